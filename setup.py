@@ -1,0 +1,64 @@
+import re
+from glob import glob
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+NAME = "thadam_ros"
+HERE = Path(__file__).resolve().parent
+VERSION = re.search(r'^VERSION = "(.+)"', (HERE / NAME / "version.py").read_text(), re.M)[1]
+
+EXTRAS = {
+    "align": ["duckdb>=1.1"],
+    "dask": ["dask[distributed]"],
+    "iceberg": ["pyiceberg[sql-sqlite]>=0.11"],
+    "mqtt": ["paho-mqtt>=2"],
+    "report": ["matplotlib>=3.7"],
+}
+EVERY_EXTRA = [requirement for extra in EXTRAS.values() for requirement in extra]
+# launch_testing's plugin crashes pytest 9.1 and later.
+TEST = ["pytest>=7,<9.1", "hypothesis", "jsonschema", "mcap-ros2-support"]
+READERS = ["pandas", "polars", "psutil", "scipy"]
+
+setup(
+    name=NAME,
+    version=VERSION,
+    description="Typed, checked, query-ready Parquet from ROS 2 topics and bags",
+    license="Apache-2.0",
+    python_requires=">=3.10",
+    packages=find_packages(include=[NAME, f"{NAME}.*"]),
+    package_data={NAME: ["py.typed"]},
+    data_files=[
+        ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),
+        (f"share/{NAME}", ["package.xml"]),
+        (f"share/{NAME}/launch", glob("launch/*.launch.py")),
+        (f"share/{NAME}/config", glob("config/*.*")),
+    ],
+    install_requires=[
+        "lz4",
+        "mcap>=1.1",
+        "numpy>=1.21.5",
+        # pyarrow 26 and later do not import under the NumPy 1.x that these distros ship.
+        'pyarrow>=19,<26; python_version < "3.13"',
+        'pyarrow>=19; python_version >= "3.13"',
+        "pydantic>=2.10,<3",
+        "pyyaml",
+        "rich",
+        "rosbags>=0.11",
+        "xxhash>=3",
+        "zstandard",
+    ],
+    extras_require={
+        **EXTRAS,
+        "all": EVERY_EXTRA,
+        "test": [*EVERY_EXTRA, *TEST, *READERS],
+        "lint": ["import-linter", "mypy", "ruff", "types-PyYAML"],
+    },
+    entry_points={
+        "console_scripts": [
+            f"thadam = {NAME}.cli.main:program",
+            f"capture = {NAME}.ros.__main__:main",
+        ],
+        "ros2cli.command": [f"thadam = {NAME}.cli.ros2_command:ThadamCommand"],
+    },
+)

@@ -1,0 +1,1 @@
+"""The vocabulary that every layer shares: types, batches, quality, options and errors."""

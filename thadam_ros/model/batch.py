@@ -1,0 +1,147 @@
+"""Raw messages in columnar form, and the recordings that they come from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from thadam_ros.model.arrays import Array, Ints, Mask, offsets_of
+
+MAX_MESSAGE_BYTES = 2**30
+"""The largest message, and the largest chunk of messages, that is read."""
+
+RECORD_BITS = 26
+"""A position is `frame << RECORD_BITS | record`; a chunk cannot hold more records than this."""
+
+START = -1
+"""The cursor that stands before every position."""
+
+
+@dataclass(frozen=True)
+class Channel:
+    """A topic with one type. `origin` is the id of an MQTT source, and empty for ROS."""
+
+    topic: str
+    type_name: str
+    encoding: str = "cdr"
+    schema_encoding: str = ""
+    schema: bytes = field(default=b"", repr=False)
+    origin: str = ""
+
+
+@dataclass(frozen=True)
+class MessageBatch:
+    """Messages in stored order. Message i is `data[start[i] : start[i] + size[i]]`.
+
+    Times are nanoseconds. A `publish_time` or `sequence` of 0 means that there is none.
+    """
+
+    data: Array
+    channels: Sequence[Channel]
+    channel: Ints
+    start: Ints
+    size: Ints
+    log_time: Ints
+    publish_time: Ints
+    sequence: Ints
+    position: Ints
+    after_gap: Mask
+
+    @classmethod
+    def of(
+        cls,
+        channels: Sequence[Channel],
+        channel: Sequence[int] | Array,
+        payloads: Sequence[bytes],
+        log_time: Sequence[int] | Array,
+        position: Sequence[int] | Array,
+    ) -> MessageBatch:
+        """A batch from payloads that are already Python objects."""
+        count = len(payloads)
+        size = np.fromiter(map(len, payloads), np.int64, count)
+        return cls(
+            data=np.frombuffer(b"".join(payloads), np.uint8),
+            channels=channels,
+            channel=np.asarray(channel, np.int64),
+            start=offsets_of(size)[:-1],
+            size=size,
+            log_time=np.asarray(log_time, np.int64),
+            publish_time=np.zeros(count, np.int64),
+            sequence=np.zeros(count, np.int64),
+            position=np.asarray(position, np.int64),
+            after_gap=np.zeros(count, bool),
+        )
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+    def take(self, rows: Array | slice) -> MessageBatch:
+        """The chosen messages. They share this batch's bytes."""
+        return MessageBatch(
+            self.data,
+            self.channels,
+            self.channel[rows],
+            self.start[rows],
+            self.size[rows],
+            self.log_time[rows],
+            self.publish_time[rows],
+            self.sequence[rows],
+            self.position[rows],
+            self.after_gap[rows],
+        )
+
+    def keep(self, mask: Mask) -> MessageBatch:
+        return self if mask.all() else self.take(np.flatnonzero(mask))
+
+    def on(self, wanted: Callable[[Channel], bool]) -> MessageBatch:
+        """The messages on the channels that `wanted` accepts."""
+        accepted = np.fromiter(map(wanted, self.channels), bool, len(self.channels))
+        return self.keep(accepted[self.channel])
+
+    def after(self, cursor: int) -> MessageBatch:
+        if not len(self) or self.position[0] > cursor:
+            return self
+        return self.take(slice(int(np.searchsorted(self.position, cursor, "right")), None))
+
+    def counts(self) -> dict[int, int]:
+        """The number of messages for each channel index that has any."""
+        counts = np.bincount(self.channel)
+        return {int(index): int(counts[index]) for index in np.flatnonzero(counts)}
+
+    def payload(self, row: int) -> bytes:
+        return self.data[self.start[row] : self.start[row] + self.size[row]].tobytes()
+
+
+@dataclass(frozen=True)
+class RecordingId:
+    """`epoch` is 16 bytes that tell this recording from every other."""
+
+    title: str
+    epoch: bytes
+
+    @property
+    def name(self) -> str:
+        return f"{self.title}-{self.epoch.hex()[:8]}"
+
+
+class Recording(Protocol):
+    """A finite run of messages that can be read again from any position."""
+
+    @property
+    def id(self) -> RecordingId: ...
+
+    @property
+    def problems(self) -> list[str]:
+        """What could not be read so far."""
+
+    @property
+    def progress(self) -> float:
+        """How much has been read, from 0 to 1."""
+
+    def batches(
+        self, after: int, wanted: Callable[[Channel], bool], batch_bytes: int
+    ) -> Iterator[MessageBatch]:
+        """The messages past position `after`. Unwanted ones may be left out."""

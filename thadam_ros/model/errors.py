@@ -1,0 +1,112 @@
+"""The exception tree, and the collector that lets a config report all its mistakes at once."""
+
+from __future__ import annotations
+
+import difflib
+import importlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from types import ModuleType
+
+KeyPath = tuple[str | int, ...]
+
+
+class ThadamError(Exception):
+    """A failure whose message is fit to show to the user as it is."""
+
+    exit_status = 1
+
+
+class UsageError(ThadamError):
+    """The command or its settings are wrong, and nothing was done."""
+
+    exit_status = 2
+
+
+class UnreadableError(ThadamError):
+    """Some input cannot be read. The rest of the input usually can."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One mistake, or one warning, in a pipeline file."""
+
+    path: KeyPath
+    code: str
+    message: str
+    file: str = ""
+    line: int = 0
+
+    def __str__(self) -> str:
+        keys = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in self.path)
+        place = f"{self.file}:{self.line}" if self.line else self.file
+        return ": ".join(filter(None, (place, keys.lstrip("."), f"{self.message} [{self.code}]")))
+
+
+class ConfigError(UsageError):
+    """Every mistake found in a pipeline file."""
+
+    def __init__(self, problems: Sequence[Problem]) -> None:
+        super().__init__(problems)
+        self.problems = tuple(problems)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.problems))
+
+
+@dataclass(frozen=True)
+class Checks:
+    """Collects problems under a key path.
+
+    `excused` names things whose own declaration was already reported, so that each use of
+    them is not reported again.
+    """
+
+    problems: list[Problem] = field(default_factory=list)
+    path: KeyPath = ()
+    excused: frozenset[str] = frozenset()
+
+    def at(self, *keys: str | int) -> Checks:
+        return replace(self, path=self.path + keys)
+
+    def error(self, message: str, code: str = "config.invalid") -> None:
+        self.problems.append(Problem(self.path, code, message))
+
+    def unknown(self, what: str, name: str, known: Iterable[str]) -> None:
+        if name not in self.excused:
+            self.error(
+                f"there is no {what} {name!r}; {suggest(name, known)}", "config.unknown_name"
+            )
+
+
+def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    """The known name that `name` is most likely a misspelling of."""
+    folded = {candidate.lower(): candidate for candidate in known}
+    matches = difflib.get_close_matches(name.lower(), folded, n=1, cutoff=cutoff)
+    return folded[matches[0]] if matches else None
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A remedy for an unknown name: the nearest one, or else the choices."""
+    choices = list(known)
+    if match := nearest(name, choices):
+        return f"did you mean {match!r}?"
+    if not choices:
+        return "none is declared"
+    return "use one of " + ", ".join(choices[:16]) + (", ..." if len(choices) > 16 else "")
+
+
+def printable(text: str) -> str:
+    """`text` with control characters escaped, so that it cannot drive a terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def import_extra(module: str, requirement: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ThadamError(
+            f"{purpose} needs a package that is missing ({error}); "
+            f"install it with: python -m pip install '{requirement}'"
+        ) from error

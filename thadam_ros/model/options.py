@@ -1,0 +1,155 @@
+"""The base class and the value types of everything that a pipeline file can say."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    ValidationInfo,
+    WithJsonSchema,
+    model_validator,
+)
+
+from thadam_ros.model.columns import DERIVED_IDS, FieldType
+
+SECOND = 10**9
+NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": SECOND}
+_DURATIONS = NANOSECONDS | {"m": 60 * SECOND, "h": 3600 * SECOND, "d": 86400 * SECOND}
+_SIZES = {
+    "": 1,
+    "B": 1,
+    **{f"{prefix}iB": 1024**power for power, prefix in enumerate("KMGT", 1)},
+    **{f"{prefix}B": 1000**power for power, prefix in enumerate("KMGT", 1)},
+    "kB": 1000,
+}
+_COUNTS = {"": 1, "k": 10**3, "K": 10**3, "m": 10**6, "M": 10**6}
+_LARGEST = 2**61
+
+
+class Options(BaseModel):
+    """A mapping in the pipeline file. Unknown keys are errors."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _note_keys(cls, data: Any, info: ValidationInfo) -> Any:
+        """Tell a caller that passes a context which keys each mapping may have."""
+        if info.context is not None:
+            info.context[id(data)] = [f.alias or name for name, f in cls.model_fields.items()]
+        return data
+
+    def plain(self) -> dict[str, Any]:
+        """These options as data that reads back equal.
+
+        Defaults are left out, so that a new option does not change any stored hash.
+        """
+        return self.model_dump(by_alias=True, exclude_defaults=True)
+
+
+def digest(*settings: object) -> str:
+    """A hash of JSON-like settings, whatever the order of their keys."""
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
+
+
+def _quantity(units: Mapping[str, int], what: str) -> Callable[[object], int]:
+    def parse(value: object) -> int:
+        match = re.fullmatch(r"([0-9]{1,30}(?:\.[0-9]{1,30})?) ?([A-Za-z]*)", str(value).strip())
+        if not match or match[2] not in units:
+            raise ValueError(f"{value!r} is not {what}")
+        amount = Decimal(match[1]) * units[match[2]]
+        if amount > _LARGEST:
+            raise ValueError(f"{value!r} is too large; use a smaller amount")
+        if units is _COUNTS and amount != int(amount):
+            raise ValueError(f"{value!r} is not a whole number; round it")
+        return int(amount)
+
+    return parse
+
+
+parse_duration = _quantity(_DURATIONS, "a duration; write a number and a unit, like 100ms or 1.5h")
+parse_size = _quantity(_SIZES, "a size; write bytes, or a number and a unit, like 64MiB or 2GB")
+parse_count = _quantity(_COUNTS, "a count; write one like 5000 or 500k")
+
+
+def or_text(model: type[Options], key: str) -> BeforeValidator:
+    """Lets plain text stand for a mapping that has that text under `key`."""
+    return BeforeValidator(
+        lambda value: {key: value} if isinstance(value, str) else value,
+        json_schema_input_type=model | str,
+    )
+
+
+def format_size(size: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if size < 1024:
+            return f"{size:.0f} {unit}" if unit == "B" else f"{size:.1f} {unit}"
+        size /= 1024
+    return f"{size:.1f} TiB"
+
+
+def _named(pattern: str, rule: str) -> AfterValidator:
+    def check(name: str) -> str:
+        if not re.fullmatch(pattern, name):
+            raise ValueError(f"{name!r} is not a valid name; use {rule}")
+        return name
+
+    return AfterValidator(check)
+
+
+def _number(value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, (int, float)) or value != value:
+        raise ValueError(f"{value!r} is not a number; write one like -40 or 1.5e-3")
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _field_type(value: object) -> FieldType:
+    return value if isinstance(value, FieldType) else FieldType.parse(str(value))
+
+
+TEXT_SCHEMA = WithJsonSchema({"type": "string"})
+AMOUNT_SCHEMA = WithJsonSchema({"type": ["string", "number"]})
+AS_NANOSECONDS = PlainSerializer(lambda nanoseconds: f"{nanoseconds}ns")
+
+Duration = Annotated[int, BeforeValidator(parse_duration), AS_NANOSECONDS, TEXT_SCHEMA]
+"""Nanoseconds."""
+PositiveDuration = Annotated[
+    int, Field(gt=0), BeforeValidator(parse_duration), AS_NANOSECONDS, TEXT_SCHEMA
+]
+Size = Annotated[int, BeforeValidator(parse_size), AMOUNT_SCHEMA]
+PositiveSize = Annotated[int, Field(gt=0), BeforeValidator(parse_size), AMOUNT_SCHEMA]
+Count = Annotated[int, Field(gt=0), BeforeValidator(parse_count), AMOUNT_SCHEMA]
+Number = Annotated[
+    float, PlainValidator(_number), PlainSerializer(_number), WithJsonSchema({"type": "number"})
+]
+"""Whole numbers stay exact."""
+Switch = Annotated[bool, Field(strict=True)]
+Type = Annotated[FieldType, PlainValidator(_field_type), PlainSerializer(str), TEXT_SCHEMA]
+FieldId = Annotated[int, Field(strict=True, ge=1000, lt=DERIVED_IDS.start)]
+
+Id = Annotated[
+    str,
+    _named(
+        r"[A-Za-z0-9][A-Za-z0-9_-]{0,127}", "up to 128 letters, digits, _ or -, not _ or - first"
+    ),
+]
+LevelName = Annotated[str, _named(r"[A-Za-z][A-Za-z0-9_]*", "a letter, then letters, digits or _")]
+ColumnName = Annotated[
+    str,
+    _named(
+        r"[A-Za-z][A-Za-z0-9_]*(\.[A-Za-z][A-Za-z0-9_]*)*",
+        "dot-separated parts, each a letter and then letters, digits or _",
+    ),
+]

@@ -1,0 +1,46 @@
+"""Settings for a process that is all ours. The Python API leaves its host's process alone."""
+
+from __future__ import annotations
+
+import os
+import resource
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+
+class _HidePandas:
+    """pyarrow imports pandas, if it can, to ask whether each argument is a Series."""
+
+    @staticmethod
+    def find_spec(name: str, *_: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError("pandas is not used by this command", name=name)
+
+
+def prepare_process(needs_pandas: bool = False) -> None:
+    """Call before NumPy and Arrow are imported."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if not needs_pandas:
+        sys.meta_path.insert(0, _HidePandas)
+    # Each table may hold a file open, and a bag can have thousands of topics.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 16_384)), hard))
+
+
+@contextmanager
+def stop_on_signals(stop: threading.Event) -> Iterator[None]:
+    """Turn SIGINT and SIGTERM into `stop`, so that work in hand can be committed."""
+    numbers = (signal.SIGINT, signal.SIGTERM)
+    # The handler runs on the main thread, which may be holding the event's lock at that moment.
+    before = [
+        signal.signal(n, lambda *_: threading.Thread(target=stop.set).start()) for n in numbers
+    ]
+    try:
+        yield
+    finally:
+        for number, handler in zip(numbers, before, strict=True):
+            signal.signal(number, handler)

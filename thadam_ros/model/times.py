@@ -1,0 +1,71 @@
+"""Reading times from numbers and text, exactly, as nanoseconds since the Unix epoch."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from decimal import Decimal
+
+from thadam_ros.model.options import NANOSECONDS, SECOND
+
+DAY = 86_400 * SECOND
+LATEST = 2**63 - 1
+CLOCK_JUMP = SECOND
+"""Ingest time that falls further behind than this has jumped; by less, no time has passed."""
+_EPOCH = datetime(1970, 1, 1)
+_OFFSET = r"[Zz]|[+-](?:[01]\d|2[0-3]):[0-5]\d"
+_RFC3339 = re.compile(
+    rf"(\d{{4}})-(\d\d)-(\d\d)[Tt ](\d\d):(\d\d):([0-5]\d|60)(?:\.(\d+))?({_OFFSET})?", re.ASCII
+)
+_NUMBER = re.compile(r"[+-]?(\d{1,30}\.?\d{0,60}|\.\d{1,60})([eE][+-]?\d{1,3})?", re.ASCII)
+
+
+def offset_seconds(text: str) -> int:
+    """The seconds that a UTC offset such as +02:00 is ahead of UTC."""
+    if not re.fullmatch(_OFFSET, text):
+        raise ValueError(f"{text!r} is not a UTC offset; write one like '+02:00' or 'Z'")
+    if text in "Zz":
+        return 0
+    return int(text[0] + "1") * (int(text[1:3]) * 3600 + int(text[4:]) * 60)
+
+
+@dataclass(frozen=True)
+class TimeFormat:
+    """How a payload spells a time. With no `unit`, numbers are ns and text may be RFC 3339."""
+
+    unit: str | None = None
+    default_offset: str | None = None
+
+    @property
+    def scale(self) -> int | None:
+        """Nanoseconds in one unit; None if numbers are not expected."""
+        return NANOSECONDS.get(self.unit or "ns")
+
+    def parse(self, value: str | int | Decimal) -> int | None:
+        """The time in nanoseconds, or None if `value` is not one."""
+        if isinstance(value, str) and not _NUMBER.fullmatch(value):
+            time = self._from_text(value) if self.unit in (None, "rfc3339") else None
+        else:
+            number = Decimal(value)
+            if self.scale is None or not number.is_finite() or number.adjusted() > 20:
+                return None
+            time = round(number * self.scale)
+        return time if time is not None and abs(time) <= LATEST else None
+
+    def _from_text(self, text: str) -> int | None:
+        match = _RFC3339.fullmatch(text)
+        if not match or not (offset := match[8] or self.default_offset):
+            return None
+        year, month, day, hour, minute, second = map(int, match.groups()[:6])
+        try:
+            since = datetime(year, month, day, hour, minute) - _EPOCH
+        except ValueError:
+            return None
+        seconds = since.days * 86_400 + since.seconds + second - offset_seconds(offset)
+        return seconds * SECOND + int((match[7] or "").ljust(9, "0")[:9])
+
+
+def format_time(nanoseconds: int) -> str:
+    moment = _EPOCH + timedelta(microseconds=nanoseconds // 1000)
+    return moment.isoformat(timespec="milliseconds") + "Z"

@@ -1,0 +1,49 @@
+"""Topic filters: `+` stands for one level and a final `#` for the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+
+def check_filter(pattern: str) -> str:
+    levels = pattern.split("/")
+    if not pattern:
+        raise ValueError("a topic filter cannot be empty; write # for every topic")
+    if "#" in levels[:-1] or any(len(level) > 1 and set(level) & set("+#") for level in levels):
+        raise ValueError(
+            f"{pattern!r} is not a topic filter; + must be a whole level, and # the whole last one"
+        )
+    if "*" in levels:
+        raise ValueError(f"{pattern!r} is not a topic filter; write + or # instead of *")
+    return pattern
+
+
+TopicFilter = Annotated[str, AfterValidator(check_filter)]
+
+
+def topic_levels(pattern: str, topic: str) -> list[str]:
+    """The levels of `topic`, numbered as those of `pattern` are."""
+    return (topic if pattern.startswith("/") else topic.removeprefix("/")).split("/")
+
+
+def matches(pattern: str, topic: str) -> bool:
+    if pattern == topic:
+        return True
+    wanted, levels = pattern.split("/"), topic_levels(pattern, topic)
+    if wanted[-1] == "#":
+        wanted.pop()
+        levels = levels[: len(wanted)]
+    return len(wanted) == len(levels) and all(
+        want in ("+", level) for want, level in zip(wanted, levels, strict=True)
+    )
+
+
+def matches_any(patterns: Iterable[str], topic: str) -> bool:
+    return any(matches(pattern, topic) for pattern in patterns)
+
+
+def has_wildcard(pattern: str) -> bool:
+    return not {"+", "#"}.isdisjoint(pattern.split("/"))
