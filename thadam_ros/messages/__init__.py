@@ -1,0 +1,1 @@
+"""Message definitions, and the decoders that turn batches of payloads into columns."""

@@ -1,0 +1,159 @@
+"""Finding a type's definition: in the bag, in the user's folders, in a distro or a workspace."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+from thadam_ros.messages.idl_text import parse_idl
+from thadam_ros.messages.msg_text import interface_of, parse_bundle, parse_interface
+from thadam_ros.messages.types import (
+    SEQUENCE,
+    Declarations,
+    Declared,
+    DefinitionError,
+    MessageType,
+    full_name,
+    resolve,
+)
+from thadam_ros.model.batch import Channel
+from thadam_ros.model.text import decode_text
+
+DISTROS = (
+    "dashing",
+    "eloquent",
+    "foxy",
+    "galactic",
+    "humble",
+    "iron",
+    "jazzy",
+    "kilted",
+    "lyrical",
+)
+MAX_DEFINITION_BYTES = 4 * 2**20
+_KINDS = ("msg", "srv", "action")
+_SAFE_NAME = re.compile(r"\w+/(msg|srv|action)/\w+", re.ASCII)
+
+
+class Definitions:
+    """Resolves types. With no `distro`, as in live capture, only files on disk are used."""
+
+    def __init__(self, msg_dirs: Sequence[Path] = (), distro: str | None = None) -> None:
+        self._msg_dirs = msg_dirs
+        self._distro = distro
+        self._types: dict[tuple[str, bytes], MessageType] = {}
+
+    def of(self, channel: Channel) -> MessageType:
+        """The type of a CDR channel. Raises DefinitionError, with the remedy, if it has none."""
+        key = (channel.type_name, channel.schema)
+        if key not in self._types:
+            self._types[key] = self._resolve(full_name(channel.type_name), channel)
+        return self._types[key]
+
+    def _resolve(self, name: str, channel: Channel) -> MessageType:
+        try:
+            own = _embedded(name, channel)
+            return resolve(name, lambda part: own[part] if part in own else self._find(part))
+        except DefinitionError as first:
+            if not channel.schema:
+                raise
+            try:
+                return resolve(name, self._find)
+            except DefinitionError:
+                raise first from None
+
+    def _find(self, name: str) -> list[Declared]:
+        for found in self._candidates(name):
+            if name in found:
+                return found[name]
+        raise DefinitionError(
+            f"there is no definition of {name}; source the workspace that has it, "
+            "or give the folder of its package with --msg-dir (msg_dirs in a pipeline file)"
+        )
+
+    def _candidates(self, name: str) -> Iterator[Declarations]:
+        interface = interface_of(name)
+        if not _SAFE_NAME.fullmatch(interface):
+            return
+        package, kind, stem = interface.split("/")
+
+        def inside(folders: Iterable[Path]) -> Iterator[Declarations]:
+            for folder in folders:
+                for path in (folder / f"{stem}.{kind}", folder / f"{stem}.idl"):
+                    if os.path.isfile(path):
+                        yield _read_file(interface, path)
+
+        yield from inside(self._user_folders.get((package, kind), ()))
+        if self._distro:
+            yield _standard_types(self._distro)
+        prefixes = filter(None, os.environ.get("AMENT_PREFIX_PATH", "").split(os.pathsep))
+        yield from inside(Path(prefix, "share", package, kind) for prefix in prefixes)
+        if package in ("service_msgs", "unique_identifier_msgs"):
+            # Service events name these, and they have never changed.
+            yield _standard_types(DISTROS[-1])
+
+    @cached_property
+    def _user_folders(self) -> dict[tuple[str, str], list[Path]]:
+        """The msg, srv and action folders at or under the user's folders, by package."""
+        found: dict[tuple[str, str], list[Path]] = {}
+        for root in self._msg_dirs:
+            for folder, children, _ in os.walk(root.resolve()):
+                children[:] = sorted(child for child in children if not child.startswith("."))
+                path = Path(folder)
+                if path.name in _KINDS:
+                    found.setdefault((_package_name(path.parent), path.name), []).append(path)
+        return found
+
+
+def _package_name(folder: Path) -> str:
+    try:
+        manifest = (folder / "package.xml").read_text(errors="replace")
+    except OSError:
+        return folder.name
+    match = re.search(r"<name>\s*(\w+)\s*</name>", manifest)
+    return match[1] if match else folder.name
+
+
+def _embedded(name: str, channel: Channel) -> Declarations:
+    if len(channel.schema) > MAX_DEFINITION_BYTES:
+        raise DefinitionError(f"the definition of {name} is larger than 4 MiB")
+    text = channel.schema.decode(errors="replace")
+    if not text.strip():
+        # The definition of a message with no fields is empty, but so is a missing one.
+        return {name: []} if text and channel.schema_encoding == "ros2msg" else {}
+    if channel.schema_encoding in ("ros2idl", "omgidl"):
+        return parse_idl(name, text)
+    return parse_bundle(name, text)
+
+
+def _read_file(interface: str, path: Path) -> Declarations:
+    try:
+        if path.stat().st_size > MAX_DEFINITION_BYTES:
+            raise ValueError("it is larger than 4 MiB")
+        text = decode_text(path.read_bytes())
+        return (parse_idl if path.suffix == ".idl" else parse_interface)(interface, text)
+    except (OSError, ValueError, DefinitionError) as error:
+        raise DefinitionError(f"{path} cannot be read: {error}") from error
+
+
+@cache
+def _standard_types(distro: str) -> Declarations:
+    """A distro's standard types, from the tables that rosbags bundles."""
+    known = distro if distro in DISTROS else DISTROS[-1]
+    store = importlib.import_module(f"rosbags.typesys.stores.ros2_{known}")
+    return {
+        name: [_from_rosbags(field, *node) for field, node in fields]
+        for name, (_, fields) in store.FIELDDEFS.items()
+    }
+
+
+def _from_rosbags(name: str, kind: Any, detail: Any) -> Declared:
+    if kind.name in ("ARRAY", "SEQUENCE"):
+        element = _from_rosbags(name, *detail[0])
+        return Declared(name, element.type, detail[1] if kind.name == "ARRAY" else SEQUENCE)
+    return Declared(name, detail[0] if kind.name == "BASE" else detail)

@@ -1,0 +1,216 @@
+"""Decoding JSON payloads. Each is parsed alone, so a bad one cannot disturb the others."""
+
+from __future__ import annotations
+
+import base64
+import binascii
+import json
+from collections.abc import Callable
+from decimal import Decimal
+from functools import cache
+from itertools import chain, pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pydantic_core import from_json
+
+from thadam_ros.messages.coerce import coerce
+from thadam_ros.messages.view import (
+    Decoded,
+    Fault,
+    Read,
+    Tokens,
+    View,
+    array_index,
+    faults_where,
+    split_dots,
+)
+from thadam_ros.model.arrays import Array, Ints, bytes_of, to_numpy
+from thadam_ros.model.columns import INTEGER_RANGES, FieldType
+from thadam_ros.model.options import SECOND
+from thadam_ros.model.times import TimeFormat
+
+_STAMP = ("header", "stamp")
+_WRONG_KIND = object()
+_NOTHING = type(None)
+
+
+def decode_json(payloads: pa.Array, rows: Ints, result: Decoded) -> None:
+    """Parse `payloads` (binary or string), which are these rows of a batch, into `result`."""
+    bounds, data = bytes_of(payloads)
+    blob = data.tobytes()
+    texts = [blob[start:end] for start, end in pairwise(bounds.tolist())]
+    try:
+        documents = list(map(from_json, texts))
+    except ValueError:
+        texts, documents, rows = _parse_each(texts, rows, result)
+
+    @cache
+    def exact() -> list[Any]:
+        return [json.loads(text, parse_float=Decimal) for text in texts]
+
+    result.views.append((rows, JsonView(documents, exact)))
+
+
+def _parse_each(
+    texts: list[bytes], rows: Ints, result: Decoded
+) -> tuple[list[bytes], list[Any], Ints]:
+    kept, documents = [], []
+    parsed, repaired = np.zeros(len(texts), bool), np.zeros(len(texts), bool)
+    for row, text in enumerate(texts):
+        clean = text.decode(errors="replace").encode()
+        repaired[row] = clean != text
+        clean = clean.removeprefix(b"\xef\xbb\xbf")
+        try:
+            documents.append(from_json(clean))
+        except ValueError:
+            continue
+        kept.append(clean)
+        parsed[row] = True
+    reason = "the payload is not JSON, or nests deeper than 200 levels"
+    result.fail(rows[~parsed], "decode.invalid_payload", reason)
+    result.invalid_utf8.append(rows[repaired])
+    return kept, documents, rows[parsed]
+
+
+class JsonView:
+    """`exact` gives the same values with decimals for floats, for times that need every digit."""
+
+    def __init__(self, values: list[Any], exact: Callable[[], list[Any]]) -> None:
+        self.values = values
+        self._exact = exact
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def read(self, tokens: Tokens, kind: FieldType, clock: TimeFormat) -> Read:
+        values = _pick(self.values, tokens)
+        if kind.base == "ts" and (kind.depth or float in map(type, values)):
+            values = _pick(self._exact(), tokens)
+        return _column(values, kind, clock)
+
+    def explode(self, tokens: Tokens) -> tuple[Ints, View, Array | None]:
+        def arrays(values: list[Any]) -> tuple[Ints, list[Any], Array]:
+            counts, elements, wrong = _flatten(_pick(values, tokens))
+            for _ in range(tokens.count("*")):
+                inner, elements, _ = _flatten(elements)
+                counts = np.diff(np.append(0, np.cumsum(inner))[np.append(0, np.cumsum(counts))])
+            return counts, elements, wrong
+
+        counts, elements, wrong = arrays(self.values)
+        view = JsonView(elements, lambda: arrays(self._exact())[1])
+        return counts, view, faults_where(wrong, Fault.KIND)
+
+    def header_stamps(self) -> Ints:
+        if not any(headers := _pick(self.values, _STAMP[:1])):
+            return np.zeros(len(self), np.int64)
+        stamps = [_stamp(value) for value in _pick(headers, _STAMP[1:])]
+        return to_numpy(pa.array(stamps, pa.int64()))
+
+    def is_stamp(self, tokens: Tokens) -> bool:
+        return split_dots(tokens) == _STAMP
+
+
+def _pick(values: list[Any], tokens: Tokens) -> list[Any]:
+    if len(tokens) == 1 and tokens[0] != "*" and "." not in tokens[0]:
+        key = tokens[0]
+        return [v.get(key) if type(v) is dict else _follow(v, tokens) for v in values]
+    return [_follow(value, tokens) for value in values]
+
+
+def _follow(value: Any, tokens: Tokens) -> Any:
+    for depth, token in enumerate(tokens):
+        if type(value) is dict:
+            if token not in value and "." in token:
+                return _follow(value, (*token.split("."), *tokens[depth + 1 :]))
+            value = value.get(token)
+        elif type(value) is not list:
+            return _WRONG_KIND if token == "*" and value is not None else None
+        elif token == "*":
+            return [_follow(element, tokens[depth + 1 :]) for element in value]
+        else:
+            index = array_index(token)
+            value = value[index] if index is not None and index < len(value) else None
+    return value
+
+
+def _flatten(values: list[Any]) -> tuple[Ints, list[Any], Array]:
+    """The lengths and the elements of lists, and which values are neither a list nor null."""
+    lists = [value if type(value) is list else () for value in values]
+    wrong = np.array([v is not None and type(v) is not list for v in values], bool)
+    return np.fromiter(map(len, lists), np.int64, len(lists)), list(chain(*lists)), wrong
+
+
+def _column(values: list[Any], kind: FieldType, clock: TimeFormat) -> Read:
+    if kind.depth:
+        counts, elements, wrong = _flatten(values)
+        missing = np.array([value is None for value in values], bool)
+        lists = _column(elements, kind.element, clock).grouped(counts, missing)
+        return lists.also(faults_where(wrong, Fault.KIND))
+    if (natural := _uniform(values, kind)) is not None:
+        return coerce(natural, kind, clock)
+    converted = [None if value is None else _convert(value, kind, clock) for value in values]
+    faults = np.array([v if isinstance(v, Fault) else 0 for v in converted], np.uint8)
+    sound = [None if isinstance(value, Fault) else value for value in converted]
+    natural = pa.array(sound, pa.float64() if kind.is_float else kind.arrow)
+    return coerce(natural, kind, clock).also(faults if faults.any() else None)
+
+
+def _uniform(values: list[Any], kind: FieldType) -> pa.Array | None:
+    """The values as one Arrow array, if they are all of a kind that converts exactly."""
+    present = set(map(type, values)) - {_NOTHING}
+    if kind.is_float and present <= {int, float}:
+        natural = pa.float64()
+    elif present == {int}:
+        natural = pa.uint64() if kind.base == "u64" else pa.int64()
+    elif present == {str} and kind.base != "bytes":
+        natural = pa.string()
+    elif present <= {bool}:
+        natural = pa.bool_()
+    else:
+        return None
+    try:
+        return pa.array(values, natural)
+    except (pa.ArrowException, OverflowError):
+        return None
+
+
+def _convert(value: Any, kind: FieldType, clock: TimeFormat) -> object:
+    """One value as `kind`, or the Fault that prevents it."""
+    if kind.base == "ts":
+        is_plain = type(value) in (int, str, Decimal)
+        time = clock.parse(value) if is_plain else _stamp(value)
+        return Fault.BAD_TIME if time is None else time
+    if kind.is_number and type(value) in (int, float):
+        if kind.is_float:
+            return Fault.RANGE if type(value) is int and abs(value) >= 2**1023 else float(value)
+        if type(value) is float and not value.is_integer():
+            return Fault.KIND
+        low, high = INTEGER_RANGES[kind.base]
+        return int(value) if low <= value <= high else Fault.RANGE
+    if kind.base == "bytes":
+        return _bytes(value)
+    return value if {"str": str, "bool": bool}.get(kind.base) is type(value) else Fault.KIND
+
+
+def _bytes(value: Any) -> bytes | Fault:
+    """Base64 text, or a list of numbers."""
+    try:
+        if type(value) is str:
+            return base64.b64decode(value, validate=True)
+        if type(value) is list and all(type(byte) is int for byte in value):
+            return bytes(value)
+    except (binascii.Error, ValueError):
+        return Fault.RANGE if type(value) is list else Fault.KIND
+    return Fault.KIND
+
+
+def _stamp(value: Any) -> int | None:
+    """A ROS time as JSON bridges write it: `sec`, and `nanosec` or `nsec`."""
+    if type(value) is not dict:
+        return None
+    seconds, rest = value.get("sec"), value.get("nanosec", value.get("nsec"))
+    if type(seconds) is not int or type(rest) is not int or max(abs(seconds), abs(rest)) >= 2**32:
+        return None
+    return seconds * SECOND + rest

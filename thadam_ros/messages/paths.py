@@ -1,0 +1,84 @@
+"""What lies at a pointer in a ROS type, worked out from the definition alone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from thadam_ros.messages.types import DURATION, PRIMITIVES, TIME, Member, MessageType
+from thadam_ros.messages.view import NoSuchPathError, Pointer, Tokens, array_index, split_dots
+from thadam_ros.model.columns import FieldType
+from thadam_ros.model.errors import nearest
+
+_STAMPS = {TIME: "ts", DURATION: "i64"}
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """A value that makes one column. `owner` is the type that declares it."""
+
+    tokens: Tokens
+    type: FieldType
+    member: Member
+    owner: str
+
+    @property
+    def name(self) -> str:
+        return ".".join(token for token in self.tokens if token != "*")
+
+    @property
+    def pointer(self) -> str:
+        return "/" + ".".join(self.tokens).replace(".*.", "/*/")
+
+
+def scalar_base(kind: MessageType | str) -> str | None:
+    """The field type of a primitive, a Time or a Duration; None for any other message."""
+    return PRIMITIVES[kind] if isinstance(kind, str) else _STAMPS.get(kind.name)
+
+
+def leaves_of(message: MessageType, above: Tokens = ()) -> Iterator[Leaf]:
+    for member in message.members:
+        tokens, listed = (*above, member.name), member.length is not None
+        if base := scalar_base(member.type):
+            if listed and base == "u8":
+                base, listed = "bytes", False
+            yield Leaf(tokens, FieldType(base, tokens.count("*") + listed), member, message.name)
+        elif isinstance(member.type, MessageType):
+            yield from leaves_of(member.type, (*tokens, "*") if listed else tokens)
+
+
+def member_at(root: Member, tokens: Tokens) -> Member:
+    """The member that a pointer ends on. Raises NoSuchPathError."""
+    member = root
+    for token in split_dots(tokens):
+        if member.length is not None and (token == "*" or array_index(token) is not None):
+            member = member.element
+        elif member.length is None and token in getattr(member.type, "by_name", ()):
+            assert isinstance(member.type, MessageType)
+            member = member.type.by_name[token]
+        else:
+            raise NoSuchPathError(_explain(root, tokens))
+    return member
+
+
+def natural_type(root: Member, tokens: Tokens) -> FieldType | None:
+    """The type of the values at a pointer; None if they are messages. Raises NoSuchPathError."""
+    member = member_at(root, tokens)
+    depth = split_dots(tokens).count("*") + (member.length is not None)
+    return FieldType(base, depth) if (base := scalar_base(member.type)) else None
+
+
+def holds_stamp(root: Member, tokens: Tokens) -> bool:
+    try:
+        return natural_type(root, tokens) == FieldType("ts")
+    except NoSuchPathError:
+        return False
+
+
+def _explain(root: Member, tokens: Tokens) -> str:
+    written = str(Pointer(tokens))
+    if isinstance(root.type, str):
+        return f'a {root.type} has no {written}; write "" for the value itself'
+    paths = [leaf.pointer for leaf in leaves_of(root.type)]
+    closest = nearest(written, [*paths, *(f"/{name}" for name in root.type.by_name)], cutoff=0)
+    return f"{root.type.name} has no {written}" + (f"; the nearest is {closest}" if closest else "")
