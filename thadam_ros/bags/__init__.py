@@ -1,0 +1,1 @@
+"""Finding bags and reading them as batches of raw messages."""

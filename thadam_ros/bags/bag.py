@@ -1,0 +1,171 @@
+"""A bag as one recording, whatever its storage, compression and number of splits."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import xxhash
+
+from thadam_ros.bags.compression import inflate_file, inflate_messages
+from thadam_ros.bags.discovery import BagFile, BagFiles
+from thadam_ros.bags.mcap_reader import McapSplit
+from thadam_ros.bags.rosbag2_reader import Rosbag2Split
+from thadam_ros.bags.split import BATCH_BYTES, Report, Split, Survey, Wanted, everything
+from thadam_ros.bags.sqlite_reader import SqliteSplit, fold_journal
+from thadam_ros.model.batch import START, MessageBatch, RecordingId
+from thadam_ros.model.errors import UnreadableError
+
+SPLIT_SHIFT = 49
+MAX_SPLITS = 2 ** (63 - SPLIT_SHIFT)
+MAX_PROBLEMS = 100
+DEFAULT_DISTRO = "humble"
+"""The last distro whose bags carry neither definitions nor, always, its name."""
+_SAMPLES, _SAMPLE_BYTES = 16, 16_384
+
+
+class Bag:
+    """Reads a bag and never writes into it. Close it to free any decompressed copy."""
+
+    def __init__(self, files: BagFiles, reader: str = "auto") -> None:
+        self.files = files
+        self.problems = [f"{files.path / name}: this split is missing" for name in files.missing]
+        self._reader = reader
+        self._scratch: tempfile.TemporaryDirectory[str] | None = None
+        self._copied: Path | None = None
+        self._reading: tuple[int, Split] | None = None
+        if len(files.files) > MAX_SPLITS:
+            self.problems.append(f"{files.path}: only its first {MAX_SPLITS:,} splits are read")
+
+    def __enter__(self) -> Bag:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._scratch:
+            self._scratch.cleanup()
+        self._scratch = self._copied = None
+
+    @cached_property
+    def id(self) -> RecordingId:
+        """The epoch hashes each split's size and evenly spaced samples, both ends included."""
+        epoch = xxhash.xxh3_128()
+        for file in self.files.files:
+            with self._reporting(file):
+                for path in (file.path, *_journals(file.path)):
+                    with path.open("rb") as stream:
+                        size = os.fstat(stream.fileno()).st_size
+                        epoch.update(size.to_bytes(8, "little"))
+                        for sample in range(_SAMPLES + 1):
+                            offset = max(size - _SAMPLE_BYTES, 0) * sample // _SAMPLES
+                            epoch.update(os.pread(stream.fileno(), _SAMPLE_BYTES, offset))
+        return RecordingId(os.fsencode(self.files.title).decode(errors="replace"), epoch.digest())
+
+    @cached_property
+    def distro(self) -> str:
+        if self.files.distro:
+            return self.files.distro
+        for file in self.files.files:
+            with self._reporting(file) as report:
+                return self._open(file, report).distro() or DEFAULT_DISTRO
+        return DEFAULT_DISTRO
+
+    @cached_property
+    def survey(self) -> Survey:
+        total = Survey()
+        for file in self.files.files:
+            with self._reporting(file) as report:
+                total.add(self._open(file, report).survey())
+        return total
+
+    @property
+    def progress(self) -> float:
+        number, split = self._reading or (0, None)
+        return (number + split.progress) / len(self.files.files) if split else 0.0
+
+    def batches(
+        self, after: int = START, wanted: Wanted = everything, batch_bytes: int = BATCH_BYTES
+    ) -> Iterator[MessageBatch]:
+        for number, file in enumerate(self.files.files[:MAX_SPLITS]):
+            first = number << SPLIT_SHIFT
+            if after >> SPLIT_SHIFT > number:
+                continue
+            with self._reporting(file) as report:
+                split = self._open(file, report)
+                self._reading = number, split
+                for batch in split.batches(max(after - first, START), wanted, batch_bytes):
+                    if len(batch) and batch.position[-1] >> SPLIT_SHIFT:
+                        raise UnreadableError("only its first 8,388,608 chunks are read")
+                    if len(batch):
+                        placed = replace(batch, position=batch.position + first) if first else batch
+                        yield from inflate_messages(placed, batch_bytes)
+
+    @contextmanager
+    def _reporting(self, file: BagFile) -> Iterator[Report]:
+        """Turn whatever stops one split into a problem, so that the others are still read."""
+
+        def report(what: str) -> None:
+            problem = f"{file.path}: {what}"
+            if len(self.problems) >= MAX_PROBLEMS:
+                problem = f"{self.files.path}: there is more damage than is listed here"
+            if problem not in self.problems:
+                self.problems.append(problem)
+
+        try:
+            yield report
+        except UnreadableError as error:
+            report(str(error))
+        except OSError as error:
+            report(f"it cannot be read ({error.strerror})")
+
+    def _open(self, file: BagFile, report: Report) -> Split:
+        if not file.path.stat().st_size:
+            raise UnreadableError("it is empty: the recorder stopped before it wrote anything")
+        if file.storage == "ros1":
+            raise UnreadableError("it is a ROS 1 bag; convert it with rosbags-convert first")
+        native = file.storage in ("mcap", "sqlite3")
+        if not native and self._reader == "native":
+            raise UnreadableError(f"its storage is {file.storage!r}; set reader: rosbag2_py")
+        path = self._readable(file, report)
+        if not native or self._reader == "rosbag2_py":
+            return Rosbag2Split(path, file.storage, report)
+        return McapSplit(path, report) if file.storage == "mcap" else SqliteSplit(path, report)
+
+    def _readable(self, file: BagFile, report: Report) -> Path:
+        """The file itself, or a scratch copy where reading it would mean changing it."""
+        journals = _journals(file.path)
+        if not (file.compressed or journals or self._would_be_written(file)):
+            return file.path
+        if self._copied != file.path or not self._scratch:
+            self.close()
+            self._scratch = tempfile.TemporaryDirectory(prefix="thadam-")
+        copy = Path(self._scratch.name, "split.db3" if file.storage == "sqlite3" else "split.mcap")
+        if self._copied != file.path:
+            if file.compressed:
+                inflate_file(file.path, copy, report)
+            else:
+                for source in (file.path, *journals):
+                    shutil.copyfile(source, f"{copy}{source.name[len(file.path.name) :]}")
+                fold_journal(copy)
+            self._copied = file.path
+        return copy
+
+    def _would_be_written(self, file: BagFile) -> bool:
+        """rosbag2 makes lock files beside a database that is in SQLite's WAL mode."""
+        if self._reader != "rosbag2_py" or file.storage != "sqlite3":
+            return False
+        with file.path.open("rb") as stream:
+            return stream.read(20)[18:] == b"\2\2"
+
+
+def _journals(path: Path) -> list[Path]:
+    sidecars = (Path(f"{path}{suffix}") for suffix in ("-wal", "-journal"))
+    return [sidecar for sidecar in sidecars if sidecar.is_file() and sidecar.stat().st_size]

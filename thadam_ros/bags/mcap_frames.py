@@ -1,0 +1,152 @@
+"""Finding the messages inside MCAP frames, and gathering frames into batches."""
+
+from __future__ import annotations
+
+import os
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from thadam_ros.bags import mcap_format as mcap
+from thadam_ros.bags.mcap_format import MESSAGE_FIELDS, MESSAGE_HEAD, RECORD
+from thadam_ros.bags.split import Report
+from thadam_ros.model.arrays import Array, Ints, gather, offsets_of, ranks_of
+from thadam_ros.model.batch import RECORD_BITS, MessageBatch
+
+_INDEX_HEAD = struct.Struct("<BQHI")
+_INDEX_BLOCK = 2**16
+_MAX_INDEX_BYTES = 64 * 2**20
+_LEAST_MESSAGE = MESSAGE_HEAD.size - RECORD.size
+_NO_INDEX = np.zeros(0, np.int64)
+
+
+@dataclass
+class Records:
+    """The offsets of a frame's messages. `gaps` numbers those that follow an upstream loss."""
+
+    offsets: Ints
+    end: int
+    whole: bool = True
+    gaps: list[int] = field(default_factory=list)
+
+
+def read_index(fd: int, offset: int, size: int) -> tuple[list[int], Ints, int]:
+    """The channel ids and sorted offsets in the message indexes at `offset`, and their end."""
+    block, at, ids, entries = b"", 0, [], []
+    while offset + at + _INDEX_HEAD.size <= size:
+        if at + _INDEX_HEAD.size > len(block):
+            block += os.pread(fd, _INDEX_BLOCK if at else _INDEX_HEAD.size, offset + len(block))
+        opcode, length, channel, used = _INDEX_HEAD.unpack(
+            block[at : at + _INDEX_HEAD.size].ljust(_INDEX_HEAD.size, b"\0")
+        )
+        end = at + RECORD.size + length
+        fits = end <= min(_MAX_INDEX_BYTES, size - offset) and used + 6 <= length
+        if opcode != mcap.MESSAGE_INDEX or used % 16 or not fits:
+            break
+        if end > len(block):
+            block += os.pread(fd, end - len(block) + _INDEX_BLOCK, offset + len(block))
+        if used:
+            ids.append(channel)
+            entries.append(block[at + _INDEX_HEAD.size : at + _INDEX_HEAD.size + used])
+        at = end
+    if not entries:
+        return ids, _NO_INDEX, offset + at
+    return ids, np.sort(np.frombuffer(b"".join(entries), "<i8")[1::2]), offset + at
+
+
+def indexed_records(data: Array, index: Ints) -> Records | None:
+    """The index, if its messages tile the chunk exactly. It is never trusted otherwise."""
+    if not len(index) or index[0] != 0 or index[-1] + MESSAGE_HEAD.size > len(data):
+        return None
+    lengths = gather(data, index + 1, "<i8")
+    ends = index + RECORD.size + lengths
+    tiled = ends[-1] == len(data) and (ends[:-1] == index[1:]).all()
+    if tiled and lengths.min() >= _LEAST_MESSAGE and (data[index] == mcap.MESSAGE).all():
+        return Records(index, len(data))
+    return None
+
+
+def walk_records(
+    data: Array, define: Callable[[int, bytes], None], index: Ints | None = None
+) -> Records:
+    """Follow the chain of record lengths. In a chunk, `index` says where to go on after a break."""
+    view, size, unpack = data.data, len(data), RECORD.unpack_from
+    offsets: list[int] = []
+    at, whole, gaps = 0, True, []
+    while at + RECORD.size <= size:
+        opcode, length = unpack(view, at)
+        end = at + RECORD.size + length
+        if opcode == mcap.MESSAGE and end <= size and length >= _LEAST_MESSAGE:
+            offsets.append(at)
+        elif opcode in (mcap.SCHEMA, mcap.CHANNEL) and end <= size:
+            define(opcode, bytes(view[end - length : end]))
+        elif opcode == mcap.GAP and not length:
+            gaps.append(len(offsets))
+        elif opcode <= mcap.DATA_END or end > size:
+            whole = False
+            later = _NO_INDEX if index is None else index[np.searchsorted(index, at, "right") :]
+            if not len(later) or later[0] > size:
+                break
+            end = int(later[0])
+        at = end
+    gaps = [number for number in gaps if number < len(offsets)]
+    return Records(np.array(offsets, np.int64), at, whole and at == size, gaps)
+
+
+class Arena:
+    """Frames are inflated side by side into one buffer, which then becomes a batch uncopied."""
+
+    def __init__(self, table: mcap.ChannelTable, batch_bytes: int, report: Report) -> None:
+        self.ready: list[MessageBatch] = []
+        self._table, self._batch_bytes, self._report = table, batch_bytes, report
+        self._buffer: Array = np.empty(0, np.uint8)
+        self._used = 0
+        self._frames: list[tuple[int, int, Records]] = []
+
+    def reserve(self, size: int) -> Array:
+        if self._used + size > len(self._buffer):
+            self.close()
+            self._buffer = np.empty(max(size, self._batch_bytes), np.uint8)
+        return self._buffer[self._used : self._used + size]
+
+    def add(self, frame: int, records: Records) -> None:
+        """Keep the frame that was written to the last reservation."""
+        if len(records.offsets):
+            self._frames.append((frame, self._used, records))
+            self._used += records.end
+
+    def close(self) -> None:
+        if self._frames:
+            self.ready.append(self._batch())
+        self._buffer, self._used, self._frames = self._buffer[:0], 0, []
+
+    def _batch(self) -> MessageBatch:
+        numbers, bases, records = zip(*self._frames, strict=True)
+        counts = np.array([len(part.offsets) for part in records])
+        offsets = np.concatenate([part.offsets for part in records]) + np.repeat(bases, counts)
+        data = self._buffer[: self._used]
+        heads = gather(data, offsets, f"V{MESSAGE_HEAD.size}").view(MESSAGE_FIELDS)
+        after_gap = np.zeros(len(offsets), bool)
+        for first, part in zip(offsets_of(counts), records, strict=False):
+            if part.gaps:
+                after_gap[first + np.array(part.gaps)] = True
+        batch = MessageBatch(
+            data=data,
+            channels=self._table.channels,
+            channel=self._table.index[heads["channel"]].astype(np.int64),
+            start=offsets + MESSAGE_HEAD.size,
+            size=heads["length"].astype(np.int64) - _LEAST_MESSAGE,
+            log_time=heads["log_time"].copy(),
+            publish_time=np.maximum(heads["publish_time"], 0),
+            sequence=heads["sequence"].astype(np.int64),
+            position=np.repeat(np.array(numbers, np.int64) << RECORD_BITS, counts)
+            + ranks_of(counts),
+            after_gap=after_gap,
+        )
+        if batch.channel.min() < 0:
+            self._report("some messages name a channel that is never defined, and are left out")
+        if batch.log_time.min() < 0:
+            self._report("some messages have a log time after the year 2262, and are left out")
+        return batch.keep((batch.channel >= 0) & (batch.log_time >= 0))

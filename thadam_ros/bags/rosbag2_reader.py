@@ -1,0 +1,94 @@
+"""Reading through rosbag2_py, which knows every storage plugin that is installed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from thadam_ros.bags.split import BATCH_BYTES, Report, Survey, Wanted, everything
+from thadam_ros.model.batch import START, Channel, MessageBatch
+from thadam_ros.model.errors import UnreadableError
+
+_MESSAGE_BYTES = 200
+"""What a message costs as Python objects, beyond its payload."""
+
+
+class Rosbag2Split:
+    """A message's position is its number in the plugin's order."""
+
+    def __init__(self, path: Path, storage: str, report: Report) -> None:
+        self._path, self._storage, self._report = path, storage, report
+        self.progress = 0.0
+
+    def distro(self) -> str | None:
+        return getattr(self._open().get_metadata(), "ros_distro", None) or None
+
+    def survey(self) -> Survey:
+        return Survey.of(self.batches())
+
+    def batches(
+        self, after: int = START, wanted: Wanted = everything, batch_bytes: int = BATCH_BYTES
+    ) -> Iterator[MessageBatch]:
+        reader = self._open()
+        total, channels = reader.get_metadata().message_count, _channels(reader)
+        places = {channel.topic: place for place, channel in enumerate(channels)}
+        first = 0
+        for messages in self._runs(reader, batch_bytes):
+            topics, payloads, log_times, *send_times = zip(*messages, strict=True)
+            positions = np.arange(first, first := first + len(messages))
+            picks = [places[topic] for topic in topics]
+            batch = MessageBatch.of(channels, picks, payloads, log_times, positions)
+            if send_times and self._storage != "sqlite3":
+                batch = replace(batch, publish_time=np.array(send_times[0], np.int64))
+            self.progress = first / max(total, first)
+            yield batch.after(after)
+
+    def _runs(self, reader: Any, batch_bytes: int) -> Iterator[list[Any]]:
+        read = getattr(reader, "read_next_ext", reader.read_next)
+        messages, held = [], 0
+        try:
+            while reader.has_next():
+                messages.append(message := read())
+                held += len(message[1]) + _MESSAGE_BYTES
+                if held >= batch_bytes:
+                    yield messages
+                    messages, held = [], 0
+        except RuntimeError as error:
+            self._report(f"rosbag2_py stopped reading it ({error})")
+        if messages:
+            yield messages
+
+    def _open(self) -> Any:
+        try:
+            import rosbag2_py
+        except ImportError as error:
+            raise UnreadableError(
+                f"reading its {self._storage!r} storage this way needs rosbag2_py; "
+                "source a ROS installation that has it and the storage plugin"
+            ) from error
+        reader = rosbag2_py.SequentialReader()
+        try:
+            storage = rosbag2_py.StorageOptions(uri=str(self._path), storage_id=self._storage)
+            reader.open(storage, rosbag2_py.ConverterOptions("", ""))
+        except RuntimeError as error:
+            raise UnreadableError(f"rosbag2_py cannot open it ({error})") from error
+        if self._storage == "mcap" and hasattr(reader, "set_read_order"):
+            reader.set_read_order(rosbag2_py.ReadOrder(rosbag2_py.ReadOrderSortBy.File, False))
+        return reader
+
+
+def _channels(reader: Any) -> list[Channel]:
+    definitions = {
+        entry.topic_type: (entry.encoding, entry.encoded_message_definition.encode())
+        for entry in getattr(reader, "get_all_message_definitions", list)()
+    }
+    return [
+        Channel(
+            t.name, t.type, t.serialization_format or "cdr", *definitions.get(t.type, ("", b""))
+        )
+        for t in reader.get_all_topics_and_types()
+    ]

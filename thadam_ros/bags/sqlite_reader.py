@@ -1,0 +1,154 @@
+"""Reading rosbag2's sqlite3 storage, of every schema version."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from thadam_ros.bags.split import BATCH_BYTES, Report, Survey, Wanted, everything
+from thadam_ros.model.batch import START, Channel, MessageBatch
+from thadam_ros.model.errors import UnreadableError
+
+MAGIC = b"SQLite format 3\0"
+MAX_ROW_ID = 2**49 - 1
+_ROW_BYTES = 64
+"""What a fetched row costs beyond its payload."""
+_MAX_FAILED_SEEKS = 10_000
+
+
+class SqliteSplit:
+    """A message's position is its row id."""
+
+    def __init__(self, path: Path, report: Report) -> None:
+        self._path, self._report = path, report
+        self.progress = 0.0
+
+    def distro(self) -> str | None:
+        with closing(self._connect()) as db:
+            rows = _optional(db, "SELECT ros_distro FROM schema")
+        return _text(rows[0][0]) if rows else None
+
+    def survey(self) -> Survey:
+        with closing(self._connect()) as db:
+            channels, survey = self._channels(db), Survey()
+            try:
+                for topic, count, first, last in db.execute(
+                    "SELECT topic_id, count(*), CAST(min(timestamp) AS INTEGER), "
+                    "CAST(max(timestamp) AS INTEGER) FROM messages NOT INDEXED GROUP BY topic_id"
+                ):
+                    if topic in channels:
+                        survey.add(Survey(Counter({channels[topic]: count}), first, last))
+            except sqlite3.DatabaseError:
+                return Survey.of(self.batches())
+        return survey
+
+    def batches(
+        self, after: int = START, wanted: Wanted = everything, batch_bytes: int = BATCH_BYTES
+    ) -> Iterator[MessageBatch]:
+        with closing(self._connect()) as db:
+            by_id = dict(sorted(self._channels(db).items()))
+            ids, channels = np.array([*by_id, 2**62]), list(by_id.values())
+            last = (_optional(db, "SELECT max(rowid) FROM messages") or [(0,)])[0][0] or 0
+            for rows in self._rows(db, after, batch_bytes):
+                positions, topics, times, payloads = zip(*rows, strict=True)
+                places = np.searchsorted(ids[:-1], topics)
+                known = ids[places] == topics
+                if not known.all():
+                    self._report("some messages name a topic that is not listed, and are left out")
+                self.progress = positions[-1] / max(last, positions[-1], 1)
+                yield MessageBatch.of(channels, places, payloads, times, positions).keep(known)
+
+    def _rows(self, db: sqlite3.Connection, after: int, batch_bytes: int) -> Iterator[list[Any]]:
+        """Runs of rows of about `batch_bytes`. A damaged page costs only the rows on it."""
+        span = f"FROM messages WHERE rowid > ? AND rowid <= {MAX_ROW_ID} ORDER BY rowid LIMIT ?"
+        limit, failures = 1024, 0
+        while failures < _MAX_FAILED_SEEKS:
+            try:
+                count, size = db.execute(
+                    f"SELECT count(*), total(size) FROM (SELECT length(data) AS size {span})",
+                    (after, limit),
+                ).fetchone()
+                if not count:
+                    return
+                fitting = max(int(count * batch_bytes / (size + count * _ROW_BYTES)), 1)
+                if count > 1.5 * fitting:
+                    limit = fitting
+                    continue
+                rows = db.execute(
+                    "SELECT rowid, CAST(ifnull(topic_id, -1) AS INTEGER), "
+                    "CAST(ifnull(timestamp, 0) AS INTEGER), "
+                    f"CAST(ifnull(data, x'') AS BLOB) {span}",
+                    (after, limit),
+                ).fetchall()
+                if (np.diff([after, *(row[0] for row in rows)]) <= 0).any():
+                    raise sqlite3.DatabaseError("rows are out of order")
+            except sqlite3.DatabaseError:
+                if limit == 1:
+                    if not failures:
+                        self._report(f"it is damaged or cut short after message {max(after, 0):,}")
+                    after, failures = after + 1, failures + 1
+                limit = max(limit // 4, 1)
+                continue
+            yield rows
+            after, limit, failures = rows[-1][0], min(fitting, 16 * limit), 0
+
+    def _connect(self) -> sqlite3.Connection:
+        # `immutable` keeps SQLite from creating lock or journal files beside the user's bag.
+        uri = f"{self._path.absolute().as_uri()}?mode=ro&immutable=1"
+        db = sqlite3.connect(uri, uri=True, check_same_thread=False)
+        db.text_factory = bytes
+        _optional(db, "PRAGMA trusted_schema = OFF")
+        _optional(db, "PRAGMA writable_schema = ON")  # Lets a file that was cut short open.
+        _optional(db, "PRAGMA cell_size_check = ON")
+        return db
+
+    def _channels(self, db: sqlite3.Connection) -> dict[int, Channel]:
+        try:
+            tables = db.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
+            if not {(b"topics",), (b"messages",)} <= set(tables):
+                raise UnreadableError("it is a database with no tables of topics and messages")
+            topics = db.execute("SELECT rowid, name, type, serialization_format FROM topics")
+            rows = topics.fetchall()
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+            raise UnreadableError(f"its list of topics cannot be read ({error})") from error
+        definitions = {
+            type_name: (_text(encoding), text or b"")
+            for type_name, encoding, text in _optional(
+                db,
+                "SELECT topic_type, encoding, CAST(encoded_message_definition AS BLOB) "
+                "FROM message_definitions",
+            )
+        }
+        return {
+            id: Channel(
+                _text(name), _text(kind), _text(form) or "cdr", *definitions.get(kind, ("", b""))
+            )
+            for id, name, kind, form in rows
+        }
+
+
+def fold_journal(copy: Path) -> None:
+    """Apply to our own copy of a database the journal that a killed recorder left beside it."""
+    try:
+        with closing(sqlite3.connect(copy)) as db:
+            db.execute("PRAGMA journal_mode = DELETE")
+    except sqlite3.DatabaseError as error:
+        raise UnreadableError(f"its journal cannot be applied ({error})") from error
+
+
+def _optional(db: sqlite3.Connection, query: str) -> list[Any]:
+    """The rows of a query about a table that older versions do not have."""
+    try:
+        return db.execute(query).fetchall()
+    except (sqlite3.DatabaseError, UnicodeDecodeError):
+        return []
+
+
+def _text(value: object) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else ""
