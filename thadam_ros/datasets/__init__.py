@@ -1,0 +1,1 @@
+"""From raw messages to typed rows: match, decode, identify, explode, extract, time."""

@@ -1,0 +1,63 @@
+"""Dropping messages whose event ID was seen a short while ago."""
+
+from __future__ import annotations
+
+from collections import deque
+
+import numpy as np
+
+from thadam_ros.datasets.event_ids import ID
+from thadam_ros.datasets.options import Dedup
+from thadam_ros.model.arrays import Array, Ints, Mask
+from thadam_ros.model.times import CLOCK_JUMP
+
+BYTES_PER_KEY = 180
+"""A key's true cost in memory, with the set at its emptiest, just after it has grown."""
+
+
+class Deduplicator:
+    def __init__(self, options: Dedup) -> None:
+        self._window, self._max_keys = options.window, options.max_keys
+        self._now = 0
+        self._seen: set[bytes] = set()
+        self._keys: deque[bytes] = deque()
+        self._times: deque[int] = deque()
+
+    def duplicates(self, ids: Array, log_times: Ints, sound: Mask) -> Mask:
+        """Which messages are repeats. Only `sound` ones that are not register their ID."""
+        seen, keys, times, now = self._seen, self._keys, self._times, self._now
+        repeats = np.zeros(len(ids), bool)
+        messages = zip(ids.tolist(), log_times.tolist(), sound.tolist(), strict=True)
+        for row, (key, time, registers) in enumerate(messages):
+            if time > now:
+                now = time
+                while times and now - times[0] > self._window:
+                    times.popleft()
+                    seen.remove(keys.popleft())
+            elif now - time > CLOCK_JUMP:
+                now = time
+                seen.clear()
+                keys.clear()
+                times.clear()
+            if key in seen:
+                repeats[row] = True
+            elif registers:
+                seen.add(key)
+                keys.append(key)
+                times.append(now)
+                if len(keys) > self._max_keys:
+                    times.popleft()
+                    seen.remove(keys.popleft())
+        self._now = now
+        return repeats
+
+    def save(self) -> bytes:
+        """The greatest time and each key's time as little-endian int64, then the keys."""
+        return np.array([self._now, *self._times], "<i8").tobytes() + b"".join(self._keys)
+
+    def load(self, state: bytes) -> None:
+        count = (len(state) - 8) // (8 + ID.itemsize)
+        self._now, *times = np.frombuffer(state, "<i8", count + 1).tolist()
+        self._times = deque(times)
+        self._keys = deque(np.frombuffer(state[8 * (count + 1) :], ID).tolist())
+        self._seen = set(self._keys)

@@ -1,0 +1,139 @@
+"""The `datasets` section of the pipeline file."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator, model_validator
+
+from thadam_ros.messages.view import Pointer
+from thadam_ros.model.options import (
+    TEXT_SCHEMA,
+    ColumnName,
+    Count,
+    Duration,
+    FieldId,
+    Id,
+    LevelName,
+    Options,
+    PositiveDuration,
+    Switch,
+    Type,
+)
+from thadam_ros.model.times import offset_seconds
+from thadam_ros.model.topics import TopicFilter
+
+MAX_FIELDS = 4096
+MAX_LEVELS = 32
+_ATTRIBUTES = {
+    "log_time": "mcap.log_time",
+    "publish_time": "mcap.publish_time",
+    "ros2.source_time": "mcap.publish_time",
+}
+
+
+def _pointer(value: object) -> Pointer:
+    if isinstance(value, Pointer):
+        return value
+    if not isinstance(value, str):
+        raise ValueError(f"{value!r} is not a pointer; write one like /pose.position.x")
+    return Pointer.parse(value)
+
+
+def _offset(text: str) -> str:
+    offset_seconds(text)
+    return text
+
+
+PointerText = Annotated[Pointer, PlainValidator(_pointer), PlainSerializer(str), TEXT_SCHEMA]
+Attribute = Annotated[
+    Literal["mcap.log_time", "mcap.publish_time", "log_time", "publish_time", "ros2.source_time"],
+    AfterValidator(lambda name: _ATTRIBUTES.get(name, name)),
+]
+
+
+class Match(Options):
+    source: str = Field(description="The id of a source.")
+    topic: TopicFilter = Field("#", description="+ is one level, and a final # the rest.")
+
+
+class Level(Options):
+    id: int = Field(strict=True, ge=100, le=199)
+    template: str = Field(description="Text with {topic.N}, {recording} or {node_id} in it.")
+
+
+class EventId(Options):
+    key: list[str] = Field(min_length=1, description="Identity levels and fields to hash.")
+
+
+class Dedup(Options):
+    window: PositiveDuration = Field(description="How long an ID is remembered, in ingest time.")
+    max_keys: Count = Field(100_000, description="The oldest IDs are forgotten past this many.")
+
+
+class Explode(Options):
+    path: PointerText = Field(description="The array that gives one row for each element.")
+    index_field: ColumnName | None = Field(None, description="A column for the element's index.")
+
+
+class Time(Options):
+    field: PointerText | None = None
+    attr: Attribute | None = None
+    unit: Literal["s", "ms", "us", "ns", "rfc3339"] | None = None
+    domain: Literal["utc", "tai", "monotonic", "sim", "unknown"] = "utc"
+    max_skew: Duration | None = None
+    default_offset: Annotated[str, AfterValidator(_offset)] | None = None
+
+
+class FieldOptions(Options):
+    id: FieldId
+    name: ColumnName
+    type: Type
+    source: PointerText | None = Field(None, alias="from", description="The default is /<name>.")
+    required: Switch = False
+    unit: str | None = Field(None, description="A UCUM code; on a ts, how the time is encoded.")
+    convert_to: str | None = None
+    by_name: str | None = Field(None, description="Take the element that has this name.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_default_pointer(cls, data: Any) -> Any:
+        if isinstance(data, dict) and data.get("from") == f"/{data.get('name')}":
+            del data["from"]
+        return data
+
+    @property
+    def pointer(self) -> Pointer:
+        return self.source or Pointer((self.name,))
+
+
+class DatasetOptions(Options):
+    id: Id
+    match: Match
+    decode: Literal["ros2", "json"] = "ros2"
+    identity: dict[LevelName, Level] = Field({}, max_length=MAX_LEVELS)
+    event_id: EventId | None = None
+    dedup: Dedup | None = None
+    explode: Explode | None = None
+    time: Time = Field(Time(attr="mcap.log_time"), description="The default is the log time.")
+    fields: list[FieldOptions] = Field(max_length=MAX_FIELDS)
+
+    def canonical(self) -> dict[str, Any]:
+        """Data that is equal for equal settings, however they were spelt."""
+        plain = self.plain()
+        plain["identity"] = list(plain.get("identity", {}).items())
+        plain["time"] = self.time.plain()
+        if self.time.attr or (self.decode == "ros2" and self.time.unit == "ns"):
+            plain["time"].pop("unit", None)
+        if self.decode == "ros2":
+            for entry, field in zip(plain["fields"], self.fields, strict=True):
+                entry["from"] = str(field.pointer)
+            pointers = [(entry, "from") for entry in plain["fields"]]
+            for entry, key in (
+                *pointers,
+                (plain["time"], "field"),
+                (plain.get("explode", {}), "path"),
+            ):
+                if key in entry:
+                    entry[key] = entry[key].replace(".", "/")
+        return plain

@@ -1,0 +1,116 @@
+"""A dataset's settings, checked and turned into the objects that read it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from thadam_ros.datasets.fields import FieldReader
+from thadam_ros.datasets.identity import Identity
+from thadam_ros.datasets.options import DatasetOptions
+from thadam_ros.messages.paths import member_at, natural_type
+from thadam_ros.messages.types import Member, MessageType
+from thadam_ros.messages.view import NoSuchPathError, Pointer
+from thadam_ros.model.columns import INDEX_FIELD_ID, Column, FieldType, check_distinct
+from thadam_ros.model.errors import Checks
+from thadam_ros.model.times import TimeFormat
+
+
+class DatasetPlan:
+    """Stateless, so one plan serves every sink and recording."""
+
+    def __init__(self, options: DatasetOptions, checks: Checks) -> None:
+        self.options = options
+        self.clock = TimeFormat(options.time.unit, options.time.default_offset)
+        self.identity = Identity(options, checks.at("identity"))
+        self.fields = [
+            FieldReader(field, checks.at("fields", i)) for i, field in enumerate(options.fields)
+        ]
+        index = options.explode and options.explode.index_field
+        self.index = (
+            Column(INDEX_FIELD_ID, index, FieldType("i32"), role="index") if index else None
+        )
+        self.key = list(self._key(checks.at("event_id", "key")))
+
+        placed = [(column, checks.at("identity", column.name)) for column in self.identity.columns]
+        if self.index:
+            placed.append((self.index, checks.at("explode", "index_field")))
+        placed += [(field.column, checks.at("fields", i)) for i, field in enumerate(self.fields)]
+        check_distinct((), placed)
+        self.columns = tuple(column for column, _ in placed)
+        self._check(checks)
+
+    def _key(self, checks: Checks) -> Iterator[FieldReader | str]:
+        """A key part is a field, or the name of an identity level."""
+        known: dict[str, FieldReader | str] = {name: name for name in self.options.identity}
+        known |= {field.column.name: field for field in self.fields}
+        for i, name in enumerate(self.options.event_id.key if self.options.event_id else ()):
+            if (part := known.get(name)) is None:
+                checks.at(i).unknown("field or identity level", name, known)
+            elif isinstance(part, FieldReader) and part.column.type.depth:
+                checks.at(i).error(f"{name} is a list; make the key of single values")
+            else:
+                yield part
+
+    def _check(self, checks: Checks) -> None:
+        options, time = self.options, self.options.time
+        if options.dedup and not options.event_id and "event_id" not in checks.excused:
+            checks.at("dedup").error(
+                "without a key a redelivered message gets a new ID; add event_id: { key: [...] }"
+            )
+        if (time.field is None) == (time.attr is None) and not checks.excused & {"field", "attr"}:
+            checks.at("time").error("give exactly one of `field` and `attr`")
+        if (
+            options.decode == "json"
+            and time.field
+            and not time.unit
+            and "unit" not in checks.excused
+        ):
+            checks.at("time").error(
+                "a JSON time needs its unit; add unit: s, ms, us, ns or rfc3339"
+            )
+        if time.attr and time.unit not in (None, "ns"):
+            checks.at("time", "unit").error(f"{time.attr} is in nanoseconds; write unit: ns")
+        if options.explode is None and "explode" not in checks.excused:
+            for pointer, _, place in self._pointers(checks):
+                if pointer.from_message:
+                    place.error(
+                        "^/ leaves an exploded element, and nothing is exploded; drop the ^"
+                    )
+
+    def _pointers(self, checks: Checks) -> Iterator[tuple[Pointer, FieldReader | None, Checks]]:
+        for i, field in enumerate(self.fields):
+            yield field.pointer, field, checks.at("fields", i, "from")
+        if self.options.time.field:
+            yield self.options.time.field, None, checks.at("time", "field")
+
+    def check_against(self, message: MessageType, checks: Checks) -> None:
+        """Report each pointer that a real ROS type does not have, or has as another kind."""
+        root = element = Member("", message)
+        if explode := self.options.explode:
+            try:
+                element = member_at(root, (*explode.path.tokens, "*"))
+            except NoSuchPathError as error:
+                checks.at("explode", "path").error(str(error), "decode.missing_field")
+                return
+        for pointer, field, place in self._pointers(checks):
+            start = root if pointer.from_message or field in self.key else element
+            try:
+                found = natural_type(start, pointer.tokens)
+            except NoSuchPathError as error:
+                place.error(str(error), "decode.missing_field")
+                continue
+            if found is None or not _can_read(found, field.read_as if field else FieldType("ts")):
+                remedy = f"declare it as {found}" if found else "point at one of its fields"
+                what = found or "a whole message"
+                place.error(f"in {message.name} this is {what}; {remedy}", "decode.type_mismatch")
+
+
+def _can_read(found: FieldType, wanted: FieldType) -> bool:
+    if wanted.base == "bytes" and found == FieldType("u8", wanted.depth + 1):
+        return True
+    return found.depth == wanted.depth and (
+        found.base == wanted.base
+        or (found.is_number and (wanted.is_number or wanted.base == "ts"))
+        or (found.base == "ts" and wanted.is_integer)
+        or (found.base == "str" and wanted.base in ("bytes", "ts"))
+    )

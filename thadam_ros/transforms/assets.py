@@ -1,0 +1,92 @@
+"""Per-asset state for the steps that have it: keys, clocks and the limit on their number."""
+
+from __future__ import annotations
+
+import json
+from collections import OrderedDict
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pydantic import Field
+
+from thadam_ros.model.arrays import keep_rows, to_numpy
+from thadam_ros.model.columns import Columns
+from thadam_ros.transforms.base import Ledger, Setup, Step, StepOptions
+
+MAX_ASSETS = 100_000
+
+
+class AssetOptions(StepOptions):
+    by: list[str] = Field([], description="Fields that extend the asset beyond its identity.")
+
+
+def asset_columns(options: AssetOptions, setup: Setup) -> Columns:
+    """The identity levels, then the `by` fields."""
+    chosen = [column for column in setup.columns if column.role == "identity"]
+    for i, name in enumerate(options.by):
+        column = setup.at("by", i).column(name)
+        if column and column.type.depth:
+            setup.at("by", i).error(f"{name} is a list; group by single values")
+        elif column and column not in chosen:
+            chosen.append(column)
+    return tuple(chosen)
+
+
+def plain_values(array: pa.Array) -> list[Any]:
+    """Scalars as values that JSON can hold and that keep their order."""
+    if pa.types.is_timestamp(array.type):
+        array = array.view(pa.int64())
+    if pa.types.is_dictionary(array.type) or array.type == pa.string():
+        encoded = array.dictionary_encode()
+        words = np.array([*encoded.dictionary.to_pylist(), None], object)
+        return list(words[to_numpy(encoded.indices, -1)])
+    if array.type == pa.binary():
+        return [None if value is None else value.hex() for value in array.to_pylist()]
+    values: list[Any] = array.to_pylist() if array.null_count else to_numpy(array).tolist()
+    return values
+
+
+def asset_keys(rows: pa.RecordBatch, columns: Columns) -> list[str]:
+    """Each row's asset, as the JSON text of its values. Python works once for each asset."""
+    if not columns:
+        return ["[]"] * len(rows)
+    codes = np.zeros(len(rows), np.int64)
+    for column in columns:
+        encoded = rows[column.name].dictionary_encode()
+        codes = codes * (len(encoded.dictionary) + 1) + to_numpy(encoded.indices, -1) + 1
+        _, first, codes = np.unique(codes, return_index=True, return_inverse=True)
+    values = zip(*(plain_values(rows[column.name].take(first)) for column in columns), strict=True)
+    keys = [json.dumps([v + 0.0 if type(v) is float else v for v in row]) for row in values]
+    return list(np.array(keys, object)[codes])
+
+
+class Selector(Step):
+    """A step that keeps some of each asset's rows. A state is a list that JSON can hold."""
+
+    def __init__(self, options: AssetOptions, setup: Setup) -> None:
+        super().__init__(options, setup)
+        self._by = asset_columns(options, setup)
+        self._assets: OrderedDict[str, list[Any]] = OrderedDict()
+
+    def apply(self, rows: pa.RecordBatch, ledger: Ledger) -> pa.RecordBatch:
+        times = to_numpy(rows["_log_time"]).tolist()
+        keep = np.zeros(len(rows), bool)
+        keep[self._select(rows, asset_keys(rows, self._by), times)] = True
+        ledger.tally.filtered += int((~keep).sum())
+        return keep_rows(rows, keep)
+
+    def _select(self, rows: pa.RecordBatch, keys: list[str], times: list[int]) -> list[int]:
+        raise NotImplementedError
+
+    def _start(self, key: str, state: list[Any]) -> None:
+        self._assets[key] = state
+        self._assets.move_to_end(key)
+        if len(self._assets) > MAX_ASSETS:
+            self._assets.popitem(last=False)
+
+    def save(self) -> bytes:
+        return json.dumps(list(self._assets.items())).encode()
+
+    def load(self, state: bytes) -> None:
+        self._assets = OrderedDict(json.loads(state))

@@ -1,0 +1,35 @@
+"""`cast`: widen the types of fields."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Literal
+
+import pyarrow as pa
+from pydantic import Field
+
+from thadam_ros.model.arrays import with_columns
+from thadam_ros.model.options import Type
+from thadam_ros.transforms.base import Ledger, Setup, Step, StepOptions
+
+
+class CastOptions(StepOptions):
+    kind: Literal["cast"]
+    fields: dict[str, Type] = Field(min_length=1, description="name: wider type")
+
+
+class Cast(Step):
+    def __init__(self, options: CastOptions, setup: Setup) -> None:
+        self._types = types = options.fields
+        for name, kind in types.items():
+            column = setup.at("fields", name).column(name)
+            if column and not column.type.widens_to(kind):
+                setup.at("fields", name).error(
+                    f"{kind} cannot hold every {column.type} (schema.narrowing); "
+                    "cast to a wider integer, or from f32 to f64"
+                )
+        self.columns = tuple(replace(c, type=types.get(c.name, c.type)) for c in setup.columns)
+
+    def apply(self, rows: pa.RecordBatch, ledger: Ledger) -> pa.RecordBatch:
+        numeric = {name: kind for name, kind in self._types.items() if kind.is_number}
+        return with_columns(rows, {name: rows[name].cast(k.arrow) for name, k in numeric.items()})

@@ -1,0 +1,69 @@
+"""`pose`: flag poses and transforms that cannot be right."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import Field
+
+from thadam_ros.model.arrays import is_null, to_numpy
+from thadam_ros.model.columns import FieldType
+from thadam_ros.model.quality import Flag, Status, mark
+from thadam_ros.transforms.base import Ledger, Setup, Step, StepOptions
+
+_LAYOUTS = (("position", "orientation"), ("translation", "rotation"))
+
+
+class PoseOptions(StepOptions):
+    kind: Literal["pose"]
+    prefix: str = "pose"
+    frame_field: str | None = Field("header.frame_id", description="null skips the frame check.")
+    quaternion_tolerance: float = Field(0.001, ge=0, strict=True)
+
+
+class Pose(Step):
+    def __init__(self, options: PoseOptions, setup: Setup) -> None:
+        super().__init__(options, setup)
+        self._options = options
+        prefix = f"{options.prefix}." if options.prefix else ""
+        declared = {column.name for column in setup.columns} | setup.checks.excused
+        layouts = [
+            [f"{prefix}{place}.{axis}" for axis in "xyz"]
+            + [f"{prefix}{turn}.{axis}" for axis in "xyzw"]
+            for place, turn in _LAYOUTS
+        ]
+        self._names = max(layouts, key=lambda names: len(declared.intersection(names)))
+        if absent := [name for name in self._names if name not in declared]:
+            setup.at("prefix").error(
+                f"the pose check needs the columns {', '.join(absent)}; declare them, or set prefix"
+            )
+        for name in declared.intersection(self._names):
+            setup.at("prefix").number(name)
+        if options.frame_field is not None:
+            frame = setup.at("frame_field").column(options.frame_field)
+            if frame and frame.type != FieldType("str"):
+                setup.at("frame_field").error(f"{frame.name} is {frame.type}; choose a str column")
+
+    def apply(self, rows: pa.RecordBatch, ledger: Ledger) -> pa.RecordBatch:
+        parts = [rows[name] for name in self._names]
+        numbers = np.array([to_numpy(part) for part in parts], np.float64)
+        missing, finite = np.array([is_null(part) for part in parts]), np.isfinite(numbers)
+        with np.errstate(all="ignore"):
+            error = np.abs(np.sqrt(np.square(numbers[3:]).sum(axis=0)) - 1)
+            drifted = (finite & ~missing)[3:].all(axis=0) & (
+                error > self._options.quaternion_tolerance
+            )
+        rows = mark(
+            rows, np.logical_or.reduce(missing), Status.bad, Flag.INVALID, "pose_missing_field"
+        )
+        rows = mark(
+            rows, ~np.logical_and.reduce(finite), Status.bad, Flag.INVALID, "pose_not_finite"
+        )
+        rows = mark(rows, drifted, Status.bad, Flag.OUT_OF_RANGE, "quaternion_not_unit")
+        if self._options.frame_field is None:
+            return rows
+        unnamed = to_numpy(pc.equal(rows[self._options.frame_field], ""), fill=True)
+        return mark(rows, unnamed, Status.bad, Flag.INVALID, "missing_frame_id")

@@ -1,0 +1,30 @@
+"""`project`: keep the listed fields, in that order. Envelope and identity columns stay."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import pyarrow as pa
+
+from thadam_ros.transforms.base import Ledger, Setup, Step, StepOptions
+
+
+class ProjectOptions(StepOptions):
+    kind: Literal["project"]
+    fields: list[str]
+
+
+class Project(Step):
+    def __init__(self, options: ProjectOptions, setup: Setup) -> None:
+        kept = [column for column in setup.columns if column.role != "field"]
+        for i, name in enumerate(options.fields):
+            column = setup.at("fields", i).column(name)
+            if name in options.fields[:i]:
+                setup.at("fields", i).error(f"{name} is listed twice; remove one")
+            elif column and column.role == "field":
+                kept.append(column)
+        self.columns = tuple(kept)
+        self._dropped = [column.name for column in setup.columns if column not in kept]
+
+    def apply(self, rows: pa.RecordBatch, ledger: Ledger) -> pa.RecordBatch:
+        return rows.drop_columns(self._dropped)

@@ -1,0 +1,32 @@
+"""`rename`: give fields new names, all at once. Their ids stay."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Literal
+
+import pyarrow as pa
+from pydantic import Field
+
+from thadam_ros.model.columns import check_distinct
+from thadam_ros.model.options import ColumnName
+from thadam_ros.transforms.base import Ledger, Setup, Step, StepOptions
+
+
+class RenameOptions(StepOptions):
+    kind: Literal["rename"]
+    fields: dict[str, ColumnName] = Field(min_length=1, description="old name: new name")
+
+
+class Rename(Step):
+    def __init__(self, options: RenameOptions, setup: Setup) -> None:
+        self._names = names = options.fields
+        found = [column for old in names if (column := setup.at("fields", old).column(old))]
+        check_distinct(
+            [column for column in setup.columns if column.name not in names],
+            [(replace(c, name=names[c.name]), setup.checks.at("fields", c.name)) for c in found],
+        )
+        self.columns = tuple(replace(c, name=names.get(c.name, c.name)) for c in setup.columns)
+
+    def apply(self, rows: pa.RecordBatch, ledger: Ledger) -> pa.RecordBatch:
+        return rows.rename_columns([self._names.get(name, name) for name in rows.schema.names])

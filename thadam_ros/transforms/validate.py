@@ -1,0 +1,51 @@
+"""`validate`: flag rows whose numbers are out of range."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import pyarrow as pa
+from pydantic import Field
+
+from thadam_ros.model.arrays import any_leaf, is_null, scalars
+from thadam_ros.model.options import Number, Options
+from thadam_ros.model.quality import Flag, FlagName, Status, mark
+from thadam_ros.transforms.base import Ledger, Setup, Step, StepOptions
+from thadam_ros.transforms.compare import literal, within
+
+
+class Rule(Options):
+    field: str
+    min: Number | None = None
+    max: Number | None = None
+    flag: FlagName = "OUT_OF_RANGE"
+    status: Literal["good", "uncertain", "bad"] = "bad"
+
+
+class ValidateOptions(StepOptions):
+    kind: Literal["validate"]
+    rules: list[Rule] = Field(min_length=1)
+
+
+class Validate(Step):
+    def __init__(self, options: ValidateOptions, setup: Setup) -> None:
+        super().__init__(options, setup)
+        self._rules = []
+        for i, rule in enumerate(options.rules):
+            column = setup.at("rules", i, "field").number(rule.field, lists=True)
+            if rule.min is None and rule.max is None and not setup.checks.excused:
+                setup.at("rules", i).error("a rule needs a bound; add min, max or both")
+            elif rule.min is not None and rule.max is not None and rule.min > rule.max:
+                setup.at("rules", i).error(f"min {rule.min} is above max {rule.max}; swap them")
+            elif column and column.type.is_number:
+                bounds = [b if b is None else literal(b, column.type) for b in (rule.min, rule.max)]
+                self._rules.append((rule, bounds))
+
+    def apply(self, rows: pa.RecordBatch, ledger: Ledger) -> pa.RecordBatch:
+        for rule, (low, high) in self._rules:
+            values = scalars(rows[rule.field])
+            hit = any_leaf(rows[rule.field], ~within(values, low, high) & ~is_null(values))
+            rows = mark(
+                rows, hit, Status[rule.status], Flag[rule.flag], f"out_of_range:{rule.field}"
+            )
+        return rows
