@@ -1,0 +1,110 @@
+"""Durable file operations, and budgets for folders."""
+
+from __future__ import annotations
+
+import errno
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from thadam_ros.model.errors import ThadamError
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
+
+
+class NoRoomError(ThadamError):
+    """A budget is used up, or the disk is as full as it may get."""
+
+
+def is_lack_of_room(error: BaseException) -> bool:
+    """Whether waiting for the disk, and not a repair, is what will cure `error`."""
+    if isinstance(error, OSError) and error.errno in _NO_ROOM:
+        return True
+    return isinstance(error, NoRoomError) or any(os.strerror(n) in str(error) for n in _NO_ROOM)
+
+
+def sync(path: Path) -> None:
+    """Make a file's content, or a folder's entries, survive a power cut."""
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)
+
+
+def write_all(fd: int, data: bytes) -> None:
+    view = memoryview(data)
+    while view:
+        view = view[os.write(fd, view) :]
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    """Write a file so that a crash leaves either its old content or its new."""
+    draft = path.with_name(f".{path.name}.new")
+    try:
+        draft.write_bytes(data)
+        sync(draft)
+        os.rename(draft, path)
+    finally:
+        discard(draft)
+    sync(path.parent)
+
+
+def discard(path: Path) -> None:
+    """Remove a file that nothing depends on, if that can be done."""
+    with suppress(OSError):
+        os.unlink(path)
+
+
+def free_bytes(path: Path) -> int:
+    status = os.statvfs(path)
+    return status.f_bavail * status.f_frsize
+
+
+def files_under(folder: Path, suffix: str = ".parquet") -> Iterator[tuple[Path, os.stat_result]]:
+    """Users may remove finished files at any moment, so those that vanish are passed over."""
+    for parent, _, names in os.walk(folder):
+        for path in (Path(parent, name) for name in names if name.endswith(suffix)):
+            with suppress(FileNotFoundError):
+                yield path, path.stat()
+
+
+class Budget:
+    """The bytes that a folder's Parquet files may take."""
+
+    def __init__(self, folder: Path, limit: int) -> None:
+        self.folder, self.limit = folder, limit
+        self._used: int | None = None
+        self._lock = threading.Lock()
+
+    def recount(self) -> None:
+        """Look at the folder again before the next decision."""
+        self._used = None
+
+    @property
+    def room(self) -> int:
+        if self._used is None:
+            self._used = sum(status.st_size for _, status in files_under(self.folder))
+        return self.limit - self._used
+
+    def take(self, size: int) -> bool:
+        with self._lock:
+            if size > (room := self.room):
+                return False
+            self._used = self.limit - room + size
+            return True
+
+    def drop_oldest(self, size: int) -> list[Path]:
+        """Delete the oldest files until `size` more bytes fit, or none is left."""
+        files = sorted(files_under(self.folder), key=lambda f: (f[0].parent.name, f[1].st_mtime_ns))
+        excess, dropped = sum(status.st_size for _, status in files) + size - self.limit, []
+        for path, status in files:
+            if excess <= 0:
+                break
+            path.unlink(missing_ok=True)
+            excess -= status.st_size
+            dropped.append(path)
+        self._used = excess + self.limit
+        return dropped
