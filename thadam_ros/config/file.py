@@ -1,0 +1,51 @@
+"""The pipeline file as a whole."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Union
+
+from pydantic import Field
+
+from thadam_ros.config.sources import Source
+from thadam_ros.datasets.options import DatasetOptions
+from thadam_ros.model.options import Options, Size
+from thadam_ros.storage.options import QuarantineOptions, SinkOptions, WalOptions
+from thadam_ros.transforms import STEPS
+from thadam_ros.transforms.base import StepOptions
+
+if TYPE_CHECKING:
+    AnyStep = StepOptions
+else:
+    AnyStep = Annotated[Union[tuple(STEPS)], Field(discriminator="kind")]  # noqa: UP007
+
+
+class General(Options):
+    name: str | None = None
+    node_id: str | None = Field(None, min_length=1, description="The default is the host name.")
+    data_dir: str | None = Field(None, description="The default is $ROS_HOME/thadam.")
+    min_free_disk: Size = Field(2**30, description="Below this nothing more is written.")
+
+
+class PipelineFile(Options):
+    """A thadam_ros pipeline."""
+
+    version: Literal[1]
+    pipeline: General = General()
+    sources: list[Source] = Field(min_length=1)
+    datasets: list[DatasetOptions] = []
+    transforms: list[AnyStep] = []
+    sinks: list[SinkOptions] = Field([SinkOptions(id="parquet")], min_length=1)
+    wal: WalOptions = WalOptions()
+    quarantine: QuarantineOptions = QuarantineOptions()
+
+
+def json_schema() -> dict[str, Any]:
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return {**dialect, **_without_defaults(PipelineFile.model_json_schema())}
+
+
+def _without_defaults(node: Any) -> Any:
+    """The models hold defaults in nanoseconds and bytes, which an editor should not offer."""
+    if isinstance(node, dict):
+        return {key: _without_defaults(value) for key, value in node.items() if key != "default"}
+    return [_without_defaults(value) for value in node] if isinstance(node, list) else node

@@ -1,0 +1,231 @@
+"""A checked pipeline, ready to run."""
+
+from __future__ import annotations
+
+import base64
+import logging
+import os
+import socket
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from thadam_ros.config.document import Document
+from thadam_ros.config.file import PipelineFile
+from thadam_ros.config.sources import BagSource, LiveSource, MqttSource
+from thadam_ros.config.tables import TablePlan
+from thadam_ros.datasets.plan import DatasetPlan
+from thadam_ros.model.errors import Checks, ConfigError, Problem, UsageError
+from thadam_ros.model.options import digest
+from thadam_ros.model.text import decode_text
+from thadam_ros.storage.folder import RESERVED
+from thadam_ros.transforms.lookup_table import MAX_TABLE_BYTES
+
+log = logging.getLogger(__name__)
+
+MAX_FILE_BYTES = 4 * 2**20
+
+
+def default_data_dir() -> Path:
+    return Path(os.environ.get("ROS_HOME") or "~/.ros").expanduser() / "thadam"
+
+
+def read_pipeline_text(path: Path) -> str:
+    try:
+        with path.open("rb") as stream:
+            raw = stream.read(MAX_FILE_BYTES + 1)
+        if len(raw) > MAX_FILE_BYTES:
+            raise ValueError("it is larger than 4 MiB; split it into several pipelines")
+        return decode_text(raw)
+    except OSError as error:
+        raise UsageError(f"the pipeline file {path} cannot be read: {error.strerror}") from error
+    except ValueError as error:
+        raise ConfigError([Problem((), "config.syntax", str(error), str(path))]) from None
+
+
+class Pipeline:
+    """Paths in `options` are relative to `base`. `files` holds the enrich tables, read once."""
+
+    def __init__(
+        self, options: PipelineFile, base: Path, files: dict[str, bytes], checks: Checks
+    ) -> None:
+        self.options, self.base, self.files = options, base, files
+        self.generated: frozenset[str] = frozenset()
+        """The ids of the datasets that came from automatic capture."""
+        self.node_id = options.pipeline.node_id or socket.gethostname()
+        self.sources = {source.id: source for source in options.sources}
+        self.datasets = [
+            DatasetPlan(dataset, checks.at("datasets", i))
+            for i, dataset in enumerate(options.datasets)
+        ]
+        self._check_names(checks)
+        self._check_sources(checks)
+        self._check_references(checks)
+        self.tables = list(self._tables(checks))
+
+    @classmethod
+    def load(
+        cls, path: Path, more_checks: Callable[[Pipeline, Checks], None] | None = None
+    ) -> Pipeline:
+        return cls.parse(read_pipeline_text(path), path, more_checks)
+
+    @classmethod
+    def parse(
+        cls, text: str, path: Path, more_checks: Callable[[Pipeline, Checks], None] | None = None
+    ) -> Pipeline:
+        """`path` is where the text is, or will be. Raises ConfigError with every mistake."""
+        document = Document(text, str(path))
+        options = document.options()
+        checks = Checks(excused=frozenset(document.excused))
+        pipeline = cls(options, path.absolute().parent, {}, checks)
+        if more_checks:
+            more_checks(pipeline, checks)
+        document.raise_errors(checks.problems)
+        for warning in document.warnings:
+            log.warning("%s", warning)
+        return pipeline
+
+    def changed(self, **sections: Any) -> Pipeline:
+        """This pipeline with some sections of its file replaced."""
+        pipeline = self._checked(
+            self.options.model_copy(update=sections), self.base, dict(self.files)
+        )
+        pipeline.generated = self.generated
+        return pipeline
+
+    def stored(self) -> dict[str, Any]:
+        """JSON-like data from which `restore` rebuilds it anywhere. It holds no credentials."""
+        general = {**self.options.pipeline.plain(), "node_id": self.node_id}
+        return {
+            "options": self.options.plain() | {"pipeline": general},
+            "base": str(self.base),
+            "generated": sorted(self.generated),
+            "files": {name: base64.b64encode(raw).decode() for name, raw in self.files.items()},
+        }
+
+    @classmethod
+    def restore(cls, stored: dict[str, Any]) -> Pipeline:
+        files = {name: base64.b64decode(text) for name, text in stored["files"].items()}
+        options = PipelineFile.model_validate(stored["options"])
+        pipeline = cls._checked(options, Path(stored["base"]), files)
+        pipeline.generated = frozenset(stored["generated"])
+        return pipeline
+
+    @classmethod
+    def _checked(cls, options: PipelineFile, base: Path, files: dict[str, bytes]) -> Pipeline:
+        checks = Checks(excused=frozenset({"config"}))
+        pipeline = cls(options, base, files, checks)
+        if checks.problems:
+            raise ConfigError(list(dict.fromkeys(checks.problems)))
+        return pipeline
+
+    @property
+    def data_dir(self) -> Path:
+        given = self.options.pipeline.data_dir
+        return self.base / given if given else default_data_dir()
+
+    @property
+    def ros_source(self) -> LiveSource | None:
+        return next((s for s in self.options.sources if isinstance(s, LiveSource)), None)
+
+    @property
+    def is_live(self) -> bool:
+        return not all(isinstance(source, BagSource) for source in self.options.sources)
+
+    def paths(self, texts: Iterable[str]) -> list[Path]:
+        return [self.base / text for text in texts]
+
+    def tables_of(self, source: str) -> list[TablePlan]:
+        return [table for table in self.tables if table.dataset.options.match.source == source]
+
+    @cached_property
+    def config_hash(self) -> str:
+        """Covers what decides the rows and their form, and not where they come from or go."""
+        return digest(sorted((table.name, table.settings) for table in self.tables))
+
+    def _read_file(self, name: str) -> bytes:
+        if name not in self.files:
+            with (self.base / name).open("rb") as stream:
+                self.files[name] = stream.read(MAX_TABLE_BYTES + 1)
+        return self.files[name]
+
+    def _tables(self, checks: Checks) -> Iterable[TablePlan]:
+        steps: dict[str, list[tuple[Any, Checks]]] = {}
+        for i, step in enumerate(self.options.transforms):
+            steps.setdefault(step.dataset, []).append((step, checks.at("transforms", i)))
+        for i, dataset in enumerate(self.datasets):
+            name, place = dataset.options.id, checks.at("datasets", i)
+            sinks = [s for s in self.options.sinks if name in (s.config.datasets or [name])]
+            if not sinks and not checks.problems and not checks.excused - {"config"}:
+                place.error(f"no sink takes {name}; add it to a sink's datasets, or remove it")
+            for sink in sinks or self.options.sinks[:1]:
+                own = [
+                    pair for pair in steps.get(name, ()) if sink.id in (pair[0].sinks or [sink.id])
+                ]
+                yield TablePlan(sink, dataset, own, self._read_file, place)
+
+    def _check_names(self, checks: Checks) -> None:
+        options = self.options
+        sections: dict[str, Sequence[Any]] = {
+            "sources": options.sources,
+            "datasets": options.datasets,
+            "sinks": options.sinks,
+        }
+        for section, items in sections.items():
+            seen: dict[str, int] = {}
+            for i, item in enumerate(items):
+                if (first := seen.setdefault(item.id.lower(), i)) != i:
+                    message = f"{item.id!r} collides with {items[first].id!r} above; rename one"
+                    checks.at(section, i, "id").error(message, "config.duplicate")
+        for i, sink in enumerate(options.sinks):
+            if sink.id.lower() in RESERVED:
+                checks.at("sinks", i, "id").error(
+                    f"the folder {sink.id} is taken; choose another id"
+                )
+
+    def _check_sources(self, checks: Checks) -> None:
+        for i, source in enumerate(self.options.sources):
+            place = checks.at("sources", i)
+            if isinstance(source, LiveSource) and source is not self.ros_source:
+                place.error("a pipeline has one ros2_live source; merge their topics")
+            elif (
+                isinstance(source, MqttSource)
+                and not source.config
+                and "config" not in checks.excused
+            ):
+                place.error(
+                    "an mqtt source needs its broker; add config: { url: ... }", "config.missing"
+                )
+            elif isinstance(source, BagSource):
+                start, end = source.config.start, source.config.end
+                if start is not None and end is not None and start > end:
+                    place.at("config", "start").error("start is after end; swap them")
+        automatic = self.ros_source and self.ros_source.config.auto_datasets
+        if not self.options.datasets and not automatic and not checks.excused - {"config"}:
+            message = "there are no datasets; add some, or set auto_datasets: true on a live source"
+            checks.at("datasets").error(message, "config.missing")
+
+    def _check_references(self, checks: Checks) -> None:
+        options = self.options
+        datasets = dict.fromkeys(dataset.id for dataset in options.datasets)
+        sinks = [sink.id for sink in options.sinks]
+        for i, dataset in enumerate(options.datasets):
+            source = self.sources.get(dataset.match.source)
+            if source is None:
+                place = checks.at("datasets", i, "match", "source")
+                place.unknown("source", dataset.match.source, self.sources)
+            elif isinstance(source, MqttSource) and dataset.decode != "json":
+                checks.at("datasets", i, "decode").error("MQTT payloads are JSON; set decode: json")
+        for i, step in enumerate(options.transforms):
+            if step.dataset not in datasets:
+                checks.at("transforms", i, "dataset").unknown("dataset", step.dataset, datasets)
+            for j, name in enumerate(step.sinks or ()):
+                if name not in sinks:
+                    checks.at("transforms", i, "sinks", j).unknown("sink", name, sinks)
+        for i, sink in enumerate(options.sinks):
+            for j, name in enumerate(sink.config.datasets or ()):
+                if name not in datasets:
+                    checks.at("sinks", i, "config", "datasets", j).unknown(
+                        "dataset", name, datasets
+                    )
