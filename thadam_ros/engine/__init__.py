@@ -1,0 +1,1 @@
+"""Running pipelines over bags and over the live WAL."""

@@ -1,0 +1,72 @@
+"""Which tables each message feeds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from thadam_ros.config.pipeline import Pipeline
+from thadam_ros.config.sources import MqttSource
+from thadam_ros.config.tables import TablePlan
+from thadam_ros.model.arrays import Array, offsets_of
+from thadam_ros.model.batch import Channel, MessageBatch
+from thadam_ros.model.topics import has_wildcard, matches
+
+FromSource = Callable[[str, Channel], bool]
+"""Whether the source with this id delivers this channel."""
+
+
+def by_origin(pipeline: Pipeline) -> FromSource:
+    """For the WAL, where MQTT channels name their source and ROS channels name none."""
+
+    def delivers(source_id: str, channel: Channel) -> bool:
+        source = pipeline.sources[source_id]
+        if isinstance(source, MqttSource):
+            is_foreign = bool(channel.origin) and channel.origin not in pipeline.sources
+            return is_foreign or channel.origin == source_id
+        return not channel.origin and source.config.selects(channel.topic)
+
+    return delivers
+
+
+class Router:
+    def __init__(self, tables: Sequence[TablePlan], delivers: FromSource) -> None:
+        self._delivers = delivers
+        self._matches = [table.dataset.options.match for table in tables]
+        self._exact: dict[str, list[int]] = {}
+        self._wild: list[int] = []
+        for number, match in enumerate(self._matches):
+            if has_wildcard(match.topic):
+                self._wild.append(number)
+            else:
+                self._exact.setdefault(match.topic.removeprefix("/"), []).append(number)
+        self.tables_for = lru_cache(maxsize=2**16)(self._tables_for)
+
+    def _tables_for(self, channel: Channel) -> list[int]:
+        candidates = [*self._exact.get(channel.topic.removeprefix("/"), ()), *self._wild]
+        return [
+            number
+            for number in candidates
+            if matches(self._matches[number].topic, channel.topic)
+            and self._delivers(self._matches[number].source, channel)
+        ]
+
+    def wants(self, channel: Channel) -> bool:
+        return bool(self.tables_for(channel))
+
+    def split(self, batch: MessageBatch) -> dict[int, MessageBatch]:
+        """The messages of each table that has any, by the table's number."""
+        counts = np.bincount(batch.channel)
+        # NumPy sorts 16-bit keys by radix, in linear time.
+        keys = batch.channel.astype(np.uint16) if len(counts) <= 2**16 else batch.channel
+        order, bounds = np.argsort(keys, kind="stable"), offsets_of(counts)
+        runs: dict[int, list[Array]] = {}
+        for index in np.flatnonzero(counts).tolist():
+            for number in self.tables_for(batch.channels[index]):
+                runs.setdefault(number, []).append(order[bounds[index] : bounds[index + 1]])
+        return {
+            number: batch.take(own[0] if len(own) == 1 else np.sort(np.concatenate(own)))
+            for number, own in runs.items()
+        }
