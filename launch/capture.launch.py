@@ -1,0 +1,43 @@
+"""Start the thadam_capture node. With no arguments it captures every topic."""
+
+from launch import LaunchDescription
+from launch.actions import DeclareLaunchArgument
+from launch.substitutions import LaunchConfiguration
+from launch_ros.actions import Node
+from launch_ros.parameter_descriptions import ParameterValue
+
+TEXT_PARAMETERS = {
+    "config": "The pipeline file. With none, every topic gets a generated dataset.",
+    "data_dir": "Where to write. The default is the pipeline's, or else $ROS_HOME/thadam.",
+    "bag": "Read this bag instead of live topics, and then exit.",
+    "topics": "Only these topic filters, separated by commas.",
+    "exclude": "None of these topic filters, separated by commas.",
+}
+OTHER_ARGUMENTS = {
+    "use_sim_time": ("false", "Take log times from /clock."),
+    "namespace": ("", "The node's namespace."),
+    "log_level": ("info", "debug, info, warn or error."),
+}
+
+
+def generate_launch_description() -> LaunchDescription:
+    arguments = {name: ("", text) for name, text in TEXT_PARAMETERS.items()} | OTHER_ARGUMENTS
+    types = dict.fromkeys(TEXT_PARAMETERS, str) | {"use_sim_time": bool}
+    parameters = {
+        name: ParameterValue(LaunchConfiguration(name), value_type=kind)
+        for name, kind in types.items()
+    }
+    node = Node(
+        package="thadam_ros",
+        executable="capture",
+        name="thadam_capture",
+        namespace=LaunchConfiguration("namespace"),
+        parameters=[parameters],
+        ros_arguments=["--log-level", LaunchConfiguration("log_level")],
+        output="screen",
+    )
+    declarations = [
+        DeclareLaunchArgument(name, default_value=default, description=text)
+        for name, (default, text) in arguments.items()
+    ]
+    return LaunchDescription([*declarations, node])

@@ -1,0 +1,39 @@
+"""Typed, checked, query-ready Parquet from ROS 2 topics and bags."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from thadam_ros.model.errors import ConfigError, ThadamError, UsageError
+from thadam_ros.version import VERSION as __version__  # noqa: N811
+
+if TYPE_CHECKING:
+    from thadam_ros.analysis.alignment import align
+    from thadam_ros.analysis.tables import open_dataset
+    from thadam_ros.api import convert, read_bag
+
+__all__ = [
+    "ConfigError",
+    "ThadamError",
+    "UsageError",
+    "__version__",
+    "align",
+    "convert",
+    "open_dataset",
+    "read_bag",
+]
+
+# Loaded on first use, so that `thadam --help` does not wait for NumPy and Arrow.
+_HOMES = {
+    "align": "analysis.alignment",
+    "convert": "api",
+    "open_dataset": "analysis.tables",
+    "read_bag": "api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,221 @@
+"""One wide table from several datasets, on a common time base.
+
+DuckDB finds each row's neighbours, and spills to disk when it must. Its SQL holds only names
+that are made up here, and times cross into it as integers so that nanoseconds survive.
+"""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from thadam_ros.analysis.align_inputs import CLOCKS, Input, choose_clock
+from thadam_ros.analysis.interpolation import Sample, interpolate
+from thadam_ros.analysis.tables import find_table, find_tables
+from thadam_ros.model.arrays import is_null, nullable, to_numpy
+from thadam_ros.model.columns import TIMESTAMP
+from thadam_ros.model.errors import ThadamError, UsageError, import_extra, suggest
+from thadam_ros.model.options import SECOND, parse_duration
+from thadam_ros.storage import disk
+
+METHODS = ("previous", "nearest", "linear")
+MAX_GRID_ROWS = 10**9
+MEMORY_LIMIT = "1GB"
+_BATCH_ROWS = 65_536
+
+
+def align(
+    data_dir: str | os.PathLike[str],
+    on: str,
+    others: str | Sequence[str] = (),
+    *,
+    clock: str | None = None,
+    method: str = "previous",
+    tolerance: str | None = None,
+    rate: float | None = None,
+    drop_bad: bool = False,
+    output: str | os.PathLike[str] | None = None,
+) -> pa.Table | None:
+    """Match `others` to the rows of `on`, or all of them to a grid of `rate` Hz over its span.
+
+    The table is returned, or with `output` written to that Parquet file a little at a time.
+    """
+    for what, value, choices in (("method", method, METHODS), ("clock", clock or "log", CLOCKS)):
+        if value not in choices:
+            raise UsageError(f"there is no {what} {value!r}; {suggest(value, choices)}")
+    if rate is not None and not 1e-9 <= rate <= SECOND:
+        raise UsageError(f"a rate of {rate} Hz is not possible; give a positive one")
+    if output is not None and Path(output).suffix.lower() in (".csv", ".tsv", ".json", ".xlsx"):
+        raise UsageError(f"the output is Parquet; name it {Path(output).with_suffix('.parquet')}")
+    try:
+        reach = None if tolerance is None else parse_duration(tolerance)
+    except ValueError as error:
+        raise UsageError(f"tolerance: {error}") from None
+    duckdb = import_extra("duckdb", "duckdb", "align")
+    tables = find_tables(Path(data_dir))
+    inputs = [
+        Input(find_table(tables, name))
+        for name in (on, *([others] if isinstance(others, str) else others))
+    ]
+    if len({source.prefix for source in inputs}) < len(inputs):
+        raise UsageError("a dataset is named twice; name each one once")
+    clock = choose_clock(inputs, clock)
+
+    # Beside the output, because the default temporary folder is often held in memory.
+    beside = None if output is None else Path(output).absolute().parent
+    with tempfile.TemporaryDirectory(prefix=".thadam-align-", dir=beside) as scratch:
+        settings = {
+            "memory_limit": MEMORY_LIMIT,
+            "temp_directory": scratch,
+            "preserve_insertion_order": False,
+        }
+        with duckdb.connect(str(Path(scratch, "align.db")), config=settings) as db:
+            join = _Join(db, inputs, method, reach, rate)
+            try:
+                batches = join.run(clock, drop_bad)
+                if output is None:
+                    return pa.Table.from_batches(batches, join.schema)
+                draft = Path(scratch, "output")
+                with pq.ParquetWriter(draft, join.schema, compression="zstd") as writer:
+                    for batch in batches:
+                        writer.write_batch(batch)
+            except duckdb.Error as error:
+                raise ThadamError(f"the join failed: {error}") from error
+        disk.sync(draft)
+        os.replace(draft, output)
+    return None
+
+
+class _Join:
+    def __init__(
+        self, db: Any, inputs: list[Input], method: str, reach: int | None, rate: float | None
+    ) -> None:
+        self._rate = rate
+        self._db, self._inputs, self._method, self._reach = db, inputs, method, reach
+        self._base = base = inputs[0]
+        for other in inputs[1:]:
+            if extra := [level for level in other.levels if level not in base.levels]:
+                raise UsageError(
+                    f"{other.prefix} has a row for each {extra[0]}, and {base.prefix} does not say "
+                    f"which; align on {other.prefix}, or give both that identity level"
+                )
+        fields = [
+            ("time", TIMESTAMP),
+            *((name, pa.string()) for name in ("_recording", *base.levels)),
+        ]
+        for source in inputs:
+            fields += [source.output_field(field) for field in source.fields]
+            fields.append((f"{source.prefix}._age", pa.float64()))
+        self.schema = pa.schema(fields)
+
+    def run(self, clock: str, drop_bad: bool) -> Iterator[pa.RecordBatch]:
+        keys = [f"k{i}" for i in range(len(self._base.levels) + 1)]
+        for number, source in enumerate(self._inputs):
+            self._db.register("incoming", source.reader(clock, self._base.levels, drop_bad))
+            self._db.execute(f"CREATE TABLE t{number} AS FROM incoming")
+            self._db.unregister("incoming")
+        if self._rate is None:
+            self._db.execute(
+                f"CREATE TABLE base AS SELECT {', '.join(keys)}, t, n, n AS before0 FROM t0"
+            )
+        else:
+            self._make_grid(", ".join(keys), round(SECOND / self._rate))
+
+        selected, joins = ["b.t", *(f"b.{key}" for key in keys)], []
+        for number, source in enumerate(self._inputs):
+            is_own = number == 0 and self._rate is None
+            sides = ["before"] if is_own or self._method == "previous" else ["before", "after"]
+            if not is_own:
+                self._find_neighbours(number, source.keys(self._base.levels), sides)
+            for side in sides:
+                name = f"{side}{number}"
+                joins.append(f"LEFT JOIN t{number} {name}_ ON {name}_.n = b.{name}")
+                columns = ["t", *(f"c{i}" for i in range(len(source.fields)))]
+                selected += [f"{name}_.{column} AS {name}_{column}" for column in columns]
+        order = ", ".join(f"b.{key}" for key in (*keys, "t", "n"))
+        result = self._db.execute(
+            f"SELECT {', '.join(selected)} FROM base b {' '.join(joins)} ORDER BY {order}"
+        )
+        read = getattr(result, "to_arrow_reader", None) or result.fetch_record_batch
+        return (self._finish(batch, keys) for batch in read(_BATCH_ROWS))
+
+    def _make_grid(self, keys: str, step: int) -> None:
+        """Whole multiples of the step, within the span of each recording and asset."""
+        self._db.execute(
+            f"CREATE TABLE spans AS SELECT {keys}, "
+            f"min(t) + ({step} - min(t) % {step}) % {step} AS origin, "
+            f"(max(t) - origin) // {step} + 1 AS size "
+            f"FROM t0 WHERE t IS NOT NULL GROUP BY {keys} HAVING max(t) >= origin"
+        )
+        total, longest = self._db.execute("SELECT sum(size), max(size) FROM spans").fetchone()
+        if (total or 0) > MAX_GRID_ROWS:
+            raise UsageError(
+                f"that rate gives {total:,} rows, and the limit is {MAX_GRID_ROWS:,}; lower it, "
+                "or if a stamp is wild use --clock log"
+            )
+        self._db.execute(
+            f"CREATE TABLE base AS SELECT {keys}, origin + i * {step} AS t, i AS n "
+            f"FROM spans JOIN range({longest or 0}) steps(i) ON i < size"
+        )
+
+    def _find_neighbours(self, number: int, keys: list[str], sides: list[str]) -> None:
+        """Of rows with one time, the last is the one before, and the first the one after."""
+        same = " AND ".join(f"b.{key} = o.{key}" for key in keys)
+        for side in sides:
+            pick, order = ("max", ">=") if side == "before" else ("min", "<=")
+            self._db.execute(
+                f"CREATE OR REPLACE TABLE base AS SELECT b.*, o.n AS {side}{number} "
+                "FROM base b ASOF LEFT JOIN "
+                f"(SELECT {', '.join(keys)}, t, {pick}(n) AS n "
+                f"FROM t{number} WHERE t IS NOT NULL GROUP BY ALL) o "
+                f"ON {same} AND b.t {order} o.t"
+            )
+
+    def _finish(self, batch: pa.RecordBatch, keys: list[str]) -> pa.RecordBatch:
+        arrays = [batch["t"].view(TIMESTAMP), *(batch[key] for key in keys)]
+        for number, source in enumerate(self._inputs):
+            arrays += self._match(batch, number, source)
+        return pa.RecordBatch.from_arrays(arrays, schema=self.schema)
+
+    def _match(self, batch: pa.RecordBatch, number: int, source: Input) -> list[pa.Array]:
+        def side(name: str) -> tuple[Sample, Any, Any]:
+            """Its values, its age, and whether it exists within the tolerance."""
+            values = {
+                f.name: batch[f"{name}{number}_c{i}"].cast(f.type)
+                for i, f in enumerate(source.fields)
+            }
+            times = batch[f"{name}{number}_t"]
+            age = to_numpy(batch["t"]) - to_numpy(times)
+            near = True if self._reach is None else np.abs(age) <= self._reach
+            return values, age, ~is_null(times) & ~is_null(batch["t"]) & near
+
+        values, age, usable = side("before")
+        if f"after{number}_t" in batch.schema.names:
+            later, lead, later_usable = side("after")
+            if self._method == "nearest":
+                swap = later_usable & (~usable | (-lead < age))
+                values = {
+                    name: pc.if_else(pa.array(swap), later[name], values[name]) for name in values
+                }
+                age, usable = np.where(swap, lead, age), usable | swap
+            else:
+                usable &= later_usable
+                share = np.where(usable, age / np.maximum(age - lead, 1), 0.0)
+                values = interpolate(values, later, share) | {
+                    "_quality_status": _worse(values["_quality_status"], later["_quality_status"])
+                }
+        is_own = number == 0 and self._rate is None
+        kept = pa.array(np.arange(len(batch)), mask=None if is_own else ~usable)
+        return [*(array.take(kept) for array in values.values()), nullable(age / SECOND, ~usable)]
+
+
+def _worse(first: pa.Array, second: pa.Array) -> pa.Array:
+    return pc.if_else(pc.or_(pc.equal(second, "bad"), pc.equal(first, "good")), second, first)

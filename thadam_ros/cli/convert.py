@@ -1,0 +1,43 @@
+"""Turn bags into Parquet tables. A second run resumes, and adds no row twice.
+
+examples:
+  thadam convert my_bag -o out
+  thadam convert all_bags/ -o out --topics /odom /imu/# --jobs 4
+"""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from thadam_ros.cli.bag_options import add_generation_options, add_overwrite_option
+from thadam_ros.cli.terminal import conclude, controlled
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "bags", nargs="+", type=Path, metavar="BAG", help="a bag, or a folder of bags"
+    )
+    parser.add_argument(
+        "-o", "--output", type=Path, required=True, metavar="DIR", help="the data folder"
+    )
+    parser.add_argument("--config", type=Path, help="use this pipeline, and generate none")
+    add_generation_options(parser)
+    parser.add_argument(
+        "--start", metavar="TIME", help="the first log time: RFC 3339 or nanoseconds"
+    )
+    parser.add_argument("--end", metavar="TIME", help="the last log time")
+    parser.add_argument("--portable", action="store_true", help="for Spark, Athena and Iceberg")
+    parser.add_argument("--jobs", type=int, default=1, metavar="N", help="convert N bags at once")
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="convert on this Dask cluster")
+    add_overwrite_option(parser)
+    parser.add_argument("--strict", action="store_true", help="exit 3 if any message is rejected")
+
+
+def run(args: argparse.Namespace) -> int:
+    from thadam_ros.api import convert
+
+    options = {name: value for name, value in vars(args).items() if name != "strict"}
+    with controlled() as control:
+        result = convert(**options, control=control)
+    return conclude(result, args.strict)

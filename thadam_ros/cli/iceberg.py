@@ -1,0 +1,34 @@
+"""Register a data folder's finished files in Iceberg tables, without rewriting them.
+
+The catalog is PyIceberg's: it is set up in ~/.pyiceberg.yaml or by PYICEBERG_CATALOG__* variables.
+
+example:
+  thadam iceberg out --catalog lake --namespace robots
+"""
+
+from __future__ import annotations
+
+import argparse
+import logging
+from pathlib import Path
+
+from thadam_ros.cli.terminal import print_table
+
+log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data_dir", type=Path, metavar="DIR", help="the data folder")
+    parser.add_argument("--catalog", required=True, metavar="NAME", help="a PyIceberg catalog")
+    parser.add_argument("--namespace", required=True, metavar="NS", help="created if it is new")
+    parser.add_argument("--sink", help="needed only if several sinks are portable")
+
+
+def run(args: argparse.Namespace) -> int:
+    from thadam_ros.analysis.iceberg import register
+
+    result = register(args.data_dir, args.catalog, args.namespace, args.sink)
+    print_table(("table", "files added"), list(result.added.items()))
+    for problem in result.problems:
+        log.warning("%s", problem)
+    return 3 if result.problems else 0

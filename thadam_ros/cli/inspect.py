@@ -1,0 +1,116 @@
+"""Describe a data folder (tables, quality, accounting, disk use) or a bag (its topics).
+
+examples:
+  thadam inspect out
+  thadam inspect my_bag --json
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+from thadam_ros.cli.bag_options import add_definition_options
+from thadam_ros.cli.terminal import print_table, say
+
+_MESSAGES = ("matched", "accepted", "duplicate", "rejected", "skipped")
+_ROWS = ("rows", "window_rows", "written", "filtered", "rows_rejected", "aggregated", "late")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", type=Path, metavar="DIR|BAG", help="a data folder, or a bag")
+    parser.add_argument("--json", action="store_true", help="print JSON; times are nanoseconds")
+    add_definition_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from thadam_ros.analysis.summary import is_data_folder, summarise_bags, summarise_folder
+    from thadam_ros.api import bag_overrides
+    from thadam_ros.config.sources import BagConfig
+
+    if is_data_folder(args.path):
+        summary, show = summarise_folder(args.path), _show_folder
+    else:
+        overrides = bag_overrides(None, None, None, None, args.msg_dirs, args.distro)
+        summary, show = (
+            summarise_bags(args.path, BagConfig().model_copy(update=overrides)),
+            _show_bags,
+        )
+    if args.json:
+        print(json.dumps(summary, indent=2))
+    else:
+        show(summary)
+    return 0
+
+
+def _span(item: dict[str, Any]) -> tuple[str, str]:
+    from thadam_ros.model.times import format_time
+
+    if item["start"] is None:
+        return "", ""
+    return format_time(item["start"]), f"{(item['end'] - item['start']) / 1e9:,.1f} s"
+
+
+def _section(title: str, header: tuple[str, ...], rows: list[Any]) -> None:
+    if rows:
+        say(f"\n{title}")
+        print_table(header, rows, indent="  ")
+
+
+def _show_folder(summary: dict[str, Any]) -> None:
+    from thadam_ros.engine.topic_counts import describe_loss
+    from thadam_ros.model.options import format_size
+
+    tables = summary["tables"]
+    print_table(
+        ("table", "rows", "files", "size", "from", "length"),
+        [(t["table"], t["rows"], t["files"], format_size(t["bytes"]), *_span(t)) for t in tables],
+    )
+    counted = [(t["table"], t["accounting"]) for t in tables if t["accounting"]]
+    for title, keys in (
+        ("Messages: matched = accepted + duplicate + rejected + skipped", _MESSAGES),
+        (
+            "Rows: rows + window_rows = written + filtered + rows_rejected + aggregated + late",
+            _ROWS,
+        ),
+    ):
+        _section(
+            title, ("table", *keys), [(name, *(c[key] for key in keys)) for name, c in counted]
+        )
+    for title, key, label in (("Quality", "reasons", "reason"), ("Rejects", "errors", "code")):
+        rows = [(name, *pair) for name, counts in counted for pair in counts[key].items()]
+        _section(title, ("table", label, "count"), rows)
+    _section(
+        "Live topics",
+        ("topic", "received", "stored", "dropped", "lost upstream"),
+        [
+            (t, c["received"], c["stored"], c["dropped"], describe_loss(c))
+            for t, c in summary["topics"].items()
+        ],
+    )
+    _section("Not read", ("problem",), [(problem,) for problem in summary["problems"]])
+    used = ", ".join(f"{name} {format_size(size)}" for name, size in summary["disk"].items())
+    say(f"\nDisk: {used}; {format_size(summary['free_disk'])} free")
+
+
+def _show_bags(summary: dict[str, Any]) -> None:
+    for bag in summary["bags"]:
+        facts = (" and ".join(bag["storage"]), f"{bag['splits']} split(s)", *_span(bag))
+        say(f"{bag['path']}: {', '.join(filter(None, facts))}")
+        print_table(
+            ("topic", "type", "messages", "decodes"),
+            [
+                (
+                    t["topic"],
+                    t["type"],
+                    t["messages"],
+                    f"no: {t['problem']}" if t["problem"] else "yes",
+                )
+                for t in bag["topics"]
+            ],
+            indent="  ",
+        )
+        for problem in bag["problems"]:
+            say(f"  not read: {problem}")

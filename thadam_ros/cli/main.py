@@ -1,0 +1,102 @@
+"""The `thadam` command. Only the module of the command that is asked for gets loaded."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from thadam_ros.model.errors import ThadamError, printable, suggest
+from thadam_ros.model.process import prepare_process
+from thadam_ros.version import VERSION
+
+COMMANDS = {
+    "convert": "turn bags into Parquet tables, with no config",
+    "run": "run a pipeline file over its bags or live sources",
+    "init": "write a pipeline file for a bag, or for the live topics",
+    "validate": "check a pipeline file and show its tables",
+    "schema": "print the JSON Schema of the pipeline file",
+    "inspect": "describe a data folder or a bag",
+    "report": "write an HTML page about a recording's health",
+    "align": "join datasets into one wide table on a common time base",
+    "recover": "turn what a crash left in the WAL into Parquet",
+    "replay": "run the retained WAL through another pipeline",
+    "iceberg": "register finished files in Iceberg tables",
+}
+_NEED_PANDAS = ("align", "iceberg", "report")
+INTERRUPTED = 130
+
+
+def main(argv: Sequence[str], prog: str = "thadam") -> int:
+    """Run a command and return its exit status."""
+    handler = _Stderr()
+    logger = logging.getLogger("thadam_ros")
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        return _dispatch(list(argv), prog)
+    except ThadamError as error:
+        _complain(str(error))
+        return error.exit_status
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except OSError as error:
+        _complain(str(error))
+        return 1
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    finally:
+        logger.removeHandler(handler)
+
+
+def program(prog: str = "thadam", argv: Sequence[str] | None = None) -> NoReturn:
+    """`main` in a process of its own."""
+    argv = sys.argv[1:] if argv is None else argv
+    prepare_process(
+        needs_pandas=bool(argv) and (argv[0] in _NEED_PANDAS or "--scheduler" in str(argv))
+    )
+    sys.exit(main(argv, prog))
+
+
+def _dispatch(argv: list[str], prog: str) -> int:
+    listing = "\n".join(f"  {name:10}{summary}" for name, summary in COMMANDS.items())
+    parser = argparse.ArgumentParser(
+        prog,
+        usage="%(prog)s COMMAND [options]",
+        description=f"Typed, checked, query-ready Parquet from ROS 2.\n\ncommands:\n{listing}",
+        epilog=f"example:\n  {prog} convert my_bag -o out\n\n`{prog} COMMAND --help` says more.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"thadam_ros {VERSION}")
+    if not argv or argv[0].startswith("-"):
+        parser.parse_args(argv)
+        parser.print_help(sys.stderr)
+        return 2
+    if argv[0] not in COMMANDS:
+        parser.error(f"there is no command {argv[0]!r}; {suggest(argv[0], COMMANDS)}")
+    command = importlib.import_module(f"thadam_ros.cli.{argv[0]}")
+    parser = argparse.ArgumentParser(
+        f"{prog} {argv[0]}",
+        description=command.__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    command.add_arguments(parser)
+    return int(command.run(parser.parse_args(argv[1:])))
+
+
+def _complain(message: str) -> None:
+    for line in printable(message).splitlines():
+        print(f"error: {line}", file=sys.stderr)
+
+
+class _Stderr(logging.Handler):
+    """Looks `sys.stderr` up each time, because a progress bar redirects it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        label = "note" if record.levelno < logging.WARNING else record.levelname.lower()
+        print(f"{label}: {printable(self.format(record))}", file=sys.stderr)

@@ -1,0 +1,23 @@
+"""Turn what a crash left in the WAL into Parquet. It needs no ROS and no pipeline file.
+
+example:
+  thadam recover ~/.ros/thadam
+"""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from thadam_ros.cli.terminal import conclude
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data_dir", type=Path, metavar="DIR", help="the data folder")
+    parser.add_argument("--close-windows", action="store_true", help="emit open windows as partial")
+
+
+def run(args: argparse.Namespace) -> int:
+    from thadam_ros.engine.recovery import recover
+
+    return conclude(recover(args.data_dir, args.close_windows))

@@ -1,0 +1,23 @@
+"""`ros2 thadam`. Only the `ros2` command loads this module."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+from ros2cli.command import CommandExtension
+
+from thadam_ros.cli.main import program
+
+
+class ThadamCommand(CommandExtension):  # type: ignore[misc]
+    """Typed, checked, query-ready Parquet from topics and bags."""
+
+    def add_arguments(self, parser: argparse.ArgumentParser, cli_name: str) -> None:
+        # No argument starts with this, so `--help` and all the rest reach our own parser.
+        parser.prefix_chars = "\0"
+        parser._option_string_actions.clear()
+        parser.add_argument("arguments", nargs=argparse.REMAINDER)
+
+    def main(self, *, parser: Any, args: argparse.Namespace) -> int:
+        program("ros2 thadam", args.arguments)

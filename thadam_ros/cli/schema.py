@@ -1,0 +1,21 @@
+"""Print the JSON Schema of the pipeline file, for editors.
+
+example:
+  thadam schema > thadam.schema.json
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It has none."""
+
+
+def run(args: argparse.Namespace) -> int:
+    from thadam_ros.config.file import json_schema
+
+    print(json.dumps(json_schema(), indent=2))
+    return 0

@@ -1,0 +1,1 @@
+"""The capture node. No other package imports rclpy."""

@@ -1,0 +1,68 @@
+"""Raw subscriptions that no executor waits on, and the one private rclpy call that drains them.
+
+The executor costs some 240 µs a message, and this loop about 7.
+"""
+
+from __future__ import annotations
+
+import importlib
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from rclpy.callback_groups import CallbackGroup
+from rclpy.qos import DurabilityPolicy, HistoryPolicy, QoSProfile, ReliabilityPolicy
+
+from thadam_ros.messages.types import DefinitionError
+
+Taken = tuple[bytes, dict[str, Any]]
+"""A serialised message, and the middleware's facts about it."""
+
+
+class _NeverRun(CallbackGroup):  # type: ignore[misc]
+    """Keeps its members out of the executor's wait set."""
+
+    def can_execute(self, entity: object) -> bool:
+        return False
+
+    def beginning_execution(self, entity: object) -> bool:
+        return False
+
+    def ending_execution(self, entity: object) -> None:
+        """Nothing ever began."""
+
+
+def message_class(type_name: str) -> Any:
+    """Even a raw subscription needs its type's package to be installed."""
+    package, _, name = type_name.rpartition("/")
+    try:
+        return getattr(importlib.import_module(package.replace("/", ".")), name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise DefinitionError(f"{type_name} is not installed; source its workspace") from error
+
+
+class RawSubscription:
+    """Always keep-last, because a keep-all subscription can block the robot's publishers."""
+
+    def __init__(
+        self, node: Any, topic: str, kind: Any, reliable: bool, latched: bool, depth: int
+    ) -> None:
+        self.depth = depth
+        qos = QoSProfile(
+            history=HistoryPolicy.KEEP_LAST,
+            depth=depth,
+            reliability=ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT,
+            durability=DurabilityPolicy.TRANSIENT_LOCAL if latched else DurabilityPolicy.VOLATILE,
+        )
+        self._node = node
+        self._subscription = node.create_subscription(
+            kind, topic, lambda _: None, qos, callback_group=_NeverRun(), raw=True
+        )
+        self._take = partial(self._subscription.handle.take_message, kind, True)
+
+    def take(self) -> list[Taken]:
+        """What is waiting, up to the depth, so that one busy topic cannot hold up the rest."""
+        return list(islice(iter(self._take, None), self.depth))
+
+    def close(self) -> None:
+        self._node.destroy_subscription(self._subscription)
