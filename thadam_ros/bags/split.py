@@ -9,7 +9,7 @@ from typing import Protocol
 
 from thadam_ros.model.batch import START, Channel, MessageBatch
 
-BATCH_BYTES = 12 * 2**20
+BATCH_BYTES = 20 * 2**20
 Report = Callable[[str], None]
 Wanted = Callable[[Channel], bool]
 

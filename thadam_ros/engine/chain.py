@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from thadam_ros.config.tables import TablePlan
@@ -85,9 +86,15 @@ class Chain:
 
     def feed(self, matched: MessageBatch) -> None:
         """Process those of the table's messages that are past the cursor."""
-        if len(batch := matched.after(self.cursor)):
-            self._store(self._stages.process(batch), batch)
-            self.cursor = int(batch.position[-1])
+        self.compute(matched)()
+
+    def compute(self, matched: MessageBatch) -> Callable[[], None]:
+        """The first half of `feed`. It returns the second, which can be left to another thread."""
+        if not len(batch := matched.after(self.cursor)):
+            return lambda: None
+        produce = self._stages.process(batch)
+        self.cursor = int(batch.position[-1])
+        return partial(self._store, produce, batch if produce.rejects else None)
 
     def finish(self, first_step: int = 0) -> None:
         """Emit the open windows of the steps from `first_step` on."""

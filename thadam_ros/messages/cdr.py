@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 
-from thadam_ros.messages.cdr_layout import Bytes, Mark, Plan, Repeated, Slot, dtype_code
-from thadam_ros.messages.coerce import as_text, coerce
+from thadam_ros.messages.cdr_bytes import Bytes, SharedLayout
+from thadam_ros.messages.cdr_layout import Mark, Plan, Repeated, Slot, dtype_code
+from thadam_ros.messages.coerce import coerce
 from thadam_ros.messages.paths import holds_stamp, member_at, scalar_base
 from thadam_ros.messages.types import PRIMITIVES, TIME, Member, MessageType
 from thadam_ros.messages.view import (
@@ -24,9 +26,7 @@ from thadam_ros.messages.view import (
 from thadam_ros.model.arrays import (
     Array,
     Ints,
-    bytes_of,
     gather,
-    gather_ranges,
     offsets_of,
     timestamps,
     to_numpy,
@@ -38,6 +38,7 @@ from thadam_ros.model.times import TimeFormat
 
 MAX_PADDING = 7
 _HEADER_BYTES = 4
+_SHARED_MESSAGES, _SHARED_BYTES = 1000, 2048
 _BYTE_ORDERS = {0: ">", 1: "<"}
 _OTHER_ENCODINGS = {
     **dict.fromkeys((2, 3), "PL_CDR"),
@@ -74,7 +75,9 @@ def _locate(plan: Plan, source: Bytes, batch: MessageBatch, rows: Ints, result: 
     if not len(rows):
         return
     base, size = batch.start[rows] + _HEADER_BYTES, batch.size[rows] - _HEADER_BYTES
-    walk = _Walk(plan, source, base, np.zeros(len(rows), np.int64), size)
+    walk = _shared_walk(plan, source, base, size) or _Walk(
+        plan, source, base, np.zeros_like(base), size
+    )
     spare = size - walk.marks[-1].end
     if spare.min() >= 0:
         result.views.append((rows, CdrView(walk)))
@@ -89,14 +92,35 @@ def _locate(plan: Plan, source: Bytes, batch: MessageBatch, rows: Ints, result: 
     _locate(plan, source, batch, rows[sound], result)
 
 
+def _shared_walk(plan: Plan, source: Bytes, base: Ints, size: Ints) -> _Walk | None:
+    """One payload's walk, if it serves for all. It copies them, so only small ones are tried."""
+    if len(base) < _SHARED_MESSAGES or not 4 <= size[0] <= _SHARED_BYTES or (size != size[0]).any():
+        return None
+    shared, origin = SharedLayout(source, base, int(size[0])), np.zeros(1, np.int64)
+    walk = _Walk(plan, shared, origin, origin, size[:1])
+    return walk if walk.marks[-1].end[0] <= size[0] and shared.is_shared() else None
+
+
 class _Walk:
     """A plan taken over values that begin `at` bytes into payloads of `size` bytes at `base`."""
 
     def __init__(self, plan: Plan, source: Bytes, base: Ints, at: Ints, size: Ints) -> None:
         self.plan, self.source, self.base, self.at, self.size = plan, source, base, at, size
         self.marks = plan.walk(source, base, at, size)
+        self._runs: dict[int, tuple[Ints, Ints]] = {}
+
+    def run_start(self, step: int) -> tuple[Ints, Ints]:
+        """Where a fixed run starts in the buffer, and modulo 8: just one of those if all agree."""
+        if step not in self._runs:
+            start = self.marks[step].start
+            phase = start & 7
+            self._runs[step] = self.base + start, phase[:1] if (phase == phase[:1]).all() else phase
+        return self._runs[step]
 
     def subset(self, rows: Ints) -> _Walk:
+        rows = rows[
+            rows < len(self.base)
+        ]  # With a shared layout, the first payload's stand for all.
         return _Walk(self.plan, self.source, self.base[rows], self.at[rows], self.size[rows])
 
     def into(self, step: Repeated, mark: Mark) -> _Walk:
@@ -115,7 +139,7 @@ class CdrView:
         self._value: Read | None = None
 
     def __len__(self) -> int:
-        return len(self._base)
+        return len(self._base) * self._source.copies
 
     def read(self, tokens: Tokens, kind: FieldType, clock: TimeFormat) -> Read:
         if scalar_base(member_at(self._slot.member, tokens).type) is None:
@@ -179,10 +203,17 @@ class CdrView:
         if self._elements is None:
             step, mark = self._walk.plan.steps[self._slot.step], self._marks[self._slot.step]
             if isinstance(step, Repeated):
-                self._elements = mark.count, CdrView(self._walk.into(step, mark))
+                self._elements = (
+                    self._source.spread(mark.count),
+                    CdrView(self._walk.into(step, mark)),
+                )
             else:
-                counts, values = self._primitives()
-                self._elements = counts, _Primitives(self._slot.member.element, values)
+                member = self._slot.member
+                fixed = self._slot.offsets is not None
+                counts = (
+                    np.full(len(self), member.length) if fixed else self._source.spread(mark.count)
+                )
+                self._elements = counts, _Primitives(member.element, self._primitives())
         return self._elements
 
     def _own_value(self) -> Read:
@@ -190,37 +221,33 @@ class CdrView:
         if self._slot.member.length is not None:
             return self.follow(("*",))
         if isinstance(kind, MessageType):
-            seconds, rest = (self._child(name)._primitives()[1] for name in ("sec", "nanosec"))
+            seconds, rest = (self._child(name)._primitives() for name in ("sec", "nanosec"))
             total = to_numpy(seconds).astype(np.int64) * SECOND + to_numpy(rest)
             return Read(timestamps(total) if kind.name == TIME else pa.array(total))
         if PRIMITIVES[kind] != "str":
-            return Read(self._primitives()[1])
-        mark, data = self._marks[self._slot.step], self._source.data
+            return Read(self._primitives())
+        mark = self._marks[self._slot.step]
         start = self._base + mark.start
-        if kind == "wstring":
-            return _wide_text(gather_ranges(data, start, 4 * mark.count), self._source.order)
-        terminated = (data[start + mark.count - 1] == 0) & (mark.count > 0)
-        return as_text(gather_ranges(data, start, mark.count - terminated))
+        if kind == "string":
+            return self._source.strings(start, mark.count)
+        units = self._source.values(start, mark.count, np.dtype(f"{self._source.order}u4"))
+        return _wide_text(units, self._source.spread(mark.count))
 
-    def _primitives(self) -> tuple[Ints, pa.Array]:
-        """How many fixed-size values each row has here, and all of them in order."""
-        member, mark, data = self._slot.member, self._marks[self._slot.step], self._source.data
+    def _primitives(self) -> pa.Array:
+        """All the fixed-size values here, in order."""
+        member, mark = self._slot.member, self._marks[self._slot.step]
         assert isinstance(member.type, str)
         dtype = np.dtype(self._source.order + dtype_code(member.type))
-        start = self._base + mark.start
-        if self._slot.offsets is not None:
-            start += self._slot.offsets[mark.start & 7]
-            counts = np.full(len(self), member.length or 1, np.int64)
+        if self._slot.offsets is None:
+            values = self._source.values(self._base + mark.start, mark.count, dtype)
         else:
-            counts = mark.count
-        if len(counts) and 0 < counts[0] == counts.min() == counts.max():
-            values = gather(data, start, f"V{counts[0] * dtype.itemsize}").view(dtype)
-        else:
-            bounds, raw = bytes_of(gather_ranges(data, start, counts * dtype.itemsize))
-            values = raw[: bounds[-1]].view(dtype)
+            start, phase = self._walk.run_start(self._slot.step)
+            values = self._source.values(
+                start + self._slot.offsets[phase], member.length or 1, dtype
+            )
         if member.type == "bool":
-            return counts, pa.array(values != 0)
-        return counts, pa.array(values.astype(dtype.newbyteorder("="), copy=False))
+            return pa.array(values != 0)
+        return pa.array(values.astype(dtype.newbyteorder("="), copy=False))
 
 
 class _Primitives:
@@ -250,11 +277,11 @@ class _Primitives:
         return False
 
 
-def _wide_text(raw: pa.Array, order: str) -> Read:
+def _wide_text(all_units: Array, counts: Ints) -> Read:
     """Each UTF-16 unit of a wstring takes four bytes."""
     texts, damaged = [], []
-    for value in raw.to_pylist():
-        units = np.frombuffer(value, f"{order}u4")
+    for start, end in pairwise(offsets_of(counts)):
+        units = all_units[start:end]
         narrow = np.where(units > 0xFFFF, 0xFFFD, units).astype("<u2").tobytes()
         texts.append(narrow.decode("utf-16-le", "replace"))
         damaged.append(texts[-1].count("\ufffd") != np.count_nonzero(units == 0xFFFD))

@@ -7,13 +7,13 @@ grow: a payload that has overrun stays overrun, so one comparison at the end fin
 
 from __future__ import annotations
 
-import struct
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from thadam_ros.messages.cdr_bytes import Bytes
 from thadam_ros.messages.types import PRIMITIVES, SEQUENCE, Member
-from thadam_ros.model.arrays import Array, Ints, gather, offsets_of, ranks_of
+from thadam_ros.model.arrays import Ints, offsets_of, ranks_of
 
 _FEW_MESSAGES = 16
 _LONG_SEQUENCE = 256
@@ -23,24 +23,6 @@ def dtype_code(primitive: str) -> str:
     """The NumPy type, less its byte order, of a fixed-size primitive."""
     base = PRIMITIVES[primitive]
     return "u1" if base == "bool" else f"{base[0]}{int(base[1:]) // 8}"
-
-
-class Bytes:
-    """The buffer that holds a batch, and the byte order of its payloads."""
-
-    def __init__(self, data: Array, order: str) -> None:
-        self.data = data
-        self.order = order
-        self._view = data.data
-        self._unpack = struct.Struct(f"{order}I").unpack_from
-
-    def counts(self, where: Ints) -> Ints:
-        """The 32-bit counts at these offsets. Past the buffer's end they are arbitrary."""
-        inside = np.minimum(where, len(self.data) - 4)
-        return gather(self.data, inside, f"{self.order}u4").astype(np.int64)
-
-    def count(self, where: int) -> int:
-        return int(self._unpack(self._view, where)[0])
 
 
 @dataclass(slots=True)

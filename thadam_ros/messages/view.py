@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import lru_cache
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -83,6 +84,7 @@ class Pointer:
         return "^" * self.from_message + "".join(f"/{token}" for token in escaped)
 
 
+@lru_cache(maxsize=2**16)
 def split_dots(tokens: Tokens) -> Tokens:
     return tuple(part for token in tokens for part in token.split("."))
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
+import ctypes
+import gc
 import os
 import resource
 import signal
@@ -9,6 +12,9 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_GLIBC_OPTIONS = {_M_TRIM_THRESHOLD: 64 * 2**20, _M_MMAP_THRESHOLD: 32 * 2**20, _M_ARENA_MAX: 1}
 
 
 class _HidePandas:
@@ -23,12 +29,26 @@ class _HidePandas:
 def prepare_process(needs_pandas: bool = False) -> None:
     """Call before NumPy and Arrow are imported."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    _tune_allocator()
+    # Imports make many objects and no garbage, and batches make few objects at all.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     if not needs_pandas:
         sys.meta_path.insert(0, _HidePandas)
     # Each table may hold a file open, and a bag can have thousands of topics.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 16_384)), hard))
+
+
+def _tune_allocator() -> None:
+    """Have NumPy and Arrow share one heap that keeps its pages from one batch to the next."""
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    with suppress(AttributeError, OSError):
+        mallopt = ctypes.CDLL(None).mallopt
+        for option, value in _GLIBC_OPTIONS.items():
+            mallopt(option, value)
 
 
 @contextmanager

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import zstandard
 
 from thadam_ros.model.arrays import map_scalars, scalars, to_numpy
 from thadam_ros.model.columns import ELEMENT_ID_STEP, TIMESTAMP, Column, Columns, FieldType
@@ -20,6 +20,9 @@ _SIGNED = {"u8": pa.int16(), "u16": pa.int32(), "u32": pa.int64(), "u64": pa.dec
 _LABELS = pa.dictionary(pa.int32(), pa.string())
 _RISING = ("_position", "_sequence")
 _SAMPLE = 2048
+_DICTIONARY, _DELTA = "RLE_DICTIONARY", "DELTA_BINARY_PACKED"
+_PORTABLE = Dialect(micros=True, signed=True, underscore=True)
+"""Its files keep to the encodings that every engine knows."""
 
 
 def stored_name(name: str, dialect: Dialect) -> str:
@@ -85,20 +88,14 @@ class Layout:
     def writer_options(self, sample: pa.Table, compression: str) -> dict[str, Any]:
         """Encodings chosen column by column from the first rows of a file."""
         dictionary, statistics, encodings, codecs = [], [], {}, {}
-        # Spark's vectorised reader, which portable files are for, knows the fewest encodings.
-        modern = self._dialect != Dialect(True, True, True)
         for column, field in self._pairs():
-            path, base = field.name + ".list.element" * column.type.depth, column.type.base
-            codecs[path] = "zstd" if compression == "auto" else compression
-            if base == "ts" or column.name in _RISING:
-                statistics.append(path)
-                if modern:
-                    encodings[path] = "DELTA_BINARY_PACKED"
-            elif column.name != "_event_id" and _repeats(sample[field.name].chunk(0)):
+            path = field.name + ".list.element" * column.type.depth
+            encoding, codecs[path] = _encoding(column, sample[field.name].chunk(0), compression)
+            if encoding == _DICTIONARY:
                 dictionary.append(path)
-            elif column.name == "_event_id" and compression == "auto":
-                codecs[path] = "none"
-            if column.role == "identity" or column.name == "_quality_status":
+            elif encoding and self._dialect != _PORTABLE:
+                encodings[path] = encoding
+            if encoding == _DELTA or column.role == "identity" or column.name == "_quality_status":
                 statistics.append(path)
         return {
             "use_dictionary": dictionary,
@@ -114,11 +111,32 @@ def _floor_to_micros(times: pa.Array) -> pa.Array:
     return pc.if_else(times.is_valid(), micros, None) if times.null_count else micros
 
 
-def _repeats(array: pa.Array) -> bool:
-    """Whether a column has few enough distinct values for a dictionary to pay."""
-    if pa.types.is_dictionary(array.type):
-        return True
-    values = scalars(array[:_SAMPLE])[:_SAMPLE]
-    if pa.types.is_boolean(values.type) or pa.types.is_binary(values.type):
-        return False
-    return bool(len(values.unique()) <= np.ceil(len(values) / 4))
+def _encoding(column: Column, values: pa.Array, compression: str) -> tuple[str | None, str]:
+    """The encoding (None for plain) and the codec that suit a column with these first values."""
+    codec = "zstd" if compression == "auto" else compression
+    if column.type.base == "ts" or column.name in _RISING:
+        return _DELTA, codec
+    if pa.types.is_dictionary(values.type):
+        return _DICTIONARY, codec
+    head = values[:_SAMPLE]
+    sample = scalars(head)[:_SAMPLE]
+    if (
+        column.type.is_number
+        and column.type.depth
+        and codec == "zstd"
+        and head[1:].equals(head[:-1])
+    ):
+        return None, codec  # A constant covariance: zstd finds the repeats faster than hashing.
+    if column.type.base not in ("bool", "bytes") and len(sample.unique()) <= -(-len(sample) // 4):
+        return _DICTIONARY, codec
+    if compression == "auto" and (
+        column.name == "_event_id" or (column.type.is_float and _is_noise(sample))
+    ):
+        return None, "none"
+    return None, codec
+
+
+def _is_noise(sample: pa.Array) -> bool:
+    """Whether compressing would save less than a tenth, as with sensor noise in every bit."""
+    raw = to_numpy(sample).tobytes()
+    return len(raw) >= 4096 and len(zstandard.compress(raw, 1)) > 0.9 * len(raw)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import os
 import re
 import uuid
 from contextlib import suppress
@@ -184,6 +185,9 @@ class _OpenFile:
 
     def write(self, group: pa.Table, times: Ints, positions: Ints) -> None:
         self._writer.write_table(group, row_group_size=len(group))
+        if hasattr(os, "posix_fadvise"):
+            # This starts the write-back now, so the sync at the end has little left to wait for.
+            os.posix_fadvise(self._sink.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         self.rows += len(group)
         self.times += [int(times.min()), int(times.max())]
         self.positions += [int(positions.min()), int(positions.max())]
