@@ -18,7 +18,7 @@ from thadam_ros.bags.discovery import BagFile, BagFiles
 from thadam_ros.bags.mcap_reader import McapSplit
 from thadam_ros.bags.rosbag2_reader import Rosbag2Split
 from thadam_ros.bags.split import BATCH_BYTES, Report, Split, Survey, Wanted, everything
-from thadam_ros.bags.sqlite_reader import SqliteSplit, fold_journal
+from thadam_ros.bags.sqlite_reader import SqliteSplit, fold_journal, torn_bytes
 from thadam_ros.model.batch import START, MessageBatch, RecordingId
 from thadam_ros.model.errors import UnreadableError
 
@@ -141,29 +141,32 @@ class Bag:
 
     def _readable(self, file: BagFile, report: Report) -> Path:
         """The file itself, or a scratch copy where reading it would mean changing it."""
-        journals = _journals(file.path)
-        if not (file.compressed or journals or self._would_be_written(file)):
+        is_database = file.storage == "sqlite3"
+        if not (file.compressed or (is_database and self._needs_mending(file.path))):
             return file.path
         if self._copied != file.path or not self._scratch:
             self.close()
             self._scratch = tempfile.TemporaryDirectory(prefix="thadam-")
-        copy = Path(self._scratch.name, "split.db3" if file.storage == "sqlite3" else "split.mcap")
+        copy = Path(self._scratch.name, "split.db3" if is_database else "split.mcap")
         if self._copied != file.path:
             if file.compressed:
                 inflate_file(file.path, copy, report)
             else:
-                for source in (file.path, *journals):
+                for source in (file.path, *_journals(file.path)):
                     shutil.copyfile(source, f"{copy}{source.name[len(file.path.name) :]}")
+            if is_database and (torn := torn_bytes(copy)):
+                os.truncate(copy, copy.stat().st_size - torn)
+                report("it is cut short in the middle of a page")
+            if _journals(copy):
                 fold_journal(copy)
             self._copied = file.path
         return copy
 
-    def _would_be_written(self, file: BagFile) -> bool:
-        """rosbag2 makes lock files beside a database that is in SQLite's WAL mode."""
-        if self._reader != "rosbag2_py" or file.storage != "sqlite3":
-            return False
-        with file.path.open("rb") as stream:
-            return stream.read(20)[18:] == b"\2\2"
+    def _needs_mending(self, database: Path) -> bool:
+        with database.open("rb") as stream:
+            # rosbag2 makes lock files beside a database that is in SQLite's WAL mode.
+            gets_locks = self._reader == "rosbag2_py" and stream.read(20)[18:] == b"\2\2"
+        return gets_locks or bool(_journals(database) or torn_bytes(database))
 
 
 def _journals(path: Path) -> list[Path]:

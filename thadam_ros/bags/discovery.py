@@ -108,7 +108,8 @@ def _bags_in(folder: Path, names: list[str]) -> Iterator[BagFiles]:
         own = [name for name in listed if _recording_name(Path(name)) == title]
         present = {_unpacked_name(split.path.name) for split in splits}
         missing = tuple(name for name in own if _unpacked_name(name) not in present)
-        is_folder = bool(own) or (len(groups) == 1 and (bool(listed) or len(splits) > 1))
+        is_split = len(splits) > 1 or _stem(splits[0].path) == f"{title}_0"
+        is_folder = bool(own) or (len(groups) == 1 and (bool(listed) or is_split))
         if is_folder or title == folder.name:
             yield BagFiles(folder, folder.name, tuple(splits), missing, _distro(metadata))
         else:

@@ -133,6 +133,13 @@ class SqliteSplit:
         }
 
 
+def torn_bytes(path: Path) -> int:
+    """How much of a last page is there. SQLite would take the rest for zeros, and say nothing."""
+    with path.open("rb") as stream:
+        page = int.from_bytes(stream.read(18)[16:], "big")
+    return path.stat().st_size % (page if page > 1 else 65_536)
+
+
 def fold_journal(copy: Path) -> None:
     """Apply to our own copy of a database the journal that a killed recorder left beside it."""
     try:

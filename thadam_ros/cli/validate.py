@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
     )
     for table in pipeline.tables:
         say(f"{table.name}  <-  {table.dataset.options.match.topic}")
-        rows = [(c.id, name, c.type, c.unit or "") for c, name in table.layout.columns]
+        rows = [(str(c.id), name, c.type, c.unit or "") for c, name in table.layout.columns]
         print_table(("id", "column", "type", "unit"), rows, indent="  ")
         say()
     say(f"config hash: {pipeline.config_hash}")

@@ -36,7 +36,11 @@ class Lanes:
     def compute(self, owner: Hashable, work: Callable[[], Callable[[], None]]) -> None:
         """`work` returns what is then to be done on the owner's writing thread."""
         computed = self._computer.submit(work)
-        self.write(owner, lambda: computed.result()())
+
+        def finish() -> None:
+            computed.result()()
+
+        self.write(owner, finish)
 
     def write(self, owner: Hashable, work: Callable[[], T]) -> Future[T]:
         lane = self._homes.setdefault(owner, self._writers[len(self._homes) % len(self._writers)])

@@ -1,0 +1,154 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from support import require_module
+from thadam_ros.messages.definitions import Definitions
+from thadam_ros.messages.idl_text import parse_idl
+from thadam_ros.messages.msg_text import parse_bundle, parse_interface, render_bundle
+from thadam_ros.messages.types import SEQUENCE, Declared, DefinitionError, full_name
+from thadam_ros.model.batch import Channel
+
+RULE = "\n" + "=" * 80 + "\nMSG: "
+
+
+def resolved(name, text="", **options):
+    return Definitions(**options).of(Channel("/t", name, "cdr", "ros2msg", text.encode()))
+
+
+def installed(pattern):
+    require_module("rosidl_adapter")
+    prefixes = os.environ["AMENT_PREFIX_PATH"].split(os.pathsep)
+    files = [path for prefix in prefixes for path in Path(prefix).glob(f"share/*/{pattern}")]
+    assert files
+    return [("/".join((*path.parts[-3:-1], path.stem)), path) for path in files]
+
+
+def test_every_installed_msg_file_reads_as_rosidl_adapter_reads_it():
+    files = installed("msg/*.msg")
+    from rosidl_adapter.parser import parse_message_file
+
+    for name, path in files:
+        expected = []
+        for field in parse_message_file(name.split("/")[0], str(path)).fields:
+            kind = field.type
+            length = (
+                kind.array_size
+                if kind.is_fixed_size_array()
+                else SEQUENCE
+                if kind.is_array
+                else None
+            )
+            expected.append(Declared(field.name, full_name(kind.type, kind.pkg_name or ""), length))
+        assert parse_interface(name, path.read_text())[name] == expected
+
+
+@pytest.mark.parametrize("kind", ["msg", "srv", "action"])
+def test_every_installed_idl_file_agrees_with_its_source(kind):
+    def normal(types):
+        return {
+            name: [
+                (f.name, {"char": "uint8"}.get(f.type, f.type), f.length)
+                for f in fields
+                if "at_least_one" not in f.name
+            ]
+            for name, fields in types.items()
+        }
+
+    for name, path in installed(f"{kind}/*.{kind}"):
+        if (idl := path.with_suffix(".idl")).exists():
+            assert normal(parse_idl(name, idl.read_text())) == normal(
+                parse_interface(name, path.read_text())
+            )
+
+
+def test_constants_defaults_and_bounds():
+    text = 'int32 A=1\r\nstring B = "x # y"\nstring<=5[<=2]\tnames ["a=b"] # note\nwstring w\nP[2] p\ntime t\n'
+    assert parse_bundle("pkg/msg/T", text)["pkg/msg/T"] == [
+        Declared("names", "string", SEQUENCE),
+        Declared("w", "wstring"),
+        Declared("p", "pkg/msg/P", 2),
+        Declared("t", "builtin_interfaces/msg/Time"),
+    ]
+
+
+def test_a_type_is_resolved_by_package_and_name():
+    text = f"a/Point first\nb/Point second{RULE}a/Point\nint8 x{RULE}b/msg/Point\nstring y"
+    kind = resolved("c/T", text)
+    assert [m.type.members[0].type for m in kind.members] == ["int8", "string"]
+    assert render_bundle(resolved("c/T", render_bundle(kind))) == render_bundle(kind)
+
+
+def test_service_and_action_events_are_derived(no_workspace):
+    event = resolved("p/srv/Add_Event", "int64 a\n---\nint64 sum")
+    assert [m.name for m in event.members] == ["info", "request", "response"]
+    result = resolved("p/action/Go_GetResult_Event", "int8 a\n---\nint16 b\n---\nint32 c")
+    assert result.by_name["response"].type.by_name["result"].type.members[0].type == "int16"
+
+
+def test_the_order_of_sources(tmp_path, monkeypatch):
+    for place, text in (
+        ("mine/src/any_folder", "int8 mine"),
+        ("ws/share/std_msgs", "int8 workspace"),
+    ):
+        (tmp_path / place / "msg").mkdir(parents=True)
+        (tmp_path / place / "msg" / "String.msg").write_text(text)
+    (tmp_path / "mine/src/any_folder/package.xml").write_text(
+        "<package><name>std_msgs</name></package>"
+    )
+    monkeypatch.setenv("AMENT_PREFIX_PATH", str(tmp_path / "ws"))
+
+    def first(text="", **options):
+        return resolved("std_msgs/msg/String", text, **options).members[0].name
+
+    both = {"msg_dirs": [tmp_path / "mine"], "distro": "jazzy"}
+    assert [first("int8 own", **both), first(**both), first(distro="jazzy"), first()] == [
+        "own",
+        "mine",
+        "data",
+        "workspace",
+    ]
+
+
+def test_the_recording_distro_decides_a_standard_type(no_workspace):
+    assert "variance" not in resolved("sensor_msgs/msg/Range", distro="humble").by_name
+    assert "variance" in resolved("sensor_msgs/msg/Range", distro="jazzy").by_name
+
+
+def chain(depth, line="T{next} a"):
+    parts = [line.format(next=i + 1) for i in range(depth - 1)] + ["int8 x"]
+    return parts[0] + "".join(f"{RULE}p/T{i}\n{part}" for i, part in enumerate(parts[1:], 1))
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("T0 again", "contains itself"),
+        (chain(33), "deeper than 32"),
+        (chain(30, "T{next} a\nT{next} b"), "65,536 fields"),
+        ("float64[99999999999] x", "larger than 1 GiB"),
+        ("int8[0] x", "length 0"),
+        ("int8 x\nint8 x", "two fields"),
+        ("what is this?\n???", "line 2"),
+        ("other/Thing x", "--msg-dir"),
+        ("#" * (4 * 2**20 + 1), "4 MiB"),
+    ],
+    ids=range(9),
+)
+def test_bad_definitions_are_refused_with_the_cause(text, words):
+    with pytest.raises(DefinitionError, match=words):
+        resolved("p/msg/T0", text)
+
+
+def test_the_deepest_nesting_allowed():
+    assert resolved("p/msg/T0", chain(32)).nesting == 32
+
+
+def test_a_type_name_cannot_reach_outside_the_folders(tmp_path, monkeypatch):
+    (tmp_path / "share").mkdir()
+    (tmp_path / "msg").mkdir()
+    (tmp_path / "msg" / "Secret.msg").write_text("int8 x")
+    monkeypatch.setenv("AMENT_PREFIX_PATH", str(tmp_path))
+    with pytest.raises(DefinitionError):
+        resolved("../msg/Secret")

@@ -1,0 +1,206 @@
+"""The MQTT source against a real Mosquitto on loopback."""
+
+import getpass
+import json
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import paho.mqtt.client as paho
+import pytest
+
+from support import eventually, require
+from support.pipelines import column, dataset, document, fields, save, stored
+
+pytestmark = pytest.mark.live
+
+
+class Rig:
+    def __init__(self, folder):
+        self.program = shutil.which("mosquitto") or shutil.which("mosquitto", path="/usr/sbin")
+        require(self.program, "mosquitto is not installed")
+        self.folder, self.processes = folder, []
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.port = probe.getsockname()[1]
+
+    def start(self, log, *command):
+        with (self.folder / log).open("a") as stream:
+            self.processes.append(subprocess.Popen(command, stdout=stream, stderr=stream))
+        return self.processes[-1]
+
+    def broker(self, settings="allow_anonymous true"):
+        (self.folder / "broker.conf").write_text(
+            f"user {getpass.getuser()}\npersistence true\npersistence_location {self.folder}/\n"
+            f"max_queued_messages 100000\nlog_type all\nlistener {self.port} 127.0.0.1\n{settings}\n"
+        )
+        starts = self.log("broker.log").count(" running")
+        process = self.start("broker.log", self.program, "-c", self.folder / "broker.conf")
+        eventually(lambda: self.log("broker.log").count(" running") > starts)
+        return process
+
+    def node(self, content, ready="capturing"):
+        before = self.log().count(ready)
+        process = self.start(
+            "node.log",
+            sys.executable,
+            "-m",
+            "thadam_ros",
+            "run",
+            save(self.folder / "p.yaml", content),
+            "--data-dir",
+            self.folder / "data",
+        )
+        eventually(lambda: self.log().count(ready) > before)
+        return process
+
+    def log(self, name="node.log"):
+        return (self.folder / name).read_text() if (self.folder / name).exists() else ""
+
+    def publisher(self, prepare=lambda client: None):
+        client = paho.Client(paho.CallbackAPIVersion.VERSION2, "robot", clean_session=False)
+        prepare(client)
+        client.connect("127.0.0.1", self.port)
+        client.loop_start()
+        return client
+
+
+@pytest.fixture
+def rig(tmp_path):
+    yield (made := Rig(tmp_path))
+    for process in made.processes:
+        process.kill()
+        process.wait()
+    print(made.log())
+
+
+def stop(process):
+    process.send_signal(signal.SIGTERM)
+    return process.wait(30)
+
+
+def test_every_acknowledged_message_is_there_once_through_kills_and_a_broker_restart(rig, shared):
+    example = re.search(
+        r"(?m)^datasets:\n(  .*\n)+", next((shared / "seeds").glob("000_*")).read_text()
+    )[0]
+    content = (
+        "version: 1\npipeline: { node_id: gateway, min_free_disk: 0 }\n"
+        f"sources: [{{ id: fleet-mqtt, kind: mqtt, config: {{ url: 'mqtt://127.0.0.1:{rig.port}' }} }}]\n{example}"
+    )
+    broker, node = rig.broker(), rig.node(content)
+    client, receipts = rig.publisher(), []
+    acknowledged = set()
+    client.on_publish = lambda client, data, id, *_: acknowledged.add(id)
+    for seq in range(1200):
+        payload = {
+            "seq": seq,
+            "samples": [{"ts_us": time.time_ns() // 1000, "voltage_mv": 24_000}] * 2,
+        }
+        receipts.append(
+            client.publish(f"thadam-demo/v1/site/r{seq % 3}/telemetry", json.dumps(payload), 1).mid
+        )
+        time.sleep(0.001)
+        if seq in (200, 900):
+            node.kill()
+        elif seq in (300, 1000):
+            node = rig.node(content)
+        elif seq == 600:
+            stop(broker)
+        elif seq == 700:
+            broker = rig.broker()
+    eventually(lambda: acknowledged >= set(receipts), 60)
+    client.publish(
+        "thadam-demo/v1/site/r0/telemetry", json.dumps({"seq": 1200, "samples": [], "last": 1}), 1
+    )
+    eventually(
+        lambda: any(b'"last"' in path.read_bytes() for path in rig.folder.glob("data/wal/*")), 60
+    )
+    client.disconnect()
+    assert stop(node) == 0
+    rows = stored(rig.folder / "data", "telemetry")
+    assert sorted((r["seq"], r["sample_idx"], r["robot"], r["voltage_v"]) for r in rows) == [
+        (seq, index, f"r{seq % 3}", 24.0) for seq in range(1200) for index in (0, 1)
+    ]
+
+
+def values(rig, pipeline=None, **config):
+    source = {"url": f"mqtt://127.0.0.1:{rig.port}", "client_id": "gateway", **config}
+    return document(
+        dataset(fields(v="i32"), "t"), kind="mqtt", source=source, pipeline=pipeline or {}
+    )
+
+
+def test_what_cannot_be_stored_is_not_acknowledged(rig):
+    rig.broker()
+    node = rig.node(values(rig, {"min_free_disk": "900TiB"}))
+    rig.publisher().publish("t", '{"v": 1}', 1)
+    eventually(lambda: "disk.low" in rig.log())
+    assert (stop(node), "PUBACK from gateway" in rig.log("broker.log")) == (0, False)
+    node = rig.node(values(rig))
+    eventually(lambda: "PUBACK from gateway" in rig.log("broker.log"))
+    assert (stop(node), column(stored(rig.folder / "data"), "v")) == (0, [1])
+
+
+def test_tls_and_credentials_that_reach_no_log_or_file(rig, monkeypatch):
+    folder, secret = rig.folder, "hunter2-s3cret"
+    subject = ["-subj", "/CN=127.0.0.1", "-addext", "subjectAltName=IP:127.0.0.1", "-nodes"]
+    subprocess.run(
+        [
+            "openssl",
+            "req",
+            "-x509",
+            "-newkey",
+            "rsa:2048",
+            "-keyout",
+            folder / "key",
+            "-out",
+            folder / "cert",
+            *subject,
+        ],
+        check=True,
+        capture_output=True,
+    )
+    subprocess.run(["mosquitto_passwd", "-c", "-b", folder / "users", "fleet", secret], check=True)
+    rig.broker(f"certfile {folder}/cert\nkeyfile {folder}/key\npassword_file {folder}/users")
+    monkeypatch.setenv("BROKER_PASSWORD", secret)
+    url = f"mqtts://fleet:${{env:BROKER_PASSWORD}}@127.0.0.1:{rig.port}"
+    stop(rig.node(values(rig, url=url), ready="certificate verify failed"))
+    stop(
+        rig.node(
+            values(rig, url=url, password=f"not-{secret}", tls={"ca_file": "cert"}),
+            ready="refuses us",
+        )
+    )
+    node = rig.node(values(rig, url=url, tls={"ca_file": "cert"}))
+    client = rig.publisher(
+        lambda client: (client.tls_set(folder / "cert"), client.username_pw_set("fleet", secret))
+    )
+    client.publish("t", '{"v": 5}', 1)
+    eventually(lambda: "PUBACK from gateway" in rig.log("broker.log"))
+    assert (stop(node), column(stored(folder / "data"), "v")) == (0, [5])
+    written = [
+        path for path in (folder / "node.log", *(folder / "data").rglob("*")) if path.is_file()
+    ]
+    assert not [path for path in written if secret.encode() in path.read_bytes()]
+
+
+def test_mqtt_beside_ros_topics(rig, robot):
+    rig.broker()
+    content = values(rig)
+    content["sources"].append({"id": "ros", "kind": "ros2_live"})
+    content["datasets"].append(
+        dataset(fields(data="i32"), id="ros", decode="ros2")
+        | {"match": {"source": "ros", "topic": "t"}}
+    )
+    robot.capture(content)
+    publisher = robot.publisher("std_msgs/msg/Int32", "/t")
+    publisher.publish(publisher.msg_type(data=1))
+    rig.publisher().publish("t", '{"v": 2}', 0)
+    eventually(lambda: robot.call("flush").success and stored(robot.data))
+    assert (column(stored(robot.data, "ros"), "data"), column(stored(robot.data), "v")) == (
+        [1],
+        [2],
+    )

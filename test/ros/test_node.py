@@ -1,0 +1,276 @@
+"""The node, over real DDS."""
+
+import json
+import signal
+import sys
+import time
+
+import pytest
+import yaml
+
+from support import SECOND, eventually
+from support.pipelines import column, dataset, document, fields, save, sink, stored
+
+pytestmark = pytest.mark.live
+
+INT32 = "std_msgs/msg/Int32"
+OFFERS = [{"reliable": False}, {}, {"latched": True}]
+
+
+def numbers(topic="/n", source=None, **sections):
+    return document(
+        dataset(fields(data="i32"), topic, decode="ros2"),
+        kind="ros2_live",
+        source=source,
+        **sections,
+    )
+
+
+def send(publisher, values):
+    for value in values:
+        publisher.publish(publisher.msg_type(data=value))
+
+
+def topic_counts(thadam, robot, topic="/n"):
+    return json.loads(thadam("inspect", robot.data, "--json")[1])["topics"][topic]
+
+
+def values(robot):
+    return column(stored(robot.data), "data")
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_commits_everything(how, robot, thadam):
+    node = robot.capture(numbers())
+    send(robot.publisher(INT32, "/n"), range(500))
+    time.sleep(0.5)
+    assert robot.stop(node, how) == 0
+    assert values(robot) == list(range(500))
+    assert column(stored(robot.data), "_sequence") == list(range(1, 501))
+    assert (
+        topic_counts(thadam, robot)["received"],
+        topic_counts(thadam, robot)["lost_upstream"],
+    ) == (500, 0)
+
+
+def test_services_segments_and_diagnostics(robot):
+    from diagnostic_msgs.msg import DiagnosticArray
+    from std_msgs.msg import String
+
+    robot.capture(numbers())
+    publisher, health = robot.publisher(INT32, "/n"), robot.listen(DiagnosticArray, "/diagnostics")
+    send(publisher, [1])
+    assert robot.call("pause").success
+    send(publisher, [2])
+    robot.until(lambda: health and health[-1].status[0].message == "paused")
+    assert robot.call("resume").success
+    send(publisher, [3])
+    assert robot.call("flush").success
+    assert values(robot) == [1, 3]
+    segments = robot.listen(String, "/thadam_capture/segments", latched=True)
+    facts = json.loads(robot.until(lambda: segments)[0].data)
+    assert (facts["path"], facts["rows"]) == (str(next(robot.data.glob("parquet/d/*/*"))), 2)
+    wanted = ("/n", "received 2, dropped 0, lost upstream 0")
+    robot.until(lambda: wanted in [(pair.key, pair.value) for pair in health[-1].status[0].values])
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0), (1, 2, 0)])
+def test_mixed_publishers_in_any_order_give_each_message_once(order, robot, thadam):
+    robot.capture(numbers())
+    publishers, expected = [], []
+    for round, kind in enumerate(order):
+        publishers.append(robot.publisher(INT32, "/n", subscribers=0, **OFFERS[kind]))
+        if OFFERS[kind].get("latched"):
+            send(publishers[-1], [-1])
+            expected.append(-1)
+        robot.matched(publishers[-1])
+        time.sleep(1)
+        for number, publisher in enumerate(publishers):
+            send(publisher, own := range(100 * round + 10 * number, 100 * round + 10 * number + 10))
+            expected += own
+    assert robot.call("flush").success
+    assert sorted(values(robot)) == sorted(expected)
+    assert topic_counts(thadam, robot)["lost_upstream"] is None
+
+
+def test_a_publisher_that_comes_back_with_another_qos(robot):
+    robot.capture(numbers())
+    for start, reliable in ((0, True), (5, False)):
+        publisher = robot.publisher(INT32, "/n", reliable=reliable)
+        send(publisher, range(start, start + 5))
+        assert robot.call("flush").success
+        robot.node.destroy_publisher(publisher)
+    assert (values(robot), set(column(stored(robot.data), "_quality_flags"))) == (
+        list(range(10)),
+        {0},
+    )
+
+
+def test_a_stopped_node_blocks_nobody_and_marks_the_row_after_its_gap(robot, thadam):
+    node = robot.capture(numbers(source={"topics": [{"name": "/n", "qos": {"depth": 10}}]}))
+    publisher = robot.publisher(INT32, "/n", depth=10)
+    send(publisher, [0])
+    assert robot.call("flush").success
+    node.send_signal(signal.SIGSTOP)
+    send(publisher, range(1, 5000))
+    node.send_signal(signal.SIGCONT)
+    eventually(lambda: robot.call("flush").success and 4999 in values(robot))
+    kept, flags = values(robot), column(stored(robot.data), "_quality_flags")
+    assert flags[1:] == [64 * (b - a > 1) for a, b in zip(kept, kept[1:], strict=False)]  # noqa: RUF007
+    assert topic_counts(thadam, robot)["lost_upstream"] == 5000 - len(kept) > 0
+
+
+def test_a_qos_override_is_what_the_node_asks_for(robot):
+    robot.capture(
+        numbers(source={"topics": ["#", {"name": "/n", "qos": {"reliability": "best_effort"}}]})
+    )
+    robot.publisher(INT32, "/n")
+    (info,) = robot.node.get_subscriptions_info_by_topic("/n")
+    assert (info.node_name, info.qos_profile.reliability.name) == ("thadam_capture", "BEST_EFFORT")
+
+
+def test_large_messages_get_a_shallower_queue_and_none_is_lost_or_doubled(robot):
+    from std_msgs.msg import String
+
+    robot.capture(document(dataset(fields(data="str"), "/n", decode="ros2"), kind="ros2_live"))
+    publisher, texts = robot.publisher(String, "/n"), [f"{i}" + "x" * 100_000 for i in range(100)]
+    for text in texts:
+        send(publisher, [text])
+        time.sleep(0.04)
+    assert robot.call("flush").success
+    assert values(robot) == texts
+    assert publisher.get_subscription_count() == 1
+
+
+OTHER_TYPE = """
+import rclpy, std_msgs.msg
+rclpy.init()
+node = rclpy.create_node("other")
+publisher = node.create_publisher(std_msgs.msg.String, "/n", 1)
+rclpy.spin(node)
+"""
+
+
+def test_a_second_type_and_one_that_is_not_installed_warn_once(robot, tmp_path, monkeypatch):
+    from geometry_msgs.msg import Point
+
+    (tmp_path / "only/std_msgs/msg").mkdir(parents=True)
+    (tmp_path / "only/std_msgs/msg/Int32.msg").write_text("int32 data")
+    (tmp_path / "only/geometry_msgs/msg").mkdir(parents=True)
+    (tmp_path / "only/geometry_msgs/msg/Point.msg").write_text("absent_msgs/Thing thing")
+    robot.capture(
+        numbers("+", source={"msg_dirs": ["only"], "exclude": ["/rosout", "/diagnostics"]})
+    )
+    publisher = robot.publisher(INT32, "/n")
+    robot.publisher(Point, "/p", subscribers=0)
+    robot.spawn(sys.executable, "-c", OTHER_TYPE)
+    eventually(lambda: "also published as" in robot.log() and "/p is not captured" in robot.log())
+    time.sleep(1)
+    send(publisher, [1])
+    assert robot.call("flush").success
+    assert (
+        values(robot),
+        robot.log().count("also published as"),
+        robot.log().count("is not captured"),
+    ) == ([1], 1, 1)
+
+
+def test_sim_time_before_the_first_clock_and_across_a_jump_back(robot):
+    from rosgraph_msgs.msg import Clock
+
+    content = numbers() | {
+        "transforms": [{"kind": "sample", "dataset": "d", "min_interval": "10s"}]
+    }
+    robot.capture(content, use_sim_time="true")
+    publisher, clock = robot.publisher(INT32, "/n"), robot.publisher(Clock, "/clock")
+    for value, seconds in enumerate([None, 50, 55, 3]):
+        if seconds:
+            tick = Clock()
+            tick.clock.sec = seconds
+            clock.publish(tick)
+        time.sleep(0.2)
+        send(publisher, [value])
+        time.sleep(0.2)
+    assert robot.call("flush").success
+    assert [(row["data"], row["_log_time"]) for row in stored(robot.data)] == [
+        (0, 0),
+        (1, 50 * SECOND),
+        (3, 3 * SECOND),
+    ]
+    assert clock.get_subscription_count() == 1
+
+
+def test_with_no_config_topics_are_captured_as_they_appear_and_keep_their_ids(robot):
+    from geometry_msgs.msg import PoseStamped
+    from sensor_msgs.msg import Image
+
+    from thadam_ros.engine.automatic import LIVE_SOURCE
+
+    robot.data.mkdir()
+    save(
+        robot.data / "pipeline.yaml",
+        {"version": 1, "pipeline": {"min_free_disk": 0}, "sources": [LIVE_SOURCE]},
+    )
+    node = robot.capture(exclude="/skipped")
+    for kind, topic in ((Image, "/image"), (INT32, "/_hidden"), (INT32, "/skipped")):
+        robot.publisher(kind, topic, subscribers=0)
+    first = robot.publisher(INT32, "/a_b")
+    send(first, [1])
+    assert robot.call("flush").success
+    robot.publisher(PoseStamped, "/late").publish(PoseStamped())
+    time.sleep(0.5)
+    assert robot.stop(node, signal.SIGKILL)
+    assert "/image is skipped" in robot.log()
+
+    node = robot.capture(exclude="/skipped")
+    send(robot.publisher(INT32, "/a/b"), [2])
+    time.sleep(0.5)
+    assert robot.stop(node) == 0
+    ids = {
+        d["match"]["topic"]: d["id"]
+        for d in yaml.safe_load((robot.data / "pipeline.yaml").read_text())["datasets"]
+    }
+    assert set(ids) - {"/rosout"} == {"/a_b", "/a/b", "/late"}
+    assert [column(stored(robot.data, name), "data") for name in ("a_b", ids["/a/b"])] == [[1], [2]]
+    assert column(stored(robot.data, "late"), "_quality_reason") == ["quaternion_not_unit"]
+
+
+def test_a_snapshot_is_a_bag_with_the_last_latched_message(robot):
+    from thadam_ros import read_bag
+
+    robot.capture(numbers("+", source={"topics": ["/n", "/map"]}, sinks=[sink()]))
+    send(robot.publisher(INT32, "/map", subscribers=0, latched=True), [7])
+    publisher = robot.publisher(INT32, "/n")
+    robot.call("snapshot")
+    eventually(lambda: robot.call("flush").success and values(robot) == [7])
+    assert not any((robot.data / "wal").iterdir())
+    send(publisher, [1, 2])
+    tables = read_bag(robot.call("snapshot").message)
+    assert {topic: table["data"].to_pylist() for topic, table in tables.items()} == {
+        "/map": [7],
+        "/n": [1, 2],
+    }
+
+
+def test_the_bag_parameter_converts_and_exits(robot, tmp_path):
+    from support.bags import poses, write_mcap
+
+    assert robot.capture(bag=write_mcap(tmp_path / "a.mcap", poses(5))).wait(60) == 0
+    assert len(stored(robot.data, "pose")) == 5
+
+
+def test_a_bad_config_is_reported_with_its_line(robot):
+    assert robot.capture("version: 1\nsorces: []\n").wait(60) == 2
+    assert "capture.yaml:2" in robot.log()
+    assert "Traceback" not in robot.log()
+
+
+def test_init_live_then_run(robot, tmp_path):
+    publisher = robot.publisher(INT32, "/n", subscribers=0, latched=True)
+    send(publisher, [4])
+    program, config = (sys.executable, "-m", "thadam_ros"), tmp_path / "p.yaml"
+    assert robot.spawn(*program, "init", "--live", "--topics", "/n", "-o", config).wait(60) == 0
+    config.write_text(config.read_text().replace("pipeline: {", "pipeline: { min_free_disk: 0,"))
+    node = robot.spawn(*program, "run", config)
+    eventually(lambda: robot.call("flush").success and stored(robot.data, "n"))
+    assert (robot.stop(node), column(stored(robot.data, "n"), "data")) == (0, [4])

@@ -1,0 +1,35 @@
+"""What the tests share."""
+
+import importlib.util
+import os
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+SHARED = Path(os.environ.get("THADAM_SHARED", ROOT.parent / "shared"))
+SECOND = 10**9
+T0 = 1_780_000_000 * SECOND
+
+
+def require(present, why):
+    """Skip without something that CI always has. There, its absence is a failure."""
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(why)
+
+
+def has_module(name):
+    return importlib.util.find_spec(name) is not None
+
+
+def require_module(name):
+    require(has_module(name), f"{name} is not installed")
+
+
+def eventually(check, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (result := check()):
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.02)
+    return result

@@ -1,0 +1,134 @@
+"""Bags written by other people's code: rosbags serialises, and mcap or sqlite3 stores."""
+
+import dataclasses
+import json
+import sqlite3
+from contextlib import closing
+from typing import NamedTuple
+
+import numpy as np
+from mcap.writer import Writer
+from rosbags.typesys import Stores, get_typestore
+
+from support import SECOND, T0
+
+STORE = get_typestore(Stores.ROS2_JAZZY)
+POSE, JOINTS, TF = (
+    "geometry_msgs/msg/PoseStamped",
+    "sensor_msgs/msg/JointState",
+    "tf2_msgs/msg/TFMessage",
+)
+STRING = "std_msgs/msg/String"
+
+
+class Message(NamedTuple):
+    topic: str
+    type: str
+    time: int
+    data: bytes
+
+
+def build(type_name, values, store=STORE):
+    """A rosbags message from nested dicts. What is left out is zero or empty."""
+
+    def make(kind, detail, value):
+        if kind.name == "NAME":
+            if isinstance(value, int):
+                value = dict(zip(("sec", "nanosec"), divmod(value, SECOND), strict=True))
+            return build(detail, value or {}, store)
+        if kind.name == "BASE":
+            return value if value is not None else "" if detail[0] == "string" else 0
+        (inner, inner_detail), length = detail
+        value = [None] * (length if kind.name == "ARRAY" else 0) if value is None else value
+        items = [make(inner, inner_detail, item) for item in value]
+        plain = inner.name == "BASE" and inner_detail[0] != "string"
+        return (
+            np.array(items, {"byte": "u1", "char": "u1"}.get(inner_detail[0], inner_detail[0]))
+            if plain
+            else items
+        )
+
+    fields = store.fielddefs[type_name][1]
+    return store.types[type_name](**{name: make(*node, values.get(name)) for name, node in fields})
+
+
+def message(topic, type_name, time, little_endian=True, **values):
+    data = STORE.serialize_cdr(build(type_name, values), type_name, little_endian=little_endian)
+    return Message(topic, type_name, time, bytes(data))
+
+
+def pose(time, x=0.0, w=1.0, frame="map", topic="/pose", stamp=None):
+    header = {"stamp": time - 1000 if stamp is None else stamp, "frame_id": frame}
+    return message(
+        topic, POSE, time, header=header, pose={"position": {"x": x}, "orientation": {"w": w}}
+    )
+
+
+def poses(count, step=SECOND // 100, start=T0, **others):
+    return [pose(start + i * step, float(i), **others) for i in range(count)]
+
+
+def json_message(topic, time, value):
+    return Message(
+        topic, "json", time, value if isinstance(value, bytes) else json.dumps(value).encode()
+    )
+
+
+def definition(type_name):
+    return STORE.generate_msgdef(type_name, ros_version=2)[0]
+
+
+def write_mcap(path, messages, schemas=None, **options):
+    """`schemas` maps a type to its (encoding, text), in place of the standard definition."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as stream:
+        writer, channels = Writer(stream, **options), {}
+        writer.start(profile="ros2")
+        for topic, kind, time, data in messages:
+            if (topic, kind) not in channels:
+                default = ("jsonschema", "{}") if kind == "json" else None
+                encoding, text = (
+                    (schemas or {}).get(kind) or default or ("ros2msg", definition(kind))
+                )
+                schema = writer.register_schema(kind, encoding, text.encode())
+                form = "json" if encoding == "jsonschema" else "cdr"
+                channels[topic, kind] = writer.register_channel(topic, form, schema)
+            writer.add_message(channels[topic, kind], time, data, max(time - 500, 0))
+        writer.finish()
+    return path
+
+
+def write_db3(path, messages, distro=None, journal="DELETE"):
+    """As Humble and earlier wrote it, with no definitions. Returns the open connection."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    db = sqlite3.connect(path)
+    db.execute(f"PRAGMA journal_mode = {journal}")
+    db.execute("CREATE TABLE topics(id INTEGER PRIMARY KEY, name, type, serialization_format)")
+    db.execute("CREATE TABLE messages(id INTEGER PRIMARY KEY, topic_id, timestamp, data BLOB)")
+    if distro:
+        db.execute("CREATE TABLE schema(schema_version, ros_distro)")
+        db.execute("INSERT INTO schema VALUES (3, ?)", (distro,))
+    topics = list(dict.fromkeys(m[:2] for m in messages))
+    db.executemany("INSERT INTO topics VALUES (NULL, ?, ?, 'cdr')", topics)
+    rows = [(topics.index(m[:2]) + 1, m.time, m.data) for m in messages]
+    db.executemany("INSERT INTO messages VALUES (NULL, ?, ?, ?)", rows)
+    db.commit()
+    return db
+
+
+def db3(path, messages, **options):
+    with closing(write_db3(path, messages, **options)):
+        return path
+
+
+def reference_value(value, tokens):
+    """The value at a generated pointer in a message from rosbags, in plain Python."""
+    if tokens:
+        if tokens[0] == "*":
+            return [reference_value(item, tokens[1:]) for item in value]
+        return reference_value(getattr(value, tokens[0]), tokens[1:])
+    if isinstance(value, np.ndarray):
+        return value.tobytes() if value.dtype == np.uint8 else value.tolist()
+    if isinstance(value, list):
+        return [reference_value(item, ()) for item in value]
+    return value.sec * SECOND + value.nanosec if dataclasses.is_dataclass(value) else value

@@ -1,0 +1,29 @@
+"""The reference workload, published live."""
+
+import sys
+
+import yaml
+
+from support import ROOT, SHARED
+from support.pipelines import column, stored
+
+TABLES = {"/imu": "imu", "/joint_states": "joints", "/robot_pose": "pose", "/odom": "odom"}
+
+
+def publish_command(seconds):
+    return [sys.executable, str(SHARED / "bench/publish_mix.py"), str(seconds)]
+
+
+def shipped_config():
+    content = yaml.safe_load((ROOT / "config/capture.yaml").read_text())
+    content["pipeline"]["min_free_disk"] = "1MiB"
+    return content
+
+
+def assert_captured(data_dir, sent):
+    """No row is lost or doubled, and each row's three times are in order."""
+    for topic, table in TABLES.items():
+        rows = stored(data_dir, table)
+        assert len(rows) == len(set(column(rows, "_header_time"))) == sent[topic]
+        assert all(row["_header_time"] <= row["_publish_time"] <= row["_log_time"] for row in rows)
+        assert set(column(rows, "_quality_status")) == {"good"}
