@@ -1,8 +1,8 @@
 """Real recordings, against their manifest and against rosbags and mcap as readers."""
 
 import json
-import shutil
 import re
+import shutil
 import sqlite3
 import struct
 from collections import defaultdict

@@ -232,7 +232,7 @@ def test_with_no_config_topics_are_captured_as_they_appear_and_keep_their_ids(ro
     }
     assert set(ids) - {"/rosout"} == {"/a_b", "/a/b", "/late"}
     assert [column(stored(robot.data, name), "data") for name in ("a_b", ids["/a/b"])] == [[1], [2]]
-    assert column(stored(robot.data, "late"), "_quality_reason") == ["quaternion_not_unit"]
+    assert column(stored(robot.data, "late"), "_quality_reason") == ["missing_frame_id"]
 
 
 def test_a_snapshot_is_a_bag_with_the_last_latched_message(robot):

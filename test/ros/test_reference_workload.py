@@ -7,6 +7,7 @@ import signal
 import subprocess
 import time
 
+import pyarrow.parquet as pq
 import pytest
 
 from support import SECOND, eventually
@@ -46,6 +47,11 @@ def wal_stamps(data_dir):
                 continue
 
 
+def last_logged(data_dir):
+    files = sorted(data_dir.glob("parquet/imu/*/*"))
+    return pq.read_metadata(files[-1]).row_group(0).column(0).statistics.max_raw if files else 0
+
+
 def test_kill_9_at_random_moments(shared, robot, thadam):
     content, rng = shipped_config(), random.Random(9)
     content["sinks"][0]["config"]["rotation"] = {"max_age": "300ms"}
@@ -54,13 +60,7 @@ def test_kill_9_at_random_moments(shared, robot, thadam):
     logged, kills = set(), []
     for _ in range(KILLS):
         began, node = time.time_ns(), robot.capture(content)
-        eventually(
-            lambda: any(
-                path.stat().st_mtime_ns > began + SECOND // 2
-                for path in robot.data.glob("parquet/imu/*/*")
-            ),
-            60,
-        )  # noqa: B023
+        eventually(lambda: last_logged(robot.data) > began, 60)  # noqa: B023
         time.sleep(rng.uniform(0.5, 1.5))
         kills.append((began, time.time_ns()))
         robot.stop(node, signal.SIGKILL)

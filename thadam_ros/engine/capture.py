@@ -25,8 +25,8 @@ from thadam_ros.storage.wal import Wal
 log = logging.getLogger(__name__)
 
 EPOCH_NOTE = "live_epoch"
-_TICK_SECONDS = 2.0
-_WAKE_BYTES = 4 * 2**20
+_TICK_SECONDS = 5.0
+_WAKE_BYTES = 6 * 2**20
 _STOP_SECONDS = 4.0
 """Launch sends SIGTERM five seconds after SIGINT."""
 _FLUSH_SECONDS = 60.0

@@ -41,7 +41,7 @@ from thadam_ros.storage.wal import Wal, WalFile, WalReader, end_of_frame
 log = logging.getLogger(__name__)
 
 SETTINGS_NOTE = "settings"
-BATCH_BYTES = 2 * 2**20
+BATCH_BYTES = 8 * 2**20
 """Small enough that no one call on a batch holds the GIL against a drain for long."""
 
 

@@ -25,6 +25,7 @@ from thadam_ros.storage.wal_file import Entry
 
 log = logging.getLogger(__name__)
 
+_QUIET_DRAINS = 10
 _COUNTS_PER_POLL = 16
 """Asking about publishers is the costly part of a poll, so topics take turns."""
 
@@ -146,9 +147,13 @@ class Graph:
         log.info("capturing %s (%s)", topic, type_name)
         return capture
 
-    def drain(self) -> list[Entry]:
+    def drain(self, quiet_too: bool = True) -> list[Entry]:
         """Every topic's waiting messages, merged by receive time with each topic's order kept."""
-        parts = [entries for capture in self.captures.values() if (entries := capture.drain())]
+        parts = [
+            entries
+            for capture in self.captures.values()
+            if (quiet_too or capture.empty_drains < _QUIET_DRAINS) and (entries := capture.drain())
+        ]
         if len(parts) <= 1:
             return parts[0] if parts else []
         keyed: list[tuple[int, Entry]] = []

@@ -33,8 +33,9 @@ from thadam_ros.storage.segments import Segment
 
 log = logging.getLogger(__name__)
 
-DRAIN_SECONDS = 0.05
-_DRAINS_PER_POLL, _DRAINS_PER_REPORT = 4, 20
+DRAIN_SECONDS = 1 / 22
+"""Quiet topics are drained half as often, which is still inside the promised 100 ms."""
+_DRAINS_PER_POLL, _DRAINS_PER_REPORT = 6, 22
 _SEGMENT_HISTORY = 1000
 
 
@@ -67,11 +68,11 @@ class Recorder:
         """Capture until `stop` is set. The clock that paces it is steady."""
         turn, due = 0, time.monotonic()
         while not stop.is_set():
-            self.drain()
+            self.drain(quiet_too=turn % 2 == 0)
             self.catch_up()
             if turn % _DRAINS_PER_POLL == 0:
                 self._graph.poll()
-            if turn % 2:
+            elif turn % _DRAINS_PER_POLL == 3:
                 self._executor.spin_once(timeout_sec=0)
             if turn % _DRAINS_PER_REPORT == 0:
                 self._publish_diagnostics()
@@ -79,8 +80,8 @@ class Recorder:
             time.sleep(due - now)
         self.drain()
 
-    def drain(self) -> None:
-        entries = self._graph.drain()
+    def drain(self, quiet_too: bool = True) -> None:
+        entries = self._graph.drain(quiet_too)
         if self._sim_clock:
             entries = self._sim_clock.restamp(entries)
         if self._paused:

@@ -62,7 +62,9 @@ class RawSubscription:
 
     def take(self) -> list[Taken]:
         """What is waiting, up to the depth, so that one busy topic cannot hold up the rest."""
-        return list(islice(iter(self._take, None), self.depth))
+        if (first := self._take()) is None:
+            return []
+        return [first, *islice(iter(self._take, None), self.depth - 1)]
 
     def close(self) -> None:
         self._node.destroy_subscription(self._subscription)

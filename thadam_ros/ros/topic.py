@@ -69,6 +69,7 @@ class TopicCapture:
         self._repeats = Repeats()
         self._last: dict[bytes | None, int] = {}
         self._warned: set[str] = set()
+        self.empty_drains = 0
 
     def follow(self, publishers: list[Publisher]) -> None:
         """Subscribe to suit these publishers. With none, wait as we are for their return."""
@@ -114,6 +115,7 @@ class TopicCapture:
             taken += part
         if self._unwanted_since:
             self._retire()
+        self.empty_drains = 0 if taken else self.empty_drains + 1
         if not taken:
             return []
         if len(self._subscriptions) > 1:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
-from thadam_ros.model.arrays import keep_rows, to_numpy
+from thadam_ros.model.arrays import Array, keep_rows, to_numpy
 from thadam_ros.model.columns import Columns
 from thadam_ros.transforms.base import Ledger, Setup, Step, StepOptions
 
@@ -39,8 +39,8 @@ def plain_values(array: pa.Array) -> list[Any]:
         array = array.view(pa.int64())
     if pa.types.is_dictionary(array.type) or array.type == pa.string():
         encoded = array.dictionary_encode()
-        words = np.array([*encoded.dictionary.to_pylist(), None], object)
-        return list(words[to_numpy(encoded.indices, -1)])
+        words = [*encoded.dictionary.to_pylist(), None]
+        return _picked(words, to_numpy(encoded.indices, -1))
     if array.type == pa.binary():
         return [None if value is None else value.hex() for value in array.to_pylist()]
     values: list[Any] = array.to_pylist() if array.null_count else to_numpy(array).tolist()
@@ -58,7 +58,12 @@ def asset_keys(rows: pa.RecordBatch, columns: Columns) -> list[str]:
         _, first, codes = np.unique(codes, return_index=True, return_inverse=True)
     values = zip(*(plain_values(rows[column.name].take(first)) for column in columns), strict=True)
     keys = [json.dumps([v + 0.0 if type(v) is float else v for v in row]) for row in values]
-    return list(np.array(keys, object)[codes])
+    return _picked(keys, codes)
+
+
+def _picked(choices: list[Any], picks: Array) -> list[Any]:
+    values: list[Any] = np.array(choices, object)[picks].tolist()
+    return values
 
 
 class Selector(Step):

@@ -46,8 +46,7 @@ class OnChange(Selector):
 
     def _select(self, rows: pa.RecordBatch, keys: list[str], times: list[int]) -> list[int]:
         assets, heartbeat, kept = self._assets, self._heartbeat, []
-        deadbands = [watched.deadband for watched in self._watched]
-        exact = not any(deadbands)
+        deadbands = list(enumerate(watched.deadband for watched in self._watched))
         columns = [_comparable(rows[watched.field]) for watched in self._watched]
         for row, (key, time, values) in enumerate(
             zip(keys, times, zip(*columns, strict=True), strict=True)
@@ -60,17 +59,17 @@ class OnChange(Selector):
             assets.move_to_end(key)
             if time > state[0]:
                 state[0] = time
-            if state[0] - state[1] >= heartbeat or (
-                values != state[2] and (exact or any(map(_differs, values, state[2], deadbands)))
-            ):
-                state[1], state[2] = state[0], values
-                kept.append(row)
+            if state[0] - state[1] < heartbeat:
+                last = state[2]
+                for i, deadband in deadbands:
+                    new, old = values[i], last[i]
+                    if new != old and (not deadband or _differs(new, old, deadband)):
+                        break
+                else:
+                    continue
+            state[1], state[2] = state[0], values
+            kept.append(row)
         return kept
-
-    def load(self, state: bytes) -> None:
-        super().load(state)
-        for asset in self._assets.values():
-            asset[2] = tuple(asset[2])
 
 
 def _comparable(array: pa.Array) -> list[Any]:
