@@ -1,4 +1,4 @@
-"""Live capture beside `ros2 bag record` and a bare take loop: live.py [mix] [fast] [idle] [soak]."""
+"""Live capture beside `ros2 bag record` and a take loop: live.py [mix] [fast] [idle] [soak]."""
 
 from __future__ import annotations
 
@@ -100,9 +100,11 @@ def side_by_side(args: argparse.Namespace, speed: int) -> None:
             results[name].append(record(command, args.seconds, speed))
     print(f"\n{1700 * speed:,} msg/s for {args.seconds:g} s, median of {args.runs}")
     for name, own in results.items():
+        least = min(result[2] for result in own)
+        worst = f", kept at worst {least:.3%}" if least == least else ""
         share, peak, _ = map(statistics.median, zip(*own, strict=True))
         print(
-            f"{name:18}{share:7.1%} of a core {peak:5.0f} MB, kept at worst {min(r[2] for r in own):.3%}",
+            f"{name:18}{share:7.1%} of a core {peak:5.0f} MB{worst}",
             flush=True,
         )
 

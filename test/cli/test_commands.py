@@ -57,11 +57,21 @@ def test_inspect_of_a_bag(tmp_path, thadam):
 @pytest.mark.parametrize(
     "command",
     [
-        "run missing.yaml", "validate .", "recover .", "report . -o r.html", "inspect .", "init missing", "iceberg . --catalog c --namespace n",
-        "convert a.mcap -o out --start yesterday", "convert a.mcap -o out --distro jazy", "convert a.mcap -o out --topics /a#",
-        "convert a.mcap -o out --msg-dir nowhere", "convert a.mcap -o out --jobs 0", "align . --on a -o w.parquet",
+        "run missing.yaml",
+        "validate .",
+        "recover .",
+        "report . -o r.html",
+        "inspect .",
+        "init missing",
+        "iceberg . --catalog c --namespace n",
+        "convert a.mcap -o out --start yesterday",
+        "convert a.mcap -o out --distro jazy",
+        "convert a.mcap -o out --topics /a#",
+        "convert a.mcap -o out --msg-dir nowhere",
+        "convert a.mcap -o out --jobs 0",
+        "align . --on a -o w.parquet",
     ],
-)  # fmt: skip
+)
 def test_wrong_usage_exits_2_with_one_message(command, tmp_path, thadam, monkeypatch):
     monkeypatch.chdir(tmp_path)
     if "a.mcap" in command:

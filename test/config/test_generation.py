@@ -195,3 +195,18 @@ def test_a_topic_with_no_definition_is_named_and_converts_once_it_has_one(
     assert thadam("convert", bag, "-o", tmp_path / "out", "--msg-dir", tmp_path / "p")[0] == 0
     assert column(stored(tmp_path / "out", "c"), "v") == [7]
     assert column(stored(tmp_path / "out", "pose"), "_publish_time") == [None] * 3
+
+
+def test_a_json_key_that_comes_late_gets_its_column(tmp_path):
+    messages = [json_message("/t", T0, {"v": n}) for n in range(3000)] + [
+        json_message("/t", T0, {"error": "x"})
+    ]
+    assert read_bag(write_mcap(tmp_path / "a.mcap", messages))["/t"]["error"][-1].as_py() == "x"
+
+
+def test_a_field_that_has_grown_wider_is_pointed_out(tmp_path, thadam):
+    thadam("convert", custom(tmp_path, "a.mcap", "float32 lat", bytes(4)), "-o", tmp_path / "out")
+    errors = thadam(
+        "convert", custom(tmp_path, "b.mcap", "float64 lat", bytes(8)), "-o", tmp_path / "out"
+    )[2]
+    assert "lat is now f64, but is stored as f32" in errors

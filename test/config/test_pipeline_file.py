@@ -50,19 +50,30 @@ def test_five_mistakes_are_reported_together_with_lines_and_remedies(tmp_path, t
         "p.yaml:12: datasets[0].fields[2].type: there is no type 'float64'; did you mean 'f64'? [config.invalid]",
         "p.yaml:15: transforms[1].rules[0].field: there is no column 'positon'; did you mean 'position'? [config.unknown_name]",
         "p.yaml:16: transforms[2]: there is no kind 'sampel' here; did you mean 'sample'? [config.invalid]",
-    ]  # fmt: skip
+    ]
 
 
 @pytest.mark.parametrize(
     ("right", "wrong", "line"),
     [
-        ("version: 1\n", "", 1), ("version: 1", "version: 2", 1), ("ros2_live", "ros2", 3), ("name: speed", "name: ../x", 12),
-        ("source: robot", "source: robt", 6), ("/joint_states", "/a/#/b", 6), ("id: 1001", "id: 7", 11), ("id: 1001", "id: 1000", 11),
-        ("name: position,", "nme: position,", 11), ('position, type: "list<f64>"', "position", 11), ("every_n: 10", "every_n: 0", 16),
-        ("    decode: ros2\n", "    decode: ros2\n    decode: json\n", 8), ("    decode", "\tdecode", 7), ("topic: /joint_states", "topic: '${env:NO_SUCH}'", 6),
-        ("    match: { source: robot, topic: /joint_states }\n", "", 5), ("rules: [{ field: position, min: -1e-3 }]", "rules: 3", 15),
+        ("version: 1\n", "", 1),
+        ("version: 1", "version: 2", 1),
+        ("ros2_live", "ros2", 3),
+        ("name: speed", "name: ../x", 12),
+        ("source: robot", "source: robt", 6),
+        ("/joint_states", "/a/#/b", 6),
+        ("id: 1001", "id: 7", 11),
+        ("id: 1001", "id: 1000", 11),
+        ("name: position,", "nme: position,", 11),
+        ('position, type: "list<f64>"', "position", 11),
+        ("every_n: 10", "every_n: 0", 16),
+        ("    decode: ros2\n", "    decode: ros2\n    decode: json\n", 8),
+        ("    decode", "\tdecode", 7),
+        ("topic: /joint_states", "topic: '${env:NO_SUCH}'", 6),
+        ("    match: { source: robot, topic: /joint_states }\n", "", 5),
+        ("rules: [{ field: position, min: -1e-3 }]", "rules: 3", 15),
     ],
-)  # fmt: skip
+)
 def test_one_mistake_gives_one_message(right, wrong, line):
     (message,) = mistakes(GOOD.replace(right, wrong)).splitlines()
     assert message.startswith(f"p.yaml:{line}: ")
@@ -111,9 +122,12 @@ def test_a_file_saved_on_windows(encoding, tmp_path):
 
 def test_the_hash_follows_the_settings_and_not_their_spelling():
     respelt = (
-        GOOD.replace("5s", "5000ms").replace("/header.stamp, unit: ns, domain: utc", "/header/stamp").replace("-1e-3", "-0.001")
-        .replace("name: name,", "from: /name, name: name,").replace("every_n: 10", "every_n: 0.01k, by: []")
-    ) + "sinks: [{ id: parquet, kind: parquet }]\n"  # fmt: skip
+        GOOD.replace("5s", "5000ms")
+        .replace("/header.stamp, unit: ns, domain: utc", "/header/stamp")
+        .replace("-1e-3", "-0.001")
+        .replace("name: name,", "from: /name, name: name,")
+        .replace("every_n: 10", "every_n: 0.01k, by: []")
+    ) + "sinks: [{ id: parquet, kind: parquet }]\n"
     assert (
         parse(respelt).config_hash
         == parse(GOOD).config_hash

@@ -15,9 +15,9 @@ MS = 10**6
 @pytest.fixture
 def step(shared):
     text = next((shared / "seeds").glob("001_*")).read_text()
-    examples = dict(
-        (kind, block) for block, kind in re.findall(r"(?m)^(- kind: (\w+)\n(?:  .*\n)+)", text)
-    )
+    examples = {
+        kind: block for block, kind in re.findall(r"(?m)^(- kind: (\w+)\n(?:  .*\n)+)", text)
+    }
     assert len(examples) == 11
 
     def run(kind, columns, messages, base=None, **keys):
@@ -43,8 +43,10 @@ def test_the_dataset_example(shared):
     result = Outcome(head + example, messages)
     names = ("site", "robot", "sample_idx", "seq", "voltage_v", "temps_c", "_quality_reason")
     assert [tuple(row[name] for name in names) for row in result.rows] == [
-        ("s1", robot, *rest) for robot in ("r1", "r2") for rest in [(0, 7, 24.5, [21.5, -0.5], None), (1, 7, None, None, "clock_skew")]
-    ]  # fmt: skip
+        ("s1", robot, *rest)
+        for robot in ("r1", "r2")
+        for rest in [(0, 7, 24.5, [21.5, -0.5], None), (1, 7, None, None, "clock_skew")]
+    ]
     assert (result.tally.duplicate, result.rejects) == (1, {3: "decode.missing_field"})
 
 

@@ -8,10 +8,12 @@ import sys
 import threading
 from contextlib import closing, contextmanager
 
+import pyarrow.parquet as pq
 import pytest
 from mcap.reader import make_reader
 
 from support import ROOT, SECOND, T0, eventually
+from support.bags import json_message, write_mcap
 from support.pipelines import (
     assert_adds_up,
     column,
@@ -23,6 +25,7 @@ from support.pipelines import (
     sink,
     stored,
 )
+from thadam_ros import open_dataset
 from thadam_ros.engine.capture import Capture
 from thadam_ros.engine.health import ERROR, OK, Health
 from thadam_ros.model.batch import Channel
@@ -306,3 +309,63 @@ def test_formats_from_a_newer_release_are_refused_untouched(tmp_path, thadam):
     assert [
         "upgrade thadam_ros" in thadam(verb, tmp_path)[2] for verb in ("recover", "inspect")
     ] == [True, True]
+
+
+def test_a_table_in_trouble_keeps_its_backlog_when_a_new_channel_appears(tmp_path):
+    (tmp_path / "parquet").mkdir()
+    (tmp_path / "parquet/t").write_text("a file where its folder should be")
+    with capturing(live([], source={"auto_datasets": True}), tmp_path) as capture:
+        put(capture, range(5))
+        assert capture.flush()
+        with (tmp_path / "pipeline.yaml").open("a") as stream:
+            stream.write("# an edit\n")
+        newer = Stream(Channel("/t", "newer", "json"))
+        capture.intake.put([(T0, 0, 0, b'{"v": 5, "w": 1}', newer, False)])
+        assert capture.intake.wait(30)
+        with capture._working:
+            capture.tables.advance()
+        (tmp_path / "parquet/t").unlink()
+    assert open_dataset(tmp_path, "t").to_table()["v"].to_pylist() == list(range(6))
+    assert "# an edit" in (tmp_path / "pipeline.yaml").read_text()
+
+
+def test_a_full_sinks_backlog_still_gets_the_old_settings(tmp_path):
+    both = [VALUES, dataset(fields(v="i32"), id="e")]
+    with capturing(
+        live(both, sinks=[sink(max_disk=1, rotation={"max_rows": 4})]), tmp_path
+    ) as capture:
+        put(capture, range(10))
+    with capturing(live(VALUES, [{"kind": "filter", "where": {"field": "v", "ge": 8}}]), tmp_path):
+        pass
+    assert [column(stored(tmp_path, name), "v") for name in "de"] == [list(range(10))] * 2
+
+
+def test_a_backlog_keeps_its_schema_version_when_a_bag_brings_a_newer(tmp_path, thadam):
+    with capturing(live(), tmp_path, crash=True) as capture:
+        put(capture, [1])
+    wider = save(tmp_path / "p.yaml", live(dataset(fields(v="i64"))))
+    bag = write_mcap(tmp_path / "a.mcap", [json_message("/t", T0, {"v": 2})])
+    assert (
+        thadam("run", wider, "--bag", bag, "--data-dir", tmp_path)[0]
+        == thadam("recover", tmp_path)[0]
+        == 0
+    )
+    assert [column(stored(tmp_path, name), "v") for name in ("d", "d.v2")] == [[1], [2]]
+
+
+def test_an_unchanged_table_carries_the_new_config_hash(tmp_path):
+    for content in (live(), live([VALUES, dataset([], id="e")])):
+        with capturing(content, tmp_path) as capture:
+            put(capture, [1])
+        footer = pq.read_metadata(max(tmp_path.glob("parquet/d/*/*"))).metadata
+        assert footer[b"thadam.config_hash"].decode() == parse(content).config_hash
+
+
+def test_a_catalog_that_cannot_be_written_costs_no_stored_message(tmp_path):
+    with capturing(live(wal={"max_disk": "64KiB"}), tmp_path) as capture:
+        capture.folder.catalog._db.execute("PRAGMA busy_timeout = 0")
+        with closing(sqlite3.connect(tmp_path / "state/catalog.sqlite")) as other:
+            other.execute("BEGIN EXCLUSIVE")
+            fill(capture, 80)
+    dropped = capture.tables.counts()["/t"].dropped
+    assert (column(stored(tmp_path), "v"), dropped > 0) == (list(range(80 - dropped)), True)

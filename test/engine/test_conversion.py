@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 
 import duckdb
@@ -68,10 +69,23 @@ def test_the_output_contract(run, tmp_path):
     (path,) = (tmp_path / "out/parquet/d/ingest_date=2026-05-28").iterdir()
     file = pq.ParquetFile(path)
     assert [(f.name, int(f.metadata[b"PARQUET:field_id"])) for f in file.schema_arrow] == [
-        ("_log_time", 1), ("_publish_time", 2), ("_header_time", 3), ("_event_time", 4), ("who", 100), ("i", 14), ("a.b", 1000),
-        ("_time_domain", 5), ("_quality_status", 6), ("_quality_flags", 7), ("_quality_reason", 8), ("_topic", 9), ("_sequence", 10),
-        ("_recording", 11), ("_position", 12), ("_event_id", 13),
-    ]  # fmt: skip
+        ("_log_time", 1),
+        ("_publish_time", 2),
+        ("_header_time", 3),
+        ("_event_time", 4),
+        ("who", 100),
+        ("i", 14),
+        ("a.b", 1000),
+        ("_time_domain", 5),
+        ("_quality_status", 6),
+        ("_quality_flags", 7),
+        ("_quality_reason", 8),
+        ("_topic", 9),
+        ("_sequence", 10),
+        ("_recording", 11),
+        ("_position", 12),
+        ("_event_id", 13),
+    ]
     assert all(
         f"field_id={1000 + depth * 8_388_608} element" in str(file.schema) for depth in (1, 2)
     )
@@ -304,3 +318,42 @@ def test_a_data_folder_has_one_owner_and_a_floor_of_free_disk(run, tmp_path):
     assert (status, "in use" in errors) == (1, True)
     status, _, errors = run(document(dataset([]), pipeline={"min_free_disk": "900TiB"}), [{}])
     assert (status, "min_free_disk" in errors, stored(tmp_path / "out")) == (1, True, [])
+
+
+def test_a_split_that_was_converted_alone_is_not_converted_twice(tmp_path, thadam):
+    for number in (1, 2):
+        write_mcap(tmp_path / f"bags/run_{number}.mcap", poses(5, start=T0 + number * SECOND))
+        status = thadam("convert", tmp_path / "bags", "-o", tmp_path / "out")[0]
+    assert (status, len(stored(tmp_path / "out", "pose"))) == (2, 5)
+    assert thadam("convert", tmp_path / "bags", "-o", tmp_path / "out", "--overwrite")[0] == 0
+    assert len(stored(tmp_path / "out", "pose")) == 10
+
+
+def test_a_renamed_bag_frees_its_path_and_any_name_will_do(tmp_path, thadam):
+    bag, renamed = (
+        write_mcap(tmp_path / "b.mcap", poses(1)),
+        tmp_path / os.fsdecode(b"caf\xe9.mcap"),
+    )
+    thadam("convert", bag, "-o", tmp_path / "out")
+    bag.rename(renamed)
+    assert thadam("convert", renamed, write_mcap(bag, poses(2)), "-o", tmp_path / "out")[0] == 0
+    assert len(stored(tmp_path / "out", "pose")) == 3
+
+
+def test_the_generated_file_never_puts_one_bags_time_range_on_another(tmp_path, thadam):
+    thadam("convert", write_mcap(tmp_path / "a.mcap", poses(2)), "-o", tmp_path / "out")
+    thadam(
+        "convert",
+        write_mcap(tmp_path / "b.mcap", poses(3)),
+        "-o",
+        tmp_path / "out",
+        "--start",
+        T0 + 1,
+    )
+    assert thadam("run", tmp_path / "out/pipeline.yaml", "--overwrite")[0] == 0
+    assert len(stored(tmp_path / "out", "pose")) == 4
+
+
+def test_another_distro_is_another_setting(tmp_path, thadam):
+    command = ("convert", db3(tmp_path / "a.db3", poses(1)), "-o", tmp_path / "out", "--distro")
+    assert [thadam(*command, distro)[0] for distro in ("jazzy", "humble")] == [0, 2]

@@ -50,7 +50,10 @@ def check(fleet, out, kill, **options):
 
 
 def test_local_processes_with_one_killed(fleet, tmp_path):
-    check(fleet, tmp_path, lambda: multiprocessing.active_children()[0].kill(), jobs=2)
+    def kill():
+        multiprocessing.active_children()[0].kill()
+
+    check(fleet, tmp_path, kill, jobs=2)
 
 
 @pytest.mark.live

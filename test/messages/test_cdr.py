@@ -21,7 +21,7 @@ from thadam_ros.model.batch import Channel, MessageBatch
 from thadam_ros.model.columns import INTEGER_RANGES
 from thadam_ros.model.times import TimeFormat
 
-TEST_MSGS = "Arrays BasicTypes BoundedPlainSequences BoundedSequences Builtins Constants Defaults Empty MultiNested Nested Strings UnboundedSequences WStrings"  # noqa: E501
+TEST_MSGS = "Arrays BasicTypes BoundedPlainSequences BoundedSequences Builtins Constants Defaults Empty MultiNested Nested Strings UnboundedSequences WStrings"
 
 
 def type_of(name, text=None):

@@ -10,7 +10,7 @@ import pytest
 
 import thadam_ros
 from support import eventually, has_module
-from support.mix import TABLES, assert_captured, publish_command, shipped_config
+from support.mix import TABLES, TYPES, assert_captured, publish_command, shipped_config
 from support.pipelines import column, plain, same, save, stored
 from thadam_ros.engine.automatic import LIVE_SOURCE
 
@@ -38,8 +38,16 @@ def own_fields(rows):
 
 @pytest.mark.parametrize(
     "name",
-    ["abitobot-jazzy", "jazzy-mcap-split", "jazzy-mcap-zstd-message", "jazzy-sqlite3-zstd-file", "jazzy-sqlite3-killed", "rb2-types-db3", "robot-kf-odom"],
-)  # fmt: skip
+    [
+        "abitobot-jazzy",
+        "jazzy-mcap-split",
+        "jazzy-mcap-zstd-message",
+        "jazzy-sqlite3-zstd-file",
+        "jazzy-sqlite3-killed",
+        "rb2-types-db3",
+        "robot-kf-odom",
+    ],
+)
 def test_the_rosbag2_py_reader_gives_the_native_readers_values(name, shared, tmp_path, thadam):
     bag = shutil.copytree(shared / "bags" / name, tmp_path / "bag")
     before = sorted(bag.iterdir())
@@ -110,7 +118,9 @@ def test_beside_the_recorder_both_get_everything_and_our_files_play(shared, robo
     eventually(lambda: "Listening for topics" in robot.log())
     content = shipped_config() | {"wal": {"retain_for": "1h", "segment_bytes": "1MiB"}}
     node = robot.capture(content)
-    assert robot.call("flush").success
+    # The workload waits for only one subscriber, so both are made to subscribe beforehand.
+    for topic, kind in TYPES.items():
+        robot.publisher(kind, topic, subscribers=2)
     sent = json.loads(robot.spawn(*publish_command(5), stdout=subprocess.PIPE).communicate()[0])[
         "sent"
     ]

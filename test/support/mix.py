@@ -8,6 +8,12 @@ from support import ROOT, SHARED
 from support.pipelines import column, stored
 
 TABLES = {"/imu": "imu", "/joint_states": "joints", "/robot_pose": "pose", "/odom": "odom"}
+TYPES = {
+    "/imu": "sensor_msgs/msg/Imu",
+    "/joint_states": "sensor_msgs/msg/JointState",
+    "/robot_pose": "geometry_msgs/msg/PoseStamped",
+    "/odom": "nav_msgs/msg/Odometry",
+}
 
 
 def publish_command(seconds):

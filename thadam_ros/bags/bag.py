@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import shutil
 import tempfile
@@ -27,6 +28,7 @@ MAX_SPLITS = 2 ** (63 - SPLIT_SHIFT)
 MAX_PROBLEMS = 100
 DEFAULT_DISTRO = "humble"
 """The last distro whose bags carry neither definitions nor, always, its name."""
+_NOT_THE_BAGS_FAULT = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EMFILE, errno.ENOMEM)
 _SAMPLES, _SAMPLE_BYTES = 16, 16_384
 
 
@@ -55,19 +57,19 @@ class Bag:
         self._scratch = self._copied = None
 
     @cached_property
-    def id(self) -> RecordingId:
-        """The epoch hashes each split's size and evenly spaced samples, both ends included."""
-        epoch = xxhash.xxh3_128()
+    def split_marks(self) -> list[str]:
+        """For each file with content, a hash of its size and of evenly spaced samples."""
+        marks: list[str] = []
         for file in self.files.files:
             with self._reporting(file):
-                for path in (file.path, *_journals(file.path)):
-                    with path.open("rb") as stream:
-                        size = os.fstat(stream.fileno()).st_size
-                        epoch.update(size.to_bytes(8, "little"))
-                        for sample in range(_SAMPLES + 1):
-                            offset = max(size - _SAMPLE_BYTES, 0) * sample // _SAMPLES
-                            epoch.update(os.pread(stream.fileno(), _SAMPLE_BYTES, offset))
-        return RecordingId(os.fsencode(self.files.title).decode(errors="replace"), epoch.digest())
+                if file.path.stat().st_size:
+                    marks += map(_mark, (file.path, *_journals(file.path)))
+        return marks
+
+    @cached_property
+    def id(self) -> RecordingId:
+        epoch = xxhash.xxh3_128_digest("".join(self.split_marks).encode())
+        return RecordingId(os.fsencode(self.files.title).decode(errors="replace"), epoch)
 
     @cached_property
     def distro(self) -> str:
@@ -124,6 +126,8 @@ class Bag:
         except UnreadableError as error:
             report(str(error))
         except OSError as error:
+            if error.errno in _NOT_THE_BAGS_FAULT:
+                raise
             report(f"it cannot be read ({error.strerror})")
 
     def _open(self, file: BagFile, report: Report) -> Split:
@@ -172,3 +176,13 @@ class Bag:
 def _journals(path: Path) -> list[Path]:
     sidecars = (Path(f"{path}{suffix}") for suffix in ("-wal", "-journal"))
     return [sidecar for sidecar in sidecars if sidecar.is_file() and sidecar.stat().st_size]
+
+
+def _mark(path: Path) -> str:
+    with path.open("rb") as stream:
+        size = os.fstat(stream.fileno()).st_size
+        mark = xxhash.xxh3_128(size.to_bytes(8, "little"))
+        for sample in range(_SAMPLES + 1):
+            offset = max(size - _SAMPLE_BYTES, 0) * sample // _SAMPLES
+            mark.update(os.pread(stream.fileno(), _SAMPLE_BYTES, offset))
+    return mark.hexdigest()

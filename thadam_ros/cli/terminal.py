@@ -87,7 +87,7 @@ def conclude(result: Result, strict: bool = False) -> int:
         folder = str(result.data_dir / max(filled, key=lambda row: row[1])[0])
         say(f"\nOpen one with:  import pandas as pd; df = pd.read_parquet({folder!r})")
         if not result.added_rows and not result.interrupted:
-            log.info("these rows were there already, and none was added")
+            log.info("these rows were there already; --overwrite would make them again")
     for problem in result.problems:
         log.warning("%s", problem)
     if result.interrupted:

@@ -184,6 +184,12 @@ class Document:
             if not isinstance(value, str):
                 self._expand(value, (*path, key))
                 continue
+            if "\0" in value:
+                message = "text cannot hold a NUL character; remove it"
+                self._errors.append(
+                    self._problem(self._steps((*path, key)), "config.invalid", message)
+                )
+                value = value.replace("\0", "")
             if (value == "~" or value.startswith("~/")) and key not in ("topic", "password"):
                 value = os.path.expanduser(value)
             node[key] = _ENV.sub(fill, value) if "$" in value else value

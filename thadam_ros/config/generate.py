@@ -7,6 +7,7 @@ stays the same it is not touched again, so a dataset or a field that was deleted
 from __future__ import annotations
 
 import json
+import logging
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -18,6 +19,8 @@ from thadam_ros.datasets.options import MAX_FIELDS, DatasetOptions
 from thadam_ros.messages.view import Pointer, split_dots
 from thadam_ros.model.errors import UsageError
 from thadam_ros.model.topics import matches
+
+log = logging.getLogger(__name__)
 
 GENERATED_FILE = "pipeline.yaml"
 _FIRST_ID = 1000
@@ -83,6 +86,7 @@ def add_datasets(
             index, dataset = exact[0]
             next_id = max([next_id, *(field.id + 1 for field in dataset.fields)])
             added = _missing_fields(dataset, proposal, next_id)
+            _warn_of_narrow_fields(dataset, proposal, name)
             editor.append(("datasets", index, "fields"), added, [f"- {flow(f)}" for f in added])
             next_id += len(added)
             used += [proposal] * bool(added)
@@ -127,16 +131,29 @@ def _field(field: ProposedField, id: int, names: Names) -> dict[str, Any]:
     return data if field.by_name is None else data | {"by_name": field.by_name}
 
 
+def _place(pointer: Pointer, by_name: str | None) -> object:
+    return split_dots(pointer.tokens), pointer.from_message, by_name
+
+
+def _warn_of_narrow_fields(dataset: DatasetOptions, proposal: Proposal, file: str) -> None:
+    """A declared type may be the user's own choice, so it is theirs to change."""
+    found = {_place(Pointer.parse(f.pointer), f.by_name): f.type for f in proposal.fields}
+    for field in dataset.fields:
+        kind = found.get(_place(field.pointer, field.by_name))
+        if kind and kind != field.type and field.type.widens_to(kind):
+            log.warning(
+                "%s: %s is now %s, but is stored as %s; widen it in %s, then use --overwrite",
+                *(proposal.topic, field.name, kind, field.type, file),
+            )
+
+
 def _missing_fields(
     dataset: DatasetOptions, proposal: Proposal, next_id: int
 ) -> list[dict[str, Any]]:
-    def place(pointer: Pointer, by_name: str | None) -> object:
-        return split_dots(pointer.tokens), pointer.from_message, by_name
-
     if (dataset.explode and str(dataset.explode.path)) != proposal.explode:
         return []
-    known = {place(field.pointer, field.by_name) for field in dataset.fields}
-    new = [f for f in proposal.fields if place(Pointer.parse(f.pointer), f.by_name) not in known]
+    known = {_place(field.pointer, field.by_name) for field in dataset.fields}
+    new = [f for f in proposal.fields if _place(Pointer.parse(f.pointer), f.by_name) not in known]
     index = [dataset.explode.index_field or ""] if dataset.explode else []
     names = Names([*index, *dataset.identity, *(field.name for field in dataset.fields)])
     room = MAX_FIELDS - len(dataset.fields)

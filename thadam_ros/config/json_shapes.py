@@ -73,7 +73,7 @@ def _declared(root: Any, node: Any, path: _Path, depth: int) -> Iterator[tuple[_
 
 
 def _sampled(values: list[Any], path: _Path) -> Iterator[tuple[_Path, str | None]]:
-    """Where kinds are mixed, the commonest wins, and the others will be quarantined."""
+    """Where kinds are mixed, the one in most shapes wins, and the others will be quarantined."""
     kinds = Counter(float if type(v) is int else type(v) for v in values if v is not None)
     kind = kinds.most_common(1)[0][0] if kinds and len(path) < _MAX_DEPTH else None
     if kind is dict:

@@ -94,6 +94,15 @@ class Pipeline:
         pipeline.generated = self.generated
         return pipeline
 
+    def with_sink_options(self, options: dict[str, Any]) -> Pipeline:
+        """This pipeline with these keys changed in the config of every sink."""
+        sinks = self.options.sinks
+        return self.changed(
+            sinks=[
+                s.model_copy(update={"config": s.config.model_copy(update=options)}) for s in sinks
+            ]
+        )
+
     def stored(self) -> dict[str, Any]:
         """JSON-like data from which `restore` rebuilds it anywhere. It holds no credentials."""
         general = {**self.options.pipeline.plain(), "node_id": self.node_id}

@@ -89,6 +89,8 @@ def _unusable_name(topic: str) -> str | None:
         check_filter(topic)
     except ValueError:
         return "its name is no topic filter; write a dataset whose filter covers it"
+    if "\0" in topic:
+        return "its name holds a NUL character"
     return "its name is a wildcard" if has_wildcard(topic) else None
 
 
@@ -132,7 +134,7 @@ def _fields(
     sample: Sample, exploded: str | None, choices: Choices, notes: list[str]
 ) -> Iterator[ProposedField]:
     if sample.message is None:
-        for tokens, base, depth in json_leaves(sample.channel, sample.documents):
+        for tokens, base, depth in json_leaves(sample.channel, list(sample.documents.values())):
             name = ".".join(name_part(token) for token in tokens if token != "*") or "value"
             if base is None:
                 notes.append(f"{name} is left out: only nulls and empty lists were seen in it")

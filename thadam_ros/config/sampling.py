@@ -24,7 +24,7 @@ from thadam_ros.model.times import TimeFormat
 
 EXPLODED = {"tf2_msgs/msg/TFMessage": "transforms", "diagnostic_msgs/msg/DiagnosticArray": "status"}
 JOINT_STATE = "sensor_msgs/msg/JointState"
-_JSON_DOCUMENTS = 1000
+_JSON_SHAPES = 10_000
 _PATIENCE = 10_000
 """How many messages with a zero stamp are looked at before log time is settled for."""
 
@@ -42,7 +42,8 @@ class Sample:
     """The first header stamp that is not zero, and its message's log time."""
     largest: int = 0
     joints: dict[str, None] = field(default_factory=dict)
-    documents: list[Any] = field(default_factory=list)
+    documents: dict[object, Any] = field(default_factory=dict)
+    """One JSON value of each shape."""
 
     @classmethod
     def of(cls, channel: Channel, definitions: Definitions) -> Sample:
@@ -65,12 +66,12 @@ class Sample:
         if self.problem:
             return True
         if self.message is None:
-            return self.seen >= _JSON_DOCUMENTS
+            return False  # Any JSON message may bring a new key.
         return self.seen >= (_PATIENCE if self.stamp_path and not self.stamp else 1)
 
     def observe(self, batch: MessageBatch, definitions: Definitions) -> None:
         """Take in more messages of this channel."""
-        batch = batch.take(slice(_PATIENCE if self.message else _JSON_DOCUMENTS))
+        batch = batch.take(slice(_PATIENCE if self.message else None))
         self.seen, self.largest = self.seen + len(batch), max(self.largest, int(batch.size.max()))
         if self.log_time is None:
             self.log_time = int(batch.log_time[0])
@@ -82,7 +83,9 @@ class Sample:
             if self.stamp is None and len(found := np.flatnonzero(stamps)):
                 self.stamp = int(stamps[found[0]]), int(batch.log_time[rows[found[0]]])
             if isinstance(view, JsonView):
-                self.documents += view.values
+                for document in view.values:
+                    if len(self.documents) < _JSON_SHAPES:
+                        self.documents.setdefault(_shape(document), document)
             elif full_name(self.channel.type_name) == JOINT_STATE:
                 with suppress(NoSuchPathError):
                     names = view.read(("name",), FieldType("str", 1), TimeFormat()).values
@@ -92,6 +95,15 @@ class Sample:
         if path := self.stamp_path:
             return to_numpy(view.read(path, FieldType("ts"), TimeFormat()).values)
         return view.header_stamps()
+
+
+def _shape(value: Any) -> object:
+    """What a JSON value's columns depend on: its keys, its kinds, and its integers' sizes."""
+    if type(value) is dict:
+        return frozenset((key, _shape(item)) for key, item in value.items())
+    if type(value) is list:
+        return (frozenset(map(_shape, value)),)
+    return (value < 0, max(value.bit_length(), 53)) if type(value) is int else type(value)
 
 
 def sample_bag(bag: Bag, definitions: Definitions, wanted: Wanted) -> list[Sample]:

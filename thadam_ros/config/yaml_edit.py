@@ -25,7 +25,9 @@ def flow(value: Any) -> str:
         return json.dumps(value)
     if _PLAIN.fullmatch(value) and core_scalar(value) == value:
         return value
-    escaped = re.sub(r'["\\]', r"\\\g<0>", value.replace("${env:", "$${env:"))
+    escaped = re.sub(
+        r'["\\]', r"\\\g<0>", value.encode(errors="replace").decode().replace("${env:", "$${env:")
+    )
     return '"' + "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in escaped) + '"'
 
 

@@ -11,6 +11,7 @@ from thadam_ros.config.pipeline import Pipeline, read_pipeline_text
 from thadam_ros.config.proposals import Choices, propose
 from thadam_ros.config.sampling import Sample
 from thadam_ros.datasets.options import DatasetOptions
+from thadam_ros.model.errors import ThadamError
 from thadam_ros.model.topics import matches
 from thadam_ros.storage import disk
 from thadam_ros.transforms.enrich import EnrichOptions
@@ -80,15 +81,28 @@ class AutoDatasets:
         proposals, problems = propose(samples, self._choices)
         if not proposals:
             return pipeline, problems
+        may_save = self._take_in_edits()
         reserved = [dataset.id for dataset in pipeline.options.datasets]
         text, used = add_datasets(self._text, str(self._path), proposals, reserved)
         for proposal in used:
             for note in ("has a generated dataset", *proposal.notes):
                 log.info("%s: %s", proposal.topic, note)
-        self._text, self._is_saved = text, self._is_saved and text == self._text
+        self._text, self._is_saved = text, not may_save or (self._is_saved and text == self._text)
         if not used and all(_covered(pipeline.options.datasets, p.topic) for p in proposals):
             return pipeline, problems
         return self.merged(pipeline), problems
+
+    def _take_in_edits(self) -> bool:
+        """Read the file again. False if it is now broken, and so must not be written over."""
+        if self._is_saved and self._path.exists():
+            try:
+                if (text := read_pipeline_text(self._path)) != self._text:
+                    Pipeline.parse(text, self._path)
+                    self._text = text
+            except ThadamError as error:
+                log.warning("new datasets are not saved until this is mended: %s", error)
+                return False
+        return True
 
     def save(self) -> None:
         if not self._is_saved:

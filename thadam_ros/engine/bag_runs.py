@@ -103,12 +103,7 @@ def run_bags(pipeline: Pipeline, data_dir: Path, bags: Sequence[Path], run: Run)
 
 def portable(pipeline: Pipeline) -> Pipeline:
     """`pipeline` with every sink portable."""
-    dialect = ParquetOptions.model_validate({"portable": True}).plain()
-    sinks = [
-        sink.model_copy(update={"config": sink.config.model_copy(update=dialect)})
-        for sink in pipeline.options.sinks
-    ]
-    return pipeline.changed(sinks=sinks)
+    return pipeline.with_sink_options(ParquetOptions.model_validate({"portable": True}).plain())
 
 
 @dataclass(frozen=True)
@@ -177,7 +172,9 @@ def _file_for(path: Path, bags: list[str], config: BagConfig, is_portable: bool)
             raise UsageError(
                 f"{path} was not made by convert; pass it with --config, or use another folder"
             )
-        editor, paths = Editor(text), dict.fromkeys([*source.config.paths, *bags])
+        # Earlier bags stay listed only if they were converted with these same settings.
+        same = source.config.model_copy(update={"paths": []}).plain() == config.plain()
+        editor, paths = Editor(text), dict.fromkeys([*(source.config.paths if same else ()), *bags])
         editor.replace("sources", sources_block(bag_source(source.id, list(paths), config)))
         is_portable = is_portable and "sinks" not in options.model_fields_set
     else:

@@ -52,7 +52,11 @@ def open_tables(
         return automatic.merged(pipeline) if automatic and _is_automatic(pipeline) else pipeline
 
     current = complete(wanted) if wanted else first
-    check_schemas(folder, live_plans(current))
+    is_changed = former is not None and _shape(former) != _shape(current)
+    if former and is_changed:
+        # The old settings have one chance at the backlog, which a full sink must not cost them.
+        former = former.with_sink_options({"max_disk": None})
+    check_schemas(folder, live_plans(current) if wanted else ())
     counted = (folder.note(TOPICS_NOTE) or {}).get("cursor", START)
     wal = Wal(
         folder.root / "wal", current.options.wal, current.options.pipeline.min_free_disk, counted
@@ -63,7 +67,7 @@ def open_tables(
         folder, wal, bytes.fromhex(folder.note(EPOCH_NOTE)), former or current, automatic
     )
     if former and wanted:
-        if _shape(former) != _shape(current):
+        if is_changed:
             log.info("the pipeline has changed; its backlog is finished under the old settings")
             tables.advance()
             current = complete(wanted)

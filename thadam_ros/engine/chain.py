@@ -79,6 +79,9 @@ class Chain:
     def has_full_file(self) -> bool:
         return any(writer.closed for writer in self._writers)
 
+    def relabel(self, config_hash: str) -> None:
+        self._footer["thadam.config_hash"] = config_hash
+
     def is_at(self, checkpoint: Checkpoint) -> bool:
         """Whether a new checkpoint would say nothing that this one does not."""
         same = (self.cursor, self.tally) == (checkpoint.cursor, checkpoint.tally)

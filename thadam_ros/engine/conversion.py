@@ -57,6 +57,7 @@ class Request:
     id: RecordingId
     path: Path
     tables: Sequence[tuple[TablePlan, str]]
+    splits: frozenset[str] = frozenset()
 
     def key(self, table: TablePlan) -> ChainKey:
         return ChainKey(table.sink.id, table.id, self.id.epoch.hex())
@@ -82,13 +83,17 @@ class Conversion:
 
     def _find_replaced(self, overwrite: bool) -> set[ChainKey]:
         replaced, complaints = set(), []
+        asked = {request.id.epoch.hex() for request in self._requests}
+        others = {epoch: note for epoch, note in self._recordings.items() if epoch not in asked}
         for request in self._requests:
-            epoch = request.id.epoch.hex()
             former = {
-                e for e, note in self._recordings.items() if note["path"] == str(request.path)
+                epoch
+                for epoch, note in others.items()
+                if note["path"] == str(request.path)
+                or not request.splits.isdisjoint(note["splits"])
             }
-            if stale := {key for key in self._known if key.epoch in former - {epoch}}:
-                complaints.append(f"{request.path} has changed since it was converted")
+            if stale := {key for key in self._known if key.epoch in former}:
+                complaints.append(f"{request.path} has changed, or part of it was converted before")
                 replaced |= stale
             for table, settings in request.tables:
                 if (old := self._known.get(request.key(table))) and (
@@ -116,7 +121,8 @@ class Conversion:
         self.folders = register_schemas(self._folder, self._tables, self._fresh)
         for request in self._requests:
             if not any(key.epoch == request.id.epoch.hex() for key in self._known):
-                self._note(request.id, title=request.id.title, path=str(request.path), problems=[])
+                self._note(request.id, title=request.id.title, problems=[])
+            self._note(request.id, path=str(request.path), splits=sorted(request.splits))
         self._folder.commit(forgotten=list(self._replaced), deleted=doomed)
 
     def _note(self, recording: RecordingId, **facts: object) -> None:
@@ -169,7 +175,7 @@ class Conversion:
         return result
 
 
-def bag_settings(table: TablePlan, config: BagConfig) -> str | None:
+def bag_settings(table: TablePlan, config: BagConfig, node_id: str) -> str | None:
     """A hash of all that decides a table's rows from a bag; None if its topic is not selected."""
     topic, order = table.dataset.options.match.topic, config.reader == "rosbag2_py"
     if has_wildcard(topic):
@@ -178,7 +184,9 @@ def bag_settings(table: TablePlan, config: BagConfig) -> str | None:
         selected = []
     else:
         return None
-    return digest(table.settings, config.start, config.end, selected, order)
+    levels = table.dataset.options.identity.values()
+    node = node_id if any("{node_id}" in level.template for level in levels) else None
+    return digest(table.settings, config.start, config.end, selected, order, config.distro, node)
 
 
 class BagConversion:
@@ -197,11 +205,11 @@ class BagConversion:
         for source, config, files in bags:
             with Bag(files) as bag:
                 pairs = [
-                    (table, bag_settings(table, config)) for table in pipeline.tables_of(source)
+                    (table, bag_settings(table, config, pipeline.node_id))
+                    for table in pipeline.tables_of(source)
                 ]
-                request = Request(
-                    bag.id, files.path, [(t, settings) for t, settings in pairs if settings]
-                )
+                tables = [(table, settings) for table, settings in pairs if settings]
+                request = Request(bag.id, files.path, tables, frozenset(bag.split_marks))
                 self._problems += bag.problems
             first = self._work.setdefault((source, request.id.epoch), (request, config, files))[0]
             if first.path != request.path:

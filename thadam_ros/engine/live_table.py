@@ -41,6 +41,21 @@ class LiveTable:
         self._retry_at, self._pause = 0.0, _FIRST_RETRY
         self.restart_clock()
 
+    def carry_on(self, plan: TablePlan, context: Context, output: Output) -> bool:
+        """Go on under another pipeline, if that leaves this table as it is."""
+        own = (
+            self.plan.settings,
+            self.plan.sink,
+            self.context.node_id,
+            self.output.folders[plan.name],
+        )
+        if own != (plan.settings, plan.sink, context.node_id, output.folders[plan.name]):
+            return False
+        self.output = output
+        if self.chain:
+            self.chain.relabel(output.config_hash)
+        return True
+
     def restart_clock(self) -> None:
         self.due_at = time.monotonic() + self.plan.sink.config.rotation.max_age / SECOND
 
@@ -93,7 +108,7 @@ class LiveTable:
         self.chain, self.is_saved = None, False
         if messages:
             log.warning(
-                "%s lost %d messages, to make room in the WAL [wal.skipped]",
+                "%s could not be written, and lost %d messages [wal.skipped]",
                 self.plan.name,
                 messages,
             )

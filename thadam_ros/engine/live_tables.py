@@ -6,6 +6,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
 
@@ -90,7 +91,7 @@ class LiveTables:
         Nothing is written until the next commit, which saves all of the change at once.
         """
         plans = live_plans(pipeline)
-        folders = register_schemas(self._folder, plans)
+        folders = register_schemas(self._folder, plans, resuming=resuming)
         self._quarantine.limit = pipeline.options.quarantine.max_disk
         self._quarantine.recount()
         self._definitions = Definitions()
@@ -109,11 +110,7 @@ class LiveTables:
                 running.pop(plan.name, None),
                 ChainKey(plan.sink.id, plan.id, self._epoch.hex()),
             )
-            if old and (old.plan.settings, old.plan.sink, old.context.node_id) == (
-                plan.settings,
-                plan.sink,
-                pipeline.node_id,
-            ):
+            if old and old.carry_on(plan, context, output):
                 tables.append(old)
                 continue
             if old:
@@ -124,6 +121,7 @@ class LiveTables:
                 start = replace(stored.get(key) or Checkpoint(key, ""), cursor=self._cursor)
                 self._retired = [point for point in self._retired if point.key != key]
             tables.append(LiveTable(plan, context, output, replace(start, settings=plan.settings)))
+        self._give_up([table for table in running.values() if table.trouble], self._wal.files)
         self._retired += [self._wind_up(table, None) for table in running.values()]
         self.pipeline, self.tables = pipeline, tables
         self._router = Router(plans, by_origin(pipeline))
@@ -133,6 +131,8 @@ class LiveTables:
     def _wind_up(table: LiveTable, successor: TablePlan | None) -> Checkpoint:
         pairs = zip(table.plan.stage_keys, successor.stage_keys if successor else (), strict=False)
         kept = [old for old, _ in takewhile(lambda pair: pair[0] == pair[1], pairs)]
+        if table.trouble and successor:
+            log.warning("%s is behind, so its backlog gets the new settings", table.plan.name)
         table.start(at_once=True)
         with table.guard():
             if table.chain:
@@ -204,10 +204,14 @@ class LiveTables:
                 self.adopt(pipeline)
         except ThadamError as error:
             problems = [f"{sample.channel.topic} gets no dataset: {error}" for sample in samples]
+        with suppress(OSError):  # The next commit tries again.
+            self._automatic.save()
         for problem in problems:
             self.warn(problem)
         for table in self.tables:
-            table.start()
+            # One that is further behind must wait for the reader to go back for it.
+            if table.checkpoint.cursor >= self._cursor:
+                table.start()
 
     def commit(self, tables: Sequence[LiveTable], everything: bool = True) -> None:
         """Make these tables' rows visible. Whatever goes wrong is left in their `trouble`."""
@@ -232,7 +236,8 @@ class LiveTables:
             self._folder.commit(checkpoints)
         except (OSError, ThadamError) as error:
             for table, point in made.items():
-                self._abandon(table, point, error)
+                # No table is to blame, so none may be skipped forward as a failed one is.
+                self._abandon(table, point, disk.NoRoomError(str(error)))
             if not made:
                 self.warn(f"the catalog could not be updated: {error}")
             return
@@ -307,18 +312,22 @@ class LiveTables:
         stuck = pinning()
         if self._wal.options.on_full == "block" and any(table.is_blocked for table in stuck):
             return False
-        missed = dict.fromkeys(stuck, 0)
-        for batch in (
-            WalReader(self._on_damage).batches([file], START, BATCH_BYTES) if stuck else ()
-        ):
+        if stuck:
+            self._give_up(stuck, [file])
+            self.commit(())
+        return self._wal.options.on_full != "block" or all(table.is_saved for table in self.tables)
+
+    def _give_up(self, tables: Sequence[LiveTable], files: Sequence[WalFile]) -> None:
+        """Move these tables past these files, counting what they miss."""
+        if not tables or not files:
+            return
+        missed, after = dict.fromkeys(tables, 0), min(table.checkpoint.cursor for table in tables)
+        for batch in WalReader(self._on_damage).batches(files, after, BATCH_BYTES):
             for number, part in self._router.split(batch).items():
                 if (table := self.tables[number]) in missed:
                     missed[table] += len(part.after(table.checkpoint.cursor))
         for table, count in missed.items():
-            table.skip(file.end, count)
-        if stuck:
-            self.commit(())
-        return True
+            table.skip(files[-1].end, count)
 
     def discard(self) -> None:
         for table in self.tables:

@@ -38,15 +38,23 @@ def check_schemas(
 
 
 def register_schemas(
-    folder: DataFolder, tables: Sequence[TablePlan], fresh: Collection[str] = ()
+    folder: DataFolder,
+    tables: Sequence[TablePlan],
+    fresh: Collection[str] = (),
+    resuming: bool = False,
 ) -> dict[str, str]:
-    """Record the tables' schemas for the next commit, and return the folder that each one gets."""
-    check_schemas(folder, tables, fresh)
+    """Record the tables' schemas for the next commit, and return the folder that each one gets.
+
+    Tables that are `resuming` a backlog keep the version that they had, even if there is a newer.
+    """
+    check_schemas(folder, () if resuming else tables, fresh)
     known: dict[str, history.Versions] = dict(folder.note(SCHEMAS) or {})
     folders = {}
     for table in tables:
         versions = [] if table.name in fresh else known.get(table.name, [])
         current = history.describe(table.columns, table.sink.config.dialect)
+        while resuming and current in versions[:-1] and current != versions[-1]:
+            versions = versions[:-1]
         if is_new := current not in versions[-1:]:
             versions = known[table.name] = [*versions, current]
             folder.set_note(SCHEMAS, known)

@@ -22,6 +22,7 @@ MAX_QUEUED_BYTES = 64 * 2**20
 _FRAME_BYTES, _FRAME_ENTRIES = 2**20, 20_000
 _ENTRY_MEMORY = 200
 _REMINDER_SECONDS = 30
+_STALLED = "the disk is not keeping up [wal.stalled]"
 
 Receipt = Callable[[bool], None]
 """Told whether the entries are on disk and synced."""
@@ -64,7 +65,7 @@ class Intake:
                 self._queued, self._accepted = self._queued + _memory(parcel), self._accepted + 1
                 self._changed.notify_all()
         if not fits:
-            self._refuse(entries, receipt, "the disk is not keeping up [wal.stalled]")
+            self._refuse(entries, receipt, _STALLED)
 
     def wait(self, timeout: float) -> bool:
         """Whether all that was put before this call has been written or dropped in time."""
@@ -84,6 +85,11 @@ class Intake:
             self._changed.notify_all()
         for thread in self._threads:
             thread.join(max(deadline - time.monotonic(), 0))
+        with self._changed:
+            unwritten = [self._queue.pop() for _ in range(len(self._queue) - 1)]
+            self._handled += len(unwritten)
+        for parcel in unwritten:
+            self._refuse(parcel.entries, parcel.receipt, _STALLED)
 
     def _write_loop(self) -> None:
         while True:
@@ -111,8 +117,8 @@ class Intake:
                 written += len(part)
             if parcel.receipt or self._wal.options.fsync == "always":
                 self._wal.sync()
-        except (OSError, ThadamError) as error:
-            why = f"{error} [wal.write_failed]" if isinstance(error, OSError) else str(error)
+        except Exception as error:  # Whatever it is, the next parcel must have its turn.
+            why = str(error) if isinstance(error, ThadamError) else f"{error} [wal.write_failed]"
             self._refuse(entries[written:], parcel.receipt, why)
             return
         if self.refusal and len(self._queue) == 1:
