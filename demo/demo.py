@@ -101,7 +101,8 @@ def show(dataset: str, columns: list[str]) -> None:
 if __name__ == "__main__":
     shutil.rmtree(DATA, ignore_errors=True)
     DATA.mkdir()
-    CONFIG.write_text((ROOT / "config/capture.yaml").read_text().replace("1GiB", "1MiB"))
+    shipped = (ROOT / "config/capture.yaml").read_text()
+    CONFIG.write_text(shipped.replace("1GiB", "1MiB").replace("name: capture", "node_id: demo"))
     (capture_live if importlib.util.find_spec("rclpy") else convert_generated_bag)()
     show("pose", ["header.frame_id", "pose.position.x", "pose.orientation.w"])
     show("joints", ["name", "position"])

@@ -6,6 +6,7 @@ import random
 import signal
 import subprocess
 import time
+from itertools import pairwise
 
 import pyarrow.parquet as pq
 import pytest
@@ -80,8 +81,9 @@ def test_kill_9_at_random_moments(shared, robot, thadam):
     for began, killed in kills:
         own = [row for row in rows if began < row["_log_time"] < killed + SECOND // 100]
         losses.append((killed - own[-1]["_log_time"]) / 1e6)
-        numbers = column(own, "_sequence")
-        assert numbers == list(range(numbers[0], numbers[-1] + 1))
+        # DDS may lose some on the way. Those are marked on receipt, so any other gap is ours.
+        for before, row in pairwise(own):
+            assert row["_sequence"] == before["_sequence"] + 1 or row["_quality_flags"] == 64
     print(f"ms of messages lost to each kill: {sorted(round(loss) for loss in losses)}")
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import io
 import logging
 import os
 import sys
@@ -60,6 +61,8 @@ def program(prog: str = "thadam", argv: Sequence[str] | None = None) -> NoReturn
     prepare_process(
         needs_pandas=bool(argv) and (argv[0] in _NEED_PANDAS or "--scheduler" in str(argv))
     )
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(main(argv, prog))
 
 

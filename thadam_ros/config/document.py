@@ -211,6 +211,8 @@ def _explain(error: ErrorDetails, key: str | int) -> tuple[str, str]:
         expected = context.get("expected_tags") or context["expected"]
         choices = re.findall(r"[\w.]+", expected.replace(" or ", ", "))
         word = str(context.get("tag", given))
+        if word in choices:
+            return "config.invalid", f"this must be a number; write {word} without quotes"
         what = "kind" if "tag" in context else "choice"
         return "config.invalid", f"there is no {what} {word!r} here; {suggest(word, choices)}"
     if kind in _EXPECTED:

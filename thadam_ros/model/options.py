@@ -68,7 +68,7 @@ def _quantity(units: Mapping[str, int], what: str) -> Callable[[object], int]:
     def parse(value: object) -> int:
         match = re.fullmatch(r"([0-9]{1,30}(?:\.[0-9]{1,30})?) ?([A-Za-z]*)", str(value).strip())
         if not match or match[2] not in units:
-            raise ValueError(f"{value!r} is not {what}")
+            raise ValueError(f"{'an empty value' if value is None else repr(value)} is not {what}")
         amount = Decimal(match[1]) * units[match[2]]
         if amount > _LARGEST:
             raise ValueError(f"{value!r} is too large; use a smaller amount")
