@@ -1,16 +1,18 @@
 """Beside the real rosbag2 and the real `ros2` command."""
 
-import json
 import re
 import shutil
 import signal
+import struct
 import subprocess
+import time
+from collections import Counter
 
 import pytest
 
 import thadam_ros
-from support import eventually, has_module
-from support.mix import TABLES, TYPES, assert_captured, publish_command, shipped_config
+from support import SECOND, eventually, has_module
+from support.mix import TABLES, TYPES, assert_captured, shipped_config
 from support.pipelines import column, plain, same, save, stored
 from thadam_ros.engine.automatic import LIVE_SOURCE
 
@@ -104,7 +106,7 @@ def test_playing_a_bag_into_the_node_gives_the_values_of_converting_it(shared, r
         assert same(own_fields(stored(played, topic[1:])), own_fields(plain(table)))
 
 
-def test_beside_the_recorder_both_get_everything_and_our_files_play(shared, robot):
+def test_beside_the_recorder_both_get_everything_and_our_files_play(shared, robot, monkeypatch):
     recorder = robot.spawn(
         "ros2",
         "bag",
@@ -118,12 +120,18 @@ def test_beside_the_recorder_both_get_everything_and_our_files_play(shared, robo
     eventually(lambda: "Listening for topics" in robot.log())
     content = shipped_config() | {"wal": {"retain_for": "1h", "segment_bytes": "1MiB"}}
     node = robot.capture(content)
-    # The workload waits for only one subscriber, so both are made to subscribe beforehand.
-    for topic, kind in TYPES.items():
-        robot.publisher(kind, topic, subscribers=2)
-    sent = json.loads(robot.spawn(*publish_command(5), stdout=subprocess.PIPE).communicate()[0])[
-        "sent"
-    ]
+    # publish_mix.py waits for only one subscriber, so its messages are sent from here.
+    monkeypatch.syspath_prepend(shared / "bench")
+    from make_mix import messages
+
+    publishers = {t: robot.publisher(kind, t, subscribers=2) for t, kind in TYPES.items()}
+    sent = Counter()
+    for topic, _, payload in messages(5):
+        if topic in publishers:
+            stamp = struct.pack("<iI", *divmod(time.time_ns(), SECOND))
+            publishers[topic].publish(payload[:4] + stamp + payload[12:])
+            sent[topic] += 1
+            time.sleep(1 / 2000)
     snapshot = robot.call("snapshot").message
     assert (robot.stop(node), robot.stop(recorder, signal.SIGTERM)) == (0, 0)
     assert_captured(robot.data, sent)
