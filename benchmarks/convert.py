@@ -91,7 +91,7 @@ def shapes(runs: int) -> None:
 
 
 def memory(runs: int) -> None:
-    for shape, size in (("blobs", 30), ("paths", 500), ("500 topics", 300_000)):
+    for shape, size in (("blobs", 30), ("paths", 500), ("500 topics", 1_000_000)):
         commands = {
             f"{n:,} messages": ours(shaped(shape, n), "--with-blobs") for n in (size, 10 * size)
         }

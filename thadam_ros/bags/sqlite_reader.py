@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 
 from thadam_ros.bags.split import BATCH_BYTES, Report, Survey, Wanted, everything
+from thadam_ros.model.arrays import Ints
 from thadam_ros.model.batch import START, Channel, MessageBatch
 from thadam_ros.model.errors import UnreadableError
 
 MAGIC = b"SQLite format 3\0"
 MAX_ROW_ID = 2**49 - 1
 _ROW_BYTES = 64
-"""What a fetched row costs beyond its payload."""
+"""What a message costs in a batch, beyond its payload."""
 _MAX_FAILED_SEEKS = 10_000
 
 
@@ -55,48 +56,40 @@ class SqliteSplit:
             by_id = dict(sorted(self._channels(db).items()))
             ids, channels = np.array([*by_id, 2**62]), list(by_id.values())
             last = (_optional(db, "SELECT max(rowid) FROM messages") or [(0,)])[0][0] or 0
-            for rows in self._rows(db, after, batch_bytes):
-                positions, topics, times, payloads = zip(*rows, strict=True)
+            for facts, data in self._runs(db, after, batch_bytes):
+                positions, topics, times, sizes = facts
                 places = np.searchsorted(ids[:-1], topics)
                 known = ids[places] == topics
                 if not known.all():
                     self._report("some messages name a topic that is not listed, and are left out")
                 self.progress = positions[-1] / max(last, positions[-1], 1)
-                yield MessageBatch.of(channels, places, payloads, times, positions).keep(known)
+                yield MessageBatch.packed(channels, places, data, sizes, times, positions).keep(
+                    known
+                )
 
-    def _rows(self, db: sqlite3.Connection, after: int, batch_bytes: int) -> Iterator[list[Any]]:
+    def _runs(
+        self, db: sqlite3.Connection, after: int, batch_bytes: int
+    ) -> Iterator[tuple[Ints, bytes]]:
         """Runs of rows of about `batch_bytes`. A damaged page costs only the rows on it."""
-        span = f"FROM messages WHERE rowid > ? AND rowid <= {MAX_ROW_ID} ORDER BY rowid LIMIT ?"
         limit, failures = 1024, 0
         while failures < _MAX_FAILED_SEEKS:
             try:
-                count, size = db.execute(
-                    f"SELECT count(*), total(size) FROM (SELECT length(data) AS size {span})",
-                    (after, limit),
-                ).fetchone()
-                if not count:
+                facts = _facts(db, after, limit)
+                if not facts.size:
                     return
-                fitting = max(int(count * batch_bytes / (size + count * _ROW_BYTES)), 1)
-                if count > 1.5 * fitting:
-                    limit = fitting
-                    continue
-                rows = db.execute(
-                    "SELECT rowid, CAST(ifnull(topic_id, -1) AS INTEGER), "
-                    "CAST(ifnull(timestamp, 0) AS INTEGER), "
-                    f"CAST(ifnull(data, x'') AS BLOB) {span}",
-                    (after, limit),
-                ).fetchall()
-                if (np.diff([after, *(row[0] for row in rows)]) <= 0).any():
-                    raise sqlite3.DatabaseError("rows are out of order")
-            except sqlite3.DatabaseError:
+                costs = np.cumsum(facts[3] + _ROW_BYTES)
+                facts = facts[:, : max(np.searchsorted(costs, batch_bytes, "right"), 1)]
+                data = _payloads(db, after, int(facts[0, -1]), int(facts[3].sum()))
+            except (sqlite3.DatabaseError, UnicodeDecodeError):
                 if limit == 1:
                     if not failures:
                         self._report(f"it is damaged or cut short after message {max(after, 0):,}")
                     after, failures = after + 1, failures + 1
                 limit = max(limit // 4, 1)
                 continue
-            yield rows
-            after, limit, failures = rows[-1][0], min(fitting, 16 * limit), 0
+            yield facts, data
+            fitting = int(len(costs) * batch_bytes / costs[-1]) + 1
+            after, limit, failures = int(facts[0, -1]), min(fitting, 16 * limit), 0
 
     def _connect(self) -> sqlite3.Connection:
         # `immutable` keeps SQLite from creating lock or journal files beside the user's bag.
@@ -131,6 +124,34 @@ class SqliteSplit:
             )
             for id, name, kind, form in rows
         }
+
+
+def _facts(db: sqlite3.Connection, after: int, limit: int) -> Ints:
+    """The ids, topics, times and sizes of some rows. SQLite joins them, so Python sees no row."""
+    columns = db.execute(
+        "SELECT group_concat(id), group_concat(topic), group_concat(time), group_concat(size)"
+        " FROM (SELECT rowid AS id, CAST(ifnull(topic_id, -1) AS INTEGER) AS topic,"
+        " CAST(ifnull(timestamp, 0) AS INTEGER) AS time, ifnull(length(data), 0) AS size"
+        f" FROM messages WHERE rowid > ? AND rowid <= {MAX_ROW_ID} ORDER BY rowid LIMIT ?)",
+        (after, limit),
+    ).fetchone()
+    facts = np.array([np.fromstring(text or b"", np.int64, sep=",") for text in columns])
+    if (np.diff(facts[0], prepend=after) <= 0).any():
+        raise sqlite3.DatabaseError("rows are out of order")
+    return facts
+
+
+def _payloads(db: sqlite3.Connection, after: int, last: int, size: int) -> bytes:
+    rows = "FROM messages WHERE rowid > ? AND rowid <= ?"
+    (data,) = db.execute(
+        f"SELECT CAST(group_concat(data, '') AS BLOB) {rows}", (after, last)
+    ).fetchone()
+    if len(data or b"") != size:  # Older versions of SQLite stop joining at a zero byte.
+        fetched = db.execute(f"SELECT CAST(data AS BLOB) {rows}", (after, last))
+        data = b"".join(payload or b"" for (payload,) in fetched)
+    if len(data or b"") != size:
+        raise sqlite3.DatabaseError("a payload is not a blob")
+    return bytes(data or b"")
 
 
 def torn_bytes(path: Path) -> int:

@@ -18,9 +18,9 @@ from thadam_ros.model.options import format_size
 from thadam_ros.storage import disk
 from thadam_ros.storage.catalog import Checkpoint
 
-_READ_AHEAD_BYTES = 64 * 2**20
+_READ_AHEAD_BYTES = 48 * 2**20
 _BYTES_PER_TABLE = 256 * 1024
-_MAX_BATCH_BYTES = 64 * 2**20
+_MAX_BATCH_BYTES = 32 * 2**20
 
 
 @dataclass(frozen=True)

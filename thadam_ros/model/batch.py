@@ -60,10 +60,23 @@ class MessageBatch:
         position: Sequence[int] | Array,
     ) -> MessageBatch:
         """A batch from payloads that are already Python objects."""
-        count = len(payloads)
-        size = np.fromiter(map(len, payloads), np.int64, count)
+        size = np.fromiter(map(len, payloads), np.int64, len(payloads))
+        return cls.packed(channels, channel, b"".join(payloads), size, log_time, position)
+
+    @classmethod
+    def packed(
+        cls,
+        channels: Sequence[Channel],
+        channel: Sequence[int] | Array,
+        data: bytes,
+        size: Ints,
+        log_time: Sequence[int] | Array,
+        position: Sequence[int] | Array,
+    ) -> MessageBatch:
+        """A batch from payloads that lie end to end in `data`."""
+        count = len(size)
         return cls(
-            data=np.frombuffer(b"".join(payloads), np.uint8),
+            data=np.frombuffer(data, np.uint8),
             channels=channels,
             channel=np.asarray(channel, np.int64),
             start=offsets_of(size)[:-1],
