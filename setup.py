@@ -39,8 +39,8 @@ setup(
         "mcap>=1.1",
         "numpy>=1.21.5",
         # pyarrow 26 and later do not import under the NumPy 1.x that these distros ship.
-        'pyarrow>=19,<26; python_version < "3.13"',
-        'pyarrow>=19; python_version >= "3.13"',
+        'pyarrow>=25,<26; python_version < "3.13"',
+        'pyarrow>=25; python_version >= "3.13"',
         "pydantic>=2.10,<3",
         "pyyaml",
         "rich",

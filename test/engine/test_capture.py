@@ -1,5 +1,6 @@
 """Live capture from the WAL on, with JSON entries standing where a source would put its own."""
 
+import errno
 import json
 import os
 import sqlite3
@@ -369,3 +370,18 @@ def test_a_catalog_that_cannot_be_written_costs_no_stored_message(tmp_path):
             fill(capture, 80)
     dropped = capture.tables.counts()["/t"].dropped
     assert (column(stored(tmp_path), "v"), dropped > 0) == (list(range(80 - dropped)), True)
+
+
+def test_a_disk_that_turns_read_only_and_back(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+
+    with capturing(live(), tmp_path) as capture:
+        put(capture, [0])
+        with monkeypatch.context() as broken:
+            for name in ("write_all", "sync"):
+                broken.setattr(disk, name, refuse)
+            put(capture, [1, 2])
+            assert "Read-only" in capture.flush()[0]
+        put(capture, [3])
+    assert (column(stored(tmp_path), "v"), capture.tables.counts()["/t"].dropped) == ([0, 3], 2)

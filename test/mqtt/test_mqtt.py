@@ -13,7 +13,7 @@ import time
 import paho.mqtt.client as paho
 import pytest
 
-from support import eventually, require
+from support import eventually, reference_page, require
 from support.pipelines import column, dataset, document, fields, save, stored
 
 pytestmark = pytest.mark.live
@@ -83,9 +83,7 @@ def stop(process):
 
 
 def test_every_acknowledged_message_is_there_once_through_kills_and_a_broker_restart(rig, shared):
-    example = re.search(
-        r"(?m)^datasets:\n(  .*\n)+", next((shared / "seeds").glob("000_*")).read_text()
-    )[0]
+    example = re.search(r"(?m)^datasets:\n(  .*\n)+", reference_page(0))[0]
     content = (
         "version: 1\npipeline: { node_id: gateway, min_free_disk: 0 }\n"
         f"sources: [{{ id: fleet-mqtt, kind: mqtt, config: {{ url: 'mqtt://127.0.0.1:{rig.port}' }} }}]\n{example}"

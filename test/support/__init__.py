@@ -13,6 +13,11 @@ SECOND = 10**9
 T0 = 1_780_000_000 * SECOND
 
 
+def reference_page(number):
+    """A page of the Thadam reference: 0 is about datasets, and 1 about transforms."""
+    return next(SHARED.glob(f"*/{number:03d}_*.txt")).read_text()
+
+
 def require(present, why):
     """Skip without something that CI always has. There, its absence is a failure."""
     if not present:

@@ -43,6 +43,11 @@ def main(argv: Sequence[str], prog: str = "thadam") -> int:
     except ThadamError as error:
         _complain(str(error))
         return error.exit_status
+    except ModuleNotFoundError as error:
+        _complain(
+            f"{error}; install thadam_ros with pip, as its README shows, to get its libraries"
+        )
+        return 1
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1

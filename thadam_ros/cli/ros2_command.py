@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import os
+from pathlib import Path
 from typing import Any
 
 from ros2cli.command import CommandExtension
@@ -20,4 +22,8 @@ class ThadamCommand(CommandExtension):  # type: ignore[misc]
         parser.add_argument("arguments", nargs=argparse.REMAINDER)
 
     def main(self, *, parser: Any, args: argparse.Namespace) -> int:
+        # `ros2` runs on the system's Python, and the libraries may be in the venv that built us.
+        for prefix in filter(None, os.environ.get("AMENT_PREFIX_PATH", "").split(os.pathsep)):
+            if (script := Path(prefix, "lib", "thadam_ros", "thadam")).is_file():
+                os.execv(script, [str(script), *args.arguments])
         program("ros2 thadam", args.arguments)

@@ -11,7 +11,7 @@ def main() -> None:
         from thadam_ros.ros.main import run_node
     except ImportError as error:
         sys.exit(
-            f"error: the node cannot start ({error}); source ROS 2, and see the README's Install"
+            f"error: the node cannot start ({error}); source ROS 2, and install as the README shows"
         )
     sys.exit(run_node(sys.argv[1:]))
 

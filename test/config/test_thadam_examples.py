@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from support import SECOND, T0
+from support import SECOND, T0, reference_page
 from support.bags import JOINTS, json_message, message, pose
 from support.pipelines import Outcome, dataset, document, fields, same, text_of
 
@@ -14,7 +14,7 @@ MS = 10**6
 
 @pytest.fixture
 def step(shared):
-    text = next((shared / "seeds").glob("001_*")).read_text()
+    text = reference_page(1)
     examples = {
         kind: block for block, kind in re.findall(r"(?m)^(- kind: (\w+)\n(?:  .*\n)+)", text)
     }
@@ -31,9 +31,7 @@ def step(shared):
 
 
 def test_the_dataset_example(shared):
-    example = re.search(
-        r"(?m)^datasets:\n(  .*\n)+", next((shared / "seeds").glob("000_*")).read_text()
-    )[0]
+    example = re.search(r"(?m)^datasets:\n(  .*\n)+", reference_page(0))[0]
     sample = {"ts_us": T0 // 1000, "voltage_mv": 24500, "temps_dc": [215, -5]}
     payload = {"seq": 7, "samples": [sample, {"ts_us": T0 // 1000 - 6 * 10**6}]}
     topics = ["s1/r1", "s1/r1", "s1/r2"]
@@ -53,7 +51,7 @@ def test_the_dataset_example(shared):
 def test_the_one_line_dataset_examples(shared):
     lines = re.findall(
         r"(?m)^(?:time|event_id|dedup|explode): \{.*",
-        next((shared / "seeds").glob("000_*")).read_text(),
+        reference_page(0),
     )
     key, dedup, explode, micros, text, header, published, logged = lines
     value = {
