@@ -5,12 +5,15 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from thadam_ros.analysis.interpolation import Sample
 from thadam_ros.analysis.tables import StoredTable, field_id
+from thadam_ros.model.arrays import concat_rows, is_null, nullable, to_numpy
 from thadam_ros.model.columns import INDEX_FIELD_ID, TIMESTAMP
 from thadam_ros.model.errors import UsageError
 
@@ -29,6 +32,7 @@ class Input:
         self.levels = [field.name for field in schema if field_id(field) in _LEVEL_IDS]
         self.fields = [f for f in schema if f.name[0] != "_" and f.name not in self.levels]
         self.fields.append(schema.field("_quality_status"))
+        self._schema = pa.schema([(field.name, _plain(field.type)) for field in self.fields])
         self.is_exploded = any(field_id(field) == INDEX_FIELD_ID for field in schema)
 
     @cached_property
@@ -51,39 +55,56 @@ class Input:
 
     def output_field(self, field: pa.Field) -> pa.Field:
         unit = {key: value for key, value in field.metadata.items() if key == b"unit"}
-        return pa.field(
-            f"{self.prefix}.{field.name}", _plain(field.type, False), metadata=unit or None
-        )
+        return pa.field(f"{self.prefix}.{field.name}", _plain(field.type), metadata=unit or None)
 
-    def reader(self, clock: str, levels: Sequence[str], drop_bad: bool) -> pa.RecordBatchReader:
-        """Its keys, its time `t`, its row number `n`, and its fields as c0, c1 and so on."""
+    def spool(
+        self, path: Path, clock: str, levels: Sequence[str], drop_bad: bool
+    ) -> pa.RecordBatchReader:
+        """Its keys, time `t` and row number `n`. As they are read, its fields go to `path`."""
         keys, time = ["_recording", *self.levels], f"_{clock}_time"
-        schema = pa.schema(
-            [(key, pa.string()) for key in self.keys(levels)]
-            + [("t", pa.int64()), ("n", pa.int64())]
-            + [(f"c{i}", _plain(field.type, True)) for i, field in enumerate(self.fields)]
+        names = [field.name for field in self.fields]
+        narrow = pa.schema(
+            [
+                *((key, pa.string()) for key in self.keys(levels)),
+                ("t", pa.int64()),
+                ("n", pa.int64()),
+            ]
         )
+        self._path, self._starts = path, [0]
 
         def batches() -> Iterator[pa.RecordBatch]:
-            done = 0
-            for batch in self._table.batches([*keys, time, *(field.name for field in self.fields)]):
-                numbers = pa.array(np.arange(done, done := done + len(batch)))
-                arrays = [*(batch[key] for key in keys), batch[time].cast(TIMESTAMP), numbers]
-                arrays += [batch[field.name] for field in self.fields]
-                cast = [array.cast(kind) for array, kind in zip(arrays, schema.types, strict=True)]
-                rows = pa.RecordBatch.from_arrays(cast, schema=schema)
-                yield (
-                    rows.filter(pc.not_equal(batch["_quality_status"], "bad")) if drop_bad else rows
-                )
+            with pa.ipc.new_file(str(path), self._schema) as writer:
+                for batch in self._table.batches([*keys, time, *names]):
+                    writer.write_batch(batch.select(names).cast(self._schema))
+                    self._starts.append(self._starts[-1] + len(batch))
+                    times = batch[time].cast(TIMESTAMP).view(pa.int64())
+                    columns = [*(batch[key] for key in keys), times, np.arange(*self._starts[-2:])]
+                    rows = pa.RecordBatch.from_arrays(columns, schema=narrow)
+                    yield (
+                        rows.filter(pc.not_equal(batch["_quality_status"], "bad"))
+                        if drop_bad
+                        else rows
+                    )
 
-        return pa.RecordBatchReader.from_batches(schema, batches())
+        return pa.RecordBatchReader.from_batches(narrow, batches())
+
+    def fetch(self, numbers: pa.Array) -> Sample:
+        """The spooled fields of these rows, and nulls where there is no number."""
+        wanted, places = np.unique(to_numpy(numbers), return_inverse=True)
+        homes = np.searchsorted(self._starts, wanted, "right") - 1
+        with pa.OSFile(str(self._path)) as file:
+            spooled = pa.ipc.open_file(file)
+            parts = [
+                spooled.get_batch(home).take(wanted[homes == home] - self._starts[home])
+                for home in np.unique(homes).tolist()
+            ]
+        rows = concat_rows(parts).take(nullable(places, is_null(numbers)))
+        return dict(zip(rows.schema.names, rows.columns, strict=True))
 
 
-def _plain(kind: pa.DataType, times_as_integers: bool) -> pa.DataType:
+def _plain(kind: pa.DataType) -> pa.DataType:
     """`kind` without field IDs, which would collide between datasets."""
-    if pa.types.is_list(kind):
-        return pa.list_(_plain(kind.value_type, times_as_integers))
-    return pa.int64() if times_as_integers and pa.types.is_timestamp(kind) else kind
+    return pa.list_(_plain(kind.value_type)) if pa.types.is_list(kind) else kind
 
 
 def choose_clock(inputs: Sequence[Input], asked: str | None) -> str:

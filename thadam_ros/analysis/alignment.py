@@ -1,7 +1,7 @@
 """One wide table from several datasets, on a common time base.
 
-DuckDB finds each row's neighbours, and spills to disk when it must. Its SQL holds only names
-that are made up here, and times cross into it as integers so that nanoseconds survive.
+DuckDB finds each row's neighbours, and spills to disk when it must. It is given only keys, row
+numbers and integer times, under names made up here. The fields wait in scratch files.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ from thadam_ros.storage import disk
 METHODS = ("previous", "nearest", "linear")
 MAX_GRID_ROWS = 10**9
 MEMORY_LIMIT = "1GB"
-_BATCH_ROWS = 65_536
+_BATCH_ROWS = 32_768
 
 
 def align(
@@ -78,9 +78,10 @@ def align(
             "preserve_insertion_order": False,
         }
         with duckdb.connect(str(Path(scratch, "align.db")), config=settings) as db:
+            db.execute("SET enable_progress_bar = false")
             join = _Join(db, inputs, method, reach, rate)
             try:
-                batches = join.run(clock, drop_bad)
+                batches = join.run(Path(scratch), clock, drop_bad)
                 if output is None:
                     return pa.Table.from_batches(batches, join.schema)
                 draft = Path(scratch, "output")
@@ -116,35 +117,24 @@ class _Join:
             fields.append((f"{source.prefix}._age", pa.float64()))
         self.schema = pa.schema(fields)
 
-    def run(self, clock: str, drop_bad: bool) -> Iterator[pa.RecordBatch]:
+    def run(self, scratch: Path, clock: str, drop_bad: bool) -> Iterator[pa.RecordBatch]:
         keys = [f"k{i}" for i in range(len(self._base.levels) + 1)]
         for number, source in enumerate(self._inputs):
-            self._db.register("incoming", source.reader(clock, self._base.levels, drop_bad))
+            self._db.register(
+                "incoming", source.spool(scratch / str(number), clock, self._base.levels, drop_bad)
+            )
             self._db.execute(f"CREATE TABLE t{number} AS FROM incoming")
             self._db.unregister("incoming")
         if self._rate is None:
-            self._db.execute(
-                f"CREATE TABLE base AS SELECT {', '.join(keys)}, t, n, n AS before0 FROM t0"
-            )
+            self._db.execute("CREATE TABLE base AS SELECT *, n AS before0, t AS before0_t FROM t0")
         else:
             self._make_grid(", ".join(keys), round(SECOND / self._rate))
 
-        selected, joins = ["b.t", *(f"b.{key}" for key in keys)], []
         for number, source in enumerate(self._inputs):
-            is_own = number == 0 and self._rate is None
-            sides = ["before"] if is_own or self._method == "previous" else ["before", "after"]
-            if not is_own:
-                self._find_neighbours(number, source.keys(self._base.levels), sides)
-            for side in sides:
-                name = f"{side}{number}"
-                joins.append(f"LEFT JOIN t{number} {name}_ ON {name}_.n = b.{name}")
-                columns = ["t", *(f"c{i}" for i in range(len(source.fields)))]
-                selected += [f"{name}_.{column} AS {name}_{column}" for column in columns]
-        order = ", ".join(f"b.{key}" for key in (*keys, "t", "n"))
-        result = self._db.execute(
-            f"SELECT {', '.join(selected)} FROM base b {' '.join(joins)} ORDER BY {order}"
-        )
-        read = getattr(result, "to_arrow_reader", None) or result.fetch_record_batch
+            if number or self._rate is not None:
+                self._find_neighbours(number, source.keys(self._base.levels))
+        result = self._db.sql(f"FROM base ORDER BY {', '.join(keys)}, t, n")
+        read = getattr(result, "to_arrow_reader", None) or result.fetch_arrow_reader
         return (self._finish(batch, keys) for batch in read(_BATCH_ROWS))
 
     def _make_grid(self, keys: str, step: int) -> None:
@@ -166,13 +156,14 @@ class _Join:
             f"FROM spans JOIN range({longest or 0}) steps(i) ON i < size"
         )
 
-    def _find_neighbours(self, number: int, keys: list[str], sides: list[str]) -> None:
+    def _find_neighbours(self, number: int, keys: list[str]) -> None:
         """Of rows with one time, the last is the one before, and the first the one after."""
         same = " AND ".join(f"b.{key} = o.{key}" for key in keys)
-        for side in sides:
+        for side in ["before"] if self._method == "previous" else ["before", "after"]:
             pick, order = ("max", ">=") if side == "before" else ("min", "<=")
             self._db.execute(
-                f"CREATE OR REPLACE TABLE base AS SELECT b.*, o.n AS {side}{number} "
+                "CREATE OR REPLACE TABLE base AS "
+                f"SELECT b.*, o.n AS {side}{number}, o.t AS {side}{number}_t "
                 "FROM base b ASOF LEFT JOIN "
                 f"(SELECT {', '.join(keys)}, t, {pick}(n) AS n "
                 f"FROM t{number} WHERE t IS NOT NULL GROUP BY ALL) o "
@@ -188,10 +179,7 @@ class _Join:
     def _match(self, batch: pa.RecordBatch, number: int, source: Input) -> list[pa.Array]:
         def side(name: str) -> tuple[Sample, Any, Any]:
             """Its values, its age, and whether it exists within the tolerance."""
-            values = {
-                f.name: batch[f"{name}{number}_c{i}"].cast(f.type)
-                for i, f in enumerate(source.fields)
-            }
+            values = source.fetch(batch[f"{name}{number}"])
             times = batch[f"{name}{number}_t"]
             age = to_numpy(batch["t"]) - to_numpy(times)
             near = True if self._reach is None else np.abs(age) <= self._reach
