@@ -210,3 +210,18 @@ def test_a_field_that_has_grown_wider_is_pointed_out(tmp_path, thadam):
         "convert", custom(tmp_path, "b.mcap", "float64 lat", bytes(8)), "-o", tmp_path / "out"
     )[2]
     assert "lat is now f64, but is stored as f32" in errors
+
+
+def test_bags_that_disagree_on_a_topics_encoding_or_clock(tmp_path, thadam):
+    write_mcap(tmp_path / "bags/json.mcap", [json_message("/pose", T0, {"v": 1})])
+    real = write_mcap(tmp_path / "bags/real.mcap", poses(2))
+    simulated = write_mcap(tmp_path / "bags/simulated.mcap", poses(1, stamp=5))
+    assert thadam("convert", tmp_path / "bags", "-o", tmp_path / "all")[0] == 0
+    names = sorted(path.name for path in (tmp_path / "all/parquet").iterdir())
+    assert [column(stored(tmp_path / "all", name), "_time_domain") for name in names] == [
+        ["unknown"] * 3,
+        ["utc"],
+    ]
+    thadam("convert", real, "-o", tmp_path / "out")
+    assert "look sim" in thadam("convert", simulated, "-o", tmp_path / "out")[2]
+    assert "no messages for" in thadam("convert", real, "-o", tmp_path / "none", "--end", "10")[2]

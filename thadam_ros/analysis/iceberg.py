@@ -12,7 +12,7 @@ import pyarrow as pa
 from thadam_ros.analysis.tables import StoredTable, Version, find_tables
 from thadam_ros.model.errors import ThadamError, UsageError, import_extra
 
-REQUIREMENT = "pyiceberg[pyarrow,sql-sqlite]"
+REQUIREMENT = "pyiceberg[sql-sqlite]"
 _HOW_TO_GET_PORTABLE = (
     "its files were not written portable, and Iceberg has no nanoseconds or unsigned types; "
     "run `thadam convert --portable --overwrite`, or set portable: true on the sink"

@@ -14,6 +14,8 @@ from thadam_ros.config.sources import BagConfig
 from thadam_ros.engine.conversion import RECORDING_NOTE
 from thadam_ros.engine.jobs import bag_definitions
 from thadam_ros.engine.topic_counts import TOPICS_NOTE, counts_from_note
+from thadam_ros.model.columns import PARTITION
+from thadam_ros.model.errors import UsageError
 from thadam_ros.model.tally import Tally
 from thadam_ros.storage import disk
 from thadam_ros.storage.catalog import CATALOG, Catalog
@@ -81,6 +83,8 @@ def _files(table: StoredTable | None) -> dict[str, Any]:
 
 
 def summarise_bags(path: Path, config: BagConfig) -> dict[str, Any]:
+    if any(path.glob(f"{PARTITION}=*")) or any(path.glob(f"*/{PARTITION}=*")):
+        raise UsageError(f"{path} is only part of a data folder; give the folder above the sink's")
     bags = []
     for files in find_bags(path):
         with Bag(files) as bag:

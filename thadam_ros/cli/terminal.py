@@ -80,9 +80,13 @@ def conclude(result: Result, strict: bool = False) -> int:
     rows = [
         (name, t.written, t.uncertain + t.bad, t.rejected + t.rows_rejected, t.files)
         for name, t in result.tables.items()
+        if t.matched > t.skipped
     ]
     if rows:
         print_table(("table", "rows", "flagged", "rejected", "files"), rows)
+    if unfed := [name for name, t in result.tables.items() if t.matched == t.skipped]:
+        hint = "" if rows else "; check the topics and the time range with `thadam inspect BAG`"
+        log.info("this input has no messages for %s%s", ", ".join(unfed), hint)
     if filled := [row for row in rows if row[4]]:
         folder = str(result.data_dir / max(filled, key=lambda row: row[1])[0])
         say(f"\nOpen one with:  import pandas as pd; df = pd.read_parquet({folder!r})")

@@ -69,13 +69,13 @@ def add_datasets(
     ids = Names([*reserved, *(dataset.id for dataset in options.datasets)])
     datasets, checks, used = [], [], []
     for proposal in proposals:
-        mark, next_id = records.get(proposal.topic, (None, _FIRST_ID))
+        mark, next_id = records.get(proposal.key, (None, _FIRST_ID))
+        own = [(i, d) for i, d in enumerate(options.datasets) if _takes(d, proposal)]
+        exact = [(i, d) for i, d in own if d.match.topic == proposal.topic]
+        if mark and exact:
+            _warn_of_another_clock(exact[0][1], proposal, name)
         if mark == proposal.fingerprint:
             continue
-        own = [
-            (i, d) for i, d in enumerate(options.datasets) if matches(d.match.topic, proposal.topic)
-        ]
-        exact = [(i, d) for i, d in own if d.match.topic == proposal.topic]
         if mark is None and not own:
             datasets.append(_dataset(proposal, ids, source))
             next_id += len(proposal.fields)
@@ -90,7 +90,7 @@ def add_datasets(
             editor.append(("datasets", index, "fields"), added, [f"- {flow(f)}" for f in added])
             next_id += len(added)
             used += [proposal] * bool(added)
-        records[proposal.topic] = proposal.fingerprint, next_id
+        records[proposal.key] = proposal.fingerprint, next_id
     editor.append(("datasets",), [data for data, _ in datasets], [block for _, block in datasets])
     editor.append(("transforms",), checks, [f"- {flow(check)}" for check in checks])
     lines = [
@@ -129,6 +129,22 @@ def _field(field: ProposedField, id: int, names: Names) -> dict[str, Any]:
     if field.pointer != f"/{name}":
         data["from"] = field.pointer
     return data if field.by_name is None else data | {"by_name": field.by_name}
+
+
+def _takes(dataset: DatasetOptions, proposal: Proposal) -> bool:
+    reads_text = dataset.decode == "json" and "std_msgs/msg/String" in proposal.types
+    return (dataset.decode == proposal.decode or reads_text) and matches(
+        dataset.match.topic, proposal.topic
+    )
+
+
+def _warn_of_another_clock(dataset: DatasetOptions, proposal: Proposal, file: str) -> None:
+    declared, found = dataset.time.domain, proposal.time["domain"]
+    if dataset.time.field and "field" in proposal.time and declared in {"utc", "sim"} - {found}:
+        log.warning(
+            "%s: its stamps here look %s, but %s declares %s; make that unknown, or keep them apart",
+            *(proposal.topic, found, file, declared),
+        )
 
 
 def _place(pointer: Pointer, by_name: str | None) -> object:

@@ -59,6 +59,10 @@ class Proposal:
     notes: list[str] = field(default_factory=list)
 
     @property
+    def key(self) -> str:
+        return self.topic if self.decode == "ros2" else f"{self.topic} as JSON"
+
+    @property
     def fingerprint(self) -> str:
         return digest([(f.pointer, str(f.type), f.by_name) for f in self.fields])[:8]
 
@@ -69,10 +73,13 @@ def is_bulky(type_name: str) -> bool:
 
 
 def propose(samples: Iterable[Sample], choices: Choices) -> tuple[list[Proposal], list[str]]:
-    """A proposal for each topic that can be read, and a line for each that cannot."""
+    """A proposal for each topic and encoding that can be read, and a line for each that cannot."""
     proposals, problems = [], []
-    ordered = sorted(samples, key=lambda sample: sample.channel.topic)
-    for topic, group in groupby(ordered, key=lambda sample: sample.channel.topic):
+
+    def kind(sample: Sample) -> tuple[str, bool]:
+        return sample.channel.topic, sample.channel.encoding == "json"
+
+    for (topic, _), group in groupby(sorted(samples, key=kind), key=kind):
         own, readable = list(group), []
         for sample in own:
             if problem := sample.problem or _unusable_name(topic):
@@ -178,13 +185,17 @@ def _time_rule(samples: list[Sample], exploded: bool, choices: Choices) -> dict[
         early = any(s.log_time is not None and s.log_time < _YEAR_2000 for s in samples)
         is_sim = choices.sim_time or early
         return {"attr": "mcap.log_time", "unit": "ns", "domain": "sim" if is_sim else "utc"}
-    stamp, log_time = sample.stamp or (0, 0)
-    if abs(stamp - log_time) <= DAY:
-        domain = "sim" if choices.sim_time else "utc"
-    else:
-        domain = "sim" if stamp < _YEAR_2000 else "unknown"
+    # Bags that disagree share no clock.
+    domains = {_domain(*other.stamp, choices) for other in samples if other.stamp} or {"utc"}
+    domain = domains.pop() if len(domains) == 1 else "unknown"
     outside = exploded and sample.stamp_path == ("header", "stamp")
     return {"field": "^" * outside + "/header.stamp", "unit": "ns", "domain": domain}
+
+
+def _domain(stamp: int, log_time: int, choices: Choices) -> str:
+    if abs(stamp - log_time) <= DAY:
+        return "sim" if choices.sim_time else "utc"
+    return "sim" if stamp < _YEAR_2000 else "unknown"
 
 
 def _check(type_name: str, fields: dict[str, FieldType]) -> dict[str, Any] | None:

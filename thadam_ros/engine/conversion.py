@@ -168,11 +168,16 @@ class Conversion:
                 name = self.folders[table.name]
                 result.tables[name] = result.tables.get(name, Tally()) + point.tally
                 for topic, why in point.unreadable.items():
-                    result.problems.append(
-                        f"{topic} is left out of {table.id}: {why}, and add --overwrite"
-                    )
+                    if not any(self._took(request, other, topic) for other, _ in request.tables):
+                        what = f"{request.path}: {topic} is left out of {table.id}"
+                        result.problems.append(f"{what}: {why}, and add --overwrite")
         result.problems = list(dict.fromkeys(result.problems))
         return result
+
+    def _took(self, request: Request, table: TablePlan, topic: str) -> bool:
+        """A topic may be CDR in one bag and JSON in another, with a dataset for each."""
+        point = self._known.get(request.key(table))
+        return table.dataset.options.match.topic == topic and bool(point and not point.unreadable)
 
 
 def bag_settings(table: TablePlan, config: BagConfig, node_id: str) -> str | None:
