@@ -142,7 +142,7 @@ def _warn_of_another_clock(dataset: DatasetOptions, proposal: Proposal, file: st
     declared, found = dataset.time.domain, proposal.time["domain"]
     if dataset.time.field and "field" in proposal.time and declared in {"utc", "sim"} - {found}:
         log.warning(
-            "%s: its stamps here look %s, but %s declares %s; make that unknown, or keep them apart",
+            "%s: these stamps look %s, but %s declares %s; make it unknown, or keep them apart",
             *(proposal.topic, found, file, declared),
         )
 
