@@ -53,7 +53,6 @@ def run(tmp_path, thadam):
 @pytest.fixture
 def small_batches(monkeypatch):
     monkeypatch.setattr(recording, "BATCH_BYTES", 1000)
-    monkeypatch.setattr(recording, "_BYTES_PER_TABLE", 1)
 
 
 def test_the_output_contract(run, tmp_path):

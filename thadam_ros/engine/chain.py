@@ -23,7 +23,7 @@ from thadam_ros.storage.options import ParquetOptions
 from thadam_ros.storage.segments import Destination, SegmentWriter
 from thadam_ros.version import FORMAT_VERSION, VERSION
 
-MAX_HELD_BYTES = 64 * 2**20
+MAX_HELD_BYTES = 48 * 2**20
 _FLOOD_ROWS = 100
 
 

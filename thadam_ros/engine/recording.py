@@ -18,9 +18,9 @@ from thadam_ros.model.options import format_size
 from thadam_ros.storage import disk
 from thadam_ros.storage.catalog import Checkpoint
 
-_READ_AHEAD_BYTES = 48 * 2**20
-_BYTES_PER_TABLE = 256 * 1024
-_MAX_BATCH_BYTES = 32 * 2**20
+_READ_AHEAD_BYTES = 72 * 2**20
+_MESSAGE_BYTES = 200
+"""What a message costs in flight beyond its payload: its place in a batch, and its envelope."""
 
 
 @dataclass(frozen=True)
@@ -73,9 +73,7 @@ class RecordingRun:
         """Feed the chains. Returns the last position read, and whether that was the end."""
         router = Router([chain.table for chain in chains], self.selection.delivers)
         cursor = min(chain.cursor for chain in chains)
-        # Each table costs a little for each batch, so many tables get larger ones.
-        size = min(max(BATCH_BYTES, len(chains) * _BYTES_PER_TABLE), _MAX_BATCH_BYTES)
-        for batch in self.recording.batches(cursor, router.wants, size):
+        for batch in self.recording.batches(cursor, router.wants, BATCH_BYTES):
             self._check_disk()
             parts = router.split(self.selection.within(batch)).items()
             weighed = [(int(part.size.sum()), chains[number], part) for number, part in parts]
@@ -83,7 +81,8 @@ class RecordingRun:
                 lanes.compute(chain, partial(chain.compute, part))
             for chain in over_memory_budget(chains):
                 lanes.write(chain, chain.spill)
-            lanes.end_round(ahead=min(_READ_AHEAD_BYTES // max(len(batch.data), size), 2))
+            cost = len(batch.data) + _MESSAGE_BYTES * len(batch)
+            lanes.end_round(ahead=min(_READ_AHEAD_BYTES // cost, 2))
             if any(chain.has_full_file for chain in chains):
                 lanes.end_round()
                 self.commit([c.checkpoint(everything=False) for c in chains if c.has_full_file])

@@ -43,8 +43,10 @@ def prepare_process(needs_pandas: bool = False) -> None:
 
 
 def _tune_allocator() -> None:
-    """Have NumPy and Arrow share one heap that keeps its pages from one batch to the next."""
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    """Have glibc keep its pages from one batch to the next, in one heap for all threads.
+
+    Arrow stays on its own allocator: its aligned blocks fragment this heap without bound.
+    """
     with suppress(AttributeError, OSError):
         mallopt = ctypes.CDLL(None).mallopt
         for option, value in _GLIBC_OPTIONS.items():
