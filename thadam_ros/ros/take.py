@@ -15,6 +15,11 @@ from rclpy.qos import DurabilityPolicy, HistoryPolicy, QoSProfile, ReliabilityPo
 
 from thadam_ros.messages.types import DefinitionError
 
+try:
+    from rclpy.event_handler import SubscriptionEventCallbacks
+except ImportError:  # Humble
+    from rclpy.qos_event import SubscriptionEventCallbacks
+
 Taken = tuple[bytes, dict[str, Any]]
 """A serialised message, and the middleware's facts about it."""
 
@@ -56,7 +61,14 @@ class RawSubscription:
         )
         self._node = node
         self._subscription = node.create_subscription(
-            kind, topic, lambda _: None, qos, callback_group=_NeverRun(), raw=True
+            kind,
+            topic,
+            lambda _: None,
+            qos,
+            callback_group=_NeverRun(),
+            # Nothing would run them, and the executor would look at each one on every turn.
+            event_callbacks=SubscriptionEventCallbacks(use_default_callbacks=False),
+            raw=True,
         )
         self._take = partial(self._subscription.handle.take_message, kind, True)
 
