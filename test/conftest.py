@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from support import ROOT, SHARED, require
+from support.disks import Ext4
 
 settings.register_profile(
     "seeded",
@@ -39,6 +40,13 @@ def shared():
 @pytest.fixture
 def no_workspace(monkeypatch):
     monkeypatch.delenv("AMENT_PREFIX_PATH", raising=False)
+
+
+@pytest.fixture
+def ext4(tmp_path):
+    """A file system of its own for the data folder. Ask for it before `robot`."""
+    with Ext4(tmp_path / "data").mounted() as disk:
+        yield disk
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Live capture from the WAL on, with JSON entries standing where a source would put its own."""
+"""Live capture from the WAL on: crashes, changed settings, budgets and damage."""
 
 import errno
 import json
@@ -6,20 +6,19 @@ import os
 import sqlite3
 import subprocess
 import sys
-import threading
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 import pyarrow.parquet as pq
 import pytest
 from mcap.reader import make_reader
 
-from support import ROOT, SECOND, T0, eventually
+from support import ROOT, T0, eventually
 from support.bags import json_message, write_mcap
+from support.capture import VALUES, capturing, live, put
 from support.pipelines import (
     assert_adds_up,
     column,
     dataset,
-    document,
     fields,
     parse,
     save,
@@ -31,50 +30,10 @@ from thadam_ros.engine.capture import Capture
 from thadam_ros.engine.health import ERROR, OK, Health
 from thadam_ros.model.batch import Channel
 from thadam_ros.model.errors import ConfigError
-from thadam_ros.storage import disk, intake
+from thadam_ros.storage import disk
 from thadam_ros.storage.wal_file import Stream
 
-STREAM = Stream(Channel("/t", "", "json"))
-VALUES = dataset(fields(v="i32"))
 WINDOW = {"kind": "window", "size": "10s", "aggregates": [{"field": "v", "fn": "sum", "as": "v"}]}
-
-
-def live(datasets=VALUES, steps=(), **sections):
-    return document(datasets, steps, kind="ros2_live", **sections)
-
-
-def put(capture, values, padding=0, start=T0):
-    capture.intake.put(
-        [
-            (
-                start + v * SECOND,
-                0,
-                0,
-                json.dumps({"v": v, "p": "x" * padding}).encode(),
-                STREAM,
-                False,
-            )
-            for v in values
-        ]
-    )
-    assert capture.intake.wait(30)
-
-
-@contextmanager
-def capturing(content, root, crash=False):
-    capture = Capture(parse(content, root.parent), root)
-    if crash:  # With its tables stopped and then abandoned, only the WAL is left.
-        capture._stopping = True
-        capture._wake.set()
-        capture._thread.join()
-    try:
-        yield capture
-    finally:
-        if crash:
-            capture.intake.close(5)
-            capture.folder.close()
-        else:
-            capture.stop()
 
 
 @pytest.mark.parametrize("mode", ["kill", "power", "power_names"])
@@ -270,22 +229,6 @@ def test_finished_files_are_deleted_only_under_drop_oldest(tmp_path):
     kept = column(stored(tmp_path), "v")
     assert 0 < len(kept) < 10
     assert kept == list(range(10 - len(kept), 10))
-
-
-def test_a_stalled_disk_costs_messages_and_not_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr(intake, "MAX_QUEUED_BYTES", 10_000)
-    moving, write = threading.Event(), disk.write_all
-    monkeypatch.setattr(disk, "write_all", lambda *args: moving.wait() and write(*args))
-    with capturing(live(), tmp_path) as capture:
-        for value in range(200):
-            capture.intake.put([(T0, 0, 0, json.dumps({"v": value}).encode(), STREAM, False)])
-        assert "wal.stalled" in Health(capture).conditions(paused=False)[0].message
-        moving.set()
-        assert capture.intake.wait(30)
-        put(capture, [200])
-    kept = column(stored(tmp_path), "v")
-    assert (len(kept) + capture.tables.counts()["/t"].dropped, kept[-1]) == (201, 200)
-    assert len(kept) < 50
 
 
 def test_a_damaged_wal_chunk_is_named_and_the_rest_is_recovered(tmp_path, thadam):

@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from support import SECOND, eventually
+from support.capture import spool_of
 from support.pipelines import column, dataset, document, fields, save, sink, stored
 
 pytestmark = pytest.mark.live
@@ -118,6 +119,52 @@ def test_a_stopped_node_blocks_nobody_and_marks_the_row_after_its_gap(robot, tha
     kept, flags = values(robot), column(stored(robot.data), "_quality_flags")
     assert flags[1:] == [64 * (b - a > 1) for a, b in zip(kept, kept[1:], strict=False)]  # noqa: RUF007
     assert topic_counts(thadam, robot)["lost_upstream"] == 5000 - len(kept) > 0
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT, None])
+def test_a_frozen_disk_costs_nothing_however_the_node_ends(how, ext4, robot):
+    from diagnostic_msgs.msg import DiagnosticArray
+
+    node = robot.capture(numbers(sinks=[sink(rotation={"max_age": "300ms"})]))
+    publisher, health = robot.publisher(INT32, "/n"), robot.listen(DiagnosticArray, "/diagnostics")
+    send(publisher, [0])
+    assert robot.call("flush").success
+    with ext4.frozen():
+        for value in range(1, 30):
+            send(publisher, [value])
+            time.sleep(0.03)
+        health.clear()
+        robot.until(lambda: len(health) > 2)
+        assert int({pair.key: pair.value for pair in health[-1].status[0].values}["queued_bytes"])
+        if how:
+            node.send_signal(how)
+        if how == signal.SIGINT:
+            eventually(lambda: "did not answer in time" in robot.log())
+    if how:
+        node.wait(30)
+        node = robot.capture(numbers())
+        eventually(lambda: robot.log().count("writing to") == 2)
+    assert (robot.stop(node), values(robot)) == (0, list(range(30)))
+    assert not spool_of(robot.data).exists()
+
+
+def test_the_node_outlives_its_file_system(ext4, robot):
+    from diagnostic_msgs.msg import DiagnosticArray
+
+    node = robot.capture(numbers(sinks=[sink(rotation={"max_age": "300ms"})]))
+    publisher, health = robot.publisher(INT32, "/n"), robot.listen(DiagnosticArray, "/diagnostics")
+    send(publisher, [0])
+    assert robot.call("flush").success
+    ext4.cut_off()
+    send(publisher, range(1, 10))
+    wanted = ("/n", "received 10, dropped 9, lost upstream 0")
+    robot.until(
+        lambda: health and wanted in [(p.key, p.value) for p in health[-1].status[0].values]
+    )
+    assert "wal.write_failed" in health[-1].status[0].message
+    assert (robot.stop(node), "Traceback" in robot.log()) == (1, False)
+    ext4.remount()
+    assert values(robot) == [0]
 
 
 def test_a_qos_override_is_what_the_node_asks_for(robot):

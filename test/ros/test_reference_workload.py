@@ -1,9 +1,12 @@
-"""The reference workload at 1,700 messages a second: unbroken, killed, and on a disk that fills."""
+"""The reference workload at 1,700 messages a second: unbroken, crashed, and on a disk that fills."""
 
 import json
 import os
 import random
+import shutil
 import signal
+import statistics
+import struct
 import subprocess
 import time
 from itertools import pairwise
@@ -12,7 +15,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from support import SECOND, eventually
-from support.mix import TABLES, assert_captured, publish_command, shipped_config
+from support.capture import spool_of
+from support.disks import tmpfs
+from support.mix import TABLES, TYPES, assert_captured, publish_command, shipped_config
 from support.pipelines import column, stored
 
 pytestmark = pytest.mark.live
@@ -29,10 +34,13 @@ def test_twenty_seconds_with_no_row_lost_or_doubled(shared, robot):
     assert_captured(robot.data, sent)
 
 
+def stamp(payload):
+    seconds, rest = struct.unpack_from("<iI", payload, 4)
+    return seconds * SECOND + rest
+
+
 def wal_stamps(data_dir):
     """The header stamps of /imu in the WAL, by the mcap library."""
-    import struct
-
     from mcap.exceptions import McapError
     from mcap.reader import NonSeekingReader
 
@@ -42,8 +50,7 @@ def wal_stamps(data_dir):
                 for _, _, record in NonSeekingReader(stream, validate_crcs=True).iter_messages(
                     "/imu", log_time_order=False
                 ):
-                    seconds, rest = struct.unpack_from("<iI", record.data, 4)
-                    yield seconds * SECOND + rest
+                    yield stamp(record.data)
             except (McapError, struct.error, ValueError):
                 continue
 
@@ -53,18 +60,22 @@ def last_logged(data_dir):
     return pq.read_metadata(files[-1]).row_group(0).column(0).statistics.max_raw if files else 0
 
 
-def test_kill_9_at_random_moments(shared, robot, thadam):
-    content, rng = shipped_config(), random.Random(9)
-    content["sinks"][0]["config"]["rotation"] = {"max_age": "300ms"}
-    content["wal"] = {"segment_bytes": "200KiB"}
-    robot.spawn(*publish_command(30 + 10 * KILLS))
-    logged, kills = set(), []
+def crash_repeatedly(robot, thadam, content, crash):
+    """The milliseconds of /imu that each crash cost, by a subscriber that saw it all.
+
+    They count from the publishing of the first message that is gone, so they err on the high side.
+    """
+    from thadam_ros.ros.take import RawSubscription, message_class
+
+    witness = RawSubscription(robot.node, "/imu", message_class(TYPES["/imu"]), True, False, 4000)
+    robot.spawn(*publish_command(60 + 20 * KILLS))
+    logged, lives, rng = set(), [], random.Random(9)
     for _ in range(KILLS):
         began, node = time.time_ns(), robot.capture(content)
         eventually(lambda: last_logged(robot.data) > began, 60)  # noqa: B023
         time.sleep(rng.uniform(0.5, 1.5))
-        kills.append((began, time.time_ns()))
-        robot.stop(node, signal.SIGKILL)
+        crashed = crash(node)
+        lives.append((began, crashed, time.time_ns(), [stamp(data) for data, _ in witness.take()]))
         logged.update(wal_stamps(robot.data))
     assert thadam("recover", robot.data)[0] == 0
     for table in TABLES.values():
@@ -78,26 +89,52 @@ def test_kill_9_at_random_moments(shared, robot, thadam):
     assert logged
     assert logged <= set(column(rows, "_header_time"))
     losses = []
-    for began, killed in kills:
-        own = [row for row in rows if began < row["_log_time"] < killed + SECOND // 100]
-        losses.append((killed - own[-1]["_log_time"]) / 1e6)
-        # DDS may lose some on the way. Those are marked on receipt, so any other gap is ours.
+    for began, crashed, ended, published in lives:
+        own = [row for row in rows if began < row["_log_time"] < ended]
+        gone = [at for at in published if at > own[-1]["_header_time"]]
+        losses.append(round((crashed - min([crashed, *gone])) / 1e6))
+        assert published[0] <= own[-1]["_header_time"]
+        # A publisher may overwrite what it has not yet delivered. Any other gap would be ours.
         for before, row in pairwise(own):
             assert row["_sequence"] == before["_sequence"] + 1 or row["_quality_flags"] == 64
-    print(f"ms of messages lost to each kill: {sorted(round(loss) for loss in losses)}")
+    print(f"ms of messages lost to each crash: {sorted(losses)}")
+    # A shared machine may stop any process for a moment, so the worst is judged only on request.
+    return max(losses) if "THADAM_KILLS" in os.environ else statistics.median(losses)
+
+
+def test_kill_9_at_random_moments(shared, robot, thadam):
+    def kill(node):
+        node.kill()
+        at = time.time_ns()
+        node.wait()
+        return at
+
+    content = shipped_config() | {"wal": {"segment_bytes": "200KiB"}}
+    content["sinks"][0]["config"]["rotation"] = {"max_age": "300ms"}
+    assert crash_repeatedly(robot, thadam, content, kill) <= 100
+
+
+def test_power_cuts_at_random_moments(shared, ext4, robot, thadam):
+    def cut(node):
+        at = time.time_ns()
+        ext4.cut_off()
+        robot.stop(node, signal.SIGKILL)
+        ext4.remount()
+        shutil.rmtree(spool_of(robot.data), ignore_errors=True)
+        for path in robot.data.glob("parquet/*/*/*"):
+            if path.stat().st_mtime > at / SECOND - 5:
+                assert len(pq.ParquetFile(path).read())
+        return at
+
+    content = shipped_config()
+    content["sinks"][0]["config"]["rotation"] = {"max_age": "1s"}
+    assert crash_repeatedly(robot, thadam, content, cut) <= 600
 
 
 @pytest.fixture
 def small_disk(tmp_path):
-    """A real file system of 12 MiB. Mounting one takes root."""
-    (disk := tmp_path / "data").mkdir()
-    mounted = subprocess.run(
-        ["mount", "-t", "tmpfs", "-o", "size=12m", "tmpfs", disk], capture_output=True, check=False
-    )
-    if mounted.returncode:
-        pytest.skip(f"a file system cannot be mounted here: {mounted.stderr.decode().strip()}")
-    yield disk
-    subprocess.run(["umount", "--lazy", disk], check=True)
+    with tmpfs(tmp_path / "data", "12m"):
+        yield tmp_path / "data"
 
 
 @pytest.mark.parametrize("floor", ["0", "2MiB"])

@@ -21,7 +21,7 @@ from support import SECOND, T0
 from support.bags import json_message
 from support.pipelines import Outcome, dataset, document, fields, parse, sink, stored
 from thadam_ros.engine.capture import open_tables
-from thadam_ros.model.batch import RECORD_BITS, Channel
+from thadam_ros.model.batch import Channel
 from thadam_ros.storage import catalog, segments
 from thadam_ros.storage.folder import DataFolder
 from thadam_ros.storage.wal_file import Stream
@@ -78,7 +78,7 @@ def capture(root, recovered=lambda: None, only_open=False):
         tables.advance()
         tables.commit(tables.tables)
         recovered()
-        for number, entries in list(enumerate(frames()))[wal.end + 1 >> RECORD_BITS :]:
+        for number, entries in list(enumerate(frames()))[wal.next_frame :]:
             wal.append(entries, 1000)
             tables.advance()
             if number % 2:

@@ -17,6 +17,7 @@ FOOTER, SCHEMA, CHANNEL, MESSAGE, CHUNK, MESSAGE_INDEX = range(2, 8)
 STATISTICS, DATA_END = 0x0B, 0x0F
 GAP = 0x80
 """A private record of the WAL: messages were lost upstream just before the next one."""
+QOS_KEY = "offered_qos_profiles"
 ORIGIN_KEY = "thadam.source"
 
 RECORD = struct.Struct("<BQ")
@@ -75,6 +76,7 @@ class ChannelTable:
     def __init__(self) -> None:
         self.channels: list[Channel] = []
         self.index = np.full(2**16, -1, np.int32)
+        self.offered_qos: dict[int, str] = {}
         self._schemas: dict[int, tuple[str, str, bytes]] = {}
 
     def define(self, opcode: int, body: bytes) -> None:
@@ -89,7 +91,8 @@ class ChannelTable:
             raise MalformedError(f"the schema of {_text(topic)} is missing")
         type_name, schema_encoding, schema = self._schemas.get(schema_id, ("", "", b""))
         words = [_text(word) for word in _prefixed(metadata, 0, None)]
-        origin = dict(zip(words[::2], words[1::2], strict=False)).get(ORIGIN_KEY, "")
+        facts = dict(zip(words[::2], words[1::2], strict=False))
+        self.offered_qos[_u16(body, 0)], origin = facts.get(QOS_KEY, ""), facts.get(ORIGIN_KEY, "")
         channel = Channel(_text(topic), type_name, _text(encoding), schema_encoding, schema, origin)
         known = int(self.index[_u16(body, 0)])
         if known < 0 or self.channels[known] != channel:

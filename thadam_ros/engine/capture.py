@@ -13,13 +13,14 @@ from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.engine.automatic import AutoDatasets
 from thadam_ros.engine.live_tables import SETTINGS_NOTE, LiveTables, live_plans
 from thadam_ros.engine.schemas import check_schemas
-from thadam_ros.engine.topic_counts import TOPICS_NOTE, TopicCount, add_counts
+from thadam_ros.engine.topic_counts import TOPICS_NOTE, TopicCount, add_counts, as_dropped
 from thadam_ros.model.batch import START
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.storage import disk
 from thadam_ros.storage.folder import DataFolder
 from thadam_ros.storage.intake import Intake
 from thadam_ros.storage.snapshot import take_snapshot
+from thadam_ros.storage.spool import Spool
 from thadam_ros.storage.wal import Wal
 
 log = logging.getLogger(__name__)
@@ -66,6 +67,7 @@ def open_tables(
     tables = LiveTables(
         folder, wal, bytes.fromhex(folder.note(EPOCH_NOTE)), former or current, automatic
     )
+    tables.count_dropped(Spool(wal, folder.note(EPOCH_NOTE)).salvage())
     if former and wanted:
         if is_changed:
             log.info("the pipeline has changed; its backlog is finished under the old settings")
@@ -103,16 +105,14 @@ class Capture:
             cleanup.pop_all()
         self.free_bytes = disk.free_bytes(self.folder.root)
         self._wake_bytes = min(_WAKE_BYTES, self.wal.options.max_disk // 16)
-        self.intake = Intake(self.wal, self._on_write)
+        spool = Spool(self.wal, self.folder.note(EPOCH_NOTE))
+        self.intake = Intake(self.wal, spool, self._on_write)
         self.tables.session_counts = self._session_counts
         self._thread = threading.Thread(target=self._work, name="thadam-tables", daemon=True)
         self._thread.start()
 
     def _session_counts(self) -> dict[str, TopicCount]:
-        dropped = {
-            topic: TopicCount(dropped=count) for topic, count in self.intake.dropped().items()
-        }
-        return add_counts(self.counts, dropped)
+        return add_counts(self.counts, as_dropped(self.intake.dropped()))
 
     def _on_write(self) -> None:
         if self.wal.appended - self._read >= self._wake_bytes:
@@ -164,12 +164,14 @@ class Capture:
         self._wake.set()
 
         def finish() -> None:
-            self.intake.close(_STOP_SECONDS / 2)
+            is_written = self.intake.close(_STOP_SECONDS / 2)
             self.wal.roll()
             self._thread.join()
             found = self.flush(_STOP_SECONDS)
             if not found and time.monotonic() > self.tables.deadline and self.wal.files:
                 found = ["there was no time to finish the backlog"]
+            if not is_written:
+                found.append("the disk was too slow for the last messages [wal.stalled]")
             self.tables.discard()
             self.folder.close()
             troubles[:] = found
@@ -179,7 +181,7 @@ class Capture:
         closer.start()
         closer.join(_STOP_SECONDS)
         for trouble in troubles:
-            log.error("%s; the WAL keeps the rest for the next start or `thadam recover`", trouble)
+            log.error("%s; the rest is kept for the next start or `thadam recover`", trouble)
         if not troubles:
             rows = sum(table.checkpoint.tally.written for table in self.tables.tables)
             log.info("stopped; %d rows have been written to %s", rows, self.folder.root)

@@ -38,12 +38,15 @@ class Health:
         level, message = OK, "capturing"
         if capture.intake.refusal:
             level, message = ERROR, f"dropping messages: {capture.intake.refusal}"
+        elif exposure := capture.intake.exposure:
+            level, message = WARN, f"a crash would lose what waits for the disk: {exposure}"
         elif paused:
             level, message = WARN, "paused"
         elif losing:
             level, message = WARN, f"losing messages on {', '.join(losing)}"
         values: dict[str, Any] = {
             "wal_bytes": capture.wal.size,
+            "queued_bytes": capture.intake.queued,
             "free_disk_bytes": capture.free_bytes,
         }
         for topic, count in topics.items():

@@ -26,6 +26,7 @@ from thadam_ros.engine.topic_counts import (
     TOPICS_NOTE,
     TopicCount,
     add_counts,
+    as_dropped,
     counts_from_note,
     counts_to_note,
 )
@@ -84,6 +85,9 @@ class LiveTables:
 
     def counts(self) -> dict[str, TopicCount]:
         return add_counts(self._counts, self.session_counts())
+
+    def count_dropped(self, messages: Mapping[str, int]) -> None:
+        self._counts = add_counts(self._counts, as_dropped(messages))
 
     def adopt(self, pipeline: Pipeline, resuming: bool = False) -> None:
         """Go on under `pipeline` from here. Steps that it changes emit what they hold first.

@@ -52,6 +52,10 @@ def add_counts(*parts: Mapping[str, TopicCount]) -> dict[str, TopicCount]:
     return total
 
 
+def as_dropped(messages: Mapping[str, int]) -> dict[str, TopicCount]:
+    return {topic: TopicCount(dropped=count) for topic, count in messages.items()}
+
+
 def counts_to_note(cursor: int, counts: Mapping[str, TopicCount]) -> dict[str, Any]:
     """`cursor` is how far the WAL has been counted into `stored`."""
     return {"cursor": cursor, "counts": {topic: asdict(count) for topic, count in counts.items()}}

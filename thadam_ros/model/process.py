@@ -42,6 +42,12 @@ def prepare_process(needs_pandas: bool = False) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 16_384)), hard))
 
 
+def favour_latency() -> None:
+    """Call once the node has started, so that no thread waits long for the GIL."""
+    gc.freeze()
+    sys.setswitchinterval(0.001)
+
+
 def _tune_allocator() -> None:
     """Have glibc keep its pages from one batch to the next, in one heap for all threads.
 

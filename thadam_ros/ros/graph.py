@@ -31,7 +31,10 @@ _COUNTS_PER_POLL = 16
 
 
 class Graph:
-    """`matched` are the datasets' topic filters, which stand in for the config's if it has none."""
+    """One thread may poll while another drains.
+
+    `matched` are the datasets' topic filters, which stand in for the config's if it has none.
+    """
 
     def __init__(
         self,
@@ -151,7 +154,7 @@ class Graph:
         """Every topic's waiting messages, merged by receive time with each topic's order kept."""
         parts = [
             entries
-            for capture in self.captures.values()
+            for capture in list(self.captures.values())
             if (quiet_too or capture.empty_drains < _QUIET_DRAINS) and (entries := capture.drain())
         ]
         if len(parts) <= 1:

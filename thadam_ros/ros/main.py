@@ -25,7 +25,7 @@ from thadam_ros.engine.capture import Capture
 from thadam_ros.engine.conversion import Result
 from thadam_ros.engine.recording import Control
 from thadam_ros.model.errors import ThadamError, UsageError, printable
-from thadam_ros.model.process import stop_on_signals
+from thadam_ros.model.process import favour_latency, stop_on_signals
 from thadam_ros.model.topics import matches
 from thadam_ros.mqtt.source import mqtt_sources
 from thadam_ros.ros.recorder import Recorder
@@ -68,6 +68,7 @@ def _capture(node: Any, pipeline: Pipeline, data_dir: Path, stop: threading.Even
     capture, recorder = Capture(pipeline, data_dir, sim_time), None
     try:
         with mqtt_sources(pipeline, capture):
+            favour_latency()
             log.info("writing to %s", capture.folder.root)
             if pipeline.ros_source:
                 recorder = Recorder(node, capture, pipeline.ros_source, sim_time)

@@ -1,7 +1,8 @@
 """The running node: its drain loop, its services and what it publishes.
 
-Everything that touches rclpy happens on one thread. The executor is only given a turn between
-drains, which costs much less than letting it run them from a timer.
+The executor is only given a turn between drains, which costs much less than letting it run them
+from a timer. The graph is polled on another thread, because a new topic means importing its
+package, and messages that wait for a drain would die with the process.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
@@ -33,9 +35,9 @@ from thadam_ros.storage.segments import Segment
 
 log = logging.getLogger(__name__)
 
-DRAIN_SECONDS = 1 / 22
-"""Quiet topics are drained half as often, which is still inside the promised 100 ms."""
-_DRAINS_PER_POLL, _DRAINS_PER_REPORT = 6, 22
+DRAIN_SECONDS = 1 / 25
+"""Quiet topics are drained half as often, which leaves 20 ms of the promised 100 to store them."""
+_DRAINS_PER_POLL, _DRAINS_PER_REPORT = 7, 25
 _SEGMENT_HISTORY = 1000
 
 
@@ -66,19 +68,21 @@ class Recorder:
 
     def run(self, stop: threading.Event) -> None:
         """Capture until `stop` is set. The clock that paces it is steady."""
-        turn, due = 0, time.monotonic()
-        while not stop.is_set():
-            self.drain(quiet_too=turn % 2 == 0)
-            self.catch_up()
-            if turn % _DRAINS_PER_POLL == 0:
-                self._graph.poll()
-            elif turn % _DRAINS_PER_POLL == 3:
-                self._executor.spin_once(timeout_sec=0)
-            if turn % _DRAINS_PER_REPORT == 0:
-                self._publish_diagnostics()
-            turn, due = turn + 1, max(due + DRAIN_SECONDS, now := time.monotonic())
-            time.sleep(due - now)
-        self.drain()
+        with ThreadPoolExecutor(1, "thadam-graph") as watcher:
+            turn, due, polling = 0, time.monotonic(), watcher.submit(self._graph.poll)
+            while not stop.is_set():
+                self.drain(quiet_too=turn % 2 == 0)
+                self.catch_up()
+                if turn % _DRAINS_PER_POLL == 0 and polling.done():
+                    polling.result()
+                    polling = watcher.submit(self._graph.poll)
+                elif turn % _DRAINS_PER_POLL == 3:
+                    self._executor.spin_once(timeout_sec=0)
+                if turn % _DRAINS_PER_REPORT == 0:
+                    self._publish_diagnostics()
+                turn, due = turn + 1, max(due + DRAIN_SECONDS, now := time.monotonic())
+                time.sleep(due - now)
+            self.drain()
 
     def drain(self, quiet_too: bool = True) -> None:
         entries = self._graph.drain(quiet_too)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import threading
 import time
 from dataclasses import dataclass
 from itertools import repeat
@@ -69,10 +70,15 @@ class TopicCapture:
         self._repeats = Repeats()
         self._last: dict[bytes | None, int] = {}
         self._warned: set[str] = set()
+        self._lock = threading.Lock()
         self.empty_drains = 0
 
     def follow(self, publishers: list[Publisher]) -> None:
         """Subscribe to suit these publishers. With none, wait as we are for their return."""
+        with self._lock:
+            self._follow(publishers)
+
+    def _follow(self, publishers: list[Publisher]) -> None:
         own = [p for p in publishers if p.type_name == self.stream.channel.type_name]
         if not own:
             return
@@ -108,6 +114,10 @@ class TopicCapture:
 
     def drain(self) -> list[Entry]:
         """The messages that are waiting, in the order received, with wall-clock log times."""
+        with self._lock:
+            return self._drain()
+
+    def _drain(self) -> list[Entry]:
         taken: list[Taken] = []
         for subscription in self._subscriptions.values():
             if len(part := subscription.take()) == subscription.depth > 1:
@@ -163,7 +173,7 @@ class TopicCapture:
         if not named:
             before = {p.gid for p in self._publishers}
             current = publishers_of(self._node, self.stream.channel.topic)
-            self.follow(current)
+            self._follow(current)
             if min(missing) < 0 or {p.gid for p in current} != before:
                 self._count.blind += len(numbers)
                 return None
@@ -174,7 +184,7 @@ class TopicCapture:
         """The middleware keeps for good the memory of a queue that once filled."""
         if not self._qos.depth and self._depth > MIN_DEPTH and size * self._depth > 2 * QUEUE_BYTES:
             self._depth = max(QUEUE_BYTES // size, MIN_DEPTH)
-            self.follow(self._publishers)
+            self._follow(self._publishers)
 
     def _retire(self) -> None:
         """Called just after a take, so that what is closed is empty."""
@@ -189,6 +199,6 @@ class TopicCapture:
             log.warning("%s: %s", self.stream.channel.topic, what)
 
     def close(self) -> None:
-        for subscription in self._subscriptions.values():
-            subscription.close()
-        self._subscriptions.clear()
+        with self._lock:
+            while self._subscriptions:
+                self._subscriptions.popitem()[1].close()

@@ -1,4 +1,4 @@
-"""The queue in front of the WAL. Sources only enqueue, so no disk wait can delay them."""
+"""The queue in front of the WAL. No disk can hold up a source for more than a moment."""
 
 from __future__ import annotations
 
@@ -8,17 +8,20 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from operator import itemgetter
 
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.model.options import SECOND
+from thadam_ros.storage.disk import NoRoomError
 from thadam_ros.storage.options import FsyncInterval
+from thadam_ros.storage.spool import Spool
 from thadam_ros.storage.wal import Wal
-from thadam_ros.storage.wal_file import ENTRY_OVERHEAD, Entry
+from thadam_ros.storage.wal_file import Entry, size_of
 
 log = logging.getLogger(__name__)
 
 MAX_QUEUED_BYTES = 64 * 2**20
+GRACE_SECONDS = 0.005
+"""How long a source waits for the WAL before it copies its entries to the spool."""
 _FRAME_BYTES, _FRAME_ENTRIES = 2**20, 20_000
 _ENTRY_MEMORY = 200
 _REMINDER_SECONDS = 30
@@ -30,21 +33,31 @@ Receipt = Callable[[bool], None]
 
 @dataclass
 class _Parcel:
+    """What becomes one frame."""
+
     entries: Sequence[Entry]
     size: int
-    receipt: Receipt | None
+    receipt: Receipt | None = None
+
+    @property
+    def memory(self) -> int:
+        return self.size + _ENTRY_MEMORY * len(self.entries)
 
 
 class Intake:
     """One thread writes, and another syncs, so a slow fsync does not hold back the next write."""
 
-    def __init__(self, wal: Wal, on_write: Callable[[], None]) -> None:
+    def __init__(self, wal: Wal, spool: Spool, on_write: Callable[[], None]) -> None:
         self.refusal: str | None = None
         """Why messages are being dropped right now."""
-        self._wal, self._on_write = wal, on_write
+        self.exposure: str | None = None
+        """Why some of the waiting messages would die with the process."""
+        self.queued = 0
+        """The bytes of memory that wait for the disk."""
+        self._wal, self._spool, self._on_write = wal, spool, on_write
         self._changed = threading.Condition()
         self._queue: deque[_Parcel] = deque()
-        self._queued = self._accepted = self._handled = 0
+        self._accepted = self._handled = 0
         self._dropped: Counter[str] = Counter()
         self._last_warning = -float(_REMINDER_SECONDS)
         self._closed = threading.Event()
@@ -56,16 +69,31 @@ class Intake:
             thread.start()
 
     def put(self, entries: Sequence[Entry], receipt: Receipt | None = None) -> None:
-        """Never blocks. With a `receipt`, the sender keeps what is refused, so it is no drop."""
-        size = sum(map(len, map(itemgetter(3), entries))) + ENTRY_OVERHEAD * len(entries)
-        parcel = _Parcel(entries, size, receipt)
+        """Once this returns, the entries outlive the process: in the WAL, or else in the spool.
+
+        With a `receipt` the sender keeps them until it is told, so a refusal is no drop.
+        """
+        # A parcel with a receipt is not split, so that it is stored whole or not at all.
+        parcels = [_Parcel(entries, size_of(entries), receipt)] if receipt else _split(entries)
+        memory = sum(parcel.memory for parcel in parcels)
         with self._changed:
-            if fits := not self._queue or self._queued + _memory(parcel) <= MAX_QUEUED_BYTES:
-                self._queue.append(parcel)
-                self._queued, self._accepted = self._queued + _memory(parcel), self._accepted + 1
+            is_behind, first = bool(self._queue), self._accepted
+            if fits := not is_behind or self.queued + memory <= MAX_QUEUED_BYTES:
+                self._queue += parcels
+                self.queued, self._accepted = self.queued + memory, first + len(parcels)
                 self._changed.notify_all()
+                if receipt is None and (is_behind or not self.wait(GRACE_SECONDS)):
+                    self._copy_to_spool(first, parcels)
         if not fits:
             self._refuse(entries, receipt, _STALLED)
+
+    def _copy_to_spool(self, first: int, parcels: Sequence[_Parcel]) -> None:
+        try:
+            for place, parcel in enumerate(parcels, first):
+                if place >= self._handled:
+                    self._spool.add(place, parcel.entries, parcel.size)
+        except (OSError, NoRoomError) as error:
+            self.exposure = f"{error} [wal.stalled]"
 
     def wait(self, timeout: float) -> bool:
         """Whether all that was put before this call has been written or dropped in time."""
@@ -78,7 +106,8 @@ class Intake:
         with self._changed:
             return self._dropped.copy()
 
-    def close(self, timeout: float) -> None:
+    def close(self, timeout: float) -> bool:
+        """Whether it all reached the WAL in time. What is in the spool stays for the next start."""
         deadline = time.monotonic() + timeout
         with self._changed:
             self._closed.set()
@@ -86,10 +115,14 @@ class Intake:
         for thread in self._threads:
             thread.join(max(deadline - time.monotonic(), 0))
         with self._changed:
-            unwritten = [self._queue.pop() for _ in range(len(self._queue) - 1)]
-            self._handled += len(unwritten)
-        for parcel in unwritten:
+            waiting = list(enumerate(self._queue, self._handled))
+            for _ in waiting[1:]:
+                self._queue.pop()
+                self._accepted -= 1
+            lost = [parcel for place, parcel in waiting[1:] if place not in self._spool]
+        for parcel in lost:
             self._refuse(parcel.entries, parcel.receipt, _STALLED)
+        return not waiting
 
     def _write_loop(self) -> None:
         while True:
@@ -98,28 +131,27 @@ class Intake:
                 if not self._queue:
                     return
                 parcel = self._queue[0]
+                self._spool.begin(self._handled)
             self._write(parcel)
             with self._changed:
+                self._spool.finish(self._handled)
                 self._queue.popleft()
-                self._queued, self._handled = self._queued - _memory(parcel), self._handled + 1
+                self.queued, self._handled = self.queued - parcel.memory, self._handled + 1
+                if not self._queue:
+                    self.exposure = None
                 self._changed.notify_all()
             self._on_write()
 
     def _write(self, parcel: _Parcel) -> None:
-        entries, written = parcel.entries, 0
-        # A parcel with a receipt is one frame, so that it is stored whole or not at all.
-        frames = 1 if parcel.receipt else -(-parcel.size // _FRAME_BYTES)
-        step = min(-(-len(entries) // max(frames, 1)), _FRAME_ENTRIES)
+        unwritten = parcel.entries
         try:
-            while written < len(entries):
-                part = entries[written : written + step]
-                self._wal.append(part, parcel.size * len(part) // len(entries))
-                written += len(part)
+            self._wal.append(parcel.entries, parcel.size)
+            unwritten = ()
             if parcel.receipt or self._wal.options.fsync == "always":
                 self._wal.sync()
         except Exception as error:  # Whatever it is, the next parcel must have its turn.
             why = str(error) if isinstance(error, ThadamError) else f"{error} [wal.write_failed]"
-            self._refuse(entries[written:], parcel.receipt, why)
+            self._refuse(unwritten, parcel.receipt, why)
             return
         if self.refusal and len(self._queue) == 1:
             self.refusal = None
@@ -153,5 +185,11 @@ class Intake:
                 failing = True
 
 
-def _memory(parcel: _Parcel) -> int:
-    return parcel.size + _ENTRY_MEMORY * len(parcel.entries)
+def _split(entries: Sequence[Entry]) -> list[_Parcel]:
+    size = size_of(entries)
+    frames = max(-(-size // _FRAME_BYTES), -(-len(entries) // _FRAME_ENTRIES))
+    if frames == 1:
+        return [_Parcel(entries, size)]
+    step = -(-len(entries) // frames) if entries else 1
+    parts = (entries[at : at + step] for at in range(0, len(entries), step))
+    return [_Parcel(part, size_of(part)) for part in parts]

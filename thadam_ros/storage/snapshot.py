@@ -17,7 +17,7 @@ from thadam_ros.model.errors import ThadamError
 from thadam_ros.storage import disk
 from thadam_ros.storage.folder import STAGING
 from thadam_ros.storage.wal import Wal
-from thadam_ros.storage.wal_file import LATCHED_QOS, WalFileWriter
+from thadam_ros.storage.wal_file import LATCHED_QOS, write_whole
 
 
 def take_snapshot(root: Path, wal: Wal) -> Path:
@@ -44,11 +44,7 @@ def take_snapshot(root: Path, wal: Wal) -> Path:
         if latched:
             # Logged at the snapshot's start, or a player would wait out the hours in between.
             start = surveys[0].start if surveys else max(entry[0] for entry in latched)
-            writer = WalFileWriter(splits[0])
-            try:
-                writer.append([(start or 0, *entry[1:]) for entry in latched])
-            finally:
-                writer.seal()
+            write_whole(splits[0], [(start or 0, *entry[1:]) for entry in latched])
             surveys.insert(0, McapSplit(splits[0], lambda _: None).survey())
         topics = {entry[4].channel.topic for entry in wal.latched_before(2**62)}
         metadata = {"rosbag2_bagfile_information": _metadata(splits, surveys, topics)}

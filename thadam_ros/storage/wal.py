@@ -102,6 +102,10 @@ class Wal:
     def size(self) -> int:
         return sum(file.size for file in self._files[:])
 
+    @property
+    def next_frame(self) -> int:
+        return self.end + 1 >> RECORD_BITS
+
     def is_crowded(self) -> bool:
         """Whether room should be made now, so that appends need not be refused."""
         if self.size > _CROWDED * self.options.max_disk:
@@ -119,7 +123,7 @@ class Wal:
         with self._lock:
             if self._writer and len(self._writer.ids) + len(entries) > wal_file.MAX_CHANNELS:
                 self._seal()
-            frame = self.end + 1 >> RECORD_BITS
+            frame = self.next_frame
             if self._writer is None:
                 path = self.folder / f"{frame:012d}.mcap"
                 self._writer = WalFileWriter(path)

@@ -28,7 +28,6 @@ from thadam_ros.storage import disk
 from thadam_ros.version import FORMAT_VERSION, VERSION
 
 MAX_CHANNELS = 2**16 - 1
-ENTRY_OVERHEAD = mcap.MESSAGE_HEAD.size
 _GAP = mcap.RECORD.pack(mcap.GAP, 0)
 _FOREVER = "{sec: 9223372036, nsec: 854775807}"
 LATCHED_QOS = (
@@ -48,6 +47,10 @@ class Stream:
 
 Entry = tuple[int, int, int, bytes, Stream, bool]
 """Log time, publish time, sequence number, payload, stream, and whether a gap came before."""
+
+
+def size_of(entries: Sequence[Entry]) -> int:
+    return sum(map(len, map(itemgetter(3), entries))) + mcap.MESSAGE_HEAD.size * len(entries)
 
 
 def _encode(*parts: records.McapRecord) -> bytes:
@@ -111,12 +114,22 @@ class WalFileWriter:
             os.close(self._fd)
 
 
+def write_whole(path: Path, entries: Sequence[Entry]) -> int:
+    """Write a sealed file of one frame, and return its size."""
+    writer = WalFileWriter(path)
+    try:
+        writer.append(entries)
+    finally:
+        writer.seal()
+    return path.stat().st_size
+
+
 def _definitions(streams: Iterable[tuple[Stream, int]]) -> bytes:
     schemas, channels = [], []
     for stream, id in streams:
         channel = stream.channel
         metadata = {mcap.ORIGIN_KEY: channel.origin} if channel.origin else {}
-        metadata["offered_qos_profiles"] = LATCHED_QOS if stream.latched else ""
+        metadata[mcap.QOS_KEY] = LATCHED_QOS if stream.latched else ""
         if channel.type_name:
             schemas.append(
                 records.Schema(
@@ -188,15 +201,41 @@ def sound_extent(path: Path) -> tuple[int, int, bool]:
     return *sound, False
 
 
+def _streams(table: mcap.ChannelTable) -> dict[int, Stream]:
+    return {
+        id: Stream(table.channels[table.index[id]], latched=bool(qos))
+        for id, qos in table.offered_qos.items()
+    }
+
+
+def read_entries(path: Path) -> list[Entry]:
+    """What was appended to a small file, without any torn chunk at its end."""
+    size, frames, _ = sound_extent(path)
+    if not frames:
+        return []
+    scan, entries = McapScan(path, lambda _: None), list[Entry]()
+    for batch in scan.batches(limit=size):
+        streams = {int(scan.table.index[id]): s for id, s in _streams(scan.table).items()}
+        entries += zip(
+            batch.log_time.tolist(),
+            batch.publish_time.tolist(),
+            batch.sequence.tolist(),
+            map(batch.payload, range(len(batch))),
+            map(streams.__getitem__, batch.channel.tolist()),
+            batch.after_gap.tolist(),
+            strict=True,
+        )
+    return entries
+
+
 def repair(path: Path, size: int, frames: int) -> None:
     """Cut a crashed file back to `size` and seal it."""
     scan, counts, times = McapScan(path, lambda _: None), Counter[int](), []
     for batch in filter(len, scan.batches(limit=size)):
         counts.update(batch.counts())
         times += [int(batch.log_time.min()), int(batch.log_time.max())]
-    places = {id: place for id, place in enumerate(scan.table.index.tolist()) if place >= 0}
-    streams = [(Stream(scan.table.channels[place]), id) for id, place in places.items()]
-    by_id = {id: counts[place] for id, place in places.items()}
+    streams = [(stream, id) for id, stream in _streams(scan.table).items()]
+    by_id = {id: counts[int(scan.table.index[id])] for _, id in streams}
     fd = os.open(path, os.O_WRONLY | os.O_APPEND)
     try:
         os.ftruncate(fd, size)
