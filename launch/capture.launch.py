@@ -34,7 +34,7 @@ def generate_launch_description() -> LaunchDescription:
         namespace=LaunchConfiguration("namespace"),
         parameters=[parameters],
         ros_arguments=["--log-level", LaunchConfiguration("log_level")],
-        output="screen",
+        output="both",
     )
     declarations = [
         DeclareLaunchArgument(name, default_value=default, description=text)

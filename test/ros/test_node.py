@@ -148,6 +148,18 @@ def test_a_frozen_disk_costs_nothing_however_the_node_ends(how, ext4, robot):
     assert not spool_of(robot.data).exists()
 
 
+def test_logging_does_not_wait_for_a_frozen_disk(ext4, robot, monkeypatch):
+    monkeypatch.setenv("ROS_HOME", str(ext4.path / "ros"))
+    robot.capture(numbers("+", source={"exclude": ["/rosout"]}))
+    robot.publisher(INT32, "/a")
+    with ext4.frozen():
+        time.sleep(6)  # ROS flushes its log file every five seconds.
+        send(robot.publisher(INT32, "/b"), [1])
+        send(robot.publisher(INT32, "/c"), [2])
+    assert robot.call("flush").success
+    assert values(robot) == [1, 2]
+
+
 def test_the_node_outlives_its_file_system(ext4, robot):
     from diagnostic_msgs.msg import DiagnosticArray
 

@@ -33,6 +33,8 @@ from thadam_ros.ros.recorder import Recorder
 log = logging.getLogger(__name__)
 
 NODE_NAME = "thadam_capture"
+_NO_LOG_FILE = ("--ros-args", "--disable-external-lib-logs", "--")
+"""rclpy writes that file while it holds the GIL, so a stalled disk would stop every thread."""
 _PARAMETERS = {
     "config": "The pipeline file. With none, every topic gets a generated dataset.",
     "data_dir": "Where to write, in place of the pipeline's data_dir.",
@@ -46,7 +48,9 @@ _PARAMETERS = {
 def ros_node(name: str, arguments: Sequence[str] = ()) -> Iterator[Any]:
     """Signals are left to the caller: once rclpy has handled one, nothing can be published."""
     try:
-        rclpy.init(args=[name, *arguments], signal_handler_options=SignalHandlerOptions.NO)
+        rclpy.init(
+            args=[name, *_NO_LOG_FILE, *arguments], signal_handler_options=SignalHandlerOptions.NO
+        )
     except RuntimeError as error:
         raise UsageError(f"ROS cannot start: {error}") from error
     try:
