@@ -210,6 +210,21 @@ rclpy.spin(node)
 """
 
 
+SHORT_LIVED = """
+import time, rclpy, std_msgs.msg
+rclpy.init()
+node = rclpy.create_node("other")
+publisher = node.create_publisher(std_msgs.msg.{kind}, "/n", 10)
+while not publisher.get_subscription_count():
+    time.sleep(0.05)
+time.sleep(1)
+for value in range({start}, {start} + 5):
+    publisher.publish(publisher.msg_type(data=value))
+publisher.wait_for_all_acked()
+node.destroy_node()
+"""
+
+
 def test_a_second_type_and_one_that_is_not_installed_warn_once(robot, tmp_path, monkeypatch):
     from geometry_msgs.msg import Point
 
@@ -232,6 +247,15 @@ def test_a_second_type_and_one_that_is_not_installed_warn_once(robot, tmp_path, 
         robot.log().count("also published as"),
         robot.log().count("is not captured"),
     ) == ([1], 1, 1)
+
+
+def test_a_topic_that_changes_its_type_loses_nothing(robot, thadam):
+    robot.capture(document(dataset(fields(data="i64"), "/n", decode="ros2"), kind="ros2_live"))
+    for start, kind in ((0, INT32), (5, "std_msgs/msg/Int64")):
+        script = SHORT_LIVED.format(kind=kind.rpartition("/")[2], start=start)
+        assert robot.spawn(sys.executable, "-c", script).wait(60) == 0
+    assert robot.call("flush").success
+    assert values(robot) == list(range(10))
 
 
 def test_sim_time_before_the_first_clock_and_across_a_jump_back(robot):

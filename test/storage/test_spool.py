@@ -1,9 +1,12 @@
 """What waits for a stalled disk: bounded, and kept through a crash."""
 
+import errno
 import itertools
+import json
 import os
 import shutil
 import threading
+from queue import SimpleQueue
 
 import pytest
 from mcap.reader import make_reader
@@ -121,11 +124,11 @@ def test_a_copy_keeps_all_that_an_entry_has(tmp_path):
     def facts(own):
         return [(*e[:4], e[4].channel, e[4].latched, e[5]) for e in own]
 
-    assert facts(wal_file.read_entries(path)) == facts(given)
+    assert facts(wal_file.read_entries(path, {})) == facts(given)
     whole, sound = path.read_bytes(), []
     for length in range(len(whole)):
         path.write_bytes(whole[:length])
-        sound.append(facts(wal_file.read_entries(path)))
+        sound.append(facts(wal_file.read_entries(path, {})))
     assert [own for own, _ in itertools.groupby(sound)] == [[], facts(given)]
 
 
@@ -148,13 +151,63 @@ def test_a_copy_of_the_data_folder_leaves_the_spool_to_the_original(tmp_path, mo
     assert (stored(copy), column(stored(root), "v")) == ([], list(range(8)))
 
 
-def test_what_finds_the_wal_full_at_the_restart_is_counted(tmp_path, monkeypatch, thadam):
+def test_tables_commit_early_to_make_room_for_the_salvage(tmp_path, monkeypatch, thadam):
     crash_while_stalled(tmp_path, monkeypatch, live(wal={"max_disk": 1200}))
-    with capturing(live(wal={"max_disk": 1200}), tmp_path) as capture:
-        pass
-    kept, counts = column(stored(tmp_path), "v"), capture.tables.counts()["/t"]
-    assert (kept, counts.summary()["received"]) == (list(range(8 - counts.dropped)), 8)
-    assert 0 < counts.dropped < 8
+    assert thadam("recover", tmp_path)[0] == 0
+    assert column(stored(tmp_path), "v") == list(range(8))
+
+
+def test_with_no_room_recover_keeps_the_spool_and_the_node_counts_it(tmp_path, monkeypatch, thadam):
+    for name in "ab":
+        crash_while_stalled(tmp_path / name, monkeypatch)
+    with monkeypatch.context() as full:
+        full.setattr(disk, "free_bytes", lambda _: 0)
+        status, _, errors = thadam("recover", tmp_path / "a")
+        with capturing(live(), tmp_path / "b"):
+            pass
+    assert (status, "disk.low" in errors, thadam("recover", tmp_path / "a")[0]) == (1, True, 0)
+    assert [column(stored(tmp_path / name), "v") for name in "ab"] == [list(range(8)), []]
+    counts = json.loads(thadam("inspect", tmp_path / "b", "--json")[1])["topics"]["/t"]
+    assert (counts["received"], counts["dropped"]) == (8, 8)
+
+
+def test_a_put_after_the_stop_is_counted_and_disturbs_no_copy(tmp_path, monkeypatch, thadam):
+    stall = Stall(monkeypatch)
+    with capturing(live(), tmp_path, crash=True) as capture:
+        for value in range(4):
+            capture.intake.put(entries([value]))
+        assert stall.held.wait(30)
+        assert not capture.intake.close(0)
+        capture.intake.put(entries([100]))
+        assert capture.intake.dropped() == {"/t": 1}
+    assert thadam("recover", tmp_path)[0] == 0
+    assert column(stored(tmp_path), "v") == [0, 1, 2, 3]
+
+
+def test_what_is_recovered_has_no_hole_where_a_copy_did_not_fit(tmp_path, monkeypatch, thadam):
+    monkeypatch.setattr(spool, "MAX_BYTES", 20_000)
+    stall = Stall(monkeypatch)
+    with capturing(live(), tmp_path, crash=True) as capture:
+        for value, padding in enumerate([0, 30_000, 0]):
+            capture.intake.put(entries([value], padding))
+        assert stall.held.wait(30)
+    assert thadam("recover", tmp_path)[0] == 0
+    assert column(stored(tmp_path), "v") == [0]
+
+
+def test_a_sender_learns_that_only_the_sync_is_left_to_do(tmp_path, monkeypatch):
+    def refuse(_):
+        raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+    told = SimpleQueue()
+    with capturing(live(), tmp_path) as capture:
+        with monkeypatch.context() as broken:
+            broken.setattr(disk, "sync", refuse)
+            capture.intake.put(entries([1]), told.put)
+            assert told.get() is intake.Outcome.WRITTEN
+        capture.intake.put([], told.put)
+        assert told.get() is intake.Outcome.SYNCED
+    assert column(stored(tmp_path), "v") == [1]
 
 
 def test_a_spool_that_someone_else_put_there_is_neither_read_nor_written(tmp_path, monkeypatch):

@@ -67,7 +67,7 @@ def open_tables(
     tables = LiveTables(
         folder, wal, bytes.fromhex(folder.note(EPOCH_NOTE)), former or current, automatic
     )
-    tables.count_dropped(Spool(wal, folder.note(EPOCH_NOTE)).salvage())
+    _salvage(Spool(wal, folder.note(EPOCH_NOTE)), wal, tables, may_drop=wanted is not None)
     if former and wanted:
         if is_changed:
             log.info("the pipeline has changed; its backlog is finished under the old settings")
@@ -80,6 +80,29 @@ def open_tables(
             f"nothing can be written to {folder.root}; check its room and permissions"
         )
     return wal, tables
+
+
+def _salvage(spool: Spool, wal: Wal, tables: LiveTables, may_drop: bool) -> None:
+    """Take in what was waiting for the disk when the last process ended, making room if need be."""
+    refused_at = None
+    while True:
+        try:
+            spool.salvage()
+            return
+        except (OSError, disk.NoRoomError) as error:
+            why = str(error)
+        if refused_at == wal.end:
+            break
+        refused_at = wal.end
+        wal.roll()
+        tables.advance()
+        tables.commit(tables.tables)
+        tables.trim()
+    if not may_drop:
+        tables.discard()
+        raise ThadamError(f"messages still wait in {spool.folder}; make room and try again: {why}")
+    tables.count_dropped(dropped := spool.abandon())
+    log.warning("%d messages from before the restart are dropped: %s", dropped.total(), why)
 
 
 def _is_automatic(pipeline: Pipeline | None) -> bool:
@@ -182,6 +205,8 @@ class Capture:
         closer.join(_STOP_SECONDS)
         for trouble in troubles:
             log.error("%s; the rest is kept for the next start or `thadam recover`", trouble)
+        if troubles and self.intake.queued:
+            log.error("messages that had not reached the disk will not outlast a reboot")
         if not troubles:
             rows = sum(table.checkpoint.tally.written for table in self.tables.tables)
             log.info("stopped; %d rows have been written to %s", rows, self.folder.root)

@@ -20,6 +20,7 @@ from thadam_ros.engine.capture import Capture
 from thadam_ros.engine.topic_counts import TopicCount
 from thadam_ros.model.batch import Channel
 from thadam_ros.model.errors import UsageError, import_extra
+from thadam_ros.storage.intake import Outcome
 from thadam_ros.storage.wal_file import Entry, Stream
 
 log = logging.getLogger(__name__)
@@ -163,21 +164,26 @@ class Subscriber:
                 self._capture.counts.setdefault(entry[4].channel.topic, TopicCount()).blind += 1
             if not (owed := [packet for _, packet in parcel if packet]):
                 self._capture.intake.put(entries)
-            elif self._store_durably(entries):
+            elif self._store_durably(entries, [entry for entry, packet in parcel if not packet]):
                 with self._changed:
                     for connection, id in owed:
                         if connection == self._connection:
                             self._client.ack(id, 1)
 
-    def _store_durably(self, entries: list[Entry]) -> bool:
-        receipts: SimpleQueue[bool] = SimpleQueue()
+    def _store_durably(self, entries: list[Entry], unrepeatable: list[Entry]) -> bool:
+        """`unrepeatable` are those of the entries that the broker will not send again."""
+        receipts: SimpleQueue[Outcome] = SimpleQueue()
         while True:
             self._capture.intake.put(entries, receipts.put)
-            if receipts.get():
+            if (outcome := receipts.get()) is Outcome.SYNCED:
                 return True
+            if outcome is Outcome.WRITTEN:
+                entries = unrepeatable = []
             with self._changed:
                 if self._changed.wait_for(lambda: self._closing, _RETRY_SECONDS):
-                    return False
+                    break
+        self._capture.intake.put(unrepeatable)
+        return False
 
     def close(self) -> None:
         with self._changed:

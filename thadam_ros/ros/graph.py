@@ -57,6 +57,7 @@ class Graph:
         self._publisher_counts: dict[str, int] = {}
         self._to_count: deque[str] = deque()
         self._to_review: deque[str] = deque()
+        self._left_over: deque[list[Entry]] = deque()
         self._refused: set[tuple[str, str]] = set()
 
     def poll(self) -> None:
@@ -100,7 +101,8 @@ class Graph:
             and capture.stream.channel.type_name not in types
             and not settings.type
         ):
-            self.captures.pop(topic).close()
+            if last := self.captures.pop(topic).close():
+                self._left_over.append(last)
             capture = None
         if capture is None and not self._is_own(topic, publishers):
             for type_name in (
@@ -152,7 +154,8 @@ class Graph:
 
     def drain(self, quiet_too: bool = True) -> list[Entry]:
         """Every topic's waiting messages, merged by receive time with each topic's order kept."""
-        parts = [
+        parts = [self._left_over.popleft() for _ in range(len(self._left_over))]
+        parts += [
             entries
             for capture in list(self.captures.values())
             if (quiet_too or capture.empty_drains < _QUIET_DRAINS) and (entries := capture.drain())

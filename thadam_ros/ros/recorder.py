@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 
 DRAIN_SECONDS = 1 / 25
 """Quiet topics are drained half as often, which leaves 20 ms of the promised 100 to store them."""
-_DRAINS_PER_POLL, _DRAINS_PER_REPORT = 7, 25
+_DRAINS_PER_POLL, _DRAINS_PER_REPORT = 8, 25
 _SEGMENT_HISTORY = 1000
 
 
@@ -76,7 +76,7 @@ class Recorder:
                 if turn % _DRAINS_PER_POLL == 0 and polling.done():
                     polling.result()
                     polling = watcher.submit(self._graph.poll)
-                elif turn % _DRAINS_PER_POLL == 3:
+                elif turn % _DRAINS_PER_POLL == _DRAINS_PER_POLL // 2:
                     self._executor.spin_once(timeout_sec=0)
                 if turn % _DRAINS_PER_REPORT == 0:
                     self._publish_diagnostics()

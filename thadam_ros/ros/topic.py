@@ -26,6 +26,7 @@ MAX_DEPTH = 4000
 MIN_DEPTH, BULKY_DEPTH = 8, 32
 QUEUE_BYTES = 64 * 2**20
 _OVERLAP_SECONDS = 2.0
+_FILLED = "its queue filled, so messages may have been lost; see its qos depth"
 
 
 @dataclass(frozen=True)
@@ -70,18 +71,16 @@ class TopicCapture:
         self._repeats = Repeats()
         self._last: dict[bytes | None, int] = {}
         self._warned: set[str] = set()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self.empty_drains = 0
 
     def follow(self, publishers: list[Publisher]) -> None:
         """Subscribe to suit these publishers. With none, wait as we are for their return."""
-        with self._lock:
-            self._follow(publishers)
+        if own := [p for p in publishers if p.type_name == self.stream.channel.type_name]:
+            with self._lock:
+                self._subscribe(own)
 
-    def _follow(self, publishers: list[Publisher]) -> None:
-        own = [p for p in publishers if p.type_name == self.stream.channel.type_name]
-        if not own:
-            return
+    def _subscribe(self, own: list[Publisher]) -> None:
         if (gids := {p.gid for p in own}) != {p.gid for p in self._publishers}:
             self._last = {gid: number for gid, number in self._last.items() if gid in gids}
         self._publishers = own
@@ -115,19 +114,18 @@ class TopicCapture:
     def drain(self) -> list[Entry]:
         """The messages that are waiting, in the order received, with wall-clock log times."""
         with self._lock:
-            return self._drain()
+            taken: list[Taken] = []
+            for subscription in self._subscriptions.values():
+                if part := subscription.take():
+                    taken += part
+                    if len(part) == subscription.depth > 1:
+                        self._warn(_FILLED)
+            if self._unwanted_since:
+                self._retire()
+            self.empty_drains = 0 if taken else self.empty_drains + 1
+            return self._entries(taken) if taken else []
 
-    def _drain(self) -> list[Entry]:
-        taken: list[Taken] = []
-        for subscription in self._subscriptions.values():
-            if len(part := subscription.take()) == subscription.depth > 1:
-                self._warn("its queue filled, so messages may have been lost; see its qos depth")
-            taken += part
-        if self._unwanted_since:
-            self._retire()
-        self.empty_drains = 0 if taken else self.empty_drains + 1
-        if not taken:
-            return []
+    def _entries(self, taken: list[Taken]) -> list[Entry]:
         if len(self._subscriptions) > 1:
             taken.sort(key=lambda item: item[1]["received_timestamp"])
         if not (taken := self._repeats.fresh(taken)):
@@ -173,7 +171,7 @@ class TopicCapture:
         if not named:
             before = {p.gid for p in self._publishers}
             current = publishers_of(self._node, self.stream.channel.topic)
-            self._follow(current)
+            self.follow(current)
             if min(missing) < 0 or {p.gid for p in current} != before:
                 self._count.blind += len(numbers)
                 return None
@@ -184,7 +182,7 @@ class TopicCapture:
         """The middleware keeps for good the memory of a queue that once filled."""
         if not self._qos.depth and self._depth > MIN_DEPTH and size * self._depth > 2 * QUEUE_BYTES:
             self._depth = max(QUEUE_BYTES // size, MIN_DEPTH)
-            self._follow(self._publishers)
+            self.follow(self._publishers)
 
     def _retire(self) -> None:
         """Called just after a take, so that what is closed is empty."""
@@ -198,7 +196,10 @@ class TopicCapture:
             self._warned.add(what)
             log.warning("%s: %s", self.stream.channel.topic, what)
 
-    def close(self) -> None:
+    def close(self) -> list[Entry]:
+        """Returns the messages that were still waiting."""
         with self._lock:
+            last = self.drain()
             while self._subscriptions:
                 self._subscriptions.popitem()[1].close()
+        return last

@@ -8,6 +8,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.model.options import SECOND
@@ -27,8 +28,15 @@ _ENTRY_MEMORY = 200
 _REMINDER_SECONDS = 30
 _STALLED = "the disk is not keeping up [wal.stalled]"
 
-Receipt = Callable[[bool], None]
-"""Told whether the entries are on disk and synced."""
+
+class Outcome(Enum):
+    REFUSED = auto()
+    WRITTEN = auto()
+    """In the WAL, but not synced. Putting no entries tries the sync again."""
+    SYNCED = auto()
+
+
+Receipt = Callable[[Outcome], None]
 
 
 @dataclass
@@ -73,12 +81,15 @@ class Intake:
 
         With a `receipt` the sender keeps them until it is told, so a refusal is no drop.
         """
+        if not (entries or receipt):
+            return
         # A parcel with a receipt is not split, so that it is stored whole or not at all.
         parcels = [_Parcel(entries, size_of(entries), receipt)] if receipt else _split(entries)
         memory = sum(parcel.memory for parcel in parcels)
         with self._changed:
             is_behind, first = bool(self._queue), self._accepted
-            if fits := not is_behind or self.queued + memory <= MAX_QUEUED_BYTES:
+            has_room = not is_behind or self.queued + memory <= MAX_QUEUED_BYTES
+            if fits := has_room and not self._closed.is_set():
                 self._queue += parcels
                 self.queued, self._accepted = self.queued + memory, first + len(parcels)
                 self._changed.notify_all()
@@ -90,7 +101,8 @@ class Intake:
     def _copy_to_spool(self, first: int, parcels: Sequence[_Parcel]) -> None:
         try:
             for place, parcel in enumerate(parcels, first):
-                if place >= self._handled:
+                # After one that has no copy, more copies would hide a gap in what is recovered.
+                if place >= self._handled and not self.exposure:
                     self._spool.add(place, parcel.entries, parcel.size)
         except (OSError, NoRoomError) as error:
             self.exposure = f"{error} [wal.stalled]"
@@ -145,7 +157,8 @@ class Intake:
     def _write(self, parcel: _Parcel) -> None:
         unwritten = parcel.entries
         try:
-            self._wal.append(parcel.entries, parcel.size)
+            if unwritten:
+                self._wal.append(unwritten, parcel.size)
             unwritten = ()
             if parcel.receipt or self._wal.options.fsync == "always":
                 self._wal.sync()
@@ -156,7 +169,7 @@ class Intake:
         if self.refusal and len(self._queue) == 1:
             self.refusal = None
         if parcel.receipt:
-            parcel.receipt(True)
+            parcel.receipt(Outcome.SYNCED)
 
     def _refuse(self, entries: Sequence[Entry], receipt: Receipt | None, why: str) -> None:
         with self._changed:
@@ -168,7 +181,7 @@ class Intake:
             self._last_warning = time.monotonic()
             log.warning("new messages are being refused (%d dropped so far): %s", total, why)
         if receipt:
-            receipt(False)
+            receipt(Outcome.REFUSED if entries else Outcome.WRITTEN)
 
     def _sync_loop(self) -> None:
         policy = self._wal.options.fsync
@@ -190,6 +203,6 @@ def _split(entries: Sequence[Entry]) -> list[_Parcel]:
     frames = max(-(-size // _FRAME_BYTES), -(-len(entries) // _FRAME_ENTRIES))
     if frames == 1:
         return [_Parcel(entries, size)]
-    step = -(-len(entries) // frames) if entries else 1
+    step = -(-len(entries) // frames)
     parts = (entries[at : at + step] for at in range(0, len(entries), step))
     return [_Parcel(part, size_of(part)) for part in parts]

@@ -10,13 +10,12 @@ exactly when its name has a number that the WAL has used.
 
 from __future__ import annotations
 
-import logging
 import os
 import re
 import shutil
 import stat
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,8 +23,6 @@ from thadam_ros.model.options import digest
 from thadam_ros.storage import disk, wal_file
 from thadam_ros.storage.wal import Wal
 from thadam_ros.storage.wal_file import Entry
-
-log = logging.getLogger(__name__)
 
 SHARED_MEMORY = Path("/dev/shm")
 MAX_BYTES = 64 * 2**20
@@ -49,6 +46,7 @@ class Spool:
         self._copies: dict[int, tuple[Path, int]] = {}
         self._used = 0
         self._writing: dict[int, int] = {}
+        """The place that is being appended, and the frame that it will be."""
 
     def __contains__(self, place: int) -> bool:
         return place in self._copies
@@ -61,7 +59,7 @@ class Spool:
         self.folder.mkdir(mode=0o700, exist_ok=True)
         if not self._is_ours():
             raise PermissionError(f"{self.folder} belongs to someone else")
-        path = self._path(place)
+        path = self._path(place, self._writing.get(place))
         try:
             taken = wal_file.write_whole(path, entries) + _PAGE
         except OSError:
@@ -75,7 +73,7 @@ class Spool:
         if place in self._copies:
             path, taken = self._copies[place]
             try:
-                self._copies[place] = path.rename(self._path(place)), taken
+                self._copies[place] = path.rename(self._path(place, self._writing[place])), taken
             except OSError:
                 self.finish(place)
 
@@ -88,35 +86,39 @@ class Spool:
             if not self._copies:
                 self._remove_folder()
 
-    def salvage(self) -> Counter[str]:
-        """Append what an earlier process left. Returns each topic's messages that found no room."""
-        dropped, why = Counter[str](), ""
-        if not self._is_ours():
-            return dropped
-        names = [match for name in os.listdir(self.folder) if (match := _NAME.fullmatch(name))]
-        for name in names:
-            wal_file.check_version(self.folder / name[0])
-        for name in sorted(names, key=lambda name: name[1]):
-            place, path = int(name[1]), self.folder / name[0]
-            is_new = name[2] is None or int(name[2]) >= self._wal.next_frame
-            if is_new and (entries := wal_file.read_entries(path)):
-                self._writing = {place: self._wal.next_frame}
-                path = path.rename(self._path(place))
-                try:
-                    self._wal.append(entries, wal_file.size_of(entries))
-                except (OSError, disk.NoRoomError) as error:
-                    dropped.update(entry[4].channel.topic for entry in entries)
-                    why = str(error)
+    def salvage(self) -> None:
+        """Append what an earlier process left. If the WAL refuses some, raise and keep those."""
+        for place, path, entries in self._left():
+            marked = path.rename(self._path(place, self._wal.next_frame))
+            self._wal.append(entries, wal_file.size_of(entries))
+            marked.unlink()
+
+    def abandon(self) -> Counter[str]:
+        """Delete what an earlier process left, and return how many messages of each topic."""
+        dropped = Counter[str]()
+        for _, path, entries in self._left():
+            dropped.update(entry[4].channel.topic for entry in entries)
             path.unlink()
-        self._writing = {}
-        self._remove_folder()
-        if dropped:
-            log.warning("%d messages from before the restart are dropped: %s", dropped.total(), why)
         return dropped
 
-    def _path(self, place: int) -> Path:
-        frame = f"-{self._writing[place]}" if place in self._writing else ""
-        return self.folder / f"{place:012d}{frame}.mcap"
+    def _left(self) -> Iterator[tuple[int, Path, list[Entry]]]:
+        """The copies that the WAL lacks, in order. The others are deleted on the way."""
+        if not self._is_ours():
+            return
+        names = [match for name in os.listdir(self.folder) if (match := _NAME.fullmatch(name))]
+        streams: wal_file.KnownStreams = {}
+        for name in sorted(names, key=lambda name: name[1]):
+            wal_file.check_version(path := self.folder / name[0])
+            is_new = name[2] is None or int(name[2]) >= self._wal.next_frame
+            if is_new and (entries := wal_file.read_entries(path, streams)):
+                yield int(name[1]), path, entries
+            else:
+                path.unlink()
+        self._remove_folder()
+
+    def _path(self, place: int, frame: int | None) -> Path:
+        mark = "" if frame is None else f"-{frame}"
+        return self.folder / f"{place:012d}{mark}.mcap"
 
     def _is_ours(self) -> bool:
         """Every user may make names in shared memory."""

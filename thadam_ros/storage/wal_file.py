@@ -49,6 +49,10 @@ Entry = tuple[int, int, int, bytes, Stream, bool]
 """Log time, publish time, sequence number, payload, stream, and whether a gap came before."""
 
 
+KnownStreams = dict[tuple[Channel, bool], Stream]
+"""So that files read one after another share a stream for each channel."""
+
+
 def size_of(entries: Sequence[Entry]) -> int:
     return sum(map(len, map(itemgetter(3), entries))) + mcap.MESSAGE_HEAD.size * len(entries)
 
@@ -208,14 +212,17 @@ def _streams(table: mcap.ChannelTable) -> dict[int, Stream]:
     }
 
 
-def read_entries(path: Path) -> list[Entry]:
+def read_entries(path: Path, known: KnownStreams) -> list[Entry]:
     """What was appended to a small file, without any torn chunk at its end."""
     size, frames, _ = sound_extent(path)
     if not frames:
         return []
     scan, entries = McapScan(path, lambda _: None), list[Entry]()
     for batch in scan.batches(limit=size):
-        streams = {int(scan.table.index[id]): s for id, s in _streams(scan.table).items()}
+        streams = {
+            int(scan.table.index[id]): known.setdefault((stream.channel, stream.latched), stream)
+            for id, stream in _streams(scan.table).items()
+        }
         entries += zip(
             batch.log_time.tolist(),
             batch.publish_time.tolist(),
