@@ -27,12 +27,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from thadam_ros.config.pipeline import Pipeline
-    from thadam_ros.config.sources import BagSource
     from thadam_ros.engine.bag_runs import Run, run_bags
 
     pipeline = Pipeline.load(args.config)
     data_dir, status = args.data_dir or pipeline.data_dir, 0
-    if args.bag or any(isinstance(source, BagSource) for source in pipeline.options.sources):
+    if args.bag or pipeline.has_bags:
         with controlled() as control:
             bags = [args.bag] if args.bag else []
             result = run_bags(

@@ -48,6 +48,14 @@ _Steps = list[tuple[Any, Any]]
 """The containers on the way to a value, each with the key or index taken in it."""
 
 
+def read_options(text: str, name: str) -> PipelineFile:
+    """A file's options, with no cross-checks. Any mistake in them raises."""
+    document = Document(text, name)
+    options = document.options()
+    document.raise_errors(())
+    return options
+
+
 class Document:
     def __init__(self, text: str, name: str) -> None:
         self.name = name

@@ -12,7 +12,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from thadam_ros.config.document import Document
+from thadam_ros.config.document import read_options
 from thadam_ros.config.proposals import INDEX_FIELD, Names, Proposal, ProposedField
 from thadam_ros.config.yaml_edit import Editor, flow
 from thadam_ros.datasets.options import MAX_FIELDS, DatasetOptions
@@ -58,9 +58,7 @@ def add_datasets(
 
     `name` is the file's, for errors. No new dataset takes an id in `reserved`.
     """
-    document = Document(text, name)
-    options = document.options()
-    document.raise_errors(())
+    options = read_options(text, name)
     source = next((source.id for source in options.sources if source.kind != "mqtt"), None)
     if source is None:
         raise UsageError(f"{name} has no ROS source to add datasets to; add one")

@@ -142,6 +142,10 @@ class Pipeline:
     def is_live(self) -> bool:
         return not all(isinstance(source, BagSource) for source in self.options.sources)
 
+    @property
+    def has_bags(self) -> bool:
+        return any(isinstance(source, BagSource) for source in self.options.sources)
+
     def paths(self, texts: Iterable[str]) -> list[Path]:
         return [self.base / text for text in texts]
 

@@ -18,6 +18,7 @@ from thadam_ros.model.columns import MAX_LIST_DEPTH, PARTITION, FieldType
 from thadam_ros.model.options import SECOND, digest
 from thadam_ros.model.times import DAY
 from thadam_ros.model.topics import check_filter, has_wildcard
+from thadam_ros.transforms.pose import column_layouts
 
 INDEX_FIELD = "index"
 _YEAR_2000 = 946_684_800 * SECOND
@@ -205,12 +206,9 @@ def _check(type_name: str, fields: dict[str, FieldType]) -> dict[str, Any] | Non
         if arrays == [FieldType("str", 1), *[FieldType("f64", 1)] * 3]:
             return {"kind": "joint_state", "allow_nan": ["velocity", "effort"]}
     elif prefix := _POSE_PREFIXES.get(type_name):
-        place, turn = (
-            ("translation", "rotation") if prefix == "transform" else ("position", "orientation")
-        )
-        names = [f"{prefix}.{place}.{a}" for a in "xyz"] + [f"{prefix}.{turn}.{a}" for a in "xyzw"]
-        needed = dict.fromkeys(names, FieldType("f64")) | {"header.frame_id": FieldType("str")}
-        if needed.items() <= fields.items():
+        doubles = {name for name, kind in fields.items() if kind == FieldType("f64")}
+        has_frame = fields.get("header.frame_id") == FieldType("str")
+        if has_frame and any(map(doubles.issuperset, column_layouts(prefix))):
             return {"kind": "pose"} | ({} if prefix == "pose" else {"prefix": prefix})
     return None
 

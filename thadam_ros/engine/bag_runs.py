@@ -11,7 +11,7 @@ from typing import Any
 
 from thadam_ros.bags.bag import Bag
 from thadam_ros.bags.discovery import BagFiles, find_bags
-from thadam_ros.config.document import Document
+from thadam_ros.config.document import read_options
 from thadam_ros.config.generate import GENERATED_FILE, add_datasets, new_file, sources_block
 from thadam_ros.config.pipeline import Pipeline, read_pipeline_text
 from thadam_ros.config.proposals import Choices, Proposal, propose
@@ -164,9 +164,7 @@ def _file_for(path: Path, bags: list[str], config: BagConfig, is_portable: bool)
     sinks = []
     if path.exists():
         text = read_pipeline_text(path)
-        document = Document(text, str(path))
-        options = document.options()
-        document.raise_errors(())
+        options = read_options(text, str(path))
         source, *others = options.sources
         if others or not isinstance(source, BagSource):
             raise UsageError(

@@ -14,6 +14,7 @@ from thadam_ros.messages.coerce import coerce
 from thadam_ros.messages.paths import holds_stamp, member_at, scalar_base
 from thadam_ros.messages.types import PRIMITIVES, TIME, Member, MessageType
 from thadam_ros.messages.view import (
+    HEADER_STAMP,
     Decoded,
     Fault,
     NoSuchPathError,
@@ -44,7 +45,6 @@ _OTHER_ENCODINGS = {
     **dict.fromkeys((2, 3), "PL_CDR"),
     **dict.fromkeys((*range(6, 12), *range(16, 22)), "XCDR2"),
 }
-_STAMP = ("header", "stamp")
 
 
 @lru_cache(maxsize=1024)
@@ -155,12 +155,12 @@ class CdrView:
         return counts, elements, None
 
     def header_stamps(self) -> Ints:
-        if not self.is_stamp(_STAMP):
+        if not self.is_stamp(HEADER_STAMP):
             return np.zeros(len(self), np.int64)
-        return to_numpy(self.follow(_STAMP).values)
+        return to_numpy(self.follow(HEADER_STAMP).values)
 
     def is_stamp(self, tokens: Tokens) -> bool:
-        if tokens == _STAMP and "header" not in self._slot.children:
+        if tokens == HEADER_STAMP and "header" not in self._slot.children:
             return False
         return holds_stamp(self._slot.member, tokens)
 

@@ -17,6 +17,7 @@ from pydantic_core import from_json
 
 from thadam_ros.messages.coerce import coerce
 from thadam_ros.messages.view import (
+    HEADER_STAMP,
     Decoded,
     Fault,
     Read,
@@ -31,7 +32,6 @@ from thadam_ros.model.columns import INTEGER_RANGES, FieldType
 from thadam_ros.model.options import SECOND
 from thadam_ros.model.times import TimeFormat
 
-_STAMP = ("header", "stamp")
 _WRONG_KIND = object()
 _NOTHING = type(None)
 
@@ -103,13 +103,13 @@ class JsonView:
         return counts, view, faults_where(wrong, Fault.KIND)
 
     def header_stamps(self) -> Ints:
-        if not any(headers := _pick(self.values, _STAMP[:1])):
+        if not any(headers := _pick(self.values, HEADER_STAMP[:1])):
             return np.zeros(len(self), np.int64)
-        stamps = [_stamp(value) for value in _pick(headers, _STAMP[1:])]
+        stamps = [_stamp(value) for value in _pick(headers, HEADER_STAMP[1:])]
         return to_numpy(pa.array(stamps, pa.int64()))
 
     def is_stamp(self, tokens: Tokens) -> bool:
-        return split_dots(tokens) == _STAMP
+        return split_dots(tokens) == HEADER_STAMP
 
 
 def _pick(values: list[Any], tokens: Tokens) -> list[Any]:

@@ -15,6 +15,7 @@ from thadam_ros.model.arrays import Array, Ints, Mask, make_list, owners_of
 from thadam_ros.model.columns import FieldType
 from thadam_ros.model.times import TimeFormat
 
+HEADER_STAMP = ("header", "stamp")
 Tokens = tuple[str, ...]
 
 

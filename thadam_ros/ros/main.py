@@ -18,7 +18,7 @@ from rclpy.signals import SignalHandlerOptions
 from thadam_ros.api import bag_overrides
 from thadam_ros.config.pipeline import Pipeline, default_data_dir
 from thadam_ros.config.proposals import Choices
-from thadam_ros.config.sources import BagSource, LiveTopic
+from thadam_ros.config.sources import LiveTopic
 from thadam_ros.engine.automatic import AutoDatasets
 from thadam_ros.engine.bag_runs import Run, convert_bags, run_bags
 from thadam_ros.engine.capture import Capture
@@ -124,7 +124,7 @@ def _run(node: Any, stop: threading.Event) -> int:
     else:
         pipeline = Pipeline.load(config)
         data_dir = data_dir or pipeline.data_dir
-    if bag or any(isinstance(source, BagSource) for source in pipeline.options.sources):
+    if bag or pipeline.has_bags:
         status = _conclude(run_bags(pipeline, data_dir, [bag] if bag else [], run))
         if bag or stop.is_set() or not pipeline.is_live:
             return status

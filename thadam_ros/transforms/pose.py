@@ -14,7 +14,14 @@ from thadam_ros.model.columns import FieldType
 from thadam_ros.model.quality import Flag, Status, mark
 from thadam_ros.transforms.base import Ledger, Setup, Step, StepOptions
 
-_LAYOUTS = (("position", "orientation"), ("translation", "rotation"))
+
+def column_layouts(prefix: str) -> list[list[str]]:
+    """The seven columns of a pose, and those of a transform."""
+    start = f"{prefix}." if prefix else ""
+    return [
+        [f"{start}{place}.{axis}" for axis in "xyz"] + [f"{start}{turn}.{axis}" for axis in "xyzw"]
+        for place, turn in (("position", "orientation"), ("translation", "rotation"))
+    ]
 
 
 class PoseOptions(StepOptions):
@@ -28,13 +35,8 @@ class Pose(Step):
     def __init__(self, options: PoseOptions, setup: Setup) -> None:
         super().__init__(options, setup)
         self._options = options
-        prefix = f"{options.prefix}." if options.prefix else ""
         declared = {column.name for column in setup.columns} | setup.checks.excused
-        layouts = [
-            [f"{prefix}{place}.{axis}" for axis in "xyz"]
-            + [f"{prefix}{turn}.{axis}" for axis in "xyzw"]
-            for place, turn in _LAYOUTS
-        ]
+        layouts = column_layouts(options.prefix)
         self._names = max(layouts, key=lambda names: len(declared.intersection(names)))
         if absent := [name for name in self._names if name not in declared]:
             setup.at("prefix").error(
