@@ -160,6 +160,17 @@ def test_logging_does_not_wait_for_a_frozen_disk(ext4, robot, monkeypatch):
     assert values(robot) == [1, 2]
 
 
+def test_a_node_that_hears_nothing_at_all_says_so(robot):
+    from diagnostic_msgs.msg import DiagnosticArray
+
+    robot.capture(numbers("+"))
+    publisher, health = robot.publisher(INT32, "/n"), robot.listen(DiagnosticArray, "/diagnostics")
+    robot.until(lambda: health and "ros.silent" in health[-1].status[0].message)
+    send(publisher, [1])
+    robot.until(lambda: health[-1].status[0].message == "capturing")
+    assert robot.log().count("ros.silent") == 1
+
+
 def test_the_node_outlives_its_file_system(ext4, robot):
     from diagnostic_msgs.msg import DiagnosticArray
 

@@ -63,16 +63,26 @@ def last_logged(data_dir):
 def crash_repeatedly(robot, thadam, content, crash):
     """The milliseconds of /imu that each crash cost, by a subscriber that saw it all.
 
-    They count from the publishing of the first message that is gone, so they err on the high side.
+    They count from the publishing of the first message that is gone or, if that subscriber missed
+    it, of the last that is kept. So they err on the high side.
     """
     from thadam_ros.ros.take import RawSubscription, message_class
 
     witness = RawSubscription(robot.node, "/imu", message_class(TYPES["/imu"]), True, False, 4000)
-    robot.spawn(*publish_command(60 + 20 * KILLS))
-    logged, lives, rng = set(), [], random.Random(9)
-    for _ in range(KILLS):
+    publisher = robot.spawn(*publish_command(60 + 20 * KILLS))
+    logged, lives, rng, deaf = set(), [], random.Random(9), 0
+    while len(lives) < KILLS:
         began, node = time.time_ns(), robot.capture(content)
-        eventually(lambda: last_logged(robot.data) > began, 60)  # noqa: B023
+        patience = time.monotonic() + 20
+        eventually(lambda: last_logged(robot.data) > began or time.monotonic() > patience)  # noqa: B023
+        if last_logged(robot.data) <= began:
+            # Now and then, Fast DDS goes on sending to the shared memory of the killed process.
+            deaf += 1
+            assert lives and deaf <= 2 + KILLS // 10
+            assert robot.stop(node) == 0
+            robot.stop(publisher, signal.SIGKILL)
+            publisher = robot.spawn(*publish_command(60 + 20 * KILLS))
+            continue
         time.sleep(rng.uniform(0.5, 1.5))
         crashed = crash(node)
         lives.append((began, crashed, time.time_ns(), [stamp(data) for data, _ in witness.take()]))
@@ -91,13 +101,13 @@ def crash_repeatedly(robot, thadam, content, crash):
     losses = []
     for began, crashed, ended, published in lives:
         own = [row for row in rows if began < row["_log_time"] < ended]
-        gone = [at for at in published if at > own[-1]["_header_time"]]
+        last = own[-1]["_header_time"]
+        gone = [at for at in published if at > last] if last in published else [last]
         losses.append(round((crashed - min([crashed, *gone])) / 1e6))
-        assert published[0] <= own[-1]["_header_time"]
         # A publisher may overwrite what it has not yet delivered. Any other gap would be ours.
         for before, row in pairwise(own):
             assert row["_sequence"] == before["_sequence"] + 1 or row["_quality_flags"] == 64
-    print(f"ms of messages lost to each crash: {sorted(losses)}")
+    print(f"ms of messages lost to each crash: {sorted(losses)}; {deaf} restarts heard nothing")
     # A shared machine may stop any process for a moment, so the worst is judged only on request.
     return max(losses) if "THADAM_KILLS" in os.environ else statistics.median(losses)
 

@@ -10,6 +10,7 @@ from thadam_ros.engine.capture import Capture
 from thadam_ros.engine.topic_counts import describe_loss
 
 OK, WARN, ERROR = range(3)
+DEAF = "topics have publishers, but no message has arrived yet [ros.silent]"
 _RECENT_SECONDS = 10
 
 
@@ -28,7 +29,7 @@ class Health:
         self._capture = capture
         self._totals: dict[str, tuple[int, float]] = {}
 
-    def conditions(self, paused: bool) -> list[Condition]:
+    def conditions(self, paused: bool, deaf: bool = False) -> list[Condition]:
         capture = self._capture
         topics = {topic: count.summary() for topic, count in capture.tables.counts().items()}
         losses = {
@@ -42,6 +43,8 @@ class Health:
             level, message = WARN, f"a crash would lose what waits for the disk: {exposure}"
         elif paused:
             level, message = WARN, "paused"
+        elif deaf:
+            level, message = WARN, DEAF
         elif losing:
             level, message = WARN, f"losing messages on {', '.join(losing)}"
         values: dict[str, Any] = {

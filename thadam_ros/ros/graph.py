@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import time
 from collections import deque
 from collections.abc import Sequence
 from itertools import accumulate
@@ -26,6 +27,7 @@ from thadam_ros.storage.wal_file import Entry
 log = logging.getLogger(__name__)
 
 _QUIET_DRAINS = 10
+_DEAF_SECONDS = 10
 _COUNTS_PER_POLL = 16
 """Asking about publishers is the costly part of a poll, so topics take turns."""
 
@@ -151,6 +153,16 @@ class Graph:
         self.captures[topic] = capture
         log.info("capturing %s (%s)", topic, type_name)
         return capture
+
+    def seems_deaf(self) -> bool:
+        """Whether there are publishers, and yet nothing has ever come from any of them.
+
+        Fast DDS can leave a node so after a crash. It still hears its own log, on /rosout.
+        """
+        since = [c.silent_since for topic, c in list(self.captures.items()) if topic != "/rosout"]
+        return None not in since and any(
+            time.monotonic() - at > _DEAF_SECONDS for at in since if at
+        )
 
     def drain(self, quiet_too: bool = True) -> list[Entry]:
         """Every topic's waiting messages, merged by receive time with each topic's order kept."""

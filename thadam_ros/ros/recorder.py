@@ -25,7 +25,7 @@ from std_srvs.srv import Trigger
 
 from thadam_ros.config.sources import LiveSource
 from thadam_ros.engine.capture import Capture
-from thadam_ros.engine.health import Health
+from thadam_ros.engine.health import DEAF, Health
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.model.options import SECOND
 from thadam_ros.ros.graph import Graph
@@ -79,7 +79,7 @@ class Recorder:
                 elif turn % _DRAINS_PER_POLL == _DRAINS_PER_POLL // 2:
                     self._executor.spin_once(timeout_sec=0)
                 if turn % _DRAINS_PER_REPORT == 0:
-                    self._publish_diagnostics()
+                    self._report()
                 turn, due = turn + 1, max(due + DRAIN_SECONDS, now := time.monotonic())
                 time.sleep(due - now)
             self.drain()
@@ -144,7 +144,9 @@ class Recorder:
         log.info("%s", reply.message)
         return reply
 
-    def _publish_diagnostics(self) -> None:
+    def _report(self) -> None:
+        if deaf := self._graph.seems_deaf():
+            self._graph.warn(DEAF)
         if not self._diagnostics.get_subscription_count():
             return
         array = DiagnosticArray()
@@ -160,6 +162,6 @@ class Recorder:
                     KeyValue(key=key, value=str(value)) for key, value in condition.values.items()
                 ],
             )
-            for condition in self._health.conditions(self._paused)
+            for condition in self._health.conditions(self._paused, deaf)
         ]
         self._diagnostics.publish(array)

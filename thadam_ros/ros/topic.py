@@ -73,6 +73,8 @@ class TopicCapture:
         self._warned: set[str] = set()
         self._lock = threading.RLock()
         self.empty_drains = 0
+        self.silent_since: float | None = time.monotonic()
+        """When it began, until its first message."""
 
     def follow(self, publishers: list[Publisher]) -> None:
         """Subscribe to suit these publishers. With none, wait as we are for their return."""
@@ -126,6 +128,7 @@ class TopicCapture:
             return self._entries(taken) if taken else []
 
     def _entries(self, taken: list[Taken]) -> list[Entry]:
+        self.silent_since = None
         if len(self._subscriptions) > 1:
             taken.sort(key=lambda item: item[1]["received_timestamp"])
         if not (taken := self._repeats.fresh(taken)):
