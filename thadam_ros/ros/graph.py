@@ -154,6 +154,9 @@ class Graph:
         log.info("capturing %s (%s)", topic, type_name)
         return capture
 
+    def is_quiet(self) -> bool:
+        return all(c.empty_drains >= _QUIET_DRAINS for c in list(self.captures.values()))
+
     def seems_deaf(self) -> bool:
         """Whether there are publishers, and yet nothing has ever come from any of them.
 

@@ -78,9 +78,11 @@ class Recorder:
                     polling = watcher.submit(self._graph.poll)
                 elif turn % _DRAINS_PER_POLL == _DRAINS_PER_POLL // 2:
                     self._executor.spin_once(timeout_sec=0)
-                if turn % _DRAINS_PER_REPORT == 0:
+                # The odd turns are only for busy topics.
+                step = 2 if turn % 2 == 0 and self._graph.is_quiet() else 1
+                if -turn % _DRAINS_PER_REPORT < step:
                     self._report()
-                turn, due = turn + 1, max(due + DRAIN_SECONDS, now := time.monotonic())
+                turn, due = turn + step, max(due + step * DRAIN_SECONDS, now := time.monotonic())
                 time.sleep(due - now)
             self.drain()
 
