@@ -1,6 +1,6 @@
 """Copies, in shared memory, of the frames that are waiting for a slow disk.
 
-Beside a heavy writer, one write to a journalled file system can take most of a second. What is in
+Beside a heavy writer, one write to a journalled file system can take 400 ms. What is in
 shared memory by then outlives the process, though not the machine, and the next start appends it.
 
 A copy is named by its place in the queue. Before its frame is written, the frame's number is added
