@@ -61,7 +61,7 @@ def last_logged(data_dir):
 
 
 def crash_repeatedly(robot, thadam, content, crash):
-    """The milliseconds of /imu that each crash cost, by a subscriber that saw it all.
+    """The median or worst milliseconds of /imu that a crash cost, by a second subscriber.
 
     They count from the publishing of the first message that is gone or, if that subscriber missed
     it, of the last that is kept. So they err on the high side.

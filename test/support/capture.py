@@ -20,8 +20,10 @@ def live(datasets=VALUES, steps=(), **sections):
 
 
 def entries(values, padding=0, start=T0):
-    payloads = {v: json.dumps({"v": v, "p": "x" * padding}).encode() for v in values}
-    return [(start + v * SECOND, 0, 0, payload, STREAM, False) for v, payload in payloads.items()]
+    return [
+        (start + v * SECOND, 0, 0, json.dumps({"v": v, "p": "x" * padding}).encode(), STREAM, False)
+        for v in values
+    ]
 
 
 def put(capture, values, padding=0, start=T0):

@@ -206,9 +206,10 @@ def _check(type_name: str, fields: dict[str, FieldType]) -> dict[str, Any] | Non
         if arrays == [FieldType("str", 1), *[FieldType("f64", 1)] * 3]:
             return {"kind": "joint_state", "allow_nan": ["velocity", "effort"]}
     elif prefix := _POSE_PREFIXES.get(type_name):
-        doubles = {name for name, kind in fields.items() if kind == FieldType("f64")}
-        has_frame = fields.get("header.frame_id") == FieldType("str")
-        if has_frame and any(map(doubles.issuperset, column_layouts(prefix))):
+        of_pose, of_transform = column_layouts(prefix)
+        names = of_transform if prefix == "transform" else of_pose
+        needed = dict.fromkeys(names, FieldType("f64")) | {"header.frame_id": FieldType("str")}
+        if needed.items() <= fields.items():
             return {"kind": "pose"} | ({} if prefix == "pose" else {"prefix": prefix})
     return None
 

@@ -80,7 +80,7 @@ class Recorder:
                     self._executor.spin_once(timeout_sec=0)
                 # The odd turns are only for busy topics.
                 step = 2 if turn % 2 == 0 and self._graph.is_quiet() else 1
-                if -turn % _DRAINS_PER_REPORT < step:
+                if -turn % _DRAINS_PER_REPORT < step:  # Due on this turn, or on the skipped one.
                     self._report()
                 turn, due = turn + step, max(due + step * DRAIN_SECONDS, now := time.monotonic())
                 time.sleep(due - now)

@@ -79,6 +79,7 @@ class Intake:
     def put(self, entries: Sequence[Entry], receipt: Receipt | None = None) -> None:
         """Once this returns, the entries outlive the process: in the WAL, or else in the spool.
 
+        If they do not, `refusal` or `exposure` says why.
         With a `receipt` the sender keeps them until it is told, so a refusal is no drop.
         """
         if not (entries or receipt):
