@@ -197,7 +197,9 @@ def test_mqtt_beside_ros_topics(rig, robot):
     publisher = robot.publisher("std_msgs/msg/Int32", "/t")
     publisher.publish(publisher.msg_type(data=1))
     rig.publisher().publish("t", '{"v": 2}', 0)
-    eventually(lambda: robot.call("flush").success and stored(robot.data))
+    eventually(
+        lambda: robot.call("flush").success and stored(robot.data) and stored(robot.data, "ros")
+    )
     assert (column(stored(robot.data, "ros"), "data"), column(stored(robot.data), "v")) == (
         [1],
         [2],

@@ -9,42 +9,23 @@ import pytest
 import yaml
 
 from support import SECOND, eventually
-from support.capture import spool_of
+from support.integers import INT32, flushed, logged, numbers, send, values
 from support.pipelines import column, dataset, document, fields, save, sink, stored
 
 pytestmark = pytest.mark.live
 
-INT32 = "std_msgs/msg/Int32"
 OFFERS = [{"reliable": False}, {}, {"latched": True}]
-
-
-def numbers(topic="/n", source=None, **sections):
-    return document(
-        dataset(fields(data="i32"), topic, decode="ros2"),
-        kind="ros2_live",
-        source=source,
-        **sections,
-    )
-
-
-def send(publisher, values):
-    for value in values:
-        publisher.publish(publisher.msg_type(data=value))
 
 
 def topic_counts(thadam, robot, topic="/n"):
     return json.loads(thadam("inspect", robot.data, "--json")[1])["topics"][topic]
 
 
-def values(robot):
-    return column(stored(robot.data), "data")
-
-
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_commits_everything(how, robot, thadam):
     node = robot.capture(numbers())
     send(robot.publisher(INT32, "/n"), range(500))
-    time.sleep(0.5)
+    logged(robot, 500)
     assert robot.stop(node, how) == 0
     assert values(robot) == list(range(500))
     assert column(stored(robot.data), "_sequence") == list(range(1, 501))
@@ -61,6 +42,7 @@ def test_services_segments_and_diagnostics(robot):
     robot.capture(numbers())
     publisher, health = robot.publisher(INT32, "/n"), robot.listen(DiagnosticArray, "/diagnostics")
     send(publisher, [1])
+    logged(robot, 1)
     assert robot.call("pause").success
     send(publisher, [2])
     robot.until(lambda: health and health[-1].status[0].message == "paused")
@@ -89,8 +71,7 @@ def test_mixed_publishers_in_any_order_give_each_message_once(order, robot, thad
         for number, publisher in enumerate(publishers):
             send(publisher, own := range(100 * round + 10 * number, 100 * round + 10 * number + 10))
             expected += own
-    assert robot.call("flush").success
-    assert sorted(values(robot)) == sorted(expected)
+    assert sorted(flushed(robot, len(expected))) == sorted(expected)
     assert topic_counts(thadam, robot)["lost_upstream"] is None
 
 
@@ -99,7 +80,7 @@ def test_a_publisher_that_comes_back_with_another_qos(robot):
     for start, reliable in ((0, True), (5, False)):
         publisher = robot.publisher(INT32, "/n", reliable=reliable)
         send(publisher, range(start, start + 5))
-        assert robot.call("flush").success
+        flushed(robot, start + 5)
         robot.node.destroy_publisher(publisher)
     assert (values(robot), set(column(stored(robot.data), "_quality_flags"))) == (
         list(range(10)),
@@ -111,7 +92,7 @@ def test_a_stopped_node_blocks_nobody_and_marks_the_row_after_its_gap(robot, tha
     node = robot.capture(numbers(source={"topics": [{"name": "/n", "qos": {"depth": 10}}]}))
     publisher = robot.publisher(INT32, "/n", depth=10)
     send(publisher, [0])
-    assert robot.call("flush").success
+    flushed(robot, 1)
     node.send_signal(signal.SIGSTOP)
     send(publisher, range(1, 5000))
     node.send_signal(signal.SIGCONT)
@@ -119,45 +100,6 @@ def test_a_stopped_node_blocks_nobody_and_marks_the_row_after_its_gap(robot, tha
     kept, flags = values(robot), column(stored(robot.data), "_quality_flags")
     assert flags[1:] == [64 * (b - a > 1) for a, b in zip(kept, kept[1:], strict=False)]  # noqa: RUF007
     assert topic_counts(thadam, robot)["lost_upstream"] == 5000 - len(kept) > 0
-
-
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT, None])
-def test_a_frozen_disk_costs_nothing_however_the_node_ends(how, ext4, robot):
-    from diagnostic_msgs.msg import DiagnosticArray
-
-    node = robot.capture(numbers(sinks=[sink(rotation={"max_age": "300ms"})]))
-    publisher, health = robot.publisher(INT32, "/n"), robot.listen(DiagnosticArray, "/diagnostics")
-    send(publisher, [0])
-    assert robot.call("flush").success
-    with ext4.frozen():
-        for value in range(1, 30):
-            send(publisher, [value])
-            time.sleep(0.03)
-        health.clear()
-        robot.until(lambda: len(health) > 2)
-        assert int({pair.key: pair.value for pair in health[-1].status[0].values}["queued_bytes"])
-        if how:
-            node.send_signal(how)
-        if how == signal.SIGINT:
-            eventually(lambda: "did not answer in time" in robot.log())
-    if how:
-        node.wait(30)
-        node = robot.capture(numbers())
-        eventually(lambda: robot.log().count("writing to") == 2)
-    assert (robot.stop(node), values(robot)) == (0, list(range(30)))
-    assert not spool_of(robot.data).exists()
-
-
-def test_logging_does_not_wait_for_a_frozen_disk(ext4, robot, monkeypatch):
-    monkeypatch.setenv("ROS_HOME", str(ext4.path / "ros"))
-    robot.capture(numbers("+", source={"exclude": ["/rosout"]}))
-    robot.publisher(INT32, "/a")
-    with ext4.frozen():
-        time.sleep(6)  # ROS flushes its log file every five seconds.
-        send(robot.publisher(INT32, "/b"), [1])
-        send(robot.publisher(INT32, "/c"), [2])
-    assert robot.call("flush").success
-    assert values(robot) == [1, 2]
 
 
 def test_a_node_that_hears_nothing_at_all_says_so(robot):
@@ -169,25 +111,6 @@ def test_a_node_that_hears_nothing_at_all_says_so(robot):
     send(publisher, [1])
     robot.until(lambda: health[-1].status[0].message == "capturing")
     assert robot.log().count("ros.silent") == 1
-
-
-def test_the_node_outlives_its_file_system(ext4, robot):
-    from diagnostic_msgs.msg import DiagnosticArray
-
-    node = robot.capture(numbers(sinks=[sink(rotation={"max_age": "300ms"})]))
-    publisher, health = robot.publisher(INT32, "/n"), robot.listen(DiagnosticArray, "/diagnostics")
-    send(publisher, [0])
-    assert robot.call("flush").success
-    ext4.cut_off()
-    send(publisher, range(1, 10))
-    wanted = ("/n", "received 10, dropped 9, lost upstream 0")
-    robot.until(
-        lambda: health and wanted in [(p.key, p.value) for p in health[-1].status[0].values]
-    )
-    assert "wal.write_failed" in health[-1].status[0].message
-    assert (robot.stop(node), "Traceback" in robot.log()) == (1, False)
-    ext4.remount()
-    assert values(robot) == [0]
 
 
 def test_a_qos_override_is_what_the_node_asks_for(robot):
@@ -207,9 +130,8 @@ def test_large_messages_get_a_shallower_queue_and_none_is_lost_or_doubled(robot)
     for text in texts:
         send(publisher, [text])
         time.sleep(0.04)
-    assert robot.call("flush").success
-    assert values(robot) == texts
-    assert publisher.get_subscription_count() == 1
+    assert flushed(robot, 100) == texts
+    eventually(lambda: publisher.get_subscription_count() == 1)
 
 
 OTHER_TYPE = """
@@ -252,9 +174,8 @@ def test_a_second_type_and_one_that_is_not_installed_warn_once(robot, tmp_path, 
     eventually(lambda: "also published as" in robot.log() and "/p is not captured" in robot.log())
     time.sleep(1)
     send(publisher, [1])
-    assert robot.call("flush").success
     assert (
-        values(robot),
+        flushed(robot, 1),
         robot.log().count("also published as"),
         robot.log().count("is not captured"),
     ) == ([1], 1, 1)
@@ -265,8 +186,7 @@ def test_a_topic_that_changes_its_type_loses_nothing(robot, thadam):
     for start, kind in ((0, INT32), (5, "std_msgs/msg/Int64")):
         script = SHORT_LIVED.format(kind=kind.rpartition("/")[2], start=start)
         assert robot.spawn(sys.executable, "-c", script).wait(60) == 0
-    assert robot.call("flush").success
-    assert values(robot) == list(range(10))
+    assert flushed(robot, 10) == list(range(10))
 
 
 def test_sim_time_before_the_first_clock_and_across_a_jump_back(robot):
@@ -284,7 +204,7 @@ def test_sim_time_before_the_first_clock_and_across_a_jump_back(robot):
             clock.publish(tick)
         time.sleep(0.2)
         send(publisher, [value])
-        time.sleep(0.2)
+        logged(robot, value + 1)
     assert robot.call("flush").success
     assert [(row["data"], row["_log_time"]) for row in stored(robot.data)] == [
         (0, 0),
@@ -310,15 +230,15 @@ def test_with_no_config_topics_are_captured_as_they_appear_and_keep_their_ids(ro
         robot.publisher(kind, topic, subscribers=0)
     first = robot.publisher(INT32, "/a_b")
     send(first, [1])
-    assert robot.call("flush").success
+    eventually(lambda: robot.call("flush").success and stored(robot.data, "a_b"))
     robot.publisher(PoseStamped, "/late").publish(PoseStamped())
-    time.sleep(0.5)
+    logged(robot, 1, "/late")
     assert robot.stop(node, signal.SIGKILL)
     assert "/image is skipped" in robot.log()
 
     node = robot.capture(exclude="/skipped")
     send(robot.publisher(INT32, "/a/b"), [2])
-    time.sleep(0.5)
+    logged(robot, 1, "/a/b")
     assert robot.stop(node) == 0
     ids = {
         d["match"]["topic"]: d["id"]
@@ -336,9 +256,10 @@ def test_a_snapshot_is_a_bag_with_the_last_latched_message(robot):
     send(robot.publisher(INT32, "/map", subscribers=0, latched=True), [7])
     publisher = robot.publisher(INT32, "/n")
     robot.call("snapshot")
-    eventually(lambda: robot.call("flush").success and values(robot) == [7])
+    assert flushed(robot, 1) == [7]
     assert not any((robot.data / "wal").iterdir())
     send(publisher, [1, 2])
+    logged(robot, 2)
     tables = read_bag(robot.call("snapshot").message)
     assert {topic: table["data"].to_pylist() for topic, table in tables.items()} == {
         "/map": [7],

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from support import SECOND, eventually
-from support.capture import spool_of
+from support.capture import spool_of, wal_payloads
 from support.disks import tmpfs
 from support.mix import TABLES, TYPES, assert_captured, publish_command, shipped_config
 from support.pipelines import column, stored
@@ -39,22 +39,6 @@ def stamp(payload):
     return seconds * SECOND + rest
 
 
-def wal_stamps(data_dir):
-    """The header stamps of /imu in the WAL, by the mcap library."""
-    from mcap.exceptions import McapError
-    from mcap.reader import NonSeekingReader
-
-    for path in (data_dir / "wal").iterdir():
-        with path.open("rb") as stream:
-            try:
-                for _, _, record in NonSeekingReader(stream, validate_crcs=True).iter_messages(
-                    "/imu", log_time_order=False
-                ):
-                    yield stamp(record.data)
-            except (McapError, struct.error, ValueError):
-                continue
-
-
 def last_logged(data_dir):
     files = sorted(data_dir.glob("parquet/imu/*/*"))
     return pq.read_metadata(files[-1]).row_group(0).column(0).statistics.max_raw if files else 0
@@ -69,24 +53,15 @@ def crash_repeatedly(robot, thadam, content, crash):
     from thadam_ros.ros.take import RawSubscription, message_class
 
     witness = RawSubscription(robot.node, "/imu", message_class(TYPES["/imu"]), True, False, 4000)
-    publisher = robot.spawn(*publish_command(60 + 20 * KILLS))
-    logged, lives, rng, deaf = set(), [], random.Random(9), 0
-    while len(lives) < KILLS:
+    robot.spawn(*publish_command(60 + 20 * KILLS))
+    logged, lives, rng = set(), [], random.Random(9)
+    for _ in range(KILLS):
         began, node = time.time_ns(), robot.capture(content)
-        patience = time.monotonic() + 20
-        eventually(lambda: last_logged(robot.data) > began or time.monotonic() > patience)  # noqa: B023
-        if last_logged(robot.data) <= began:
-            # Now and then, Fast DDS goes on sending to the shared memory of the killed process.
-            deaf += 1
-            assert lives and deaf <= 2 + KILLS // 10
-            assert robot.stop(node) == 0
-            robot.stop(publisher, signal.SIGKILL)
-            publisher = robot.spawn(*publish_command(60 + 20 * KILLS))
-            continue
+        eventually(lambda: last_logged(robot.data) > began)  # noqa: B023
         time.sleep(rng.uniform(0.5, 1.5))
         crashed = crash(node)
         lives.append((began, crashed, time.time_ns(), [stamp(data) for data, _ in witness.take()]))
-        logged.update(wal_stamps(robot.data))
+        logged.update(map(stamp, wal_payloads(robot.data, "/imu")))
     assert thadam("recover", robot.data)[0] == 0
     for table in TABLES.values():
         rows = stored(robot.data, table)
@@ -107,7 +82,7 @@ def crash_repeatedly(robot, thadam, content, crash):
         # A publisher may overwrite what it has not yet delivered. Any other gap would be ours.
         for before, row in pairwise(own):
             assert row["_sequence"] == before["_sequence"] + 1 or row["_quality_flags"] == 64
-    print(f"ms of messages lost to each crash: {sorted(losses)}; {deaf} restarts heard nothing")
+    print(f"ms of messages lost to each crash: {sorted(losses)}")
     # A shared machine may stop any process for a moment, so the worst is judged only on request.
     return max(losses) if "THADAM_KILLS" in os.environ else statistics.median(losses)
 

@@ -1,7 +1,11 @@
 """Live capture from the WAL on, with JSON entries standing where a source would put its own."""
 
 import json
-from contextlib import closing, contextmanager
+import struct
+from contextlib import closing, contextmanager, suppress
+
+from mcap.exceptions import McapError
+from mcap.reader import NonSeekingReader
 
 from support import SECOND, T0
 from support.pipelines import dataset, document, fields, parse
@@ -51,3 +55,15 @@ def capturing(content, root, crash=False):
 def spool_of(root):
     with closing(Catalog(root, writable=True)) as catalog:
         return spool_folder(root / "wal", catalog.note(EPOCH_NOTE))
+
+
+def wal_payloads(root, topic):
+    """A topic's messages in the WAL, by the mcap library. A file may be torn, or just removed."""
+    for path in sorted(root.glob("wal/*")):
+        with (
+            suppress(FileNotFoundError, McapError, struct.error, ValueError),
+            path.open("rb") as stream,
+        ):
+            reader = NonSeekingReader(stream, validate_crcs=True)
+            for _, _, record in reader.iter_messages(topic, log_time_order=False):
+                yield record.data

@@ -15,6 +15,7 @@ from std_srvs.srv import Trigger
 
 from support import eventually
 from support.pipelines import save
+from thadam_ros.ros.shm_ports import taking_over_ports
 from thadam_ros.ros.take import message_class
 
 _domains = itertools.count(os.getpid())
@@ -39,7 +40,8 @@ class Robot:
         monkeypatch.setenv("ROS_DOMAIN_ID", str(next_domain()))
         self.context = rclpy.Context()
         rclpy.init(args=[], context=self.context, signal_handler_options=SignalHandlerOptions.NO)
-        self.node = rclpy.create_node("robot", context=self.context)
+        with taking_over_ports():  # What a killed process has left could hang any of ours.
+            self.node = rclpy.create_node("robot", context=self.context)
         self.executor = SingleThreadedExecutor(context=self.context)
         self.executor.add_node(self.node)
         self._clients = {}
@@ -97,7 +99,7 @@ class Robot:
         return eventually(lambda: self.executor.spin_once(timeout_sec=0.02) or check())
 
     def call(self, service):
-        """Messages that were published before this have had time to arrive."""
+        """Messages from a publisher that has been heard before have had time to arrive."""
         if service not in self._clients:
             self._clients[service] = self.node.create_client(Trigger, f"/thadam_capture/{service}")
         assert self._clients[service].wait_for_service(30)

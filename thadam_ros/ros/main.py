@@ -29,6 +29,7 @@ from thadam_ros.model.process import favour_latency, stop_on_signals
 from thadam_ros.model.topics import matches
 from thadam_ros.mqtt.source import mqtt_sources
 from thadam_ros.ros.recorder import Recorder
+from thadam_ros.ros.shm_ports import taking_over_ports
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +55,8 @@ def ros_node(name: str, arguments: Sequence[str] = ()) -> Iterator[Any]:
     except RuntimeError as error:
         raise UsageError(f"ROS cannot start: {error}") from error
     try:
-        node = rclpy.create_node(name)
+        with taking_over_ports():
+            node = rclpy.create_node(name)
         yield node
         node.destroy_node()
     finally:

@@ -29,6 +29,7 @@ from thadam_ros.engine.health import DEAF, Health
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.model.options import SECOND
 from thadam_ros.ros.graph import Graph
+from thadam_ros.ros.shm_ports import mend_open_ports
 from thadam_ros.ros.sim_clock import SimClock
 from thadam_ros.storage.catalog import ChainKey
 from thadam_ros.storage.segments import Segment
@@ -37,7 +38,7 @@ log = logging.getLogger(__name__)
 
 DRAIN_SECONDS = 1 / 25
 """Quiet topics are drained half as often, which leaves 20 ms of the promised 100 to store them."""
-_DRAINS_PER_POLL, _DRAINS_PER_REPORT = 8, 25
+_DRAINS_PER_POLL, _SECONDS_PER_MEND = 8, 3
 _SEGMENT_HISTORY = 1000
 
 
@@ -69,7 +70,8 @@ class Recorder:
     def run(self, stop: threading.Event) -> None:
         """Capture until `stop` is set. The clock that paces it is steady."""
         with ThreadPoolExecutor(1, "thadam-graph") as watcher:
-            turn, due, polling = 0, time.monotonic(), watcher.submit(self._graph.poll)
+            turn, due, second = 0, time.monotonic(), 0
+            polling = watcher.submit(self._graph.poll)
             while not stop.is_set():
                 self.drain(quiet_too=turn % 2 == 0)
                 self.catch_up()
@@ -78,10 +80,13 @@ class Recorder:
                     polling = watcher.submit(self._graph.poll)
                 elif turn % _DRAINS_PER_POLL == _DRAINS_PER_POLL // 2:
                     self._executor.spin_once(timeout_sec=0)
+                if int(due) != second:
+                    second = int(due)
+                    self._report()
+                    if second % _SECONDS_PER_MEND == 0:
+                        watcher.submit(mend_open_ports)
                 # The odd turns are only for busy topics.
                 step = 2 if turn % 2 == 0 and self._graph.is_quiet() else 1
-                if -turn % _DRAINS_PER_REPORT < step:  # Due on this turn, or on the skipped one.
-                    self._report()
                 turn, due = turn + step, max(due + step * DRAIN_SECONDS, now := time.monotonic())
                 time.sleep(due - now)
             self.drain()

@@ -1,0 +1,118 @@
+"""The node meets each state in which a crash can leave Fast DDS's shared-memory ports."""
+
+import os
+import re
+import signal
+import struct
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from support import eventually
+from support.integers import INT32, flushed, numbers, send
+from support.pipelines import sink, stored
+from thadam_ros.ros.shm_ports import taking_over_ports
+
+FLOOD = """
+import time, rclpy, std_msgs.msg
+rclpy.init()
+publisher = rclpy.create_node("flood").create_publisher(std_msgs.msg.Int32, "/n", 10)
+while True:
+    publisher.publish(publisher.msg_type(data=1))
+    time.sleep(0.0002)
+"""
+LISTENER_TABLE_BYTES, IN_USE_AND_IDLE = 1024 * 20, 1
+
+
+def port_of(process):
+    """The file on which a process receives its topics. Those near 7000 carry ROS's own graph."""
+    locks = " ".join(map(os.path.realpath, Path(f"/proc/{process.pid}/fd").iterdir()))
+    if not (ports := re.findall(r"(/dev/shm/fast\w+_port\d{5})_el", locks)):
+        pytest.skip("the middleware is not Fast DDS on shared memory")
+    return Path(ports[0])
+
+
+def reader_state(port):
+    content, library = port.read_bytes(), port.name.partition("_")[0].encode()
+    return content[content.rindex(library, 0, content.index(b"port_node")) - LISTENER_TABLE_BYTES]
+
+
+@pytest.mark.live
+@pytest.mark.parametrize("left", [b"", b"\1" + bytes(4095)], ids=["empty", "begun"])
+def test_a_port_whose_creator_was_killed_does_not_hang_the_start(left, robot):
+    node = robot.capture(numbers())
+    eventually(lambda: "writing to" in robot.log())
+    port = port_of(node)
+    assert robot.stop(node) == 0
+    port.unlink(missing_ok=True)
+    port.write_bytes(left)
+    node = robot.capture(numbers())
+    send(robot.publisher(INT32, "/n"), [1])
+    assert (flushed(robot, 1), port_of(node)) == ([1], port)
+
+
+@pytest.mark.live
+def test_a_node_killed_where_the_watchdog_cannot_tell_is_heard_again(robot):
+    node = robot.capture(numbers())
+    robot.spawn(sys.executable, "-c", FLOOD)
+    flushed(robot, 1)
+    port = port_of(node)
+
+    def is_stopped_between_waiting_and_taking():
+        node.send_signal(signal.SIGCONT)
+        time.sleep(0.001)
+        node.send_signal(signal.SIGSTOP)
+        os.waitpid(node.pid, os.WUNTRACED)
+        return reader_state(port) == IN_USE_AND_IDLE
+
+    eventually(lambda: any(is_stopped_between_waiting_and_taking() for _ in range(200)), 120)
+    robot.stop(node, signal.SIGKILL)
+    began, node = time.time_ns(), robot.capture(numbers(sinks=[sink(rotation={"max_age": "1s"})]))
+    eventually(lambda: stored(robot.data)[-1]["_log_time"] > began)
+    assert port_of(node) == port
+
+
+@pytest.mark.live
+def test_a_port_that_is_deleted_under_the_node_is_reopened(robot):
+    node = robot.capture(numbers())
+    eventually(lambda: "writing to" in robot.log())
+    port_of(node).unlink()
+    robot.spawn(sys.executable, "-c", FLOOD)
+    eventually(lambda: "reopening it" in robot.log())
+    assert set(flushed(robot, 1)) == {1}
+
+
+def port_file(number, layout=b"port_node_abi5", flags=7):
+    return struct.pack("<I272xI20xI", 2, number, flags) + layout
+
+
+@pytest.mark.parametrize(
+    ("content", "is_deleted", "after"),
+    [
+        (port_file(1), True, port_file(1, flags=6)),
+        (port_file(1), False, None),
+        (port_file(1, flags=1), True, None),
+        (port_file(2), True, None),
+        (port_file(1, b"port_node_abi6"), True, None),
+        (b"\2\0\0\0port_node_abi5", True, None),
+    ],
+    ids=["replaced", "kept", "never read", "another number", "another layout", "short"],
+)
+def test_only_a_known_port_that_has_lost_its_name_is_changed(content, is_deleted, after, tmp_path):
+    (path := tmp_path / "fastdds_port1").write_bytes(content)
+    with path.open("rb") as held:
+        with taking_over_ports(tmp_path):
+            if is_deleted:
+                path.unlink()
+        assert held.read() == (after or content)
+
+
+def test_what_only_looks_like_an_unfinished_port_is_left(tmp_path):
+    (tmp_path / "fastrtps_port1_el").touch()
+    (tmp_path / "fastrtps_port2").symlink_to("fastrtps_port1_el")
+    (tmp_path / "fastrtps_port3").mkdir()
+    os.mkfifo(tmp_path / "fastrtps_port4")
+    with taking_over_ports(tmp_path):
+        assert len(list(tmp_path.iterdir())) == 4
