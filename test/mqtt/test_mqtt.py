@@ -196,6 +196,7 @@ def test_mqtt_beside_ros_topics(rig, robot):
     robot.capture(content)
     publisher = robot.publisher("std_msgs/msg/Int32", "/t")
     publisher.publish(publisher.msg_type(data=1))
+    eventually(lambda: "capturing t from" in robot.log())
     rig.publisher().publish("t", '{"v": 2}', 0)
     eventually(
         lambda: robot.call("flush").success and stored(robot.data) and stored(robot.data, "ros")

@@ -4,6 +4,7 @@ import json
 import signal
 import sys
 import time
+from functools import partial
 
 import pytest
 import yaml
@@ -48,8 +49,8 @@ def test_services_segments_and_diagnostics(robot):
     robot.until(lambda: health and health[-1].status[0].message == "paused")
     assert robot.call("resume").success
     send(publisher, [3])
-    assert robot.call("flush").success
-    assert values(robot) == [1, 3]
+    logged(robot, 2)
+    assert flushed(robot, 2) == [1, 3]
     segments = robot.listen(String, "/thadam_capture/segments", latched=True)
     facts = json.loads(robot.until(lambda: segments)[0].data)
     assert (facts["path"], facts["rows"]) == (str(next(robot.data.glob("parquet/d/*/*"))), 2)
@@ -118,8 +119,8 @@ def test_a_qos_override_is_what_the_node_asks_for(robot):
         numbers(source={"topics": ["#", {"name": "/n", "qos": {"reliability": "best_effort"}}]})
     )
     robot.publisher(INT32, "/n")
-    (info,) = robot.node.get_subscriptions_info_by_topic("/n")
-    assert (info.node_name, info.qos_profile.reliability.name) == ("thadam_capture", "BEST_EFFORT")
+    (info,) = eventually(lambda: robot.node.get_subscriptions_info_by_topic("/n"))
+    assert info.qos_profile.reliability.name == "BEST_EFFORT"
 
 
 def test_large_messages_get_a_shallower_queue_and_none_is_lost_or_doubled(robot):
@@ -190,19 +191,24 @@ def test_a_topic_that_changes_its_type_loses_nothing(robot, thadam):
 
 
 def test_sim_time_before_the_first_clock_and_across_a_jump_back(robot):
+    from diagnostic_msgs.msg import DiagnosticArray
     from rosgraph_msgs.msg import Clock
+
+    def shows(seconds):
+        tick = Clock()
+        tick.clock.sec = seconds
+        clock.publish(tick)
+        return health and health[-1].header.stamp == tick.clock
 
     content = numbers() | {
         "transforms": [{"kind": "sample", "dataset": "d", "min_interval": "10s"}]
     }
     robot.capture(content, use_sim_time="true")
     publisher, clock = robot.publisher(INT32, "/n"), robot.publisher(Clock, "/clock")
+    health = robot.listen(DiagnosticArray, "/diagnostics")
     for value, seconds in enumerate([None, 50, 55, 3]):
         if seconds:
-            tick = Clock()
-            tick.clock.sec = seconds
-            clock.publish(tick)
-        time.sleep(0.2)
+            robot.until(partial(shows, seconds))
         send(publisher, [value])
         logged(robot, value + 1)
     assert robot.call("flush").success

@@ -128,7 +128,7 @@ def test_a_disk_that_fills_and_is_then_freed(policy, floor, shared, small_disk, 
     content = shipped_config() | {"wal": {"on_full": policy, "segment_bytes": "200KiB"}}
     content["pipeline"]["min_free_disk"] = floor
     node = robot.capture(content)
-    publisher = robot.spawn(*publish_command(7), stdout=subprocess.PIPE)
+    publisher = robot.spawn(*publish_command(10), stdout=subprocess.PIPE)
     eventually(lambda: len(list(small_disk.glob("wal/*"))) > 2, 60)
     with (
         (small_disk / "ballast").open("wb", buffering=0) as ballast,

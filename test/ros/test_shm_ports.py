@@ -6,8 +6,10 @@ import signal
 import struct
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 from support import eventually
@@ -26,31 +28,50 @@ while True:
 LISTENER_TABLE_BYTES, IN_USE_AND_IDLE = 1024 * 20, 1
 
 
+def held_by(process):
+    return [file.path for file in psutil.Process(process.pid).open_files()]
+
+
 def port_of(process):
     """The file on which a process receives its topics. Those near 7000 carry ROS's own graph."""
-    locks = " ".join(map(os.path.realpath, Path(f"/proc/{process.pid}/fd").iterdir()))
-    if not (ports := re.findall(r"(/dev/shm/fast\w+_port\d{5})_el", locks)):
+    if not (ports := re.findall(r"(/dev/shm/fast\w+_port\d{5})_el", " ".join(held_by(process)))):
         pytest.skip("the middleware is not Fast DDS on shared memory")
     return Path(ports[0])
 
 
 def reader_state(port):
-    content, library = port.read_bytes(), port.name.partition("_")[0].encode()
-    return content[content.rindex(library, 0, content.index(b"port_node")) - LISTENER_TABLE_BYTES]
+    """None while the port is being made anew."""
+    with suppress(FileNotFoundError, ValueError):
+        content, library = port.read_bytes(), port.name.partition("_")[0].encode()
+        table_end = content.rindex(library, 0, content.index(b"port_node"))
+        return content[table_end - LISTENER_TABLE_BYTES]
 
 
-@pytest.mark.live
-@pytest.mark.parametrize("left", [b"", b"\1" + bytes(4095)], ids=["empty", "begun"])
-def test_a_port_whose_creator_was_killed_does_not_hang_the_start(left, robot):
+@pytest.fixture(params=[b"", b"\1" + bytes(4095)], ids=["empty", "begun"])
+def unfinished_port(request, robot):
+    """The port that the next process will get, as it is left by a kill during its creation."""
     node = robot.capture(numbers())
     eventually(lambda: "writing to" in robot.log())
     port = port_of(node)
     assert robot.stop(node) == 0
     port.unlink(missing_ok=True)
-    port.write_bytes(left)
+    port.write_bytes(request.param)
+    return port
+
+
+@pytest.mark.live
+def test_an_unfinished_port_does_not_hang_the_start(unfinished_port, robot):
     node = robot.capture(numbers())
     send(robot.publisher(INT32, "/n"), [1])
-    assert (flushed(robot, 1), port_of(node)) == ([1], port)
+    assert (flushed(robot, 1), port_of(node)) == ([1], unfinished_port)
+
+
+@pytest.mark.live
+def test_a_publisher_that_hangs_on_an_unfinished_port_is_freed(unfinished_port, robot):
+    publisher = robot.spawn(sys.executable, "-c", FLOOD)
+    eventually(lambda: str(unfinished_port) in held_by(publisher))
+    robot.capture(numbers())
+    assert set(flushed(robot, 1)) == {1}
 
 
 @pytest.mark.live

@@ -132,6 +132,7 @@ def test_beside_the_recorder_both_get_everything_and_our_files_play(shared, robo
             publishers[topic].publish(payload[:4] + stamp + payload[12:])
             sent[topic] += 1
             time.sleep(1 / 2000)
+    assert all(publisher.wait_for_all_acked() for publisher in publishers.values())
     snapshot = robot.call("snapshot").message
     assert (robot.stop(node), robot.stop(recorder, signal.SIGTERM)) == (0, 0)
     assert_captured(robot.data, sent)

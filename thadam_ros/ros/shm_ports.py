@@ -1,21 +1,23 @@
 """Mending Fast DDS's shared-memory ports, where a crash would leave the node hung or deaf.
 
-A port is a file that carries messages to one process, and a restarted process gets the same name.
+A port is a file through which a process receives messages, and a restarted one gets the same name.
 Fast DDS recovers from most crashes by itself, but not from these:
 
 - A process killed while creating a port leaves the file unfinished. Whoever opens it next waits
   for ever.
 - A restarted process replaces its port, but publishers keep to the old file until their watchdog
-  marks it as broken. It never does if the reader died between waiting for a message and taking it.
-- While a port has no reader, publishers create and delete it for every message. They may delete
-  the one that a reader has just opened.
+  marks it as broken. It never does if the reader died neither waiting for a message nor handling
+  one.
+- While a port has no reader, publishers create and delete it for every message (from 2.6.6). They
+  may delete the one that a reader has just opened.
 
-In the last two, a file that has lost its name is still in use. Marking it as broken, just as the
-watchdog would, makes both sides open the name again.
+In the last two, a file that has lost its name is still in use. Clearing the flag that the watchdog
+would clear makes both sides open the name again.
 """
 
 from __future__ import annotations
 
+import ctypes
 import logging
 import os
 import re
@@ -23,6 +25,8 @@ import struct
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from ctypes import c_size_t, c_void_p
+from itertools import islice
 from pathlib import Path
 
 from thadam_ros.storage.spool import SHARED_MEMORY
@@ -33,8 +37,11 @@ _NAME = r"fast(?:rtps|dds)_port(\d+)"
 _NAMELESS = re.compile(rf"(\w+)-(\w+) rw-s .* {SHARED_MEMORY}/{_NAME} \(deleted\)".encode())
 _CREATION_SECONDS = 1.0
 """Creating a port takes about a millisecond."""
-_FINISHED = 2
-"""Boost keeps a segment's state in its first word, and waits while that is below this."""
+_FINISHED, _CORRUPTED = 2, 3
+"""Boost keeps a segment's state in its first word, and waits while that is below these."""
+_MAX_HELD = 500
+"""This leaves half of the usual limit on open files."""
+_MREMAP_MAYMOVE = 1
 
 # Fast DDS's PortNode, which is alike from 2.6 to 3.6. A file that differs is left alone.
 _LAYOUT, _MAX_BYTES = b"port_node_abi5", 2**20
@@ -45,35 +52,70 @@ _IS_OK, _IS_READ = 1, 4
 @contextmanager
 def taking_over_ports(folder: Path = SHARED_MEMORY) -> Iterator[None]:
     """Create the process's first node inside this. Other users' ports are never touched."""
-    with ExitStack() as cleanup:
-        ports = {}
-        for path in folder.glob("fast*_port*"):
-            if name := re.fullmatch(_NAME, path.name, re.ASCII):
-                with suppress(OSError):
-                    fd = os.open(path, os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK)
-                    cleanup.callback(os.close, fd)
-                    if os.fstat(fd).st_uid != os.geteuid():
-                        continue
-                    if _stays_unfinished(fd):
-                        path.unlink()
-                    else:
-                        ports[fd] = int(name[1])
+    with ExitStack() as afterwards:
+        for fd, number in islice(_finished_ports(folder), _MAX_HELD):
+            afterwards.callback(os.close, fd)
+            afterwards.callback(_mark_if_replaced, fd, number)
         yield
-        for fd, number in ports.items():
-            if not (status := os.fstat(fd)).st_nlink:
-                _mark_broken(fd, 0, status.st_size, number)
 
 
 def mend_open_ports() -> None:
-    """Have Fast DDS reopen each port of this process's that has lost its name."""
+    """Have Fast DDS reopen each port that this process has mapped and that has lost its name."""
+    with suppress(OSError), ExitStack() as cleanup:
+        # Fast DDS keeps no descriptor, and may unmap a port at any moment. A second mapping of
+        # our own cannot turn into something else between checking it and writing to it.
+        ours = {cleanup.enter_context(_mapped_again(at, size)) for at, size, _ in _nameless_ports()}
+        if not ours:
+            return
+        memory = cleanup.enter_context(Path("/proc/self/mem").open("r+b", buffering=0))
+        for at, size, number in _nameless_ports():
+            if at in ours and _mark_broken(memory.fileno(), at, size, number):
+                log.warning("Fast DDS's port %d was deleted in use; reopening it", number)
+
+
+def _finished_ports(folder: Path) -> Iterator[tuple[int, int]]:
+    """A new descriptor and the number of each of this user's ports. Unfinished ones are removed."""
+    for path in folder.glob("fast*_port*"):
+        if name := re.fullmatch(_NAME, path.name, re.ASCII):
+            with suppress(OSError), ExitStack() as cleanup:
+                fd = os.open(path, os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK)
+                cleanup.callback(os.close, fd)
+                if os.fstat(fd).st_uid != os.geteuid():
+                    continue
+                if _stays_unfinished(fd):
+                    path.unlink()
+                    os.pwrite(fd, struct.pack("=I", _CORRUPTED), 0)  # Frees those who wait on it.
+                else:
+                    yield os.dup(fd), int(name[1])
+
+
+def _mark_if_replaced(fd: int, number: int) -> None:
     with suppress(OSError):
-        for line in Path("/proc/self/maps").read_bytes().splitlines():
-            if line.endswith(b"(deleted)") and (found := _NAMELESS.fullmatch(line)):
-                start, end, number = int(found[1], 16), int(found[2], 16), int(found[3])
-                # Fast DDS keeps no descriptor, so this is the only way left to the file.
-                with Path("/proc/self/mem").open("r+b", buffering=0) as memory:
-                    if _mark_broken(memory.fileno(), start, end - start, number):
-                        log.warning("Fast DDS's port %d was deleted in use; reopening it", number)
+        if not (status := os.fstat(fd)).st_nlink:
+            _mark_broken(fd, 0, status.st_size, number)
+
+
+def _nameless_ports() -> Iterator[tuple[int, int, int]]:
+    """The address, size and number of each mapped port whose file has been deleted."""
+    for line in Path("/proc/self/maps").read_bytes().splitlines():
+        if line.endswith(b"(deleted)") and (found := _NAMELESS.fullmatch(line)):
+            start, end = int(found[1], 16), int(found[2], 16)
+            yield start, end - start, int(found[3])
+
+
+@contextmanager
+def _mapped_again(at: int, size: int) -> Iterator[int | None]:
+    """A second address for shared memory, or None if what is at `at` is shared no longer."""
+    libc, length = ctypes.CDLL(None), c_size_t(size)
+    libc.mremap.restype = c_void_p
+    copy = libc.mremap(c_void_p(at), c_size_t(0), length, _MREMAP_MAYMOVE)
+    if copy == c_void_p(-1).value:
+        yield None
+        return
+    try:
+        yield copy
+    finally:
+        libc.munmap(c_void_p(copy), length)
 
 
 def _stays_unfinished(fd: int) -> bool:
