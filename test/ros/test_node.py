@@ -119,8 +119,10 @@ def test_a_qos_override_is_what_the_node_asks_for(robot):
         numbers(source={"topics": ["#", {"name": "/n", "qos": {"reliability": "best_effort"}}]})
     )
     robot.publisher(INT32, "/n")
-    (info,) = eventually(lambda: robot.node.get_subscriptions_info_by_topic("/n"))
-    assert info.qos_profile.reliability.name == "BEST_EFFORT"
+    subscriptions = partial(robot.node.get_subscriptions_info_by_topic, "/n")
+    eventually(lambda: any(info.node_name == "thadam_capture" for info in subscriptions()))
+    (info,) = subscriptions()
+    assert (info.node_name, info.qos_profile.reliability.name) == ("thadam_capture", "BEST_EFFORT")
 
 
 def test_large_messages_get_a_shallower_queue_and_none_is_lost_or_doubled(robot):
