@@ -298,7 +298,7 @@ def test_accepted_schema_changes_get_a_new_folder_and_are_united_by_id(run, tmp_
         ((1001, "other", "f32"), "retired_id"),
     ):
         status, _, errors = version("d", columns)
-        assert (status, f"schema.{code}" in errors) == (2, True)
+        assert (status, f"or use another data folder [schema.{code}]" in errors) == (2, True)
     assert (
         "schema.unit"
         in run(document(dataset(fields(y={"type": "i64", "unit": "m"}))), [{}], name="e")[2]

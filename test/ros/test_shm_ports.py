@@ -137,3 +137,15 @@ def test_what_only_looks_like_an_unfinished_port_is_left(tmp_path):
     os.mkfifo(tmp_path / "fastrtps_port4")
     with taking_over_ports(tmp_path):
         assert len(list(tmp_path.iterdir())) == 4
+
+
+def test_a_crowd_of_ports_cannot_use_up_the_open_files(tmp_path):
+    for number in range(600):
+        (tmp_path / f"fastdds_port{number}").write_bytes(port_file(number))
+
+    def held():
+        return sum(path.startswith(str(tmp_path)) for path in held_by(psutil.Process()))
+
+    with taking_over_ports(tmp_path):
+        assert held() == 500
+    assert held() == 0

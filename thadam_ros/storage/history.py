@@ -47,7 +47,7 @@ def objections(versions: Versions, columns: Columns) -> list[tuple[str, str]]:
         else:
             continue
         change = f"id {new.id} was {_spell(old)} and is now {_spell(new)}"
-        found.append((code, f"{change}; put it back, or give the column a new id"))
+        found.append((code, f"{change}; put it back, give it a new id, or use another data folder"))
     return found
 
 
