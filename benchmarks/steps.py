@@ -14,15 +14,15 @@ import numpy as np
 
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.tables import TablePlan
-from thadam_ros.datasets.dataset import Context, Dataset
+from thadam_ros.datasets.dataset import Dataset, DatasetContext
 from thadam_ros.datasets.dedup import Deduplicator
 from thadam_ros.datasets.event_ids import key_ids
 from thadam_ros.datasets.options import Dedup
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.arrays import to_numpy
 from thadam_ros.model.batch import Channel, MessageBatch, RecordingId
-from thadam_ros.model.tally import Tally
-from thadam_ros.transforms.base import Ledger
+from thadam_ros.model.counts import TableCounts
+from thadam_ros.transforms.base import StepContext
 
 COUNT, BATCH, ROBOTS, RUNS = 200_000, 20_000, 10, 5
 FLAT = {"seq": "u32", "mode": "str", "ok": "bool", "temp": "f32", "volts": "f64", "amps": "f64"}
@@ -129,15 +129,15 @@ def report(name: str, make: Callable[[], Callable[[Any], object]], inputs: list[
 
 def main(folder: Path) -> None:
     (folder / "t.csv").write_text("robot,site\n" + "".join(f"r{i},s{i}\n" for i in range(ROBOTS)))
-    context = Context(RecordingId("r", bytes(16)), "n", Definitions(), print)
+    context = DatasetContext(RecordingId("r", bytes(16)), "n", Definitions(), print)
 
     def decoder(types: dict[str, str]) -> Callable[[MessageBatch], Any]:
         dataset = Dataset(table(types, [], folder).dataset, context)
-        return lambda batch: dataset.process(batch, Tally())[0]
+        return lambda batch: dataset.process(batch, TableCounts())[0]
 
     def step(options: dict[str, Any]) -> Callable[[Any], object]:
         (built,) = table(WIDE, [options], folder).new_steps()
-        return lambda rows: built.apply(rows, Ledger(Tally()))
+        return lambda rows: built.apply(rows, StepContext(TableCounts()))
 
     def dedup() -> Callable[[Any], object]:
         seen, sound = Deduplicator(Dedup.model_validate({"window": "1m"})), np.ones(BATCH, bool)

@@ -12,20 +12,20 @@ from pydantic import ValidationError
 
 from thadam_ros.bags.bag import Bag
 from thadam_ros.bags.discovery import find_bags
-from thadam_ros.config.generate import new_file
 from thadam_ros.config.pipeline import Pipeline
-from thadam_ros.config.proposals import Choices
 from thadam_ros.config.sources import BagConfig
-from thadam_ros.datasets.dataset import Context
-from thadam_ros.engine import bag_runs
-from thadam_ros.engine.advice import Warnings
-from thadam_ros.engine.conversion import Result
-from thadam_ros.engine.jobs import Workers, bag_definitions
-from thadam_ros.engine.recording import Control
-from thadam_ros.engine.routing import Router
-from thadam_ros.engine.stages import Stages
+from thadam_ros.datasets.dataset import DatasetContext
+from thadam_ros.engine.offline import bag_runs
+from thadam_ros.engine.offline.conversion import Result
+from thadam_ros.engine.offline.jobs import Workers, bag_definitions
+from thadam_ros.engine.offline.recording import Control
+from thadam_ros.engine.tables.processor import TableProcessor
+from thadam_ros.engine.tables.routing import Router
+from thadam_ros.generate.pipeline_file import new_file
+from thadam_ros.generate.proposals import GenerationOptions
+from thadam_ros.model.counts import TableCounts
 from thadam_ros.model.errors import UsageError
-from thadam_ros.model.tally import Tally
+from thadam_ros.model.warnings import Warnings
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +62,7 @@ def convert(
     overrides = bag_overrides(topics, exclude, start, end, msg_dirs, distro)
     run = bag_runs.Run(overrides, overwrite, Workers(jobs, scheduler), control or Control())
     if config is None:
-        choices = Choices(with_blobs, joints_by_name)
+        choices = GenerationOptions(with_blobs, joints_by_name)
         return bag_runs.convert_bags(_paths(bags), Path(output), choices, portable, run)
     if with_blobs or joints_by_name:
         raise UsageError(
@@ -91,14 +91,14 @@ def read_bag(
     recordings, name, warn = find_bags(Path(path)), Path("generated.yaml"), Warnings()
     empty = new_file({"name": "memory"}, bag_runs.bag_source("bag", (), config))
     samples, problems = bag_runs.sample_bags(recordings, config, Path())
-    draft = bag_runs.draft_pipeline(samples, Choices(with_blobs), empty, name)
+    draft = bag_runs.draft_pipeline(samples, GenerationOptions(with_blobs), empty, name)
     tables = Pipeline.parse(draft.text, name).tables if draft.proposals else []
     router = Router(tables, lambda source, channel: True)
     rows: list[list[pa.RecordBatch]] = [[] for _ in tables]
     for files in recordings:
         with Bag(files) as bag:
-            context = Context(bag.id, "", bag_definitions(bag, config, Path()), warn)
-            stages = [Stages(table, context, Tally(), {}) for table in tables]
+            context = DatasetContext(bag.id, "", bag_definitions(bag, config, Path()), warn)
+            stages = [TableProcessor(table, context, TableCounts(), {}) for table in tables]
             for batch in bag.batches(wanted=router.wants):
                 for number, part in router.split(batch).items():
                     produce = stages[number].process(part)

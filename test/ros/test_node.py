@@ -226,7 +226,7 @@ def test_with_no_config_topics_are_captured_as_they_appear_and_keep_their_ids(ro
     from geometry_msgs.msg import PoseStamped
     from sensor_msgs.msg import Image
 
-    from thadam_ros.engine.automatic import LIVE_SOURCE
+    from thadam_ros.generate.automatic import LIVE_SOURCE
 
     robot.data.mkdir()
     save(

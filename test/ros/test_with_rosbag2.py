@@ -14,7 +14,7 @@ import thadam_ros
 from support import SECOND, eventually, has_module
 from support.mix import TABLES, TYPES, assert_captured, shipped_config
 from support.pipelines import column, plain, same, save, stored
-from thadam_ros.engine.automatic import LIVE_SOURCE
+from thadam_ros.generate.automatic import LIVE_SOURCE
 
 pytestmark = [
     pytest.mark.live,

@@ -11,9 +11,9 @@ from pathlib import Path
 from support import SECOND, T0
 from support.pipelines import column, dataset, document, fields, parse, plain
 from thadam_ros import open_dataset
-from thadam_ros.engine.capture import Capture
+from thadam_ros.engine.live.capture import Capture
 from thadam_ros.model.batch import Channel
-from thadam_ros.storage.wal_file import Stream
+from thadam_ros.wal.wal_file import Stream
 
 LABELS = "robot,site\nr1,north\n"
 PIPELINE = document(

@@ -9,11 +9,11 @@ from mcap.reader import NonSeekingReader
 
 from support import SECOND, T0
 from support.pipelines import dataset, document, fields, parse
-from thadam_ros.engine.capture import EPOCH_NOTE, Capture
+from thadam_ros.engine.live.capture import EPOCH_NOTE, Capture
 from thadam_ros.model.batch import Channel
-from thadam_ros.storage.catalog import Catalog
-from thadam_ros.storage.spool import spool_folder
-from thadam_ros.storage.wal_file import Stream
+from thadam_ros.store.catalog import Catalog
+from thadam_ros.wal.spool import spool_folder
+from thadam_ros.wal.wal_file import Stream
 
 STREAM = Stream(Channel("/t", "", "json"))
 VALUES = dataset(fields(v="i32"))

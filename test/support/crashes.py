@@ -20,11 +20,11 @@ from pathlib import Path
 from support import SECOND, T0
 from support.bags import json_message
 from support.pipelines import Outcome, dataset, document, fields, parse, sink, stored
-from thadam_ros.engine.capture import open_tables
+from thadam_ros.engine.live.capture import open_tables
 from thadam_ros.model.batch import Channel
-from thadam_ros.storage import catalog, segments
-from thadam_ros.storage.folder import DataFolder
-from thadam_ros.storage.wal_file import Stream
+from thadam_ros.store import catalog, parquet_writer
+from thadam_ros.store.folder import DataFolder
+from thadam_ros.wal.wal_file import Stream
 
 DIED = 9
 STEPS = [
@@ -104,7 +104,7 @@ class Disk:
             "fsync", lambda fd: self.remember(Path(f"/proc/self/fd/{fd}").resolve())
         )
         os.write = lambda fd, data: self.torn(write, fd, data)
-        segments._OpenFile.write = self.before("parquet", segments._OpenFile.write)
+        parquet_writer._OpenFile.write = self.before("parquet", parquet_writer._OpenFile.write)
         transaction = catalog.Catalog.transaction
 
         @contextlib.contextmanager

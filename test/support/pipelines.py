@@ -13,13 +13,13 @@ import yaml
 from support import SECOND, T0
 from support.bags import Message, definition, json_message
 from thadam_ros.config.pipeline import Pipeline
-from thadam_ros.datasets.dataset import Context
-from thadam_ros.engine.routing import Router
-from thadam_ros.engine.stages import Stages
+from thadam_ros.datasets.dataset import DatasetContext
+from thadam_ros.engine.tables.processor import TableProcessor
+from thadam_ros.engine.tables.routing import Router
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.batch import Channel, MessageBatch, RecordingId
+from thadam_ros.model.counts import TableCounts
 from thadam_ros.model.errors import ConfigError
-from thadam_ros.model.tally import Tally
 
 
 def fields(start=1000, /, **types):
@@ -139,9 +139,14 @@ class Outcome:
 
     def __init__(self, content, messages, cuts=(), restarts=(), base=Path()):
         self.table = table = parse(content, base).tables[0]
-        self.warnings, self.tally, produced = [], Tally(), []
-        context = Context(RecordingId("r", bytes(16)), "test", Definitions(), self.warnings.append)
-        stages, router = Stages(table, context, self.tally, {}), Router([table], lambda *_: True)
+        self.warnings, self.tally, produced = [], TableCounts(), []
+        context = DatasetContext(
+            RecordingId("r", bytes(16)), "test", Definitions(), self.warnings.append
+        )
+        stages, router = (
+            TableProcessor(table, context, self.tally, {}),
+            Router([table], lambda *_: True),
+        )
         messages = [
             m if isinstance(m, Message) else json_message("/t", T0 + i * SECOND, m)
             for i, m in enumerate(messages)
@@ -149,8 +154,8 @@ class Outcome:
         bounds = sorted({0, *cuts, *restarts, len(messages)})
         for start, end in zip(bounds, bounds[1:], strict=False):  # noqa: RUF007
             if start in restarts:
-                self.tally = Tally.from_plain(json.loads(json.dumps(self.tally.plain())))
-                stages = Stages(table, context, self.tally, stages.save())
+                self.tally = TableCounts.from_plain(json.loads(json.dumps(self.tally.plain())))
+                stages = TableProcessor(table, context, self.tally, stages.save())
             produced += map(
                 stages.process, router.split(batch_of(messages[start:end], start)).values()
             )

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from thadam_ros.analysis.interpolation import Sample
+from thadam_ros.analysis.interpolation import NamedArrays
 from thadam_ros.analysis.tables import StoredTable, field_id
 from thadam_ros.model.arrays import concat_rows, is_null, nullable, to_numpy
 from thadam_ros.model.columns import INDEX_FIELD_ID, TIMESTAMP
@@ -88,7 +88,7 @@ class Input:
 
         return pa.RecordBatchReader.from_batches(narrow, batches())
 
-    def fetch(self, numbers: pa.Array) -> Sample:
+    def fetch(self, numbers: pa.Array) -> NamedArrays:
         """The spooled fields of these rows, and nulls where there is no number."""
         wanted, places = np.unique(to_numpy(numbers), return_inverse=True)
         homes = np.searchsorted(self._starts, wanted, "right") - 1

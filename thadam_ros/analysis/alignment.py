@@ -18,13 +18,15 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from thadam_ros.analysis.align_inputs import CLOCKS, Input, choose_clock
-from thadam_ros.analysis.interpolation import Sample, interpolate
+from thadam_ros.analysis.interpolation import NamedArrays, interpolate
 from thadam_ros.analysis.tables import find_table, find_tables
 from thadam_ros.model.arrays import is_null, nullable, to_numpy
 from thadam_ros.model.columns import TIMESTAMP
-from thadam_ros.model.errors import ThadamError, UsageError, import_extra, suggest
-from thadam_ros.model.options import SECOND, parse_duration
-from thadam_ros.storage import disk
+from thadam_ros.model.errors import ThadamError, UsageError, suggest
+from thadam_ros.model.options import parse_duration
+from thadam_ros.model.times import SECOND
+from thadam_ros.system import disk
+from thadam_ros.system.extras import import_extra
 
 METHODS = ("previous", "nearest", "linear")
 MAX_GRID_ROWS = 10**9
@@ -177,7 +179,7 @@ class _Join:
         return pa.RecordBatch.from_arrays(arrays, schema=self.schema)
 
     def _match(self, batch: pa.RecordBatch, number: int, source: Input) -> list[pa.Array]:
-        def side(name: str) -> tuple[Sample, Any, Any]:
+        def side(name: str) -> tuple[NamedArrays, Any, Any]:
             """Its values, its age, and whether it exists within the tolerance."""
             values = source.fetch(batch[f"{name}{number}"])
             times = batch[f"{name}{number}_t"]

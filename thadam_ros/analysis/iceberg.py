@@ -10,7 +10,8 @@ from typing import Any
 import pyarrow as pa
 
 from thadam_ros.analysis.tables import StoredTable, Version, find_tables
-from thadam_ros.model.errors import ThadamError, UsageError, import_extra
+from thadam_ros.model.errors import ThadamError, UsageError
+from thadam_ros.system.extras import import_extra
 
 REQUIREMENT = "pyiceberg[sql-sqlite]"
 _HOW_TO_GET_PORTABLE = (

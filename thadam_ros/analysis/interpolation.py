@@ -17,10 +17,10 @@ from thadam_ros.model.arrays import (
     to_numpy,
 )
 
-Sample = dict[str, pa.Array]
+NamedArrays = dict[str, pa.Array]
 
 
-def interpolate(before: Sample, after: Sample, share: Array) -> Sample:
+def interpolate(before: NamedArrays, after: NamedArrays, share: Array) -> NamedArrays:
     """`share` is 0 at `before` and 1 at `after`. What cannot be blended stays as it was before."""
     result = dict(before)
     same_joints = (
@@ -94,7 +94,7 @@ def _same_lists(start: pa.Array, end: pa.Array) -> Array:
     return same
 
 
-def _quaternions(sample: Sample) -> list[list[str]]:
+def _quaternions(sample: NamedArrays) -> list[list[str]]:
     groups = [
         [name[:-1] + axis for axis in "xyzw"]
         for name in sample

@@ -19,9 +19,9 @@ from thadam_ros.analysis.report_facts import (
 )
 from thadam_ros.analysis.summary import summarise_folder
 from thadam_ros.analysis.tables import find_tables
-from thadam_ros.model.errors import UsageError, import_extra
-from thadam_ros.model.options import SECOND
-from thadam_ros.model.times import format_time
+from thadam_ros.model.errors import UsageError
+from thadam_ros.model.times import SECOND, format_time
+from thadam_ros.system.extras import import_extra
 
 MAX_RECORDINGS, MAX_STRIPS = 10, 60
 _SLOW = SECOND

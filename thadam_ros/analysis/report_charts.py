@@ -16,7 +16,7 @@ from thadam_ros.analysis.report_facts import BINS, RecordingFacts, Thinned, Topi
 from thadam_ros.model.arrays import list_lengths, to_numpy
 from thadam_ros.model.columns import TIMESTAMP
 from thadam_ros.model.errors import printable
-from thadam_ros.model.options import SECOND
+from thadam_ros.model.times import SECOND
 
 BLUE, RED, AMBER = "#3b6ea5", "#c0392b", "#d68910"
 MAX_LINES = 16

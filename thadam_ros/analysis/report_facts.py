@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from thadam_ros.analysis.tables import StoredTable
 from thadam_ros.model.arrays import Array, concat_rows, is_null, keep_rows, to_numpy
 from thadam_ros.model.columns import TIMESTAMP
-from thadam_ros.model.options import SECOND
+from thadam_ros.model.times import SECOND
 
 BINS = 120
 MAX_GAPS = 200

@@ -9,16 +9,16 @@ from typing import Any
 from thadam_ros.analysis.tables import StoredTable, find_tables, open_file
 from thadam_ros.bags.bag import Bag
 from thadam_ros.bags.discovery import find_bags
-from thadam_ros.config.sampling import Sample
 from thadam_ros.config.sources import BagConfig
-from thadam_ros.engine.conversion import RECORDING_NOTE
-from thadam_ros.engine.jobs import bag_definitions
-from thadam_ros.engine.topic_counts import TOPICS_NOTE, counts_from_note
+from thadam_ros.engine.live.topic_counts import TOPICS_NOTE, counts_from_note
+from thadam_ros.engine.offline.conversion import RECORDING_NOTE
+from thadam_ros.engine.offline.jobs import bag_definitions
+from thadam_ros.generate.sampling import TopicSample
 from thadam_ros.model.columns import PARTITION
+from thadam_ros.model.counts import TableCounts
 from thadam_ros.model.errors import UsageError
-from thadam_ros.model.tally import Tally
-from thadam_ros.storage import disk
-from thadam_ros.storage.catalog import CATALOG, Catalog
+from thadam_ros.store.catalog import CATALOG, Catalog
+from thadam_ros.system import disk
 
 
 def is_data_folder(path: Path) -> bool:
@@ -27,12 +27,12 @@ def is_data_folder(path: Path) -> bool:
 
 def summarise_folder(root: Path) -> dict[str, Any]:
     """`rows` counts the files that are there now, and `accounting` all that was ever committed."""
-    tallies: dict[str, Tally] = {}
+    tallies: dict[str, TableCounts] = {}
     topics, problems = {}, []
     if (root / CATALOG).exists():
         with closing(Catalog(root, writable=False)) as catalog:
             for key, point in catalog.checkpoints().items():
-                tallies[key.table] = tallies.get(key.table, Tally()) + point.tally
+                tallies[key.table] = tallies.get(key.table, TableCounts()) + point.tally
                 problems += [
                     f"{topic} is left out: {why}" for topic, why in point.unreadable.items()
                 ]
@@ -95,7 +95,7 @@ def summarise_bags(path: Path, config: BagConfig) -> dict[str, Any]:
                     "type": channel.type_name,
                     "encoding": channel.encoding,
                     "messages": count,
-                    "problem": Sample.of(channel, definitions).problem,
+                    "problem": TopicSample.of(channel, definitions).problem,
                 }
                 for channel, count in sorted(survey.counts.items(), key=lambda pair: pair[0].topic)
             ]

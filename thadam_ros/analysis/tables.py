@@ -17,8 +17,8 @@ import pyarrow.parquet as pq
 
 from thadam_ros.model.columns import PARTITION
 from thadam_ros.model.errors import ThadamError, UsageError, suggest
-from thadam_ros.storage.folder import RESERVED
-from thadam_ros.storage.layout import FIELD_ID
+from thadam_ros.store.folder import RESERVED
+from thadam_ros.store.layout import FIELD_ID
 from thadam_ros.version import FORMAT_VERSION
 
 if TYPE_CHECKING:

@@ -18,7 +18,7 @@ from thadam_ros.bags.compression import inflate_file, inflate_messages
 from thadam_ros.bags.discovery import BagFile, BagFiles
 from thadam_ros.bags.mcap_reader import McapSplit
 from thadam_ros.bags.rosbag2_reader import Rosbag2Split
-from thadam_ros.bags.split import BATCH_BYTES, Report, Split, Survey, Wanted, everything
+from thadam_ros.bags.split import BATCH_BYTES, BagContents, Report, Split, Wanted, everything
 from thadam_ros.bags.sqlite_reader import SqliteSplit, fold_journal, torn_bytes
 from thadam_ros.model.batch import START, MessageBatch, RecordingId
 from thadam_ros.model.errors import UnreadableError
@@ -81,8 +81,8 @@ class Bag:
         return DEFAULT_DISTRO
 
     @cached_property
-    def survey(self) -> Survey:
-        total = Survey()
+    def survey(self) -> BagContents:
+        total = BagContents()
         for file in self.files.files:
             with self._reporting(file) as report:
                 total.add(self._open(file, report).survey())

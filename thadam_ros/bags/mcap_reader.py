@@ -17,7 +17,7 @@ from thadam_ros.bags import mcap_format as mcap
 from thadam_ros.bags.compression import COMPRESSIONS, Inflater
 from thadam_ros.bags.mcap_format import MESSAGE_HEAD, RECORD, ChunkHead
 from thadam_ros.bags.mcap_frames import Arena, Records, indexed_records, read_index, walk_records
-from thadam_ros.bags.split import BATCH_BYTES, Report, Survey, Wanted, everything
+from thadam_ros.bags.split import BATCH_BYTES, BagContents, Report, Wanted, everything
 from thadam_ros.model.arrays import Ints
 from thadam_ros.model.batch import MAX_MESSAGE_BYTES, RECORD_BITS, START, MessageBatch
 
@@ -43,15 +43,15 @@ class McapSplit:
             match = re.search(rb"\nros_distro: *([a-z]+)", stream.read(2**16))
         return match[1].decode() if match else None
 
-    def survey(self) -> Survey:
+    def survey(self) -> BagContents:
         scan = McapScan(self._path, self._report)
         if scan.summary is None:
-            return Survey.of(scan.batches())
-        survey = Survey()
+            return BagContents.of(scan.batches())
+        survey = BagContents()
         for id, count in scan.summary.counts.items():
             if count:
                 counts = Counter({scan.table.channels[scan.table.index[id]]: count})
-                survey.add(Survey(counts, scan.summary.start, scan.summary.end))
+                survey.add(BagContents(counts, scan.summary.start, scan.summary.end))
         return survey
 
     def batches(

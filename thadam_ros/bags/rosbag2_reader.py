@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from thadam_ros.bags.split import BATCH_BYTES, Report, Survey, Wanted, everything
+from thadam_ros.bags.split import BATCH_BYTES, BagContents, Report, Wanted, everything
 from thadam_ros.model.batch import START, Channel, MessageBatch
 from thadam_ros.model.errors import UnreadableError
 
@@ -27,8 +27,8 @@ class Rosbag2Split:
     def distro(self) -> str | None:
         return getattr(self._open().get_metadata(), "ros_distro", None) or None
 
-    def survey(self) -> Survey:
-        return Survey.of(self.batches())
+    def survey(self) -> BagContents:
+        return BagContents.of(self.batches())
 
     def batches(
         self, after: int = START, wanted: Wanted = everything, batch_bytes: int = BATCH_BYTES

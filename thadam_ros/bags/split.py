@@ -19,7 +19,7 @@ def everything(channel: Channel) -> bool:
 
 
 @dataclass
-class Survey:
+class BagContents:
     """How many messages each channel has, and the range of their log times."""
 
     counts: Counter[Channel] = field(default_factory=Counter)
@@ -27,7 +27,7 @@ class Survey:
     end: int | None = None
 
     @classmethod
-    def of(cls, batches: Iterable[MessageBatch]) -> Survey:
+    def of(cls, batches: Iterable[MessageBatch]) -> BagContents:
         total = cls()
         for batch in filter(len, batches):
             for index, count in batch.counts().items():
@@ -35,7 +35,7 @@ class Survey:
             total.add(cls(start=int(batch.log_time.min()), end=int(batch.log_time.max())))
         return total
 
-    def add(self, other: Survey) -> None:
+    def add(self, other: BagContents) -> None:
         self.counts += other.counts
         self.start = min((t for t in (self.start, other.start) if t is not None), default=None)
         self.end = max((t for t in (self.end, other.end) if t is not None), default=None)
@@ -50,7 +50,7 @@ class Split(Protocol):
     def distro(self) -> str | None:
         """The ROS distro that recorded it, if the file says."""
 
-    def survey(self) -> Survey: ...
+    def survey(self) -> BagContents: ...
 
     def batches(
         self, after: int = START, wanted: Wanted = everything, batch_bytes: int = BATCH_BYTES

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from thadam_ros.bags.split import BATCH_BYTES, Report, Survey, Wanted, everything
+from thadam_ros.bags.split import BATCH_BYTES, BagContents, Report, Wanted, everything
 from thadam_ros.model.arrays import Ints
 from thadam_ros.model.batch import START, Channel, MessageBatch
 from thadam_ros.model.errors import UnreadableError
@@ -35,18 +35,18 @@ class SqliteSplit:
             rows = _optional(db, "SELECT ros_distro FROM schema")
         return _text(rows[0][0]) if rows else None
 
-    def survey(self) -> Survey:
+    def survey(self) -> BagContents:
         with closing(self._connect()) as db:
-            channels, survey = self._channels(db), Survey()
+            channels, survey = self._channels(db), BagContents()
             try:
                 for topic, count, first, last in db.execute(
                     "SELECT topic_id, count(*), CAST(min(timestamp) AS INTEGER), "
                     "CAST(max(timestamp) AS INTEGER) FROM messages NOT INDEXED GROUP BY topic_id"
                 ):
                     if topic in channels:
-                        survey.add(Survey(Counter({channels[topic]: count}), first, last))
+                        survey.add(BagContents(Counter({channels[topic]: count}), first, last))
             except sqlite3.DatabaseError:
-                return Survey.of(self.batches())
+                return BagContents.of(self.batches())
         return survey
 
     def batches(

@@ -37,12 +37,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from thadam_ros.api import bag_overrides
     from thadam_ros.bags.discovery import find_bags
-    from thadam_ros.config.generate import new_file
     from thadam_ros.config.pipeline import Pipeline, read_pipeline_text
-    from thadam_ros.config.proposals import Choices
     from thadam_ros.config.sources import BagConfig
-    from thadam_ros.engine.bag_runs import bag_source, draft_pipeline, sample_bags
-    from thadam_ros.storage.disk import replace_file
+    from thadam_ros.engine.offline.bag_runs import bag_source, draft_pipeline, sample_bags
+    from thadam_ros.generate.pipeline_file import new_file
+    from thadam_ros.generate.proposals import GenerationOptions
+    from thadam_ros.system.disk import replace_file
 
     if args.update and not args.output:
         raise UsageError("--update needs the file to update; name it with -o")
@@ -70,7 +70,9 @@ def run(args: argparse.Namespace) -> int:
 
     exists = args.update and path.exists()
     text = read_pipeline_text(path) if exists else new_file({"data_dir": "./data"}, source)
-    draft = draft_pipeline(samples, Choices(args.with_blobs, args.joints_by_name), text, path)
+    draft = draft_pipeline(
+        samples, GenerationOptions(args.with_blobs, args.joints_by_name), text, path
+    )
     for problem in (*problems, *draft.problems):
         log.warning("%s", problem)
     if not draft.proposals and not exists:

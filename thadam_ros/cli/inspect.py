@@ -60,7 +60,7 @@ def _section(title: str, header: tuple[str, ...], rows: list[Any]) -> None:
 
 
 def _show_folder(summary: dict[str, Any]) -> None:
-    from thadam_ros.engine.topic_counts import describe_loss
+    from thadam_ros.engine.live.topic_counts import describe_loss
     from thadam_ros.model.options import format_size
 
     tables = summary["tables"]

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from thadam_ros.model.errors import ThadamError, printable, suggest
-from thadam_ros.model.process import prepare_process
+from thadam_ros.system.process import import_arrow_without_pandas, prepare_process
 from thadam_ros.version import VERSION
 
 COMMANDS = {
@@ -28,18 +28,17 @@ COMMANDS = {
     "replay": "run the retained WAL through another pipeline",
     "iceberg": "register finished files in Iceberg tables",
 }
-_NEED_PANDAS = ("align", "iceberg", "report")
 INTERRUPTED = 130
 
 
-def main(argv: Sequence[str], prog: str = "thadam") -> int:
+def main(argv: Sequence[str], prog: str = "thadam", owns_process: bool = False) -> int:
     """Run a command and return its exit status."""
     handler = _Stderr()
     logger = logging.getLogger("thadam_ros")
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:
-        return _dispatch(list(argv), prog)
+        return _dispatch(list(argv), prog, owns_process)
     except ThadamError as error:
         _complain(str(error))
         return error.exit_status
@@ -63,15 +62,13 @@ def main(argv: Sequence[str], prog: str = "thadam") -> int:
 def program(prog: str = "thadam", argv: Sequence[str] | None = None) -> NoReturn:
     """`main` in a process of its own."""
     argv = sys.argv[1:] if argv is None else argv
-    prepare_process(
-        needs_pandas=bool(argv) and (argv[0] in _NEED_PANDAS or "--scheduler" in str(argv))
-    )
+    prepare_process()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    sys.exit(main(argv, prog))
+    sys.exit(main(argv, prog, owns_process=True))
 
 
-def _dispatch(argv: list[str], prog: str) -> int:
+def _dispatch(argv: list[str], prog: str, owns_process: bool) -> int:
     listing = "\n".join(f"  {name:10}{summary}" for name, summary in COMMANDS.items())
     parser = argparse.ArgumentParser(
         prog,
@@ -94,7 +91,10 @@ def _dispatch(argv: list[str], prog: str) -> int:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     command.add_arguments(parser)
-    return int(command.run(parser.parse_args(argv[1:])))
+    arguments = parser.parse_args(argv[1:])
+    if owns_process:
+        import_arrow_without_pandas()
+    return int(command.run(arguments))
 
 
 def _complain(message: str) -> None:

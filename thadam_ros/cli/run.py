@@ -14,7 +14,7 @@ from pathlib import Path
 from thadam_ros.cli.bag_options import add_overwrite_option
 from thadam_ros.cli.terminal import conclude, controlled
 from thadam_ros.model.errors import ThadamError
-from thadam_ros.model.process import stop_on_signals
+from thadam_ros.system.process import stop_on_signals
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from thadam_ros.config.pipeline import Pipeline
-    from thadam_ros.engine.bag_runs import Run, run_bags
+    from thadam_ros.engine.offline.bag_runs import Run, run_bags
 
     pipeline = Pipeline.load(args.config)
     data_dir, status = args.data_dir or pipeline.data_dir, 0

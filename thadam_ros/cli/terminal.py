@@ -11,11 +11,11 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from thadam_ros.model.errors import printable
-from thadam_ros.model.process import stop_on_signals
+from thadam_ros.system.process import stop_on_signals
 
 if TYPE_CHECKING:
-    from thadam_ros.engine.conversion import Result
-    from thadam_ros.engine.recording import Control
+    from thadam_ros.engine.offline.conversion import Result
+    from thadam_ros.engine.offline.recording import Control
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[object]], indent:
 @contextmanager
 def controlled() -> Iterator[Control]:
     """Show progress if there is a terminal, and let Ctrl-C stop the work cleanly."""
-    from thadam_ros.engine.recording import Control
+    from thadam_ros.engine.offline.recording import Control
 
     stop = threading.Event()
     with stop_on_signals(stop):

@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from thadam_ros.config.pipeline import Pipeline
-    from thadam_ros.engine.preflight import check_against_bag, memory_estimate
+    from thadam_ros.engine.offline.preflight import check_against_bag, memory_estimate
     from thadam_ros.model.options import format_size
 
     pipeline = Pipeline.load(

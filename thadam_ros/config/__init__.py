@@ -1,1 +1,1 @@
-"""The pipeline file: reading, checking and generating it."""
+"""Reading and checking pipeline files."""

@@ -17,7 +17,7 @@ from pydantic_core import ErrorDetails
 
 from thadam_ros.config.file import PipelineFile
 from thadam_ros.model.errors import ConfigError, KeyPath, Problem, nearest, suggest
-from thadam_ros.model.yaml_tree import Map, Seq, YamlError, read_yaml
+from thadam_ros.text.yaml_tree import Map, Seq, YamlError, read_yaml
 
 _IGNORED = (
     "runtime",

@@ -9,9 +9,10 @@ from pydantic import Field
 from thadam_ros.config.sources import Source
 from thadam_ros.datasets.options import DatasetOptions
 from thadam_ros.model.options import Options, Size
-from thadam_ros.storage.options import QuarantineOptions, SinkOptions, WalOptions
+from thadam_ros.store.options import QuarantineOptions, SinkOptions
 from thadam_ros.transforms import STEPS
 from thadam_ros.transforms.base import StepOptions
+from thadam_ros.wal.options import WalOptions
 
 if TYPE_CHECKING:
     AnyStep = StepOptions

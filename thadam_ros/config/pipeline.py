@@ -18,8 +18,8 @@ from thadam_ros.config.tables import TablePlan
 from thadam_ros.datasets.plan import DatasetPlan
 from thadam_ros.model.errors import Checks, ConfigError, Problem, UsageError
 from thadam_ros.model.options import digest
-from thadam_ros.model.text import decode_text
-from thadam_ros.storage.folder import RESERVED
+from thadam_ros.store.folder import RESERVED
+from thadam_ros.text.decoding import decode_text
 from thadam_ros.transforms.lookup_table import MAX_TABLE_BYTES
 
 log = logging.getLogger(__name__)

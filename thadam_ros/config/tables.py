@@ -10,10 +10,10 @@ from thadam_ros.datasets.plan import DatasetPlan
 from thadam_ros.model.columns import PARTITION, TIME_COLUMNS, TRAILING_COLUMNS
 from thadam_ros.model.errors import Checks
 from thadam_ros.model.options import digest
-from thadam_ros.storage.layout import Layout, stored_name
-from thadam_ros.storage.options import SinkOptions
+from thadam_ros.store.layout import Layout, stored_name
+from thadam_ros.store.options import SinkOptions
 from thadam_ros.transforms import STEPS
-from thadam_ros.transforms.base import Setup, Step, StepOptions
+from thadam_ros.transforms.base import Step, StepOptions, StepSetup
 
 
 class TablePlan:
@@ -53,7 +53,7 @@ class TablePlan:
         steps: list[Step] = []
         for options, checks in self._steps:
             columns = steps[-1].columns if steps else self.dataset.columns
-            steps.append(STEPS[type(options)](options, Setup(columns, checks, self._read_file)))
+            steps.append(STEPS[type(options)](options, StepSetup(columns, checks, self._read_file)))
         return steps
 
     def _check_stored_names(self, checks: Checks) -> None:

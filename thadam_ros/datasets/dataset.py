@@ -32,13 +32,13 @@ from thadam_ros.model.arrays import (
 )
 from thadam_ros.model.batch import Channel, MessageBatch, RecordingId
 from thadam_ros.model.columns import FieldType
+from thadam_ros.model.counts import Rejects, TableCounts
 from thadam_ros.model.errors import UnreadableError
 from thadam_ros.model.quality import Flag, Status, good_quality, mark
-from thadam_ros.model.tally import Rejects, Tally
 
 
 @dataclass(frozen=True)
-class Context:
+class DatasetContext:
     """What a dataset needs to know beyond its own settings. `warn` may be told a thing twice."""
 
     recording: RecordingId
@@ -70,7 +70,7 @@ class _Rows:
 
 
 class Dataset:
-    def __init__(self, plan: DatasetPlan, context: Context) -> None:
+    def __init__(self, plan: DatasetPlan, context: DatasetContext) -> None:
         self.dedup = Deduplicator(plan.options.dedup) if plan.options.dedup else None
         self.unreadable: dict[str, str] = {}
         """Topics whose messages were skipped, and why."""
@@ -78,7 +78,7 @@ class Dataset:
         self._decoders: dict[tuple[str, str, bytes], Decoder | str] = {}
 
     def process(
-        self, batch: MessageBatch, tally: Tally
+        self, batch: MessageBatch, tally: TableCounts
     ) -> tuple[pa.RecordBatch | None, list[Rejects]]:
         """Turn matched messages into rows, in order."""
         count = len(batch)

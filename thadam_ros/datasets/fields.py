@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from thadam_ros.datasets.options import FieldOptions
-from thadam_ros.datasets.units import Conversion, parse_unit
+from thadam_ros.datasets.units import UnitConversion, parse_unit
 from thadam_ros.messages.coerce import coerce
 from thadam_ros.messages.view import Read, View, split_dots
 from thadam_ros.model.arrays import (
@@ -23,8 +23,7 @@ from thadam_ros.model.arrays import (
 )
 from thadam_ros.model.columns import Column, FieldType
 from thadam_ros.model.errors import Checks
-from thadam_ros.model.options import NANOSECONDS
-from thadam_ros.model.times import TimeFormat
+from thadam_ros.model.times import NANOSECONDS, TimeFormat
 
 
 class FieldReader:
@@ -66,7 +65,7 @@ class FieldReader:
         picked = Read(lists.values.flatten()).take(offsets_of(lengths)[:-1] + index, missing)
         return picked.also(lists.faults)
 
-    def _converted(self, raw: Read, conversion: Conversion) -> Read:
+    def _converted(self, raw: Read, conversion: UnitConversion) -> Read:
         numbers = scalars(raw.values)
         with np.errstate(all="ignore"):
             values = conversion(to_numpy(numbers))
@@ -79,7 +78,7 @@ class FieldReader:
     def nulls(self, count: int) -> Read:
         return Read(pa.nulls(count, self.options.type.arrow))
 
-    def _check_units(self, checks: Checks) -> Conversion | None:
+    def _check_units(self, checks: Checks) -> UnitConversion | None:
         kind, unit, target = self.options.type, self.options.unit, self.options.convert_to
         if kind.base == "ts" and unit not in (None, "rfc3339", *NANOSECONDS):
             checks.at("unit").unknown("time encoding", unit or "", ("rfc3339", *NANOSECONDS))
@@ -92,7 +91,7 @@ class FieldReader:
             try:
                 parse_unit(unit)
                 key = "convert_to"
-                return Conversion.between(unit, target) if target else None
+                return UnitConversion.between(unit, target) if target else None
             except ValueError as error:
                 checks.at(key).error(str(error), "config.unit")
         return None

@@ -56,13 +56,13 @@ class Unit:
 
 
 @dataclass(frozen=True)
-class Conversion:
+class UnitConversion:
     multiplier: float
     divisor: float
     offset: float
 
     @classmethod
-    def between(cls, source: str, target: str) -> Conversion:
+    def between(cls, source: str, target: str) -> UnitConversion:
         old, new = parse_unit(source), parse_unit(target)
         if old.powers != new.powers:
             raise ValueError(

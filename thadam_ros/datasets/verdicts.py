@@ -7,7 +7,7 @@ import numpy as np
 from thadam_ros.messages.view import Fault, Read
 from thadam_ros.model.arrays import Ints, Mask
 from thadam_ros.model.batch import MessageBatch
-from thadam_ros.model.tally import Rejects
+from thadam_ros.model.counts import Rejects
 
 _REJECTIONS = {
     Fault.KIND: ("decode.type_mismatch", "holds a value of another kind"),

@@ -34,8 +34,7 @@ from thadam_ros.model.arrays import (
 )
 from thadam_ros.model.batch import MessageBatch
 from thadam_ros.model.columns import FieldType
-from thadam_ros.model.options import SECOND
-from thadam_ros.model.times import TimeFormat
+from thadam_ros.model.times import SECOND, TimeFormat
 
 MAX_PADDING = 7
 _HEADER_BYTES = 4

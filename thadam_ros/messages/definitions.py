@@ -22,7 +22,7 @@ from thadam_ros.messages.types import (
     resolve,
 )
 from thadam_ros.model.batch import Channel
-from thadam_ros.model.text import decode_text
+from thadam_ros.text.decoding import decode_text
 
 DISTROS = (
     "dashing",

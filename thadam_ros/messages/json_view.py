@@ -29,8 +29,7 @@ from thadam_ros.messages.view import (
 )
 from thadam_ros.model.arrays import Array, Ints, bytes_of, to_numpy
 from thadam_ros.model.columns import INTEGER_RANGES, FieldType
-from thadam_ros.model.options import SECOND
-from thadam_ros.model.times import TimeFormat
+from thadam_ros.model.times import SECOND, TimeFormat
 
 _WRONG_KIND = object()
 _NOTHING = type(None)

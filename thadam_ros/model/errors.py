@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import difflib
-import importlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from types import ModuleType
 
 KeyPath = tuple[str | int, ...]
 
@@ -99,14 +97,3 @@ def suggest(name: str, known: Iterable[str]) -> str:
 def printable(text: str) -> str:
     """`text` with control characters escaped, so that it cannot drive a terminal."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
-
-
-def import_extra(module: str, requirement: str, purpose: str) -> ModuleType:
-    """Import an optional dependency, or say how to install it."""
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise ThadamError(
-            f"{purpose} needs a package that is missing ({error}); "
-            f"install it with: python -m pip install '{requirement}'"
-        ) from error

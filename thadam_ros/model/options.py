@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Callable, Mapping
 from decimal import Decimal
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
@@ -23,9 +23,8 @@ from pydantic import (
 )
 
 from thadam_ros.model.columns import DERIVED_IDS, FieldType
+from thadam_ros.model.times import NANOSECONDS, SECOND
 
-SECOND = 10**9
-NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": SECOND}
 _DURATIONS = NANOSECONDS | {"m": 60 * SECOND, "h": 3600 * SECOND, "d": 86400 * SECOND}
 _SIZES = {
     "": 1,
@@ -36,6 +35,7 @@ _SIZES = {
 }
 _COUNTS = {"": 1, "k": 10**3, "K": 10**3, "m": 10**6, "M": 10**6}
 _LARGEST = 2**61
+MIB = 2**20
 
 
 class Options(BaseModel):
@@ -136,6 +136,7 @@ Number = Annotated[
 ]
 """Whole numbers stay exact."""
 Switch = Annotated[bool, Field(strict=True)]
+OnFull = Literal["block", "drop_oldest"]
 Type = Annotated[FieldType, PlainValidator(_field_type), PlainSerializer(str), TEXT_SCHEMA]
 FieldId = Annotated[int, Field(strict=True, ge=1000, lt=DERIVED_IDS.start)]
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from decimal import Decimal
 
-from thadam_ros.model.options import NANOSECONDS, SECOND
-
+SECOND = 10**9
+NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": SECOND}
 DAY = 86_400 * SECOND
 LATEST = 2**63 - 1
 CLOCK_JUMP = SECOND

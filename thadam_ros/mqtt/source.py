@@ -16,12 +16,13 @@ from urllib.parse import unquote, urlsplit
 
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.sources import MQTT_PORTS, MqttConfig, MqttSource, Tls
-from thadam_ros.engine.capture import Capture
-from thadam_ros.engine.topic_counts import TopicCount
+from thadam_ros.engine.live.capture import Capture
+from thadam_ros.engine.live.topic_counts import TopicCount
 from thadam_ros.model.batch import Channel
-from thadam_ros.model.errors import UsageError, import_extra
-from thadam_ros.storage.intake import Outcome
-from thadam_ros.storage.wal_file import Entry, Stream
+from thadam_ros.model.errors import UsageError
+from thadam_ros.system.extras import import_extra
+from thadam_ros.wal.queue import Outcome
+from thadam_ros.wal.wal_file import Entry, Stream
 
 log = logging.getLogger(__name__)
 

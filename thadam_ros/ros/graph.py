@@ -11,18 +11,18 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from thadam_ros.config.proposals import is_bulky
 from thadam_ros.config.sources import LiveConfig, LiveTopic
-from thadam_ros.engine.advice import Warnings
-from thadam_ros.engine.topic_counts import TopicCount
+from thadam_ros.engine.live.topic_counts import TopicCount
+from thadam_ros.generate.proposals import is_bulky
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.messages.msg_text import render_bundle
 from thadam_ros.messages.types import full_name
 from thadam_ros.model.batch import Channel
 from thadam_ros.model.errors import UnreadableError
 from thadam_ros.model.topics import has_wildcard, matches, matches_any
+from thadam_ros.model.warnings import Warnings
 from thadam_ros.ros.topic import Publisher, TopicCapture, publishers_of
-from thadam_ros.storage.wal_file import Entry
+from thadam_ros.wal.wal_file import Entry
 
 log = logging.getLogger(__name__)
 

@@ -17,19 +17,19 @@ from rclpy.signals import SignalHandlerOptions
 
 from thadam_ros.api import bag_overrides
 from thadam_ros.config.pipeline import Pipeline, default_data_dir
-from thadam_ros.config.proposals import Choices
 from thadam_ros.config.sources import LiveTopic
-from thadam_ros.engine.automatic import AutoDatasets
-from thadam_ros.engine.bag_runs import Run, convert_bags, run_bags
-from thadam_ros.engine.capture import Capture
-from thadam_ros.engine.conversion import Result
-from thadam_ros.engine.recording import Control
+from thadam_ros.engine.live.capture import Capture
+from thadam_ros.engine.offline.bag_runs import Run, convert_bags, run_bags
+from thadam_ros.engine.offline.conversion import Result
+from thadam_ros.engine.offline.recording import Control
+from thadam_ros.generate.automatic import AutoDatasets
+from thadam_ros.generate.proposals import GenerationOptions
 from thadam_ros.model.errors import ThadamError, UsageError, printable
-from thadam_ros.model.process import favour_latency, stop_on_signals
 from thadam_ros.model.topics import matches
 from thadam_ros.mqtt.source import mqtt_sources
 from thadam_ros.ros.recorder import Recorder
 from thadam_ros.ros.shm_ports import taking_over_ports
+from thadam_ros.system.process import favour_latency, stop_on_signals
 
 log = logging.getLogger(__name__)
 
@@ -119,7 +119,7 @@ def _run(node: Any, stop: threading.Event) -> int:
     if config is None:
         data_dir = data_dir or default_data_dir()
         if bag:
-            return _conclude(convert_bags([bag], data_dir, Choices(), False, run))
+            return _conclude(convert_bags([bag], data_dir, GenerationOptions(), False, run))
         pipeline = AutoDatasets(data_dir).pipeline()
         if pipeline.ros_source is None:
             raise UsageError(f"{data_dir} holds converted bags; give live capture another data_dir")

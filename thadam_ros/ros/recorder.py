@@ -24,15 +24,15 @@ from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
 from thadam_ros.config.sources import LiveSource
-from thadam_ros.engine.capture import Capture
-from thadam_ros.engine.health import DEAF, Health
+from thadam_ros.engine.live.capture import Capture
+from thadam_ros.engine.live.health import DEAF, Health
 from thadam_ros.model.errors import ThadamError
-from thadam_ros.model.options import SECOND
+from thadam_ros.model.times import SECOND
 from thadam_ros.ros.graph import Graph
 from thadam_ros.ros.shm_ports import mend_open_ports
 from thadam_ros.ros.sim_clock import SimClock
-from thadam_ros.storage.catalog import ChainKey
-from thadam_ros.storage.segments import Segment
+from thadam_ros.store.catalog import TableKey
+from thadam_ros.store.parquet_writer import StagedFile
 
 log = logging.getLogger(__name__)
 
@@ -106,7 +106,7 @@ class Recorder:
         while self._from_threads:
             self._from_threads.popleft()()
 
-    def _on_file(self, key: ChainKey, segment: Segment) -> None:
+    def _on_file(self, key: TableKey, segment: StagedFile) -> None:
         facts = {
             "path": str(self._capture.folder.root / segment.final),
             "sink": key.sink,

@@ -29,7 +29,7 @@ from ctypes import c_size_t, c_void_p
 from itertools import islice
 from pathlib import Path
 
-from thadam_ros.storage.spool import SHARED_MEMORY
+from thadam_ros.wal.spool import SHARED_MEMORY
 
 log = logging.getLogger(__name__)
 

@@ -6,10 +6,10 @@ import struct
 from bisect import bisect_right
 from typing import Any
 
-from thadam_ros.model.options import SECOND
+from thadam_ros.model.times import SECOND
 from thadam_ros.ros.take import RawSubscription, message_class
 from thadam_ros.ros.topic import MAX_DEPTH
-from thadam_ros.storage.wal_file import Entry
+from thadam_ros.wal.wal_file import Entry
 
 
 class SimClock:

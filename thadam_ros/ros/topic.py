@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 from rclpy.qos import DurabilityPolicy, ReliabilityPolicy
 
-from thadam_ros.config.proposals import is_bulky
 from thadam_ros.config.sources import Qos
-from thadam_ros.engine.topic_counts import TopicCount
+from thadam_ros.engine.live.topic_counts import TopicCount
+from thadam_ros.generate.proposals import is_bulky
 from thadam_ros.model.batch import Channel
 from thadam_ros.ros.repeats import Repeats
 from thadam_ros.ros.take import RawSubscription, Taken, message_class
-from thadam_ros.storage.wal_file import Entry, Stream
+from thadam_ros.wal.wal_file import Entry, Stream
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from thadam_ros.model.arrays import Array, keep_rows, to_numpy
 from thadam_ros.model.columns import Columns
-from thadam_ros.transforms.base import Ledger, Setup, Step, StepOptions
+from thadam_ros.transforms.base import Step, StepContext, StepOptions, StepSetup
 
 MAX_ASSETS = 100_000
 
@@ -21,7 +21,7 @@ class AssetOptions(StepOptions):
     by: list[str] = Field([], description="Fields that extend the asset beyond its identity.")
 
 
-def asset_columns(options: AssetOptions, setup: Setup) -> Columns:
+def asset_columns(options: AssetOptions, setup: StepSetup) -> Columns:
     """The identity levels, then the `by` fields."""
     chosen = [column for column in setup.columns if column.role == "identity"]
     for i, name in enumerate(options.by):
@@ -69,12 +69,12 @@ def _picked(choices: list[Any], picks: Array) -> list[Any]:
 class Selector(Step):
     """A step that keeps some of each asset's rows. A state is a list that JSON can hold."""
 
-    def __init__(self, options: AssetOptions, setup: Setup) -> None:
+    def __init__(self, options: AssetOptions, setup: StepSetup) -> None:
         super().__init__(options, setup)
         self._by = asset_columns(options, setup)
         self._assets: OrderedDict[str, list[Any]] = OrderedDict()
 
-    def apply(self, rows: pa.RecordBatch, ledger: Ledger) -> pa.RecordBatch:
+    def apply(self, rows: pa.RecordBatch, ledger: StepContext) -> pa.RecordBatch:
         times = to_numpy(rows["_log_time"]).tolist()
         keep = np.zeros(len(rows), bool)
         keep[self._select(rows, asset_keys(rows, self._by), times)] = True

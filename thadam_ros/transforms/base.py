@@ -10,9 +10,9 @@ import pyarrow as pa
 from pydantic import Field
 
 from thadam_ros.model.columns import Column, Columns, find_column
+from thadam_ros.model.counts import Rejects, TableCounts
 from thadam_ros.model.errors import Checks
 from thadam_ros.model.options import Options
-from thadam_ros.model.tally import Rejects, Tally
 
 
 class StepOptions(Options):
@@ -25,14 +25,14 @@ class StepOptions(Options):
 
 
 @dataclass(frozen=True)
-class Setup:
+class StepSetup:
     """What a step is built from: the columns that the earlier steps left."""
 
     columns: Columns
     checks: Checks
     read_file: Callable[[str], bytes]
 
-    def at(self, *keys: str | int) -> Setup:
+    def at(self, *keys: str | int) -> StepSetup:
         return replace(self, checks=self.checks.at(*keys))
 
     def error(self, message: str) -> None:
@@ -51,10 +51,10 @@ class Setup:
 
 
 @dataclass
-class Ledger:
+class StepContext:
     """Where steps account for the rows that they do not pass on."""
 
-    tally: Tally
+    tally: TableCounts
     rejects: list[Rejects] = field(default_factory=list)
 
 
@@ -67,13 +67,13 @@ class Step:
     file_hash: str | None = None
     """The SHA-256 of the file that it read, if any."""
 
-    def __init__(self, options: Any, setup: Setup) -> None:
+    def __init__(self, options: Any, setup: StepSetup) -> None:
         self.columns = setup.columns
 
-    def apply(self, rows: pa.RecordBatch, ledger: Ledger) -> pa.RecordBatch | None:
+    def apply(self, rows: pa.RecordBatch, ledger: StepContext) -> pa.RecordBatch | None:
         raise NotImplementedError
 
-    def finish(self, ledger: Ledger) -> pa.RecordBatch | None:
+    def finish(self, ledger: StepContext) -> pa.RecordBatch | None:
         """Give up any rows held back, because nothing more will come."""
         return None
 

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from thadam_ros.model.arrays import with_columns
 from thadam_ros.model.options import Type
-from thadam_ros.transforms.base import Ledger, Setup, Step, StepOptions
+from thadam_ros.transforms.base import Step, StepContext, StepOptions, StepSetup
 
 
 class CastOptions(StepOptions):
@@ -19,7 +19,7 @@ class CastOptions(StepOptions):
 
 
 class Cast(Step):
-    def __init__(self, options: CastOptions, setup: Setup) -> None:
+    def __init__(self, options: CastOptions, setup: StepSetup) -> None:
         self._types = types = options.fields
         for name, kind in types.items():
             column = setup.at("fields", name).column(name)
@@ -30,6 +30,6 @@ class Cast(Step):
                 )
         self.columns = tuple(replace(c, type=types.get(c.name, c.type)) for c in setup.columns)
 
-    def apply(self, rows: pa.RecordBatch, ledger: Ledger) -> pa.RecordBatch:
+    def apply(self, rows: pa.RecordBatch, ledger: StepContext) -> pa.RecordBatch:
         numeric = {name: kind for name, kind in self._types.items() if kind.is_number}
         return with_columns(rows, {name: rows[name].cast(k.arrow) for name, k in numeric.items()})

@@ -13,9 +13,9 @@ from pydantic import Field, field_validator
 from thadam_ros.datasets.units import parse_unit
 from thadam_ros.model.arrays import is_null, keep_rows, to_numpy, with_columns
 from thadam_ros.model.columns import Column, check_distinct, derived_id
+from thadam_ros.model.counts import Rejects
 from thadam_ros.model.options import ColumnName, FieldId, Options, Type
-from thadam_ros.model.tally import Rejects
-from thadam_ros.transforms.base import Ledger, Setup, Step, StepOptions
+from thadam_ros.transforms.base import Step, StepContext, StepOptions, StepSetup
 from thadam_ros.transforms.lookup_table import Table, read_table
 
 _FORMATS = {".csv": "csv", ".tsv": "csv", ".yaml": "yaml", ".yml": "yaml"}
@@ -60,7 +60,7 @@ class EnrichOptions(StepOptions):
 
 
 class Enrich(Step):
-    def __init__(self, options: EnrichOptions, setup: Setup) -> None:
+    def __init__(self, options: EnrichOptions, setup: StepSetup) -> None:
         self._options = options
         added = [Column(a.id or derived_id(a.name), a.name, a.type, a.unit) for a in options.add]
         check_distinct(setup.columns, [(c, setup.checks.at("add", i)) for i, c in enumerate(added)])
@@ -93,7 +93,7 @@ class Enrich(Step):
             values = table.values(added.column or added.name, added.type)
             self._values[added.name] = pa.array(values, added.type.arrow)
 
-    def apply(self, rows: pa.RecordBatch, ledger: Ledger) -> pa.RecordBatch:
+    def apply(self, rows: pa.RecordBatch, ledger: StepContext) -> pa.RecordBatch:
         places = pc.index_in(rows[self._options.key.field], value_set=self._keys)
         if places.null_count and self._options.on_miss != "null":
             missed = is_null(places)
@@ -104,7 +104,7 @@ class Enrich(Step):
             rows, places = keep_rows(rows, ~missed), places.drop_null()
         return with_columns(rows, {name: v.take(places) for name, v in self._values.items()})
 
-    def _reject(self, rows: pa.RecordBatch, ledger: Ledger) -> None:
+    def _reject(self, rows: pa.RecordBatch, ledger: StepContext) -> None:
         ledger.tally.rows_rejected += len(rows)
         reason = f"the table has no row for this {self._options.key.field}"
         position, log_time = to_numpy(rows["_position"]), to_numpy(rows["_log_time"])

@@ -13,7 +13,7 @@ from pydantic import Field
 from thadam_ros.model.arrays import Mask, any_leaf, is_null, keep_rows, scalars, to_numpy
 from thadam_ros.model.columns import Column, FieldType
 from thadam_ros.model.quality import STATUS_NAMES, Flag
-from thadam_ros.transforms.base import Ledger, Setup, Step, StepOptions
+from thadam_ros.transforms.base import Step, StepContext, StepOptions, StepSetup
 from thadam_ros.transforms.compare import compare, literal, member_set, within
 
 MAX_NODES = 1024
@@ -36,18 +36,18 @@ class FilterOptions(StepOptions):
 
 
 class Filter(Step):
-    def __init__(self, options: FilterOptions, setup: Setup) -> None:
+    def __init__(self, options: FilterOptions, setup: StepSetup) -> None:
         super().__init__(options, setup)
         self._nodes = 0
-        named = Setup((*setup.columns, *_QUALITY), setup.checks, setup.read_file)
+        named = StepSetup((*setup.columns, *_QUALITY), setup.checks, setup.read_file)
         self._test = self._compile(options.where, named.at("where"), 1)
 
-    def apply(self, rows: pa.RecordBatch, ledger: Ledger) -> pa.RecordBatch:
+    def apply(self, rows: pa.RecordBatch, ledger: StepContext) -> pa.RecordBatch:
         keep = self._test(rows)
         ledger.tally.filtered += int((~keep).sum())
         return keep_rows(rows, keep)
 
-    def _compile(self, node: Any, setup: Setup, depth: int) -> Test:
+    def _compile(self, node: Any, setup: StepSetup, depth: int) -> Test:
         self._nodes += 1
         if self._nodes == MAX_NODES + 1:
             setup.error(f"a predicate has at most {MAX_NODES:,} nodes; use `in`, or two filters")
@@ -140,7 +140,7 @@ def _all_within(values: pa.Array, low: Any, high: Any) -> Mask:
     return ~any_leaf(values, ~within(scalars(values), low, high)) & ~is_null(values)
 
 
-def _refuse(setup: Setup, message: str) -> Test:
+def _refuse(setup: StepSetup, message: str) -> Test:
     setup.error(message)
     return _nothing
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from thadam_ros.model.arrays import Mask, any_leaf, list_lengths, owners_of, to_numpy
 from thadam_ros.model.columns import FieldType
 from thadam_ros.model.quality import Flag, Status, mark
-from thadam_ros.transforms.base import Ledger, Setup, Step, StepOptions
+from thadam_ros.transforms.base import Step, StepContext, StepOptions, StepSetup
 
 
 class JointStateOptions(StepOptions):
@@ -23,7 +23,7 @@ class JointStateOptions(StepOptions):
 
 
 class JointState(Step):
-    def __init__(self, options: JointStateOptions, setup: Setup) -> None:
+    def __init__(self, options: JointStateOptions, setup: StepSetup) -> None:
         super().__init__(options, setup)
         declared = {column.name for column in setup.columns}
         roles = {
@@ -52,7 +52,7 @@ class JointState(Step):
             if word not in arrays:
                 setup.checks.at("allow_nan", i).unknown("joint array", word, arrays)
 
-    def apply(self, rows: pa.RecordBatch, ledger: Ledger) -> pa.RecordBatch:
+    def apply(self, rows: pa.RecordBatch, ledger: StepContext) -> pa.RecordBatch:
         joints = list_lengths(rows[self._names]) if self._names else 0
         mismatched, not_finite = np.zeros((2, len(rows)), bool)
         for name, allow_nan in self._allow_nan.items():

@@ -14,7 +14,7 @@ from thadam_ros.model.arrays import is_null, list_lengths, offsets_of, to_numpy
 from thadam_ros.model.options import Options, PositiveDuration, or_text
 from thadam_ros.model.times import CLOCK_JUMP
 from thadam_ros.transforms.assets import AssetOptions, Selector, plain_values
-from thadam_ros.transforms.base import Setup
+from thadam_ros.transforms.base import StepSetup
 
 _NAN = "NaN"
 """Stands in for NaN among numbers, because it equals itself."""
@@ -34,7 +34,7 @@ class OnChangeOptions(AssetOptions):
 class OnChange(Selector):
     """An asset's state is its greatest time, and the time and values of its last kept row."""
 
-    def __init__(self, options: OnChangeOptions, setup: Setup) -> None:
+    def __init__(self, options: OnChangeOptions, setup: StepSetup) -> None:
         super().__init__(options, setup)
         self._watched = options.fields
         self._heartbeat = options.heartbeat or math.inf

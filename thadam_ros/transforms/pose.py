@@ -12,7 +12,7 @@ from pydantic import Field
 from thadam_ros.model.arrays import is_null, to_numpy
 from thadam_ros.model.columns import FieldType
 from thadam_ros.model.quality import Flag, Status, mark
-from thadam_ros.transforms.base import Ledger, Setup, Step, StepOptions
+from thadam_ros.transforms.base import Step, StepContext, StepOptions, StepSetup
 
 
 def column_layouts(prefix: str) -> list[list[str]]:
@@ -32,7 +32,7 @@ class PoseOptions(StepOptions):
 
 
 class Pose(Step):
-    def __init__(self, options: PoseOptions, setup: Setup) -> None:
+    def __init__(self, options: PoseOptions, setup: StepSetup) -> None:
         super().__init__(options, setup)
         self._options = options
         declared = {column.name for column in setup.columns} | setup.checks.excused
@@ -49,7 +49,7 @@ class Pose(Step):
             if frame and frame.type != FieldType("str"):
                 setup.at("frame_field").error(f"{frame.name} is {frame.type}; choose a str column")
 
-    def apply(self, rows: pa.RecordBatch, ledger: Ledger) -> pa.RecordBatch:
+    def apply(self, rows: pa.RecordBatch, ledger: StepContext) -> pa.RecordBatch:
         parts = [rows[name] for name in self._names]
         numbers = np.array([to_numpy(part) for part in parts], np.float64)
         missing, finite = np.array([is_null(part) for part in parts]), np.isfinite(numbers)

@@ -6,7 +6,7 @@ from typing import Literal
 
 import pyarrow as pa
 
-from thadam_ros.transforms.base import Ledger, Setup, Step, StepOptions
+from thadam_ros.transforms.base import Step, StepContext, StepOptions, StepSetup
 
 
 class ProjectOptions(StepOptions):
@@ -15,7 +15,7 @@ class ProjectOptions(StepOptions):
 
 
 class Project(Step):
-    def __init__(self, options: ProjectOptions, setup: Setup) -> None:
+    def __init__(self, options: ProjectOptions, setup: StepSetup) -> None:
         kept = [column for column in setup.columns if column.role != "field"]
         for i, name in enumerate(options.fields):
             column = setup.at("fields", i).column(name)
@@ -26,5 +26,5 @@ class Project(Step):
         self.columns = tuple(kept)
         self._dropped = [column.name for column in setup.columns if column not in kept]
 
-    def apply(self, rows: pa.RecordBatch, ledger: Ledger) -> pa.RecordBatch:
+    def apply(self, rows: pa.RecordBatch, ledger: StepContext) -> pa.RecordBatch:
         return rows.drop_columns(self._dropped)

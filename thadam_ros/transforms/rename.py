@@ -10,7 +10,7 @@ from pydantic import Field
 
 from thadam_ros.model.columns import check_distinct
 from thadam_ros.model.options import ColumnName
-from thadam_ros.transforms.base import Ledger, Setup, Step, StepOptions
+from thadam_ros.transforms.base import Step, StepContext, StepOptions, StepSetup
 
 
 class RenameOptions(StepOptions):
@@ -19,7 +19,7 @@ class RenameOptions(StepOptions):
 
 
 class Rename(Step):
-    def __init__(self, options: RenameOptions, setup: Setup) -> None:
+    def __init__(self, options: RenameOptions, setup: StepSetup) -> None:
         self._names = names = options.fields
         found = [column for old in names if (column := setup.at("fields", old).column(old))]
         check_distinct(
@@ -28,5 +28,5 @@ class Rename(Step):
         )
         self.columns = tuple(replace(c, name=names.get(c.name, c.name)) for c in setup.columns)
 
-    def apply(self, rows: pa.RecordBatch, ledger: Ledger) -> pa.RecordBatch:
+    def apply(self, rows: pa.RecordBatch, ledger: StepContext) -> pa.RecordBatch:
         return rows.rename_columns([self._names.get(name, name) for name in rows.schema.names])

@@ -9,7 +9,7 @@ import pyarrow as pa
 from thadam_ros.model.options import Count, Duration
 from thadam_ros.model.times import CLOCK_JUMP
 from thadam_ros.transforms.assets import AssetOptions, Selector
-from thadam_ros.transforms.base import Setup
+from thadam_ros.transforms.base import StepSetup
 
 
 class SampleOptions(AssetOptions):
@@ -21,7 +21,7 @@ class SampleOptions(AssetOptions):
 class Sample(Selector):
     """An asset's state is its greatest time, its rows so far and when it last kept one."""
 
-    def __init__(self, options: SampleOptions, setup: Setup) -> None:
+    def __init__(self, options: SampleOptions, setup: StepSetup) -> None:
         super().__init__(options, setup)
         self._every, self._interval = options.every_n or 1, options.min_interval or 0
         if options.every_n is None and options.min_interval is None and not setup.checks.excused:

@@ -10,7 +10,7 @@ from pydantic import Field
 from thadam_ros.model.arrays import any_leaf, is_null, scalars
 from thadam_ros.model.options import Number, Options
 from thadam_ros.model.quality import Flag, FlagName, Status, mark
-from thadam_ros.transforms.base import Ledger, Setup, Step, StepOptions
+from thadam_ros.transforms.base import Step, StepContext, StepOptions, StepSetup
 from thadam_ros.transforms.compare import literal, within
 
 
@@ -28,7 +28,7 @@ class ValidateOptions(StepOptions):
 
 
 class Validate(Step):
-    def __init__(self, options: ValidateOptions, setup: Setup) -> None:
+    def __init__(self, options: ValidateOptions, setup: StepSetup) -> None:
         super().__init__(options, setup)
         self._rules = []
         for i, rule in enumerate(options.rules):
@@ -41,7 +41,7 @@ class Validate(Step):
                 bounds = [b if b is None else literal(b, column.type) for b in (rule.min, rule.max)]
                 self._rules.append((rule, bounds))
 
-    def apply(self, rows: pa.RecordBatch, ledger: Ledger) -> pa.RecordBatch:
+    def apply(self, rows: pa.RecordBatch, ledger: StepContext) -> pa.RecordBatch:
         for rule, (low, high) in self._rules:
             values = scalars(rows[rule.field])
             hit = any_leaf(rows[rule.field], ~within(values, low, high) & ~is_null(values))

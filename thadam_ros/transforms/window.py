@@ -27,7 +27,7 @@ from thadam_ros.model.columns import Column, FieldType, check_distinct, derived_
 from thadam_ros.model.options import ColumnName, Duration, FieldId, Options, PositiveDuration
 from thadam_ros.model.quality import Status, mark
 from thadam_ros.transforms.assets import AssetOptions, asset_columns, asset_keys, plain_values
-from thadam_ros.transforms.base import Ledger, Setup, Step
+from thadam_ros.transforms.base import Step, StepContext, StepSetup
 from thadam_ros.transforms.window_clock import JUMPED, PARTIAL, Schedule, WindowClock
 from thadam_ros.transforms.window_sums import Accumulator, Groups, Partials, select
 
@@ -63,7 +63,7 @@ class WindowOptions(AssetOptions):
 class Window(Step):
     """Open windows are partials keyed by life and window, over a pool of the rows they cite."""
 
-    def __init__(self, options: WindowOptions, setup: Setup) -> None:
+    def __init__(self, options: WindowOptions, setup: StepSetup) -> None:
         self._options, self._slide = options, options.slide or options.size
         self._by = asset_columns(options, setup)
         made = [(c, setup.checks) for c in _BOUNDS]
@@ -87,7 +87,7 @@ class Window(Step):
         self._open: Partials | None = None
         self._pool: pa.RecordBatch | None = None
 
-    def _check(self, setup: Setup) -> None:
+    def _check(self, setup: StepSetup) -> None:
         options = self._options
         if self._slide > options.size:
             setup.at("slide").error("a slide longer than the size would skip rows; shorten it")
@@ -98,7 +98,7 @@ class Window(Step):
         if options.allowed_lateness and options.time != "event":
             setup.at("allowed_lateness").error("only event time can be late; add time: event")
 
-    def apply(self, rows: pa.RecordBatch, ledger: Ledger) -> pa.RecordBatch | None:
+    def apply(self, rows: pa.RecordBatch, ledger: StepContext) -> pa.RecordBatch | None:
         by_event = self._options.time == "event"
         timeless = rows["_event_time"].null_count if by_event else 0
         plan = self._clock.advance(
@@ -114,7 +114,7 @@ class Window(Step):
                 self._absorb(rows if len(plan.rows) == len(rows) else rows.take(plan.rows), plan)
             return self._emit(plan, ledger)
 
-    def finish(self, ledger: Ledger) -> pa.RecordBatch | None:
+    def finish(self, ledger: StepContext) -> pa.RecordBatch | None:
         with np.errstate(all="ignore"):
             return self._emit(self._clock.finish(), ledger)
 
@@ -173,7 +173,7 @@ class Window(Step):
             merged |= accumulator.merge(groups)
         return merged
 
-    def _emit(self, plan: Schedule, ledger: Ledger) -> pa.RecordBatch | None:
+    def _emit(self, plan: Schedule, ledger: StepContext) -> pa.RecordBatch | None:
         if self._open is None or self._pool is None:
             return None
         partials, pool, result = self._open, self._pool, None
@@ -240,7 +240,7 @@ def _compacted(rows: pa.RecordBatch) -> pa.RecordBatch:
     return with_columns(rows, {n: rows[n].dictionary_decode().dictionary_encode() for n in names})
 
 
-def _result_column(aggregate: Aggregate, setup: Setup) -> Column:
+def _result_column(aggregate: Aggregate, setup: StepSetup) -> Column:
     is_count, unit = aggregate.fn == "count", None
     if aggregate.field is None:
         if not is_count and not setup.checks.excused:

@@ -19,7 +19,7 @@ ON_TIME, PARTIAL, JUMPED = range(3)
 
 
 @dataclass(slots=True)
-class Life:
+class AssetRun:
     number: int
     now: int
     """The greatest ingest time."""
@@ -40,7 +40,7 @@ class Schedule:
     floors: list[int] = field(default_factory=list)
     times: list[int] = field(default_factory=list)
     closings: list[tuple[int, int, int, int]] = field(default_factory=list)
-    """Life, its new floor, the row that raised it, and why."""
+    """AssetRun, its new floor, the row that raised it, and why."""
     keys: dict[int, str] = field(default_factory=dict)
     """The asset of each life that closed a window."""
 
@@ -48,7 +48,7 @@ class Schedule:
 class WindowClock:
     def __init__(self, size: int, slide: int, lateness: int, idle: int | None) -> None:
         self._size, self._slide, self._lateness, self._idle = size, slide, lateness, idle
-        self._assets: OrderedDict[str, Life] = OrderedDict()
+        self._assets: OrderedDict[str, AssetRun] = OrderedDict()
         self._born = 0
         self._watch: list[tuple[int, int, str]] = []
         """A heap of when each watched life was last seen, at the latest."""
@@ -106,14 +106,14 @@ class WindowClock:
         self._watch.clear()
         return plan
 
-    def _begin(self, key: str, ingest: int, time: int, row: int, plan: Schedule) -> Life:
+    def _begin(self, key: str, ingest: int, time: int, row: int, plan: Schedule) -> AssetRun:
         if (old := self._assets.pop(key, None)) is not None:
             self._raise_floor(key, old, ALL, row, JUMPED, plan)
         elif len(self._assets) >= assets.MAX_ASSETS:
             self._raise_floor(*self._assets.popitem(last=False), ALL, row, PARTIAL, plan)
         self._born += 1
         floor = (time - self._size - self._lateness) // self._slide + 1
-        life = self._assets[key] = Life(self._born, ingest, time, floor)
+        life = self._assets[key] = AssetRun(self._born, ingest, time, floor)
         return life
 
     def _close_idle(self, last_seen: int, row: int, plan: Schedule) -> None:
@@ -129,7 +129,9 @@ class WindowClock:
                 self._raise_floor(key, life, life.newest // self._slide + 1, row, ON_TIME, plan)
 
     @staticmethod
-    def _raise_floor(key: str, life: Life, floor: int, row: int, why: int, plan: Schedule) -> None:
+    def _raise_floor(
+        key: str, life: AssetRun, floor: int, row: int, why: int, plan: Schedule
+    ) -> None:
         life.floor = floor
         plan.closings.append((life.number, floor, row, why))
         plan.keys[life.number] = key
@@ -147,5 +149,5 @@ class WindowClock:
 
     def load(self, state: dict[str, Any]) -> None:
         self._born = state["born"]
-        self._assets = OrderedDict((key, Life(*values)) for key, *values in state["lives"])
+        self._assets = OrderedDict((key, AssetRun(*values)) for key, *values in state["lives"])
         self._rebuild_watch()

@@ -1,0 +1,1 @@
+"""Converting recordings that have an end: bags, and what a WAL retains."""

@@ -1,0 +1,1 @@
+"""Running a set of tables: batches of messages in, checkpoints out."""

@@ -1,0 +1,1 @@
+"""Sampling a topic's messages, and writing the pipeline file that suits them."""

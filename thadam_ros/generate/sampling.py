@@ -1,0 +1,122 @@
+"""Looking at a topic's first messages, for what its definition cannot say."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from thadam_ros.bags.bag import Bag
+from thadam_ros.bags.split import Wanted
+from thadam_ros.messages.decoders import decoder_for
+from thadam_ros.messages.definitions import Definitions
+from thadam_ros.messages.json_view import JsonView
+from thadam_ros.messages.paths import holds_stamp
+from thadam_ros.messages.types import Member, MessageType, full_name
+from thadam_ros.messages.view import NoSuchPathError, View
+from thadam_ros.model.arrays import Ints, to_numpy
+from thadam_ros.model.batch import Channel, MessageBatch
+from thadam_ros.model.columns import FieldType
+from thadam_ros.model.errors import UnreadableError
+from thadam_ros.model.times import TimeFormat
+
+EXPLODED = {"tf2_msgs/msg/TFMessage": "transforms", "diagnostic_msgs/msg/DiagnosticArray": "status"}
+JOINT_STATE = "sensor_msgs/msg/JointState"
+_JSON_SHAPES = 10_000
+_PATIENCE = 10_000
+"""How many messages with a zero stamp are looked at before log time is settled for."""
+
+
+@dataclass
+class TopicSample:
+    """`message` is None for JSON, and `problem` says why a channel cannot be read at all."""
+
+    channel: Channel
+    message: MessageType | None = None
+    problem: str | None = None
+    seen: int = 0
+    log_time: int | None = None
+    stamp: tuple[int, int] | None = None
+    """The first header stamp that is not zero, and its message's log time."""
+    largest: int = 0
+    joints: dict[str, None] = field(default_factory=dict)
+    documents: dict[object, Any] = field(default_factory=dict)
+    """One JSON value of each shape."""
+
+    @classmethod
+    def of(cls, channel: Channel, definitions: Definitions) -> TopicSample:
+        try:
+            decoder_for(channel, "json" if channel.encoding == "json" else "ros2", definitions)
+            return cls(channel, None if channel.encoding == "json" else definitions.of(channel))
+        except UnreadableError as error:
+            return cls(channel, problem=str(error))
+
+    @property
+    def stamp_path(self) -> tuple[str, ...] | None:
+        """Where a ROS type has its header stamp."""
+        if self.message is None:
+            return None
+        paths = [(EXPLODED.get(self.message.name, ""), "0", "header", "stamp"), ("header", "stamp")]
+        return next((path for path in paths if holds_stamp(Member("", self.message), path)), None)
+
+    @property
+    def is_complete(self) -> bool:
+        if self.problem:
+            return True
+        if self.message is None:
+            return False  # Any JSON message may bring a new key.
+        return self.seen >= (_PATIENCE if self.stamp_path and not self.stamp else 1)
+
+    def observe(self, batch: MessageBatch, definitions: Definitions) -> None:
+        """Take in more messages of this channel."""
+        batch = batch.take(slice(_PATIENCE if self.message else None))
+        self.seen, self.largest = self.seen + len(batch), max(self.largest, int(batch.size.max()))
+        if self.log_time is None:
+            self.log_time = int(batch.log_time[0])
+        if self.problem:
+            return
+        decode = decoder_for(self.channel, "ros2" if self.message else "json", definitions)
+        for rows, view in decode(batch).views:
+            stamps = self._stamps(view)
+            if self.stamp is None and len(found := np.flatnonzero(stamps)):
+                self.stamp = int(stamps[found[0]]), int(batch.log_time[rows[found[0]]])
+            if isinstance(view, JsonView):
+                for document in view.values:
+                    if len(self.documents) < _JSON_SHAPES:
+                        self.documents.setdefault(_shape(document), document)
+            elif full_name(self.channel.type_name) == JOINT_STATE:
+                with suppress(NoSuchPathError):
+                    names = view.read(("name",), FieldType("str", 1), TimeFormat()).values
+                    self.joints |= dict.fromkeys(names.flatten().unique().to_pylist())
+
+    def _stamps(self, view: View) -> Ints:
+        if path := self.stamp_path:
+            return to_numpy(view.read(path, FieldType("ts"), TimeFormat()).values)
+        return view.header_stamps()
+
+
+def _shape(value: Any) -> object:
+    """What a JSON value's columns depend on: its keys, its kinds, and its integers' sizes."""
+    if type(value) is dict:
+        return frozenset((key, _shape(item)) for key, item in value.items())
+    if type(value) is list:
+        return (frozenset(map(_shape, value)),)
+    return (value < 0, max(value.bit_length(), 53)) if type(value) is int else type(value)
+
+
+def sample_bag(bag: Bag, definitions: Definitions, wanted: Wanted) -> list[TopicSample]:
+    """A sample of each wanted channel that has messages. Reading stops once all are known."""
+    samples = {c: TopicSample.of(c, definitions) for c in bag.survey.counts if wanted(c)}
+    waiting = {channel for channel, sample in samples.items() if not sample.is_complete}
+    for batch in bag.batches(wanted=waiting.__contains__, batch_bytes=2**20) if waiting else ():
+        for index in batch.counts():
+            if (channel := batch.channels[index]) in waiting:
+                sample = samples[channel]
+                sample.observe(batch.keep(batch.channel == index), definitions)
+                if sample.is_complete or sample.seen >= bag.survey.counts[channel]:
+                    waiting.remove(channel)
+        if not waiting:
+            break
+    return list(samples.values())

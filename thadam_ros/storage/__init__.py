@@ -1,1 +1,0 @@
-"""Everything that is kept on disk: the WAL, Parquet files and the catalog."""

@@ -1,0 +1,142 @@
+"""How rows are laid out in Parquet: column order, names, types, field IDs and encodings."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import zstandard
+
+from thadam_ros.model.arrays import map_scalars, scalars, to_numpy
+from thadam_ros.model.columns import ELEMENT_ID_STEP, TIMESTAMP, Column, Columns, FieldType
+from thadam_ros.model.options import digest
+from thadam_ros.model.quality import status_names
+from thadam_ros.store.options import Dialect
+
+FIELD_ID = b"PARQUET:field_id"
+_SIGNED = {"u8": pa.int16(), "u16": pa.int32(), "u32": pa.int64(), "u64": pa.decimal128(20, 0)}
+_LABELS = pa.dictionary(pa.int32(), pa.string())
+_RISING = ("_position", "_sequence")
+_SAMPLE = 2048
+_DICTIONARY, _DELTA = "RLE_DICTIONARY", "DELTA_BINARY_PACKED"
+_PORTABLE = Dialect(micros=True, signed=True, underscore=True)
+"""Its files keep to the encodings that every engine knows."""
+
+
+def stored_name(name: str, dialect: Dialect) -> str:
+    return name.replace(".", "_") if dialect.underscore else name
+
+
+class Layout:
+    """`columns` are all of a file's columns, the envelope included."""
+
+    def __init__(self, columns: Columns, dialect: Dialect) -> None:
+        self._columns, self._dialect = columns, dialect
+        self.schema = pa.schema([self._field(column) for column in columns])
+        self.fingerprint = digest([[c.id, f.name, str(f.type), c.unit] for c, f in self._pairs()])[
+            :16
+        ]
+
+    @property
+    def columns(self) -> list[tuple[Column, str]]:
+        """Each column, with the name that it is stored under."""
+        return [(column, field.name) for column, field in self._pairs()]
+
+    def _pairs(self) -> zip[tuple[Column, pa.Field]]:
+        return zip(self._columns, self.schema, strict=True)
+
+    def _field(self, column: Column) -> pa.Field:
+        kind = FieldType(column.type.base).arrow
+        if column.name == "_event_id":
+            kind = pa.binary(16)
+        elif kind == TIMESTAMP and self._dialect.micros:
+            kind = pa.timestamp("us", "UTC")
+        elif self._dialect.signed:
+            kind = _SIGNED.get(column.type.base, kind)
+        for depth in range(column.type.depth, 0, -1):
+            element_id = {FIELD_ID: str(column.id + depth * ELEMENT_ID_STEP)}
+            kind = pa.list_(pa.field("element", kind, metadata=element_id))
+        metadata = {FIELD_ID: str(column.id)} | ({b"unit": column.unit} if column.unit else {})
+        return pa.field(stored_name(column.name, self._dialect), kind, metadata=metadata)
+
+    def for_writing(self, rows: pa.Table) -> pa.Table:
+        """`rows` in this layout. Labels stay dictionaries, which Parquet writes without hashing."""
+        arrays, fields = [], []
+        for column, field in self._pairs():
+            chunks = rows[column.name].chunks
+            if column.name == "_quality_status":
+                chunks = [status_names(to_numpy(chunk)) for chunk in chunks]
+            elif column.type.base == "ts" and self._dialect.micros:
+                chunks = [map_scalars(chunk, _floor_to_micros(scalars(chunk))) for chunk in chunks]
+            array = pa.chunked_array(chunks)
+            if array.type == _LABELS:
+                arrays.append(array.unify_dictionaries())
+                fields.append(field.with_type(_LABELS))
+            else:
+                arrays.append(array if array.type == field.type else array.cast(field.type))
+                fields.append(field)
+        return pa.Table.from_arrays(arrays, schema=pa.schema(fields))
+
+    def for_reading(self, rows: Sequence[pa.RecordBatch]) -> pa.Table:
+        """`rows` as they would be read back from a file."""
+        if not rows:
+            return self.schema.empty_table()
+        return self.for_writing(pa.Table.from_batches(rows)).cast(self.schema)
+
+    def writer_options(self, sample: pa.Table, compression: str) -> dict[str, Any]:
+        """Encodings chosen column by column from the first rows of a file."""
+        dictionary, statistics, encodings, codecs = [], [], {}, {}
+        for column, field in self._pairs():
+            path = field.name + ".list.element" * column.type.depth
+            encoding, codecs[path] = _encoding(column, sample[field.name].chunk(0), compression)
+            if encoding == _DICTIONARY:
+                dictionary.append(path)
+            elif encoding and self._dialect != _PORTABLE:
+                encodings[path] = encoding
+            if encoding == _DELTA or column.role == "identity" or column.name == "_quality_status":
+                statistics.append(path)
+        return {
+            "use_dictionary": dictionary,
+            "write_statistics": statistics,
+            "column_encoding": encodings or None,
+            "compression": codecs,
+            "compression_level": {path: 1 for path, codec in codecs.items() if codec == "zstd"},
+        }
+
+
+def _floor_to_micros(times: pa.Array) -> pa.Array:
+    micros = pa.array(to_numpy(times) // 1000).view(pa.timestamp("us", "UTC"))
+    return pc.if_else(times.is_valid(), micros, None) if times.null_count else micros
+
+
+def _encoding(column: Column, values: pa.Array, compression: str) -> tuple[str | None, str]:
+    """The encoding (None for plain) and the codec that suit a column with these first values."""
+    codec = "zstd" if compression == "auto" else compression
+    if column.type.base == "ts" or column.name in _RISING:
+        return _DELTA, codec
+    if pa.types.is_dictionary(values.type):
+        return _DICTIONARY, codec
+    head = values[:_SAMPLE]
+    sample = scalars(head)[:_SAMPLE]
+    if (
+        column.type.is_number
+        and column.type.depth
+        and codec == "zstd"
+        and head[1:].equals(head[:-1])
+    ):
+        return None, codec  # A constant covariance: zstd finds the repeats faster than hashing.
+    if column.type.base not in ("bool", "bytes") and len(sample.unique()) <= -(-len(sample) // 4):
+        return _DICTIONARY, codec
+    if compression == "auto" and (
+        column.name == "_event_id" or (column.type.is_float and _is_noise(sample))
+    ):
+        return None, "none"
+    return None, codec
+
+
+def _is_noise(sample: pa.Array) -> bool:
+    """Whether compressing would save less than a tenth, as with sensor noise in every bit."""
+    raw = to_numpy(sample).tobytes()
+    return len(raw) >= 4096 and len(zstandard.compress(raw, 1)) > 0.9 * len(raw)

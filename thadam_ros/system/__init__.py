@@ -1,0 +1,1 @@
+"""The machine underneath: durable file operations, process settings and optional packages."""

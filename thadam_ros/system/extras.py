@@ -1,0 +1,19 @@
+"""Optional dependencies, which are imported only by the commands that need them."""
+
+from __future__ import annotations
+
+import importlib
+from types import ModuleType
+
+from thadam_ros.model.errors import ThadamError
+
+
+def import_extra(module: str, requirement: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ThadamError(
+            f"{purpose} needs a package that is missing ({error}); "
+            f"install it with: python -m pip install '{requirement}'"
+        ) from error

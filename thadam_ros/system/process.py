@@ -1,0 +1,82 @@
+"""Settings for a process that is all ours. The Python API leaves its host's process alone."""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import gc
+import os
+import resource
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_GLIBC_OPTIONS = {_M_TRIM_THRESHOLD: 64 * 2**20, _M_MMAP_THRESHOLD: 32 * 2**20, _M_ARENA_MAX: 1}
+
+
+def prepare_process() -> None:
+    """Call before NumPy and Arrow are imported."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    _tune_allocator()
+    # Imports make many objects and no garbage, and batches make few objects at all.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    # Each table may hold a file open, and a bag can have thousands of topics.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 16_384)), hard))
+
+
+def import_arrow_without_pandas() -> None:
+    """Save the third of a second that pyarrow would spend importing pandas.
+
+    It looks for pandas once, at its first array, to learn whether arguments may be Series.
+    Afterwards pandas can be imported as usual.
+    """
+    import pyarrow as pa
+
+    class NoPandas:
+        @staticmethod
+        def find_spec(name: str, *_: object) -> None:
+            if name == "pandas":
+                raise ModuleNotFoundError(name=name)
+
+    sys.meta_path.insert(0, NoPandas)
+    pa.array([0])
+    sys.meta_path.remove(NoPandas)
+
+
+def favour_latency() -> None:
+    """Call once the node has started, so that no thread waits long for the GIL."""
+    gc.freeze()
+    sys.setswitchinterval(0.001)
+
+
+def _tune_allocator() -> None:
+    """Have glibc keep its pages from one batch to the next, in one heap for all threads.
+
+    Arrow stays on its own allocator: its aligned blocks fragment this heap without bound.
+    """
+    with suppress(AttributeError, OSError):
+        mallopt = ctypes.CDLL(None).mallopt
+        for option, value in _GLIBC_OPTIONS.items():
+            mallopt(option, value)
+
+
+@contextmanager
+def stop_on_signals(stop: threading.Event) -> Iterator[None]:
+    """Turn SIGINT and SIGTERM into `stop`, so that work in hand can be committed."""
+    numbers = (signal.SIGINT, signal.SIGTERM)
+    # The handler runs on the main thread, which may be holding the event's lock at that moment.
+    before = [
+        signal.signal(n, lambda *_: threading.Thread(target=stop.set).start()) for n in numbers
+    ]
+    try:
+        yield
+    finally:
+        for number, handler in zip(numbers, before, strict=True):
+            signal.signal(number, handler)

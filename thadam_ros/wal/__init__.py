@@ -1,0 +1,1 @@
+"""The write-ahead log (WAL), where live messages are kept raw until the tables have them."""
