@@ -109,7 +109,7 @@ def read_bag(
     for problem in (*problems, *draft.problems):
         warn(problem)
     return {
-        table.dataset.options.match.topic: table.layout.for_reading(own)
+        table.match.topic: table.layout.for_reading(own)
         for table, own in zip(tables, rows, strict=True)
     }
 

@@ -32,7 +32,7 @@ def summarise_folder(root: Path) -> dict[str, Any]:
     if (root / CATALOG).exists():
         with closing(Catalog(root, writable=False)) as catalog:
             for key, point in catalog.checkpoints().items():
-                tallies[key.table] = tallies.get(key.table, TableCounts()) + point.tally
+                tallies[key.table] = tallies.get(key.table, TableCounts()) + point.counts
                 problems += [
                     f"{topic} is left out: {why}" for topic, why in point.unreadable.items()
                 ]

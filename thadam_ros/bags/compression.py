@@ -13,6 +13,7 @@ import numpy as np
 import zstandard
 
 from thadam_ros.bags.split import Report
+from thadam_ros.messages.codecs import CODECS
 from thadam_ros.model.arrays import gather
 from thadam_ros.model.batch import MAX_MESSAGE_BYTES, MessageBatch
 from thadam_ros.model.errors import ThadamError
@@ -84,7 +85,7 @@ def inflate_messages(batch: MessageBatch, batch_bytes: int) -> Iterator[MessageB
     packed = batch.size >= 4
     packed[packed] = gather(batch.data, batch.start[packed], "S4") == ZSTD_MAGIC
     if packed.any():
-        packed &= np.array([c.encoding in ("cdr", "json") for c in batch.channels])[batch.channel]
+        packed &= np.array([c.encoding in CODECS for c in batch.channels])[batch.channel]
     if not packed.any():
         yield batch
         return

@@ -28,7 +28,7 @@ def run(args: argparse.Namespace) -> int:
         args.config, partial(check_against_bag, args.bag) if args.bag else None
     )
     for table in pipeline.tables:
-        say(f"{table.name}  <-  {table.dataset.options.match.topic}")
+        say(f"{table.name}  <-  {table.match.topic}")
         rows = [(str(c.id), name, c.type, c.unit or "") for c, name in table.layout.columns]
         print_table(("id", "column", "type", "unit"), rows, indent="  ")
         say()

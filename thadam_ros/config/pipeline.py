@@ -150,7 +150,7 @@ class Pipeline:
         return [self.base / text for text in texts]
 
     def tables_of(self, source: str) -> list[TablePlan]:
-        return [table for table in self.tables if table.dataset.options.match.source == source]
+        return [table for table in self.tables if table.match.source == source]
 
     @cached_property
     def config_hash(self) -> str:

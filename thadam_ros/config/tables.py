@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import astuple
 
+from thadam_ros.datasets.dataset import REASONS
 from thadam_ros.datasets.dedup import BYTES_PER_KEY
+from thadam_ros.datasets.options import Match
 from thadam_ros.datasets.plan import DatasetPlan
 from thadam_ros.model.columns import PARTITION, TIME_COLUMNS, TRAILING_COLUMNS
 from thadam_ros.model.errors import Checks
@@ -17,7 +21,10 @@ from thadam_ros.transforms.base import Step, StepOptions, StepSetup
 
 
 class TablePlan:
-    """Building one is the validation, and running it uses the same objects."""
+    """A table's checked settings: its columns, its layout, and the hashes that identify it.
+
+    Building one is the validation, and running it uses the same objects.
+    """
 
     def __init__(
         self,
@@ -27,26 +34,47 @@ class TablePlan:
         read_file: Callable[[str], bytes],
         checks: Checks,
     ) -> None:
-        self.sink, self.dataset = sink, dataset
+        self.sink = sink
+        self.dataset = dataset
         self.id = dataset.options.id
         self.name = f"{sink.id}/{self.id}"
-        self._steps, self._read_file = steps, read_file
+        self._steps = steps
+        self._read_file = read_file
+
         built = self.new_steps()
         self.columns = built[-1].columns if built else dataset.columns
         self.layout = Layout((*TIME_COLUMNS, *self.columns, *TRAILING_COLUMNS), sink.config.dialect)
+        self.remedies = dict(REASONS)
+        """For each quality reason that its rows can have, what to do if most have it."""
+        for step in built:
+            self.remedies.update(step.reasons)
 
+        file_hashes = [self._hash_files(options) for options, _ in steps]
+        self.enrichment_hash = _joined([mark for mark in file_hashes if mark])
         self.stage_keys = [digest(dataset.options.canonical())]
         """For the dataset and then each step, a hash of its settings and of all before it."""
-        for (options, _), step in zip(steps, built, strict=True):
-            self.stage_keys.append(digest(self.stage_keys[-1], options.canonical(), step.file_hash))
+        for (options, _), mark in zip(steps, file_hashes, strict=True):
+            self.stage_keys.append(digest(self.stage_keys[-1], options.canonical(), mark or None))
         self.settings = digest(self.stage_keys[-1], astuple(sink.config.dialect))
-        hashes = [step.file_hash for step in built if step.file_hash]
-        self.enrichment_hash = digest(*hashes) if len(hashes) > 1 else "".join(hashes)
+
         dedup = dataset.options.dedup
         self.state_bytes = dedup.max_keys * BYTES_PER_KEY if dedup else 0
         self.state_bytes += sum(step.memory_estimate() for step in built)
         if sink.config.dialect.underscore:
             self._check_stored_names(checks)
+
+    @property
+    def match(self) -> Match:
+        """The source and the topic filter that feed it."""
+        return self.dataset.options.match
+
+    def _hash_files(self, options: StepOptions) -> str:
+        """One hash of the files that a step reads. The step reports any that is missing."""
+        hashes = []
+        for name in options.files():
+            with suppress(OSError):
+                hashes.append(hashlib.sha256(self._read_file(name)).hexdigest())
+        return _joined(hashes)
 
     def new_steps(self) -> list[Step]:
         """Steps with no state yet."""
@@ -66,3 +94,8 @@ class TablePlan:
                     "rename one of them",
                     "config.duplicate",
                 )
+
+
+def _joined(hashes: Sequence[str]) -> str:
+    """One hash for several. A single one stays as it is, so that users can compare it."""
+    return digest(*hashes) if len(hashes) > 1 else "".join(hashes)

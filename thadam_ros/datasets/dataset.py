@@ -13,7 +13,7 @@ from thadam_ros.datasets.dedup import Deduplicator
 from thadam_ros.datasets.fields import FieldReader
 from thadam_ros.datasets.plan import DatasetPlan
 from thadam_ros.datasets.verdicts import Verdicts
-from thadam_ros.messages.decoders import Decoder, decoder_for
+from thadam_ros.messages.codecs import Decoder, decoder_for
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.messages.view import Decoded, Fault, NoSuchPathError, Pointer, Read, View
 from thadam_ros.model.arrays import (
@@ -35,6 +35,14 @@ from thadam_ros.model.columns import FieldType
 from thadam_ros.model.counts import Rejects, TableCounts
 from thadam_ros.model.errors import UnreadableError
 from thadam_ros.model.quality import Flag, Status, good_quality, mark
+
+REASONS = {
+    "missing_time": "have the publisher set its stamps, or use time: { attr: mcap.log_time }",
+    "clock_skew": "synchronise the clocks, or raise or remove max_skew",
+    "invalid_utf8": "declare the field as bytes to keep it exactly",
+    "trailing_bytes": "the definition may not be the one recorded; check --distro and --msg-dir",
+}
+"""Each quality reason that a dataset gives, with the remedy for a table that is full of it."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +86,7 @@ class Dataset:
         self._decoders: dict[tuple[str, str, bytes], Decoder | str] = {}
 
     def process(
-        self, batch: MessageBatch, tally: TableCounts
+        self, batch: MessageBatch, counts: TableCounts
     ) -> tuple[pa.RecordBatch | None, list[Rejects]]:
         """Turn matched messages into rows, in order."""
         count = len(batch)
@@ -94,13 +102,13 @@ class Dataset:
                 work.ids[known], batch.log_time[known], sound[known]
             )
         accepted = sound & ~repeats
-        tally.matched += count
-        tally.skipped += work.skipped
-        tally.duplicate += int(repeats.sum())
-        tally.rejected += int((~sound & ~repeats).sum())
-        tally.accepted += int(accepted.sum()) - work.skipped
+        counts.matched += count
+        counts.skipped += work.skipped
+        counts.duplicate += int(repeats.sum())
+        counts.rejected += int((~sound & ~repeats).sum())
+        counts.accepted += int(accepted.sum()) - work.skipped
         rows = _merge(work.parts, accepted)
-        tally.rows += len(rows) if rows is not None else 0
+        counts.rows += len(rows) if rows is not None else 0
         return rows, work.verdicts.rejects(batch, excused=repeats)
 
     def _by_decoder(self, work: _Work) -> list[tuple[Decoder, Ints]]:

@@ -14,7 +14,6 @@ from thadam_ros.generate.sampling import TopicSample
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.model.topics import matches
 from thadam_ros.system import disk
-from thadam_ros.transforms.enrich import EnrichOptions
 
 log = logging.getLogger(__name__)
 
@@ -57,9 +56,7 @@ class AutoDatasets:
             if dataset.id.lower() not in taken and not _covered(own, dataset.match.topic)
         }
         steps = [
-            step.model_copy(update={"file": str(self._path.parent / step.file)})
-            if isinstance(step, EnrichOptions)
-            else step
+            step.with_files_under(self._path.parent)
             for step in file.transforms
             if step.dataset in added
         ]

@@ -79,10 +79,11 @@ def propose(
     """A proposal for each topic and encoding that can be read, and a line for each that cannot."""
     proposals, problems = [], []
 
-    def kind(sample: TopicSample) -> tuple[str, bool]:
-        return sample.channel.topic, sample.channel.encoding == "json"
+    def kind(sample: TopicSample) -> tuple[str, bool, str]:
+        """Of a topic's datasets, the one with a message type comes first and gets its name."""
+        return sample.channel.topic, sample.message is None, sample.decode
 
-    for (topic, _), group in groupby(sorted(samples, key=kind), key=kind):
+    for (topic, *_), group in groupby(sorted(samples, key=kind), key=kind):
         own, readable = list(group), []
         for sample in own:
             if problem := sample.problem or _unusable_name(topic):
@@ -110,7 +111,7 @@ def _proposal(topic: str, samples: list[TopicSample], choices: GenerationOptions
     alone = first is not None and all(s.message and s.message.name == first.name for s in samples)
     exploded = _exploded(first) if first and alone else None
     time = _time_rule(samples, exploded is not None, choices)
-    proposal = Proposal(topic, types, "ros2" if first else "json", time)
+    proposal = Proposal(topic, types, samples[0].decode, time)
     proposal.explode = exploded and f"/{exploded}"
 
     found: dict[tuple[str, str | None], ProposedField] = {}

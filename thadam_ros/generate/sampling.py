@@ -10,7 +10,7 @@ import numpy as np
 
 from thadam_ros.bags.bag import Bag
 from thadam_ros.bags.split import Wanted
-from thadam_ros.messages.decoders import decoder_for
+from thadam_ros.messages.codecs import codec_for, decoder_for
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.messages.json_view import JsonView
 from thadam_ros.messages.paths import holds_stamp
@@ -34,6 +34,8 @@ class TopicSample:
     """`message` is None for JSON, and `problem` says why a channel cannot be read at all."""
 
     channel: Channel
+    decode: str = ""
+    """The `decode` key that its dataset gets."""
     message: MessageType | None = None
     problem: str | None = None
     seen: int = 0
@@ -48,8 +50,8 @@ class TopicSample:
     @classmethod
     def of(cls, channel: Channel, definitions: Definitions) -> TopicSample:
         try:
-            decoder_for(channel, "json" if channel.encoding == "json" else "ros2", definitions)
-            return cls(channel, None if channel.encoding == "json" else definitions.of(channel))
+            codec = codec_for(channel)
+            return cls(channel, codec.decode, codec.message_type(channel, definitions))
         except UnreadableError as error:
             return cls(channel, problem=str(error))
 
@@ -77,7 +79,7 @@ class TopicSample:
             self.log_time = int(batch.log_time[0])
         if self.problem:
             return
-        decode = decoder_for(self.channel, "ros2" if self.message else "json", definitions)
+        decode = decoder_for(self.channel, self.decode, definitions)
         for rows, view in decode(batch).views:
             stamps = self._stamps(view)
             if self.stamp is None and len(found := np.flatnonzero(stamps)):

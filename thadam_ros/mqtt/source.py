@@ -57,7 +57,7 @@ class Subscriber:
     def __init__(self, id: str, config: MqttConfig, pipeline: Pipeline, capture: Capture) -> None:
         paho = import_extra("paho.mqtt.client", "paho-mqtt>=2", "an mqtt source")
         self._id, self._capture = id, capture
-        matched = {table.dataset.options.match.topic: 1 for table in pipeline.tables_of(id)}
+        matched = {table.match.topic: 1 for table in pipeline.tables_of(id)}
         self._filters = {t.filter: t.qos for t in config.topics} if config.topics else matched
         self._stream = lru_cache(maxsize=2**16)(
             lambda topic: Stream(Channel(topic, "", "json", origin=id))

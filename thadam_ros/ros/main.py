@@ -168,8 +168,8 @@ def _narrowed(pipeline: Pipeline, topics: list[str] | None, exclude: list[str] |
 
 
 def _conclude(result: Result) -> int:
-    for name, tally in result.tables.items():
-        log.info("%s: %d rows in %d files", result.data_dir / name, tally.written, tally.files)
+    for name, counts in result.tables.items():
+        log.info("%s: %d rows in %d files", result.data_dir / name, counts.written, counts.files)
     for problem in result.problems:
         log.warning("%s", problem)
     return result.exit_status()

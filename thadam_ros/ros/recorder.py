@@ -47,7 +47,7 @@ class Recorder:
         self._node, self._capture = node, capture
         self._paused = False
         pipeline = capture.tables.pipeline
-        matched = [table.dataset.options.match.topic for table in pipeline.tables_of(source.id)]
+        matched = [table.match.topic for table in pipeline.tables_of(source.id)]
         folders = pipeline.paths(source.config.msg_dirs)
         self._graph = Graph(node, source.config, matched, folders, capture.counts)
         self._sim_clock = SimClock(node) if sim_time else None

@@ -21,7 +21,7 @@ CATALOG = "state/catalog.sqlite"
 _TABLES = (
     "CREATE TABLE notes (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
     "CREATE TABLE chains (sink TEXT, dataset TEXT, epoch TEXT, settings TEXT, cursor INTEGER,"
-    " finished INTEGER, tally TEXT, unreadable TEXT, PRIMARY KEY (sink, dataset, epoch))",
+    " finished INTEGER, counts TEXT, unreadable TEXT, PRIMARY KEY (sink, dataset, epoch))",
     "CREATE TABLE states (sink TEXT, dataset TEXT, epoch TEXT, stage TEXT, state BLOB,"
     " PRIMARY KEY (sink, dataset, epoch, stage))",
     "CREATE TABLE moves (final TEXT PRIMARY KEY, staged TEXT)",
@@ -47,7 +47,7 @@ class Checkpoint:
     settings: str
     cursor: int = START
     finished: bool = False
-    tally: TableCounts = field(default_factory=TableCounts)
+    counts: TableCounts = field(default_factory=TableCounts)
     unreadable: dict[str, str] = field(default_factory=dict)
     states: dict[str, bytes] = field(default_factory=dict)
     segments: list[StagedFile] = field(default_factory=list)
@@ -121,10 +121,10 @@ class Catalog:
     def checkpoints(self) -> dict[TableKey, Checkpoint]:
         """Every chain, without the states, which can be large."""
         found = {}
-        for *key, settings, cursor, finished, tally, unreadable in self._select(
+        for *key, settings, cursor, finished, counts, unreadable in self._select(
             "SELECT * FROM chains"
         ):
-            counts = TableCounts.from_plain(json.loads(tally))
+            counts = TableCounts.from_plain(json.loads(counts))
             found[TableKey(*key)] = Checkpoint(
                 TableKey(*key), settings, cursor, bool(finished), counts, json.loads(unreadable)
             )
@@ -150,7 +150,7 @@ class Catalog:
                 self._db.execute(f"DELETE FROM chains WHERE {_OWN}", key)
                 self._db.execute(f"DELETE FROM states WHERE {_OWN}", key)
             for point in checkpoints:
-                counts = json.dumps(point.tally.plain()), json.dumps(point.unreadable)
+                counts = json.dumps(point.counts.plain()), json.dumps(point.unreadable)
                 row = (*point.key, point.settings, point.cursor, point.finished, *counts)
                 self._db.execute("INSERT INTO chains VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
                 states = [(*point.key, stage, state) for stage, state in point.states.items()]

@@ -2,29 +2,25 @@
 
 from __future__ import annotations
 
+from pkgutil import resolve_name
+
 from thadam_ros.transforms.base import Step, StepOptions
-from thadam_ros.transforms.cast import Cast, CastOptions
-from thadam_ros.transforms.enrich import Enrich, EnrichOptions
-from thadam_ros.transforms.filter import Filter, FilterOptions
-from thadam_ros.transforms.joint_state import JointState, JointStateOptions
-from thadam_ros.transforms.on_change import OnChange, OnChangeOptions
-from thadam_ros.transforms.pose import Pose, PoseOptions
-from thadam_ros.transforms.project import Project, ProjectOptions
-from thadam_ros.transforms.rename import Rename, RenameOptions
-from thadam_ros.transforms.sample import Sample, SampleOptions
-from thadam_ros.transforms.validate import Validate, ValidateOptions
-from thadam_ros.transforms.window import Window, WindowOptions
+
+_CLASSES = (
+    "validate:Validate",
+    "on_change:OnChange",
+    "filter:Filter",
+    "sample:Sample",
+    "enrich:Enrich",
+    "rename:Rename",
+    "project:Project",
+    "cast:Cast",
+    "pose:Pose",
+    "joint_state:JointState",
+    "window:Window",
+)
+"""Every step, as `module:class`. A new kind needs its module, and one line here."""
 
 STEPS: dict[type[StepOptions], type[Step]] = {
-    ValidateOptions: Validate,
-    OnChangeOptions: OnChange,
-    FilterOptions: Filter,
-    SampleOptions: Sample,
-    EnrichOptions: Enrich,
-    RenameOptions: Rename,
-    ProjectOptions: Project,
-    CastOptions: Cast,
-    PoseOptions: Pose,
-    JointStateOptions: JointState,
-    WindowOptions: Window,
+    step.options_type: step for step in (resolve_name(f"{__name__}.{name}") for name in _CLASSES)
 }

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from thadam_ros.model.arrays import Array, keep_rows, to_numpy
 from thadam_ros.model.columns import Columns
-from thadam_ros.transforms.base import Step, StepContext, StepOptions, StepSetup
+from thadam_ros.transforms.base import Step, StepContext, StepOptions, StepSetup, values_of
 
 MAX_ASSETS = 100_000
 
@@ -53,10 +53,11 @@ def asset_keys(rows: pa.RecordBatch, columns: Columns) -> list[str]:
         return ["[]"] * len(rows)
     codes = np.zeros(len(rows), np.int64)
     for column in columns:
-        encoded = rows[column.name].dictionary_encode()
+        encoded = values_of(rows, column.name).dictionary_encode()
         codes = codes * (len(encoded.dictionary) + 1) + to_numpy(encoded.indices, -1) + 1
         _, first, codes = np.unique(codes, return_index=True, return_inverse=True)
-    values = zip(*(plain_values(rows[column.name].take(first)) for column in columns), strict=True)
+    firsts = [values_of(rows, column.name).take(first) for column in columns]
+    values = zip(*map(plain_values, firsts), strict=True)
     keys = [json.dumps([v + 0.0 if type(v) is float else v for v in row]) for row in values]
     return _picked(keys, codes)
 
@@ -74,11 +75,11 @@ class Selector(Step):
         self._by = asset_columns(options, setup)
         self._assets: OrderedDict[str, list[Any]] = OrderedDict()
 
-    def apply(self, rows: pa.RecordBatch, ledger: StepContext) -> pa.RecordBatch:
+    def apply(self, rows: pa.RecordBatch, context: StepContext) -> pa.RecordBatch:
         times = to_numpy(rows["_log_time"]).tolist()
         keep = np.zeros(len(rows), bool)
         keep[self._select(rows, asset_keys(rows, self._by), times)] = True
-        ledger.tally.filtered += int((~keep).sum())
+        context.counts.filtered += int((~keep).sum())
         return keep_rows(rows, keep)
 
     def _select(self, rows: pa.RecordBatch, keys: list[str], times: list[int]) -> list[int]:

@@ -2,44 +2,77 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from enum import Enum, auto
+from pathlib import Path
+from typing import Any, ClassVar
 
 import pyarrow as pa
 from pydantic import Field
 
-from thadam_ros.model.columns import Column, Columns, find_column
+from thadam_ros.model.arrays import Ints, to_numpy
+from thadam_ros.model.columns import TIME_COLUMNS, TRAILING_COLUMNS, Column, Columns, find_column
 from thadam_ros.model.counts import Rejects, TableCounts
 from thadam_ros.model.errors import Checks
 from thadam_ros.model.options import Options
+from thadam_ros.model.quality import status_names
+
+_ENVELOPE = (*TIME_COLUMNS, *TRAILING_COLUMNS)
 
 
 class StepOptions(Options):
+    """The keys that every entry under `transforms` has."""
+
+    file_keys: ClassVar[tuple[str, ...]] = ()
+    """The options that name a file which the step reads."""
+
     dataset: str = Field(description="The id of the dataset that this step works on.")
     sinks: list[str] | None = Field(None, min_length=1, description="Only for these sinks.")
 
+    def files(self) -> list[str]:
+        """The files that the step reads, as the pipeline file names them."""
+        return [getattr(self, key) for key in self.file_keys]
+
+    def with_files_under(self, folder: Path) -> StepOptions:
+        """These options with relative file names taken to be in `folder`."""
+        paths = {key: str(folder / getattr(self, key)) for key in self.file_keys}
+        return self.model_copy(update=paths)
+
     def canonical(self) -> dict[str, Any]:
-        """Data that is equal for steps that do the same."""
-        return {key: value for key, value in self.plain().items() if key != "sinks"}
+        """Data that is equal for steps that do the same. Files count by content, so not here."""
+        left_out = ("sinks", *self.file_keys)
+        return {key: value for key, value in self.plain().items() if key not in left_out}
 
 
 @dataclass(frozen=True)
 class StepSetup:
-    """What a step is built from: the columns that the earlier steps left."""
+    """What a step is built from. `columns` are those that the earlier steps left."""
 
     columns: Columns
     checks: Checks
     read_file: Callable[[str], bytes]
 
     def at(self, *keys: str | int) -> StepSetup:
+        """The same setup, reporting its mistakes under these keys."""
         return replace(self, checks=self.checks.at(*keys))
 
     def error(self, message: str) -> None:
+        """Report a mistake in the step's options."""
         self.checks.error(message)
 
     def column(self, name: str) -> Column | None:
-        return find_column(self.columns, name, self.checks)
+        """The column to read, which may be of the envelope. Its absence is reported."""
+        candidates = _ENVELOPE if name.startswith("_") else self.columns
+        return find_column(candidates, name, self.checks)
+
+    def own_column(self, name: str) -> Column | None:
+        """The column to change. Those of the envelope are the same in every table."""
+        column = self.column(name)
+        if column and column.role == "envelope":
+            self.error(f"{name} is part of the envelope, which no step can change; remove it")
+            return None
+        return column
 
     def number(self, name: str, lists: bool = False) -> Column | None:
         """The column called `name`, which must hold numbers."""
@@ -50,37 +83,78 @@ class StepSetup:
         return column
 
 
+def values_of(rows: pa.RecordBatch, name: str) -> pa.Array:
+    """A column as its declared type. Between steps, two of the envelope's are more compact."""
+    if name == "_quality_status":
+        return status_names(to_numpy(rows[name]))
+    if name == "_event_id":
+        return rows[name].cast(pa.binary())
+    return rows[name]
+
+
 @dataclass
 class StepContext:
-    """Where steps account for the rows that they do not pass on."""
+    """Where a step accounts for the rows that it does not pass on."""
 
-    tally: TableCounts
+    counts: TableCounts
     rejects: list[Rejects] = field(default_factory=list)
+
+    def reject(self, rows: pa.RecordBatch, code: str, reason: str) -> None:
+        """Send these rows to quarantine. `reason` must not quote their values."""
+        self.counts.rows_rejected += len(rows)
+        rejects = Rejects(
+            position=to_numpy(rows["_position"]),
+            log_time=to_numpy(rows["_log_time"]),
+            topic=rows["_topic"].cast(pa.string()).to_pylist(),
+            code=code,
+            reason=reason,
+        )
+        self.rejects.append(rejects)
+
+
+class Holds(Enum):
+    """What a step keeps back from one batch to pass on with a later one."""
+
+    NOTHING = auto()
+    ROWS = auto()
+    """Rows as they came. Their messages are kept too, in case they are rejected later."""
+    SUMMARIES = auto()
+    """Rows of its own making, which no one message stands behind."""
 
 
 class Step:
-    """A step is pure: the same rows in give the same rows out, however they are batched.
+    """One transform of a table's rows.
 
-    Its constructor reports mistakes to `setup` and sets `columns` as best it can even then.
+    A step is pure: the same rows in give the same rows out, however they are batched. Its
+    constructor reports mistakes to `setup`, and sets `columns` as best it can even then.
     """
 
-    file_hash: str | None = None
-    """The SHA-256 of the file that it read, if any."""
+    options_type: ClassVar[type[StepOptions]]
+    reasons: ClassVar[Mapping[str, str]] = {}
+    """Each quality reason that it gives, with the remedy for a table that is full of it."""
+    holds: ClassVar[Holds] = Holds.NOTHING
 
     def __init__(self, options: Any, setup: StepSetup) -> None:
         self.columns = setup.columns
 
-    def apply(self, rows: pa.RecordBatch, ledger: StepContext) -> pa.RecordBatch | None:
+    def apply(self, rows: pa.RecordBatch, context: StepContext) -> pa.RecordBatch | None:
+        """The rows to pass on, given the next ones. `rows` is never empty."""
         raise NotImplementedError
 
-    def finish(self, ledger: StepContext) -> pa.RecordBatch | None:
+    def finish(self, context: StepContext) -> pa.RecordBatch | None:
         """Give up any rows held back, because nothing more will come."""
         return None
 
+    def held_positions(self) -> Ints:
+        """The `_position` of each row held back. Only a step that holds ROWS is asked."""
+        raise NotImplementedError
+
     def save(self) -> bytes | None:
+        """What `load` needs in order to go on from here, or None if the step has no state."""
         return None
 
     def load(self, state: bytes) -> None:
+        """Go on from a state that `save` returned, in this release or an earlier one."""
         raise NotImplementedError
 
     def memory_estimate(self) -> int:

@@ -19,10 +19,12 @@ class CastOptions(StepOptions):
 
 
 class Cast(Step):
+    options_type = CastOptions
+
     def __init__(self, options: CastOptions, setup: StepSetup) -> None:
         self._types = types = options.fields
         for name, kind in types.items():
-            column = setup.at("fields", name).column(name)
+            column = setup.at("fields", name).own_column(name)
             if column and not column.type.widens_to(kind):
                 setup.at("fields", name).error(
                     f"{kind} cannot hold every {column.type} (schema.narrowing); "
@@ -30,6 +32,6 @@ class Cast(Step):
                 )
         self.columns = tuple(replace(c, type=types.get(c.name, c.type)) for c in setup.columns)
 
-    def apply(self, rows: pa.RecordBatch, ledger: StepContext) -> pa.RecordBatch:
+    def apply(self, rows: pa.RecordBatch, context: StepContext) -> pa.RecordBatch:
         numeric = {name: kind for name, kind in self._types.items() if kind.is_number}
         return with_columns(rows, {name: rows[name].cast(k.arrow) for name, k in numeric.items()})

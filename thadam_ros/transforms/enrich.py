@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from pathlib import PurePath
 from typing import Any, Literal
 
@@ -11,11 +10,10 @@ import pyarrow.compute as pc
 from pydantic import Field, field_validator
 
 from thadam_ros.datasets.units import parse_unit
-from thadam_ros.model.arrays import is_null, keep_rows, to_numpy, with_columns
+from thadam_ros.model.arrays import is_null, keep_rows, with_columns
 from thadam_ros.model.columns import Column, check_distinct, derived_id
-from thadam_ros.model.counts import Rejects
 from thadam_ros.model.options import ColumnName, FieldId, Options, Type
-from thadam_ros.transforms.base import Step, StepContext, StepOptions, StepSetup
+from thadam_ros.transforms.base import Step, StepContext, StepOptions, StepSetup, values_of
 from thadam_ros.transforms.lookup_table import Table, read_table
 
 _FORMATS = {".csv": "csv", ".tsv": "csv", ".yaml": "yaml", ".yml": "yaml"}
@@ -42,6 +40,8 @@ class Added(Options):
 
 
 class EnrichOptions(StepOptions):
+    file_keys = ("file",)
+
     kind: Literal["enrich"]
     file: str
     format: Literal["csv", "yaml"] | None = None
@@ -54,12 +54,10 @@ class EnrichOptions(StepOptions):
     def _quoted_or_not(cls, value: str | None) -> str:
         return value or "null"
 
-    def canonical(self) -> dict[str, Any]:
-        """The file counts by its content, wherever it lies."""
-        return {key: value for key, value in super().canonical().items() if key != "file"}
-
 
 class Enrich(Step):
+    options_type = EnrichOptions
+
     def __init__(self, options: EnrichOptions, setup: StepSetup) -> None:
         self._options = options
         added = [Column(a.id or derived_id(a.name), a.name, a.type, a.unit) for a in options.add]
@@ -84,7 +82,6 @@ class Enrich(Step):
                 setup.at("file").error(f"{options.file}: {error}")
 
     def _load(self, raw: bytes, format: str, key: Column | None) -> None:
-        self.file_hash = hashlib.sha256(raw).hexdigest()
         key_column = self._options.key.column or self._options.key.field
         table = read_table(raw, format, key_column, [a.column or a.name for a in self._options.add])
         if key:
@@ -93,23 +90,17 @@ class Enrich(Step):
             values = table.values(added.column or added.name, added.type)
             self._values[added.name] = pa.array(values, added.type.arrow)
 
-    def apply(self, rows: pa.RecordBatch, ledger: StepContext) -> pa.RecordBatch:
-        places = pc.index_in(rows[self._options.key.field], value_set=self._keys)
+    def apply(self, rows: pa.RecordBatch, context: StepContext) -> pa.RecordBatch:
+        places = pc.index_in(values_of(rows, self._options.key.field), value_set=self._keys)
         if places.null_count and self._options.on_miss != "null":
             missed = is_null(places)
             if self._options.on_miss == "drop":
-                ledger.tally.filtered += places.null_count
+                context.counts.filtered += places.null_count
             else:
-                self._reject(keep_rows(rows, missed), ledger)
+                reason = f"the table has no row for this {self._options.key.field}"
+                context.reject(keep_rows(rows, missed), "enrich.miss", reason)
             rows, places = keep_rows(rows, ~missed), places.drop_null()
         return with_columns(rows, {name: v.take(places) for name, v in self._values.items()})
-
-    def _reject(self, rows: pa.RecordBatch, ledger: StepContext) -> None:
-        ledger.tally.rows_rejected += len(rows)
-        reason = f"the table has no row for this {self._options.key.field}"
-        position, log_time = to_numpy(rows["_position"]), to_numpy(rows["_log_time"])
-        topics = rows["_topic"].cast(pa.string()).to_pylist()
-        ledger.rejects.append(Rejects(position, log_time, topics, "enrich.miss", reason))
 
     def memory_estimate(self) -> int:
         return sum(array.nbytes for array in (self._keys, *self._values.values()))

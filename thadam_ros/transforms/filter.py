@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -13,7 +14,7 @@ from pydantic import Field
 from thadam_ros.model.arrays import Mask, any_leaf, is_null, keep_rows, scalars, to_numpy
 from thadam_ros.model.columns import Column, FieldType
 from thadam_ros.model.quality import STATUS_NAMES, Flag
-from thadam_ros.transforms.base import Step, StepContext, StepOptions, StepSetup
+from thadam_ros.transforms.base import Step, StepContext, StepOptions, StepSetup, values_of
 from thadam_ros.transforms.compare import compare, literal, member_set, within
 
 MAX_NODES = 1024
@@ -23,11 +24,14 @@ MAX_SET_MEMBERS = 10_000
 Test = Callable[[pa.RecordBatch], Mask]
 _TESTS = ("eq", "ne", "lt", "le", "gt", "ge", "in", "null", "min", "max")
 _COMBINATORS = ("all", "any", "not")
-_QUALITY = (
-    Column(6, "quality.status", FieldType("u8"), role="envelope"),
-    Column(7, "quality.flags", FieldType("i32"), role="envelope"),
-    Column(8, "quality.reason", FieldType("str"), role="envelope"),
-)
+_QUALITY_NAMES = {
+    "quality.status": "_quality_status",
+    "quality.flags": "_quality_flags",
+    "quality.reason": "_quality_reason",
+}
+"""Thadam's names for three columns of the envelope."""
+_STATUS_TYPE = FieldType("u8")
+"""Statuses are compared as their numbers, so that `bad` is greater than `uncertain`."""
 
 
 class FilterOptions(StepOptions):
@@ -36,15 +40,16 @@ class FilterOptions(StepOptions):
 
 
 class Filter(Step):
+    options_type = FilterOptions
+
     def __init__(self, options: FilterOptions, setup: StepSetup) -> None:
         super().__init__(options, setup)
         self._nodes = 0
-        named = StepSetup((*setup.columns, *_QUALITY), setup.checks, setup.read_file)
-        self._test = self._compile(options.where, named.at("where"), 1)
+        self._test = self._compile(options.where, setup.at("where"), 1)
 
-    def apply(self, rows: pa.RecordBatch, ledger: StepContext) -> pa.RecordBatch:
+    def apply(self, rows: pa.RecordBatch, context: StepContext) -> pa.RecordBatch:
         keep = self._test(rows)
-        ledger.tally.filtered += int((~keep).sum())
+        context.counts.filtered += int((~keep).sum())
         return keep_rows(rows, keep)
 
     def _compile(self, node: Any, setup: StepSetup, depth: int) -> Test:
@@ -77,15 +82,32 @@ class Filter(Step):
         is_one = len(tests_named) == 1 or tests_named == {"min", "max"}
         if not isinstance(node.get("field"), str) or not is_one or tests_named & set(_COMBINATORS):
             return _refuse(setup, "give a field and one test of it; join several with all or any")
-        column = setup.at("field").column(node["field"])
+        column = _tested_column(node["field"], setup.at("field"))
         try:
             return _leaf(column, node) if column else _nothing
         except ValueError as error:
             return _refuse(setup, str(error))
 
 
+def _tested_column(name: str, setup: StepSetup) -> Column | None:
+    declared = [column.name for column in setup.columns]
+    if name in _QUALITY_NAMES and name not in declared:
+        name = _QUALITY_NAMES[name]
+    elif name not in declared and not name.startswith("_"):
+        setup.checks.unknown("column", name, [*declared, *_QUALITY_NAMES])
+        return None
+    column = setup.column(name)
+    if column and name == "_quality_status":
+        return replace(column, type=_STATUS_TYPE)
+    return column
+
+
+def _tested_values(rows: pa.RecordBatch, name: str) -> pa.Array:
+    return rows[name] if name == "_quality_status" else values_of(rows, name)
+
+
 def _leaf(column: Column, node: dict[str, Any]) -> Test:
-    name = "_" + column.name.replace(".", "_") if column.role == "envelope" else column.name
+    name = column.name
     test, value = next((key, value) for key, value in node.items() if key != "field")
     if test == "null":
         if not isinstance(value, bool):
@@ -95,7 +117,7 @@ def _leaf(column: Column, node: dict[str, Any]) -> Test:
         low, high = (_literal(node[k], column) if k in node else None for k in ("min", "max"))
         if low is not None and high is not None and low > high:
             raise ValueError("min is above max; swap them")
-        return lambda rows: _all_within(rows[name], low, high)
+        return lambda rows: _all_within(_tested_values(rows, name), low, high)
     if column.type.depth:
         raise ValueError(f"{column.name} is a list; test it with min, max or null")
     if test == "ne":
@@ -106,7 +128,7 @@ def _leaf(column: Column, node: dict[str, Any]) -> Test:
     if name == "_quality_flags" and test == "eq" and isinstance(value, str):
         return _membership(column, name, [value])
     operand = _literal(value, column)
-    return lambda rows: compare(rows[name], test, operand)
+    return lambda rows: compare(_tested_values(rows, name), test, operand)
 
 
 def _membership(column: Column, name: str, values: Any) -> Test:
@@ -122,14 +144,14 @@ def _membership(column: Column, name: str, values: Any) -> Test:
     members = member_set([_literal(v, column) for v in values if v not in flags], column.type)
 
     def test(rows: pa.RecordBatch) -> Mask:
-        hit = to_numpy(pc.is_in(rows[name], value_set=members))
+        hit = to_numpy(pc.is_in(_tested_values(rows, name), value_set=members))
         return hit | (to_numpy(rows[name]) & bits != 0) if bits else hit
 
     return test
 
 
 def _literal(value: Any, column: Column) -> Any:
-    if column is not _QUALITY[0]:
+    if column.name != "_quality_status":
         return literal(value, column.type)
     if value not in STATUS_NAMES:
         raise ValueError(f"there is no status {value!r}; use one of {', '.join(STATUS_NAMES)}")

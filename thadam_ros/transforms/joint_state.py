@@ -23,6 +23,13 @@ class JointStateOptions(StepOptions):
 
 
 class JointState(Step):
+    options_type = JointStateOptions
+    reasons = {
+        "joint_state_length_mismatch": "have the driver send empty arrays or full ones",
+        "duplicate_joint_name": "give each joint a name of its own",
+        "joint_state_not_finite": "if NaN means not measured, add allow_nan: [effort]",
+    }
+
     def __init__(self, options: JointStateOptions, setup: StepSetup) -> None:
         super().__init__(options, setup)
         declared = {column.name for column in setup.columns}
@@ -52,7 +59,7 @@ class JointState(Step):
             if word not in arrays:
                 setup.checks.at("allow_nan", i).unknown("joint array", word, arrays)
 
-    def apply(self, rows: pa.RecordBatch, ledger: StepContext) -> pa.RecordBatch:
+    def apply(self, rows: pa.RecordBatch, context: StepContext) -> pa.RecordBatch:
         joints = list_lengths(rows[self._names]) if self._names else 0
         mismatched, not_finite = np.zeros((2, len(rows)), bool)
         for name, allow_nan in self._allow_nan.items():

@@ -14,7 +14,7 @@ from thadam_ros.model.arrays import is_null, list_lengths, offsets_of, to_numpy
 from thadam_ros.model.options import Options, PositiveDuration, or_text
 from thadam_ros.model.times import CLOCK_JUMP
 from thadam_ros.transforms.assets import AssetOptions, Selector, plain_values
-from thadam_ros.transforms.base import StepSetup
+from thadam_ros.transforms.base import StepSetup, values_of
 
 _NAN = "NaN"
 """Stands in for NaN among numbers, because it equals itself."""
@@ -34,6 +34,8 @@ class OnChangeOptions(AssetOptions):
 class OnChange(Selector):
     """An asset's state is its greatest time, and the time and values of its last kept row."""
 
+    options_type = OnChangeOptions
+
     def __init__(self, options: OnChangeOptions, setup: StepSetup) -> None:
         super().__init__(options, setup)
         self._watched = options.fields
@@ -47,7 +49,7 @@ class OnChange(Selector):
     def _select(self, rows: pa.RecordBatch, keys: list[str], times: list[int]) -> list[int]:
         assets, heartbeat, kept = self._assets, self._heartbeat, []
         deadbands = list(enumerate(watched.deadband for watched in self._watched))
-        columns = [_comparable(rows[watched.field]) for watched in self._watched]
+        columns = [_comparable(values_of(rows, watched.field)) for watched in self._watched]
         for row, (key, time, values) in enumerate(
             zip(keys, times, zip(*columns, strict=True), strict=True)
         ):

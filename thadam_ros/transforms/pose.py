@@ -12,7 +12,7 @@ from pydantic import Field
 from thadam_ros.model.arrays import is_null, to_numpy
 from thadam_ros.model.columns import FieldType
 from thadam_ros.model.quality import Flag, Status, mark
-from thadam_ros.transforms.base import Step, StepContext, StepOptions, StepSetup
+from thadam_ros.transforms.base import Step, StepContext, StepOptions, StepSetup, values_of
 
 
 def column_layouts(prefix: str) -> list[list[str]]:
@@ -32,6 +32,14 @@ class PoseOptions(StepOptions):
 
 
 class Pose(Step):
+    options_type = PoseOptions
+    reasons = {
+        "pose_missing_field": "check the pointers of the pose's fields",
+        "pose_not_finite": "the publisher sends NaN or infinity; fix it, or remove the pose step",
+        "quaternion_not_unit": "have the publisher normalise it, or raise quaternion_tolerance",
+        "missing_frame_id": "have the publisher set it, or set frame_field: null",
+    }
+
     def __init__(self, options: PoseOptions, setup: StepSetup) -> None:
         super().__init__(options, setup)
         self._options = options
@@ -49,7 +57,7 @@ class Pose(Step):
             if frame and frame.type != FieldType("str"):
                 setup.at("frame_field").error(f"{frame.name} is {frame.type}; choose a str column")
 
-    def apply(self, rows: pa.RecordBatch, ledger: StepContext) -> pa.RecordBatch:
+    def apply(self, rows: pa.RecordBatch, context: StepContext) -> pa.RecordBatch:
         parts = [rows[name] for name in self._names]
         numbers = np.array([to_numpy(part) for part in parts], np.float64)
         missing, finite = np.array([is_null(part) for part in parts]), np.isfinite(numbers)
@@ -67,5 +75,6 @@ class Pose(Step):
         rows = mark(rows, drifted, Status.bad, Flag.OUT_OF_RANGE, "quaternion_not_unit")
         if self._options.frame_field is None:
             return rows
-        unnamed = to_numpy(pc.equal(rows[self._options.frame_field], ""), fill=True)
+        frames = values_of(rows, self._options.frame_field)
+        unnamed = to_numpy(pc.equal(frames, ""), fill=True)
         return mark(rows, unnamed, Status.bad, Flag.INVALID, "missing_frame_id")

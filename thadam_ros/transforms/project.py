@@ -15,6 +15,8 @@ class ProjectOptions(StepOptions):
 
 
 class Project(Step):
+    options_type = ProjectOptions
+
     def __init__(self, options: ProjectOptions, setup: StepSetup) -> None:
         kept = [column for column in setup.columns if column.role != "field"]
         for i, name in enumerate(options.fields):
@@ -26,5 +28,5 @@ class Project(Step):
         self.columns = tuple(kept)
         self._dropped = [column.name for column in setup.columns if column not in kept]
 
-    def apply(self, rows: pa.RecordBatch, ledger: StepContext) -> pa.RecordBatch:
+    def apply(self, rows: pa.RecordBatch, context: StepContext) -> pa.RecordBatch:
         return rows.drop_columns(self._dropped)

@@ -19,14 +19,16 @@ class RenameOptions(StepOptions):
 
 
 class Rename(Step):
+    options_type = RenameOptions
+
     def __init__(self, options: RenameOptions, setup: StepSetup) -> None:
         self._names = names = options.fields
-        found = [column for old in names if (column := setup.at("fields", old).column(old))]
+        found = [column for old in names if (column := setup.at("fields", old).own_column(old))]
         check_distinct(
             [column for column in setup.columns if column.name not in names],
             [(replace(c, name=names[c.name]), setup.checks.at("fields", c.name)) for c in found],
         )
         self.columns = tuple(replace(c, name=names.get(c.name, c.name)) for c in setup.columns)
 
-    def apply(self, rows: pa.RecordBatch, ledger: StepContext) -> pa.RecordBatch:
+    def apply(self, rows: pa.RecordBatch, context: StepContext) -> pa.RecordBatch:
         return rows.rename_columns([self._names.get(name, name) for name in rows.schema.names])

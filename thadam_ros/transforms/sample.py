@@ -21,6 +21,8 @@ class SampleOptions(AssetOptions):
 class Sample(Selector):
     """An asset's state is its greatest time, its rows so far and when it last kept one."""
 
+    options_type = SampleOptions
+
     def __init__(self, options: SampleOptions, setup: StepSetup) -> None:
         super().__init__(options, setup)
         self._every, self._interval = options.every_n or 1, options.min_interval or 0

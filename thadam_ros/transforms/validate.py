@@ -28,6 +28,9 @@ class ValidateOptions(StepOptions):
 
 
 class Validate(Step):
+    options_type = ValidateOptions
+    reasons = {"out_of_range": "check the rule's bounds and the field's unit"}
+
     def __init__(self, options: ValidateOptions, setup: StepSetup) -> None:
         super().__init__(options, setup)
         self._rules = []
@@ -41,7 +44,7 @@ class Validate(Step):
                 bounds = [b if b is None else literal(b, column.type) for b in (rule.min, rule.max)]
                 self._rules.append((rule, bounds))
 
-    def apply(self, rows: pa.RecordBatch, ledger: StepContext) -> pa.RecordBatch:
+    def apply(self, rows: pa.RecordBatch, context: StepContext) -> pa.RecordBatch:
         for rule, (low, high) in self._rules:
             values = scalars(rows[rule.field])
             hit = any_leaf(rows[rule.field], ~within(values, low, high) & ~is_null(values))

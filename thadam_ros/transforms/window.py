@@ -27,7 +27,7 @@ from thadam_ros.model.columns import Column, FieldType, check_distinct, derived_
 from thadam_ros.model.options import ColumnName, Duration, FieldId, Options, PositiveDuration
 from thadam_ros.model.quality import Status, mark
 from thadam_ros.transforms.assets import AssetOptions, asset_columns, asset_keys, plain_values
-from thadam_ros.transforms.base import Step, StepContext, StepSetup
+from thadam_ros.transforms.base import Holds, Step, StepContext, StepSetup
 from thadam_ros.transforms.window_clock import JUMPED, PARTIAL, Schedule, WindowClock
 from thadam_ros.transforms.window_sums import Accumulator, Groups, Partials, select
 
@@ -47,7 +47,8 @@ class Aggregate(Options):
 
     @property
     def name(self) -> str:
-        return self.alias or "_".join(filter(None, (self.field, self.fn)))
+        """The result's column. Only the envelope's may begin with an underscore."""
+        return self.alias or "_".join(filter(None, (self.field, self.fn))).lstrip("_")
 
 
 class WindowOptions(AssetOptions):
@@ -63,6 +64,13 @@ class WindowOptions(AssetOptions):
 class Window(Step):
     """Open windows are partials keyed by life and window, over a pool of the rows they cite."""
 
+    options_type = WindowOptions
+    reasons = {
+        "window_partial": "the recording is short for this window; use a smaller size",
+        "clock_jump": "the clock keeps going back; check the source's time",
+    }
+    holds = Holds.SUMMARIES
+
     def __init__(self, options: WindowOptions, setup: StepSetup) -> None:
         self._options, self._slide = options, options.slide or options.size
         self._by = asset_columns(options, setup)
@@ -70,10 +78,11 @@ class Window(Step):
         for i, aggregate in enumerate(options.aggregates):
             place = setup.at("aggregates", i)
             made.append((_result_column(aggregate, place), place.checks))
-        check_distinct(self._by, made)
+        self._own_by = [column for column in self._by if column.role != "envelope"]
+        check_distinct(self._own_by, made)
         identity = [column for column in self._by if column.role == "identity"]
         results = [column for column, _ in made[2:]]
-        self.columns = (*identity, *_BOUNDS, *self._by[len(identity) :], *results)
+        self.columns = (*identity, *_BOUNDS, *self._own_by[len(identity) :], *results)
         self._check(setup)
 
         fields = dict.fromkeys(aggregate.field for aggregate in options.aggregates)
@@ -98,7 +107,7 @@ class Window(Step):
         if options.allowed_lateness and options.time != "event":
             setup.at("allowed_lateness").error("only event time can be late; add time: event")
 
-    def apply(self, rows: pa.RecordBatch, ledger: StepContext) -> pa.RecordBatch | None:
+    def apply(self, rows: pa.RecordBatch, context: StepContext) -> pa.RecordBatch | None:
         by_event = self._options.time == "event"
         timeless = rows["_event_time"].null_count if by_event else 0
         plan = self._clock.advance(
@@ -106,20 +115,20 @@ class Window(Step):
             to_numpy(rows["_log_time"]).tolist(),
             plain_values(rows["_event_time"]) if by_event else None,
         )
-        ledger.tally.filtered += timeless
-        ledger.tally.aggregated += len(plan.rows)
-        ledger.tally.late += len(rows) - timeless - len(plan.rows)
+        context.counts.filtered += timeless
+        context.counts.aggregated += len(plan.rows)
+        context.counts.late += len(rows) - timeless - len(plan.rows)
         with np.errstate(all="ignore"):
             if plan.rows:
                 self._absorb(rows if len(plan.rows) == len(rows) else rows.take(plan.rows), plan)
-            return self._emit(plan, ledger)
+            return self._emit(plan, context)
 
-    def finish(self, ledger: StepContext) -> pa.RecordBatch | None:
+    def finish(self, context: StepContext) -> pa.RecordBatch | None:
         with np.errstate(all="ignore"):
-            return self._emit(self._clock.finish(), ledger)
+            return self._emit(self._clock.finish(), context)
 
     def _absorb(self, rows: pa.RecordBatch, plan: Schedule) -> None:
-        carried = [n for n in rows.schema.names if n[0] == "_"] + [c.name for c in self._by]
+        carried = [n for n in rows.schema.names if n[0] == "_"] + [c.name for c in self._own_by]
         earlier = [] if self._pool is None else [self._pool]
         self._pool = concat_rows([*earlier, rows.select(carried)])
         arrival, times = (
@@ -173,7 +182,7 @@ class Window(Step):
             merged |= accumulator.merge(groups)
         return merged
 
-    def _emit(self, plan: Schedule, ledger: StepContext) -> pa.RecordBatch | None:
+    def _emit(self, plan: Schedule, context: StepContext) -> pa.RecordBatch | None:
         if self._open is None or self._pool is None:
             return None
         partials, pool, result = self._open, self._pool, None
@@ -187,7 +196,7 @@ class Window(Step):
             )
             if len(closed):
                 result = self._rows(select(partials, closed[order]), pool, why[order])
-                ledger.tally.window_rows += len(result)
+                context.counts.window_rows += len(result)
             partials = select(partials, cause < 0)
         cited = [name for name in partials if name.endswith("_row")]
         kept = np.unique(np.concatenate([partials[name] for name in cited]))

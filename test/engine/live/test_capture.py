@@ -166,7 +166,7 @@ def fill(capture, count=300):
 
 
 def tally(capture, number=0):
-    counts = capture.tables.tables[number].checkpoint.tally
+    counts = capture.tables.tables[number].checkpoint.counts
     assert_adds_up(counts.plain())
     return counts
 

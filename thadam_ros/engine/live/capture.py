@@ -208,6 +208,6 @@ class Capture:
         if troubles and self.intake.queued:
             log.error("messages that had not reached the disk will not outlast a reboot")
         if not troubles:
-            rows = sum(table.checkpoint.tally.written for table in self.tables.tables)
+            rows = sum(table.checkpoint.counts.written for table in self.tables.tables)
             log.info("stopped; %d rows have been written to %s", rows, self.folder.root)
         return 1 if troubles else 0

@@ -62,11 +62,11 @@ class Health:
     def _tables(self) -> Condition:
         level, notes, values = OK, [], {}
         for table in self._capture.tables.tables:
-            tally = (table.chain or table.checkpoint).tally
-            rejected = tally.rejected + tally.rows_rejected
+            counts = (table.chain or table.checkpoint).counts
+            rejected = counts.rejected + counts.rows_rejected
             values[table.plan.name] = (
-                f"rows {tally.written}, flagged {tally.uncertain + tally.bad}, "
-                f"rejected {rejected}, skipped {tally.skipped}, files {tally.files}"
+                f"rows {counts.written}, flagged {counts.uncertain + counts.bad}, "
+                f"rejected {rejected}, skipped {counts.skipped}, files {counts.files}"
             )
             if table.trouble:
                 level = ERROR

@@ -102,9 +102,9 @@ class LiveTable:
         """Give up on `messages` messages, the last at `cursor`."""
         if self.chain:
             self.chain.discard()
-        tally = copy.deepcopy(self.checkpoint.tally)
-        tally.matched, tally.skipped = tally.matched + messages, tally.skipped + messages
-        self.checkpoint = replace(self.checkpoint, cursor=cursor, tally=tally)
+        counts = copy.deepcopy(self.checkpoint.counts)
+        counts.matched, counts.skipped = counts.matched + messages, counts.skipped + messages
+        self.checkpoint = replace(self.checkpoint, cursor=cursor, counts=counts)
         self.chain, self.is_saved = None, False
         if messages:
             log.warning(

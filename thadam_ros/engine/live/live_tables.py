@@ -49,7 +49,7 @@ BATCH_BYTES = 8 * 2**20
 
 def live_plans(pipeline: Pipeline) -> list[TablePlan]:
     sources = {id for id, source in pipeline.sources.items() if not isinstance(source, BagSource)}
-    return [table for table in pipeline.tables if table.dataset.options.match.source in sources]
+    return [table for table in pipeline.tables if table.match.source in sources]
 
 
 class LiveTables:

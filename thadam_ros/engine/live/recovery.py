@@ -33,7 +33,7 @@ def recover(data_dir: Path, close_windows: bool = False) -> Result:
         if not folder.note(SETTINGS_NOTE):
             return result
         _, live = open_tables(folder, None)
-        before = sum(table.checkpoint.tally.written for table in live.tables)
+        before = sum(table.checkpoint.counts.written for table in live.tables)
         try:
             live.advance()
             if close_windows:
@@ -44,8 +44,8 @@ def recover(data_dir: Path, close_windows: bool = False) -> Result:
             live.discard()
         if troubles := [f"{t.plan.name}: {t.trouble}" for t in live.tables if t.trouble]:
             raise ThadamError("\n".join(troubles))
-        result.tables = {t.output.folders[t.plan.name]: t.checkpoint.tally for t in live.tables}
-        result.added_rows = sum(tally.written for tally in result.tables.values()) - before
+        result.tables = {t.output.folders[t.plan.name]: t.checkpoint.counts for t in live.tables}
+        result.added_rows = sum(counts.written for counts in result.tables.values()) - before
         result.problems = live.damage
         return result
 

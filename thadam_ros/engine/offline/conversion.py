@@ -46,7 +46,7 @@ class Result:
     interrupted: bool = False
 
     def exit_status(self, strict: bool = False) -> int:
-        rejects = sum(tally.rejected + tally.rows_rejected for tally in self.tables.values())
+        rejects = sum(counts.rejected + counts.rows_rejected for counts in self.tables.values())
         return 130 if self.interrupted else 3 if self.problems or (strict and rejects) else 0
 
 
@@ -155,8 +155,8 @@ class Conversion:
         if self._folder.owes_files:
             raise ThadamError("finished files cannot be put in place; mend that and run again")
         for point in checkpoints:
-            before = self._known[point.key].tally.written if point.key in self._known else 0
-            self._added += point.tally.written - before
+            before = self._known[point.key].counts.written if point.key in self._known else 0
+            self._added += point.counts.written - before
             self._known[point.key] = replace(point, states={}, segments=[])
 
     def result(self, interrupted: bool) -> Result:
@@ -166,7 +166,7 @@ class Conversion:
             for table, _ in request.tables:
                 point = self._known.get(request.key(table)) or Checkpoint(request.key(table), "")
                 name = self.folders[table.name]
-                result.tables[name] = result.tables.get(name, TableCounts()) + point.tally
+                result.tables[name] = result.tables.get(name, TableCounts()) + point.counts
                 for topic, why in point.unreadable.items():
                     if not any(self._took(request, other, topic) for other, _ in request.tables):
                         what = f"{request.path}: {topic} is left out of {table.id}"
@@ -177,12 +177,12 @@ class Conversion:
     def _took(self, request: Request, table: TablePlan, topic: str) -> bool:
         """A topic may be CDR in one bag and JSON in another, with a dataset for each."""
         point = self._known.get(request.key(table))
-        return table.dataset.options.match.topic == topic and bool(point and not point.unreadable)
+        return table.match.topic == topic and bool(point and not point.unreadable)
 
 
 def bag_settings(table: TablePlan, config: BagConfig, node_id: str) -> str | None:
     """A hash of all that decides a table's rows from a bag; None if its topic is not selected."""
-    topic, order = table.dataset.options.match.topic, config.reader == "rosbag2_py"
+    topic, order = table.match.topic, config.reader == "rosbag2_py"
     if has_wildcard(topic):
         selected = [sorted(config.topics or "#"), sorted(config.exclude)]
     elif config.selects(topic) or config.selects(f"/{topic}"):

@@ -10,7 +10,7 @@ from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.engine.offline.bag_runs import bag_sources
 from thadam_ros.engine.offline.jobs import bag_definitions
 from thadam_ros.engine.tables.writer import MAX_HELD_BYTES
-from thadam_ros.messages.decoders import decoder_for
+from thadam_ros.messages.codecs import decoder_for
 from thadam_ros.model.errors import Checks, UnreadableError, suggest
 from thadam_ros.model.topics import matches
 

@@ -11,8 +11,7 @@ from thadam_ros.config.tables import TablePlan
 from thadam_ros.datasets.dataset import Dataset, DatasetContext
 from thadam_ros.model.batch import MessageBatch
 from thadam_ros.model.counts import Rejects, TableCounts
-from thadam_ros.transforms.base import StepContext
-from thadam_ros.transforms.window import Window
+from thadam_ros.transforms.base import Holds, StepContext
 
 
 @dataclass
@@ -30,10 +29,10 @@ class TableProcessor:
         self,
         table: TablePlan,
         context: DatasetContext,
-        tally: TableCounts,
+        counts: TableCounts,
         states: Mapping[str, bytes],
     ) -> None:
-        self.tally = tally
+        self.counts = counts
         self.dataset = Dataset(table.dataset, context)
         self._steps = table.new_steps()
         self._holders = dict(zip(table.stage_keys, [self.dataset.dedup, *self._steps], strict=True))
@@ -42,7 +41,7 @@ class TableProcessor:
                 holder.load(states[key])
 
     def process(self, batch: MessageBatch) -> ProcessedBatch:
-        rows, rejects = self.dataset.process(batch, self.tally)
+        rows, rejects = self.dataset.process(batch, self.counts)
         produce = ProcessedBatch(rejects=rejects)
         self._pass_on(rows, 0, produce)
         return produce
@@ -51,20 +50,20 @@ class TableProcessor:
         """Empty the steps from `first_step` on, each through those after it."""
         produce = ProcessedBatch()
         for number, step in list(enumerate(self._steps))[first_step:]:
-            self._pass_on(step.finish(StepContext(self.tally)), number + 1, produce)
+            self._pass_on(step.finish(StepContext(self.counts)), number + 1, produce)
         return produce
 
     def _pass_on(
         self, rows: pa.RecordBatch | None, first_step: int, produce: ProcessedBatch
     ) -> None:
-        ledger = StepContext(self.tally, produce.rejects)
+        context = StepContext(self.counts, produce.rejects)
         for number, step in enumerate(self._steps):
             if number >= first_step and rows is not None and len(rows):
-                rows = step.apply(rows, ledger)
-            if isinstance(step, Window):
-                ledger = StepContext(self.tally, produce.rejected_windows)
+                rows = step.apply(rows, context)
+            if step.holds is Holds.SUMMARIES:
+                context = StepContext(self.counts, produce.rejected_windows)
         if rows is not None and len(rows):
-            self.tally.count_written(rows)
+            self.counts.count_written(rows)
             produce.rows.append(rows)
 
     def save(self) -> dict[str, bytes]:

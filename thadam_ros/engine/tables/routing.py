@@ -34,7 +34,7 @@ def by_origin(pipeline: Pipeline) -> FromSource:
 class Router:
     def __init__(self, tables: Sequence[TablePlan], delivers: FromSource) -> None:
         self._delivers = delivers
-        self._matches = [table.dataset.options.match for table in tables]
+        self._matches = [table.match for table in tables]
         self._exact: dict[str, list[int]] = {}
         self._wild: list[int] = []
         for number, match in enumerate(self._matches):

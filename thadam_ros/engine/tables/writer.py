@@ -45,9 +45,9 @@ class Chain:
         self, table: TablePlan, context: DatasetContext, output: Output, start: Checkpoint
     ) -> None:
         self.table, self.cursor = table, start.cursor
-        self.tally = copy.deepcopy(start.tally)
+        self.counts = copy.deepcopy(start.counts)
         self._context, self._output, self._start = context, output, replace(start, states={})
-        self._stages = TableProcessor(table, context, self.tally, start.states)
+        self._stages = TableProcessor(table, context, self.counts, start.states)
         self._footer = {
             "thadam.version": VERSION,
             "thadam.format_version": str(FORMAT_VERSION),
@@ -56,7 +56,7 @@ class Chain:
             "thadam.enrichment_hash": table.enrichment_hash,
         }
         self._rows = self._writer(
-            output.folders[table.name], table.layout, table.sink.config, self.tally.files
+            output.folders[table.name], table.layout, table.sink.config, self.counts.files
         )
         self._rejects: ParquetWriter | None = None
         self._carry_key = f"rows:{table.settings}"
@@ -84,7 +84,7 @@ class Chain:
 
     def is_at(self, checkpoint: Checkpoint) -> bool:
         """Whether a new checkpoint would say nothing that this one does not."""
-        same = (self.cursor, self.tally) == (checkpoint.cursor, checkpoint.tally)
+        same = (self.cursor, self.counts) == (checkpoint.cursor, checkpoint.counts)
         return same and self._carry_key not in checkpoint.states
 
     def feed(self, matched: MessageBatch) -> None:
@@ -114,21 +114,21 @@ class Chain:
             return
         table = self.table
         for part in rejects:
-            self.tally.errors[part.code] += len(part.position)
+            self.counts.errors[part.code] += len(part.position)
             self._context.warn(
                 f"{table.id}: some input is quarantined: {part.reason} [{part.code}]"
             )
         rows = quarantine.reject_rows(rejects, batch, table.id, self._context.recording.name)
         kept = quarantine.admit(rows, self._output.quarantine)
         if len(kept) < len(rows):
-            self.tally.unstored_rejects += len(rows) - len(kept)
+            self.counts.unstored_rejects += len(rows) - len(kept)
             self._context.warn("the quarantine is at its max_disk, so rejects are now only counted")
         if len(kept):
             self._rejects = self._rejects or self._writer(
                 f"quarantine/{table.name}",
                 Layout(quarantine.COLUMNS, table.sink.config.dialect),
                 ParquetOptions(compression=table.sink.config.compression),
-                self.tally.quarantine_files,
+                self.counts.quarantine_files,
             )
             self._rejects.add(kept)
 
@@ -137,21 +137,21 @@ class Chain:
         states = {} if finished else self._stages.save()
         if carried := self._rows.seal(everything):
             states[self._carry_key] = carried
-        self.tally.files = self._rows.files
+        self.counts.files = self._rows.files
         if self._rejects:
             self._rejects.seal(everything=True)
-            self.tally.quarantine_files = self._rejects.files
+            self.counts.quarantine_files = self._rejects.files
         segments = [segment for writer in self._writers for segment in writer.closed]
         for writer in self._writers:
             writer.closed = []
-        if finished or self.tally.written >= _FLOOD_ROWS:
-            for warning in floods(self.table.id, self.tally):
+        if finished or self.counts.written >= _FLOOD_ROWS:
+            for warning in floods(self.table, self.counts):
                 self._context.warn(warning)
         return replace(
             self._start,
             cursor=self.cursor,
             finished=finished,
-            tally=copy.deepcopy(self.tally),
+            counts=copy.deepcopy(self.counts),
             unreadable=self._start.unreadable | self._stages.dataset.unreadable,
             states=states,
             segments=segments,
