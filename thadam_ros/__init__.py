@@ -12,9 +12,12 @@ if TYPE_CHECKING:
     from thadam_ros.analysis.alignment import align
     from thadam_ros.analysis.tables import open_dataset
     from thadam_ros.api import convert, read_bag
+    from thadam_ros.engine.result import Control, Result
 
 __all__ = [
     "ConfigError",
+    "Control",
+    "Result",
     "ThadamError",
     "UsageError",
     "__version__",
@@ -26,6 +29,8 @@ __all__ = [
 
 # Loaded on first use, so that `thadam --help` does not wait for NumPy and Arrow.
 _HOMES = {
+    "Control": "engine.result",
+    "Result": "engine.result",
     "align": "analysis.alignment",
     "convert": "api",
     "open_dataset": "analysis.tables",

@@ -1,4 +1,6 @@
-"""The release, and the version of the formats that it writes."""
+"""The release, and the versions of the formats that it writes."""
 
 VERSION = "0.1.0"
-FORMAT_VERSION = 1
+PARQUET_FORMAT = 1
+WAL_FORMAT = 1
+CATALOG_FORMAT = 2

@@ -1,6 +1,6 @@
-"""Kills a capture at every durable operation in turn. Run as a script, since it forks.
+"""Kills a piece of work at each durable operation in turn. Run as a script, since it forks.
 
-    crashes.py FOLDER kill|power|power_names
+    crashes.py FOLDER SCENARIO kill|power|power_names all|sample
 
 `kill` leaves the disk as it is. `power` keeps only what was synced. `power_names` keeps every
 folder entry but only synced content, as when a journal is ahead of the data. SQLite's own
@@ -8,8 +8,8 @@ transactions are taken to be atomic and durable.
 """
 
 import contextlib
-import itertools
 import json
+import math
 import os
 import random
 import shutil
@@ -17,14 +17,24 @@ import sys
 import traceback
 from pathlib import Path
 
-from support import SECOND, T0
+from support import ROOT, SECOND, T0
 from support.bags import json_message
-from support.pipelines import Outcome, dataset, document, fields, parse, sink, stored
-from thadam_ros.engine.live.capture import open_tables
+from support.pipelines import (
+    Outcome,
+    assert_files_listed,
+    dataset,
+    document,
+    fields,
+    parse,
+    sink,
+    stored,
+)
+from thadam_ros.engine.live.builder import TableBuilder
+from thadam_ros.engine.live.recover import recover
 from thadam_ros.model.batch import Channel
 from thadam_ros.store import catalog, parquet_writer
 from thadam_ros.store.folder import DataFolder
-from thadam_ros.wal.wal_file import Stream
+from thadam_ros.wal.received import Received, Stream
 
 DIED = 9
 STEPS = [
@@ -57,36 +67,58 @@ def frames():
     rng = random.Random(5)
     streams = [Stream(Channel(f"/{name}/t", "", "json")) for name in "ab"]
     for frame in range(6):
-        entries = []
+        messages = []
         for i in range(frame * 15, frame * 15 + 15):
             value = {
                 "n": i - rng.choice([0, 0, 0, 3, 20]),
                 "v": "bad" if i == 40 else rng.randrange(9),
             }
-            entries.append(
-                (T0 + i * SECOND // 3, 0, 0, json.dumps(value).encode(), rng.choice(streams), False)
-            )
-        yield entries
+            payload = json.dumps(value).encode()
+            messages.append(Received.of(rng.choice(streams), [payload], [T0 + i * SECOND // 3]))
+        yield Received.concat(messages)
 
 
-def capture(root, recovered=lambda: None, only_open=False):
+class CaptureScenario:
     """Like a source that can resend, it goes on from the last frame that the WAL kept."""
-    with DataFolder(root) as folder:
-        wal, tables = open_tables(folder, parse(PIPELINE))
-        if only_open:
-            return
-        tables.advance()
-        tables.commit(tables.tables)
-        recovered()
-        for number, entries in list(enumerate(frames()))[wal.next_frame :]:
-            wal.append(entries, 1000)
-            tables.advance()
-            if number % 2:
-                tables.commit(tables.tables)
-                tables.trim()
-        tables.close_windows()
-        tables.commit(tables.tables)
-        assert not any(table.trouble for table in tables.tables)
+
+    def prepare(self, root):
+        with DataFolder(root) as folder:
+            TableBuilder(folder, parse(PIPELINE))
+
+    def recover(self, root):
+        with DataFolder(root) as folder:
+            assert TableBuilder(folder, parse(PIPELINE)).flush() == []
+
+    def work(self, root):
+        with DataFolder(root) as folder:
+            builder = TableBuilder(folder, parse(PIPELINE))
+            builder.flush()
+            for number, messages in list(enumerate(frames()))[builder.wal.next_frame :]:
+                builder.wal.append(messages)
+                if number % 2:
+                    builder.flush()
+                else:
+                    builder.step()
+            assert builder.flush(close_windows=True) == []
+            builder.close()
+
+    def is_on_the_way(self, seen, before, after):
+        return all(rows == after[table][: len(rows)] for table, rows in seen.items())
+
+
+class MigrationScenario(CaptureScenario):
+    """A folder that release 0.1 left when it was killed, with a WAL and open windows."""
+
+    def prepare(self, root):
+        shutil.copytree(ROOT / "test/storage/format_1", root, dirs_exist_ok=True)
+
+    def work(self, root):
+        assert recover(root, close_windows=True).exit_status() == 0
+
+    recover = work
+
+
+SCENARIOS = {"capture": CaptureScenario(), "migration": MigrationScenario()}
 
 
 class Disk:
@@ -144,10 +176,11 @@ class Disk:
         return write(fd, data)
 
     def step(self, name):
+        with (self.root.parent / "operations").open("a") as log:
+            print(name, file=log)
         self.left -= 1
         if self.left != -1:
             return
-        (self.root.parent / "last").write_text(name)
         if self.mode == "power_names":
             for folder in (self.root, *filter(Path.is_dir, self.root.rglob("*"))):
                 self.remember(folder)
@@ -164,22 +197,23 @@ class Disk:
                 (target / name).write_bytes(self.content.get(child, b""))
 
 
-def attempt(root, mode, limit, work=capture):
-    """Run `work` in a child that dies at `limit`, and return the operation that it died at."""
+def attempt(root, work, mode="kill", limit=None):
+    """Run `work` in a child that dies at operation `limit`, and return those that it came to."""
+    (root.parent / "operations").write_text("")
     if not (child := os.fork()):
         try:
-            Disk(root, mode, limit)
+            Disk(root, mode, math.inf if limit is None else limit)
             work(root)
         except BaseException:
             traceback.print_exc()
             os._exit(1)
         os._exit(0)
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    assert status in (0, DIED)
+    assert status == (0 if limit is None else DIED)
     if (survivor := root.with_name("survivor")).exists():
         shutil.rmtree(root)
         survivor.rename(root)
-    return (root.parent / "last").read_text() if status else None
+    return (root.parent / "operations").read_text().splitlines()
 
 
 def fresh(source, target):
@@ -188,50 +222,51 @@ def fresh(source, target):
 
 
 def rows(root):
-    """Reading every file also shows that none is partial."""
-    return [
-        stored(root, "d", name)
-        for name in ("parquet", "windows", "quarantine/parquet", "quarantine/windows")
-    ]
+    """Each table's rows, by its folder. Reading every file also shows that none is partial."""
+    folders = {path.parents[1] for path in root.glob("**/ingest_date=*/*")}
+    return {str(folder.relative_to(root)): stored(folder, "", "") for folder in folders}
 
 
-def main(folder, mode):
+def limits(operations, share):
+    """Every operation's number, or a seeded sample that has one of each kind."""
+    numbers = range(len(operations))
+    if share == "all":
+        return numbers
+    rng = random.Random(3)
+    kinds = [[n for n in numbers if operations[n] == kind] for kind in dict.fromkeys(operations)]
+    return sorted({*map(rng.choice, kinds), *rng.sample(numbers, len(numbers) // 25)})
+
+
+def main(folder, scenario, mode, share):
     start, work = folder / "start", folder / "work"
     start.mkdir()
-    Outcome(
-        PIPELINE, [json_message("/a/t", T0, {"n": 1})]
-    )  # So that no child has to load anything.
-    attempt(start, "kill", -5, lambda root: capture(root, only_open=True))
-    attempt(fresh(start, work), "kill", -5)
-    expected, deaths, hardest = rows(work), [], {}
+    Outcome(PIPELINE, [json_message("/a/t", T0, {"n": 1})])  # So that no child loads anything.
+    attempt(start, scenario.prepare)
+    before = rows(start)
+    operations = attempt(fresh(start, work), scenario.work)
+    after = rows(work)
 
-    def check(where):
-        seen = rows(work)
-        assert all(
-            part == whole[: len(part)] for part, whole in zip(seen, expected, strict=True)
-        ), where
-        attempt(work, "kill", -5)
-        assert rows(work) == expected, where
+    def crash_and_go_on(origin, doomed_work, limit):
+        operation = attempt(fresh(origin, work), doomed_work, mode, limit)[-1]
+        assert scenario.is_on_the_way(rows(work), before, after), (origin, limit, operation)
+        attempt(work, scenario.work)
+        assert rows(work) == after, (origin, limit, operation)
+        assert_files_listed(work)
+        return operation
 
-    for limit in itertools.count():
-        if not (operation := attempt(fresh(start, work), mode, limit)):
-            break
-        deaths.append(operation)
-        if operation in ("write", "rename") and deaths.count(operation) == 2:
-            hardest[operation] = fresh(work, folder / operation)
-        check((limit, operation))
+    deaths = [crash_and_go_on(start, scenario.work, n) for n in limits(operations, share)]
     in_recovery = []
-    for name, crashed in hardest.items():
-        for limit in itertools.count():
-            recover = lambda root: capture(root, recovered=lambda: os._exit(0))  # noqa: E731
-            if not (operation := attempt(fresh(crashed, work), mode, limit, recover)):
-                break
-            in_recovery.append(operation)
-            check((name, limit, operation))
-    print(
-        json.dumps({"deaths": deaths, "in_recovery": in_recovery, "rows": list(map(len, expected))})
-    )
+    for kind in ("write", "rename"):
+        numbers = [n for n, operation in enumerate(operations) if operation == kind]
+        if len(numbers) > 1:
+            crashed = fresh(start, folder / kind)
+            attempt(crashed, scenario.work, mode, numbers[1])
+            recovery = attempt(fresh(crashed, work), scenario.recover)
+            for limit in limits(recovery, share):
+                in_recovery.append(crash_and_go_on(crashed, scenario.recover, limit))
+    counts = {table: len(own) for table, own in after.items()}
+    print(json.dumps({"deaths": deaths, "in_recovery": in_recovery, "rows": counts}))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).resolve(), sys.argv[2])
+    main(Path(sys.argv[1]).resolve(), SCENARIOS[sys.argv[2]], *sys.argv[3:])

@@ -20,6 +20,7 @@ from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.batch import Channel, MessageBatch, RecordingId
 from thadam_ros.model.counts import TableCounts
 from thadam_ros.model.errors import ConfigError
+from thadam_ros.store.catalog import Catalog
 
 
 def fields(start=1000, /, **types):
@@ -163,7 +164,7 @@ class Outcome:
         self.arrow = table.layout.for_reading([rows for part in produced for rows in part.rows])
         self.arrow.validate(full=True)
         self.rows = plain(self.arrow)
-        rejects = [r for part in produced for r in (*part.rejects, *part.rejected_windows)]
+        rejects = [r for part in produced for r in part.rejects]
         self.rejects = dict(sorted((int(p), r.code) for r in rejects for p in r.position))
         assert_adds_up(self.tally.plain())
 
@@ -176,3 +177,22 @@ def assert_adds_up(c):
     assert c["rows"] + c["window_rows"] == sum(
         c[k] for k in ("written", "filtered", "rows_rejected", "aggregated", "late")
     )
+
+
+def assert_files_listed(root):
+    """The catalog lists just the files that are there, as pyarrow itself measures them."""
+    with Catalog(root, writable=False) as catalog:
+        assert catalog.lists_all_files()
+        listed = {file.path: file for key in catalog.checkpoints() for file in catalog.files(key)}
+    on_disk = {str(path.relative_to(root)): path for path in root.glob("**/ingest_date=*/*")}
+    assert listed.keys() == on_disk.keys()
+    for name, path in on_disk.items():
+        table = pq.ParquetFile(path).read()
+        scale = 1000 if table.schema.field("_log_time").type.unit == "us" else 1
+        times = column(plain(table), "_log_time")
+        positions = table["_position"].to_pylist()
+        file = listed[name]
+        assert (file.rows, file.size) == (len(table), path.stat().st_size)
+        assert (file.start // scale, file.end // scale) == (min(times), max(times))
+        assert (file.first_position, file.last_position) == (min(positions), max(positions))
+        assert table["_recording"][0].as_py().endswith(file.key.epoch[:8])

@@ -12,14 +12,17 @@ import pytest
 from mcap.reader import make_reader
 
 from support import T0
-from support.capture import capturing, entries, live, put, spool_of
+from support.capture import capturing, live, put, received, spool_of
 from support.disks import tmpfs
 from support.pipelines import column, stored
 from thadam_ros.engine.live.health import ERROR, OK, WARN, Health
-from thadam_ros.model.batch import Channel
+from thadam_ros.model.batch import START, Channel
 from thadam_ros.system import disk
 from thadam_ros.wal import queue, spool, wal_file
-from thadam_ros.wal.wal_file import Stream
+from thadam_ros.wal.log import Wal
+from thadam_ros.wal.options import WalOptions
+from thadam_ros.wal.received import Received, Stream
+from thadam_ros.wal.repair import read_messages
 
 
 @pytest.fixture(autouse=True)
@@ -52,7 +55,7 @@ def crash_while_stalled(root, monkeypatch, content=None, at=0, share=0.0):
     stall = Stall(monkeypatch, at, share)
     with capturing(content or live(), root, crash=True) as capture:
         for start in range(0, 8, 2):
-            capture.intake.put(entries([start, start + 1], padding=100))
+            capture.queue.put(received([start, start + 1], padding=100))
         assert stall.held.wait(30)
 
 
@@ -75,7 +78,7 @@ def test_a_writer_that_catches_up_part_of_the_way_and_then_dies(tmp_path, monkey
     second, first = Stall(monkeypatch, at=3, share=1.0), Stall(monkeypatch)
     with capturing(live(), tmp_path, crash=True) as capture:
         for value in range(5):
-            capture.intake.put(entries([value]))
+            capture.queue.put(received([value]))
         first.moving.set()
         assert second.held.wait(30)
     assert thadam("recover", tmp_path)[0] == 0
@@ -86,7 +89,7 @@ class Died(BaseException):
     pass
 
 
-def test_a_crash_at_every_operation_of_the_salvage(tmp_path, monkeypatch, thadam):
+def test_a_crash_at_every_operation_of_taking_in_the_spool(tmp_path, monkeypatch, thadam):
     for limit in itertools.count():
         crash_while_stalled(root := tmp_path / str(limit), monkeypatch)
         steps, where = itertools.count(), spool_of(root)
@@ -116,29 +119,27 @@ def test_a_crash_at_every_operation_of_the_salvage(tmp_path, monkeypatch, thadam
     assert limit == 12
 
 
-def test_a_copy_keeps_all_that_an_entry_has(tmp_path):
+def test_a_copy_keeps_all_that_a_message_has(tmp_path):
     typed = Stream(Channel("/a", "p/msg/A", "cdr", "ros2msg", b"int8 a"), latched=True)
     plain = Stream(Channel("b/c", "", "json", origin="broker"))
-    given = [(T0, T0 - 1, 7, b"\0\1\0\0\5", typed, False), (3, 0, 0, b"", plain, True)]
+    given = Received(
+        [typed, plain], [b"\0\1\0\0\5", b""], [T0, 3], [T0 - 1, 0], [7, 0], [False, True]
+    )
     wal_file.write_whole(path := tmp_path / "copy.mcap", given)
-
-    def facts(own):
-        return [(*e[:4], e[4].channel, e[4].latched, e[5]) for e in own]
-
-    assert facts(wal_file.read_entries(path, {})) == facts(given)
-    whole, sound = path.read_bytes(), []
+    known = {(stream.channel, stream.latched): stream for stream in given.stream}
+    assert read_messages(path, known) == given
+    whole, found = path.read_bytes(), []
     for length in range(len(whole)):
         path.write_bytes(whole[:length])
-        sound.append(facts(wal_file.read_entries(path, {})))
-    assert [own for own, _ in itertools.groupby(sound)] == [[], facts(given)]
+        found.append(read_messages(path, known))
+    assert [own for own, _ in itertools.groupby(found)] == [Received(), given]
 
 
-def test_a_mended_file_still_says_which_topics_are_latched(tmp_path):
-    writer = wal_file.WalFileWriter(path := tmp_path / "crashed.mcap")
-    writer.append(
-        [(T0, 0, 0, b"{}", Stream(Channel(t, "", "json"), t == "/a"), False) for t in ("/a", "/b")]
-    )
-    wal_file.repair(path, writer.size, writer.chunks)
+def test_a_repaired_file_still_says_which_topics_are_latched(tmp_path):
+    streams = [Stream(Channel(topic, "", "json"), topic == "/a") for topic in ("/a", "/b")]
+    writer = wal_file.WalFileWriter(path := tmp_path / "000000000000.mcap")
+    writer.append(Received.concat([received([0], stream=stream) for stream in streams]))
+    Wal(tmp_path, WalOptions(), 0, START)
     with path.open("rb") as stream:
         channels = make_reader(stream).get_summary().channels.values()
     offered = {channel.topic: channel.metadata["offered_qos_profiles"] for channel in channels}
@@ -152,7 +153,7 @@ def test_a_copy_of_the_data_folder_leaves_the_spool_to_the_original(tmp_path, mo
     assert (stored(copy), column(stored(root), "v")) == ([], list(range(8)))
 
 
-def test_tables_commit_early_to_make_room_for_the_salvage(tmp_path, monkeypatch, thadam):
+def test_tables_commit_early_to_make_room_for_the_spool(tmp_path, monkeypatch, thadam):
     crash_while_stalled(tmp_path, monkeypatch, live(wal={"max_disk": 1200}))
     assert thadam("recover", tmp_path)[0] == 0
     assert column(stored(tmp_path), "v") == list(range(8))
@@ -176,11 +177,11 @@ def test_a_put_after_the_stop_is_counted_and_disturbs_no_copy(tmp_path, monkeypa
     stall = Stall(monkeypatch)
     with capturing(live(), tmp_path, crash=True) as capture:
         for value in range(4):
-            capture.intake.put(entries([value]))
+            capture.queue.put(received([value]))
         assert stall.held.wait(30)
-        assert not capture.intake.close(0)
-        capture.intake.put(entries([100]))
-        assert capture.intake.dropped() == {"/t": 1}
+        assert not capture.queue.close(0)
+        capture.queue.put(received([100]))
+        assert capture.topics["/t"].dropped == 1
     assert thadam("recover", tmp_path)[0] == 0
     assert column(stored(tmp_path), "v") == [0, 1, 2, 3]
 
@@ -190,7 +191,7 @@ def test_what_is_recovered_has_no_hole_where_a_copy_did_not_fit(tmp_path, monkey
     stall = Stall(monkeypatch)
     with capturing(live(), tmp_path, crash=True) as capture:
         for value, padding in enumerate([0, 30_000, 0]):
-            capture.intake.put(entries([value], padding))
+            capture.queue.put(received([value], padding))
         assert stall.held.wait(30)
     assert thadam("recover", tmp_path)[0] == 0
     assert column(stored(tmp_path), "v") == [0]
@@ -204,10 +205,10 @@ def test_a_sender_learns_that_only_the_sync_is_left_to_do(tmp_path, monkeypatch)
     with capturing(live(), tmp_path) as capture:
         with monkeypatch.context() as broken:
             broken.setattr(disk, "sync", refuse)
-            capture.intake.put(entries([1]), told.put)
-            assert told.get() is queue.Outcome.WRITTEN
-        capture.intake.put([], told.put)
-        assert told.get() is queue.Outcome.SYNCED
+            capture.queue.put(received([1]), told.put)
+            assert told.get() is queue.WriteResult.WRITTEN
+        capture.queue.put([], told.put)
+        assert told.get() is queue.WriteResult.SYNCED
     assert column(stored(tmp_path), "v") == [1]
 
 
@@ -216,7 +217,7 @@ def test_a_spool_that_someone_else_put_there_is_neither_read_nor_written(tmp_pat
     spool_of(root).symlink_to(shutil.move(spool_of(root), other := tmp_path / "other"))
     before, stall = sorted(os.listdir(other)), Stall(monkeypatch)
     with capturing(live(), root) as capture:
-        capture.intake.put(entries([9]))
+        capture.queue.put(received([9]))
         assert "belongs to someone else" in health(capture).message
         stall.moving.set()
     assert (column(stored(root), "v"), sorted(os.listdir(other))) == ([9], before)
@@ -228,7 +229,7 @@ def test_half_of_shared_memory_is_left_to_dds(tmp_path, monkeypatch):
     with tmpfs(small, "1m"), capturing(live(), root := tmp_path / "data") as capture:
         stall = Stall(monkeypatch)
         for value in range(100):
-            capture.intake.put(entries([value], padding=10_000))
+            capture.queue.put(received([value], padding=10_000))
         assert 0.45 < shutil.disk_usage(small).free / 2**20 < 0.55
         assert (health(capture).level, "a crash would lose" in health(capture).message) == (
             WARN,
@@ -246,14 +247,14 @@ def test_a_stalled_disk_costs_messages_and_not_memory(tmp_path, monkeypatch, sha
     stall = Stall(monkeypatch)
     with capturing(live(), tmp_path) as capture:
         for value in range(200):
-            capture.intake.put(entries([value]))
+            capture.queue.put(received([value]))
         assert (health(capture).level, "wal.stalled" in health(capture).message) == (ERROR, True)
         assert len(list(shared_memory.glob("*/*"))) == 5
         stall.moving.set()
-        assert capture.intake.wait(30)
+        assert capture.queue.wait(30)
         put(capture, [200])
     kept = column(stored(tmp_path), "v")
-    assert (len(kept) + capture.tables.counts()["/t"].dropped, kept[-1]) == (201, 200)
+    assert (len(kept) + capture.topics["/t"].dropped, kept[-1]) == (201, 200)
     assert len(kept) < 50
 
 

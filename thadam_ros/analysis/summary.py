@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from contextlib import closing, suppress
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -10,85 +13,105 @@ from thadam_ros.analysis.tables import StoredTable, find_tables, open_file
 from thadam_ros.bags.bag import Bag
 from thadam_ros.bags.discovery import find_bags
 from thadam_ros.config.sources import BagConfig
-from thadam_ros.engine.live.topic_counts import TOPICS_NOTE, counts_from_note
-from thadam_ros.engine.offline.conversion import RECORDING_NOTE
 from thadam_ros.engine.offline.jobs import bag_definitions
 from thadam_ros.generate.sampling import TopicSample
 from thadam_ros.model.columns import PARTITION
 from thadam_ros.model.counts import TableCounts
 from thadam_ros.model.errors import UsageError
+from thadam_ros.model.topic_counts import TopicCount
 from thadam_ros.store.catalog import CATALOG, Catalog
+from thadam_ros.store.listing import log_time_range
 from thadam_ros.system import disk
 
 
+@dataclass
+class _Accounts:
+    """What a catalog says was committed. A copy of the tables alone has none of it."""
+
+    tables: dict[str, TableCounts] = field(default_factory=dict)
+    topics: Mapping[str, TopicCount] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+
+
 def is_data_folder(path: Path) -> bool:
+    """Whether `path` has a catalog, or at least tables."""
     return path.is_dir() and ((path / CATALOG).exists() or bool(find_tables(path)))
 
 
 def summarise_folder(root: Path) -> dict[str, Any]:
-    """`rows` counts the files that are there now, and `accounting` all that was ever committed."""
-    tallies: dict[str, TableCounts] = {}
-    topics, problems = {}, []
-    if (root / CATALOG).exists():
-        with closing(Catalog(root, writable=False)) as catalog:
-            for key, point in catalog.checkpoints().items():
-                tallies[key.table] = tallies.get(key.table, TableCounts()) + point.counts
-                problems += [
-                    f"{topic} is left out: {why}" for topic, why in point.unreadable.items()
-                ]
-            topics = counts_from_note(catalog.note(TOPICS_NOTE))
-            problems += [
-                p for note in catalog.notes(RECORDING_NOTE).values() for p in note["problems"]
-            ]
+    """A data folder's tables, live topics and disk use.
+
+    `rows` counts the files that are there now, and `accounting` all that was ever committed.
+    """
+    accounts = _read_accounts(root) if (root / CATALOG).exists() else _Accounts()
     stored = {table.name: table for table in find_tables(root)}
     tables = [
         {
             "table": name,
             **_files(stored.get(name)),
-            "accounting": tallies[name].plain() if name in tallies else None,
+            "accounting": accounts.tables[name].plain() if name in accounts.tables else None,
         }
-        for name in sorted({*stored, *tallies})
+        for name in sorted({*stored, *accounts.tables})
     ]
     folders = sorted(entry for entry in root.iterdir() if entry.is_dir())
     return {
         "tables": tables,
-        "topics": {topic: count.summary() for topic, count in sorted(topics.items())},
-        "problems": list(dict.fromkeys(problems)),
-        "disk": {
-            f.name: sum(status.st_size for _, status in disk.files_under(f, "")) for f in folders
-        },
+        "topics": {topic: count.summary() for topic, count in sorted(accounts.topics.items())},
+        "problems": list(dict.fromkeys(accounts.problems)),
+        "disk": {folder.name: _bytes_under(folder) for folder in folders},
         "free_disk": disk.free_bytes(root),
     }
 
 
+def _read_accounts(root: Path) -> _Accounts:
+    with Catalog(root, writable=False) as catalog:
+        checkpoints = catalog.checkpoints()
+        tables = {name: TableCounts() for name in catalog.schemas()}
+        accounts = _Accounts(tables, catalog.live_progress().topics)
+        recordings = catalog.recordings()
+    for key, checkpoint in checkpoints.items():
+        tables[key.table] += checkpoint.counts
+        for topic, why in checkpoint.unreadable.items():
+            accounts.problems.append(f"{topic} is left out: {why}")
+    for recording in recordings.values():
+        accounts.problems += recording.problems
+    return accounts
+
+
+def _bytes_under(folder: Path) -> int:
+    return sum(status.st_size for _, status in disk.files_under(folder, ""))
+
+
 def _files(table: StoredTable | None) -> dict[str, Any]:
-    rows = files = size = 0
+    versions = table.versions if table else []
+    rows = []
+    sizes = []
     times: list[int] = []
-    for path in (path for version in (table.versions if table else ()) for path in version.files):
+    for path in chain.from_iterable(version.files for version in versions):
         with suppress(FileNotFoundError):
-            file = open_file(path)
-            scale = 1000 if file.schema_arrow.field(0).type.unit == "us" else 1
-            rows, files, size = rows + file.metadata.num_rows, files + 1, size + path.stat().st_size
-            for group in range(file.num_row_groups):
-                statistics = file.metadata.row_group(group).column(0).statistics
-                times += statistics.min_raw * scale, statistics.max_raw * scale
+            footer = open_file(path).metadata
+            sizes.append(path.stat().st_size)
+            rows.append(footer.num_rows)
+            times += log_time_range(footer)
     return {
-        "folders": [version.folder.name for version in table.versions] if table else [],
-        "rows": rows,
-        "files": files,
-        "bytes": size,
+        "folders": [version.folder.name for version in versions],
+        "rows": sum(rows),
+        "files": len(sizes),
+        "bytes": sum(sizes),
         "start": min(times, default=None),
         "end": max(times, default=None),
     }
 
 
 def summarise_bags(path: Path, config: BagConfig) -> dict[str, Any]:
+    """Each bag at `path`, with its topics and whether they can be decoded."""
     if any(path.glob(f"{PARTITION}=*")) or any(path.glob(f"*/{PARTITION}=*")):
         raise UsageError(f"{path} is only part of a data folder; give the folder above the sink's")
     bags = []
     for files in find_bags(path):
         with Bag(files) as bag:
-            definitions, survey = bag_definitions(bag, config, Path()), bag.survey
+            definitions = bag_definitions(bag, config, Path())
+            survey = bag.survey
             topics = [
                 {
                     "topic": channel.topic,

@@ -19,7 +19,7 @@ from thadam_ros.model.columns import PARTITION
 from thadam_ros.model.errors import ThadamError, UsageError, suggest
 from thadam_ros.store.folder import RESERVED
 from thadam_ros.store.layout import FIELD_ID
-from thadam_ros.version import FORMAT_VERSION
+from thadam_ros.version import PARQUET_FORMAT
 
 if TYPE_CHECKING:
     import pyarrow.dataset as ds
@@ -44,7 +44,7 @@ class Version:
         mark = (schema.metadata or {}).get(b"thadam.format_version", b"")
         if not mark.isdigit():
             raise ThadamError(f"{self.files[0]} was not written by thadam_ros; move it elsewhere")
-        if int(mark) > FORMAT_VERSION:
+        if int(mark) > PARQUET_FORMAT:
             raise UsageError(f"{self.files[0]} is from a newer release; upgrade thadam_ros")
         return schema.remove_metadata()
 

@@ -12,9 +12,14 @@ import logging
 import os
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from thadam_ros.cli.bag_options import add_generation_options
 from thadam_ros.model.errors import ThadamError, UsageError
+
+if TYPE_CHECKING:
+    from thadam_ros.config.sources import BagConfig
+    from thadam_ros.generate.sampling import TopicSample
 
 log = logging.getLogger(__name__)
 
@@ -35,11 +40,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from thadam_ros.api import bag_overrides
-    from thadam_ros.bags.discovery import find_bags
     from thadam_ros.config.pipeline import Pipeline, read_pipeline_text
-    from thadam_ros.config.sources import BagConfig
-    from thadam_ros.engine.offline.bag_runs import bag_source, draft_pipeline, sample_bags
+    from thadam_ros.engine.offline.generated import draft_pipeline
+    from thadam_ros.engine.offline.options import bag_config
     from thadam_ros.generate.pipeline_file import new_file
     from thadam_ros.generate.proposals import GenerationOptions
     from thadam_ros.system.disk import replace_file
@@ -49,31 +52,16 @@ def run(args: argparse.Namespace) -> int:
     if args.output and args.output.exists() and not args.update:
         raise UsageError(f"{args.output} exists; add --update to keep its edits, or remove it")
     path = args.output or Path("pipeline.yaml")
-    overrides = bag_overrides(args.topics, args.exclude, None, None, args.msg_dirs, args.distro)
-    config = BagConfig().model_copy(update=overrides)
-    problems, incomplete = list[str](), False
-    if args.live:
-        try:
-            from thadam_ros.ros.listen import sample_live
-        except ImportError as error:
-            raise ThadamError(f"--live needs ROS 2 ({error}); source its setup file") from error
-        samples, incomplete = sample_live(config, args.with_blobs)
-        source = {"id": "robot", "kind": "ros2_live"} | (
-            {"config": {"msg_dirs": config.msg_dirs}} if config.msg_dirs else {}
-        )
-    else:
-        samples, problems = sample_bags(find_bags(args.bag), config, Path())
-        given = (
-            args.bag if args.bag.is_absolute() else os.path.relpath(args.bag, path.resolve().parent)
-        )
-        source = bag_source("bag", [str(given)], config)
+    config = bag_config(
+        topics=args.topics, exclude=args.exclude, msg_dirs=args.msg_dirs, distro=args.distro
+    )
+    found = _listen(config, args.with_blobs) if args.live else _read_bag(args.bag, config, path)
 
     exists = args.update and path.exists()
-    text = read_pipeline_text(path) if exists else new_file({"data_dir": "./data"}, source)
-    draft = draft_pipeline(
-        samples, GenerationOptions(args.with_blobs, args.joints_by_name), text, path
-    )
-    for problem in (*problems, *draft.problems):
+    text = read_pipeline_text(path) if exists else new_file({"data_dir": "./data"}, found.source)
+    generation = GenerationOptions(args.with_blobs, args.joints_by_name)
+    draft = draft_pipeline(found.samples, generation, text, path)
+    for problem in draft.problems:
         log.warning("%s", problem)
     if not draft.proposals and not exists:
         raise ThadamError("no topic with readable messages was found, so there is nothing to write")
@@ -83,4 +71,35 @@ def run(args: argparse.Namespace) -> int:
         log.info("%s has %d datasets; run it with: thadam run %s", path, datasets, path)
     else:
         sys.stdout.write(draft.text)
-    return 3 if incomplete or problems or draft.problems else 0
+    return 3 if found.is_incomplete or draft.problems else 0
+
+
+class _Found(NamedTuple):
+    """The source to write, its topics, and whether some of it could not be read."""
+
+    source: dict[str, Any]
+    samples: list[TopicSample]
+    is_incomplete: bool
+
+
+def _listen(config: BagConfig, with_blobs: bool) -> _Found:
+    try:
+        from thadam_ros.ros.listen import sample_live
+    except ImportError as error:
+        raise ThadamError(f"--live needs ROS 2 ({error}); source its setup file") from error
+    source: dict[str, Any] = {"id": "robot", "kind": "ros2_live"}
+    if config.msg_dirs:
+        source["config"] = {"msg_dirs": config.msg_dirs}
+    return _Found(source, *sample_live(config, with_blobs))
+
+
+def _read_bag(bag: Path, config: BagConfig, pipeline_file: Path) -> _Found:
+    from thadam_ros.bags.discovery import find_bags
+    from thadam_ros.engine.offline.generated import bag_source
+    from thadam_ros.engine.offline.sources import sample_bags
+
+    samples = sample_bags(find_bags(bag), config, Path())
+    for problem in samples.problems:
+        log.warning("%s", problem)
+    listed = str(bag) if bag.is_absolute() else os.path.relpath(bag, pipeline_file.resolve().parent)
+    return _Found(bag_source("bag", [listed], config), samples.topics, bool(samples.problems))

@@ -17,6 +17,10 @@ from thadam_ros.cli.terminal import print_table, say
 
 _MESSAGES = ("matched", "accepted", "duplicate", "rejected", "skipped")
 _ROWS = ("rows", "window_rows", "written", "filtered", "rows_rejected", "aggregated", "late")
+_ACCOUNTS = {
+    "Messages: matched = accepted + duplicate + rejected + skipped": _MESSAGES,
+    "Rows: rows + window_rows = written + filtered + rows_rejected + aggregated + late": _ROWS,
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,17 +31,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from thadam_ros.analysis.summary import is_data_folder, summarise_bags, summarise_folder
-    from thadam_ros.api import bag_overrides
-    from thadam_ros.config.sources import BagConfig
+    from thadam_ros.engine.offline.options import bag_config
 
     if is_data_folder(args.path):
-        summary, show = summarise_folder(args.path), _show_folder
+        summary = summarise_folder(args.path)
+        show = _show_folder
     else:
-        overrides = bag_overrides(None, None, None, None, args.msg_dirs, args.distro)
-        summary, show = (
-            summarise_bags(args.path, BagConfig().model_copy(update=overrides)),
-            _show_bags,
-        )
+        summary = summarise_bags(args.path, bag_config(msg_dirs=args.msg_dirs, distro=args.distro))
+        show = _show_bags
     if args.json:
         print(json.dumps(summary, indent=2))
     else:
@@ -60,8 +61,8 @@ def _section(title: str, header: tuple[str, ...], rows: list[Any]) -> None:
 
 
 def _show_folder(summary: dict[str, Any]) -> None:
-    from thadam_ros.engine.live.topic_counts import describe_loss
     from thadam_ros.model.options import format_size
+    from thadam_ros.model.topic_counts import describe_loss
 
     tables = summary["tables"]
     print_table(
@@ -69,16 +70,9 @@ def _show_folder(summary: dict[str, Any]) -> None:
         [(t["table"], t["rows"], t["files"], format_size(t["bytes"]), *_span(t)) for t in tables],
     )
     counted = [(t["table"], t["accounting"]) for t in tables if t["accounting"]]
-    for title, keys in (
-        ("Messages: matched = accepted + duplicate + rejected + skipped", _MESSAGES),
-        (
-            "Rows: rows + window_rows = written + filtered + rows_rejected + aggregated + late",
-            _ROWS,
-        ),
-    ):
-        _section(
-            title, ("table", *keys), [(name, *(c[key] for key in keys)) for name, c in counted]
-        )
+    for title, keys in _ACCOUNTS.items():
+        rows = [(name, *(counts[key] for key in keys)) for name, counts in counted]
+        _section(title, ("table", *keys), rows)
     for title, key, label in (("Quality", "reasons", "reason"), ("Rejects", "errors", "code")):
         rows = [(name, *pair) for name, counts in counted for pair in counts[key].items()]
         _section(title, ("table", label, "count"), rows)

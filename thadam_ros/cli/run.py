@@ -9,12 +9,19 @@ from __future__ import annotations
 
 import argparse
 import threading
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from thadam_ros.cli.bag_options import add_overwrite_option
 from thadam_ros.cli.terminal import conclude, controlled
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.system.process import stop_on_signals
+
+if TYPE_CHECKING:
+    from thadam_ros.config.pipeline import Pipeline
+    from thadam_ros.engine.result import Result
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,20 +34,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from thadam_ros.config.pipeline import Pipeline
-    from thadam_ros.engine.offline.bag_runs import Run, run_bags
+    from thadam_ros.engine.offline.bag_runs import run_bags
+    from thadam_ros.engine.offline.options import RunOptions
+    from thadam_ros.engine.run import run_pipeline
 
     pipeline = Pipeline.load(args.config)
-    data_dir, status = args.data_dir or pipeline.data_dir, 0
-    if args.bag or pipeline.has_bags:
-        with controlled() as control:
-            bags = [args.bag] if args.bag else []
-            result = run_bags(
-                pipeline, data_dir, bags, Run(overwrite=args.overwrite, control=control)
-            )
-        status = conclude(result, args.strict)
-        if args.bag or result.interrupted or not pipeline.is_live:
-            return status
+    data_dir = args.data_dir or pipeline.data_dir
 
+    def convert(bags: Sequence[Path]) -> Result:
+        with controlled() as control:
+            options = RunOptions(overwrite=args.overwrite, control=control)
+            return run_bags(pipeline, data_dir, bags, options)
+
+    return run_pipeline(
+        pipeline,
+        args.bag,
+        convert=convert,
+        report=partial(conclude, strict=args.strict),
+        capture=partial(_capture, pipeline, data_dir),
+    )
+
+
+def _capture(pipeline: Pipeline, data_dir: Path) -> int:
     if pipeline.ros_source:
         try:
             from thadam_ros.ros.main import capture_live
@@ -50,5 +65,6 @@ def run(args: argparse.Namespace) -> int:
             ) from error
     else:
         from thadam_ros.mqtt.source import capture_live
-    with stop_on_signals(stop := threading.Event()):
-        return capture_live(pipeline, data_dir, stop) or status
+    stop = threading.Event()
+    with stop_on_signals(stop):
+        return capture_live(pipeline, data_dir, stop)

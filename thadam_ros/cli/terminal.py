@@ -14,39 +14,37 @@ from thadam_ros.model.errors import printable
 from thadam_ros.system.process import stop_on_signals
 
 if TYPE_CHECKING:
-    from thadam_ros.engine.offline.conversion import Result
-    from thadam_ros.engine.offline.recording import Control
+    from thadam_ros.engine.result import Control, Result
 
 log = logging.getLogger(__name__)
 
 
 def say(text: str = "") -> None:
+    """Print a line of results."""
     print(printable(text))
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[object]], indent: str = "") -> None:
-    """Columns of whole numbers are aligned to the right."""
-    numeric = [any(type(row[i]) is int for row in rows) for i in range(len(header))]
-    cells = [
-        [
-            f"{cell:,}" if type(cell) is int else printable(str(cell)).replace("\n", "\\n")
-            for cell in row
-        ]
-        for row in (header, *rows)
+    """Print rows under a header. Columns of whole numbers are aligned to the right."""
+    columns = range(len(header))
+    aligners = [
+        str.rjust if any(type(row[i]) is int for row in rows) else str.ljust for i in columns
     ]
-    widths = [max(len(row[i]) for row in cells) for i in range(len(header))]
-    for row in cells:
-        padded = (
-            c.rjust(w) if right else c.ljust(w)
-            for c, w, right in zip(row, widths, numeric, strict=True)
-        )
+    lines = [list(map(_cell, row)) for row in (header, *rows)]
+    widths = [max(len(cells[i]) for cells in lines) for i in columns]
+    for cells in lines:
+        padded = [aligners[i](cells[i], widths[i]) for i in columns]
         print(indent + "  ".join(padded).rstrip())
+
+
+def _cell(value: object) -> str:
+    return f"{value:,}" if type(value) is int else printable(str(value)).replace("\n", "\\n")
 
 
 @contextmanager
 def controlled() -> Iterator[Control]:
     """Show progress if there is a terminal, and let Ctrl-C stop the work cleanly."""
-    from thadam_ros.engine.offline.recording import Control
+    from thadam_ros.engine.result import Control
 
     stop = threading.Event()
     with stop_on_signals(stop):
@@ -64,7 +62,9 @@ def controlled() -> Iterator[Control]:
             bars.TextColumn("left"),
         )
         with bars.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-            task, began, read = bar.add_task("reading", total=None), time.monotonic(), 0
+            task = bar.add_task("reading", total=None)
+            began = time.monotonic()
+            read = 0
 
             def advance(share: float, messages: int) -> None:
                 nonlocal read
@@ -77,18 +77,16 @@ def controlled() -> Iterator[Control]:
 
 def conclude(result: Result, strict: bool = False) -> int:
     """Print the closing table and what could not be read, and return the exit status."""
-    rows = [
-        (name, t.written, t.uncertain + t.bad, t.rejected + t.rows_rejected, t.files)
-        for name, t in result.tables.items()
-        if t.matched > t.skipped
-    ]
-    if rows:
+    fed = {name: own for name, own in result.tables.items() if own.matched > own.skipped}
+    if fed:
+        rows = [(name, c.written, c.flagged, c.quarantined, c.files) for name, c in fed.items()]
         print_table(("table", "rows", "flagged", "rejected", "files"), rows)
-    if unfed := [name for name, t in result.tables.items() if t.matched == t.skipped]:
-        hint = "" if rows else "; check the topics and the time range with `thadam inspect BAG`"
+    if unfed := [name for name in result.tables if name not in fed]:
+        hint = "" if fed else "; check the topics and the time range with `thadam inspect BAG`"
         log.info("this input has no messages for %s%s", ", ".join(unfed), hint)
-    if filled := [row for row in rows if row[4]]:
-        folder = str(result.data_dir / max(filled, key=lambda row: row[1])[0])
+    if with_files := [name for name, counts in fed.items() if counts.files]:
+        largest = max(with_files, key=lambda name: fed[name].written)
+        folder = str(result.data_dir / largest)
         say(f"\nOpen one with:  import pandas as pd; df = pd.read_parquet({folder!r})")
         if not result.added_rows and not result.interrupted:
             log.info("these rows were there already; --overwrite would make them again")

@@ -1,5 +1,5 @@
 """Where release 0.1 kept `Control`. New code imports it from `thadam_ros`."""
 
-from thadam_ros.engine.offline.recording import Control
+from thadam_ros.engine.result import Control
 
 __all__ = ["Control"]

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from thadam_ros.model.arrays import Ints, to_numpy
+from thadam_ros.model.quality import Status
 
 
 @dataclass
@@ -44,6 +45,7 @@ class TableCounts:
 
     @classmethod
     def from_plain(cls, counts: dict[str, Any]) -> TableCounts:
+        """The counts that `plain` gave."""
         values: dict[str, Any] = {
             name: Counter(value) if isinstance(value, dict) else value
             for name, value in counts.items()
@@ -51,20 +53,36 @@ class TableCounts:
         return cls(**values)
 
     def count_written(self, rows: pa.RecordBatch) -> None:
+        """Count rows that have passed every step, with their quality."""
         self.written += len(rows)
         if rows["_quality_reason"].null_count < len(rows):
-            _, uncertain, bad = np.bincount(to_numpy(rows["_quality_status"]), minlength=3).tolist()
-            self.uncertain, self.bad = self.uncertain + uncertain, self.bad + bad
+            by_status = np.bincount(to_numpy(rows["_quality_status"]), minlength=len(Status))
+            self.uncertain += int(by_status[Status.uncertain])
+            self.bad += int(by_status[Status.bad])
             for entry in rows["_quality_reason"].drop_null().value_counts().to_pylist():
                 self.reasons[entry["values"]] += entry["counts"]
 
     def plain(self) -> dict[str, Any]:
-        return {k: dict(v) if isinstance(v, Counter) else v for k, v in vars(self).items()}
+        """The counts as data that JSON can hold."""
+        return vars(self) | {"reasons": dict(self.reasons), "errors": dict(self.errors)}
+
+    def copy(self) -> TableCounts:
+        """Counts that do not change with these."""
+        return replace(self, reasons=self.reasons.copy(), errors=self.errors.copy())
+
+    @property
+    def flagged(self) -> int:
+        """The written rows that are not good."""
+        return self.uncertain + self.bad
+
+    @property
+    def quarantined(self) -> int:
+        """The messages and the rows that were rejected."""
+        return self.rejected + self.rows_rejected
 
     def __add__(self, other: TableCounts) -> TableCounts:
-        return TableCounts(
-            **{name: value + getattr(other, name) for name, value in vars(self).items()}
-        )
+        sums = {name: value + getattr(other, name) for name, value in vars(self).items()}
+        return TableCounts(**sums)
 
 
 @dataclass(frozen=True)

@@ -6,34 +6,37 @@ import logging
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.sources import MQTT_PORTS, MqttConfig, MqttSource, Tls
 from thadam_ros.engine.live.capture import Capture
-from thadam_ros.engine.live.topic_counts import TopicCount
 from thadam_ros.model.batch import Channel
 from thadam_ros.model.errors import UsageError
 from thadam_ros.system.extras import import_extra
-from thadam_ros.wal.queue import Outcome
-from thadam_ros.wal.wal_file import Entry, Stream
+from thadam_ros.wal.queue import WriteResult
+from thadam_ros.wal.received import Received, Stream
 
 log = logging.getLogger(__name__)
 
-_MAX_WAITING_BYTES, _MAX_WAITING = 16 * 2**20, 10_000
-_GATHER_SECONDS, _RETRY_SECONDS, _CLOSE_SECONDS = 0.02, 1.0, 0.5
+_MAX_WAITING_BYTES = 16 * 2**20
+_MAX_WAITING = 10_000
+_GATHER_SECONDS = 0.02
+_RETRY_SECONDS = 1.0
+_CLOSE_SECONDS = 0.5
 
 
 def capture_live(pipeline: Pipeline, data_dir: Path, stop: threading.Event) -> int:
     """Run a pipeline whose only live sources are MQTT, with no ROS."""
     capture = Capture(pipeline, data_dir)
     try:
+        capture.start()
         with mqtt_sources(pipeline, capture):
             log.info("writing to %s", capture.folder.root)
             stop.wait()
@@ -44,6 +47,7 @@ def capture_live(pipeline: Pipeline, data_dir: Path, stop: threading.Event) -> i
 
 @contextmanager
 def mqtt_sources(pipeline: Pipeline, capture: Capture) -> Iterator[None]:
+    """Keep each of the pipeline's MQTT sources subscribed."""
     with ExitStack() as running:
         for source in pipeline.options.sources:
             if isinstance(source, MqttSource) and source.config:
@@ -51,51 +55,54 @@ def mqtt_sources(pipeline: Pipeline, capture: Capture) -> Iterator[None]:
         yield
 
 
+class _Packet(NamedTuple):
+    """What to acknowledge. A packet's id means something only on its own connection."""
+
+    connection: int
+    id: int
+
+
+class _Delivery(NamedTuple):
+    """One message, with its packet if the broker wants it acknowledged."""
+
+    message: Received
+    packet: _Packet | None
+
+
 class Subscriber:
-    """paho's thread receives. Ours stores what has gathered, one parcel at a time."""
+    """One MQTT source. paho's thread receives, and ours stores what has gathered."""
 
     def __init__(self, id: str, config: MqttConfig, pipeline: Pipeline, capture: Capture) -> None:
-        paho = import_extra("paho.mqtt.client", "paho-mqtt>=2", "an mqtt source")
-        self._id, self._capture = id, capture
-        matched = {table.match.topic: 1 for table in pipeline.tables_of(id)}
-        self._filters = {t.filter: t.qos for t in config.topics} if config.topics else matched
-        self._stream = lru_cache(maxsize=2**16)(
-            lambda topic: Stream(Channel(topic, "", "json", origin=id))
-        )
+        self._id = id
+        self._capture = capture
+        if config.topics:
+            self._filters = {topic.filter: topic.qos for topic in config.topics}
+        else:
+            self._filters = {table.match.topic: 1 for table in pipeline.tables_of(id)}
+        self._stream = lru_cache(maxsize=2**16)(self._new_stream)
         self._changed = threading.Condition()
-        self._waiting: list[tuple[Entry, tuple[int, int] | None]] = []
-        """Each entry, with its connection and packet id if the broker wants it acknowledged."""
-        self._waiting_bytes = self._connection = 0
+        self._waiting: list[_Delivery] = []
+        self._waiting_bytes = 0
+        self._connection = 0
         self._closing = False
         self._complaint: str | None = None
 
         url = urlsplit(config.url.get_secret_value())
-        host, port = url.hostname, url.port or MQTT_PORTS[url.scheme]
-        self._broker = f"{host}:{port}"
-        self._client = client = paho.Client(
-            paho.CallbackAPIVersion.VERSION2,
-            config.client_id or f"thadam-{pipeline.node_id}-{id}",
-            clean_session=config.clean_start,
-            manual_ack=True,
-        )
-        username = (
-            config.username.get_secret_value() if config.username else unquote(url.username or "")
-        )
-        password = (
-            config.password.get_secret_value() if config.password else unquote(url.password or "")
-        )
-        if username:
-            client.username_pw_set(username, password or None)
-        if config.tls or MQTT_PORTS[url.scheme] == MQTT_PORTS["mqtts"]:
-            client.tls_set_context(_tls_context(config.tls or Tls(), pipeline.base))
-        client.on_connect, client.on_message = self._on_connect, self._on_message
-        client.on_subscribe, client.on_disconnect = self._on_subscribe, self._on_disconnect
-        client.on_connect_fail = self._on_connect_fail
-        client.reconnect_delay_set(1, 15)
-        client.connect_async(host, port, keepalive=30)
+        port = url.port or MQTT_PORTS[url.scheme]
+        self._broker = f"{url.hostname}:{port}"
+        self._client = _new_client(id, config, pipeline)
+        self._client.on_connect = self._on_connect
+        self._client.on_connect_fail = self._on_connect_fail
+        self._client.on_disconnect = self._on_disconnect
+        self._client.on_subscribe = self._on_subscribe
+        self._client.on_message = self._on_message
+        self._client.connect_async(url.hostname, port, keepalive=30)
         self._thread = threading.Thread(target=self._store_loop, name="thadam-mqtt", daemon=True)
         self._thread.start()
-        client.loop_start()
+        self._client.loop_start()
+
+    def _new_stream(self, topic: str) -> Stream:
+        return Stream(Channel(topic, "", "json", origin=self._id))
 
     def _on_connect(
         self, client: Any, data: None, flags: Any, reason: Any, properties: Any
@@ -137,11 +144,12 @@ class Subscriber:
             topic = message.topic
         except UnicodeDecodeError:
             topic = "\ufffd"
-        entry = (time.time_ns(), 0, 0, message.payload, self._stream(topic), False)
+        received = Received.of(self._stream(topic), [message.payload], [time.time_ns()])
         with self._changed:
             # Waiting here stops the socket being read, which leaves the backlog with the broker.
             self._changed.wait_for(lambda: self._closing or not self._is_full())
-            self._waiting.append((entry, (self._connection, message.mid) if message.qos else None))
+            packet = _Packet(self._connection, message.mid) if message.qos else None
+            self._waiting.append(_Delivery(received, packet))
             self._waiting_bytes += len(message.payload)
             self._changed.notify_all()
 
@@ -149,49 +157,85 @@ class Subscriber:
         return self._waiting_bytes >= _MAX_WAITING_BYTES or len(self._waiting) >= _MAX_WAITING
 
     def _store_loop(self) -> None:
-        while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._waiting or self._closing)
-                # The broker sends only a few unacknowledged messages, so those are not held up.
-                self._changed.wait_for(
-                    lambda: self._closing or self._waiting[-1][1], _GATHER_SECONDS
-                )
-                parcel, self._waiting, self._waiting_bytes = self._waiting, [], 0
-                self._changed.notify_all()
-            if not parcel:
-                return
-            entries = [entry for entry, _ in parcel]
-            for entry in entries:
-                self._capture.counts.setdefault(entry[4].channel.topic, TopicCount()).blind += 1
-            if not (owed := [packet for _, packet in parcel if packet]):
-                self._capture.intake.put(entries)
-            elif self._store_durably(entries, [entry for entry, packet in parcel if not packet]):
-                with self._changed:
-                    for connection, id in owed:
-                        if connection == self._connection:
-                            self._client.ack(id, 1)
+        while deliveries := self._gather():
+            messages = Received.concat([delivery.message for delivery in deliveries])
+            for topic in messages.by_topic():
+                self._capture.topics[topic].loss_unknown += 1
+            packets = [delivery.packet for delivery in deliveries if delivery.packet]
+            if not packets:
+                self._capture.queue.put(messages)
+                continue
+            sent_once = [delivery.message for delivery in deliveries if not delivery.packet]
+            if self._store_durably(messages, Received.concat(sent_once)):
+                self._acknowledge(packets)
 
-    def _store_durably(self, entries: list[Entry], unrepeatable: list[Entry]) -> bool:
-        """`unrepeatable` are those of the entries that the broker will not send again."""
-        receipts: SimpleQueue[Outcome] = SimpleQueue()
+    def _gather(self) -> list[_Delivery]:
+        """The next messages to store. There are none only once the source is closing."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._waiting or self._closing)
+            # The broker sends only a few unacknowledged messages, so those are not held up.
+            self._changed.wait_for(
+                lambda: self._closing or self._waiting[-1].packet, _GATHER_SECONDS
+            )
+            deliveries = self._waiting
+            self._waiting = []
+            self._waiting_bytes = 0
+            self._changed.notify_all()
+        return deliveries
+
+    def _store_durably(self, messages: Received, sent_once: Received) -> bool:
+        """`sent_once` are those of the messages that the broker will not send again."""
+        receipts: SimpleQueue[WriteResult] = SimpleQueue()
         while True:
-            self._capture.intake.put(entries, receipts.put)
-            if (outcome := receipts.get()) is Outcome.SYNCED:
+            self._capture.queue.put(messages, receipts.put)
+            result = receipts.get()
+            if result is WriteResult.SYNCED:
                 return True
-            if outcome is Outcome.WRITTEN:
-                entries = unrepeatable = []
+            if result is WriteResult.WRITTEN:
+                messages = Received()
+                sent_once = Received()
             with self._changed:
                 if self._changed.wait_for(lambda: self._closing, _RETRY_SECONDS):
                     break
-        self._capture.intake.put(unrepeatable)
+        self._capture.queue.put(sent_once)
         return False
 
+    def _acknowledge(self, packets: Sequence[_Packet]) -> None:
+        with self._changed:
+            for packet in packets:
+                if packet.connection == self._connection:
+                    self._client.ack(packet.id, 1)
+
     def close(self) -> None:
+        """Store what has gathered, and leave the broker."""
         with self._changed:
             self._closing = True
             self._changed.notify_all()
         self._thread.join(_CLOSE_SECONDS)
         self._client.disconnect()
+
+
+def _new_client(source_id: str, config: MqttConfig, pipeline: Pipeline) -> Any:
+    paho = import_extra("paho.mqtt.client", "paho-mqtt>=2", "an mqtt source")
+    client = paho.Client(
+        paho.CallbackAPIVersion.VERSION2,
+        config.client_id or f"thadam-{pipeline.node_id}-{source_id}",
+        clean_session=config.clean_start,
+        manual_ack=True,
+    )
+    url = urlsplit(config.url.get_secret_value())
+    username = (
+        config.username.get_secret_value() if config.username else unquote(url.username or "")
+    )
+    password = (
+        config.password.get_secret_value() if config.password else unquote(url.password or "")
+    )
+    if username:
+        client.username_pw_set(username, password or None)
+    if config.tls or MQTT_PORTS[url.scheme] == MQTT_PORTS["mqtts"]:
+        client.tls_set_context(_tls_context(config.tls or Tls(), pipeline.base))
+    client.reconnect_delay_set(1, 15)
+    return client
 
 
 def _tls_context(tls: Tls, base: Path) -> object:

@@ -6,67 +6,104 @@ import logging
 import time
 from collections import deque
 from collections.abc import Sequence
-from itertools import accumulate
-from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 from thadam_ros.config.sources import LiveConfig, LiveTopic
-from thadam_ros.engine.live.topic_counts import TopicCount
 from thadam_ros.generate.proposals import is_bulky
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.messages.msg_text import render_bundle
 from thadam_ros.messages.types import full_name
 from thadam_ros.model.batch import Channel
 from thadam_ros.model.errors import UnreadableError
+from thadam_ros.model.topic_counts import TopicCounts
 from thadam_ros.model.topics import has_wildcard, matches, matches_any
 from thadam_ros.model.warnings import Warnings
-from thadam_ros.ros.topic import Publisher, TopicCapture, publishers_of
-from thadam_ros.wal.wal_file import Entry
+from thadam_ros.ros.publishers import Publisher, publishers_of
+from thadam_ros.ros.topic import TopicCapture
+from thadam_ros.wal.received import Received
 
 log = logging.getLogger(__name__)
 
 _QUIET_DRAINS = 10
-_DEAF_SECONDS = 10
+_SILENT_SECONDS = 10
 _COUNTS_PER_POLL = 16
 """Asking about publishers is the costly part of a poll, so topics take turns."""
 
 
-class Graph:
-    """One thread may poll while another drains.
+class TopicSelection:
+    """Which topics a live source wants, and with which settings.
 
     `matched` are the datasets' topic filters, which stand in for the config's if it has none.
     """
 
     def __init__(
-        self,
-        node: Any,
-        config: LiveConfig,
-        matched: Sequence[str],
-        msg_dirs: Sequence[Path],
-        counts: dict[str, TopicCount],
-        with_bulky: bool = False,
+        self, config: LiveConfig, matched: Sequence[str], with_bulky: bool = False
+    ) -> None:
+        self._config = config
+        self._matched = matched
+        self._with_bulky = with_bulky
+        listed = [topic.name for topic in config.topics or ()]
+        self._named = [name for name in (*listed, *matched) if not has_wildcard(name)]
+        if listed:
+            self._filters = listed
+        elif config.auto_datasets:
+            self._filters = ["#"]
+        else:
+            self._filters = list(matched)
+
+    def names(self, topic: str) -> bool:
+        """Whether the topic is asked for by its own name, and not by a wildcard."""
+        return matches_any(self._named, topic)
+
+    def wants(self, topic: str) -> bool:
+        """Whether to capture a topic. It logs why, if the filters alone would have."""
+        if not matches_any(self._filters, topic) or matches_any(self._config.exclude, topic):
+            return False
+        is_internal = "/_" in topic or topic == "/parameter_events"
+        if is_internal and not self.names(topic):
+            log.info(
+                "%s is skipped: it is internal to ROS; list it under topics to capture it", topic
+            )
+            return False
+        return True
+
+    def wants_bulky(self, topic: str) -> bool:
+        """Whether to capture a topic even though it has images or the like."""
+        return self._with_bulky or self.names(topic) or matches_any(self._matched, topic)
+
+    def settings(self, topic: str) -> LiveTopic:
+        """The entry that names the topic, or else the first whose filter covers it."""
+        entries = [entry for entry in self._config.topics or () if matches(entry.name, topic)]
+        return min(entries, key=lambda entry: has_wildcard(entry.name), default=LiveTopic(name="#"))
+
+
+class Graph:
+    """Keeps a capture for each wanted topic. One thread may poll while another drains."""
+
+    def __init__(
+        self, node: Any, selection: TopicSelection, msg_dirs: Sequence[Path], counts: TopicCounts
     ) -> None:
         self.captures: dict[str, TopicCapture] = {}
         self.warn = Warnings()
-        self._node, self._config, self._counts, self._with_bulky = node, config, counts, with_bulky
+        self._node = node
+        self._selection = selection
+        self._counts = counts
         self._definitions = Definitions(msg_dirs)
-        listed = [topic.name for topic in config.topics or ()]
-        self._filters = listed or ["#"] * config.auto_datasets or list(matched)
-        self._named = [name for name in (*listed, *matched) if not has_wildcard(name)]
-        self._matched = matched
         self._seen: set[str] = set()
         self._publisher_counts: dict[str, int] = {}
         self._to_count: deque[str] = deque()
         self._to_review: deque[str] = deque()
-        self._left_over: deque[list[Entry]] = deque()
+        self._left_over: deque[Received] = deque()
+        """The last messages of captures that have been closed."""
         self._refused: set[tuple[str, str]] = set()
 
     def poll(self) -> None:
+        """Look for new topics, and for changes among some of the known ones' publishers."""
         for topic, _ in self._node.get_topic_names_and_types():
             if topic not in self._seen:
                 self._seen.add(topic)
-                if self._wants(topic):
+                if self._selection.wants(topic):
                     self._to_count.append(topic)
                     self._to_review.append(topic)
                     self._review(topic)
@@ -80,105 +117,80 @@ class Graph:
             self._to_review.rotate()
             self._review(self._to_review[0])
 
-    def _wants(self, topic: str) -> bool:
-        if not matches_any(self._filters, topic) or matches_any(self._config.exclude, topic):
-            return False
-        if matches_any(self._named, topic):
-            return True
-        if "/_" in topic or topic == "/parameter_events":
-            log.info(
-                "%s is skipped: it is internal to ROS; list it under topics to capture it", topic
-            )
-            return False
-        return True
-
     def _review(self, topic: str) -> None:
         publishers = publishers_of(self._node, topic)
         self._publisher_counts[topic] = len(publishers)
         types = sorted({publisher.type_name for publisher in publishers})
-        capture, settings = self.captures.get(topic), self._settings(topic)
-        if (
-            capture
-            and types
-            and capture.stream.channel.type_name not in types
-            and not settings.type
-        ):
-            if last := self.captures.pop(topic).close():
-                self._left_over.append(last)
-            capture = None
-        if capture is None and not self._is_own(topic, publishers):
-            for type_name in (
-                types if settings.type is None else {full_name(settings.type)} & set(types)
-            ):
-                if capture := self._start(topic, type_name, settings, publishers):
-                    break
+        settings = self._selection.settings(topic)
+        chosen = full_name(settings.type) if settings.type else None
+
+        capture = self.captures.get(topic)
+        if capture and types and capture.stream.channel.type_name not in types:
+            if not chosen:
+                self._close(topic)
         elif capture:
             capture.follow(publishers)
-        taken = capture.stream.channel.type_name if capture else settings.type
+        if topic not in self.captures and not self._is_own(topic, publishers):
+            for type_name in types:
+                if chosen in (None, type_name) and self._start(topic, type_name, publishers):
+                    break
+
+        capture = self.captures.get(topic)
+        taken = capture.stream.channel.type_name if capture else chosen
         if taken and (others := [name for name in types if name != taken]):
             self.warn(f"{topic} is also published as {', '.join(others)}; only {taken} is captured")
 
-    def _settings(self, topic: str) -> LiveTopic:
-        """The entry that names the topic, or else the first whose filter covers it."""
-        entries = [entry for entry in self._config.topics or () if matches(entry.name, topic)]
-        return min(entries, key=lambda entry: has_wildcard(entry.name), default=LiveTopic(name="#"))
+    def _close(self, topic: str) -> None:
+        if last := self.captures.pop(topic).close():
+            self._left_over.append(last)
 
     def _is_own(self, topic: str, publishers: list[Publisher]) -> bool:
+        """Whether only this node publishes a topic that nobody has asked for by name."""
         own = self._node.get_fully_qualified_name()
-        return not matches_any(self._named, topic) and all(p.node == own for p in publishers)
+        return not self._selection.names(topic) and all(p.node == own for p in publishers)
 
-    def _start(
-        self, topic: str, type_name: str, settings: LiveTopic, publishers: list[Publisher]
-    ) -> TopicCapture | None:
+    def _start(self, topic: str, type_name: str, publishers: list[Publisher]) -> bool:
         if (topic, type_name) in self._refused:
-            return None
+            return False
         self._refused.add((topic, type_name))
-        asked_for = self._with_bulky or matches_any((*self._named, *self._matched), topic)
-        if is_bulky(type_name) and not asked_for:
+        if is_bulky(type_name) and not self._selection.wants_bulky(topic):
             log.info(
                 "%s is skipped: a %s is bulky; list it under topics to capture it", topic, type_name
             )
-            return None
+            return False
         try:
             schema = render_bundle(self._definitions.of(Channel(topic, type_name))).encode()
-            count = self._counts.setdefault(topic, TopicCount())
-            capture = TopicCapture(
-                self._node, Channel(topic, type_name, "cdr", "ros2msg", schema), settings.qos, count
-            )
+            channel = Channel(topic, type_name, "cdr", "ros2msg", schema)
+            qos = self._selection.settings(topic).qos
+            capture = TopicCapture(self._node, channel, qos, self._counts[topic])
             capture.follow(publishers)
         except (UnreadableError, RuntimeError, ImportError) as error:
             self.warn(f"{topic} is not captured: {error}")
-            return None
+            return False
         self._refused.remove((topic, type_name))
         self.captures[topic] = capture
         log.info("capturing %s (%s)", topic, type_name)
-        return capture
+        return True
 
     def is_quiet(self) -> bool:
+        """Whether no topic has had a message lately."""
         return all(c.empty_drains >= _QUIET_DRAINS for c in list(self.captures.values()))
 
-    def seems_deaf(self) -> bool:
+    def is_silent(self) -> bool:
         """Whether there are publishers, and yet nothing has ever come from any of them.
 
         Fast DDS can leave a node so after a crash. It still hears its own log, on /rosout.
         """
         since = [c.silent_since for topic, c in list(self.captures.items()) if topic != "/rosout"]
-        return None not in since and any(
-            time.monotonic() - at > _DEAF_SECONDS for at in since if at
-        )
+        if None in since:
+            return False
+        return any(time.monotonic() - at > _SILENT_SECONDS for at in since if at)
 
-    def drain(self, quiet_too: bool = True) -> list[Entry]:
+    def drain(self, quiet_too: bool = True) -> Received:
         """Every topic's waiting messages, merged by receive time with each topic's order kept."""
         parts = [self._left_over.popleft() for _ in range(len(self._left_over))]
-        parts += [
-            entries
-            for capture in list(self.captures.values())
-            if (quiet_too or capture.empty_drains < _QUIET_DRAINS) and (entries := capture.drain())
-        ]
-        if len(parts) <= 1:
-            return parts[0] if parts else []
-        keyed: list[tuple[int, Entry]] = []
-        for entries in parts:
-            keyed += zip(accumulate(map(itemgetter(0), entries), max), entries, strict=True)
-        keyed.sort(key=itemgetter(0))
-        return list(map(itemgetter(1), keyed))
+        for capture in list(self.captures.values()):
+            is_due = quiet_too or capture.empty_drains < _QUIET_DRAINS
+            if is_due and (messages := capture.drain()):
+                parts.append(messages)
+        return Received.merge(parts)

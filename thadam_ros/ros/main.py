@@ -6,6 +6,7 @@ import logging
 import re
 import sys
 import threading
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,20 +16,22 @@ import rclpy
 from rcl_interfaces.msg import ParameterDescriptor
 from rclpy.signals import SignalHandlerOptions
 
-from thadam_ros.api import bag_overrides
 from thadam_ros.config.pipeline import Pipeline, default_data_dir
-from thadam_ros.config.sources import LiveTopic
+from thadam_ros.config.sources import BagConfig, LiveTopic
 from thadam_ros.engine.live.capture import Capture
-from thadam_ros.engine.offline.bag_runs import Run, convert_bags, run_bags
-from thadam_ros.engine.offline.conversion import Result
-from thadam_ros.engine.offline.recording import Control
+from thadam_ros.engine.offline.bag_runs import run_bags
+from thadam_ros.engine.offline.generated import convert_bags
+from thadam_ros.engine.offline.options import RunOptions, bag_config
+from thadam_ros.engine.result import Control, Result
+from thadam_ros.engine.run import run_pipeline
 from thadam_ros.generate.automatic import AutoDatasets
 from thadam_ros.generate.proposals import GenerationOptions
 from thadam_ros.model.errors import ThadamError, UsageError, printable
-from thadam_ros.model.topics import matches
+from thadam_ros.model.topics import matches, matches_any
 from thadam_ros.mqtt.source import mqtt_sources
 from thadam_ros.ros.recorder import Recorder
 from thadam_ros.ros.shm_ports import taking_over_ports
+from thadam_ros.store.records import FileEntry
 from thadam_ros.system.process import favour_latency, stop_on_signals
 
 log = logging.getLogger(__name__)
@@ -47,7 +50,10 @@ _PARAMETERS = {
 
 @contextmanager
 def ros_node(name: str, arguments: Sequence[str] = ()) -> Iterator[Any]:
-    """Signals are left to the caller: once rclpy has handled one, nothing can be published."""
+    """Start ROS, with one node.
+
+    Signals are left to the caller: once rclpy has handled one, nothing can be published.
+    """
     try:
         rclpy.init(
             args=[name, *_NO_LOG_FILE, *arguments], signal_handler_options=SignalHandlerOptions.NO
@@ -71,13 +77,17 @@ def capture_live(pipeline: Pipeline, data_dir: Path, stop: threading.Event) -> i
 
 def _capture(node: Any, pipeline: Pipeline, data_dir: Path, stop: threading.Event) -> int:
     sim_time = bool(node.get_parameter("use_sim_time").value)
-    capture, recorder = Capture(pipeline, data_dir, sim_time), None
+    # With no ROS source nothing is announced, so nothing need be kept.
+    new_files: deque[FileEntry] = deque(maxlen=None if pipeline.ros_source else 0)
+    capture = Capture(pipeline, data_dir, sim_time, new_files.append)
+    recorder = None
     try:
+        capture.start()
         with mqtt_sources(pipeline, capture):
             favour_latency()
             log.info("writing to %s", capture.folder.root)
             if pipeline.ros_source:
-                recorder = Recorder(node, capture, pipeline.ros_source, sim_time)
+                recorder = Recorder(node, pipeline, capture, new_files, sim_time)
                 recorder.run(stop)
             else:
                 stop.wait()
@@ -92,9 +102,11 @@ def run_node(arguments: Sequence[str]) -> int:
     """Run the node on its ROS parameters, and return the exit status."""
     package = logging.getLogger("thadam_ros")
     package.setLevel(logging.INFO)
+    stop = threading.Event()
     try:
-        with stop_on_signals(stop := threading.Event()), ros_node(NODE_NAME, arguments) as node:
-            package.addHandler(handler := _RosLog(node.get_logger()))
+        with stop_on_signals(stop), ros_node(NODE_NAME, arguments) as node:
+            handler = _RosLog(node.get_logger())
+            package.addHandler(handler)
             try:
                 return _run(node, stop)
             except (ThadamError, OSError) as error:
@@ -109,28 +121,31 @@ def run_node(arguments: Sequence[str]) -> int:
 
 def _run(node: Any, stop: threading.Event) -> int:
     given = {name: _declare(node, name) for name in _PARAMETERS}
-    config, data_dir, bag = (
-        Path(str(given[name])).expanduser() if given[name] else None
-        for name in ("config", "data_dir", "bag")
-    )
-    filters = [_filters(given[name]) for name in ("topics", "exclude")]
-    overrides = bag_overrides(filters[0], filters[1], None, None, (), None)
-    run = Run(overrides, control=Control(stop))
-    if config is None:
-        data_dir = data_dir or default_data_dir()
+    config = _path(given["config"])
+    bag = _path(given["bag"])
+    selection = bag_config(topics=_filters(given["topics"]), exclude=_filters(given["exclude"]))
+    options = RunOptions(selection, control=Control(stop))
+    if config:
+        pipeline = Pipeline.load(config)
+        data_dir = _path(given["data_dir"]) or pipeline.data_dir
+    else:
+        data_dir = _path(given["data_dir"]) or default_data_dir()
         if bag:
-            return _conclude(convert_bags([bag], data_dir, GenerationOptions(), False, run))
+            return _conclude(convert_bags([bag], data_dir, GenerationOptions(), options))
         pipeline = AutoDatasets(data_dir).pipeline()
         if pipeline.ros_source is None:
             raise UsageError(f"{data_dir} holds converted bags; give live capture another data_dir")
-    else:
-        pipeline = Pipeline.load(config)
-        data_dir = data_dir or pipeline.data_dir
-    if bag or pipeline.has_bags:
-        status = _conclude(run_bags(pipeline, data_dir, [bag] if bag else [], run))
-        if bag or stop.is_set() or not pipeline.is_live:
-            return status
-    return _capture(node, _narrowed(pipeline, *filters), data_dir, stop)
+    return run_pipeline(
+        pipeline,
+        bag,
+        convert=lambda bags: run_bags(pipeline, data_dir, bags, options),
+        report=_conclude,
+        capture=lambda: _capture(node, _narrowed(pipeline, selection), data_dir, stop),
+    )
+
+
+def _path(value: Any) -> Path | None:
+    return Path(str(value)).expanduser() if value else None
 
 
 def _declare(node: Any, name: str) -> Any:
@@ -146,25 +161,26 @@ def _filters(value: Any) -> list[str] | None:
     return re.findall(r"[^\s,\[\]'\"]+", text) or None
 
 
-def _narrowed(pipeline: Pipeline, topics: list[str] | None, exclude: list[str] | None) -> Pipeline:
-    """`pipeline` with the node's parameters in its live source. QoS overrides stay."""
-    if (source := pipeline.ros_source) is None or not (topics or exclude):
+def _narrowed(pipeline: Pipeline, selection: BagConfig) -> Pipeline:
+    """`pipeline` with the node's `topics` and `exclude` in its live source."""
+    source = pipeline.ros_source
+    if source is None or not (selection.topics or selection.exclude):
         return pipeline
-    changes: dict[str, Any] = {"exclude": [*source.config.exclude, *(exclude or ())]}
-    if topics:
-        entries = source.config.topics or []
-        changes["topics"] = [
-            e for e in entries if any(matches(name, e.name) for name in topics)
-        ] + [
-            next((e for e in entries if matches(e.name, name)), LiveTopic(name=name)).model_copy(
-                update={"name": name}
-            )
-            for name in topics
-        ]
+    changes: dict[str, Any] = {"exclude": [*source.config.exclude, *selection.exclude]}
+    if selection.topics:
+        changes["topics"] = _narrowed_topics(source.config.topics or [], selection.topics)
     changed = source.model_copy(update={"config": source.config.model_copy(update=changes)})
-    return pipeline.changed(
-        sources=[changed if s is source else s for s in pipeline.options.sources]
-    )
+    sources = [changed if other is source else other for other in pipeline.options.sources]
+    return pipeline.changed(sources=sources)
+
+
+def _narrowed_topics(entries: Sequence[LiveTopic], filters: Sequence[str]) -> list[LiveTopic]:
+    """An entry for each filter, and those that the filters cover. All keep their QoS overrides."""
+    narrowed = [entry for entry in entries if matches_any(filters, entry.name)]
+    for name in filters:
+        covering = next((e for e in entries if matches(e.name, name)), LiveTopic(name=name))
+        narrowed.append(covering.model_copy(update={"name": name}))
+    return narrowed
 
 
 def _conclude(result: Result) -> int:
@@ -176,6 +192,8 @@ def _conclude(result: Result) -> int:
 
 
 class _RosLog(logging.Handler):
+    """Sends the package's log to the node's logger, and so to /rosout."""
+
     def __init__(self, logger: Any) -> None:
         super().__init__()
         self._logger = logger

@@ -11,7 +11,7 @@ import json
 import logging
 import threading
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -23,112 +23,135 @@ from rclpy.task import Future
 from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
-from thadam_ros.config.sources import LiveSource
+from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.engine.live.capture import Capture
-from thadam_ros.engine.live.health import DEAF, Health
+from thadam_ros.engine.live.health import SILENT, Health
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.model.times import SECOND
-from thadam_ros.ros.graph import Graph
+from thadam_ros.ros.graph import Graph, TopicSelection
 from thadam_ros.ros.shm_ports import mend_open_ports
 from thadam_ros.ros.sim_clock import SimClock
-from thadam_ros.store.catalog import TableKey
-from thadam_ros.store.parquet_writer import StagedFile
+from thadam_ros.store.records import FileEntry
 
 log = logging.getLogger(__name__)
 
 DRAIN_SECONDS = 1 / 25
 """Quiet topics are drained half as often, which leaves 20 ms of the promised 100 to store them."""
-_DRAINS_PER_POLL, _SECONDS_PER_MEND = 8, 3
+_DRAINS_PER_POLL = 8
+_SECONDS_PER_REPAIR = 3
 _SEGMENT_HISTORY = 1000
 
 
 class Recorder:
-    def __init__(self, node: Any, capture: Capture, source: LiveSource, sim_time: bool) -> None:
-        self._node, self._capture = node, capture
-        self._paused = False
-        pipeline = capture.tables.pipeline
+    """Drains a live source's topics into a capture, and speaks for the capture in ROS.
+
+    The capture puts each finished file into `new_files`, to be announced from this thread.
+    """
+
+    def __init__(
+        self,
+        node: Any,
+        pipeline: Pipeline,
+        capture: Capture,
+        new_files: deque[FileEntry],
+        sim_time: bool,
+    ) -> None:
+        source = pipeline.ros_source
+        assert source is not None
         matched = [table.match.topic for table in pipeline.tables_of(source.id)]
-        folders = pipeline.paths(source.config.msg_dirs)
-        self._graph = Graph(node, source.config, matched, folders, capture.counts)
+        selection = TopicSelection(source.config, matched)
+        self._node = node
+        self._node_id = pipeline.node_id
+        self._capture = capture
+        self._new_files = new_files
+        self._paused = False
+        self._graph = Graph(node, selection, pipeline.paths(source.config.msg_dirs), capture.topics)
         self._sim_clock = SimClock(node) if sim_time else None
         self._health = Health(capture)
         self._executor = SingleThreadedExecutor(context=node.context)
         self._executor.add_node(node)
-        self._from_threads: deque[Callable[[], None]] = deque()
+        self._answered: deque[Future] = deque()
+        """The slow services whose threads have finished."""
 
         self._diagnostics = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
         history = QoSProfile(depth=_SEGMENT_HISTORY, durability=DurabilityPolicy.TRANSIENT_LOCAL)
         self._segments = node.create_publisher(String, "~/segments", history)
-        capture.tables.on_file = self._on_file
         node.create_service(Trigger, "~/flush", self._slow_service(self._flush))
-        node.create_service(
-            Trigger, "~/snapshot", self._slow_service(lambda: str(capture.snapshot()))
-        )
+        node.create_service(Trigger, "~/snapshot", self._slow_service(self._snapshot))
         node.create_service(Trigger, "~/pause", lambda _, reply: self._pause(True, reply))
         node.create_service(Trigger, "~/resume", lambda _, reply: self._pause(False, reply))
 
     def run(self, stop: threading.Event) -> None:
         """Capture until `stop` is set. The clock that paces it is steady."""
+        turn = 0
+        due = time.monotonic()
+        reported_second = 0
         with ThreadPoolExecutor(1, "thadam-graph") as watcher:
-            turn, due, second = 0, time.monotonic(), 0
             polling = watcher.submit(self._graph.poll)
             while not stop.is_set():
-                self.drain(quiet_too=turn % 2 == 0)
+                is_even = turn % 2 == 0
+                self.drain(quiet_too=is_even)
                 self.catch_up()
                 if turn % _DRAINS_PER_POLL == 0 and polling.done():
                     polling.result()
                     polling = watcher.submit(self._graph.poll)
                 elif turn % _DRAINS_PER_POLL == _DRAINS_PER_POLL // 2:
                     self._executor.spin_once(timeout_sec=0)
-                if int(due) != second:
-                    second = int(due)
+                if int(due) != reported_second:
+                    reported_second = int(due)
                     self._report()
-                    if second % _SECONDS_PER_MEND == 0:
+                    if reported_second % _SECONDS_PER_REPAIR == 0:
                         watcher.submit(mend_open_ports)
                 # The odd turns are only for busy topics.
-                step = 2 if turn % 2 == 0 and self._graph.is_quiet() else 1
-                turn, due = turn + step, max(due + step * DRAIN_SECONDS, now := time.monotonic())
+                step = 2 if is_even and self._graph.is_quiet() else 1
+                turn += step
+                now = time.monotonic()
+                due = max(due + step * DRAIN_SECONDS, now)
                 time.sleep(due - now)
             self.drain()
 
     def drain(self, quiet_too: bool = True) -> None:
-        entries = self._graph.drain(quiet_too)
+        """Take the waiting messages, and hand them to the capture unless it is paused."""
+        messages = self._graph.drain(quiet_too)
         if self._sim_clock:
-            entries = self._sim_clock.restamp(entries)
+            messages = self._sim_clock.restamp(messages)
         if self._paused:
-            for topic, count in Counter(entry[4].channel.topic for entry in entries).items():
-                self._capture.counts[topic].paused += count
-        elif entries:
-            self._capture.intake.put(entries)
+            for topic, count in messages.by_topic().items():
+                self._capture.topics[topic].paused += count
+        else:
+            self._capture.queue.put(messages)
 
     def catch_up(self) -> None:
         """Do what other threads have left for this one."""
-        while self._from_threads:
-            self._from_threads.popleft()()
+        while self._new_files:
+            self._announce(self._new_files.popleft())
+        while self._answered:
+            self._answered.popleft().set_result(None)
 
-    def _on_file(self, key: TableKey, segment: StagedFile) -> None:
+    def _announce(self, file: FileEntry) -> None:
         facts = {
-            "path": str(self._capture.folder.root / segment.final),
-            "sink": key.sink,
-            "dataset": key.dataset,
-            "quarantine": segment.final.startswith("quarantine/"),
-            "rows": segment.rows,
-            "bytes": segment.size,
-            "start": segment.start,
-            "end": segment.end,
+            "path": str(self._capture.folder.root / file.path),
+            "sink": file.key.sink,
+            "dataset": file.key.dataset,
+            "quarantine": file.is_quarantine,
+            "rows": file.rows,
+            "bytes": file.size,
+            "start": file.start,
+            "end": file.end,
         }
-        self._from_threads.append(lambda: self._segments.publish(String(data=json.dumps(facts))))
+        self._segments.publish(String(data=json.dumps(facts)))
 
     def _slow_service(self, work: Callable[[], str]) -> Callable[[Any, Any], Awaitable[Any]]:
         """A service that waits for the disk. It does so on a thread, while drains go on."""
 
         def attempt(reply: Any, done: Any) -> None:
             try:
-                reply.success, reply.message = True, work()
+                reply.message = work()
+                reply.success = True
             except (ThadamError, OSError) as error:
-                reply.success, reply.message = False, str(error)
+                reply.message = str(error)
             finally:
-                self._from_threads.append(lambda: done.set_result(None))
+                self._answered.append(done)
 
         async def serve(request: Any, reply: Any) -> Any:
             self.drain()
@@ -140,20 +163,25 @@ class Recorder:
         return serve
 
     def _flush(self) -> str:
-        if troubles := self._capture.flush():
-            raise ThadamError("; ".join(troubles))
+        if errors := self._capture.flush():
+            raise ThadamError("; ".join(errors))
         return "all that was received is in finished files"
+
+    def _snapshot(self) -> str:
+        return str(self._capture.snapshot())
 
     def _pause(self, paused: bool, reply: Any) -> Any:
         self.drain()
         self._paused = paused
-        reply.success, reply.message = True, "paused" if paused else "capturing"
+        reply.success = True
+        reply.message = "paused" if paused else "capturing"
         log.info("%s", reply.message)
         return reply
 
     def _report(self) -> None:
-        if deaf := self._graph.seems_deaf():
-            self._graph.warn(DEAF)
+        silent = self._graph.is_silent()
+        if silent:
+            self._graph.warn(SILENT)
         if not self._diagnostics.get_subscription_count():
             return
         array = DiagnosticArray()
@@ -164,11 +192,11 @@ class Recorder:
                 level=bytes([condition.level]),
                 name=f"{self._node.get_name()}: {condition.name}",
                 message=condition.message,
-                hardware_id=self._capture.tables.pipeline.node_id,
+                hardware_id=self._node_id,
                 values=[
                     KeyValue(key=key, value=str(value)) for key, value in condition.values.items()
                 ],
             )
-            for condition in self._health.conditions(self._paused, deaf)
+            for condition in self._health.conditions(self._paused, silent)
         ]
         self._diagnostics.publish(array)

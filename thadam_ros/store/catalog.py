@@ -1,89 +1,100 @@
-"""The SQLite catalog: each chain's cursor, state and counters, and the renames still owed."""
+"""The catalog: a SQLite file that knows a data folder's recordings, files and checkpoints."""
 
 from __future__ import annotations
 
 import json
+import os
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from thadam_ros.model.batch import START
 from thadam_ros.model.counts import TableCounts
 from thadam_ros.model.errors import ThadamError, UsageError
-from thadam_ros.store.parquet_writer import StagedFile
+from thadam_ros.model.topic_counts import TopicCount
+from thadam_ros.store.catalog_tables import create_tables, write_changes
+from thadam_ros.store.history import SchemaVersion
+from thadam_ros.store.migration import migrate_from_format_1
+from thadam_ros.store.records import (
+    Changes,
+    Checkpoint,
+    FileEntry,
+    FileState,
+    LiveProgress,
+    LiveSettings,
+    NodeRun,
+    RecordingEntry,
+    RunState,
+    TableKey,
+)
 from thadam_ros.system.disk import NoRoomError
-from thadam_ros.version import FORMAT_VERSION
+from thadam_ros.version import CATALOG_FORMAT
 
 CATALOG = "state/catalog.sqlite"
-_TABLES = (
-    "CREATE TABLE notes (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
-    "CREATE TABLE chains (sink TEXT, dataset TEXT, epoch TEXT, settings TEXT, cursor INTEGER,"
-    " finished INTEGER, counts TEXT, unreadable TEXT, PRIMARY KEY (sink, dataset, epoch))",
-    "CREATE TABLE states (sink TEXT, dataset TEXT, epoch TEXT, stage TEXT, state BLOB,"
-    " PRIMARY KEY (sink, dataset, epoch, stage))",
-    "CREATE TABLE moves (final TEXT PRIMARY KEY, staged TEXT)",
-)
-_OWN = "sink = ? AND dataset = ? AND epoch = ?"
+BUSY_SECONDS = 10.0
+"""How long to wait for another process that is reading or writing the catalog."""
+_LACK_OF_ROOM = ("disk is full", "readonly", "disk I/O")
 
-
-class TableKey(NamedTuple):
-    sink: str
-    dataset: str
-    epoch: str
-
-    @property
-    def table(self) -> str:
-        return f"{self.sink}/{self.dataset}"
-
-
-@dataclass
-class Checkpoint:
-    """All that a chain needs in order to go on as if it had never stopped."""
-
-    key: TableKey
-    settings: str
-    cursor: int = START
-    finished: bool = False
-    counts: TableCounts = field(default_factory=TableCounts)
-    unreadable: dict[str, str] = field(default_factory=dict)
-    states: dict[str, bytes] = field(default_factory=dict)
-    segments: list[StagedFile] = field(default_factory=list)
-    """Staged files that become visible with this checkpoint."""
+Moves = Mapping[str, str | None]
+"""Committed changes to files: for each final path, its staged file, or None to delete it."""
 
 
 class Catalog:
+    """Reads and writes the catalog's records. Only the folder's owner opens it `writable`."""
+
     def __init__(self, root: Path, writable: bool) -> None:
         self._path = root / CATALOG
         if not writable and not self._path.is_file():
             raise UsageError(f"{root} is not a data folder: it has no {CATALOG}")
+        # Not mode=ro: a reader must be able to roll back what a killed writer left half done.
+        mode = "rwc" if writable else "rw"
         with self._errors():
-            # Not mode=ro: a reader must be able to roll back what a killed writer left half done.
-            uri = f"{self._path.absolute().as_uri()}?mode={'rwc' if writable else 'rw'}"
-            self._db = sqlite3.connect(
-                uri, uri=True, timeout=10, isolation_level=None, check_same_thread=False
-            )
-            version = self._db.execute("PRAGMA user_version").fetchone()[0]
-            if version > FORMAT_VERSION:
-                self._db.close()
-                raise UsageError(
-                    f"{self._path} has format {version}, and this release reads up to "
-                    f"{FORMAT_VERSION}; upgrade thadam_ros, or use another data folder"
-                )
-            self._is_empty = not version
-            if writable:
-                # A journal that stays allocated lets a commit through on a nearly full disk.
-                self._db.execute("PRAGMA journal_mode = PERSIST")
-                self._db.execute("PRAGMA synchronous = FULL")
-        if writable and self._is_empty:
+            self._db = _connect(f"{self._path.absolute().as_uri()}?mode={mode}")
+            try:
+                self._prepare(writable)
+            except BaseException:
+                self.close()
+                raise
+
+    def _prepare(self, writable: bool) -> None:
+        version = self._version()
+        if writable:
+            # A journal that stays allocated lets a commit through on a nearly full disk.
+            self._db.execute("PRAGMA journal_mode = PERSIST")
+            self._db.execute("PRAGMA synchronous = FULL")
+        elif version < CATALOG_FORMAT:
+            # A reader leaves an older catalog as it is, and migrates a copy in memory.
+            with closing(self._db) as stored:
+                self._db = _connect(":memory:")
+                stored.backup(self._db)
+            version = self._version()
+        if version == 0:
             with self.transaction():
-                for statement in (*_TABLES, f"PRAGMA user_version = {FORMAT_VERSION}"):
-                    self._db.execute(statement)
-            self._is_empty = False
+                create_tables(self._db, files_listed=True)
+        elif version == 1:
+            with self.transaction():
+                migrate_from_format_1(self._db)
+
+    def _version(self) -> int:
+        version: int = self._db.execute("PRAGMA user_version").fetchone()[0]
+        if version > CATALOG_FORMAT:
+            raise UsageError(
+                f"{self._path} has format {version}, and this release reads up to "
+                f"{CATALOG_FORMAT}; upgrade thadam_ros, or use another data folder"
+            )
+        return version
+
+    def __enter__(self) -> Catalog:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def close(self) -> None:
+        """Let go of the file."""
         self._db.close()
 
     @contextmanager
@@ -91,12 +102,13 @@ class Catalog:
         try:
             yield
         except sqlite3.Error as error:
-            is_full = any(words in str(error) for words in ("disk is full", "readonly", "disk I/O"))
-            kind = NoRoomError if is_full else ThadamError
+            lacks_room = any(words in str(error) for words in _LACK_OF_ROOM)
+            kind = NoRoomError if lacks_room else ThadamError
             raise kind(f"the catalog {self._path} cannot be used: {error}") from error
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
+        """Make what is written inside durable as a whole, or not at all."""
         with self._errors():
             self._db.execute("BEGIN IMMEDIATE")
             try:
@@ -106,58 +118,136 @@ class Catalog:
                 if self._db.in_transaction:
                     self._db.execute("ROLLBACK")
 
+    def write(self, changes: Changes, moves: Moves) -> None:
+        """Apply `changes` in one transaction. `moves` replace those on record."""
+        with self.transaction():
+            write_changes(self._db, changes)
+            self._db.execute("DELETE FROM moves")
+            self._db.executemany("INSERT INTO moves VALUES (?, ?)", moves.items())
+
     def _select(self, query: str, *values: object) -> list[Any]:
         with self._errors():
-            return [] if self._is_empty else self._db.execute(query, values).fetchall()
+            return self._db.execute(query, values).fetchall()
 
-    def note(self, name: str) -> Any:
-        rows = self._select("SELECT value FROM notes WHERE name = ?", name)
-        return json.loads(rows[0][0]) if rows else None
-
-    def notes(self, prefix: str) -> dict[str, Any]:
-        rows = self._select("SELECT name, value FROM notes WHERE instr(name, ?) = 1", prefix)
-        return {name.removeprefix(prefix): json.loads(value) for name, value in rows}
+    def moves(self) -> Moves:
+        """The moves of the last commit, which a crash may have left undone."""
+        return dict(self._select("SELECT final, staged FROM moves"))
 
     def checkpoints(self) -> dict[TableKey, Checkpoint]:
-        """Every chain, without the states, which can be large."""
+        """Every checkpoint, without its states, which can be large."""
         found = {}
-        for *key, settings, cursor, finished, counts, unreadable in self._select(
-            "SELECT * FROM chains"
-        ):
-            counts = TableCounts.from_plain(json.loads(counts))
-            found[TableKey(*key)] = Checkpoint(
-                TableKey(*key), settings, cursor, bool(finished), counts, json.loads(unreadable)
+        for row in self._select("SELECT * FROM checkpoints"):
+            key = _key(row)
+            found[key] = Checkpoint(
+                key,
+                row["settings"],
+                row["cursor"],
+                bool(row["finished"]),
+                TableCounts.from_plain(json.loads(row["counts"])),
+                json.loads(row["unreadable"]),
             )
         return found
 
-    def states(self, key: TableKey) -> dict[str, bytes]:
-        return dict(self._select(f"SELECT stage, state FROM states WHERE {_OWN}", *key))
+    def with_states(self, checkpoint: Checkpoint) -> Checkpoint:
+        """A stored checkpoint with its states, ready to go on from."""
+        query = "SELECT stage, state FROM states WHERE sink = ? AND dataset = ? AND epoch = ?"
+        return replace(checkpoint, states=dict(self._select(query, *checkpoint.key)))
 
-    def moves(self) -> dict[str, str | None]:
-        """Each final path that was owed a staged file, or (None) its deletion."""
-        return dict(self._select("SELECT final, staged FROM moves"))
+    def recordings(self) -> dict[str, RecordingEntry]:
+        """Every recording, by its epoch."""
+        splits = defaultdict(list)
+        for row in self._select("SELECT * FROM splits ORDER BY epoch, number"):
+            splits[row["epoch"]].append(row["mark"])
+        return {
+            row["epoch"]: RecordingEntry(
+                row["epoch"],
+                row["title"],
+                None if row["path"] is None else Path(os.fsdecode(row["path"])),
+                tuple(splits[row["epoch"]]),
+                None if row["topics"] is None else frozenset(json.loads(row["topics"])),
+                row["first_time"],
+                row["last_time"],
+                tuple(json.loads(row["problems"])),
+            )
+            for row in self._select("SELECT * FROM recordings")
+        }
 
-    def write(
-        self,
-        checkpoints: Sequence[Checkpoint],
-        forgotten: Sequence[TableKey],
-        notes: Mapping[str, Any],
-        moves: Mapping[str, str | None],
-    ) -> None:
-        """One transaction. A note of None is removed, and `moves` replaces those on record."""
-        with self.transaction():
-            for key in (*forgotten, *(checkpoint.key for checkpoint in checkpoints)):
-                self._db.execute(f"DELETE FROM chains WHERE {_OWN}", key)
-                self._db.execute(f"DELETE FROM states WHERE {_OWN}", key)
-            for point in checkpoints:
-                counts = json.dumps(point.counts.plain()), json.dumps(point.unreadable)
-                row = (*point.key, point.settings, point.cursor, point.finished, *counts)
-                self._db.execute("INSERT INTO chains VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
-                states = [(*point.key, stage, state) for stage, state in point.states.items()]
-                self._db.executemany("INSERT INTO states VALUES (?, ?, ?, ?, ?)", states)
-            for name, value in notes.items():
-                self._db.execute("DELETE FROM notes WHERE name = ?", (name,))
-                if value is not None:
-                    self._db.execute("INSERT INTO notes VALUES (?, ?)", (name, json.dumps(value)))
-            self._db.execute("DELETE FROM moves")
-            self._db.executemany("INSERT INTO moves VALUES (?, ?)", moves.items())
+    def files(self, key: TableKey) -> list[FileEntry]:
+        """The files of one table of one recording, with those of its quarantine."""
+        query = "SELECT * FROM files WHERE sink = ? AND dataset = ? AND epoch = ? ORDER BY path"
+        return [_file(row) for row in self._select(query, *key)]
+
+    def has_file(self, path: str) -> bool:
+        """Whether a file is listed."""
+        return bool(self._select("SELECT 1 FROM files WHERE path = ?", path))
+
+    def lists_all_files(self) -> bool:
+        """False from a migration until the files from before it have been listed."""
+        return bool(self._select("SELECT files_listed FROM progress")[0][0])
+
+    def schemas(self) -> dict[str, list[SchemaVersion]]:
+        """Each table's schema versions, oldest first."""
+        found: dict[str, list[SchemaVersion]] = {}
+        for row in self._select("SELECT * FROM schemas ORDER BY name, version"):
+            version = SchemaVersion.from_plain(json.loads(row["description"]))
+            found.setdefault(row["name"], []).append(version)
+        return found
+
+    def node_runs(self) -> list[NodeRun]:
+        """Every run of live capture, oldest first."""
+        rows = self._select("SELECT * FROM node_runs ORDER BY number")
+        return [_node_run(row) for row in rows]
+
+    def last_node_run(self) -> NodeRun | None:
+        """The newest run of live capture, if there has been one."""
+        rows = self._select("SELECT * FROM node_runs ORDER BY number DESC LIMIT 1")
+        return _node_run(rows[0]) if rows else None
+
+    def live_settings(self) -> LiveSettings | None:
+        """None if the folder has never been used for live capture."""
+        rows = self._select("SELECT epoch, pipeline FROM live_settings")
+        return LiveSettings(rows[0]["epoch"], json.loads(rows[0]["pipeline"])) if rows else None
+
+    def live_progress(self) -> LiveProgress:
+        """How far the WAL has been counted, and the counts."""
+        topics = {
+            topic: TopicCount(*counts) for topic, *counts in self._select("SELECT * FROM topics")
+        }
+        return LiveProgress(self._select("SELECT live_cursor FROM progress")[0][0], topics)
+
+
+def _connect(uri: str) -> sqlite3.Connection:
+    db = sqlite3.connect(
+        uri, uri=True, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
+    )
+    db.row_factory = sqlite3.Row
+    return db
+
+
+def _key(row: sqlite3.Row) -> TableKey:
+    return TableKey(row["sink"], row["dataset"], row["epoch"])
+
+
+def _file(row: sqlite3.Row) -> FileEntry:
+    return FileEntry(
+        row["path"],
+        _key(row),
+        row["rows"],
+        row["bytes"],
+        row["first_time"],
+        row["last_time"],
+        row["first_position"],
+        row["last_position"],
+        FileState(row["state"]),
+    )
+
+
+def _node_run(row: sqlite3.Row) -> NodeRun:
+    return NodeRun(
+        row["number"],
+        row["node_id"],
+        row["started"],
+        row["ended"],
+        row["first_position"],
+        RunState(row["state"]),
+    )

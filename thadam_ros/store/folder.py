@@ -3,12 +3,12 @@
 A commit has three steps:
 
 1. the staged files, their folder and (live) the WAL are synced;
-2. cursors, states, counters and the list of renames go into the catalog in one transaction;
+2. cursors, states, counts and the list of renames go into the catalog in one transaction;
 3. the files are renamed into place, and the folders are synced.
 
 A crash before step 2 ends leaves files that nothing refers to, and opening the folder deletes
 them. A crash after it leaves renames on record, and opening the folder finishes them. So every
-message up to a chain's cursor is in its files exactly once, and none past it is.
+message up to a table's cursor is in its files exactly once, and none past it is.
 """
 
 from __future__ import annotations
@@ -17,44 +17,57 @@ import fcntl
 import logging
 import os
 import shutil
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from thadam_ros.model.errors import ThadamError
-from thadam_ros.store.catalog import Catalog, Checkpoint, TableKey
+from thadam_ros.store.catalog import Catalog, Moves
+from thadam_ros.store.history import SchemaVersion
+from thadam_ros.store.records import QUARANTINE, Changes, Checkpoint, FileEntry, RunState
 from thadam_ros.system import disk
 
 log = logging.getLogger(__name__)
 
-STAGING = "state/staging"
-RESERVED = ("quarantine", "wal", "state", "snapshots")
+STATE = "state"
+STAGING = f"{STATE}/staging"
+RESERVED = (QUARANTINE, "wal", STATE, "snapshots")
 
 
 class DataFolder:
+    """Holds a data folder's lock and its catalog, and commits to it.
+
+    Whatever is put into `pending` is saved with the next commit that succeeds.
+    """
+
     def __init__(self, root: Path) -> None:
-        self.root = root = root.absolute()
-        self._unsaved: dict[str, Any] = {}
-        self._cleanup = ExitStack()
+        self.root = root.absolute()
+        self.pending = Changes()
         try:
-            (root / STAGING).mkdir(parents=True, exist_ok=True)
-            self._lock()
-            self.catalog = Catalog(root, writable=True)
-            self._cleanup.callback(self.catalog.close)
-            for folder in (root / "state", root):
-                disk.sync(folder)
-            with suppress(PermissionError):
-                disk.sync(root.parent)
-            self._owed = self.catalog.moves()
-            self._settle()
-            self.sweep()
+            with ExitStack() as cleanup:
+                (self.root / STAGING).mkdir(parents=True, exist_ok=True)
+                cleanup.enter_context(_locked(self.root))
+                self.catalog = cleanup.enter_context(Catalog(self.root, writable=True))
+                self.schemas = self.catalog.schemas()
+                """Each table's schema versions, the pending ones included."""
+                self._moves = self.catalog.moves()
+                self._recover()
+                self._cleanup = cleanup.pop_all()
         except OSError as error:
-            self.close()
-            raise ThadamError(f"{root} cannot be used as a data folder: {error}") from error
-        except BaseException:
-            self.close()
-            raise
+            raise ThadamError(f"{self.root} cannot be used as a data folder: {error}") from error
+
+    def _recover(self) -> None:
+        """Finish what the last owner committed, and remove what it did not."""
+        disk.sync(self.root / STATE)
+        disk.sync(self.root)
+        with suppress(PermissionError):
+            disk.sync(self.root.parent)
+        self._make_moves()
+        self.sweep()
+        run = self.catalog.last_node_run()
+        if run and run.state is RunState.RUNNING:
+            self.pending.node_runs[run.number] = replace(run, state=RunState.CRASHED)
 
     def __enter__(self) -> DataFolder:
         return self
@@ -63,87 +76,104 @@ class DataFolder:
         self.close()
 
     def close(self) -> None:
+        """Give the folder up. What is still pending is lost."""
         self._cleanup.close()
 
-    def _lock(self) -> None:
-        fd = os.open(self.root / "state" / "lock", os.O_RDWR | os.O_CREAT, 0o666)
-        self._cleanup.callback(os.close, fd)
-        try:
-            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise ThadamError(
-                f"{self.root} is in use by another process; stop it, or use another data folder"
-            ) from None
-
     def sweep(self) -> None:
-        """Delete what is in staging and was never committed. No chain may be running."""
-        owed = {self.root / staged for staged in self._owed.values() if staged}
+        """Delete what is in staging and was never committed. No table may be running."""
+        committed = {self.root / staged for staged in self._moves.values() if staged}
         for entry in (self.root / STAGING).iterdir():
-            if not any(path.is_relative_to(entry) for path in owed):
-                shutil.rmtree(entry, ignore_errors=True) if entry.is_dir() else disk.discard(entry)
+            if any(path.is_relative_to(entry) for path in committed):
+                continue
+            if entry.is_dir():
+                shutil.rmtree(entry, ignore_errors=True)
+            else:
+                disk.discard(entry)
 
-    def note(self, name: str) -> Any:
-        return self._unsaved[name] if name in self._unsaved else self.catalog.note(name)
-
-    def set_note(self, name: str, value: Any) -> None:
-        """Remember something. It is saved with the next commit that succeeds."""
-        self._unsaved[name] = value
-
-    def make_room_for(self, checkpoint: Checkpoint) -> None:
-        """Create the folders that a checkpoint's files go to, so that step 3 seldom fails."""
-        for folder in {Path(segment.final).parent for segment in checkpoint.segments}:
-            (self.root / folder).mkdir(parents=True, exist_ok=True)
+    def set_schemas(self, table: str, versions: list[SchemaVersion]) -> None:
+        """Replace a table's schema history, as of the next commit."""
+        self.schemas[table] = versions
+        self.pending.schemas[table] = versions
 
     def commit(
-        self,
-        checkpoints: Sequence[Checkpoint] = (),
-        forgotten: Sequence[TableKey] = (),
-        deleted: Sequence[Path] = (),
-    ) -> None:
-        """If this raises, nothing was committed."""
-        moves = self._owed | dict.fromkeys(str(path.relative_to(self.root)) for path in deleted)
-        moves |= {s.final: s.staged for point in checkpoints for s in point.segments}
-        self._sync_folders(
-            {Path(staged).parent for staged in moves.values() if staged}, Path("state")
-        )
-        self.catalog.write(checkpoints, forgotten, self._unsaved, moves)
-        self._unsaved, self._owed = {}, moves
-        self._settle()
+        self, checkpoints: Sequence[Checkpoint] = (), deleted: Sequence[str] = ()
+    ) -> list[FileEntry]:
+        """Save what is pending and these checkpoints, delete these files, and return the new ones.
+
+        If this raises, nothing was committed, and what was pending still is.
+        """
+        changes = self.pending.copy()
+        changes.deleted_files += deleted
+        for checkpoint in checkpoints:
+            changes.add_checkpoint(checkpoint)
+        moves = {
+            **self._moves,
+            **dict.fromkeys(changes.deleted_files),
+            **{file.entry.path: file.staged for file in changes.staged_files},
+        }
+        self._sync_staging(moves)
+        self.catalog.write(changes, moves)
+        self.pending = Changes()
+        self._moves = moves
+        self._make_moves()
+        return [file.entry for file in changes.staged_files]
 
     @property
-    def owes_files(self) -> bool:
+    def has_pending_moves(self) -> bool:
         """Whether some committed file could not be put in place yet."""
-        return bool(self._owed)
+        return bool(self._moves)
 
-    def _settle(self) -> None:
+    def _make_moves(self) -> None:
         """Step 3. It can be repeated, and what fails stays on record for the next time."""
         done = {}
-        for final, staged in self._owed.items():
+        for final, staged in self._moves.items():
             try:
-                if staged is None:
-                    (self.root / final).unlink(missing_ok=True)
-                elif (self.root / staged).exists():
-                    (self.root / final).parent.mkdir(parents=True, exist_ok=True)
-                    os.rename(self.root / staged, self.root / final)
+                self._move(final, staged)
                 done[final] = staged
             except OSError as error:
                 log.error("%s cannot be put in place yet: %s", final, error)
         try:
-            self._sync_folders({Path(final).parent for final in done})
-            self._sync_folders(
-                {Path(staged).parent for staged in done.values() if staged}, Path("state")
-            )
+            self._sync_folders(_folders_above(done))
+            self._sync_staging(done)
         except OSError as error:
             log.error("the folders of new files cannot be synced yet: %s", error)
-        else:
-            self._owed = {
-                final: staged for final, staged in self._owed.items() if final not in done
-            }
+            return
+        self._moves = {final: staged for final, staged in self._moves.items() if final not in done}
 
-    def _sync_folders(self, folders: set[Path], below: Path | None = None) -> None:
-        """Sync folders and their parents, any of which may be new, or just moved away by a user."""
-        chain = {parent for folder in folders for parent in (folder, *folder.parents)}
-        for folder in sorted(chain, reverse=True):
-            if below is None or below in folder.parents:
-                with suppress(FileNotFoundError):
-                    disk.sync(self.root / folder)
+    def _move(self, final: str, staged: str | None) -> None:
+        target = self.root / final
+        if staged is None:
+            target.unlink(missing_ok=True)
+        elif (self.root / staged).exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            os.rename(self.root / staged, target)
+
+    def _sync_staging(self, moves: Moves) -> None:
+        folders = _folders_above(filter(None, moves.values()))
+        self._sync_folders({folder for folder in folders if folder.is_relative_to(STAGING)})
+
+    def _sync_folders(self, folders: set[Path]) -> None:
+        """Sync the deepest first. Any of them may just have been moved away by a user."""
+        for folder in sorted(folders, reverse=True):
+            with suppress(FileNotFoundError):
+                disk.sync(self.root / folder)
+
+
+def _folders_above(files: Iterable[str]) -> set[Path]:
+    """Every folder on the way to these files, since any of them may be new."""
+    return {folder for file in files for folder in Path(file).parents}
+
+
+@contextmanager
+def _locked(root: Path) -> Iterator[None]:
+    fd = os.open(root / STATE / "lock", os.O_RDWR | os.O_CREAT, 0o666)
+    try:
+        try:
+            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ThadamError(
+                f"{root} is in use by another process; stop it, or use another data folder"
+            ) from None
+        yield
+    finally:
+        os.close(fd)

@@ -2,54 +2,82 @@
 
 from __future__ import annotations
 
-from dataclasses import astuple
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import astuple, dataclass
+from typing import Any, NamedTuple
 
 from thadam_ros.model.columns import Column, Columns, FieldType
 from thadam_ros.store.options import Dialect
 
-Versions = list[dict[str, Any]]
-"""A table's schemas as the catalog keeps them, oldest first."""
+
+@dataclass(frozen=True)
+class SchemaVersion:
+    """A table's own columns and dialect. Each version has a folder to itself."""
+
+    columns: Columns
+    dialect: Dialect
+
+    @classmethod
+    def of(cls, columns: Columns, dialect: Dialect) -> SchemaVersion:
+        """The version that has these columns. Their roles do not show in a file."""
+        return cls(tuple(Column(c.id, c.name, c.type, c.unit) for c in columns), dialect)
+
+    @classmethod
+    def from_plain(cls, data: Mapping[str, Any]) -> SchemaVersion:
+        """The version that `plain` gave."""
+        columns = tuple(
+            Column(id, name, FieldType.parse(kind), unit)
+            for id, name, kind, unit in data["columns"]
+        )
+        return cls(columns, Dialect(*data["dialect"]))
+
+    def plain(self) -> dict[str, Any]:
+        """This version as data that JSON can hold."""
+        return {
+            "columns": [[c.id, c.name, str(c.type), c.unit] for c in self.columns],
+            "dialect": list(astuple(self.dialect)),
+        }
 
 
-def describe(columns: Columns, dialect: Dialect) -> dict[str, Any]:
-    return {
-        "columns": [[c.id, c.name, str(c.type), c.unit] for c in columns],
-        "dialect": list(astuple(dialect)),
-    }
+class Conflict(NamedTuple):
+    """A reason that a column cannot follow its table's history."""
+
+    code: str
+    message: str
 
 
-def folder_name(dataset: str, version: int) -> str:
-    return dataset if version == 1 else f"{dataset}.v{version}"
+def folder_name(table: str, version: int) -> str:
+    """Where the files of a table's version go. Versions count from 1."""
+    return table if version == 1 else f"{table}.v{version}"
 
 
-def objections(versions: Versions, columns: Columns) -> list[tuple[str, str]]:
-    """The code and the message for each reason that `columns` cannot follow `versions`."""
-    known = {
-        id: Column(id, name, FieldType.parse(kind), unit)
-        for version in versions
-        for id, name, kind, unit in version["columns"]
-    }
-    current = {entry[0] for entry in versions[-1]["columns"]} if versions else set()
-    found = []
+def conflicts(versions: Sequence[SchemaVersion], columns: Columns) -> Iterator[Conflict]:
+    """Each reason that `columns` cannot follow `versions`, which are oldest first."""
+    known = {column.id: column for version in versions for column in version.columns}
+    current = {column.id for column in versions[-1].columns} if versions else set()
     for new in columns:
-        if (old := known.get(new.id)) is None:
-            continue
-        if new.id not in current and old.name != new.name:
-            code = "schema.retired_id"
-        elif not old.type.widens_to(new.type):
-            both = [(t.depth, t.is_integer, t.is_float) for t in (old.type, new.type)]
-            code = (
-                "schema.narrowing" if both[0] == both[1] and old.type.is_number else "schema.kind"
+        old = known.get(new.id)
+        if old and (code := _conflict_code(old, new, is_retired=new.id not in current)):
+            yield Conflict(
+                code,
+                f"id {new.id} was {_describe(old)} and is now {_describe(new)}; "
+                "put it back, give it a new id, or use another data folder",
             )
-        elif old.unit != new.unit:
-            code = "schema.unit"
-        else:
-            continue
-        change = f"id {new.id} was {_spell(old)} and is now {_spell(new)}"
-        found.append((code, f"{change}; put it back, give it a new id, or use another data folder"))
-    return found
 
 
-def _spell(column: Column) -> str:
-    return f"{column.name}: {column.type}" + (f" in {column.unit}" if column.unit else "")
+def _conflict_code(old: Column, new: Column, is_retired: bool) -> str | None:
+    if is_retired and old.name != new.name:
+        return "schema.retired_id"
+    if not old.type.widens_to(new.type):
+        is_narrower = old.type.is_number and _kind(old.type) == _kind(new.type)
+        return "schema.narrowing" if is_narrower else "schema.kind"
+    return "schema.unit" if old.unit != new.unit else None
+
+
+def _kind(type: FieldType) -> tuple[int, bool, bool]:
+    return type.depth, type.is_integer, type.is_float
+
+
+def _describe(column: Column) -> str:
+    unit = f" in {column.unit}" if column.unit else ""
+    return f"{column.name}: {column.type}{unit}"

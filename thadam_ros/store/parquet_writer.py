@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import base64
+import math
 import os
 import re
 import uuid
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,25 +19,20 @@ import pyarrow.parquet as pq
 from thadam_ros.model.arrays import Ints, concat_rows, from_ipc, to_ipc, to_numpy
 from thadam_ros.model.batch import RecordingId
 from thadam_ros.model.columns import PARTITION
-from thadam_ros.model.times import DAY, format_time
+from thadam_ros.model.times import DAY, LATEST, format_time
 from thadam_ros.store.layout import Layout
 from thadam_ros.store.options import ParquetOptions
+from thadam_ros.store.records import FileEntry, StagedFile, TableKey
 from thadam_ros.system import disk
 
+EPOCH_DIGITS = 16
+FILE_NAME = re.compile(r"[\w-]+-(?P<epoch>[0-9a-f]{16})-(?P<number>\d{6,})\.parquet", re.ASCII)
+"""The recording's title, the start of its epoch, and the file's number within its table."""
+_TITLE_LENGTH = 80
 _ARRAY_OVERHEAD = 500
 """What one small Arrow array costs beyond its buffers."""
-
-
-@dataclass(frozen=True)
-class StagedFile:
-    """A whole, synced file in staging. Both paths are relative to the data folder."""
-
-    staged: str
-    final: str
-    rows: int
-    size: int
-    start: int
-    end: int
+_FEW_BATCHES = 8
+"""Up to this many are written as they are. More are quicker to write once they are joined."""
 
 
 @dataclass(frozen=True)
@@ -45,12 +42,19 @@ class Destination:
     root: Path
     staging: str
     folder: str
+    key: TableKey
     recording: RecordingId
 
+    def new_staged_path(self, suffix: str) -> Path:
+        """A name in staging that no other file has."""
+        return self.root / self.staging / f"{uuid.uuid4().hex}{suffix}"
 
-def file_pattern(epoch: str) -> str:
-    """A glob for the files of one recording, whatever it was called."""
-    return f"{PARTITION}=*/*-{epoch[:16]}-*.parquet"
+    def final_path(self, day: int, number: int) -> str:
+        """Where the table's file of this number goes, given its rows' day since 1970."""
+        title = re.sub(r"[^A-Za-z0-9_-]+", "_", self.recording.title)[:_TITLE_LENGTH].lstrip("_-")
+        name = f"{title or 'bag'}-{self.key.epoch[:EPOCH_DIGITS]}-{number:06d}.parquet"
+        date = format_time(day * DAY).partition("T")[0]
+        return f"{self.folder}/{PARTITION}={date}/{name}"
 
 
 class ParquetWriter:
@@ -61,112 +65,158 @@ class ParquetWriter:
         destination: Destination,
         layout: Layout,
         options: ParquetOptions,
-        footer: dict[str, str],
+        footer: Callable[[], Mapping[str, str]],
         files_so_far: int,
     ) -> None:
-        self.files = files_so_far
+        self.file_count = files_so_far
         self.closed: list[StagedFile] = []
         self.held_bytes = 0
-        self._to, self._layout, self._options, self._footer = destination, layout, options, footer
+        """The memory taken by rows that are neither written nor spilled."""
+        self._destination = destination
+        self._layout = layout
+        self._options = options
+        self._footer = footer
         self._group_bytes = min(options.row_group_bytes, options.rotation.max_bytes)
         self._held: list[pa.RecordBatch] = []
-        self._spill = destination.root / destination.staging / f"{uuid.uuid4().hex}.spill"
-        self._spilled: list[int] = []
-        self._rows = self._bytes = 0
+        self._spill_path = destination.new_staged_path(".spill")
+        self._spilled_sizes: list[int] = []
+        self._waiting_rows = 0
+        self._waiting_bytes = 0
         self._file: _OpenFile | None = None
 
     def add(self, rows: pa.RecordBatch) -> None:
+        """Take more rows, and write as many row groups as they complete."""
         size = rows.get_total_buffer_size()
         self._held.append(rows)
-        self._rows, self._bytes = self._rows + len(rows), self._bytes + size
+        self._waiting_rows += len(rows)
+        self._waiting_bytes += size
         self.held_bytes += size + _ARRAY_OVERHEAD * rows.num_columns
-        while self._rows and (self._bytes >= self._group_bytes or self._rows >= self._room()):
+        while self._waiting_rows and self._has_full_group():
             self._write_group()
 
     def spill(self) -> None:
         """Move the held rows to disk, so that many slow tables still get full row groups."""
         if self._held:
-            with self._spill.open("ab") as stream:
-                self._spilled.append(stream.write(to_ipc(concat_rows(self._held))))
-            self._held, self.held_bytes = [], 0
+            with self._spill_path.open("ab") as stream:
+                self._spilled_sizes.append(stream.write(to_ipc(concat_rows(self._held))))
+            self._held = []
+            self.held_bytes = 0
 
     def seal(self, everything: bool) -> bytes | None:
-        """Close the open file. Unless `everything`, rows that would only begin a new file are
-        left for it, and returned so that they can be saved with the cursor."""
-        while self._rows and (everything or self._file):
+        """Close the open file.
+
+        Unless `everything`, rows that would only begin a new file are left for it, and returned
+        so that they can be saved with the cursor.
+        """
+        while self._waiting_rows and (everything or self._file):
             self._write_group()
-        self._close()
-        return to_ipc(concat_rows(self._recall())) if self._rows else None
+        self._close_file()
+        return to_ipc(concat_rows(self._waiting())) if self._waiting_rows else None
+
+    def take_closed(self) -> list[StagedFile]:
+        """Hand the closed files over to the caller, who commits or deletes them."""
+        closed = self.closed
+        self.closed = []
+        return closed
 
     def discard(self) -> None:
+        """Delete all that has not been handed over."""
         if self._file:
             self._file.abandon()
-        for path in (self._spill, *(self._to.root / segment.staged for segment in self.closed)):
-            disk.discard(path)
-        self._file, self.closed = None, []
+            self._file = None
+        disk.discard(self._spill_path)
+        for file in self.take_closed():
+            disk.discard(self._destination.root / file.staged)
+
+    def _has_full_group(self) -> bool:
+        return self._waiting_bytes >= self._group_bytes or self._waiting_rows >= self._room()
 
     def _room(self) -> float:
-        return (self._options.rotation.max_rows or np.inf) - (self._file.rows if self._file else 0)
+        """How many more rows the file may take."""
+        written = self._file.rows if self._file else 0
+        return (self._options.rotation.max_rows or math.inf) - written
 
-    def _recall(self) -> list[pa.RecordBatch]:
-        if self._spilled:
-            with self._spill.open("rb") as stream:
-                self._held[:0] = [from_ipc(stream.read(size)) for size in self._spilled]
-            self._spill.unlink()
-            self._spilled = []
+    def _waiting(self) -> list[pa.RecordBatch]:
+        """All the unwritten rows, with the spilled ones back in memory."""
+        if self._spilled_sizes:
+            with self._spill_path.open("rb") as stream:
+                self._held[:0] = [from_ipc(stream.read(size)) for size in self._spilled_sizes]
+            self._spill_path.unlink()
+            self._spilled_sizes = []
         return self._held
 
     def _write_group(self) -> None:
-        held = self._recall()
-        rows = pa.Table.from_batches([concat_rows(held)] if len(held) > 8 else held)
-        times, places = (
-            np.concatenate([to_numpy(chunk) for chunk in rows[name].chunks])
-            for name in ("_log_time", "_position")
-        )
+        waiting = self._waiting()
+        if len(waiting) > _FEW_BATCHES:
+            waiting = [concat_rows(waiting)]
+        rows = pa.Table.from_batches(waiting)
+        times = _integers(rows["_log_time"])
         day = self._file.day if self._file else int(times[0]) // DAY
-        today = (times >= day * DAY) & (times <= min((day + 1) * DAY - 1, 2**63 - 1))
-        if not today.any():
-            self._close()
+        same_day = (times >= day * DAY) & (times <= min((day + 1) * DAY - 1, LATEST))
+        if not same_day.any():
+            self._close_file()
             return
-        if not today.all():
-            order = np.argsort(~today, kind="stable")
-            rows, times, places = rows.take(order), times[order], places[order]
-        groups = max(self._bytes // self._group_bytes, 1)
-        count = int(min(today.sum(), self._room(), -(-len(rows) // groups)))
-        group = self._layout.for_writing(rows.slice(0, count))
+        if not same_day.all():
+            rows = rows.take(np.argsort(~same_day, kind="stable"))
+
+        groups = max(self._waiting_bytes // self._group_bytes, 1)
+        count = int(min(same_day.sum(), self._room(), math.ceil(len(rows) / groups)))
+        file = self._write(rows.slice(0, count), day)
+        self._held = rows.slice(count).to_batches() if count < len(rows) else []
+        self._waiting_rows -= count
+        self._waiting_bytes = self._waiting_bytes * self._waiting_rows // len(rows)
+        self.held_bytes = self._waiting_bytes
+        if not self._room() or file.size >= self._options.rotation.max_bytes:
+            self._close_file()
+
+    def _write(self, rows: pa.Table, day: int) -> _OpenFile:
+        group = self._layout.for_writing(rows)
         if self._file is None:
-            path = self._spill.with_name(f"{uuid.uuid4().hex}.staged")
+            path = self._destination.new_staged_path(".staged")
             options = self._layout.writer_options(group, self._options.compression)
             self._file = _OpenFile(path, day, group.schema, options)
-        self._file.write(group, times[:count], places[:count])
-        self._held = rows.slice(count).to_batches() if count < len(rows) else []
-        self._rows -= count
-        self._bytes = self.held_bytes = self._bytes * self._rows // len(rows)
-        if not self._room() or self._file.size >= self._options.rotation.max_bytes:
-            self._close()
+        self._file.write(group, _integers(rows["_log_time"]), _integers(rows["_position"]))
+        return self._file
 
-    def _close(self) -> None:
-        if (file := self._file) is None:
+    def _close_file(self) -> None:
+        file = self._file
+        if file is None:
             return
-        span = f"{min(file.positions)}-{max(file.positions)}"
-        footer = self._footer | {
+        destination = self._destination
+        first = min(file.positions)
+        last = max(file.positions)
+        footer = {
+            **self._footer(),
             "thadam.schema_fp": self._layout.fingerprint,
-            "thadam.wal_range": f"{self._to.recording.name}:{span}",
+            "thadam.wal_range": f"{destination.recording.name}:{first}-{last}",
         }
         file.close(self._layout.schema, footer)
-        title = re.sub(r"[^A-Za-z0-9_-]+", "_", self._to.recording.title)[:80].lstrip("_-") or "bag"
-        name = f"{title}-{self._to.recording.epoch.hex()[:16]}-{self.files:06d}.parquet"
-        final = f"{self._to.folder}/{PARTITION}={format_time(file.day * DAY)[:10]}/{name}"
-        staged = f"{self._to.staging}/{file.path.name}"
-        self.closed.append(
-            StagedFile(staged, final, file.rows, file.size, min(file.times), max(file.times))
+        entry = FileEntry(
+            destination.final_path(file.day, self.file_count),
+            destination.key,
+            file.rows,
+            file.size,
+            min(file.times),
+            max(file.times),
+            first,
+            last,
         )
-        self.files, self._file = self.files + 1, None
+        self.closed.append(StagedFile(f"{destination.staging}/{file.path.name}", entry))
+        self.file_count += 1
+        self._file = None
+
+
+def _integers(column: pa.ChunkedArray) -> Ints:
+    return np.concatenate([to_numpy(chunk) for chunk in column.chunks])
 
 
 class _OpenFile:
+    """One Parquet file being written, and the extremes of its row groups' times and positions."""
+
     def __init__(self, path: Path, day: int, schema: pa.Schema, options: dict[str, object]) -> None:
-        self.path, self.day, self.rows = path, day, 0
+        self.path = path
+        self.day = day
+        self.rows = 0
         self.times: list[int] = []
         self.positions: list[int] = []
         self._sink = pa.OSFile(str(path), "wb")

@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from thadam_ros.model.arrays import gather_ranges, labels, owners_of, timestamps, to_numpy
+from thadam_ros.model.arrays import (
+    Ints,
+    concat_rows,
+    gather_ranges,
+    labels,
+    owners_of,
+    timestamps,
+    to_numpy,
+)
 from thadam_ros.model.batch import MessageBatch
 from thadam_ros.model.columns import Column, FieldType
 from thadam_ros.model.counts import Rejects
@@ -33,13 +41,45 @@ COLUMNS = tuple(
 )
 
 
-def reject_rows(
-    rejects: Sequence[Rejects], batch: MessageBatch | None, dataset: str, recording: str
+_PAYLOADS = pa.schema(
+    [
+        ("_position", pa.int64()),
+        ("type", pa.string()),
+        ("raw", pa.binary()),
+        ("raw_truncated", pa.bool_()),
+    ]
+)
+
+
+def find_payloads(
+    positions: Ints, batch: MessageBatch | None, kept: Iterable[pa.RecordBatch] = ()
 ) -> pa.RecordBatch:
-    """The rejects in arrival order. With no `batch`, as for a window's row, there is no payload."""
+    """The type and the first bytes of the message at each position, or nulls.
+
+    They are looked for in `batch`, and in what earlier calls returned.
+    """
+    known = [pa.RecordBatch.from_pylist([], _PAYLOADS), *kept]
+    if batch is not None:
+        found = batch.keep(np.isin(batch.position, positions))
+        types = pa.array([channel.type_name for channel in batch.channels], pa.string())
+        columns = [
+            found.position,
+            types.take(found.channel),
+            gather_ranges(found.data, found.start, np.minimum(found.size, MAX_RAW_BYTES)),
+            found.size > MAX_RAW_BYTES,
+        ]
+        known.append(pa.RecordBatch.from_arrays(columns, schema=_PAYLOADS))
+    payloads = concat_rows(known)
+    return payloads.take(pc.index_in(positions, payloads["_position"]))
+
+
+def reject_rows(
+    rejects: Sequence[Rejects], payloads: pa.RecordBatch, dataset: str, recording: str
+) -> pa.RecordBatch:
+    """The rejects in arrival order. `payloads` has a row for each of them, in turn."""
     position = np.concatenate([part.position for part in rejects])
     cause = owners_of(np.array([len(part.position) for part in rejects]))
-    count, constant = len(position), np.zeros(len(position), np.int32)
+    constant = np.zeros(len(position), np.int32)
     columns = {
         "_log_time": timestamps(np.concatenate([part.log_time for part in rejects])),
         "_recording": labels([recording], constant),
@@ -48,18 +88,10 @@ def reject_rows(
         "topic": pa.array([topic for part in rejects for topic in part.topic], pa.string()),
         "error_code": labels([part.code for part in rejects], cause).dictionary_decode(),
         "reason": labels([part.reason for part in rejects], cause).dictionary_decode(),
-        "type": pa.nulls(count, pa.string()),
-        "raw": pa.nulls(count, pa.binary()),
-        "raw_truncated": pa.array(np.zeros(count, bool)),
+        "type": payloads["type"],
+        "raw": payloads["raw"],
+        "raw_truncated": payloads["raw_truncated"].fill_null(False),
     }
-    if batch is not None:
-        found = batch.take(np.searchsorted(batch.position, position))
-        types = pa.array([channel.type_name for channel in batch.channels], pa.string())
-        columns |= {
-            "type": types.take(found.channel),
-            "raw": gather_ranges(found.data, found.start, np.minimum(found.size, MAX_RAW_BYTES)),
-            "raw_truncated": pa.array(found.size > MAX_RAW_BYTES),
-        }
     return pa.RecordBatch.from_pydict(columns).take(pc.sort_indices(columns["_position"]))
 
 
@@ -67,4 +99,6 @@ def admit(rows: pa.RecordBatch, budget: Budget) -> pa.RecordBatch:
     """As many of the first rejects as the budget has room for, counted before compression."""
     totals = np.cumsum(to_numpy(pc.binary_length(rows["raw"])).astype(np.int64) + _ROW_BYTES)
     count = int(np.searchsorted(totals, budget.room, "right"))
-    return rows[: count if count and budget.take(int(totals[count - 1])) else 0]
+    if count and budget.take(int(totals[count - 1])):
+        return rows[:count]
+    return rows[:0]

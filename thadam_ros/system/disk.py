@@ -95,16 +95,3 @@ class Budget:
                 return False
             self._used = self.limit - room + size
             return True
-
-    def drop_oldest(self, size: int) -> list[Path]:
-        """Delete the oldest files until `size` more bytes fit, or none is left."""
-        files = sorted(files_under(self.folder), key=lambda f: (f[0].parent.name, f[1].st_mtime_ns))
-        excess, dropped = sum(status.st_size for _, status in files) + size - self.limit, []
-        for path, status in files:
-            if excess <= 0:
-                break
-            path.unlink(missing_ok=True)
-            excess -= status.st_size
-            dropped.append(path)
-        self._used = excess + self.limit
-        return dropped

@@ -3,121 +3,135 @@
 from __future__ import annotations
 
 import logging
+import math
 import threading
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
 
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.model.times import SECOND
+from thadam_ros.model.topic_counts import TopicCounts
 from thadam_ros.system.disk import NoRoomError
 from thadam_ros.wal.log import Wal
 from thadam_ros.wal.options import FsyncInterval
+from thadam_ros.wal.received import Received
 from thadam_ros.wal.spool import Spool
-from thadam_ros.wal.wal_file import Entry, size_of
 
 log = logging.getLogger(__name__)
 
 MAX_QUEUED_BYTES = 64 * 2**20
 GRACE_SECONDS = 0.005
-"""How long a source waits for the WAL before it copies its entries to the spool."""
-_FRAME_BYTES, _FRAME_ENTRIES = 2**20, 20_000
-_ENTRY_MEMORY = 200
+"""How long a source waits for the WAL before it copies its messages to the spool."""
+_FRAME_BYTES = 2**20
+_FRAME_MESSAGES = 20_000
+_MESSAGE_MEMORY = 200
+"""What a message costs as Python objects, beyond its payload."""
 _REMINDER_SECONDS = 30
 _STALLED = "the disk is not keeping up [wal.stalled]"
 
 
-class Outcome(Enum):
+class WriteResult(Enum):
+    """What a sender that asked for a receipt is told."""
+
     REFUSED = auto()
     WRITTEN = auto()
-    """In the WAL, but not synced. Putting no entries tries the sync again."""
+    """In the WAL, but not synced. Putting no messages tries the sync again."""
     SYNCED = auto()
 
 
-Receipt = Callable[[Outcome], None]
+Receipt = Callable[[WriteResult], None]
 
 
-@dataclass
-class _Parcel:
-    """What becomes one frame."""
+@dataclass(frozen=True)
+class _Frame:
+    """Messages that will be written together."""
 
-    entries: Sequence[Entry]
-    size: int
+    messages: Received
     receipt: Receipt | None = None
 
-    @property
+    @cached_property
     def memory(self) -> int:
-        return self.size + _ENTRY_MEMORY * len(self.entries)
+        return self.messages.size + _MESSAGE_MEMORY * len(self.messages)
 
 
 class WalQueue:
-    """One thread writes, and another syncs, so a slow fsync does not hold back the next write."""
+    """Takes messages from the sources, and gets them into the WAL or counts them as dropped.
 
-    def __init__(self, wal: Wal, spool: Spool, on_write: Callable[[], None]) -> None:
-        self.refusal: str | None = None
+    One thread writes, and another syncs, so a slow fsync does not hold back the next write.
+    """
+
+    def __init__(
+        self, wal: Wal, spool: Spool, topics: TopicCounts, on_write: Callable[[], None]
+    ) -> None:
+        self.drop_reason: str | None = None
         """Why messages are being dropped right now."""
-        self.exposure: str | None = None
+        self.spool_error: str | None = None
         """Why some of the waiting messages would die with the process."""
-        self.queued = 0
-        """The bytes of memory that wait for the disk."""
-        self._wal, self._spool, self._on_write = wal, spool, on_write
+        self.queued_bytes = 0
+        """The memory that waits for the disk."""
+        self._wal = wal
+        self._spool = spool
+        self._topics = topics
+        self._on_write = on_write
         self._changed = threading.Condition()
-        self._queue: deque[_Parcel] = deque()
-        self._accepted = self._handled = 0
-        self._dropped: Counter[str] = Counter()
-        self._last_warning = -float(_REMINDER_SECONDS)
+        self._queue: deque[_Frame] = deque()
+        self._accepted = 0
+        """How many frames have joined the queue, and so the place of the next."""
+        self._handled = 0
+        """How many frames have left it, written or dropped."""
+        self._dropped = 0
+        self._last_warning = -math.inf
         self._closed = threading.Event()
         self._threads = [
-            threading.Thread(target=work, name=f"thadam-wal-{name}", daemon=True)
-            for name, work in (("write", self._write_loop), ("sync", self._sync_loop))
+            threading.Thread(target=self._write_loop, name="thadam-wal-write", daemon=True),
+            threading.Thread(target=self._sync_loop, name="thadam-wal-sync", daemon=True),
         ]
         for thread in self._threads:
             thread.start()
 
-    def put(self, entries: Sequence[Entry], receipt: Receipt | None = None) -> None:
-        """Once this returns, the entries outlive the process: in the WAL, or else in the spool.
+    def put(self, messages: Received, receipt: Receipt | None = None) -> None:
+        """Take messages, so that they outlive the process: in the WAL, or else in the spool.
 
-        If they do not, `refusal` or `exposure` says why.
+        If they do not, `drop_reason` or `spool_error` says why.
         With a `receipt` the sender keeps them until it is told, so a refusal is no drop.
         """
-        if not (entries or receipt):
+        if not (messages or receipt):
             return
-        # A parcel with a receipt is not split, so that it is stored whole or not at all.
-        parcels = [_Parcel(entries, size_of(entries), receipt)] if receipt else _split(entries)
-        memory = sum(parcel.memory for parcel in parcels)
+        # What has a receipt is not split, so that it is stored whole or not at all.
+        frames = [_Frame(messages, receipt)] if receipt else _split(messages)
+        memory = sum(frame.memory for frame in frames)
         with self._changed:
-            is_behind, first = bool(self._queue), self._accepted
-            has_room = not is_behind or self.queued + memory <= MAX_QUEUED_BYTES
-            if fits := has_room and not self._closed.is_set():
-                self._queue += parcels
-                self.queued, self._accepted = self.queued + memory, first + len(parcels)
+            is_behind = bool(self._queue)
+            has_room = not is_behind or self.queued_bytes + memory <= MAX_QUEUED_BYTES
+            if has_room and not self._closed.is_set():
+                first_place = self._accepted
+                self._queue += frames
+                self._accepted += len(frames)
+                self.queued_bytes += memory
                 self._changed.notify_all()
                 if receipt is None and (is_behind or not self.wait(GRACE_SECONDS)):
-                    self._copy_to_spool(first, parcels)
-        if not fits:
-            self._refuse(entries, receipt, _STALLED)
+                    self._copy_to_spool(first_place, frames)
+                return
+        self._refuse(messages, receipt, _STALLED)
 
-    def _copy_to_spool(self, first: int, parcels: Sequence[_Parcel]) -> None:
+    def _copy_to_spool(self, first_place: int, frames: Sequence[_Frame]) -> None:
         try:
-            for place, parcel in enumerate(parcels, first):
+            for place, frame in enumerate(frames, first_place):
                 # After one that has no copy, more copies would hide a gap in what is recovered.
-                if place >= self._handled and not self.exposure:
-                    self._spool.add(place, parcel.entries, parcel.size)
+                if place >= self._handled and not self.spool_error:
+                    self._spool.add(place, frame.messages)
         except (OSError, NoRoomError) as error:
-            self.exposure = f"{error} [wal.stalled]"
+            self.spool_error = f"{error} [wal.stalled]"
 
     def wait(self, timeout: float) -> bool:
         """Whether all that was put before this call has been written or dropped in time."""
         with self._changed:
             goal = self._accepted
             return self._changed.wait_for(lambda: self._handled >= goal, timeout)
-
-    def dropped(self) -> Counter[str]:
-        """The messages of each topic that this process could not store."""
-        with self._changed:
-            return self._dropped.copy()
 
     def close(self, timeout: float) -> bool:
         """Whether it all reached the WAL in time. What is in the spool stays for the next start."""
@@ -127,15 +141,17 @@ class WalQueue:
             self._changed.notify_all()
         for thread in self._threads:
             thread.join(max(deadline - time.monotonic(), 0))
+        lost = []
         with self._changed:
-            waiting = list(enumerate(self._queue, self._handled))
-            for _ in waiting[1:]:
-                self._queue.pop()
+            is_written = not self._queue
+            while len(self._queue) > 1:  # The first is the writing thread's to finish.
+                frame = self._queue.pop()
                 self._accepted -= 1
-            lost = [parcel for place, parcel in waiting[1:] if place not in self._spool]
-        for parcel in lost:
-            self._refuse(parcel.entries, parcel.receipt, _STALLED)
-        return not waiting
+                if self._accepted not in self._spool:
+                    lost.append(frame)
+        for frame in reversed(lost):
+            self._refuse(frame.messages, frame.receipt, _STALLED)
+        return is_written
 
     def _write_loop(self) -> None:
         while True:
@@ -143,46 +159,49 @@ class WalQueue:
                 self._changed.wait_for(lambda: self._queue or self._closed.is_set())
                 if not self._queue:
                     return
-                parcel = self._queue[0]
+                frame = self._queue[0]
                 self._spool.begin(self._handled)
-            self._write(parcel)
+            self._write(frame)
             with self._changed:
                 self._spool.finish(self._handled)
                 self._queue.popleft()
-                self.queued, self._handled = self.queued - parcel.memory, self._handled + 1
+                self.queued_bytes -= frame.memory
+                self._handled += 1
                 if not self._queue:
-                    self.exposure = None
+                    self.spool_error = None
                 self._changed.notify_all()
             self._on_write()
 
-    def _write(self, parcel: _Parcel) -> None:
-        unwritten = parcel.entries
+    def _write(self, frame: _Frame) -> None:
+        unwritten = frame.messages
         try:
             if unwritten:
-                self._wal.append(unwritten, parcel.size)
-            unwritten = ()
-            if parcel.receipt or self._wal.options.fsync == "always":
+                self._wal.append(unwritten)
+            unwritten = Received()
+            if frame.receipt or self._wal.options.fsync == "always":
                 self._wal.sync()
-        except Exception as error:  # Whatever it is, the next parcel must have its turn.
+        except Exception as error:  # Whatever it is, the next frame must have its turn.
             why = str(error) if isinstance(error, ThadamError) else f"{error} [wal.write_failed]"
-            self._refuse(unwritten, parcel.receipt, why)
+            self._refuse(unwritten, frame.receipt, why)
             return
-        if self.refusal and len(self._queue) == 1:
-            self.refusal = None
-        if parcel.receipt:
-            parcel.receipt(Outcome.SYNCED)
+        if len(self._queue) == 1:
+            self.drop_reason = None
+        if frame.receipt:
+            frame.receipt(WriteResult.SYNCED)
 
-    def _refuse(self, entries: Sequence[Entry], receipt: Receipt | None, why: str) -> None:
+    def _refuse(self, messages: Received, receipt: Receipt | None, why: str) -> None:
         with self._changed:
-            self.refusal = why
+            self.drop_reason = why
             if receipt is None:
-                self._dropped.update(entry[4].channel.topic for entry in entries)
-            total = self._dropped.total()
+                self._topics.add_dropped(messages.by_topic())
+                self._dropped += len(messages)
         if time.monotonic() - self._last_warning >= _REMINDER_SECONDS:
             self._last_warning = time.monotonic()
-            log.warning("new messages are being refused (%d dropped so far): %s", total, why)
+            log.warning(
+                "new messages are being refused (%d dropped so far): %s", self._dropped, why
+            )
         if receipt:
-            receipt(Outcome.REFUSED if entries else Outcome.WRITTEN)
+            receipt(WriteResult.REFUSED if messages else WriteResult.WRITTEN)
 
     def _sync_loop(self) -> None:
         policy = self._wal.options.fsync
@@ -199,11 +218,11 @@ class WalQueue:
                 failing = True
 
 
-def _split(entries: Sequence[Entry]) -> list[_Parcel]:
-    size = size_of(entries)
-    frames = max(-(-size // _FRAME_BYTES), -(-len(entries) // _FRAME_ENTRIES))
+def _split(messages: Received) -> list[_Frame]:
+    count = len(messages)
+    frames = math.ceil(max(messages.size / _FRAME_BYTES, count / _FRAME_MESSAGES))
     if frames == 1:
-        return [_Parcel(entries, size)]
-    step = -(-len(entries) // frames)
-    parts = (entries[at : at + step] for at in range(0, len(entries), step))
-    return [_Parcel(part, size_of(part)) for part in parts]
+        return [_Frame(messages)]
+    step = math.ceil(count / frames)
+    rows = range(count)
+    return [_Frame(messages.take(rows[at : at + step])) for at in rows[::step]]

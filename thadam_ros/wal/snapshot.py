@@ -6,6 +6,8 @@ import os
 import shutil
 import time
 import uuid
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,11 @@ from thadam_ros.bags.split import BagContents
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.system import disk
 from thadam_ros.wal.log import Wal
+from thadam_ros.wal.reader import WalFile
+from thadam_ros.wal.received import Received
 from thadam_ros.wal.wal_file import LATCHED_QOS, write_whole
+
+_ANY_FRAME = 2**62
 
 
 def take_snapshot(wal: Wal, root: Path, staging: Path) -> Path:
@@ -27,54 +33,74 @@ def take_snapshot(wal: Wal, root: Path, staging: Path) -> Path:
     wal.roll()
     wal.sync()
     files = wal.closed_files()
-    latched = wal.latched_before(files[0].first_frame if files else 2**62)
+    latched = wal.latched_before(files[0].first_frame if files else _ANY_FRAME)
     if not files and not latched:
         raise ThadamError("the WAL is empty; set wal.retain_for to keep recent messages in it")
-    stamp = base = time.strftime("snapshot_%Y_%m_%d-%H_%M_%S", time.gmtime())
-    while (root / "snapshots" / base).exists():
-        base = f"{stamp}-{uuid.uuid4().hex[:4]}"
-    draft = staging / base
+    snapshots = root / "snapshots"
+    draft = staging / _free_name(snapshots)
     draft.mkdir()
     try:
-        splits = [draft / f"{base}_{n}.mcap" for n in range(len(files) + bool(latched))]
-        for file, split in zip(files, splits[bool(latched) :], strict=True):
-            try:
-                os.link(file.path, split)
-            except OSError:
-                shutil.copyfile(file.path, split)
-        surveys = [McapSplit(split, lambda _: None).survey() for split in splits[bool(latched) :]]
-        if latched:
-            # Logged at the snapshot's start, or a player would wait out the hours in between.
-            start = surveys[0].start if surveys else max(entry[0] for entry in latched)
-            write_whole(splits[0], [(start or 0, *entry[1:]) for entry in latched])
-            surveys.insert(0, McapSplit(splits[0], lambda _: None).survey())
-        topics = {entry[4].channel.topic for entry in wal.latched_before(2**62)}
-        metadata = {"rosbag2_bagfile_information": _metadata(splits, surveys, topics)}
+        splits = _write_splits(draft, files, latched)
+        latched_topics = set(wal.latched_before(_ANY_FRAME).by_topic())
+        metadata = {"rosbag2_bagfile_information": _metadata(splits, latched_topics)}
         (draft / "metadata.yaml").write_text(yaml.safe_dump(metadata, sort_keys=False))
         for path in (*draft.iterdir(), draft):
             disk.sync(path)
-        (root / "snapshots").mkdir(exist_ok=True)
-        os.rename(draft, root / "snapshots" / base)
+        snapshots.mkdir(exist_ok=True)
+        os.rename(draft, snapshots / draft.name)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
-    for folder in (root / "snapshots", root):
-        disk.sync(folder)
-    return root / "snapshots" / base
+    disk.sync(snapshots)
+    disk.sync(root)
+    return snapshots / draft.name
 
 
-def _metadata(splits: list[Path], surveys: list[BagContents], latched: set[str]) -> dict[str, Any]:
+def _free_name(snapshots: Path) -> str:
+    stamp = time.strftime("snapshot_%Y_%m_%d-%H_%M_%S", time.gmtime())
+    name = stamp
+    while (snapshots / name).exists():
+        name = f"{stamp}-{uuid.uuid4().hex[:4]}"
+    return name
+
+
+def _write_splits(
+    bag: Path, files: Sequence[WalFile], latched: Received
+) -> dict[Path, BagContents]:
+    """Put the latched messages and then the files into `bag`, and return what each split holds."""
+    splits = {}
+    for number, file in enumerate(files, 1 if latched else 0):
+        split = bag / f"{bag.name}_{number}.mcap"
+        try:
+            os.link(file.path, split)
+        except OSError:
+            shutil.copyfile(file.path, split)
+        splits[split] = _contents(split)
+    if not latched:
+        return splits
+    # Logged at the snapshot's start, or a player would wait out the hours in between.
+    start = next((contents.start or 0 for contents in splits.values()), max(latched.log_time))
+    first = bag / f"{bag.name}_0.mcap"
+    write_whole(first, replace(latched, log_time=[start] * len(latched)))
+    return {first: _contents(first), **splits}
+
+
+def _contents(split: Path) -> BagContents:
+    return McapSplit(split, lambda _: None).survey()
+
+
+def _metadata(splits: dict[Path, BagContents], latched: set[str]) -> dict[str, Any]:
     """Version 5, which every rosbag2 since Humble reads."""
 
-    def span(survey: BagContents) -> dict[str, Any]:
+    def span(contents: BagContents) -> dict[str, Any]:
         return {
-            "starting_time": {"nanoseconds_since_epoch": survey.start or 0},
-            "duration": {"nanoseconds": (survey.end or 0) - (survey.start or 0)},
-            "message_count": survey.counts.total(),
+            "starting_time": {"nanoseconds_since_epoch": contents.start or 0},
+            "duration": {"nanoseconds": (contents.end or 0) - (contents.start or 0)},
+            "message_count": contents.counts.total(),
         }
 
     total = BagContents()
-    for survey in surveys:
-        total.add(survey)
+    for contents in splits.values():
+        total.add(contents)
     topics = [
         {
             "topic_metadata": {
@@ -95,5 +121,5 @@ def _metadata(splits: list[Path], surveys: list[BagContents], latched: set[str])
         "compression_format": "",
         "compression_mode": "",
         "relative_file_paths": [split.name for split in splits],
-        "files": [{"path": s.name, **span(v)} for s, v in zip(splits, surveys, strict=True)],
+        "files": [{"path": split.name, **span(contents)} for split, contents in splits.items()],
     }

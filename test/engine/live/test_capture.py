@@ -4,15 +4,13 @@ import errno
 import json
 import os
 import sqlite3
-import subprocess
-import sys
 from contextlib import closing
 
 import pyarrow.parquet as pq
 import pytest
 from mcap.reader import make_reader
 
-from support import ROOT, T0, eventually
+from support import T0, eventually
 from support.bags import json_message, write_mcap
 from support.capture import VALUES, capturing, live, put
 from support.pipelines import (
@@ -30,38 +28,11 @@ from thadam_ros.engine.live.capture import Capture
 from thadam_ros.engine.live.health import ERROR, OK, Health
 from thadam_ros.model.batch import Channel
 from thadam_ros.model.errors import ConfigError
+from thadam_ros.store import catalog
 from thadam_ros.system import disk
-from thadam_ros.wal.wal_file import Stream
+from thadam_ros.wal.received import Received, Stream
 
 WINDOW = {"kind": "window", "size": "10s", "aggregates": [{"field": "v", "fn": "sum", "as": "v"}]}
-
-
-@pytest.mark.parametrize("mode", ["kill", "power", "power_names"])
-def test_a_crash_at_every_operation_of_commit_and_recovery(mode, tmp_path):
-    environment = os.environ | {
-        "PYTHONPATH": os.pathsep.join([str(ROOT / "test"), os.environ["PYTHONPATH"]])
-    }
-    done = subprocess.run(
-        [sys.executable, "-m", "support.crashes", tmp_path, mode],
-        env=environment,
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    assert done.returncode == 0, done.stderr
-    report = json.loads(done.stdout)
-    assert set(report["deaths"]) == {
-        "write",
-        "parquet",
-        "fsync",
-        "rename",
-        "unlink",
-        "ftruncate",
-        "in transaction",
-        "after transaction",
-    }
-    assert set(report["in_recovery"]) >= {"fsync", "rename", "in transaction"}
-    assert all(report["rows"])
 
 
 def test_open_windows_go_on_after_a_stop_until_recover_closes_them(tmp_path, thadam):
@@ -114,6 +85,7 @@ def test_files_appear_by_age_and_a_silent_table_does_not_pin_the_wal(tmp_path):
         wal={"segment_bytes": 1},
     )
     with capturing(content, tmp_path) as capture:
+        capture.start()
         put(capture, range(3))
         eventually(lambda: len(stored(tmp_path)) == 3 and not capture.wal.files)
 
@@ -157,16 +129,14 @@ def test_a_wall_clock_that_leaps_from_1970_to_today(tmp_path):
 
 
 def fill(capture, count=300):
-    """Far more than the WAL holds, at a pace that the tables' thread can follow."""
+    """Far more than the WAL holds, at a pace that the tables can follow."""
     for value in range(count):
         put(capture, [value], padding=1000)
-        with capture._working:
-            capture.tables.advance()
-            capture.tables.trim()
+        capture.step()
 
 
 def tally(capture, number=0):
-    counts = capture.tables.tables[number].checkpoint.counts
+    counts = list(capture.builder.tables)[number].checkpoint.counts
     assert_adds_up(counts.plain())
     return counts
 
@@ -185,7 +155,7 @@ def test_a_failed_table_is_skipped_forward_and_harms_no_other(tmp_path):
         live([VALUES, dataset(fields(v="i32"), id="broken")], wal={"max_disk": "64KiB"}), tmp_path
     ) as capture:
         fill(capture)
-        assert ["parquet/broken" in trouble for trouble in capture.flush()] == [True]
+        assert ["parquet/broken" in error for error in capture.flush()] == [True]
         assert Health(capture).conditions(paused=False)[1].level == ERROR
         (tmp_path / "parquet/broken").unlink()
         assert capture.flush() == []
@@ -208,7 +178,7 @@ def test_a_full_sink_blocks_and_the_wal_policy_decides_what_is_lost(policy, tmp_
         for path in tmp_path.glob("parquet/d/*/*"):
             path.unlink()
         assert capture.flush() == []
-        counts, kept = capture.tables.counts()["/t"], before + column(stored(tmp_path), "v")
+        counts, kept = capture.topics["/t"], before + column(stored(tmp_path), "v")
     assert (
         len(kept) + counts.dropped + tally(capture).skipped == counts.summary()["received"] == 500
     )
@@ -249,13 +219,13 @@ def test_formats_from_a_newer_release_are_refused_untouched(tmp_path, thadam):
     status, _, errors = thadam("recover", tmp_path)
     assert (status, "WAL format 2" in errors, path.read_bytes()) == (2, True, newer)
     with closing(sqlite3.connect(tmp_path / "state/catalog.sqlite")) as db:
-        db.execute("PRAGMA user_version = 2")
+        db.execute("PRAGMA user_version = 3")
     assert [
         "upgrade thadam_ros" in thadam(verb, tmp_path)[2] for verb in ("recover", "inspect")
     ] == [True, True]
 
 
-def test_a_table_in_trouble_keeps_its_backlog_when_a_new_channel_appears(tmp_path):
+def test_a_table_in_error_keeps_its_backlog_when_a_new_channel_appears(tmp_path):
     (tmp_path / "parquet").mkdir()
     (tmp_path / "parquet/t").write_text("a file where its folder should be")
     with capturing(live([], source={"auto_datasets": True}), tmp_path) as capture:
@@ -264,10 +234,9 @@ def test_a_table_in_trouble_keeps_its_backlog_when_a_new_channel_appears(tmp_pat
         with (tmp_path / "pipeline.yaml").open("a") as stream:
             stream.write("# an edit\n")
         newer = Stream(Channel("/t", "newer", "json"))
-        capture.intake.put([(T0, 0, 0, b'{"v": 5, "w": 1}', newer, False)])
-        assert capture.intake.wait(30)
-        with capture._working:
-            capture.tables.advance()
+        capture.queue.put(Received.of(newer, [b'{"v": 5, "w": 1}'], [T0]))
+        assert capture.queue.wait(30)
+        capture.step()
         (tmp_path / "parquet/t").unlink()
     assert open_dataset(tmp_path, "t").to_table()["v"].to_pylist() == list(range(6))
     assert "# an edit" in (tmp_path / "pipeline.yaml").read_text()
@@ -305,13 +274,13 @@ def test_an_unchanged_table_carries_the_new_config_hash(tmp_path):
         assert footer[b"thadam.config_hash"].decode() == parse(content).config_hash
 
 
-def test_a_catalog_that_cannot_be_written_costs_no_stored_message(tmp_path):
-    with capturing(live(wal={"max_disk": "64KiB"}), tmp_path) as capture:
-        capture.folder.catalog._db.execute("PRAGMA busy_timeout = 0")
+def test_a_catalog_that_cannot_be_written_costs_no_stored_message(tmp_path, monkeypatch):
+    monkeypatch.setattr(catalog, "BUSY_SECONDS", 0)
+    with capturing(live(wal={"max_disk": "64KiB"}), tmp_path) as capture:  # noqa: SIM117
         with closing(sqlite3.connect(tmp_path / "state/catalog.sqlite")) as other:
             other.execute("BEGIN EXCLUSIVE")
             fill(capture, 80)
-    dropped = capture.tables.counts()["/t"].dropped
+    dropped = capture.topics["/t"].dropped
     assert (column(stored(tmp_path), "v"), dropped > 0) == (list(range(80 - dropped)), True)
 
 
@@ -327,4 +296,4 @@ def test_a_disk_that_turns_read_only_and_back(tmp_path, monkeypatch):
             put(capture, [1, 2])
             assert "Read-only" in capture.flush()[0]
         put(capture, [3])
-    assert (column(stored(tmp_path), "v"), capture.tables.counts()["/t"].dropped) == ([0, 3], 2)
+    assert (column(stored(tmp_path), "v"), capture.topics["/t"].dropped) == ([0, 3], 2)

@@ -22,9 +22,9 @@ from support.pipelines import (
     sink,
     stored,
 )
-from thadam_ros.engine.offline import recording
-from thadam_ros.engine.offline.recording import Control
-from thadam_ros.engine.tables import writer
+from thadam_ros.engine.offline import runner
+from thadam_ros.engine.result import Control
+from thadam_ros.engine.tables import table_set
 from thadam_ros.store.folder import DataFolder
 
 
@@ -53,7 +53,7 @@ def run(tmp_path, thadam):
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr(recording, "BATCH_BYTES", 1000)
+    monkeypatch.setattr(runner, "BATCH_BYTES", 1000)
 
 
 def test_the_output_contract(run, tmp_path):
@@ -223,7 +223,7 @@ def test_an_interrupted_run_resumes_to_the_same_rows(write, tmp_path, small_batc
 
 
 def test_many_tables_spill_and_still_get_whole_row_groups(tmp_path, monkeypatch, small_batches):
-    monkeypatch.setattr(writer, "MAX_HELD_BYTES", 1)
+    monkeypatch.setattr(table_set, "MAX_HELD_BYTES", 1)
     bag = write_mcap(
         tmp_path / "a.mcap",
         [pose(T0 + i, float(i), topic=f"/t{i % 5}") for i in range(300)],

@@ -1,194 +1,163 @@
-"""Running a pipeline over bags, and converting bags that have no pipeline yet."""
+"""Running a pipeline over bags, in this process or on workers."""
 
 from __future__ import annotations
 
 import logging
-import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 from thadam_ros.bags.bag import Bag
-from thadam_ros.bags.discovery import BagFiles, find_bags
-from thadam_ros.config.document import read_options
-from thadam_ros.config.pipeline import Pipeline, read_pipeline_text
-from thadam_ros.config.sources import BagConfig, BagSource, LiveSource
-from thadam_ros.engine.offline.conversion import BagConversion, Result
-from thadam_ros.engine.offline.jobs import Workers, bag_definitions
-from thadam_ros.engine.offline.recording import Control
+from thadam_ros.bags.discovery import BagFiles
+from thadam_ros.bags.split import BagContents
+from thadam_ros.config.pipeline import Pipeline
+from thadam_ros.config.sources import BagConfig
+from thadam_ros.config.tables import TablePlan
+from thadam_ros.engine.offline.conversion import Conversion, Request
+from thadam_ros.engine.offline.jobs import Job, JobUpdate, run_job, with_contents
+from thadam_ros.engine.offline.options import RunOptions
+from thadam_ros.engine.offline.sources import SourceBag, check_outside, sample_bags, source_bags
+from thadam_ros.engine.result import Result
 from thadam_ros.generate.automatic import AutoDatasets
-from thadam_ros.generate.pipeline_file import GENERATED_FILE, add_datasets, new_file, sources_block
-from thadam_ros.generate.proposals import GenerationOptions, Proposal, propose
-from thadam_ros.generate.sampling import TopicSample, sample_bag
-from thadam_ros.generate.yaml_edit import Editor, flow
-from thadam_ros.model.errors import UsageError, suggest
-from thadam_ros.model.topics import matches
+from thadam_ros.model.errors import UsageError
+from thadam_ros.model.options import digest
+from thadam_ros.model.topics import has_wildcard
+from thadam_ros.model.warnings import Warnings
 from thadam_ros.store.folder import DataFolder
-from thadam_ros.store.options import ParquetOptions
-from thadam_ros.system import disk
+from thadam_ros.store.records import RecordingEntry
 
 log = logging.getLogger(__name__)
 
-DESK_MIN_FREE_DISK = "64MiB"
 
-
-@dataclass(frozen=True)
-class Run:
-    """How bags are to be run. `overrides` are keys of a bag source's config."""
-
-    overrides: dict[str, Any] = field(default_factory=dict)
-    overwrite: bool = False
-    workers: Workers = field(default_factory=Workers)
-    control: Control = field(default_factory=Control)
-
-
-def bag_sources(
-    pipeline: Pipeline, bags: Sequence[Path], overrides: dict[str, Any]
-) -> Iterator[tuple[str, BagConfig, BagFiles]]:
-    """The recordings of each bag source. `bags`, if any, stand in for every ROS source."""
-    for source in pipeline.options.sources:
-        if isinstance(source, LiveSource) and bags:
-            live = source.config
-            topics = [topic.name for topic in live.topics] if live.topics else None
-            config = BagConfig(topics=topics, exclude=live.exclude, msg_dirs=live.msg_dirs)
-        elif isinstance(source, BagSource):
-            config = source.config
-        else:
-            continue
-        paths = bags or pipeline.paths(config.paths)
-        if not paths:
-            raise UsageError(f"the source {source.id} has no paths; add some, or give --bag")
-        config = config.model_copy(update=overrides)
-        yield from ((source.id, config, files) for path in paths for files in find_bags(path))
-
-
-def sample_bags(
-    recordings: Sequence[BagFiles], config: BagConfig, base: Path
-) -> tuple[list[TopicSample], list[str]]:
-    """Samples of the selected channels, and what could not be read while taking them."""
-    samples, problems, known = [], [], set()
-    for files in recordings:
-        with Bag(files, config.reader) as bag:
-            definitions = bag_definitions(bag, config, base)
-            samples += sample_bag(bag, definitions, lambda channel: config.selects(channel.topic))
-            problems += bag.problems
-            known |= {channel.topic for channel in bag.survey.counts}
-    for pattern in config.topics or ():
-        if known and not any(matches(pattern, topic) for topic in known):
-            log.warning("no topic matches %s; %s", pattern, suggest(pattern, sorted(known)))
-    return samples, problems
-
-
-def run_bags(pipeline: Pipeline, data_dir: Path, bags: Sequence[Path], run: Run) -> Result:
-    work = list(bag_sources(pipeline, bags, run.overrides))
+def run_bags(
+    pipeline: Pipeline, data_dir: Path, bags: Sequence[Path], options: RunOptions
+) -> Result:
+    """Convert the pipeline's own bags, or else `bags` in place of its ROS sources."""
+    work = source_bags(pipeline, bags, options.bag)
     if not work:
         raise UsageError("the pipeline has no ROS source for the bag to stand in for; add one")
-    _check_outside(data_dir, [files for _, _, files in work])
+    check_outside(data_dir, (bag.files for bag in work))
     with DataFolder(data_dir) as folder:
-        problems: list[str] = []
-        automatic = None
-        if (live := pipeline.ros_source) and live.config.auto_datasets and bags:
-            own = [(config, files) for source, config, files in work if source == live.id]
-            samples, _ = sample_bags([files for _, files in own], own[0][0], pipeline.base)
-            automatic = AutoDatasets(folder.root)
-            pipeline, problems = automatic.extended(automatic.merged(pipeline), samples)
-        conversion = BagConversion(pipeline, folder, work, run.overwrite)
-        if automatic:
-            automatic.save()
-        result = conversion.run(run.control, run.workers)
-    result.problems += problems
-    return result
+        live = pipeline.ros_source
+        if not (bags and live and live.config.auto_datasets):
+            return BagRun(pipeline, folder, work, {}, options).run()
+
+        own = [bag for bag in work if bag.source == live.id]
+        samples = sample_bags([bag.files for bag in own], own[0].config, pipeline.base)
+        automatic = AutoDatasets(folder.root)
+        pipeline, left_out = automatic.extended(automatic.merged(pipeline), samples.topics)
+        run = BagRun(pipeline, folder, work, samples.contents, options)
+        automatic.save()
+        result = run.run()
+        result.add_problems(left_out)
+        return result
 
 
-def portable(pipeline: Pipeline) -> Pipeline:
-    """`pipeline` with every sink portable."""
-    return pipeline.with_sink_options(ParquetOptions.model_validate({"portable": True}).plain())
+class BagRun:
+    """The conversion of some bags. Building one checks everything, and commits nothing.
 
+    `contents` has those of the bags that have been looked through already.
+    """
 
-@dataclass(frozen=True)
-class Draft:
-    """A pipeline file, and a line for each topic that could not be given a dataset."""
-
-    text: str
-    proposals: list[Proposal]
-    problems: list[str]
-
-
-def draft_pipeline(
-    samples: Sequence[TopicSample], choices: GenerationOptions, text: str, path: Path
-) -> Draft:
-    """Add datasets for `samples` to `text`, which is or will be at `path`."""
-    proposals, problems = propose(samples, choices)
-    text, used = add_datasets(text, str(path), proposals)
-    for proposal in used:
-        for note in proposal.notes:
-            log.info("%s: %s", proposal.topic, note)
-    return Draft(text, proposals, problems)
-
-
-def bag_source(id: str, paths: Sequence[str], config: BagConfig) -> dict[str, Any]:
-    return {"id": id, "kind": "rosbag2", "config": {"paths": list(paths), **config.plain()}}
-
-
-def convert_bags(
-    bags: Sequence[Path], data_dir: Path, choices: GenerationOptions, is_portable: bool, run: Run
-) -> Result:
-    """Generate `pipeline.yaml` in `data_dir`, or add to the one there, and run it."""
-    config = BagConfig().model_copy(update=run.overrides)
-    recordings = [files for path in bags for files in find_bags(path)]
-    _check_outside(data_dir, recordings)
-    with DataFolder(data_dir) as folder:
-        path = folder.root / GENERATED_FILE
-        paths = [os.path.abspath(bag) for bag in bags]
-        samples, problems = sample_bags(recordings, config, Path())
-        draft = draft_pipeline(samples, choices, _file_for(path, paths, config, is_portable), path)
-        problems += draft.problems
-        if not draft.proposals:
-            if not problems:
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        folder: DataFolder,
+        bags: Iterable[SourceBag],
+        contents: Mapping[BagFiles, BagContents],
+        options: RunOptions,
+    ) -> None:
+        self._pipeline = pipeline
+        self._folder = folder
+        self._options = options
+        self._warn = Warnings()
+        self._problems: list[str] = []
+        self._work: list[tuple[SourceBag, Request]] = []
+        first_paths: dict[tuple[str, str], Path] = {}
+        for bag in bags:
+            request = self._request(bag, contents.get(bag.files))
+            key = (bag.source, request.recording.epoch)
+            path = bag.files.path
+            if key not in first_paths:
+                first_paths[key] = path
+                self._work.append((bag, request))
+            elif first_paths[key] != path:
                 log.warning(
-                    "there are no messages%s", " on the chosen topics" * bool(run.overrides)
+                    "%s is the same recording as %s, and is read once", path, first_paths[key]
                 )
-            return Result(folder.root, problems=problems)
-        pipeline = Pipeline.parse(draft.text, path)
-        pipeline = portable(pipeline) if is_portable else pipeline
-        source = pipeline.options.sources[0].id
-        work = [(source, config, files) for files in recordings]
-        conversion = BagConversion(pipeline, folder, work, run.overwrite)
-        disk.replace_file(path, draft.text.encode())
-        result = conversion.run(run.control, run.workers)
-    result.problems = list(dict.fromkeys([*result.problems, *problems]))
-    return result
+        requests = [request for _, request in self._work]
+        self._conversion = Conversion(pipeline, folder, requests, options.overwrite)
+
+    def _request(self, source: SourceBag, contents: BagContents | None) -> Request:
+        with Bag(source.files) as bag:
+            splits = tuple(bag.split_marks)
+            entry = RecordingEntry(bag.id.epoch.hex(), bag.id.title, source.files.path, splits)
+            self._problems += bag.problems
+        settings = {}
+        for table in self._pipeline.tables_of(source.source):
+            if own := _bag_settings(table, source.config, self._pipeline.node_id):
+                settings[table] = own
+        return Request(with_contents(entry, contents) if contents else entry, settings)
+
+    def run(self) -> Result:
+        """Convert what is not converted yet."""
+        self._conversion.begin()
+        jobs = [job for bag, request in self._work if (job := self._job(bag, request))]
+        if self._options.workers.is_parallel:
+            self._run_on_workers(jobs)
+        else:
+            self._run_here(jobs)
+        self._folder.sweep()
+        result = self._conversion.result(self._options.control.stop.is_set())
+        result.add_problems(self._problems)
+        return result
+
+    def _job(self, bag: SourceBag, request: Request) -> Job | None:
+        starts = self._conversion.unfinished(request)
+        if not starts:
+            return None
+        recording = self._conversion.recording(request)
+        folders = self._conversion.folders
+        return Job(bag.files, bag.config, recording, starts, self._folder.root, folders)
+
+    def _run_here(self, jobs: Sequence[Job]) -> None:
+        for number, job in enumerate(jobs):
+            control = self._options.control.for_part(number, len(jobs))
+            if control.stop.is_set():
+                return
+            with closing(run_job(self._pipeline, job, control, self._warn)) as updates:
+                for update in updates:
+                    self._commit(update)
+
+    def _run_on_workers(self, jobs: Sequence[Job]) -> None:
+        control = self._options.control
+        outcomes = self._options.workers.stage(self._pipeline.stored(), jobs, control)
+        for done, (job, outcome) in enumerate(outcomes, 1):
+            if isinstance(outcome, BaseException):
+                self._problems.append(f"{job.files.path} was not converted ({outcome}); run again")
+                continue
+            self._commit(outcome.update)
+            for warning in outcome.warnings:
+                self._warn(warning)
+            control.progress(done / len(jobs), outcome.messages)
+
+    def _commit(self, update: JobUpdate) -> None:
+        self._conversion.record(update.recording)
+        self._conversion.commit(update.checkpoints)
 
 
-def _file_for(path: Path, bags: list[str], config: BagConfig, is_portable: bool) -> str:
-    """The file to add to. Its one source is rewritten to say what was converted, and how."""
-    sinks = []
-    if path.exists():
-        text = read_pipeline_text(path)
-        options = read_options(text, str(path))
-        source, *others = options.sources
-        if others or not isinstance(source, BagSource):
-            raise UsageError(
-                f"{path} was not made by convert; pass it with --config, or use another folder"
-            )
-        # Earlier bags stay listed only if they were converted with these same settings.
-        same = source.config.model_copy(update={"paths": []}).plain() == config.plain()
-        editor, paths = Editor(text), dict.fromkeys([*(source.config.paths if same else ()), *bags])
-        editor.replace("sources", sources_block(bag_source(source.id, list(paths), config)))
-        is_portable = is_portable and "sinks" not in options.model_fields_set
+def _bag_settings(table: TablePlan, config: BagConfig, node_id: str) -> str | None:
+    """A hash of all that decides a table's rows from a bag; None if its topic is not selected."""
+    topic = table.match.topic
+    if has_wildcard(topic):
+        selected = [sorted(config.topics or ["#"]), sorted(config.exclude)]
+    elif config.selects(topic) or config.selects(f"/{topic}"):
+        selected = []
     else:
-        general = {"data_dir": ".", "min_free_disk": DESK_MIN_FREE_DISK}
-        editor = Editor(new_file(general, bag_source("bag", bags, config)))
-    if is_portable:
-        sinks = [{"id": "parquet", "kind": "parquet", "config": {"portable": True}}]
-    editor.append(("sinks",), sinks, [f"- {flow(sink)}" for sink in sinks])
-    return editor.text()
-
-
-def _check_outside(data_dir: Path, recordings: Sequence[BagFiles]) -> None:
-    for files in recordings:
-        if files.path.is_dir() and data_dir.resolve().is_relative_to(files.path.resolve()):
-            raise UsageError(
-                f"{data_dir} is inside the bag {files.path}; choose a folder outside it"
-            )
+        return None
+    in_plugin_order = config.reader == "rosbag2_py"
+    levels = table.dataset.options.identity.values()
+    node = node_id if any("{node_id}" in level.template for level in levels) else None
+    return digest(
+        table.settings, config.start, config.end, selected, in_plugin_order, config.distro, node
+    )

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 from thadam_ros.bags.bag import Bag
 from thadam_ros.config.pipeline import Pipeline
-from thadam_ros.engine.offline.bag_runs import bag_sources
+from thadam_ros.config.sources import BagConfig
+from thadam_ros.datasets.plan import DatasetPlan
 from thadam_ros.engine.offline.jobs import bag_definitions
-from thadam_ros.engine.tables.writer import MAX_HELD_BYTES
+from thadam_ros.engine.offline.sources import source_bags
+from thadam_ros.engine.tables.table_set import MAX_HELD_BYTES
 from thadam_ros.messages.codecs import decoder_for
+from thadam_ros.messages.definitions import Definitions
+from thadam_ros.model.batch import Channel
 from thadam_ros.model.errors import Checks, UnreadableError, suggest
 from thadam_ros.model.topics import matches
 
@@ -21,38 +26,39 @@ _BASE_BYTES = 160 * 2**20
 
 
 def memory_estimate(pipeline: Pipeline) -> int:
+    """About how many bytes the pipeline takes while it runs."""
     held = sum(table.sink.config.row_group_bytes for table in pipeline.tables)
-    return _BASE_BYTES + 2 * min(held, MAX_HELD_BYTES) + sum(t.state_bytes for t in pipeline.tables)
+    state = sum(table.state_bytes for table in pipeline.tables)
+    return _BASE_BYTES + 2 * min(held, MAX_HELD_BYTES) + state
 
 
 def check_against_bag(path: Path, pipeline: Pipeline, checks: Checks) -> None:
     """Report each dataset that cannot read the types that its topics have in a bag."""
-    for source, config, files in bag_sources(pipeline, [path], {}):
+    for source, config, files in source_bags(pipeline, [path], BagConfig()):
         with Bag(files, config.reader) as bag:
             definitions = bag_definitions(bag, config, pipeline.base)
             channels = [channel for channel in bag.survey.counts if config.selects(channel.topic)]
         for problem in bag.problems:
             log.warning("%s", problem)
         for i, dataset in enumerate(pipeline.datasets):
-            options, place = dataset.options, checks.at("datasets", i)
-            if options.match.source != source:
-                continue
-            matched = [
-                channel for channel in channels if matches(options.match.topic, channel.topic)
-            ]
-            if not matched:
-                remedy = suggest(options.match.topic, (channel.topic for channel in channels))
-                log.warning(
-                    "%s: no topic of the bag matches %s; %s",
-                    options.id,
-                    options.match.topic,
-                    remedy,
-                )
-            for channel in matched:
-                try:
-                    decoder_for(channel, options.decode, definitions)
-                except UnreadableError as error:
-                    place.at("match").error(f"{channel.topic} cannot be read: {error}")
-                    continue
-                if options.decode == "ros2":
-                    dataset.check_against(definitions.of(channel), place)
+            if dataset.options.match.source == source:
+                _check_dataset(dataset, channels, definitions, checks.at("datasets", i))
+
+
+def _check_dataset(
+    dataset: DatasetPlan, channels: Sequence[Channel], definitions: Definitions, checks: Checks
+) -> None:
+    options = dataset.options
+    pattern = options.match.topic
+    matched = [channel for channel in channels if matches(pattern, channel.topic)]
+    if not matched:
+        remedy = suggest(pattern, (channel.topic for channel in channels))
+        log.warning("%s: no topic of the bag matches %s; %s", options.id, pattern, remedy)
+    for channel in matched:
+        try:
+            decoder_for(channel, options.decode, definitions)
+        except UnreadableError as error:
+            checks.at("match").error(f"{channel.topic} cannot be read: {error}")
+            continue
+        if options.decode == "ros2":
+            dataset.check_against(definitions.of(channel), checks)

@@ -2,71 +2,145 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 
+import numpy as np
 import pyarrow as pa
 
 from thadam_ros.config.tables import TablePlan
 from thadam_ros.datasets.dataset import Dataset, DatasetContext
+from thadam_ros.datasets.dedup import Deduplicator
+from thadam_ros.model.arrays import from_ipc, to_ipc
 from thadam_ros.model.batch import MessageBatch
 from thadam_ros.model.counts import Rejects, TableCounts
-from thadam_ros.transforms.base import Holds, StepContext
+from thadam_ros.store.quarantine import find_payloads, reject_rows
+from thadam_ros.transforms.base import Holds, Step, StepContext
 
 
 @dataclass
 class ProcessedBatch:
+    """What some messages gave. `quarantined` holds the `rejects` as rows, with their payloads."""
+
     rows: list[pa.RecordBatch] = field(default_factory=list)
     rejects: list[Rejects] = field(default_factory=list)
-    """Rejects whose message is in the batch that was given."""
-    rejected_windows: list[Rejects] = field(default_factory=list)
+    quarantined: list[pa.RecordBatch] = field(default_factory=list)
+
+
+@dataclass
+class _Pass:
+    """One trip of rows through the steps."""
+
+    of_messages: StepContext
+    of_summaries: StepContext
+    """For the steps whose rows no one message stands behind."""
+    rows: list[pa.RecordBatch] = field(default_factory=list)
+
+
+def stage_of(state_name: str) -> str:
+    """The key of the stage that saved a state under this name."""
+    return state_name.partition(":")[0]
 
 
 class TableProcessor:
-    """`states` are keyed by their stage's settings, so a changed stage starts afresh."""
+    """Takes messages through a table's dataset and steps, and keeps its counts.
+
+    `states` are named after their stage's settings, so a changed stage starts afresh.
+    """
 
     def __init__(
         self,
-        table: TablePlan,
+        plan: TablePlan,
         context: DatasetContext,
         counts: TableCounts,
         states: Mapping[str, bytes],
     ) -> None:
         self.counts = counts
-        self.dataset = Dataset(table.dataset, context)
-        self._steps = table.new_steps()
-        self._holders = dict(zip(table.stage_keys, [self.dataset.dedup, *self._steps], strict=True))
-        for key, holder in self._holders.items():
-            if holder and key in states:
-                holder.load(states[key])
+        self.dataset = Dataset(plan.dataset, context)
+        self._plan = plan
+        self._recording = context.recording.name
+        self._steps = plan.new_steps()
+
+        dataset_key, *step_keys = plan.stage_keys
+        self._stateful: dict[str, Step | Deduplicator] = dict(
+            zip(step_keys, self._steps, strict=True)
+        )
+        if self.dataset.dedup:
+            self._stateful[dataset_key] = self.dataset.dedup
+        for key, stage in self._stateful.items():
+            if key in states:
+                stage.load(states[key])
+
+        before_summary = list(
+            takewhile(lambda step: step.holds is not Holds.SUMMARIES, self._steps)
+        )
+        self._first_summary = len(before_summary)
+        self._holders = {
+            f"{key}:payloads": step
+            for key, step in zip(step_keys, before_summary, strict=False)
+            if step.holds is Holds.ROWS
+        }
+        self._payloads = {name: from_ipc(states[name]) for name in self._holders if name in states}
+        """For each step that holds rows back, the messages that those came from."""
 
     def process(self, batch: MessageBatch) -> ProcessedBatch:
+        """Process the table's next messages."""
         rows, rejects = self.dataset.process(batch, self.counts)
-        produce = ProcessedBatch(rejects=rejects)
-        self._pass_on(rows, 0, produce)
-        return produce
+        trip = _Pass(StepContext(self.counts, rejects), StepContext(self.counts))
+        self._pass_on(rows, 0, trip)
+        return self._conclude(trip, batch)
 
     def finish(self, first_step: int = 0) -> ProcessedBatch:
         """Empty the steps from `first_step` on, each through those after it."""
-        produce = ProcessedBatch()
-        for number, step in list(enumerate(self._steps))[first_step:]:
-            self._pass_on(step.finish(StepContext(self.counts)), number + 1, produce)
-        return produce
-
-    def _pass_on(
-        self, rows: pa.RecordBatch | None, first_step: int, produce: ProcessedBatch
-    ) -> None:
-        context = StepContext(self.counts, produce.rejects)
-        for number, step in enumerate(self._steps):
-            if number >= first_step and rows is not None and len(rows):
-                rows = step.apply(rows, context)
-            if step.holds is Holds.SUMMARIES:
-                context = StepContext(self.counts, produce.rejected_windows)
-        if rows is not None and len(rows):
-            self.counts.count_written(rows)
-            produce.rows.append(rows)
+        trip = _Pass(StepContext(self.counts), StepContext(self.counts))
+        for number in range(first_step, len(self._steps)):
+            rows = self._steps[number].finish(self._context(number, trip))
+            self._pass_on(rows, number + 1, trip)
+        return self._conclude(trip, None)
 
     def save(self) -> dict[str, bytes]:
-        return {
-            key: state for key, h in self._holders.items() if h and (state := h.save()) is not None
+        """The states from which a new processor goes on exactly as this one would."""
+        saved = {key: stage.save() for key, stage in self._stateful.items()}
+        states = {key: state for key, state in saved.items() if state is not None}
+        return states | {name: to_ipc(payloads) for name, payloads in self._payloads.items()}
+
+    def _context(self, step: int, trip: _Pass) -> StepContext:
+        return trip.of_messages if step <= self._first_summary else trip.of_summaries
+
+    def _pass_on(self, rows: pa.RecordBatch | None, first_step: int, trip: _Pass) -> None:
+        for number in range(first_step, len(self._steps)):
+            if not rows:
+                return
+            rows = self._steps[number].apply(rows, self._context(number, trip))
+        if rows:
+            self.counts.count_written(rows)
+            trip.rows.append(rows)
+
+    def _conclude(self, trip: _Pass, batch: MessageBatch | None) -> ProcessedBatch:
+        result = ProcessedBatch(trip.rows)
+        held = list(self._payloads.values())
+        self._quarantine(trip.of_messages.rejects, batch, held, result)
+        self._quarantine(trip.of_summaries.rejects, None, (), result)
+        self._payloads = {
+            name: find_payloads(np.unique(step.held_positions()), batch, held)
+            for name, step in self._holders.items()
         }
+        return result
+
+    def _quarantine(
+        self,
+        rejects: list[Rejects],
+        batch: MessageBatch | None,
+        held: Sequence[pa.RecordBatch],
+        result: ProcessedBatch,
+    ) -> None:
+        rejects = [part for part in rejects if len(part.position)]
+        if not rejects:
+            return
+        for part in rejects:
+            self.counts.errors[part.code] += len(part.position)
+        positions = np.concatenate([part.position for part in rejects])
+        payloads = find_payloads(positions, batch, held)
+        result.rejects += rejects
+        result.quarantined.append(reject_rows(rejects, payloads, self._plan.id, self._recording))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -19,7 +19,7 @@ FromSource = Callable[[str, Channel], bool]
 
 
 def by_origin(pipeline: Pipeline) -> FromSource:
-    """For the WAL, where MQTT channels name their source and ROS channels name none."""
+    """Routing for the WAL, where MQTT channels name their source and ROS channels name none."""
 
     def delivers(source_id: str, channel: Channel) -> bool:
         source = pipeline.sources[source_id]
@@ -31,7 +31,21 @@ def by_origin(pipeline: Pipeline) -> FromSource:
     return delivers
 
 
+def any_source(source_id: str, channel: Channel) -> bool:
+    """Routing for a recording that every source stands for."""
+    return True
+
+
+def fed_by(tables: Sequence[TablePlan], topics: Iterable[str]) -> list[TablePlan]:
+    """The tables that match any of these topics."""
+    router = Router(tables, any_source)
+    numbers = {number for topic in topics for number in router.tables_for(Channel(topic, ""))}
+    return [tables[number] for number in sorted(numbers)]
+
+
 class Router:
+    """Finds the tables of each channel, and names them by their place in `tables`."""
+
     def __init__(self, tables: Sequence[TablePlan], delivers: FromSource) -> None:
         self._delivers = delivers
         self._matches = [table.match for table in tables]
@@ -54,6 +68,7 @@ class Router:
         ]
 
     def wants(self, channel: Channel) -> bool:
+        """Whether any table takes this channel's messages."""
         return bool(self.tables_for(channel))
 
     def split(self, batch: MessageBatch) -> dict[int, MessageBatch]:
@@ -61,12 +76,14 @@ class Router:
         counts = np.bincount(batch.channel)
         # NumPy sorts 16-bit keys by radix, in linear time.
         keys = batch.channel.astype(np.uint16) if len(counts) <= 2**16 else batch.channel
-        order, bounds = np.argsort(keys, kind="stable"), offsets_of(counts)
+        order = np.argsort(keys, kind="stable")
+        bounds = offsets_of(counts)
         runs: dict[int, list[Array]] = {}
         for index in np.flatnonzero(counts).tolist():
             for number in self.tables_for(batch.channels[index]):
                 runs.setdefault(number, []).append(order[bounds[index] : bounds[index + 1]])
-        return {
-            number: batch.take(own[0] if len(own) == 1 else np.sort(np.concatenate(own)))
-            for number, own in runs.items()
-        }
+        return {number: batch.take(_in_order(rows)) for number, rows in runs.items()}
+
+
+def _in_order(runs: Sequence[Array]) -> Array:
+    return runs[0] if len(runs) == 1 else np.sort(np.concatenate(runs))

@@ -7,28 +7,24 @@ from collections.abc import Collection, Sequence
 
 from thadam_ros.config.tables import TablePlan
 from thadam_ros.model.errors import ConfigError, Problem
-from thadam_ros.store import history
 from thadam_ros.store.folder import DataFolder
+from thadam_ros.store.history import SchemaVersion, conflicts, folder_name
 
 log = logging.getLogger(__name__)
-
-SCHEMAS = "schemas"
 
 
 def check_schemas(
     folder: DataFolder, tables: Sequence[TablePlan], fresh: Collection[str] = ()
 ) -> None:
     """Raise ConfigError if a table cannot follow its earlier files. Those in `fresh` have none."""
-    known: dict[str, history.Versions] = folder.note(SCHEMAS) or {}
-    problems = [
-        Problem((), code, f"{table.name}: {message}", str(folder.root))
-        for table in tables
-        if table.name not in fresh
-        for code, message in history.objections(known.get(table.name, []), table.columns)
-    ]
-    folded = {name.lower(): name for name in known}
+    by_folded_name = {name.lower(): name for name in folder.schemas}
+    problems = []
     for table in tables:
-        if (other := folded.get(table.name.lower(), table.name)) != table.name:
+        versions = [] if table.name in fresh else folder.schemas.get(table.name, [])
+        for code, message in conflicts(versions, table.columns):
+            problems.append(Problem((), code, f"{table.name}: {message}", str(folder.root)))
+        other = by_folded_name.get(table.name.lower(), table.name)
+        if other != table.name:
             message = (
                 f"{table.name} differs from the existing {other} by letter case alone; rename it"
             )
@@ -38,29 +34,37 @@ def check_schemas(
 
 
 def register_schemas(
-    folder: DataFolder,
-    tables: Sequence[TablePlan],
-    fresh: Collection[str] = (),
-    resuming: bool = False,
+    folder: DataFolder, tables: Sequence[TablePlan], fresh: Collection[str] = ()
 ) -> dict[str, str]:
-    """Record the tables' schemas for the next commit, and return the folder that each one gets.
+    """Record the tables' schemas for the next commit, and return the folder that each one gets."""
+    check_schemas(folder, tables, fresh)
+    for table in tables:
+        if table.name in fresh:
+            folder.set_schemas(table.name, [])
+    return {table.name: _register(folder, table) for table in tables}
 
-    Tables that are `resuming` a backlog keep the version that they had, even if there is a newer.
-    """
-    check_schemas(folder, () if resuming else tables, fresh)
-    known: dict[str, history.Versions] = dict(folder.note(SCHEMAS) or {})
+
+def resume_schemas(folder: DataFolder, tables: Sequence[TablePlan]) -> dict[str, str]:
+    """The folders of tables that go on with a backlog. Each keeps its version, even if old."""
     folders = {}
     for table in tables:
-        versions = [] if table.name in fresh else known.get(table.name, [])
-        current = history.describe(table.columns, table.sink.config.dialect)
-        while resuming and current in versions[:-1] and current != versions[-1]:
-            versions = versions[:-1]
-        if is_new := current not in versions[-1:]:
-            versions = known[table.name] = [*versions, current]
-            folder.set_note(SCHEMAS, known)
-        folders[table.name] = history.folder_name(table.name, len(versions))
-        if is_new and len(versions) > 1:
-            log.warning(
-                "the columns of %s changed, so new files go to %s", table.id, folders[table.name]
-            )
+        versions = enumerate(folder.schemas.get(table.name, []), 1)
+        own = [number for number, version in versions if version == _version_of(table)]
+        folders[table.name] = folder_name(table.name, own[-1]) if own else _register(folder, table)
     return folders
+
+
+def _version_of(table: TablePlan) -> SchemaVersion:
+    return SchemaVersion.of(table.columns, table.sink.config.dialect)
+
+
+def _register(folder: DataFolder, table: TablePlan) -> str:
+    versions = folder.schemas.get(table.name, [])
+    current = _version_of(table)
+    if versions and versions[-1] == current:
+        return folder_name(table.name, len(versions))
+    folder.set_schemas(table.name, [*versions, current])
+    name = folder_name(table.name, len(versions) + 1)
+    if versions:
+        log.warning("the columns of %s changed, so new files go to %s", table.id, name)
+    return name

@@ -1,0 +1,47 @@
+"""A crash at each write, sync, rename and transaction, also with all that was unsynced lost."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from support import ROOT
+
+pytestmark = [
+    pytest.mark.parametrize("mode", ["kill", "power", "power_names"]),
+]
+
+COMMIT = {"parquet", "fsync", "rename", "in transaction", "after transaction"}
+
+
+@pytest.fixture
+def crash(mode, exhaustive, tmp_path):
+    def run(scenario):
+        path = os.pathsep.join([str(ROOT / "test"), os.environ["PYTHONPATH"]])
+        share = "all" if exhaustive else "sample"
+        done = subprocess.run(
+            [sys.executable, "-m", "support.crashes", tmp_path, scenario, mode, share],
+            env=os.environ | {"PYTHONPATH": path},
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    return run
+
+
+def test_at_every_operation_of_capture_and_its_recovery(crash):
+    report = crash("capture")
+    assert set(report["deaths"]) == COMMIT | {"write", "unlink", "ftruncate"}
+    assert set(report["in_recovery"]) >= COMMIT
+    assert len(report["rows"]) == 4
+
+
+def test_at_every_operation_of_a_migration(crash):
+    report = crash("migration")
+    assert set(report["deaths"]) >= COMMIT
+    assert report["rows"] == {"sampled/d": 4, "changes/d": 3, "sums/d": 3}

@@ -1,0 +1,62 @@
+"""`auto_datasets` while capturing: a dataset for each topic, once its first messages are in."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from thadam_ros.config.pipeline import Pipeline
+from thadam_ros.engine.live.reconfigure import LivePipeline
+from thadam_ros.generate.automatic import AutoDatasets
+from thadam_ros.generate.sampling import TopicSample
+from thadam_ros.messages.definitions import Definitions
+from thadam_ros.model.batch import Channel, MessageBatch
+from thadam_ros.model.errors import ThadamError
+
+
+def is_automatic(pipeline: Pipeline | None) -> bool:
+    """Whether a pipeline generates datasets for the topics that it has none for."""
+    return bool(pipeline and pipeline.ros_source and pipeline.ros_source.config.auto_datasets)
+
+
+class NewTopics:
+    """Samples each ROS channel when it first appears, and adds its dataset to the live pipeline."""
+
+    def __init__(self, live: LivePipeline, automatic: AutoDatasets | None) -> None:
+        self._live = live
+        self._automatic = automatic
+        self._definitions = Definitions()
+        self._sampled: set[Channel] = set()
+
+    def add_datasets(self, batch: MessageBatch, cursor: int) -> None:
+        """Give the new channels of `batch` their tables, which start at `cursor`, before it."""
+        if not (self._automatic and is_automatic(self._live.pipeline)):
+            return
+        samples = self._sample_new_channels(batch)
+        if not samples:
+            return
+        try:
+            pipeline, problems = self._automatic.extended(self._live.pipeline, samples)
+            if pipeline is not self._live.pipeline:
+                self._live.adopt(pipeline, cursor)
+        except ThadamError as error:
+            problems = [f"{sample.channel.topic} gets no dataset: {error}" for sample in samples]
+        with suppress(OSError):  # The next commit tries again.
+            self.save()
+        for problem in problems:
+            self._live.warn(problem)
+
+    def save(self) -> None:
+        """Write the generated datasets to their file, unless it has them all."""
+        if self._automatic:
+            self._automatic.save()
+
+    def _sample_new_channels(self, batch: MessageBatch) -> list[TopicSample]:
+        samples = []
+        for index in batch.counts():
+            channel = batch.channels[index]
+            if channel not in self._sampled and not channel.origin:
+                self._sampled.add(channel)
+                sample = TopicSample.of(channel, self._definitions)
+                sample.observe(batch.keep(batch.channel == index), self._definitions)
+                samples.append(sample)
+        return samples

@@ -1,0 +1,152 @@
+"""The pipeline that is being captured, its tables, and the change to another pipeline."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+
+from thadam_ros.config.pipeline import Pipeline
+from thadam_ros.config.sources import BagSource
+from thadam_ros.config.tables import TablePlan
+from thadam_ros.datasets.dataset import DatasetContext
+from thadam_ros.engine.live.backlog import Backlog
+from thadam_ros.engine.tables.output import ParquetOutput
+from thadam_ros.engine.tables.processor import stage_of
+from thadam_ros.engine.tables.routing import by_origin
+from thadam_ros.engine.tables.schemas import register_schemas, resume_schemas
+from thadam_ros.engine.tables.table import Table, TableSetup
+from thadam_ros.engine.tables.table_set import TableSet
+from thadam_ros.messages.definitions import Definitions
+from thadam_ros.model.batch import RecordingId
+from thadam_ros.model.warnings import Warnings
+from thadam_ros.store.folder import STAGING, DataFolder
+from thadam_ros.store.records import Checkpoint, LiveSettings, RecordingEntry, TableKey
+
+log = logging.getLogger(__name__)
+
+
+def live_plans(pipeline: Pipeline) -> list[TablePlan]:
+    """The tables that live sources feed."""
+    return [
+        table
+        for table in pipeline.tables
+        if not isinstance(pipeline.sources[table.match.source], BagSource)
+    ]
+
+
+class LivePipeline:
+    """Keeps the running `tables` in step with the `pipeline`.
+
+    It writes nothing. Its changes wait in the folder for the next commit, which saves all at once.
+    """
+
+    def __init__(
+        self, pipeline: Pipeline, folder: DataFolder, backlog: Backlog, epoch: str, cursor: int
+    ) -> None:
+        """Go on from the folder's checkpoints. A table that has none starts at `cursor`."""
+        self.pipeline = pipeline
+        self.warn = Warnings()
+        self._folder = folder
+        self._backlog = backlog
+        self._epoch = epoch
+
+        plans = live_plans(pipeline)
+        self.output = ParquetOutput(folder.root, STAGING, resume_schemas(folder, plans), pipeline)
+        setup = self._setup(pipeline)
+        stored = folder.catalog.checkpoints()
+        tables = []
+        for plan in plans:
+            if checkpoint := stored.get(self._key(plan)):
+                tables.append(Table(plan, setup, folder.catalog.with_states(checkpoint)))
+            else:
+                tables.append(self._start(plan, setup, Checkpoint(self._key(plan), "", cursor)))
+        self.tables = TableSet(tables, by_origin(pipeline))
+        self._remember(pipeline)
+
+    def adopt(self, pipeline: Pipeline, cursor: int) -> None:
+        """Go on under `pipeline`. Steps that it changes write what they hold first.
+
+        New tables start at `cursor`. Raises ConfigError, having changed nothing, if a table cannot
+        follow its schema history.
+        """
+        plans = {plan.name: plan for plan in live_plans(pipeline)}
+        folders = register_schemas(self._folder, list(plans.values()))
+        stored = self._folder.catalog.checkpoints() | self._folder.pending.checkpoints
+
+        removed_in_error = [t for t in self.tables if t.error and t.plan.name not in plans]
+        self._backlog.skip(self.tables, removed_in_error, self._backlog.wal.files)
+        kept = {}
+        wound_up = {}
+        for table in self.tables:
+            name = table.plan.name
+            if name in plans and self._stays(table, plans[name], pipeline, folders):
+                kept[name] = table
+            else:
+                wound_up[name] = _wind_up(table, plans.get(name))
+                self._folder.pending.add_checkpoint(wound_up[name])
+
+        self.output.configure(folders, pipeline)
+        setup = self._setup(pipeline)
+        tables = []
+        for name, plan in plans.items():
+            if name in kept:
+                tables.append(kept[name])
+            elif name in wound_up:
+                tables.append(self._start(plan, setup, wound_up[name]))
+            else:
+                earlier = stored.get(self._key(plan)) or Checkpoint(self._key(plan), "")
+                tables.append(self._start(plan, setup, replace(earlier, cursor=cursor)))
+        self.pipeline = pipeline
+        self.tables = TableSet(tables, by_origin(pipeline))
+        self._remember(pipeline)
+
+    def _key(self, plan: TablePlan) -> TableKey:
+        return TableKey(plan.sink.id, plan.id, self._epoch)
+
+    def _setup(self, pipeline: Pipeline) -> TableSetup:
+        recording = RecordingId(pipeline.node_id, bytes.fromhex(self._epoch))
+        context = DatasetContext(recording, pipeline.node_id, Definitions(), self.warn)
+        return TableSetup(context, self.output, retries=True)
+
+    def _start(self, plan: TablePlan, setup: TableSetup, checkpoint: Checkpoint) -> Table:
+        start = replace(checkpoint, settings=plan.settings, files=())
+        self._folder.pending.add_checkpoint(start)
+        return Table(plan, setup, start)
+
+    def _stays(
+        self, table: Table, plan: TablePlan, pipeline: Pipeline, folders: Mapping[str, str]
+    ) -> bool:
+        """Whether the new pipeline leaves this table as it is."""
+        return (
+            plan.settings == table.plan.settings
+            and plan.sink == table.plan.sink
+            and pipeline.node_id == self.pipeline.node_id
+            and folders[plan.name] == self.output.folders[plan.name]
+        )
+
+    def _remember(self, pipeline: Pipeline) -> None:
+        pending = self._folder.pending
+        pending.live_settings = LiveSettings(self._epoch, pipeline.stored())
+        pending.recordings[self._epoch] = RecordingEntry(self._epoch, pipeline.node_id)
+
+
+def _wind_up(table: Table, successor: TablePlan | None) -> Checkpoint:
+    """A table's last checkpoint under its settings, with the states that its successor can use."""
+    if table.error and successor:
+        log.warning("%s is behind, so its backlog gets the new settings", table.plan.name)
+    # Each key covers the stages before it too, so those that are shared come first.
+    kept = set(table.plan.stage_keys).intersection(successor.stage_keys if successor else ())
+    kept_steps = max(len(kept) - 1, 0)
+    table.retry(at_once=True)
+    if table.writer:
+        try:
+            table.writer.finish(first_step=kept_steps)
+            last = table.writer.checkpoint()
+        except Exception as error:
+            table.fail(error)
+        else:
+            states = {name: state for name, state in last.states.items() if stage_of(name) in kept}
+            return replace(last, states=states)
+    log.error("%s could not be finished under its old settings", table.plan.name)
+    return table.checkpoint

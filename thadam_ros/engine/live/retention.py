@@ -1,0 +1,67 @@
+"""Removing WAL files: those that are done with, and others when room must be made."""
+
+from __future__ import annotations
+
+import time
+
+from thadam_ros.engine.live.backlog import Backlog
+from thadam_ros.engine.live.commits import LiveCommits
+from thadam_ros.engine.live.follower import WalFollower
+from thadam_ros.engine.live.reconfigure import LivePipeline
+from thadam_ros.engine.tables.table import Table, TableState
+from thadam_ros.model.times import SECOND
+from thadam_ros.wal.reader import WalFile
+
+
+class WalRetention:
+    """Decides which of the WAL's files may go, and what to give up when it is crowded."""
+
+    def __init__(
+        self, backlog: Backlog, live: LivePipeline, follower: WalFollower, commits: LiveCommits
+    ) -> None:
+        self._wal = backlog.wal
+        self._backlog = backlog
+        self._live = live
+        self._follower = follower
+        self._commits = commits
+
+    def trim(self) -> None:
+        """Remove the files that are done with, and more of them if the WAL is crowded."""
+        self._remove_committed()
+        while self._wal.is_crowded() and not self._follower.deadline.has_passed:
+            if not self._wal.closed_files():
+                self._wal.roll()
+            closed = self._wal.closed_files()
+            if not closed or not self._release(closed[0]):
+                return
+            self._wal.remove(closed[0])
+
+    def _remove_committed(self) -> None:
+        if not self._commits.is_saved():
+            return
+        retain_seconds = (self._wal.options.retain_for or 0) / SECOND
+        cursors = [table.checkpoint.cursor for table in self._live.tables]
+        committed = min([self._commits.saved.cursor, *cursors])
+        for file in self._wal.closed_files():
+            if file.end > committed or time.monotonic() - file.closed_at < retain_seconds:
+                return
+            self._wal.remove(file)
+
+    def _release(self, file: WalFile) -> bool:
+        """Get every table past `file`: by committing early or, failing that, by giving up."""
+        if self._follower.slowest() < file.end:
+            self._follower.advance()
+        if self._follower.slowest() < file.end:
+            return False
+        self._follower.commit(self._needing(file))
+        stuck = self._needing(file)
+        keeps_old = self._wal.options.on_full == "block"
+        if keeps_old and any(table.state is TableState.BLOCKED for table in stuck):
+            return False
+        if stuck:
+            self._backlog.skip(self._live.tables, stuck, [file])
+            self._follower.commit()
+        return not keeps_old or self._commits.is_saved()
+
+    def _needing(self, file: WalFile) -> list[Table]:
+        return [table for table in self._live.tables if table.checkpoint.cursor < file.end]

@@ -1,0 +1,62 @@
+"""Running tables over one recording, from their cursors to its end."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
+
+from thadam_ros.bags.split import BATCH_BYTES
+from thadam_ros.config.tables import TablePlan
+from thadam_ros.engine.result import Control
+from thadam_ros.engine.tables.routing import FromSource
+from thadam_ros.engine.tables.table import Table, TableSetup
+from thadam_ros.engine.tables.table_set import TableSet
+from thadam_ros.model.batch import MessageBatch, Recording
+from thadam_ros.store.records import Checkpoint
+
+
+@dataclass(frozen=True)
+class TimeRange:
+    """The log times that count. Both ends are inclusive."""
+
+    start: int | None = None
+    end: int | None = None
+
+    def select(self, batch: MessageBatch) -> MessageBatch:
+        """The messages that are in the range."""
+        if self.start is not None:
+            batch = batch.keep(batch.log_time >= self.start)
+        if self.end is not None:
+            batch = batch.keep(batch.log_time <= self.end)
+        return batch
+
+
+def run_recording(
+    recording: Recording,
+    starts: Sequence[tuple[TablePlan, Checkpoint]],
+    setup: TableSetup,
+    delivers: FromSource,
+    times: TimeRange,
+    control: Control,
+) -> Generator[list[Checkpoint], None, None]:
+    """Take each table from its checkpoint to the end, or until told to stop.
+
+    It yields checkpoints as files fill, and once more at the end. The caller commits each list
+    before it asks for the next, and closes the generator if it cannot.
+    """
+    running = [Table(plan, setup, start) for plan, start in starts]
+    with TableSet(running, delivers, threaded=True) as tables:
+        cursor = tables.cursor()
+        for batch in recording.batches(cursor, tables.wants, BATCH_BYTES) if running else ():
+            setup.output.check_room()
+            last = int(batch.position[-1])
+            tables.feed(times.select(batch), cursor, last)
+            cursor = last
+            if full := tables.full():
+                yield list(tables.checkpoints(full, everything=False).values())
+            control.progress(recording.progress, len(batch))
+            if control.stop.is_set():
+                yield list(tables.checkpoints(tables).values())
+                return
+        tables.finish()
+        yield list(tables.checkpoints(tables, finished=True).values())

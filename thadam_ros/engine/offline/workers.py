@@ -1,0 +1,106 @@
+"""Handing jobs to other processes, on this machine or in a Dask cluster."""
+
+from __future__ import annotations
+
+import signal
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from thadam_ros.engine.offline.jobs import Job, StagedJob, stage_job
+from thadam_ros.engine.result import Control
+from thadam_ros.model.errors import ThadamError
+from thadam_ros.system.extras import import_extra
+
+_POLL_SECONDS = 0.2
+_CONNECT_SECONDS = 10
+
+JobOutcome = tuple[Job, StagedJob | BaseException]
+
+
+@dataclass(frozen=True)
+class Workers:
+    """Who converts the bags: local processes, or the workers of a dask.distributed scheduler."""
+
+    processes: int = 1
+    scheduler: str | None = None
+
+    @property
+    def is_parallel(self) -> bool:
+        """Whether the work leaves this process."""
+        return self.processes > 1 or self.scheduler is not None
+
+    def stage(
+        self, settings: dict[str, Any], jobs: Sequence[Job], control: Control
+    ) -> Iterator[JobOutcome]:
+        """Each job's outcome as it arrives.
+
+        One dead process breaks a whole local pool. What it had in hand is run again, each job
+        alone, so a bag that kills its worker takes no other with it.
+        """
+        waiting = deque(jobs)
+        suspects: deque[Job] = deque()
+        while (waiting or suspects) and not control.stop.is_set():
+            alone = bool(suspects)
+            queue = deque([suspects.popleft()]) if alone else waiting
+            with self._executor() as executor:
+                for job, outcome in self._drive(executor, settings, queue, control):
+                    if isinstance(outcome, BrokenExecutor) and not alone:
+                        suspects.append(job)
+                    else:
+                        yield job, outcome
+
+    def _drive(
+        self, executor: Executor, settings: dict[str, Any], queue: deque[Job], control: Control
+    ) -> Iterator[JobOutcome]:
+        """Run jobs from `queue` until it is empty or the executor breaks."""
+        running: dict[Future[StagedJob], Job] = {}
+        at_once = len(queue) if self.scheduler else self.processes
+        while (queue or running) and not control.stop.is_set():
+            try:
+                while queue and len(running) < at_once:
+                    future = executor.submit(stage_job, settings, queue[0])
+                    running[future] = queue.popleft()
+            except BrokenExecutor:
+                if not running:
+                    return
+            for future in wait(running, _POLL_SECONDS, FIRST_COMPLETED).done:
+                yield running.pop(future), future.exception() or future.result()
+
+    def _executor(self) -> AbstractContextManager[Executor]:
+        return _dask(self.scheduler) if self.scheduler else _processes(self.processes)
+
+
+@contextmanager
+def _processes(count: int) -> Iterator[Executor]:
+    import multiprocessing
+    from concurrent.futures import ProcessPoolExecutor
+
+    others = set(multiprocessing.active_children())
+    pool = ProcessPoolExecutor(
+        count,
+        multiprocessing.get_context("spawn"),
+        initializer=signal.signal,
+        initargs=(signal.SIGINT, signal.SIG_IGN),
+    )
+    try:
+        yield pool
+    finally:
+        # Whatever is still running would never be committed, so it is not waited for.
+        for child in set(multiprocessing.active_children()) - others:
+            child.terminate()
+        pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def _dask(address: str) -> Iterator[Executor]:
+    distributed = import_extra("distributed", "dask[distributed]", "--scheduler")
+    try:
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise ThadamError(f"the Dask scheduler at {address} cannot be reached: {error}") from error
+    with client:
+        yield client.get_executor(pure=False)

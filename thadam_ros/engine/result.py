@@ -1,0 +1,57 @@
+"""What a caller gives to a run in order to steer it, and what it gets back."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from thadam_ros.model.counts import TableCounts
+
+INCOMPLETE = 3
+INTERRUPTED = 130
+
+
+def _ignore_progress(share: float, messages: int) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Control:
+    """The caller's hold on a run. `progress` gets the share done and the messages just read."""
+
+    stop: threading.Event = field(default_factory=threading.Event)
+    progress: Callable[[float, int], None] = _ignore_progress
+
+    def for_part(self, number: int, parts: int) -> Control:
+        """The control of one of several equal parts of the run, counted from 0."""
+
+        def progress(share: float, messages: int) -> None:
+            self.progress((number + share) / parts, messages)
+
+        return Control(self.stop, progress)
+
+
+@dataclass
+class Result:
+    """What a data folder now holds for the recordings that were asked for."""
+
+    data_dir: Path
+    tables: dict[str, TableCounts] = field(default_factory=dict)
+    """By the table's folder, relative to `data_dir`."""
+    problems: list[str] = field(default_factory=list)
+    """Input that could not be read."""
+    added_rows: int = 0
+    interrupted: bool = False
+
+    def add_problems(self, problems: Iterable[str]) -> None:
+        """List these too, each once."""
+        self.problems = list(dict.fromkeys([*self.problems, *problems]))
+
+    def exit_status(self, strict: bool = False) -> int:
+        """The status that the command exits with. With `strict`, any reject counts as a problem."""
+        if self.interrupted:
+            return INTERRUPTED
+        has_rejects = any(counts.quarantined for counts in self.tables.values())
+        return INCOMPLETE if self.problems or (strict and has_rejects) else 0

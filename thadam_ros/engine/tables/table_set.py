@@ -1,0 +1,150 @@
+"""The one loop around the tables, for bags, live capture and `read_bag` alike."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+
+from thadam_ros.engine.tables.routing import FromSource, Router
+from thadam_ros.engine.tables.table import Table, TableState
+from thadam_ros.engine.tables.write_pool import WritePool
+from thadam_ros.engine.tables.writer import TableWriter
+from thadam_ros.model.batch import Channel, MessageBatch
+from thadam_ros.model.times import LATEST
+from thadam_ros.store.records import Checkpoint
+
+MAX_HELD_BYTES = 48 * 2**20
+"""The rows that all tables together may keep in memory while they wait for a row group."""
+_READ_AHEAD_BYTES = 72 * 2**20
+_MAX_BATCHES_AHEAD = 2
+_MESSAGE_BYTES = 200
+"""What a message costs in flight beyond its payload: its place in a batch, and its envelope."""
+
+
+class TableSet:
+    """Routes batches to tables, bounds their memory, and gives their checkpoints to be committed.
+
+    Whatever a table raises goes to `Table.fail`, on the caller's thread. With `threaded`, the
+    tables work in the background while the caller reads on. Not for two callers at once.
+    """
+
+    def __init__(
+        self, tables: Sequence[Table], delivers: FromSource, threaded: bool = False
+    ) -> None:
+        self._tables = list(tables)
+        self._router = Router([table.plan for table in tables], delivers)
+        self._pool: WritePool[Table] = WritePool(threaded)
+
+    def __enter__(self) -> TableSet:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __iter__(self) -> Iterator[Table]:
+        return iter(self._tables)
+
+    def close(self) -> None:
+        """Stop the threads, and delete what is in no checkpoint."""
+        self._pool.close()
+        for table in self._tables:
+            table.discard()
+
+    def wants(self, channel: Channel) -> bool:
+        """Whether any table takes this channel's messages."""
+        return self._router.wants(channel)
+
+    def route(self, batch: MessageBatch) -> dict[Table, MessageBatch]:
+        """The messages of each table that has any."""
+        return {self._tables[number]: part for number, part in self._router.split(batch).items()}
+
+    def cursor(self) -> int:
+        """The position after which reading must start, so that no writer misses a message."""
+        return min((writer.cursor for writer in self._writers().values()), default=LATEST)
+
+    def feed(self, batch: MessageBatch, after: int, until: int) -> None:
+        """Give the tables what a recording has past position `after`, up to `until`.
+
+        A table that is further behind than `after` gets nothing, and waits for the next reading.
+        """
+        writers = self._writers()
+        parts = [
+            (table, part.after(writers[table].cursor))
+            for table, part in self.route(batch).items()
+            if table in writers and writers[table].cursor >= after
+        ]
+        # The largest go first, so that their writing overlaps the computing of the rest.
+        parts.sort(key=lambda pair: pair[1].size.sum(), reverse=True)
+        for table, part in parts:
+            if len(part):
+                self._pool.compute(table, partial(writers[table].process, part))
+        self.move_cursors(after, until)
+        self._spill(writers)
+        cost = len(batch.data) + _MESSAGE_BYTES * len(batch)
+        self._wait(ahead=min(_READ_AHEAD_BYTES // max(cost, 1), _MAX_BATCHES_AHEAD))
+
+    def move_cursors(self, after: int, until: int) -> None:
+        """Note that there are no more messages past position `after`, up to `until`."""
+        for writer in self._writers().values():
+            if after <= writer.cursor < until:
+                writer.cursor = until
+
+    def full(self) -> list[Table]:
+        """The tables that have a file ready to be committed."""
+        return [table for table, writer in self._writers().items() if writer.output.has_full_file]
+
+    def retrying(self) -> list[Table]:
+        """The tables that have yet to show that they work again."""
+        return [table for table in self._tables if table.state is TableState.RETRYING]
+
+    def due(self) -> list[Table]:
+        """The tables whose rows have waited for `max_age`, and those that are in error."""
+        now = time.monotonic()
+        return [table for table in self._tables if table.due_at <= now or table.error]
+
+    def finish(self) -> None:
+        """Write the rows that steps hold back, such as those of open windows."""
+        self._wait()
+        for table, writer in self._writers().items():
+            self._pool.write(table, writer.finish)
+        self._wait()
+
+    def checkpoints(
+        self, tables: Iterable[Table], everything: bool = True, finished: bool = False
+    ) -> dict[Table, Checkpoint]:
+        """Close these tables' files, and give a checkpoint for each that has anything new.
+
+        Unless `everything`, rows that would only begin a file are kept in the checkpoint instead.
+        `finished` says that the recording has ended.
+        """
+        self._wait()
+        futures = {}
+        for table in tables:
+            if everything:
+                table.restart_clock()
+            writer = table.writer
+            if writer and (finished or table.error or not writer.is_at(table.checkpoint)):
+                work = partial(writer.checkpoint, everything, finished)
+                futures[table] = self._pool.write(table, work)
+        self._wait()
+        return {table: future.result() for table, future in futures.items() if table.writer}
+
+    def _writers(self) -> dict[Table, TableWriter]:
+        return {table: table.writer for table in self._tables if table.writer}
+
+    def _spill(self, writers: Mapping[Table, TableWriter]) -> None:
+        """Past the budget, have the largest holders spill until half of it is free."""
+        held = {table: writer.output.held_bytes for table, writer in writers.items()}
+        total = sum(held.values())
+        if total <= MAX_HELD_BYTES:
+            return
+        for table in sorted(held, key=held.__getitem__, reverse=True):
+            if total <= MAX_HELD_BYTES // 2:
+                break
+            self._pool.write(table, writers[table].output.spill)
+            total -= held[table]
+
+    def _wait(self, ahead: int = 0) -> None:
+        for table, error in self._pool.end_round(ahead).items():
+            table.fail(error)

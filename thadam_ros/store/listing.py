@@ -1,0 +1,87 @@
+"""Filling in the catalog's list of files after a migration, a few files at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from thadam_ros.model.columns import PARTITION
+from thadam_ros.store.folder import DataFolder
+from thadam_ros.store.history import folder_name
+from thadam_ros.store.parquet_writer import EPOCH_DIGITS, FILE_NAME
+from thadam_ros.store.records import QUARANTINE, FileEntry, FileState, TableKey
+
+FILES_PER_STEP = 200
+
+
+class FileLister:
+    """Finds the files that a format 1 catalog committed, and adds them to what is pending.
+
+    It can be interrupted at any point, since the next one passes over what is listed already.
+    """
+
+    def __init__(self, folder: DataFolder) -> None:
+        self.is_done = folder.catalog.lists_all_files()
+        self._folder = folder
+        self._files = self._find_files()
+
+    def step(self) -> None:
+        """Look at the next few files. The caller then commits."""
+        pending = self._folder.pending
+        if self.is_done or pending.found_files or self._folder.has_pending_moves:
+            return
+        files = list(islice(self._files, FILES_PER_STEP))
+        for path, key in files:
+            if not self._folder.catalog.has_file(path):
+                with suppress(FileNotFoundError):
+                    pending.found_files.append(read_entry(self._folder.root, path, key))
+        if len(files) < FILES_PER_STEP:
+            pending.completes_listing = True
+            self.is_done = True
+
+    def finish(self) -> None:
+        """List and commit all the rest. Not for live capture, whose commits need the WAL synced."""
+        while not self.is_done and not self._folder.has_pending_moves:
+            self.step()
+            self._folder.commit()
+
+    def _find_files(self) -> Iterator[tuple[str, TableKey]]:
+        """Each file that is named as one of a known table and recording is."""
+        root = self._folder.root
+        keys = {
+            (key.table, key.epoch[:EPOCH_DIGITS]): key for key in self._folder.catalog.checkpoints()
+        }
+        for table, versions in list(self._folder.schemas.items()):
+            folders = [folder_name(table, number) for number in range(1, len(versions) + 1)]
+            for folder in (*folders, f"{QUARANTINE}/{table}"):
+                for path in (root / folder).glob(f"{PARTITION}=*/*.parquet"):
+                    name = FILE_NAME.fullmatch(path.name)
+                    if name and (key := keys.get((table, name["epoch"]))):
+                        yield str(path.relative_to(root)), key
+
+
+def read_entry(root: Path, path: str, key: TableKey) -> FileEntry:
+    """A finished file's entry, from its footer."""
+    size = (root / path).stat().st_size
+    try:
+        footer = pq.read_metadata(root / path)
+        span = footer.metadata[b"thadam.wal_range"].rpartition(b":")[2]
+        first, last = map(int, span.split(b"-"))
+        start, end = log_time_range(footer)
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        return FileEntry(path, key, 0, size, 0, 0, 0, 0, FileState.UNREADABLE)
+    return FileEntry(path, key, footer.num_rows, size, start, end, first, last)
+
+
+def log_time_range(footer: pq.FileMetaData) -> tuple[int, int]:
+    """The first and the last log time in one of our files, in nanoseconds."""
+    is_micros = "microseconds" in str(footer.schema.column(0).logical_type)
+    scale = 1000 if is_micros else 1
+    groups = [footer.row_group(i).column(0).statistics for i in range(footer.num_row_groups)]
+    first = min(statistics.min_raw for statistics in groups)
+    last = max(statistics.max_raw for statistics in groups)
+    return first * scale, last * scale

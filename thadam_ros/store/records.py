@@ -1,0 +1,189 @@
+"""What the catalog remembers. A path is relative to the data folder unless it names a bag."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from thadam_ros.model.batch import START, RecordingId
+from thadam_ros.model.counts import TableCounts
+from thadam_ros.model.topic_counts import TopicCount
+from thadam_ros.store.history import SchemaVersion
+
+QUARANTINE = "quarantine"
+
+
+class TableKey(NamedTuple):
+    """One table of one recording. `epoch` is the recording's, in hexadecimal."""
+
+    sink: str
+    dataset: str
+    epoch: str
+
+    @property
+    def table(self) -> str:
+        """The table's name, which is also its first folder."""
+        return f"{self.sink}/{self.dataset}"
+
+
+class FileState(Enum):
+    """What was last known of a committed file. Users may move or delete one at any time."""
+
+    PRESENT = "present"
+    MISSING = "missing"
+    UNREADABLE = "unreadable"
+    """It has one of our names, but no footer from which to learn its rows and ranges."""
+
+
+@dataclass(frozen=True)
+class FileEntry:
+    """A committed Parquet file. `start` and `end` are log times, and both ranges are inclusive."""
+
+    path: str
+    key: TableKey
+    rows: int
+    size: int
+    start: int
+    end: int
+    first_position: int
+    last_position: int
+    state: FileState = FileState.PRESENT
+
+    @property
+    def is_quarantine(self) -> bool:
+        """Whether it holds rejects, and not rows of the table."""
+        return self.path.startswith(f"{QUARANTINE}/")
+
+
+class StagedFile(NamedTuple):
+    """A whole, synced file in staging, and the entry that it gets once it is committed."""
+
+    staged: str
+    entry: FileEntry
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """All that a table of one recording needs in order to go on as if it had never stopped."""
+
+    key: TableKey
+    settings: str
+    cursor: int = START
+    finished: bool = False
+    counts: TableCounts = field(default_factory=TableCounts)
+    unreadable: Mapping[str, str] = field(default_factory=dict)
+    """Topics whose messages were skipped, and why."""
+    states: Mapping[str, bytes] = field(default_factory=dict)
+    files: tuple[StagedFile, ...] = ()
+    """The files that become visible with this checkpoint."""
+
+    def after(self, earlier: Checkpoint | None) -> Checkpoint:
+        """This checkpoint, standing also for an earlier one that was never committed."""
+        return replace(self, files=earlier.files + self.files) if earlier else self
+
+
+@dataclass(frozen=True)
+class RecordingEntry:
+    """A recording that a data folder has rows of. Live capture's has no `path`."""
+
+    epoch: str
+    title: str
+    path: Path | None = None
+    splits: tuple[str, ...] = ()
+    """A hash of each of the bag's files."""
+    topics: frozenset[str] | None = None
+    """The topics that have messages, once they are known for certain."""
+    start: int | None = None
+    end: int | None = None
+    problems: tuple[str, ...] = ()
+    """What could not be read."""
+
+    @property
+    def id(self) -> RecordingId:
+        """The name and the epoch that its rows carry."""
+        return RecordingId(self.title, bytes.fromhex(self.epoch))
+
+    def with_problems(self, problems: Sequence[str]) -> RecordingEntry:
+        """This entry with more that could not be read, which may have hidden topics too."""
+        if not problems:
+            return self
+        return replace(
+            self, topics=None, problems=tuple(dict.fromkeys([*self.problems, *problems]))
+        )
+
+
+class RunState(Enum):
+    """Whether a run of the node goes on, and if not, how it ended."""
+
+    RUNNING = "running"
+    STOPPED = "stopped"
+    FAILED = "failed"
+    """It was told to stop, and could not commit all that it had received."""
+    CRASHED = "crashed"
+
+
+@dataclass(frozen=True)
+class NodeRun:
+    """One run of live capture, in wall-clock time. Until it stops, `end` is its last commit."""
+
+    number: int
+    node_id: str
+    start: int
+    end: int
+    first_position: int
+    """The position that its first message gets."""
+    state: RunState = RunState.RUNNING
+
+
+@dataclass(frozen=True)
+class LiveSettings:
+    """The live recording's epoch, and its pipeline as `Pipeline.stored` gives it."""
+
+    epoch: str
+    pipeline: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class LiveProgress:
+    """Each live topic's counts, and the cursor up to which the WAL is counted in them."""
+
+    cursor: int = START
+    topics: Mapping[str, TopicCount] = field(default_factory=dict)
+
+
+@dataclass
+class Changes:
+    """What one transaction does to the catalog. What is forgotten goes before what is added."""
+
+    found_files: list[FileEntry] = field(default_factory=list)
+    """Entries for files that are in place already."""
+    completes_listing: bool = False
+    deleted_files: list[str] = field(default_factory=list)
+    forgotten_tables: list[TableKey] = field(default_factory=list)
+    forgotten_recordings: list[str] = field(default_factory=list)
+    recordings: dict[str, RecordingEntry] = field(default_factory=dict)
+    checkpoints: dict[TableKey, Checkpoint] = field(default_factory=dict)
+    schemas: dict[str, list[SchemaVersion]] = field(default_factory=dict)
+    node_runs: dict[int, NodeRun] = field(default_factory=dict)
+    live_settings: LiveSettings | None = None
+    live_progress: LiveProgress | None = None
+
+    def __bool__(self) -> bool:
+        return any(vars(self).values())
+
+    def copy(self) -> Changes:
+        """Changes that can be added to without adding to these."""
+        return Changes(**{name: copy.copy(value) for name, value in vars(self).items()})
+
+    def add_checkpoint(self, checkpoint: Checkpoint) -> None:
+        """Save a checkpoint, with the files of any that it supersedes."""
+        self.checkpoints[checkpoint.key] = checkpoint.after(self.checkpoints.get(checkpoint.key))
+
+    @property
+    def staged_files(self) -> list[StagedFile]:
+        """The files of all the checkpoints."""
+        return [file for checkpoint in self.checkpoints.values() for file in checkpoint.files]

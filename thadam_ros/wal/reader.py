@@ -1,0 +1,90 @@
+"""Listing the WAL's files, and reading them as batches."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from thadam_ros.bags.mcap_reader import McapScan
+from thadam_ros.bags.split import Report
+from thadam_ros.model.batch import RECORD_BITS, MessageBatch
+from thadam_ros.wal.repair import check_version, valid_extent
+
+
+def end_of_frame(position: int) -> int:
+    """The cursor that stands after every message of the frame that holds `position`."""
+    return position | ((1 << RECORD_BITS) - 1)
+
+
+@dataclass(frozen=True)
+class WalFile:
+    """One file of the WAL as it was at some moment. `size` and `frames` cover whole frames."""
+
+    path: Path
+    first_frame: int
+    frames: int = 0
+    size: int = 0
+    sealed: bool = False
+    closed_at: float = field(default_factory=time.monotonic)
+
+    @property
+    def end(self) -> int:
+        """The cursor after its last message."""
+        return ((self.first_frame + self.frames) << RECORD_BITS) - 1
+
+
+def list_files(folder: Path) -> list[WalFile]:
+    """The files of a WAL as they are, oldest first. Refuses those of a newer release."""
+    files = []
+    for path in sorted(folder.glob("*.mcap")):
+        if re.fullmatch(r"\d{12}", path.stem, re.ASCII):
+            with suppress(FileNotFoundError):
+                check_version(path)
+                size, frames, sealed = valid_extent(path)
+                files.append(WalFile(path, int(path.stem), frames, size, sealed))
+    return files
+
+
+class _Bookmark(NamedTuple):
+    path: Path
+    cursor: int
+    scan: McapScan
+
+
+class WalReader:
+    """Reads WAL files with the bag reader, and picks up where it left off in a growing one."""
+
+    def __init__(self, report: Report) -> None:
+        self._report = report
+        self._bookmark: _Bookmark | None = None
+
+    def batches(
+        self, files: Sequence[WalFile], after: int, batch_bytes: int
+    ) -> Iterator[MessageBatch]:
+        """The messages of these files that are past position `after`. No batch is empty."""
+        for file in files:
+            if file.end <= after:
+                continue
+            try:
+                scan = self._scan(file, after)
+                batches = scan.batches(after, batch_bytes=batch_bytes, limit=file.size)
+                yield from filter(len, batches)
+                self._bookmark = _Bookmark(file.path, file.end, scan)
+            except FileNotFoundError:
+                self._report_in(file.path, "it was removed before it was read")
+
+    def _scan(self, file: WalFile, after: int) -> McapScan:
+        bookmark = self._bookmark
+        self._bookmark = None
+        if bookmark and bookmark.path == file.path and bookmark.cursor == after:
+            return bookmark.scan
+        return McapScan(file.path, partial(self._report_in, file.path), file.first_frame)
+
+    def _report_in(self, path: Path, what: str) -> None:
+        self._report(f"{path}: {what}")

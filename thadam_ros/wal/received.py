@@ -1,0 +1,87 @@
+"""Live messages on their way from a source to the WAL."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, chain
+from typing import Any
+
+from thadam_ros.bags.mcap_format import MESSAGE_HEAD
+from thadam_ros.model.batch import Channel
+
+
+@dataclass(eq=False)
+class Stream:
+    """A channel as a source writes to it. It hashes by identity, which is quick."""
+
+    channel: Channel
+    latched: bool = False
+
+
+@dataclass(frozen=True)
+class Received:
+    """Messages in the order received, as columns of equal length.
+
+    The columns are plain sequences, because most drains hold too few messages to repay NumPy.
+    Times are nanoseconds. A `publish_time` or `sequence` of 0 means that there is none.
+    """
+
+    stream: Sequence[Stream] = ()
+    payload: Sequence[bytes] = ()
+    log_time: Sequence[int] = ()
+    publish_time: Sequence[int] = ()
+    sequence: Sequence[int] = ()
+    after_gap: Sequence[bool] = ()
+    """Whether messages are known to have been lost upstream just before this one."""
+
+    @classmethod
+    def of(cls, stream: Stream, payloads: Sequence[bytes], log_times: Sequence[int]) -> Received:
+        """Messages of one stream, from a source that gives nothing but their bytes."""
+        count = len(payloads)
+        return cls([stream] * count, payloads, log_times, [0] * count, [0] * count, [False] * count)
+
+    @classmethod
+    def concat(cls, parts: Sequence[Received]) -> Received:
+        """The messages of each part in turn."""
+        if len(parts) == 1:
+            return parts[0]
+        by_column = zip(*(part._columns for part in parts), strict=True)
+        return cls(*(list(chain.from_iterable(columns)) for columns in by_column))
+
+    @classmethod
+    def merge(cls, parts: Sequence[Received]) -> Received:
+        """The parts interleaved by log time. Each keeps its order, even if its clock went back."""
+        together = cls.concat(parts)
+        if len(parts) <= 1:
+            return together
+        times = [time for part in parts for time in accumulate(part.log_time, max)]
+        return together.take(sorted(range(len(times)), key=times.__getitem__))
+
+    @property
+    def _columns(self) -> tuple[Sequence[Any], ...]:
+        return (
+            self.stream,
+            self.payload,
+            self.log_time,
+            self.publish_time,
+            self.sequence,
+            self.after_gap,
+        )
+
+    def __len__(self) -> int:
+        return len(self.payload)
+
+    def take(self, rows: Sequence[int]) -> Received:
+        """The messages at these indexes."""
+        return Received(*(list(map(column.__getitem__, rows)) for column in self._columns))
+
+    @property
+    def size(self) -> int:
+        """The bytes that they take in the WAL."""
+        return sum(map(len, self.payload)) + MESSAGE_HEAD.size * len(self)
+
+    def by_topic(self) -> Counter[str]:
+        """How many messages each topic has."""
+        return Counter(stream.channel.topic for stream in self.stream)
