@@ -39,7 +39,8 @@ def gather(data: Array, where: Array, dtype: str | np.dtype[Any]) -> Array:
     """The values of `dtype` that begin at these byte offsets of `data`, aligned or not."""
     kind = np.dtype(dtype)
     size = max(len(data) - kind.itemsize + 1, 0)
-    values: Array = np.ndarray((size,), kind, data.data, strides=(1,))[where]
+    at_every_byte = np.ndarray((size,), kind, data.data, strides=(1,))
+    values: Array = at_every_byte[where]
     return values
 
 
@@ -64,7 +65,9 @@ def bytes_of(array: pa.Array) -> tuple[Array, Array]:
 
 def make_list(counts: Array, values: pa.Array, missing: Mask | None = None) -> pa.Array:
     """Group `values` into lists of these lengths. A missing list must have length 0."""
-    mask = pa.array(missing) if missing is not None and missing.any() else None
+    mask = None
+    if missing is not None and missing.any():
+        mask = pa.array(missing)
     return pa.ListArray.from_arrays(offsets_of(counts).astype(np.int32), values, mask=mask)
 
 
@@ -89,8 +92,10 @@ def any_leaf(array: pa.Array, hit: Mask) -> Mask:
     if not pa.types.is_list(array.type):
         return hit
     result = np.zeros(len(array), bool)
-    if hit.any() and (rows := leaves(array)[1]) is not None:
-        result[rows[hit]] = True
+    if hit.any():
+        _, rows = leaves(array)
+        if rows is not None:
+            result[rows[hit]] = True
     return result
 
 
@@ -110,6 +115,7 @@ def map_scalars(values: pa.Array, replacement: pa.Array) -> pa.Array:
 
 
 def is_null(array: pa.Array) -> Mask:
+    """Which rows of `array` are null."""
     return to_numpy(array.is_null()) if array.null_count else np.zeros(len(array), bool)
 
 
@@ -124,6 +130,7 @@ def to_numpy(array: pa.Array, fill: float = 0) -> Array:
 
 
 def nullable(values: Array, missing: Mask) -> pa.Array:
+    """An Arrow array of `values`, with null in the `missing` rows."""
     if not missing.any():
         return pa.array(values)
     if missing.all():
@@ -132,6 +139,7 @@ def nullable(values: Array, missing: Mask) -> pa.Array:
 
 
 def timestamps(nanoseconds: Array, missing: Mask | None = None) -> pa.Array:
+    """A UTC timestamp array, with null in the `missing` rows."""
     plain = pa.array(nanoseconds) if missing is None else nullable(nanoseconds, missing)
     return plain.view(TIMESTAMP)
 
@@ -144,6 +152,7 @@ def labels(choices: Sequence[str], picks: Array) -> pa.Array:
 
 
 def to_ipc(rows: pa.RecordBatch) -> bytes:
+    """`rows` as an Arrow IPC stream."""
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, rows.schema) as writer:
         writer.write_batch(rows)
@@ -151,11 +160,15 @@ def to_ipc(rows: pa.RecordBatch) -> bytes:
 
 
 def from_ipc(blob: bytes) -> pa.RecordBatch:
+    """The rows that `to_ipc` wrote."""
     return pa.ipc.open_stream(blob).read_next_batch()
 
 
 def concat_rows(parts: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
-    filled = [part for part in parts if len(part)] or parts[:1]
+    """The rows of all `parts` in one batch. Nothing is copied unless several have rows."""
+    filled = [part for part in parts if len(part)]
+    if not filled:
+        filled = list(parts[:1])
     return filled[0] if len(filled) == 1 else pa.concat_batches(filled)
 
 
@@ -166,4 +179,5 @@ def with_columns(rows: pa.RecordBatch, changes: dict[str, pa.Array]) -> pa.Recor
 
 
 def keep_rows(rows: pa.RecordBatch, keep: Mask) -> pa.RecordBatch:
+    """The rows marked in `keep`. Nothing is copied if that is all of them."""
     return rows if keep.all() else rows.filter(pa.array(keep))

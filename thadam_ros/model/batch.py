@@ -107,6 +107,7 @@ class MessageBatch:
         )
 
     def keep(self, mask: Mask) -> MessageBatch:
+        """The messages marked in `mask`."""
         return self if mask.all() else self.take(np.flatnonzero(mask))
 
     def on(self, wanted: Callable[[Channel], bool]) -> MessageBatch:
@@ -115,9 +116,11 @@ class MessageBatch:
         return self.keep(accepted[self.channel])
 
     def after(self, cursor: int) -> MessageBatch:
+        """The messages whose position is past `cursor`."""
         if not len(self) or self.position[0] > cursor:
             return self
-        return self.take(slice(int(np.searchsorted(self.position, cursor, "right")), None))
+        first = int(np.searchsorted(self.position, cursor, "right"))
+        return self.take(slice(first, None))
 
     def counts(self) -> dict[int, int]:
         """The number of messages for each channel index that has any."""
@@ -125,18 +128,20 @@ class MessageBatch:
         return {int(index): int(counts[index]) for index in np.flatnonzero(counts)}
 
     def payload(self, row: int) -> bytes:
+        """A copy of one message's bytes."""
         return self.data[self.start[row] : self.start[row] + self.size[row]].tobytes()
 
 
 @dataclass(frozen=True)
 class RecordingId:
-    """`epoch` is 16 bytes that tell this recording from every other."""
+    """Names a recording. `epoch` is 16 bytes that tell it from every other."""
 
     title: str
     epoch: bytes
 
     @property
     def name(self) -> str:
+        """The title and the start of the epoch, as the `_recording` column shows them."""
         return f"{self.title}-{self.epoch.hex()[:8]}"
 
 
@@ -144,7 +149,8 @@ class Recording(Protocol):
     """A finite run of messages that can be read again from any position."""
 
     @property
-    def id(self) -> RecordingId: ...
+    def id(self) -> RecordingId:
+        """What tells this recording from every other."""
 
     @property
     def problems(self) -> list[str]:

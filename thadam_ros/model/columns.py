@@ -40,6 +40,8 @@ INTEGER_RANGES: dict[str, tuple[int, int]] = {
     **{f"u{bits}": (0, 2**bits - 1) for bits in (8, 16, 32, 64)},
 }
 
+_FLOAT_SPELLINGS = {"float32": "f32", "float": "f64", "float64": "f64", "double": "f64"}
+
 
 @dataclass(frozen=True)
 class FieldType:
@@ -50,42 +52,50 @@ class FieldType:
 
     @classmethod
     def parse(cls, text: str) -> FieldType:
+        """The type written as `f64` or `list<f64>`. Raises ValueError with the remedy."""
         match = re.fullmatch(r"((?:list<)*)(\w+)(>*)", text.replace(" ", ""))
         if not match or match[1].count("<") != len(match[3]):
             raise ValueError(f"{text!r} is not a type; write one like f64 or list<f64>")
-        if match[2] not in ARROW_TYPES:
-            spelt = {"float32": "f32", "float": "f64", "float64": "f64", "double": "f64"}
-            hint = spelt.get(match[2]) or re.sub(r"^(u)int|^(i)nt", r"\1\2", match[2])
-            raise ValueError(f"there is no type {match[2]!r}; {suggest(hint, ARROW_TYPES)}")
-        if len(match[3]) > MAX_LIST_DEPTH:
+        base = match[2]
+        depth = len(match[3])
+        if base not in ARROW_TYPES:
+            hint = _short_spelling(base)
+            raise ValueError(f"there is no type {base!r}; {suggest(hint, ARROW_TYPES)}")
+        if depth > MAX_LIST_DEPTH:
             raise ValueError(f"lists nest at most {MAX_LIST_DEPTH} deep; explode the outer one")
-        return cls(match[2], len(match[3]))
+        return cls(base, depth)
 
     def __str__(self) -> str:
         return "list<" * self.depth + self.base + ">" * self.depth
 
     @property
     def arrow(self) -> pa.DataType:
+        """The Arrow type that holds these values."""
         return pa.list_(self.element.arrow) if self.depth else ARROW_TYPES[self.base]
 
     @property
     def element(self) -> FieldType:
+        """The type of this list's elements."""
         return FieldType(self.base, self.depth - 1)
 
     @property
     def listed(self) -> FieldType:
+        """The type of a list of these."""
         return FieldType(self.base, self.depth + 1)
 
     @property
     def is_integer(self) -> bool:
+        """Whether the scalars are integers, at any depth of list."""
         return self.base in INTEGER_RANGES
 
     @property
     def is_float(self) -> bool:
+        """Whether the scalars are floats, at any depth of list."""
         return self.base in ("f32", "f64")
 
     @property
     def is_number(self) -> bool:
+        """Whether the scalars are integers or floats, at any depth of list."""
         return self.is_integer or self.is_float
 
     def widens_to(self, other: FieldType) -> bool:
@@ -93,13 +103,23 @@ class FieldType:
         if self.depth != other.depth:
             return False
         if self.is_integer and other.is_integer:
-            mine, theirs = INTEGER_RANGES[self.base], INTEGER_RANGES[other.base]
-            return theirs[0] <= mine[0] and mine[1] <= theirs[1]
+            low, high = INTEGER_RANGES[self.base]
+            other_low, other_high = INTEGER_RANGES[other.base]
+            return other_low <= low and high <= other_high
         return self.base == other.base or (self.base, other.base) == ("f32", "f64")
+
+
+def _short_spelling(name: str) -> str:
+    """A type's name in ROS or C, such as `uint8` or `double`, as it is written here."""
+    if name in _FLOAT_SPELLINGS:
+        return _FLOAT_SPELLINGS[name]
+    return re.sub(r"^(u)int|^(i)nt", r"\1\2", name)
 
 
 @dataclass(frozen=True)
 class Column:
+    """One column of a table. `id` is its Parquet field ID, which outlives a change of name."""
+
     id: int
     name: str
     type: FieldType

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 KeyPath = tuple[str | int, ...]
+_MAX_CHOICES_SHOWN = 16
 
 
 class ThadamError(Exception):
@@ -38,7 +39,8 @@ class Problem:
     def __str__(self) -> str:
         keys = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in self.path)
         place = f"{self.file}:{self.line}" if self.line else self.file
-        return ": ".join(filter(None, (place, keys.lstrip("."), f"{self.message} [{self.code}]")))
+        parts = (place, keys.lstrip("."), f"{self.message} [{self.code}]")
+        return ": ".join(part for part in parts if part)
 
 
 class ConfigError(UsageError):
@@ -65,12 +67,15 @@ class Checks:
     excused: frozenset[str] = frozenset()
 
     def at(self, *keys: str | int) -> Checks:
+        """The same collector, for the value under these further keys."""
         return replace(self, path=self.path + keys)
 
     def error(self, message: str, code: str = "config.invalid") -> None:
+        """Report a mistake at this path."""
         self.problems.append(Problem(self.path, code, message))
 
     def unknown(self, what: str, name: str, known: Iterable[str]) -> None:
+        """Report a name that is not among those `known`, unless it is excused."""
         if name not in self.excused:
             self.error(
                 f"there is no {what} {name!r}; {suggest(name, known)}", "config.unknown_name"
@@ -91,7 +96,10 @@ def suggest(name: str, known: Iterable[str]) -> str:
         return f"did you mean {match!r}?"
     if not choices:
         return "none is declared"
-    return "use one of " + ", ".join(choices[:16]) + (", ..." if len(choices) > 16 else "")
+    shown = choices[:_MAX_CHOICES_SHOWN]
+    if len(choices) > len(shown):
+        shown.append("...")
+    return "use one of " + ", ".join(shown)
 
 
 def printable(text: str) -> str:

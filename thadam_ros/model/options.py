@@ -34,7 +34,7 @@ _SIZES = {
     "kB": 1000,
 }
 _COUNTS = {"": 1, "k": 10**3, "K": 10**3, "m": 10**6, "M": 10**6}
-_LARGEST = 2**61
+_MAX_AMOUNT = 2**61
 MIB = 2**20
 
 
@@ -48,7 +48,8 @@ class Options(BaseModel):
     def _note_keys(cls, data: Any, info: ValidationInfo) -> Any:
         """Tell a caller that passes a context which keys each mapping may have."""
         if info.context is not None:
-            info.context[id(data)] = [f.alias or name for name, f in cls.model_fields.items()]
+            keys = [field.alias or name for name, field in cls.model_fields.items()]
+            info.context[id(data)] = keys
         return data
 
     def plain(self) -> dict[str, Any]:
@@ -65,12 +66,15 @@ def digest(*settings: object) -> str:
 
 
 def _quantity(units: Mapping[str, int], what: str) -> Callable[[object], int]:
+    """A parser of a number followed by one of `units`. `what` ends its error message."""
+
     def parse(value: object) -> int:
         match = re.fullmatch(r"([0-9]{1,30}(?:\.[0-9]{1,30})?) ?([A-Za-z]*)", str(value).strip())
         if not match or match[2] not in units:
-            raise ValueError(f"{'an empty value' if value is None else repr(value)} is not {what}")
+            shown = "an empty value" if value is None else repr(value)
+            raise ValueError(f"{shown} is not {what}")
         amount = Decimal(match[1]) * units[match[2]]
-        if amount > _LARGEST:
+        if amount > _MAX_AMOUNT:
             raise ValueError(f"{value!r} is too large; use a smaller amount")
         if units is _COUNTS and amount != int(amount):
             raise ValueError(f"{value!r} is not a whole number; round it")
@@ -93,6 +97,7 @@ def or_text(model: type[Options], key: str) -> BeforeValidator:
 
 
 def format_size(size: float) -> str:
+    """A number of bytes for people to read, such as `1.5 MiB`."""
     for unit in ("B", "KiB", "MiB", "GiB"):
         if size < 1024:
             return f"{size:.0f} {unit}" if unit == "B" else f"{size:.1f} {unit}"
@@ -100,7 +105,7 @@ def format_size(size: float) -> str:
     return f"{size:.1f} TiB"
 
 
-def _named(pattern: str, rule: str) -> AfterValidator:
+def _name_matching(pattern: str, rule: str) -> AfterValidator:
     def check(name: str) -> str:
         if not re.fullmatch(pattern, name):
             raise ValueError(f"{name!r} is not a valid name; use {rule}")
@@ -142,14 +147,16 @@ FieldId = Annotated[int, Field(strict=True, ge=1000, lt=DERIVED_IDS.start)]
 
 Id = Annotated[
     str,
-    _named(
+    _name_matching(
         r"[A-Za-z0-9][A-Za-z0-9_-]{0,127}", "up to 128 letters, digits, _ or -, not _ or - first"
     ),
 ]
-LevelName = Annotated[str, _named(r"[A-Za-z][A-Za-z0-9_]*", "a letter, then letters, digits or _")]
+LevelName = Annotated[
+    str, _name_matching(r"[A-Za-z][A-Za-z0-9_]*", "a letter, then letters, digits or _")
+]
 ColumnName = Annotated[
     str,
-    _named(
+    _name_matching(
         r"[A-Za-z][A-Za-z0-9_]*(\.[A-Za-z][A-Za-z0-9_]*)*",
         "dot-separated parts, each a letter and then letters, digits or _",
     ),

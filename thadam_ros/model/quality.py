@@ -13,12 +13,16 @@ from thadam_ros.model.arrays import Array, Mask, labels, to_numpy, with_columns
 
 
 class Status(IntEnum):
+    """How far a row can be trusted. A greater value is worse."""
+
     good = 0
     uncertain = 1
     bad = 2
 
 
 class Flag(IntFlag):
+    """The bits of `_quality_flags`, one for each kind of finding."""
+
     OUT_OF_RANGE = 1
     CLOCK_SKEW = 2
     MISSING_TIME = 4
@@ -54,6 +58,7 @@ def good_quality(count: int) -> dict[str, pa.Array]:
 
 
 def status_names(statuses: Array) -> pa.Array:
+    """The `_quality_status` column as it is stored: names in place of numbers."""
     return labels(STATUS_NAMES, statuses)
 
 
@@ -61,7 +66,8 @@ def mark(rows: pa.RecordBatch, hit: Mask, status: Status, flag: int, reason: str
     """Add one finding to the rows in `hit`."""
     if not hit.any():
         return rows
-    statuses, flags = to_numpy(rows["_quality_status"]), to_numpy(rows["_quality_flags"])
+    statuses = to_numpy(rows["_quality_status"])
+    flags = to_numpy(rows["_quality_flags"])
     worse = hit & (statuses < int(status))
     changes = {
         "_quality_status": pa.array(np.where(worse, np.uint8(status), statuses)),

@@ -14,6 +14,8 @@ LATEST = 2**63 - 1
 CLOCK_JUMP = SECOND
 """Ingest time that falls further behind than this has jumped; by less, no time has passed."""
 _EPOCH = datetime(1970, 1, 1)
+_MAX_EXPONENT = 20
+"""A number with a greater power of ten is past LATEST in any unit, so it is not scaled."""
 _OFFSET = r"[Zz]|[+-](?:[01]\d|2[0-3]):[0-5]\d"
 _RFC3339 = re.compile(
     rf"(\d{{4}})-(\d\d)-(\d\d)[Tt ](\d\d):(\d\d):([0-5]\d|60)(?:\.(\d+))?({_OFFSET})?", re.ASCII
@@ -27,7 +29,8 @@ def offset_seconds(text: str) -> int:
         raise ValueError(f"{text!r} is not a UTC offset; write one like '+02:00' or 'Z'")
     if text in "Zz":
         return 0
-    return int(text[0] + "1") * (int(text[1:3]) * 3600 + int(text[4:]) * 60)
+    seconds = int(text[1:3]) * 3600 + int(text[4:]) * 60
+    return -seconds if text[0] == "-" else seconds
 
 
 @dataclass(frozen=True)
@@ -48,14 +51,17 @@ class TimeFormat:
             time = self._from_text(value) if self.unit in (None, "rfc3339") else None
         else:
             number = Decimal(value)
-            if self.scale is None or not number.is_finite() or number.adjusted() > 20:
+            if self.scale is None or not number.is_finite() or number.adjusted() > _MAX_EXPONENT:
                 return None
             time = round(number * self.scale)
         return time if time is not None and abs(time) <= LATEST else None
 
     def _from_text(self, text: str) -> int | None:
         match = _RFC3339.fullmatch(text)
-        if not match or not (offset := match[8] or self.default_offset):
+        if not match:
+            return None
+        offset = match[8] or self.default_offset
+        if not offset:
             return None
         year, month, day, hour, minute, second = map(int, match.groups()[:6])
         try:
@@ -63,9 +69,11 @@ class TimeFormat:
         except ValueError:
             return None
         seconds = since.days * 86_400 + since.seconds + second - offset_seconds(offset)
-        return seconds * SECOND + int((match[7] or "").ljust(9, "0")[:9])
+        fraction = match[7] or ""
+        return seconds * SECOND + int(fraction.ljust(9, "0")[:9])
 
 
 def format_time(nanoseconds: int) -> str:
+    """A time as RFC 3339 text in UTC, to the millisecond."""
     moment = _EPOCH + timedelta(microseconds=nanoseconds // 1000)
     return moment.isoformat(timespec="milliseconds") + "Z"

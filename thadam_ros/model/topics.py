@@ -9,10 +9,12 @@ from pydantic import AfterValidator
 
 
 def check_filter(pattern: str) -> str:
+    """Return `pattern` if it is a topic filter, or raise ValueError with the remedy."""
     levels = pattern.split("/")
     if not pattern:
         raise ValueError("a topic filter cannot be empty; write # for every topic")
-    if "#" in levels[:-1] or any(len(level) > 1 and set(level) & set("+#") for level in levels):
+    partial_wildcard = any(len(level) > 1 and set(level) & set("+#") for level in levels)
+    if "#" in levels[:-1] or partial_wildcard:
         raise ValueError(
             f"{pattern!r} is not a topic filter; + must be a whole level, and # the whole last one"
         )
@@ -26,13 +28,17 @@ TopicFilter = Annotated[str, AfterValidator(check_filter)]
 
 def topic_levels(pattern: str, topic: str) -> list[str]:
     """The levels of `topic`, numbered as those of `pattern` are."""
-    return (topic if pattern.startswith("/") else topic.removeprefix("/")).split("/")
+    if not pattern.startswith("/"):
+        topic = topic.removeprefix("/")
+    return topic.split("/")
 
 
 def matches(pattern: str, topic: str) -> bool:
+    """Whether a filter accepts `topic`."""
     if pattern == topic:
         return True
-    wanted, levels = pattern.split("/"), topic_levels(pattern, topic)
+    wanted = pattern.split("/")
+    levels = topic_levels(pattern, topic)
     if wanted[-1] == "#":
         wanted.pop()
         levels = levels[: len(wanted)]
@@ -42,8 +48,10 @@ def matches(pattern: str, topic: str) -> bool:
 
 
 def matches_any(patterns: Iterable[str], topic: str) -> bool:
+    """Whether any of these filters accepts `topic`."""
     return any(matches(pattern, topic) for pattern in patterns)
 
 
 def has_wildcard(pattern: str) -> bool:
+    """Whether a filter has a `+` or `#` level."""
     return not {"+", "#"}.isdisjoint(pattern.split("/"))

@@ -22,7 +22,9 @@ def is_lack_of_room(error: BaseException) -> bool:
     """Whether waiting for the disk, and not a repair, is what will cure `error`."""
     if isinstance(error, OSError) and error.errno in _NO_ROOM:
         return True
-    return isinstance(error, NoRoomError) or any(os.strerror(n) in str(error) for n in _NO_ROOM)
+    if isinstance(error, NoRoomError):
+        return True
+    return any(os.strerror(code) in str(error) for code in _NO_ROOM)
 
 
 def sync(path: Path) -> None:
@@ -35,9 +37,11 @@ def sync(path: Path) -> None:
 
 
 def write_all(fd: int, data: bytes) -> None:
+    """Write the whole of `data`, however many calls that takes."""
     view = memoryview(data)
     while view:
-        view = view[os.write(fd, view) :]
+        written = os.write(fd, view)
+        view = view[written:]
 
 
 def replace_file(path: Path, data: bytes) -> None:
@@ -59,23 +63,36 @@ def discard(path: Path) -> None:
 
 
 def free_bytes(path: Path) -> int:
+    """The space that an ordinary user has left on the file system of `path`."""
     status = os.statvfs(path)
     return status.f_bavail * status.f_frsize
 
 
 def files_under(folder: Path, suffix: str = ".parquet") -> Iterator[tuple[Path, os.stat_result]]:
-    """Users may remove finished files at any moment, so those that vanish are passed over."""
+    """Each file with this suffix at any depth of `folder`, and its status.
+
+    Users may remove finished files at any moment, so those that vanish are passed over.
+    """
     for parent, _, names in os.walk(folder):
-        for path in (Path(parent, name) for name in names if name.endswith(suffix)):
-            with suppress(FileNotFoundError):
-                yield path, path.stat()
+        for name in names:
+            if name.endswith(suffix):
+                path = Path(parent, name)
+                with suppress(FileNotFoundError):
+                    yield path, path.stat()
+
+
+def _age_order(file: tuple[Path, os.stat_result]) -> tuple[str, int]:
+    """Sorts the oldest first: by the date that names the partition, then by time of writing."""
+    path, status = file
+    return path.parent.name, status.st_mtime_ns
 
 
 class Budget:
     """The bytes that a folder's Parquet files may take."""
 
     def __init__(self, folder: Path, limit: int) -> None:
-        self.folder, self.limit = folder, limit
+        self.folder = folder
+        self.limit = limit
         self._used: int | None = None
         self._lock = threading.Lock()
 
@@ -85,21 +102,26 @@ class Budget:
 
     @property
     def room(self) -> int:
+        """The bytes that are left; negative if the folder is over its limit."""
         if self._used is None:
             self._used = sum(status.st_size for _, status in files_under(self.folder))
         return self.limit - self._used
 
     def take(self, size: int) -> bool:
+        """Count `size` more bytes as used if they fit, and say whether they did."""
         with self._lock:
-            if size > (room := self.room):
+            room = self.room
+            if size > room:
                 return False
             self._used = self.limit - room + size
             return True
 
     def drop_oldest(self, size: int) -> list[Path]:
         """Delete the oldest files until `size` more bytes fit, or none is left."""
-        files = sorted(files_under(self.folder), key=lambda f: (f[0].parent.name, f[1].st_mtime_ns))
-        excess, dropped = sum(status.st_size for _, status in files) + size - self.limit, []
+        files = sorted(files_under(self.folder), key=_age_order)
+        used = sum(status.st_size for _, status in files)
+        excess = used + size - self.limit
+        dropped = []
         for path, status in files:
             if excess <= 0:
                 break

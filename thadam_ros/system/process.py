@@ -13,12 +13,16 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+# Parameters of mallopt, from glibc's malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+_M_ARENA_MAX = -8
 _GLIBC_OPTIONS = {_M_TRIM_THRESHOLD: 64 * 2**20, _M_MMAP_THRESHOLD: 32 * 2**20, _M_ARENA_MAX: 1}
+_WANTED_OPEN_FILES = 16_384
 
 
 def prepare_process() -> None:
-    """Call before NumPy and Arrow are imported."""
+    """Tune this process for batch work. Call it before NumPy and Arrow are imported."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     _tune_allocator()
@@ -27,8 +31,9 @@ def prepare_process() -> None:
     atexit.register(gc.freeze)
     # Each table may hold a file open, and a bag can have thousands of topics.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    raised = max(soft, min(hard, _WANTED_OPEN_FILES))
     with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 16_384)), hard))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (raised, hard))
 
 
 def import_arrow_without_pandas() -> None:
@@ -40,6 +45,8 @@ def import_arrow_without_pandas() -> None:
     import pyarrow as pa
 
     class NoPandas:
+        """An import finder that makes pandas look absent."""
+
         @staticmethod
         def find_spec(name: str, *_: object) -> None:
             if name == "pandas":
@@ -51,7 +58,7 @@ def import_arrow_without_pandas() -> None:
 
 
 def favour_latency() -> None:
-    """Call once the node has started, so that no thread waits long for the GIL."""
+    """Keep any thread from waiting long for the GIL. Call it once the node has started."""
     gc.freeze()
     sys.setswitchinterval(0.001)
 
@@ -70,13 +77,16 @@ def _tune_allocator() -> None:
 @contextmanager
 def stop_on_signals(stop: threading.Event) -> Iterator[None]:
     """Turn SIGINT and SIGTERM into `stop`, so that work in hand can be committed."""
-    numbers = (signal.SIGINT, signal.SIGTERM)
-    # The handler runs on the main thread, which may be holding the event's lock at that moment.
-    before = [
-        signal.signal(n, lambda *_: threading.Thread(target=stop.set).start()) for n in numbers
-    ]
+
+    def request_stop(*_: object) -> None:
+        # This runs on the main thread, which may be holding the event's lock at that moment.
+        threading.Thread(target=stop.set).start()
+
+    previous = {}
+    for number in (signal.SIGINT, signal.SIGTERM):
+        previous[number] = signal.signal(number, request_stop)
     try:
         yield
     finally:
-        for number, handler in zip(numbers, before, strict=True):
+        for number, handler in previous.items():
             signal.signal(number, handler)

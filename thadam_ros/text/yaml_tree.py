@@ -44,6 +44,7 @@ class Seq(list[Any]):
         self.places: list[tuple[int, int]] = []
 
     def remove_at(self, index: int) -> None:
+        """Remove an item. The others keep the index and the line that they were written at."""
         del self[index], self.places[index]
 
 
@@ -62,9 +63,13 @@ def core_scalar(text: str) -> object:
     match = _NUMBER.fullmatch(text)
     if match is None:
         return text
-    if match.lastgroup in ("int", "based"):
-        return int(text, 10 if match.lastgroup == "int" else 0)
-    return float(text.replace(".", "") if match.lastgroup == "special" else text)
+    if match.lastgroup == "int":
+        return int(text, 10)
+    if match.lastgroup == "based":
+        return int(text, 0)
+    if match.lastgroup == "special":
+        return float(text.replace(".", ""))
+    return float(text)
 
 
 def read_yaml(
@@ -72,38 +77,49 @@ def read_yaml(
 ) -> tuple[Any, list[Problem]]:
     """The one document in `text`, and its repeated keys."""
     try:
-        builder = _Builder(yaml.parse(text, LOADER), scalar)
+        builder = _TreeBuilder(yaml.parse(text, LOADER), scalar)
         return builder.document(), builder.problems
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        tabbed = "\t" in "".join(text.split("\n")[line - 1 : line])
-        remedy = "indent with spaces, not tabs" if tabbed else "check indents, brackets and quotes"
-        began = (
-            f" ({error.context} on line {error.context_mark.line + 1})"
-            if (error.context and error.context_mark)
-            else ""
-        )
-        raise YamlError(line, f"{error.problem}{began}; {remedy}") from None
+        raise _syntax_error(error, text) from None
     except yaml.YAMLError as error:
         raise YamlError(1, f"{str(error).splitlines()[0]}; remove that character") from None
 
 
-class _Builder:
+def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> YamlError:
+    """The parser's complaint, with its line and a remedy."""
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    line_text = "".join(text.split("\n")[line - 1 : line])
+    if "\t" in line_text:
+        remedy = "indent with spaces, not tabs"
+    else:
+        remedy = "check indents, brackets and quotes"
+    context = ""
+    if error.context and error.context_mark:
+        context = f" ({error.context} on line {error.context_mark.line + 1})"
+    return YamlError(line, f"{error.problem}{context}; {remedy}")
+
+
+class _TreeBuilder:
+    """Builds `Map`s, `Seq`s and scalars from the parser's events."""
+
     def __init__(self, events: Iterator[Any], scalar: Callable[[str], object]) -> None:
         self.problems: list[Problem] = []
         self._events = events
         self._scalar = scalar
         self._anchors: dict[str, Any] = {}
-        self._aliased = 0
+        self._aliased_nodes = 0
 
     def document(self) -> Any:
+        """The value of the only document that is not empty, or None."""
         root = None
         for event in self._events:
             if isinstance(event, yaml.DocumentStartEvent):
                 value = self._node(next(self._events), ())
-                if root is not None and value is not None:
+                if value is None:
+                    continue
+                if root is not None:
                     raise YamlError(_line(event), "a second document starts here; remove the ---")
-                root = root if value is None else value
+                root = value
         return root
 
     def _node(self, event: Any, path: KeyPath) -> Any:
@@ -126,38 +142,43 @@ class _Builder:
             self._anchors[event.anchor] = value
         return value
 
+    def _events_until(self, end: type) -> Iterator[Any]:
+        """The first event of each entry in a collection. The caller consumes the entry's others."""
+        while not isinstance(event := next(self._events), end):
+            yield event
+
     def _sequence(self, line: int, path: KeyPath) -> Seq:
         items = Seq(line)
-        while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
+        for event in self._events_until(yaml.SequenceEndEvent):
             items.places.append((len(items), _line(event)))
             items.append(self._node(event, (*path, len(items))))
         return items
 
     def _mapping(self, line: int, path: KeyPath) -> Map:
-        mapping, merged = Map(line), []
-        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
+        mapping = Map(line)
+        to_merge = []
+        for event in self._events_until(yaml.MappingEndEvent):
             if not isinstance(event, yaml.ScalarEvent):
                 raise YamlError(_line(event), "a key must be text; quote values that start with {")
-            key, value = event.value, self._node(next(self._events), (*path, event.value))
+            key = event.value
+            value = self._node(next(self._events), (*path, key))
             if key == "<<" and not event.style:
-                merged += value if isinstance(value, Seq) else [value]
+                to_merge += value if isinstance(value, Seq) else [value]
             elif key in mapping:
                 message = f"this key is already on line {mapping.lines[key]}; remove one of them"
                 self.problems.append(
                     Problem((*path, key), "config.duplicate", message, line=_line(event))
                 )
             else:
-                mapping[key], mapping.lines[key] = value, _line(event)
-        for other in merged:
-            if not isinstance(other, Map):
-                raise YamlError(line, "<< merges mappings only; point it at one")
-            for key in [key for key in other if key not in mapping]:
-                mapping[key], mapping.lines[key] = other[key], other.lines[key]
+                mapping[key] = value
+                mapping.lines[key] = _line(event)
+        for other in to_merge:
+            _merge_into(mapping, other)
         return mapping
 
     def _copy(self, value: Any, depth: int, line: int) -> Any:
-        self._aliased += 1
-        if self._aliased > MAX_ALIASED_NODES:
+        self._aliased_nodes += 1
+        if self._aliased_nodes > MAX_ALIASED_NODES:
             raise YamlError(line, f"aliases expand past {MAX_ALIASED_NODES:,} values; use fewer")
         if isinstance(value, Map):
             _check_depth(depth, line)
@@ -172,6 +193,16 @@ class _Builder:
             items.places = list(value.places)
             return items
         return value
+
+
+def _merge_into(mapping: Map, other: object) -> None:
+    """Apply a `<<` key: add the keys of `other` that `mapping` does not have."""
+    if not isinstance(other, Map):
+        raise YamlError(mapping.line, "<< merges mappings only; point it at one")
+    for key, value in other.items():
+        if key not in mapping:
+            mapping[key] = value
+            mapping.lines[key] = other.lines[key]
 
 
 def _line(event: Any) -> int:
