@@ -19,17 +19,19 @@ from thadam_ros.bags.discovery import BagFile, BagFiles
 from thadam_ros.bags.mcap_reader import McapSplit
 from thadam_ros.bags.rosbag2_reader import Rosbag2Split
 from thadam_ros.bags.split import BATCH_BYTES, BagContents, Report, Split, Wanted, everything
-from thadam_ros.bags.sqlite_reader import SqliteSplit, fold_journal, torn_bytes
+from thadam_ros.bags.sqlite_reader import SqliteSplit, apply_journal, is_in_wal_mode, torn_bytes
 from thadam_ros.model.batch import START, MessageBatch, RecordingId
 from thadam_ros.model.errors import UnreadableError
 
 SPLIT_SHIFT = 49
+"""A position in a bag is `split << SPLIT_SHIFT | position in the split`."""
 MAX_SPLITS = 2 ** (63 - SPLIT_SHIFT)
 MAX_PROBLEMS = 100
 DEFAULT_DISTRO = "humble"
 """The last distro whose bags carry neither definitions nor, always, its name."""
 _NOT_THE_BAGS_FAULT = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EMFILE, errno.ENOMEM)
-_SAMPLES, _SAMPLE_BYTES = 16, 16_384
+_SAMPLES = 16
+_SAMPLE_BYTES = 16_384
 
 
 class Bag:
@@ -52,27 +54,32 @@ class Bag:
         self.close()
 
     def close(self) -> None:
+        """Remove the scratch copy, if there is one."""
         if self._scratch:
             self._scratch.cleanup()
-        self._scratch = self._copied = None
+        self._scratch = None
+        self._copied = None
 
     @cached_property
     def split_marks(self) -> list[str]:
         """For each file with content, a hash of its size and of evenly spaced samples."""
-        marks: list[str] = []
+        fingerprints: list[str] = []
         for file in self.files.files:
             with self._reporting(file):
                 if file.path.stat().st_size:
-                    marks += map(_mark, (file.path, *_journals(file.path)))
-        return marks
+                    fingerprints += map(_fingerprint, (file.path, *_journals(file.path)))
+        return fingerprints
 
     @cached_property
     def id(self) -> RecordingId:
+        """The bag's title, and an epoch that depends on its content and not on its path."""
         epoch = xxhash.xxh3_128_digest("".join(self.split_marks).encode())
-        return RecordingId(os.fsencode(self.files.title).decode(errors="replace"), epoch)
+        title = os.fsencode(self.files.title).decode(errors="replace")
+        return RecordingId(title, epoch)
 
     @cached_property
     def distro(self) -> str:
+        """The ROS distro that metadata.yaml or the first readable split names, or the default."""
         if self.files.distro:
             return self.files.distro
         for file in self.files.files:
@@ -82,20 +89,25 @@ class Bag:
 
     @cached_property
     def survey(self) -> BagContents:
-        total = BagContents()
+        """The channels, message counts and time range of all the splits together."""
+        contents = BagContents()
         for file in self.files.files:
             with self._reporting(file) as report:
-                total.add(self._open(file, report).survey())
-        return total
+                contents.add(self._open(file, report).survey())
+        return contents
 
     @property
     def progress(self) -> float:
-        number, split = self._reading or (0, None)
-        return (number + split.progress) / len(self.files.files) if split else 0.0
+        """How much has been read, from 0 to 1."""
+        if self._reading is None:
+            return 0.0
+        number, split = self._reading
+        return (number + split.progress) / len(self.files.files)
 
     def batches(
         self, after: int = START, wanted: Wanted = everything, batch_bytes: int = BATCH_BYTES
     ) -> Iterator[MessageBatch]:
+        """The messages past position `after`, split by split. Unwanted ones may be left out."""
         for number, file in enumerate(self.files.files[:MAX_SPLITS]):
             first = number << SPLIT_SHIFT
             if after >> SPLIT_SHIFT > number:
@@ -104,11 +116,12 @@ class Bag:
                 split = self._open(file, report)
                 self._reading = number, split
                 for batch in split.batches(max(after - first, START), wanted, batch_bytes):
-                    if len(batch) and batch.position[-1] >> SPLIT_SHIFT:
+                    if not len(batch):
+                        continue
+                    if batch.position[-1] >> SPLIT_SHIFT:
                         raise UnreadableError("only its first 8,388,608 chunks are read")
-                    if len(batch):
-                        placed = replace(batch, position=batch.position + first) if first else batch
-                        yield from inflate_messages(placed, batch_bytes)
+                    placed = replace(batch, position=batch.position + first) if first else batch
+                    yield from inflate_messages(placed, batch_bytes)
 
     @contextmanager
     def _reporting(self, file: BagFile) -> Iterator[Report]:
@@ -141,48 +154,61 @@ class Bag:
         path = self._readable(file, report)
         if not native or self._reader == "rosbag2_py":
             return Rosbag2Split(path, file.storage, report)
-        return McapSplit(path, report) if file.storage == "mcap" else SqliteSplit(path, report)
+        if file.storage == "mcap":
+            return McapSplit(path, report)
+        return SqliteSplit(path, report)
 
     def _readable(self, file: BagFile, report: Report) -> Path:
         """The file itself, or a scratch copy where reading it would mean changing it."""
         is_database = file.storage == "sqlite3"
-        if not (file.compressed or (is_database and self._needs_mending(file.path))):
+        if not (file.compressed or (is_database and self._needs_copy(file.path))):
             return file.path
         if self._copied != file.path or not self._scratch:
             self.close()
             self._scratch = tempfile.TemporaryDirectory(prefix="thadam-")
         copy = Path(self._scratch.name, "split.db3" if is_database else "split.mcap")
         if self._copied != file.path:
-            if file.compressed:
-                inflate_file(file.path, copy, report)
-            else:
-                for source in (file.path, *_journals(file.path)):
-                    shutil.copyfile(source, f"{copy}{source.name[len(file.path.name) :]}")
-            if is_database and (torn := torn_bytes(copy)):
-                os.truncate(copy, copy.stat().st_size - torn)
-                report("it is cut short in the middle of a page")
-            if _journals(copy):
-                fold_journal(copy)
+            _copy_and_repair(file, copy, report)
             self._copied = file.path
         return copy
 
-    def _needs_mending(self, database: Path) -> bool:
+    def _needs_copy(self, database: Path) -> bool:
+        """Whether a database needs repair, or reading it would make files beside it."""
         with database.open("rb") as stream:
             # rosbag2 makes lock files beside a database that is in SQLite's WAL mode.
-            gets_locks = self._reader == "rosbag2_py" and stream.read(20)[18:] == b"\2\2"
+            gets_locks = self._reader == "rosbag2_py" and is_in_wal_mode(stream)
         return gets_locks or bool(_journals(database) or torn_bytes(database))
 
 
+def _copy_and_repair(file: BagFile, copy: Path, report: Report) -> None:
+    """Write a decompressed copy of `file`, with no torn page and with its journal applied."""
+    if file.compressed:
+        inflate_file(file.path, copy, report)
+    else:
+        for source in (file.path, *_journals(file.path)):
+            suffix = source.name.removeprefix(file.path.name)
+            shutil.copyfile(source, f"{copy}{suffix}")
+    if file.storage == "sqlite3":
+        torn = torn_bytes(copy)
+        if torn:
+            os.truncate(copy, copy.stat().st_size - torn)
+            report("it is cut short in the middle of a page")
+    if _journals(copy):
+        apply_journal(copy)
+
+
 def _journals(path: Path) -> list[Path]:
+    """The SQLite journals beside `path` that are not empty."""
     sidecars = (Path(f"{path}{suffix}") for suffix in ("-wal", "-journal"))
     return [sidecar for sidecar in sidecars if sidecar.is_file() and sidecar.stat().st_size]
 
 
-def _mark(path: Path) -> str:
+def _fingerprint(path: Path) -> str:
+    """A hash of a file's size and of evenly spaced samples. Event IDs depend on it."""
     with path.open("rb") as stream:
         size = os.fstat(stream.fileno()).st_size
-        mark = xxhash.xxh3_128(size.to_bytes(8, "little"))
+        digest = xxhash.xxh3_128(size.to_bytes(8, "little"))
         for sample in range(_SAMPLES + 1):
             offset = max(size - _SAMPLE_BYTES, 0) * sample // _SAMPLES
-            mark.update(os.pread(stream.fileno(), _SAMPLE_BYTES, offset))
-    return mark.hexdigest()
+            digest.update(os.pread(stream.fileno(), _SAMPLE_BYTES, offset))
+    return digest.hexdigest()

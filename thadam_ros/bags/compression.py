@@ -14,28 +14,32 @@ import zstandard
 
 from thadam_ros.bags.split import Report
 from thadam_ros.messages.codecs import CODECS
-from thadam_ros.model.arrays import gather
+from thadam_ros.model.arrays import Mask, gather
 from thadam_ros.model.batch import MAX_MESSAGE_BYTES, MessageBatch
 from thadam_ros.model.errors import ThadamError
 
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 COMPRESSIONS = ("", "zstd", "lz4")
 _ERRORS = (zstandard.ZstdError, RuntimeError, EOFError)
-_STEP = 2**20
-_SPARE_DISK = 64 * 2**20
+_READ_BYTES = 2**20
+_SPARE_DISK_BYTES = 64 * 2**20
 
 
 class Inflater:
-    """Not for two threads at once."""
+    """Decompresses chunks and single messages. Not for two threads at once."""
 
     def __init__(self) -> None:
         self._zstd = zstandard.ZstdDecompressor()
 
     def into(self, compression: str, stored: bytes, out: memoryview) -> int:
-        """Fill `out` as far as `stored` is sound, and return how far that was."""
-        stream, filled = self._open(compression, stored), 0
+        """Fill `out` as far as `stored` is valid, and return how far that was."""
+        stream = self._open(compression, stored)
+        filled = 0
         try:
-            while filled < len(out) and (count := stream.readinto(out[filled : filled + _STEP])):
+            while filled < len(out):
+                count = stream.readinto(out[filled : filled + _READ_BYTES])
+                if not count:
+                    break
                 filled += count
         except _ERRORS:
             pass
@@ -43,19 +47,20 @@ class Inflater:
 
     def measure(self, compression: str, stored: bytes, limit: int) -> int:
         """The true inflated size, or a little over `limit`, found without keeping any of it."""
-        stream, size = self._open(compression, stored), 0
+        stream = self._open(compression, stored)
+        size = 0
         try:
-            while size <= limit and (piece := stream.read(_STEP)):
+            while size <= limit and (piece := stream.read(_READ_BYTES)):
                 size += len(piece)
         except _ERRORS:
             pass
         return size
 
     def message(self, stored: bytes) -> bytes:
-        """A damaged message comes back as it is, for the decoder to reject."""
+        """Inflate one message. A damaged one comes back as it is, for the decoder to reject."""
         try:
             size = zstandard.frame_content_size(stored)
-            if not 0 <= size <= _STEP:
+            if not 0 <= size <= _READ_BYTES:
                 size = self.measure("zstd", stored, MAX_MESSAGE_BYTES)
                 if size > MAX_MESSAGE_BYTES or zstandard.frame_content_size(stored) > size:
                     return stored
@@ -77,39 +82,56 @@ class _ShortReads:
     """Reads that return what has been inflated so far, instead of losing it to a later error."""
 
     def __init__(self, stream: Any) -> None:
-        self.read, self.readinto = stream.read1, stream.readinto1
+        self.read = stream.read1
+        self.readinto = stream.readinto1
 
 
 def inflate_messages(batch: MessageBatch, batch_bytes: int) -> Iterator[MessageBatch]:
-    """Undo rosbag2's per-message compression. No CDR or JSON payload starts as zstd does."""
-    packed = batch.size >= 4
-    packed[packed] = gather(batch.data, batch.start[packed], "S4") == ZSTD_MAGIC
-    if packed.any():
-        packed &= np.array([c.encoding in CODECS for c in batch.channels])[batch.channel]
-    if not packed.any():
+    """Undo rosbag2's per-message compression, in batches of about `batch_bytes`."""
+    compressed = _compressed_messages(batch)
+    if not compressed.any():
         yield batch
         return
-    inflater, payloads, held = Inflater(), [], 0
+    inflater = Inflater()
+    payloads = []
+    held = 0
     for row in range(len(batch)):
-        payloads.append(inflater.message(batch.payload(row)) if packed[row] else batch.payload(row))
-        held += len(payloads[-1])
+        payload = batch.payload(row)
+        if compressed[row]:
+            payload = inflater.message(payload)
+        payloads.append(payload)
+        held += len(payload)
         if held >= batch_bytes or row == len(batch) - 1:
             part = batch.take(slice(row + 1 - len(payloads), row + 1))
-            fresh = MessageBatch.of(
-                part.channels, part.channel, payloads, part.log_time, part.position
-            )
-            yield replace(part, data=fresh.data, start=fresh.start, size=fresh.size)
-            payloads, held = [], 0
+            yield _with_payloads(part, payloads)
+            payloads = []
+            held = 0
+
+
+def _compressed_messages(batch: MessageBatch) -> Mask:
+    """Which messages are zstd frames. No CDR or JSON payload starts as zstd does."""
+    compressed: Mask = batch.size >= len(ZSTD_MAGIC)
+    compressed[compressed] = gather(batch.data, batch.start[compressed], "S4") == ZSTD_MAGIC
+    if compressed.any():
+        has_codec = np.array([channel.encoding in CODECS for channel in batch.channels])
+        compressed &= has_codec[batch.channel]
+    return compressed
+
+
+def _with_payloads(batch: MessageBatch, payloads: list[bytes]) -> MessageBatch:
+    fresh = MessageBatch.of(batch.channels, batch.channel, payloads, batch.log_time, batch.position)
+    return replace(batch, data=fresh.data, start=fresh.start, size=fresh.size)
 
 
 def inflate_file(source: Path, target: Path, report: Report) -> None:
-    """Write out as much of a zstd file as is sound."""
-    room = shutil.disk_usage(target.parent).free - _SPARE_DISK
-    with source.open("rb") as packed, target.open("wb") as plain:
-        stream = zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True)
+    """Write out as much of a zstd file as is valid."""
+    room = shutil.disk_usage(target.parent).free - _SPARE_DISK_BYTES
+    with source.open("rb") as compressed, target.open("wb") as plain:
+        stream = zstandard.ZstdDecompressor().stream_reader(compressed, read_across_frames=True)
         try:
-            while piece := stream.read1(_STEP):
-                if (room := room - len(piece)) < 0:
+            while piece := stream.read1(_READ_BYTES):
+                room -= len(piece)
+                if room < 0:
                     raise ThadamError(
                         f"{source} does not fit in {target.parent} when decompressed; "
                         "free some space, or set TMPDIR to a larger disk"

@@ -19,12 +19,15 @@ from thadam_ros.text.yaml_tree import read_yaml
 
 _MAGICS = {mcap_format.MAGIC: "mcap", sqlite_reader.MAGIC: "sqlite3", b"#ROSBAG V": "ros1"}
 _SUFFIXES = {".mcap": "mcap", ".db3": "sqlite3"}
+_MAGIC_BYTES = 16
 _MAX_METADATA_BYTES = 16 * 2**20
 _SPLIT_NAMES = (r"\d+_(.+?)_\d{4}[-_]\d\d[-_]\d\d[-_T]\d\d[-_]\d\d[-_]\d\d", r"(.+)_\d+")
 
 
 @dataclass(frozen=True)
 class BagFile:
+    """One split on disk, its storage format, and whether the whole file is zstd-compressed."""
+
     path: Path
     storage: str
     compressed: bool = False
@@ -51,7 +54,8 @@ def find_bags(path: Path) -> list[BagFiles]:
     if path.is_dir():
         bags = list(_search(path))
     elif file := identify(path):
-        bags = [BagFiles(path, _stem(path), (file,), distro=_distro(_metadata(path.parent)))]
+        distro = _distro(_metadata(path.parent))
+        bags = [BagFiles(path, _stem(path), (file,), distro=distro)]
     else:
         raise UsageError(f"{path} is not a bag: it is neither MCAP nor sqlite3")
     if not bags:
@@ -61,63 +65,83 @@ def find_bags(path: Path) -> list[BagFiles]:
 
 def identify(path: Path) -> BagFile | None:
     """What a file is. One too damaged to tell is taken at its name, so that it gets reported."""
-    head, compressed = b"", False
+    head = b""
+    compressed = False
     try:
         if not path.is_file():
             return None
         with path.open("rb") as stream:
-            head = stream.read(16)
-            if compressed := head.startswith(ZSTD_MAGIC):
+            head = stream.read(_MAGIC_BYTES)
+            compressed = head.startswith(ZSTD_MAGIC)
+            if compressed:
                 stream.seek(0)
-                head = zstandard.ZstdDecompressor().stream_reader(stream).read(16)
+                head = zstandard.ZstdDecompressor().stream_reader(stream).read(_MAGIC_BYTES)
     except (OSError, zstandard.ZstdError):
         pass
-    by_name = _SUFFIXES.get(Path(_unpacked_name(path.name)).suffix.lower())
-    storage = next((name for magic, name in _MAGICS.items() if head.startswith(magic)), by_name)
+    storage = _storage_of(head, path.name)
     return BagFile(path, storage, compressed) if storage else None
 
 
+def _storage_of(head: bytes, name: str) -> str | None:
+    """The storage format that a file's first bytes show, or else that its name suggests."""
+    for magic, storage in _MAGICS.items():
+        if head.startswith(magic):
+            return storage
+    suffix = Path(_decompressed_name(name)).suffix
+    return _SUFFIXES.get(suffix.lower())
+
+
 def _search(root: Path) -> Iterator[BagFiles]:
-    for name, folders, names in os.walk(root):
-        folder = Path(name)
+    """Every bag in and under `root`, less hidden folders and our own state and WAL."""
+    for parent, children, names in os.walk(root):
+        folder = Path(parent)
         is_output = (folder / "state" / "catalog.sqlite").exists()
         skipped = ("state", "wal") if is_output else ()
-        folders[:] = sorted((f for f in folders if f[0] != "." and f not in skipped), key=_natural)
+        searched = [child for child in children if child[0] != "." and child not in skipped]
+        children[:] = sorted(searched, key=_natural_order)
         yield from _bags_in(folder, names)
 
 
 def _bags_in(folder: Path, names: list[str]) -> Iterator[BagFiles]:
+    """The recordings among the files of one folder. Each is either the folder or loose files."""
     metadata = _metadata(folder)
-    listed = [PurePosixPath(str(entry)).name for entry in _listed(metadata)]
+    listed = _listed_names(metadata)
     plugin = str(metadata.get("storage_identifier") or "")
-    files = []
-    for name in sorted(names, key=_natural):
-        # `ros2 bag play` leaves a decompressed twin beside each compressed split.
-        if name[0] == "." or (name != _unpacked_name(name) and _unpacked_name(name) in names):
-            continue
-        if file := identify(folder / name):
-            files.append(file)
-        elif name in listed and plugin:
-            files.append(BagFile(folder / name, plugin, name != _unpacked_name(name)))
     groups: dict[str, list[BagFile]] = {}
-    for file in files:
+    for file in _splits_in(folder, names, listed, plugin):
         groups.setdefault(_recording_name(file.path), []).append(file)
-    if listed and not files:
+    if listed and not groups:
         yield BagFiles(folder, folder.name, (), tuple(listed))
     for title, splits in groups.items():
         own = [name for name in listed if _recording_name(Path(name)) == title]
-        present = {_unpacked_name(split.path.name) for split in splits}
-        missing = tuple(name for name in own if _unpacked_name(name) not in present)
+        present = {_decompressed_name(split.path.name) for split in splits}
+        missing = tuple(name for name in own if _decompressed_name(name) not in present)
         is_split = len(splits) > 1 or _stem(splits[0].path) == f"{title}_0"
-        is_folder = bool(own) or (len(groups) == 1 and (bool(listed) or is_split))
-        if is_folder or title == folder.name:
+        fills_folder = len(groups) == 1 and (bool(listed) or is_split)
+        if own or fills_folder or title == folder.name:
             yield BagFiles(folder, folder.name, tuple(splits), missing, _distro(metadata))
         else:
             name = title if len(splits) > 1 else _stem(splits[0].path)
             yield BagFiles(splits[0].path, name, tuple(splits))
 
 
+def _splits_in(folder: Path, names: list[str], listed: list[str], plugin: str) -> Iterator[BagFile]:
+    """A folder's bag files in order. A listed one of unknown format is taken for the plugin's."""
+    for name in sorted(names, key=_natural_order):
+        decompressed = _decompressed_name(name)
+        compressed = name != decompressed
+        # `ros2 bag play` leaves a decompressed twin beside each compressed split.
+        has_twin = compressed and decompressed in names
+        if name[0] == "." or has_twin:
+            continue
+        if file := identify(folder / name):
+            yield file
+        elif name in listed and plugin:
+            yield BagFile(folder / name, plugin, compressed)
+
+
 def _metadata(folder: Path) -> dict[str, Any]:
+    """What a folder's metadata.yaml says, or nothing if it cannot be read."""
     try:
         with (folder / "metadata.yaml").open("rb") as stream:
             document, _ = read_yaml(decode_text(stream.read(_MAX_METADATA_BYTES)))
@@ -126,29 +150,36 @@ def _metadata(folder: Path) -> dict[str, Any]:
         return {}
 
 
-def _listed(metadata: dict[str, Any]) -> list[Any]:
-    listed = metadata.get("relative_file_paths")
-    return listed if isinstance(listed, list) else []
+def _listed_names(metadata: dict[str, Any]) -> list[str]:
+    paths = metadata.get("relative_file_paths")
+    if not isinstance(paths, list):
+        return []
+    return [PurePosixPath(str(path)).name for path in paths]
 
 
 def _distro(metadata: dict[str, Any]) -> str | None:
-    return str(metadata.get("ros_distro") or "") or None
+    distro = metadata.get("ros_distro")
+    return str(distro) if distro else None
 
 
-def _unpacked_name(name: str) -> str:
+def _decompressed_name(name: str) -> str:
     return re.sub(r"\.zstd?$", "", name)
 
 
 def _stem(path: Path) -> str:
-    return os.fsencode(Path(_unpacked_name(path.name)).stem).decode(errors="replace")
+    return os.fsencode(Path(_decompressed_name(path.name)).stem).decode(errors="replace")
 
 
 def _recording_name(path: Path) -> str:
     """A split's name without its number, under either of rosbag2's naming schemes."""
     stem = _stem(path)
-    matches = (re.fullmatch(pattern, stem) for pattern in _SPLIT_NAMES)
-    return next((match[1] for match in matches if match), stem)
+    for pattern in _SPLIT_NAMES:
+        if match := re.fullmatch(pattern, stem):
+            return match[1]
+    return stem
 
 
-def _natural(name: str) -> list[str | int]:
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", name))]
+def _natural_order(name: str) -> list[str | int]:
+    """Sorts runs of digits as numbers, so that `bag_2` comes before `bag_10`."""
+    parts = re.split(r"([0-9]+)", name)
+    return [int(part) if i % 2 else part for i, part in enumerate(parts)]

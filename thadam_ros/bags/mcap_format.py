@@ -13,15 +13,28 @@ import numpy as np
 from thadam_ros.model.batch import Channel
 
 MAGIC = b"\x89MCAP0\r\n"
-FOOTER, SCHEMA, CHANNEL, MESSAGE, CHUNK, MESSAGE_INDEX = range(2, 8)
-STATISTICS, DATA_END = 0x0B, 0x0F
+
+# Opcodes.
+FOOTER = 0x02
+SCHEMA = 0x03
+CHANNEL = 0x04
+MESSAGE = 0x05
+CHUNK = 0x06
+MESSAGE_INDEX = 0x07
+STATISTICS = 0x0B
+DATA_END = 0x0F
 GAP = 0x80
 """A private record of the WAL: messages were lost upstream just before the next one."""
+
+# Keys of a channel's metadata.
 QOS_KEY = "offered_qos_profiles"
 ORIGIN_KEY = "thadam.source"
 
 RECORD = struct.Struct("<BQ")
+"""The opcode and the length that every record begins with."""
 MESSAGE_HEAD = struct.Struct("<BQHIQQ")
+MIN_MESSAGE_LENGTH = MESSAGE_HEAD.size - RECORD.size
+"""The length of a Message record whose payload is empty."""
 MESSAGE_FIELDS = np.dtype(
     [
         ("opcode", "u1"),
@@ -35,7 +48,13 @@ MESSAGE_FIELDS = np.dtype(
 CHUNK_HEAD = struct.Struct("<BQQQQII")
 MAX_SUMMARY_BYTES = 256 * 2**20
 MAX_DEFINITION_RECORD = 16 * 2**20
+_MAX_COMPRESSION_NAME = 32
+_MAX_CHUNK_SLACK = 64
+"""How many bytes a Chunk record may have after its compressed bytes."""
 _TAIL = struct.Struct("<BQQQI8s")
+"""The Footer record and the closing magic."""
+_AFTER_CHECKED_BYTES = 4 + len(MAGIC)
+"""The summary's checksum covers everything up to itself and the closing magic."""
 _STATISTICS = struct.Struct("<QHIIIIQQI")
 
 
@@ -45,7 +64,11 @@ class MalformedError(ValueError):
 
 @dataclass(frozen=True)
 class ChunkHead:
-    """`start` and `end` are the file offsets of the compressed bytes."""
+    """The fields of a Chunk record that come before its content.
+
+    `size` and `crc` are of the content when inflated. `start` and `end` are the file offsets of
+    the compressed bytes.
+    """
 
     size: int
     crc: int
@@ -56,18 +79,22 @@ class ChunkHead:
     @classmethod
     def read(cls, fd: int, offset: int) -> ChunkHead | None:
         """The chunk that begins at `offset`, or None if what is there is not one."""
-        head = os.pread(fd, CHUNK_HEAD.size + 40, offset)
+        # The fixed fields are followed by the compression's name and an 8-byte stored size.
+        head = os.pread(fd, CHUNK_HEAD.size + _MAX_COMPRESSION_NAME + 8, offset)
         if len(head) < CHUNK_HEAD.size:
             return None
         opcode, length, _, _, size, crc, name_size = CHUNK_HEAD.unpack_from(head)
-        body = CHUNK_HEAD.size + name_size + 8
-        if opcode != CHUNK or body > len(head):
+        name_end = CHUNK_HEAD.size + name_size
+        head_size = name_end + 8
+        if opcode != CHUNK or head_size > len(head):
             return None
-        stored = int.from_bytes(head[body - 8 : body], "little")
-        if not 0 <= RECORD.size + length - body - stored <= 64:
+        stored_size = int.from_bytes(head[name_end:head_size], "little")
+        slack = RECORD.size + length - head_size - stored_size
+        if not 0 <= slack <= _MAX_CHUNK_SLACK:
             return None
-        name = head[CHUNK_HEAD.size : body - 8].decode(errors="replace")
-        return cls(size, crc, name, offset + body, offset + body + stored)
+        compression = _text(head[CHUNK_HEAD.size : name_end])
+        start = offset + head_size
+        return cls(size, crc, compression, start, start + stored_size)
 
 
 class ChannelTable:
@@ -82,21 +109,29 @@ class ChannelTable:
     def define(self, opcode: int, body: bytes) -> None:
         """Take in a Schema or Channel record."""
         if opcode == SCHEMA:
-            name, encoding, data = _prefixed(body, 2, 3)
-            self._schemas[_u16(body, 0)] = _text(name), _text(encoding), data
-            return
-        topic, encoding, metadata = _prefixed(body, 4, 3)
+            self._define_schema(body)
+        else:
+            self._define_channel(body)
+
+    def _define_schema(self, body: bytes) -> None:
+        schema_id = _u16(body, 0)
+        name, encoding, data = _prefixed(body, at=2, count=3)
+        self._schemas[schema_id] = (_text(name), _text(encoding), data)
+
+    def _define_channel(self, body: bytes) -> None:
+        channel_id = _u16(body, 0)
         schema_id = _u16(body, 2)
+        topic, encoding, raw_metadata = _prefixed(body, at=4, count=3)
         if schema_id and schema_id not in self._schemas:
             raise MalformedError(f"the schema of {_text(topic)} is missing")
         type_name, schema_encoding, schema = self._schemas.get(schema_id, ("", "", b""))
-        words = [_text(word) for word in _prefixed(metadata, 0, None)]
-        facts = dict(zip(words[::2], words[1::2], strict=False))
-        self.offered_qos[_u16(body, 0)], origin = facts.get(QOS_KEY, ""), facts.get(ORIGIN_KEY, "")
+        metadata = _text_map(raw_metadata)
+        self.offered_qos[channel_id] = metadata.get(QOS_KEY, "")
+        origin = metadata.get(ORIGIN_KEY, "")
         channel = Channel(_text(topic), type_name, _text(encoding), schema_encoding, schema, origin)
-        known = int(self.index[_u16(body, 0)])
+        known = int(self.index[channel_id])
         if known < 0 or self.channels[known] != channel:
-            self.index[_u16(body, 0)] = len(self.channels)
+            self.index[channel_id] = len(self.channels)
             self.channels = [*self.channels, channel]
             if known >= 0:
                 raise MalformedError(f"the channel of {channel.topic} is defined in two ways")
@@ -114,34 +149,51 @@ class Summary:
 
 
 def read_summary(fd: int, size: int, table: ChannelTable) -> Summary | None:
-    """Load the summary's channels into `table`. None unless it is sound and accounts for all."""
-    if size < len(MAGIC) + _TAIL.size:
-        return None
-    opcode, _, start, _, crc, magic = _TAIL.unpack(os.pread(fd, _TAIL.size, size - _TAIL.size))
-    if (opcode, magic) != (FOOTER, MAGIC) or not 0 < start < size - _TAIL.size:
-        return None
-    if size - start > MAX_SUMMARY_BYTES:
-        return None
-    section = os.pread(fd, size - start - 12, start)
-    if crc and zlib.crc32(section) != crc:
+    """Load the summary's channels into `table`. None unless it is valid and accounts for all."""
+    section = _summary_section(fd, size)
+    if section is None:
         return None
     summary = None
     try:
-        for opcode, body in sorted(_records(section), key=lambda record: record[0]):
-            if opcode != STATISTICS:
+        # In order of opcode, so that schemas come before the channels that name them.
+        for opcode, body in sorted(_summary_records(section), key=lambda record: record[0]):
+            if opcode == STATISTICS:
+                summary = _parse_statistics(body)
+            else:
                 table.define(opcode, body)
-                continue
-            messages, _, _, _, _, chunks, first, last, length = _STATISTICS.unpack_from(body)
-            pairs = struct.iter_unpack("<HQ", body[_STATISTICS.size : _STATISTICS.size + length])
-            summary = Summary(messages, chunks, first, last, dict(pairs))
     except (MalformedError, struct.error):
         return None
     if summary is None or sum(summary.counts.values()) != summary.messages:
         return None
-    return summary if all(table.index[id] >= 0 for id, n in summary.counts.items() if n) else None
+    used_ids = [channel_id for channel_id, count in summary.counts.items() if count]
+    if any(table.index[channel_id] < 0 for channel_id in used_ids):
+        return None
+    return summary
 
 
-def _records(section: bytes) -> Iterator[tuple[int, bytes]]:
+def _summary_section(fd: int, size: int) -> bytes | None:
+    """The bytes that the footer points to, unless they are absent, too many or damaged."""
+    if size < len(MAGIC) + _TAIL.size:
+        return None
+    footer = size - _TAIL.size
+    opcode, _, start, _, crc, magic = _TAIL.unpack(os.pread(fd, _TAIL.size, footer))
+    if opcode != FOOTER or magic != MAGIC or not 0 < start < footer:
+        return None
+    if size - start > MAX_SUMMARY_BYTES:
+        return None
+    section = os.pread(fd, size - start - _AFTER_CHECKED_BYTES, start)
+    if crc and zlib.crc32(section) != crc:
+        return None
+    return section
+
+
+def _parse_statistics(body: bytes) -> Summary:
+    messages, _, _, _, _, chunks, first, last, length = _STATISTICS.unpack_from(body)
+    pairs = struct.iter_unpack("<HQ", body[_STATISTICS.size : _STATISTICS.size + length])
+    return Summary(messages, chunks, first, last, dict(pairs))
+
+
+def _summary_records(section: bytes) -> Iterator[tuple[int, bytes]]:
     at = 0
     while at + RECORD.size <= len(section):
         opcode, length = RECORD.unpack_from(section, at)
@@ -160,6 +212,12 @@ def _prefixed(body: bytes, at: int, count: int | None) -> list[bytes]:
         values.append(body[at + 4 : end])
         at = end
     return values
+
+
+def _text_map(raw: bytes) -> dict[str, str]:
+    """A map stored as length-prefixed keys and values in turn."""
+    words = [_text(word) for word in _prefixed(raw, at=0, count=None)]
+    return dict(zip(words[::2], words[1::2], strict=False))
 
 
 def _u16(body: bytes, at: int) -> int:

@@ -10,15 +10,17 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from thadam_ros.bags import mcap_format as mcap
-from thadam_ros.bags.mcap_format import MESSAGE_FIELDS, MESSAGE_HEAD, RECORD
+from thadam_ros.bags.mcap_format import MESSAGE_FIELDS, MESSAGE_HEAD, MIN_MESSAGE_LENGTH, RECORD
 from thadam_ros.bags.split import Report
 from thadam_ros.model.arrays import Array, Ints, gather, offsets_of, ranks_of
 from thadam_ros.model.batch import RECORD_BITS, MessageBatch
 
 _INDEX_HEAD = struct.Struct("<BQHI")
+_MIN_INDEX_LENGTH = _INDEX_HEAD.size - RECORD.size
+_INDEX_ENTRY_BYTES = 16
+"""An entry is a log time and then an offset, of 8 bytes each."""
 _INDEX_BLOCK = 2**16
 _MAX_INDEX_BYTES = 64 * 2**20
-_LEAST_MESSAGE = MESSAGE_HEAD.size - RECORD.size
 _NO_INDEX = np.zeros(0, np.int64)
 
 
@@ -34,26 +36,31 @@ class Records:
 
 def read_index(fd: int, offset: int, size: int) -> tuple[list[int], Ints, int]:
     """The channel ids and sorted offsets in the message indexes at `offset`, and their end."""
-    block, at, ids, entries = b"", 0, [], []
+    block = b""
+    at = 0
+    channel_ids = []
+    entries = []
     while offset + at + _INDEX_HEAD.size <= size:
-        if at + _INDEX_HEAD.size > len(block):
+        head_end = at + _INDEX_HEAD.size
+        if head_end > len(block):
             block += os.pread(fd, _INDEX_BLOCK if at else _INDEX_HEAD.size, offset + len(block))
-        opcode, length, channel, used = _INDEX_HEAD.unpack(
-            block[at : at + _INDEX_HEAD.size].ljust(_INDEX_HEAD.size, b"\0")
-        )
+        head = block[at:head_end].ljust(_INDEX_HEAD.size, b"\0")
+        opcode, length, channel_id, entry_bytes = _INDEX_HEAD.unpack(head)
+        if opcode != mcap.MESSAGE_INDEX or entry_bytes % _INDEX_ENTRY_BYTES:
+            break
         end = at + RECORD.size + length
-        fits = end <= min(_MAX_INDEX_BYTES, size - offset) and used + 6 <= length
-        if opcode != mcap.MESSAGE_INDEX or used % 16 or not fits:
+        if end > min(_MAX_INDEX_BYTES, size - offset) or _MIN_INDEX_LENGTH + entry_bytes > length:
             break
         if end > len(block):
             block += os.pread(fd, end - len(block) + _INDEX_BLOCK, offset + len(block))
-        if used:
-            ids.append(channel)
-            entries.append(block[at + _INDEX_HEAD.size : at + _INDEX_HEAD.size + used])
+        if entry_bytes:
+            channel_ids.append(channel_id)
+            entries.append(block[head_end : head_end + entry_bytes])
         at = end
     if not entries:
-        return ids, _NO_INDEX, offset + at
-    return ids, np.sort(np.frombuffer(b"".join(entries), "<i8")[1::2]), offset + at
+        return channel_ids, _NO_INDEX, offset + at
+    message_offsets = np.frombuffer(b"".join(entries), "<i8")[1::2]
+    return channel_ids, np.sort(message_offsets), offset + at
 
 
 def indexed_records(data: Array, index: Ints) -> Records | None:
@@ -63,7 +70,7 @@ def indexed_records(data: Array, index: Ints) -> Records | None:
     lengths = gather(data, index + 1, "<i8")
     ends = index + RECORD.size + lengths
     tiled = ends[-1] == len(data) and (ends[:-1] == index[1:]).all()
-    if tiled and lengths.min() >= _LEAST_MESSAGE and (data[index] == mcap.MESSAGE).all():
+    if tiled and lengths.min() >= MIN_MESSAGE_LENGTH and (data[index] == mcap.MESSAGE).all():
         return Records(index, len(data))
     return None
 
@@ -72,13 +79,17 @@ def walk_records(
     data: Array, define: Callable[[int, bytes], None], index: Ints | None = None
 ) -> Records:
     """Follow the chain of record lengths. In a chunk, `index` says where to go on after a break."""
-    view, size, unpack = data.data, len(data), RECORD.unpack_from
+    view = data.data
+    size = len(data)
+    unpack = RECORD.unpack_from
     offsets: list[int] = []
-    at, whole, gaps = 0, True, []
+    gaps = []
+    whole = True
+    at = 0
     while at + RECORD.size <= size:
         opcode, length = unpack(view, at)
         end = at + RECORD.size + length
-        if opcode == mcap.MESSAGE and end <= size and length >= _LEAST_MESSAGE:
+        if opcode == mcap.MESSAGE and end <= size and length >= MIN_MESSAGE_LENGTH:
             offsets.append(at)
         elif opcode in (mcap.SCHEMA, mcap.CHANNEL) and end <= size:
             define(opcode, bytes(view[end - length : end]))
@@ -95,19 +106,25 @@ def walk_records(
     return Records(np.array(offsets, np.int64), at, whole and at == size, gaps)
 
 
-class Arena:
-    """Frames are inflated side by side into one buffer, which then becomes a batch uncopied."""
+class BatchBuilder:
+    """Gathers frames into batches, which it leaves in `ready`.
+
+    Frames are inflated side by side into one buffer, which then becomes a batch uncopied.
+    """
 
     def __init__(self, table: mcap.ChannelTable, batch_bytes: int, report: Report) -> None:
         self.ready: list[MessageBatch] = []
-        self._table, self._batch_bytes, self._report = table, batch_bytes, report
+        self._table = table
+        self._batch_bytes = batch_bytes
+        self._report = report
         self._buffer: Array = np.empty(0, np.uint8)
         self._used = 0
         self._frames: list[tuple[int, int, Records]] = []
 
     def reserve(self, size: int) -> Array:
+        """Room to write a frame into. If the buffer has too little, its batch is finished first."""
         if self._used + size > len(self._buffer):
-            self.close()
+            self.flush()
             self._buffer = np.empty(max(size, self._batch_bytes), np.uint8)
         return self._buffer[self._used : self._used + size]
 
@@ -117,13 +134,16 @@ class Arena:
             self._frames.append((frame, self._used, records))
             self._used += records.end
 
-    def close(self) -> None:
+    def flush(self) -> None:
+        """Finish a batch of the frames that were added, if there are any."""
         if self._frames:
             self.ready.append(self._batch())
-        self._buffer, self._used, self._frames = self._buffer[:0], 0, []
+        self._buffer = self._buffer[:0]
+        self._used = 0
+        self._frames = []
 
     def _batch(self) -> MessageBatch:
-        numbers, bases, records = zip(*self._frames, strict=True)
+        frame_numbers, bases, records = zip(*self._frames, strict=True)
         counts = np.array([len(part.offsets) for part in records])
         offsets = np.concatenate([part.offsets for part in records]) + np.repeat(bases, counts)
         data = self._buffer[: self._used]
@@ -132,17 +152,17 @@ class Arena:
         for first, part in zip(offsets_of(counts), records, strict=False):
             if part.gaps:
                 after_gap[first + np.array(part.gaps)] = True
+        frame_positions = np.array(frame_numbers, np.int64) << RECORD_BITS
         batch = MessageBatch(
             data=data,
             channels=self._table.channels,
             channel=self._table.index[heads["channel"]].astype(np.int64),
             start=offsets + MESSAGE_HEAD.size,
-            size=heads["length"].astype(np.int64) - _LEAST_MESSAGE,
+            size=heads["length"].astype(np.int64) - MIN_MESSAGE_LENGTH,
             log_time=heads["log_time"].copy(),
             publish_time=np.maximum(heads["publish_time"], 0),
             sequence=heads["sequence"].astype(np.int64),
-            position=np.repeat(np.array(numbers, np.int64) << RECORD_BITS, counts)
-            + ranks_of(counts),
+            position=np.repeat(frame_positions, counts) + ranks_of(counts),
             after_gap=after_gap,
         )
         if batch.channel.min() < 0:

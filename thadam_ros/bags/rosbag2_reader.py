@@ -18,14 +18,17 @@ _MESSAGE_BYTES = 200
 
 
 class Rosbag2Split:
-    """A message's position is its number in the plugin's order."""
+    """A split read through rosbag2_py. A message's position is its number in the plugin's order."""
 
     def __init__(self, path: Path, storage: str, report: Report) -> None:
-        self._path, self._storage, self._report = path, storage, report
+        self._path = path
+        self._storage = storage
+        self._report = report
         self.progress = 0.0
 
     def distro(self) -> str | None:
-        return getattr(self._open().get_metadata(), "ros_distro", None) or None
+        metadata = self._open().get_metadata()
+        return getattr(metadata, "ros_distro", None) or None
 
     def survey(self) -> BagContents:
         return BagContents.of(self.batches())
@@ -34,29 +37,35 @@ class Rosbag2Split:
         self, after: int = START, wanted: Wanted = everything, batch_bytes: int = BATCH_BYTES
     ) -> Iterator[MessageBatch]:
         reader = self._open()
-        total, channels = reader.get_metadata().message_count, _channels(reader)
-        places = {channel.topic: place for place, channel in enumerate(channels)}
-        first = 0
+        total = reader.get_metadata().message_count
+        channels = _channels(reader)
+        index_of = {channel.topic: index for index, channel in enumerate(channels)}
+        done = 0
         for messages in self._runs(reader, batch_bytes):
             topics, payloads, log_times, *send_times = zip(*messages, strict=True)
-            positions = np.arange(first, first := first + len(messages))
-            picks = [places[topic] for topic in topics]
-            batch = MessageBatch.of(channels, picks, payloads, log_times, positions)
+            positions = np.arange(done, done + len(messages))
+            done += len(messages)
+            indexes = [index_of[topic] for topic in topics]
+            batch = MessageBatch.of(channels, indexes, payloads, log_times, positions)
             if send_times and self._storage != "sqlite3":
                 batch = replace(batch, publish_time=np.array(send_times[0], np.int64))
-            self.progress = first / max(total, first)
+            self.progress = done / max(total, done)
             yield batch.after(after)
 
     def _runs(self, reader: Any, batch_bytes: int) -> Iterator[list[Any]]:
+        """Lists of messages of about `batch_bytes`, until the plugin ends or fails."""
         read = getattr(reader, "read_next_ext", reader.read_next)
-        messages, held = [], 0
+        messages = []
+        held = 0
         try:
             while reader.has_next():
-                messages.append(message := read())
+                message = read()
+                messages.append(message)
                 held += len(message[1]) + _MESSAGE_BYTES
                 if held >= batch_bytes:
                     yield messages
-                    messages, held = [], 0
+                    messages = []
+                    held = 0
         except RuntimeError as error:
             self._report(f"rosbag2_py stopped reading it ({error})")
         if messages:
@@ -82,13 +91,14 @@ class Rosbag2Split:
 
 
 def _channels(reader: Any) -> list[Channel]:
-    definitions = {
-        entry.topic_type: (entry.encoding, entry.encoded_message_definition.encode())
-        for entry in getattr(reader, "get_all_message_definitions", list)()
-    }
-    return [
-        Channel(
-            t.name, t.type, t.serialization_format or "cdr", *definitions.get(t.type, ("", b""))
-        )
-        for t in reader.get_all_topics_and_types()
-    ]
+    definitions = {}
+    if hasattr(reader, "get_all_message_definitions"):
+        for entry in reader.get_all_message_definitions():
+            schema = entry.encoded_message_definition.encode()
+            definitions[entry.topic_type] = (entry.encoding, schema)
+    channels = []
+    for topic in reader.get_all_topics_and_types():
+        encoding = topic.serialization_format or "cdr"
+        schema_encoding, schema = definitions.get(topic.type, ("", b""))
+        channels.append(Channel(topic.name, topic.type, encoding, schema_encoding, schema))
+    return channels

@@ -11,10 +11,13 @@ from thadam_ros.model.batch import START, Channel, MessageBatch
 
 BATCH_BYTES = 20 * 2**20
 Report = Callable[[str], None]
+"""Is told of each part of a file that cannot be read."""
 Wanted = Callable[[Channel], bool]
+"""Says whether a channel's messages are needed."""
 
 
 def everything(channel: Channel) -> bool:
+    """The `Wanted` that accepts every channel."""
     return True
 
 
@@ -28,29 +31,35 @@ class BagContents:
 
     @classmethod
     def of(cls, batches: Iterable[MessageBatch]) -> BagContents:
-        total = cls()
+        """The contents found by reading every batch."""
+        contents = cls()
         for batch in filter(len, batches):
             for index, count in batch.counts().items():
-                total.counts[batch.channels[index]] += count
-            total.add(cls(start=int(batch.log_time.min()), end=int(batch.log_time.max())))
-        return total
+                contents.counts[batch.channels[index]] += count
+            contents.add(cls(start=int(batch.log_time.min()), end=int(batch.log_time.max())))
+        return contents
 
     def add(self, other: BagContents) -> None:
+        """Count `other` in as well."""
         self.counts += other.counts
-        self.start = min((t for t in (self.start, other.start) if t is not None), default=None)
-        self.end = max((t for t in (self.end, other.end) if t is not None), default=None)
+        starts = [time for time in (self.start, other.start) if time is not None]
+        ends = [time for time in (self.end, other.end) if time is not None]
+        self.start = min(starts, default=None)
+        self.end = max(ends, default=None)
 
 
 class Split(Protocol):
-    """One file. What cannot be read is reported, and the rest is still delivered."""
+    """One file of a bag. What cannot be read is reported, and the rest is still delivered."""
 
     @property
-    def progress(self) -> float: ...
+    def progress(self) -> float:
+        """How much has been read, from 0 to 1."""
 
     def distro(self) -> str | None:
         """The ROS distro that recorded it, if the file says."""
 
-    def survey(self) -> BagContents: ...
+    def survey(self) -> BagContents:
+        """The file's channels, message counts and time range."""
 
     def batches(
         self, after: int = START, wanted: Wanted = everything, batch_bytes: int = BATCH_BYTES
