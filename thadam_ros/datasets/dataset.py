@@ -12,10 +12,10 @@ from thadam_ros.datasets import event_ids
 from thadam_ros.datasets.dedup import Deduplicator
 from thadam_ros.datasets.fields import FieldReader
 from thadam_ros.datasets.plan import DatasetPlan
-from thadam_ros.datasets.verdicts import Verdicts
+from thadam_ros.datasets.rejections import Rejections
 from thadam_ros.messages.codecs import Decoder, decoder_for
 from thadam_ros.messages.definitions import Definitions
-from thadam_ros.messages.view import Decoded, Fault, NoSuchPathError, Pointer, Read, View
+from thadam_ros.messages.view import Decoded, Fault, NoSuchPathError, Pointer, ReadResult, View
 from thadam_ros.model.arrays import (
     Array,
     Ints,
@@ -55,19 +55,22 @@ class DatasetContext:
     warn: Callable[[str], None]
 
 
-class _Work:
+class _BatchState:
     """What is known of each message of the batch in hand."""
 
     def __init__(self, batch: MessageBatch) -> None:
-        self.batch, self.verdicts = batch, Verdicts(len(batch))
+        self.batch = batch
+        self.rejections = Rejections(len(batch))
         self.ids: Array = np.zeros(len(batch), event_ids.ID)
-        self.identified, self.trailing, self.invalid_utf8 = np.zeros((3, len(batch)), bool)
+        self.identified = np.zeros(len(batch), bool)
+        self.trailing = np.zeros(len(batch), bool)
+        self.invalid_utf8 = np.zeros(len(batch), bool)
         self.skipped = 0
         self.parts: list[tuple[Ints, pa.RecordBatch]] = []
 
 
 @dataclass(frozen=True)
-class _Rows:
+class _RowSources:
     """The rows that one view's messages give. `owner` maps them to it, if it is exploded."""
 
     message: View
@@ -78,11 +81,15 @@ class _Rows:
 
 
 class Dataset:
+    """Turns the messages that one dataset matches in one recording into typed rows."""
+
     def __init__(self, plan: DatasetPlan, context: DatasetContext) -> None:
         self.dedup = Deduplicator(plan.options.dedup) if plan.options.dedup else None
         self.unreadable: dict[str, str] = {}
         """Topics whose messages were skipped, and why."""
-        self._plan, self._options, self._context = plan, plan.options, context
+        self._plan = plan
+        self._options = plan.options
+        self._context = context
         self._decoders: dict[tuple[str, str, bytes], Decoder | str] = {}
 
     def process(
@@ -90,41 +97,49 @@ class Dataset:
     ) -> tuple[pa.RecordBatch | None, list[Rejects]]:
         """Turn matched messages into rows, in order."""
         count = len(batch)
-        work = _Work(batch)
-        for decoder, chosen in self._by_decoder(work):
-            whole = len(chosen) == count
-            self._extract(work, chosen, decoder(batch if whole else batch.take(chosen)))
+        state = _BatchState(batch)
+        for decoder, chosen in self._by_decoder(state):
+            messages = batch if len(chosen) == count else batch.take(chosen)
+            self._extract(state, chosen, decoder(messages))
 
-        sound, repeats = work.verdicts.sound, np.zeros(count, bool)
+        valid = state.rejections.valid
+        repeats = np.zeros(count, bool)
         if self.dedup:
-            known = work.identified
+            known = state.identified
             repeats[known] = self.dedup.duplicates(
-                work.ids[known], batch.log_time[known], sound[known]
+                state.ids[known], batch.log_time[known], valid[known]
             )
-        accepted = sound & ~repeats
+        accepted = valid & ~repeats
         counts.matched += count
-        counts.skipped += work.skipped
+        counts.skipped += state.skipped
         counts.duplicate += int(repeats.sum())
-        counts.rejected += int((~sound & ~repeats).sum())
-        counts.accepted += int(accepted.sum()) - work.skipped
-        rows = _merge(work.parts, accepted)
-        counts.rows += len(rows) if rows is not None else 0
-        return rows, work.verdicts.rejects(batch, excused=repeats)
+        counts.rejected += int((~valid & ~repeats).sum())
+        counts.accepted += int(accepted.sum()) - state.skipped
+        rows = _merge(state.parts, accepted)
+        if rows is not None:
+            counts.rows += len(rows)
+        return rows, state.rejections.rejects(batch, excused=repeats)
 
-    def _by_decoder(self, work: _Work) -> list[tuple[Decoder, Ints]]:
-        batch, groups = work.batch, dict[Decoder, list[int]]()
+    def _by_decoder(self, state: _BatchState) -> list[tuple[Decoder, Ints]]:
+        """Each decoder that the batch needs, and its messages. Those with none are skipped."""
+        batch = state.batch
+        groups: dict[Decoder, list[int]] = {}
         for index, count in batch.counts().items():
             decoder = self._decoder(batch.channels[index])
             if isinstance(decoder, str):
                 self.unreadable[batch.channels[index].topic] = decoder
-                work.skipped += count
+                state.skipped += count
             else:
                 groups.setdefault(decoder, []).append(index)
-        if len(groups) == 1 and not work.skipped:
+        if len(groups) == 1 and not state.skipped:
             return [(decoder, np.arange(len(batch))) for decoder in groups]
-        return [(d, np.flatnonzero(np.isin(batch.channel, own))) for d, own in groups.items()]
+        return [
+            (decoder, np.flatnonzero(np.isin(batch.channel, channels)))
+            for decoder, channels in groups.items()
+        ]
 
     def _decoder(self, channel: Channel) -> Decoder | str:
+        """A channel's decoder, or the reason why it has none."""
         key = (channel.encoding, channel.type_name, channel.schema)
         if key not in self._decoders:
             try:
@@ -135,80 +150,110 @@ class Dataset:
                 self._decoders[key] = str(error)
         return self._decoders[key]
 
-    def _extract(self, work: _Work, chosen: Ints, decoded: Decoded) -> None:
+    def _extract(self, state: _BatchState, chosen: Ints, decoded: Decoded) -> None:
+        """Add to `state` the rows and the failures of the `chosen` messages."""
         for rows, code, reason in decoded.failures:
-            work.verdicts.reject(chosen[rows], code, reason)
+            state.rejections.reject(chosen[rows], code, reason)
         for rows in decoded.trailing:
-            work.trailing[chosen[rows]] = True
+            state.trailing[chosen[rows]] = True
         for rows in decoded.invalid_utf8:
-            work.invalid_utf8[chosen[rows]] = True
+            state.invalid_utf8[chosen[rows]] = True
         for rows, view in decoded.views:
             messages = chosen[rows]
-            self._identify(work, messages, view)
-            exploded = self._explode(work, messages, view)
+            self._identify(state, messages, view)
+            exploded = self._explode(state, messages, view)
             if len(exploded.source):
-                work.parts.append((exploded.source, self._build(work, exploded)))
+                state.parts.append((exploded.source, self._build(state, exploded)))
 
-    def _identify(self, work: _Work, messages: Ints, view: View) -> None:
+    def _identify(self, state: _BatchState, messages: Ints, view: View) -> None:
+        """Give each message its event ID, and reject those whose key cannot be read."""
         if not self._plan.key:
-            positions = work.batch.position[messages]
-            work.ids[messages] = event_ids.place_ids(self._context.recording.epoch, positions)
+            positions = state.batch.position[messages]
+            state.ids[messages] = event_ids.place_ids(self._context.recording.epoch, positions)
             return
         values = []
         for part in self._plan.key:
             if isinstance(part, str):
-                values.append(self._level(part, work.batch, messages).dictionary_decode())
+                values.append(self._level(part, state.batch, messages).dictionary_decode())
                 continue
-            read, name = self._read(part, view), part.column.name
-            work.verdicts.judge(read, messages, f"the key field {name}")
+            read = self._read(part, view)
+            name = part.column.name
+            state.rejections.reject_faults(read, messages, f"the key field {name}")
             absent = messages[is_null(read.values)]
-            work.verdicts.reject(
+            state.rejections.reject(
                 absent, "decode.missing_field", f"the key field {name} has no value"
             )
             values.append(read.values)
-        work.ids[messages] = event_ids.key_ids(values)
-        work.identified[messages] = work.verdicts.sound[messages]
+        state.ids[messages] = event_ids.key_ids(values)
+        state.identified[messages] = state.rejections.valid[messages]
 
-    def _explode(self, work: _Work, messages: Ints, view: View) -> _Rows:
+    def _explode(self, state: _BatchState, messages: Ints, view: View) -> _RowSources:
         if self._options.explode is None:
-            return _Rows(view, view, None, messages)
+            return _RowSources(view, view, None, messages)
         try:
             counts, elements, faults = view.explode(self._options.explode.path.tokens)
         except NoSuchPathError as error:
             self._context.warn(f"{self._options.id}: explode gives no rows, because {error}")
-            return _Rows(view, view, None, messages[:0])
-        work.verdicts.judge(Read(None, faults), messages, "the array to explode")
+            return _RowSources(view, view, None, messages[:0])
+        state.rejections.reject_faults(ReadResult(None, faults), messages, "the array to explode")
         owner = owners_of(counts)
-        return _Rows(view, elements, owner, messages[owner])
+        return _RowSources(view, elements, owner, messages[owner])
 
-    def _build(self, work: _Work, rows: _Rows) -> pa.RecordBatch:
-        batch, source, count = work.batch, rows.source, len(rows.source)
-        columns = {c.name: self._level(c.name, batch, source) for c in self._plan.identity.columns}
-        ids, stamps = work.ids[source], rows.element.header_stamps()
+    def _build(self, state: _BatchState, rows: _RowSources) -> pa.RecordBatch:
+        """Every column of these rows, with their quality findings."""
+        batch = state.batch
+        source = rows.source
+        columns = {
+            column.name: self._level(column.name, batch, source)
+            for column in self._plan.identity.columns
+        }
+        ids = state.ids[source]
         if rows.owner is not None:
             index = ranks_of(np.bincount(rows.owner))
             ids = event_ids.derived_ids(ids, index)
-            stamps = np.where(stamps == 0, rows.message.header_stamps()[rows.owner], stamps)
             if self._plan.index:
                 columns[self._plan.index.name] = pa.array(index.astype(np.int32))
+        stamps = _header_stamps(rows)
 
-        invalid_utf8 = work.invalid_utf8[source]
+        invalid_utf8 = state.invalid_utf8[source]
         for reader in self._plan.fields:
-            read = self._read_field(reader, rows, work.verdicts)
+            read = self._read_field(reader, rows, state.rejections)
             columns[reader.column.name] = read.values
             if read.faults is not None:
                 invalid_utf8 |= read.faults == Fault.INVALID_UTF8
 
-        log_time, sent, sequence = (
-            a[source] for a in (batch.log_time, batch.publish_time, batch.sequence)
-        )
-        event_time, timeless = self._event_time(rows, log_time, sent, work.verdicts)
-        constant = np.zeros(count, np.int32)
-        columns |= good_quality(count) | {
+        log_time = batch.log_time[source]
+        publish_time = batch.publish_time[source]
+        event_time, missing_time = self._event_time(rows, log_time, publish_time, state.rejections)
+        columns |= good_quality(len(source))
+        columns |= {
             "_log_time": timestamps(log_time),
-            "_publish_time": timestamps(sent, sent == 0),
+            "_publish_time": timestamps(publish_time, publish_time == 0),
             "_header_time": timestamps(stamps, stamps == 0),
-            "_event_time": timestamps(event_time, timeless),
+            "_event_time": timestamps(event_time, missing_time),
+        }
+        columns |= self._origin_columns(batch, source, ids)
+
+        findings = [
+            (state.trailing[source], Flag.DECODE_ERROR, "trailing_bytes"),
+            (invalid_utf8, Flag.DECODE_ERROR, "invalid_utf8"),
+            (missing_time, Flag.MISSING_TIME, "missing_time"),
+        ]
+        max_skew = self._options.time.max_skew
+        if max_skew is not None and self._options.time.domain == "utc":
+            skewed = (event_time > log_time + max_skew) | (event_time < log_time - max_skew)
+            findings.append((skewed & ~missing_time, Flag.CLOCK_SKEW, "clock_skew"))
+        result = pa.RecordBatch.from_pydict(columns)
+        for hit, flag, reason in findings:
+            result = mark(result, hit, Status.uncertain, flag, reason)
+        # The row itself is valid, so a gap before it leaves its status alone.
+        return mark(result, batch.after_gap[source], Status.good, Flag.SEQUENCE_GAP, "")
+
+    def _origin_columns(self, batch: MessageBatch, source: Ints, ids: Array) -> dict[str, pa.Array]:
+        """The envelope columns that say which clock, topic and message each row comes from."""
+        sequence = batch.sequence[source]
+        constant = np.zeros(len(source), np.int32)
+        return {
             "_time_domain": labels([self._options.time.domain], constant),
             "_topic": _by_topic(batch, source, lambda topic: topic),
             "_sequence": nullable(sequence, sequence == 0),
@@ -216,45 +261,35 @@ class Dataset:
             "_position": pa.array(batch.position[source]),
             "_event_id": event_ids.fixed_binary(ids),
         }
-        result, rule = pa.RecordBatch.from_pydict(columns), self._options.time
-        findings = [
-            (work.trailing[source], Flag.DECODE_ERROR, "trailing_bytes"),
-            (invalid_utf8, Flag.DECODE_ERROR, "invalid_utf8"),
-            (timeless, Flag.MISSING_TIME, "missing_time"),
-        ]
-        if rule.max_skew is not None and rule.domain == "utc":
-            skewed = (event_time > log_time + rule.max_skew) | (
-                event_time < log_time - rule.max_skew
-            )
-            findings.append((skewed & ~timeless, Flag.CLOCK_SKEW, "clock_skew"))
-        for hit, flag, reason in findings:
-            result = mark(result, hit, Status.uncertain, flag, reason)
-        # The row itself is sound, so a gap before it leaves its status alone.
-        return mark(result, batch.after_gap[source], Status.good, Flag.SEQUENCE_GAP, "")
 
     def _level(self, name: str, batch: MessageBatch, messages: Ints) -> pa.Array:
-        identity, recording, node = (
-            self._plan.identity,
-            self._context.recording,
-            self._context.node_id,
-        )
-        return _by_topic(batch, messages, lambda t: identity.value(name, t, recording.name, node))
+        """The column of the identity level `name`."""
+        recording = self._context.recording.name
+        node_id = self._context.node_id
 
-    def _read_field(self, reader: FieldReader, rows: _Rows, verdicts: Verdicts) -> Read:
+        def value(topic: str) -> str:
+            return self._plan.identity.value(name, topic, recording, node_id)
+
+        return _by_topic(batch, messages, value)
+
+    def _read_field(
+        self, reader: FieldReader, rows: _RowSources, rejections: Rejections
+    ) -> ReadResult:
+        """A field's column. A value that does not fit, or a required null, rejects its message."""
         if rows.owner is not None and (reader.pointer.from_message or reader in self._plan.key):
             read = self._read(reader, rows.message).take(rows.owner)
         else:
             read = self._read(reader, rows.element)
         name = reader.column.name
-        verdicts.judge(read, rows.source, f"the field {name} ({reader.column.type})")
+        rejections.reject_faults(read, rows.source, f"the field {name} ({reader.column.type})")
         if reader.options.required:
             absent = rows.source[is_null(read.values)]
-            verdicts.reject(
+            rejections.reject(
                 absent, "decode.missing_field", f"the required field {name} has no value"
             )
         return read
 
-    def _read(self, reader: FieldReader, view: View) -> Read:
+    def _read(self, reader: FieldReader, view: View) -> ReadResult:
         try:
             return reader.read(view)
         except NoSuchPathError as error:
@@ -262,37 +297,51 @@ class Dataset:
             return reader.nulls(len(view))
 
     def _event_time(
-        self, rows: _Rows, log_time: Ints, sent: Ints, verdicts: Verdicts
+        self, rows: _RowSources, log_time: Ints, publish_time: Ints, rejections: Rejections
     ) -> tuple[Ints, Mask]:
         """Each row's event time, and which rows have none."""
         rule = self._options.time
         if rule.field is None:
             if rule.attr == "mcap.publish_time":
-                return sent, sent == 0
+                return publish_time, publish_time == 0
             return log_time, np.zeros(len(log_time), bool)
         read, is_stamp = self._read_time(rule.field, rows)
-        verdicts.judge(read, rows.source, f"the time at {rule.field}")
-        times, missing = to_numpy(read.values), is_null(read.values)
-        return times, missing | (times == 0) if is_stamp and rule.domain == "utc" else missing
+        rejections.reject_faults(read, rows.source, f"the time at {rule.field}")
+        times = to_numpy(read.values)
+        missing = is_null(read.values)
+        if is_stamp and rule.domain == "utc":
+            missing = missing | (times == 0)
+        return times, missing
 
-    def _read_time(self, pointer: Pointer, rows: _Rows) -> tuple[Read, bool]:
+    def _read_time(self, pointer: Pointer, rows: _RowSources) -> tuple[ReadResult, bool]:
+        """Each row's time at a pointer, and whether that is a ROS stamp."""
         view = rows.message if pointer.from_message else rows.element
         try:
             read = view.read(pointer.tokens, FieldType("ts"), self._plan.clock)
         except NoSuchPathError as error:
             self._context.warn(f"{self._options.id}: rows have no event time, because {error}")
-            read = Read(pa.nulls(len(view), FieldType("ts").arrow))
+            read = ReadResult(pa.nulls(len(view), FieldType("ts").arrow))
         if pointer.from_message and rows.owner is not None:
             read = read.take(rows.owner)
         return read, view.is_stamp(pointer.tokens)
 
 
+def _header_stamps(rows: _RowSources) -> Ints:
+    """Each row's header stamp, or 0. An exploded element with none takes its message's."""
+    stamps = rows.element.header_stamps()
+    if rows.owner is None:
+        return stamps
+    return np.where(stamps == 0, rows.message.header_stamps()[rows.owner], stamps)
+
+
 def _by_topic(batch: MessageBatch, messages: Ints, value: Callable[[str], str]) -> pa.Array:
     """A string column that depends on the topic alone."""
-    channel, codes = batch.channel[messages], np.zeros(len(batch.channels), np.int32)
+    channel = batch.channel[messages]
+    codes = np.zeros(len(batch.channels), np.int32)
     choices: dict[str, int] = {}
     for index in np.flatnonzero(np.bincount(channel)).tolist():
-        codes[index] = choices.setdefault(value(batch.channels[index].topic), len(choices))
+        text = value(batch.channels[index].topic)
+        codes[index] = choices.setdefault(text, len(choices))
     return labels(list(choices), codes[channel])
 
 
@@ -304,5 +353,6 @@ def _merge(parts: list[tuple[Ints, pa.RecordBatch]], accepted: Mask) -> pa.Recor
     source = np.concatenate([source for source, _ in parts])
     if len(parts) > 1:
         order = np.argsort(source, kind="stable")
-        rows, source = rows.take(order), source[order]
+        rows = rows.take(order)
+        source = source[order]
     return keep_rows(rows, accepted[source])

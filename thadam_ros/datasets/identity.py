@@ -14,6 +14,8 @@ _TOPIC_LEVEL = re.compile(r"topic\.([0-9]{1,4})")
 
 
 class Identity:
+    """A dataset's identity columns, and the templates that give their values."""
+
     def __init__(self, options: DatasetOptions, checks: Checks) -> None:
         self._filter = options.match.topic
         self._templates = {name: level.template for name, level in options.identity.items()}
@@ -25,12 +27,16 @@ class Identity:
             self._check(template, checks.at(name, "template"))
 
     def value(self, level: str, topic: str, recording: str, node_id: str) -> str:
-        """A level that a `#` filter's topic does not reach is empty."""
+        """One identity level's value for a topic.
+
+        A topic level that a `#` filter's topic does not reach is empty.
+        """
         levels = topic_levels(self._filter, topic)
 
         def fill(match: re.Match[str]) -> str:
             if number := _TOPIC_LEVEL.fullmatch(match[1]):
-                return "".join(levels[int(number[1]) : int(number[1]) + 1])
+                index = int(number[1])
+                return levels[index] if index < len(levels) else ""
             return recording if match[1] == "recording" else node_id
 
         return _PLACEHOLDER.sub(fill, self._templates[level])

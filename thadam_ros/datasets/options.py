@@ -53,30 +53,42 @@ Attribute = Annotated[
 
 
 class Match(Options):
+    """Which messages belong to the dataset."""
+
     source: str = Field(description="The id of a source.")
     topic: TopicFilter = Field("#", description="+ is one level, and a final # the rest.")
 
 
 class Level(Options):
+    """A text column, made from the topic, that says which asset a row is from."""
+
     id: int = Field(strict=True, ge=100, le=199)
     template: str = Field(description="Text with {topic.N}, {recording} or {node_id} in it.")
 
 
 class EventId(Options):
+    """Makes the event ID a hash of a key, instead of the message's place in the recording."""
+
     key: list[str] = Field(min_length=1, description="Identity levels and fields to hash.")
 
 
 class Dedup(Options):
+    """Drops a message whose event ID was seen a short while ago. It needs `event_id`."""
+
     window: PositiveDuration = Field(description="How long an ID is remembered, in ingest time.")
     max_keys: Count = Field(100_000, description="The oldest IDs are forgotten past this many.")
 
 
 class Explode(Options):
+    """Makes one row for each element of an array, instead of one for each message."""
+
     path: PointerText = Field(description="The array that gives one row for each element.")
     index_field: ColumnName | None = Field(None, description="A column for the element's index.")
 
 
 class Time(Options):
+    """Where a row's `_event_time` comes from. Give exactly one of `field` and `attr`."""
+
     field: PointerText | None = None
     attr: Attribute | None = None
     unit: Literal["s", "ms", "us", "ns", "rfc3339"] | None = None
@@ -86,6 +98,8 @@ class Time(Options):
 
 
 class FieldOptions(Options):
+    """One column of the dataset: its id, name and type, and where in the message it is read."""
+
     id: FieldId
     name: ColumnName
     type: Type
@@ -104,10 +118,13 @@ class FieldOptions(Options):
 
     @property
     def pointer(self) -> Pointer:
+        """Where the field is read: `from`, or else its own name."""
         return self.source or Pointer((self.name,))
 
 
 class DatasetOptions(Options):
+    """A table of typed rows: which messages it takes, and the columns that it makes of them."""
+
     id: Id
     match: Match
     decode: Literal["ros2", "json"] = "ros2"
@@ -128,12 +145,13 @@ class DatasetOptions(Options):
         if self.decode == "ros2":
             for entry, field in zip(plain["fields"], self.fields, strict=True):
                 entry["from"] = str(field.pointer)
-            pointers = [(entry, "from") for entry in plain["fields"]]
-            for entry, key in (
-                *pointers,
-                (plain["time"], "field"),
-                (plain.get("explode", {}), "path"),
-            ):
-                if key in entry:
-                    entry[key] = entry[key].replace(".", "/")
+                _dots_to_slashes(entry, "from")
+            _dots_to_slashes(plain["time"], "field")
+            _dots_to_slashes(plain.get("explode", {}), "path")
         return plain
+
+
+def _dots_to_slashes(entry: dict[str, Any], key: str) -> None:
+    """Respell the pointer under `key`, if any. In a ROS message, /a.b and /a/b are the same."""
+    if key in entry:
+        entry[key] = entry[key].replace(".", "/")

@@ -16,7 +16,10 @@ from thadam_ros.model.times import TimeFormat
 
 
 class DatasetPlan:
-    """Stateless, so one plan serves every sink and recording."""
+    """A dataset's columns, field readers and key, made from options that it checks.
+
+    It is stateless, so one plan serves every sink and recording.
+    """
 
     def __init__(self, options: DatasetOptions, checks: Checks) -> None:
         self.options = options
@@ -25,10 +28,10 @@ class DatasetPlan:
         self.fields = [
             FieldReader(field, checks.at("fields", i)) for i, field in enumerate(options.fields)
         ]
-        index = options.explode and options.explode.index_field
-        self.index = (
-            Column(INDEX_FIELD_ID, index, FieldType("i32"), role="index") if index else None
-        )
+        self.index: Column | None = None
+        if options.explode and options.explode.index_field:
+            name = options.explode.index_field
+            self.index = Column(INDEX_FIELD_ID, name, FieldType("i32"), role="index")
         self.key = list(self._key(checks.at("event_id", "key")))
 
         placed = [(column, checks.at("identity", column.name)) for column in self.identity.columns]
@@ -37,47 +40,51 @@ class DatasetPlan:
         placed += [(field.column, checks.at("fields", i)) for i, field in enumerate(self.fields)]
         check_distinct((), placed)
         self.columns = tuple(column for column, _ in placed)
-        self._check(checks)
+        self._check_dedup(checks)
+        self._check_time(checks)
+        self._check_message_pointers(checks)
 
     def _key(self, checks: Checks) -> Iterator[FieldReader | str]:
-        """A key part is a field, or the name of an identity level."""
+        """The parts of the event ID's key. Each is a field, or the name of an identity level."""
         known: dict[str, FieldReader | str] = {name: name for name in self.options.identity}
         known |= {field.column.name: field for field in self.fields}
-        for i, name in enumerate(self.options.event_id.key if self.options.event_id else ()):
-            if (part := known.get(name)) is None:
+        names = self.options.event_id.key if self.options.event_id else []
+        for i, name in enumerate(names):
+            part = known.get(name)
+            if part is None:
                 checks.at(i).unknown("field or identity level", name, known)
             elif isinstance(part, FieldReader) and part.column.type.depth:
                 checks.at(i).error(f"{name} is a list; make the key of single values")
             else:
                 yield part
 
-    def _check(self, checks: Checks) -> None:
-        options, time = self.options, self.options.time
-        if options.dedup and not options.event_id and "event_id" not in checks.excused:
+    def _check_dedup(self, checks: Checks) -> None:
+        if self.options.dedup and not self.options.event_id and "event_id" not in checks.excused:
             checks.at("dedup").error(
                 "without a key a redelivered message gets a new ID; add event_id: { key: [...] }"
             )
+
+    def _check_time(self, checks: Checks) -> None:
+        time = self.options.time
         if (time.field is None) == (time.attr is None) and not checks.excused & {"field", "attr"}:
             checks.at("time").error("give exactly one of `field` and `attr`")
-        if (
-            options.decode == "json"
-            and time.field
-            and not time.unit
-            and "unit" not in checks.excused
-        ):
+        needs_unit = self.options.decode == "json" and time.field is not None
+        if needs_unit and not time.unit and "unit" not in checks.excused:
             checks.at("time").error(
                 "a JSON time needs its unit; add unit: s, ms, us, ns or rfc3339"
             )
         if time.attr and time.unit not in (None, "ns"):
             checks.at("time", "unit").error(f"{time.attr} is in nanoseconds; write unit: ns")
-        if options.explode is None and "explode" not in checks.excused:
-            for pointer, _, place in self._pointers(checks):
-                if pointer.from_message:
-                    place.error(
-                        "^/ leaves an exploded element, and nothing is exploded; drop the ^"
-                    )
+
+    def _check_message_pointers(self, checks: Checks) -> None:
+        if self.options.explode is not None or "explode" in checks.excused:
+            return
+        for pointer, _, place in self._pointers(checks):
+            if pointer.from_message:
+                place.error("^/ leaves an exploded element, and nothing is exploded; drop the ^")
 
     def _pointers(self, checks: Checks) -> Iterator[tuple[Pointer, FieldReader | None, Checks]]:
+        """Each pointer that is read, its field (None for the time), and where to report on it."""
         for i, field in enumerate(self.fields):
             yield field.pointer, field, checks.at("fields", i, "from")
         if self.options.time.field:
@@ -85,7 +92,8 @@ class DatasetPlan:
 
     def check_against(self, message: MessageType, checks: Checks) -> None:
         """Report each pointer that a real ROS type does not have, or has as another kind."""
-        root = element = Member("", message)
+        root = Member("", message)
+        element = root
         if explode := self.options.explode:
             try:
                 element = member_at(root, (*explode.path.tokens, "*"))
@@ -99,18 +107,23 @@ class DatasetPlan:
             except NoSuchPathError as error:
                 place.error(str(error), "decode.missing_field")
                 continue
-            if found is None or not _can_read(found, field.read_as if field else FieldType("ts")):
+            wanted = field.read_as if field else FieldType("ts")
+            if found is None or not _can_read(found, wanted):
                 remedy = f"declare it as {found}" if found else "point at one of its fields"
                 what = found or "a whole message"
                 place.error(f"in {message.name} this is {what}; {remedy}", "decode.type_mismatch")
 
 
 def _can_read(found: FieldType, wanted: FieldType) -> bool:
+    """Whether `coerce` can turn values of type `found` into `wanted`."""
     if wanted.base == "bytes" and found == FieldType("u8", wanted.depth + 1):
         return True
-    return found.depth == wanted.depth and (
-        found.base == wanted.base
-        or (found.is_number and (wanted.is_number or wanted.base == "ts"))
-        or (found.base == "ts" and wanted.is_integer)
-        or (found.base == "str" and wanted.base in ("bytes", "ts"))
-    )
+    if found.depth != wanted.depth:
+        return False
+    if found.base == wanted.base:
+        return True
+    if found.is_number:
+        return wanted.is_number or wanted.base == "ts"
+    if found.base == "ts":
+        return wanted.is_integer
+    return found.base == "str" and wanted.base in ("bytes", "ts")

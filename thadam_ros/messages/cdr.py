@@ -8,8 +8,8 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from thadam_ros.messages.cdr_bytes import Bytes, SharedLayout
-from thadam_ros.messages.cdr_layout import Mark, Plan, Repeated, Slot, dtype_code
+from thadam_ros.messages.cdr_bytes import PayloadBytes, SharedLayout
+from thadam_ros.messages.cdr_layout import Repeated, Slot, Span, WalkPlan, dtype_code
 from thadam_ros.messages.coerce import coerce
 from thadam_ros.messages.paths import holds_stamp, member_at, scalar_base
 from thadam_ros.messages.types import PRIMITIVES, TIME, Member, MessageType
@@ -18,7 +18,7 @@ from thadam_ros.messages.view import (
     Decoded,
     Fault,
     NoSuchPathError,
-    Read,
+    ReadResult,
     Tokens,
     View,
     faults_where,
@@ -38,8 +38,16 @@ from thadam_ros.model.times import SECOND, TimeFormat
 
 MAX_PADDING = 7
 _HEADER_BYTES = 4
-_SHARED_MESSAGES, _SHARED_BYTES = 1000, 2048
-_BYTE_ORDERS = {0: ">", 1: "<"}
+_SHARED_MESSAGES = 1000
+"""The fewest payloads for which a shared layout is tried."""
+_SHARED_BYTES = 2048
+"""The largest payload for which a shared layout is tried."""
+_REPLACEMENT_UNIT = 0xFFFD
+
+# The first two bytes of a header give the encoding.
+_CDR_BIG_ENDIAN = 0
+_CDR_LITTLE_ENDIAN = 1
+_BYTE_ORDERS = {_CDR_BIG_ENDIAN: ">", _CDR_LITTLE_ENDIAN: "<"}
 _OTHER_ENCODINGS = {
     **dict.fromkeys((2, 3), "PL_CDR"),
     **dict.fromkeys((*range(6, 12), *range(16, 22)), "XCDR2"),
@@ -47,109 +55,138 @@ _OTHER_ENCODINGS = {
 
 
 @lru_cache(maxsize=1024)
-def _plan(message: MessageType) -> Plan:
-    return Plan(Member("", message))
+def _plan(message: MessageType) -> WalkPlan:
+    return WalkPlan(Member("", message))
 
 
 def decode_cdr(message: MessageType, batch: MessageBatch) -> Decoded:
     """Locate the fields of every payload. Those that fail leave the batch with their reason."""
     result = Decoded()
-    whole = batch.size >= _HEADER_BYTES
-    result.fail(np.flatnonzero(~whole), "decode.invalid_payload", "the payload has no CDR header")
-    rows = np.flatnonzero(whole)
-    kinds = gather(batch.data, batch.start[rows], ">u2")
-    for kind in [1] if (kinds == 1).all() else np.unique(kinds).tolist():
-        chosen = rows[kinds == kind]
-        if kind in _BYTE_ORDERS:
-            _locate(_plan(message), Bytes(batch.data, _BYTE_ORDERS[kind]), batch, chosen, result)
-        elif kind in _OTHER_ENCODINGS:
-            reason = f"the payload is {_OTHER_ENCODINGS[kind]}, and only plain CDR is decoded"
+    has_header = batch.size >= _HEADER_BYTES
+    result.fail(
+        np.flatnonzero(~has_header), "decode.invalid_payload", "the payload has no CDR header"
+    )
+    rows = np.flatnonzero(has_header)
+    encodings = gather(batch.data, batch.start[rows], ">u2")
+    for encoding in _distinct(encodings):
+        chosen = rows[encodings == encoding]
+        if encoding in _BYTE_ORDERS:
+            source = PayloadBytes(batch.data, _BYTE_ORDERS[encoding])
+            _locate(_plan(message), source, batch, chosen, result)
+        elif encoding in _OTHER_ENCODINGS:
+            reason = f"the payload is {_OTHER_ENCODINGS[encoding]}, and only plain CDR is decoded"
             result.fail(chosen, "decode.unsupported_encoding", reason)
         else:
             result.fail(chosen, "decode.invalid_payload", "the payload has no CDR header")
     return result
 
 
-def _locate(plan: Plan, source: Bytes, batch: MessageBatch, rows: Ints, result: Decoded) -> None:
+def _distinct(encodings: Array) -> list[int]:
+    """The encodings that occur. The usual case is told without a sort."""
+    if (encodings == _CDR_LITTLE_ENDIAN).all():
+        return [_CDR_LITTLE_ENDIAN]
+    return list(np.unique(encodings).tolist())
+
+
+def _locate(
+    plan: WalkPlan, source: PayloadBytes, batch: MessageBatch, rows: Ints, result: Decoded
+) -> None:
+    """Add a view of these rows to `result`. If some end early, fail those and walk again."""
     if not len(rows):
         return
-    base, size = batch.start[rows] + _HEADER_BYTES, batch.size[rows] - _HEADER_BYTES
-    walk = _shared_walk(plan, source, base, size) or _Walk(
-        plan, source, base, np.zeros_like(base), size
-    )
-    spare = size - walk.marks[-1].end
+    base = batch.start[rows] + _HEADER_BYTES
+    size = batch.size[rows] - _HEADER_BYTES
+    walk = _shared_walk(plan, source, base, size)
+    if walk is None:
+        walk = _Walk(plan, source, base, np.zeros_like(base), size)
+    spare = size - walk.spans[-1].end
     if spare.min() >= 0:
         result.views.append((rows, CdrView(walk)))
         result.trailing.append(rows[spare > MAX_PADDING])
         return
-    sound = np.ones(len(rows), bool)
-    for step, mark in zip(plan.steps, walk.marks, strict=True):
-        overrun = sound & (mark.end > size)
+    valid = np.ones(len(rows), bool)
+    for step, span in zip(plan.steps, walk.spans, strict=True):
+        overrun = valid & (span.end > size)
         reason = f"the payload ends early, in the fields from {step.label or '/'} on"
         result.fail(rows[overrun], "decode.invalid_payload", reason)
-        sound &= ~overrun
-    _locate(plan, source, batch, rows[sound], result)
+        valid &= ~overrun
+    _locate(plan, source, batch, rows[valid], result)
 
 
-def _shared_walk(plan: Plan, source: Bytes, base: Ints, size: Ints) -> _Walk | None:
+def _shared_walk(plan: WalkPlan, source: PayloadBytes, base: Ints, size: Ints) -> _Walk | None:
     """One payload's walk, if it serves for all. It copies them, so only small ones are tried."""
     if len(base) < _SHARED_MESSAGES or not 4 <= size[0] <= _SHARED_BYTES or (size != size[0]).any():
         return None
-    shared, origin = SharedLayout(source, base, int(size[0])), np.zeros(1, np.int64)
+    shared = SharedLayout(source, base, int(size[0]))
+    origin = np.zeros(1, np.int64)
     walk = _Walk(plan, shared, origin, origin, size[:1])
-    return walk if walk.marks[-1].end[0] <= size[0] and shared.is_shared() else None
+    fits = walk.spans[-1].end[0] <= size[0]
+    return walk if fits and shared.is_shared() else None
 
 
 class _Walk:
     """A plan taken over values that begin `at` bytes into payloads of `size` bytes at `base`."""
 
-    def __init__(self, plan: Plan, source: Bytes, base: Ints, at: Ints, size: Ints) -> None:
-        self.plan, self.source, self.base, self.at, self.size = plan, source, base, at, size
-        self.marks = plan.walk(source, base, at, size)
+    def __init__(
+        self, plan: WalkPlan, source: PayloadBytes, base: Ints, at: Ints, size: Ints
+    ) -> None:
+        self.plan = plan
+        self.source = source
+        self.base = base
+        self.at = at
+        self.size = size
+        self.spans = plan.walk(source, base, at, size)
         self._runs: dict[int, tuple[Ints, Ints]] = {}
 
     def run_start(self, step: int) -> tuple[Ints, Ints]:
         """Where a fixed run starts in the buffer, and modulo 8: just one of those if all agree."""
         if step not in self._runs:
-            start = self.marks[step].start
+            start = self.spans[step].start
             phase = start & 7
-            self._runs[step] = self.base + start, phase[:1] if (phase == phase[:1]).all() else phase
+            if (phase == phase[:1]).all():
+                phase = phase[:1]
+            self._runs[step] = (self.base + start, phase)
         return self._runs[step]
 
     def subset(self, rows: Ints) -> _Walk:
-        rows = rows[
-            rows < len(self.base)
-        ]  # With a shared layout, the first payload's stand for all.
+        """The walk of only these values."""
+        # With a shared layout, the first payload's stand for all.
+        rows = rows[rows < len(self.base)]
         return _Walk(self.plan, self.source, self.base[rows], self.at[rows], self.size[rows])
 
-    def into(self, step: Repeated, mark: Mark) -> _Walk:
-        base, size = np.repeat(self.base, mark.count), np.repeat(self.size, mark.count)
-        return _Walk(step.element, self.source, base, step.item_starts(mark), size)
+    def into(self, step: Repeated, span: Span) -> _Walk:
+        """The walk of the elements that `step` found."""
+        base = np.repeat(self.base, span.count)
+        size = np.repeat(self.size, span.count)
+        return _Walk(step.element, self.source, base, step.item_starts(span), size)
 
 
 class CdrView:
-    """One member of a type, located in payloads that are known to be whole."""
+    """A `View` of one member of a type, located in payloads that are known to be whole."""
 
     def __init__(self, walk: _Walk, slot: Slot | None = None) -> None:
-        self._walk, self._slot = walk, slot or walk.plan.root
-        self._source, self._base, self._marks = walk.source, walk.base, walk.marks
+        self._walk = walk
+        self._slot = slot or walk.plan.root
+        self._source = walk.source
+        self._base = walk.base
+        self._spans = walk.spans
         self._children: dict[str, CdrView] = {}
         self._elements: tuple[Ints, CdrView | _Primitives] | None = None
-        self._value: Read | None = None
+        self._value: ReadResult | None = None
 
     def __len__(self) -> int:
         return len(self._base) * self._source.copies
 
-    def read(self, tokens: Tokens, kind: FieldType, clock: TimeFormat) -> Read:
+    def read(self, tokens: Tokens, kind: FieldType, clock: TimeFormat) -> ReadResult:
         if scalar_base(member_at(self._slot.member, tokens).type) is None:
-            return Read(pa.nulls(len(self), kind.arrow), np.full(len(self), Fault.KIND, np.uint8))
+            return ReadResult(pa.nulls(len(self), kind.arrow), self._all_wrong_kind())
         natural = self.follow(split_dots(tokens))
-        return coerce(natural.values, kind, clock).also(natural.faults)
+        return coerce(natural.values, kind, clock).with_faults(natural.faults)
 
     def explode(self, tokens: Tokens) -> tuple[Ints, View, Array | None]:
         if member_at(self._slot.member, tokens).length is None:
             nothing = _Primitives(Member("", "bool"), pa.array([], pa.bool_()))
-            return np.zeros(len(self), np.int64), nothing, np.full(len(self), Fault.KIND, np.uint8)
+            return np.zeros(len(self), np.int64), nothing, self._all_wrong_kind()
         counts, elements = self._flatten((*split_dots(tokens), "*"))
         return counts, elements, None
 
@@ -163,10 +200,11 @@ class CdrView:
             return False
         return holds_stamp(self._slot.member, tokens)
 
-    def follow(self, tokens: Tokens) -> Read:
+    def follow(self, tokens: Tokens) -> ReadResult:
         """The values at a valid pointer, in the type that is natural to them."""
         if not tokens:
-            self._value = self._value or self._own_value()
+            if self._value is None:
+                self._value = self._own_value()
             return self._value
         if self._slot.member.length is None:
             return self._child(tokens[0]).follow(tokens[1:])
@@ -174,7 +212,11 @@ class CdrView:
         inner = elements.follow(tokens[1:])
         if tokens[0] == "*":
             return inner.grouped(counts)
-        return inner.take(offsets_of(counts)[:-1] + int(tokens[0]), counts <= int(tokens[0]))
+        index = int(tokens[0])
+        return inner.take(offsets_of(counts)[:-1] + index, missing=counts <= index)
+
+    def _all_wrong_kind(self) -> Array:
+        return np.full(len(self), Fault.KIND, np.uint8)
 
     def _flatten(self, tokens: Tokens) -> tuple[Ints, CdrView | _Primitives]:
         """How many values each row has at a pointer, and those values."""
@@ -187,8 +229,9 @@ class CdrView:
             return counts, elements
         bounds = offsets_of(counts)
         if tokens[0] != "*":
-            chosen = counts > int(tokens[0])
-            elements = CdrView(elements._walk.subset(bounds[:-1][chosen] + int(tokens[0])))
+            index = int(tokens[0])
+            chosen = counts > index
+            elements = CdrView(elements._walk.subset(bounds[:-1][chosen] + index))
             bounds = offsets_of(chosen)
         inner, found = elements._flatten(tokens[1:])
         return np.diff(offsets_of(inner)[bounds]), found
@@ -199,71 +242,76 @@ class CdrView:
         return self._children[name]
 
     def _items(self) -> tuple[Ints, CdrView | _Primitives]:
+        """The length of this array in each row, and all its elements."""
         if self._elements is None:
-            step, mark = self._walk.plan.steps[self._slot.step], self._marks[self._slot.step]
-            if isinstance(step, Repeated):
-                self._elements = (
-                    self._source.spread(mark.count),
-                    CdrView(self._walk.into(step, mark)),
-                )
-            else:
-                member = self._slot.member
-                fixed = self._slot.offsets is not None
-                counts = (
-                    np.full(len(self), member.length) if fixed else self._source.spread(mark.count)
-                )
-                self._elements = counts, _Primitives(member.element, self._primitives())
+            self._elements = self._locate_items()
         return self._elements
 
-    def _own_value(self) -> Read:
+    def _locate_items(self) -> tuple[Ints, CdrView | _Primitives]:
+        step = self._walk.plan.steps[self._slot.step]
+        span = self._spans[self._slot.step]
+        if isinstance(step, Repeated):
+            return self._source.spread(span.count), CdrView(self._walk.into(step, span))
+        member = self._slot.member
+        if self._slot.offsets is None:
+            counts = self._source.spread(span.count)
+        else:
+            counts = np.full(len(self), member.length)
+        return counts, _Primitives(member.element, self._primitives())
+
+    def _own_value(self) -> ReadResult:
+        """This member as a column. The only messages that make one are Time and Duration."""
         kind = self._slot.member.type
         if self._slot.member.length is not None:
             return self.follow(("*",))
         if isinstance(kind, MessageType):
-            seconds, rest = (self._child(name)._primitives() for name in ("sec", "nanosec"))
-            total = to_numpy(seconds).astype(np.int64) * SECOND + to_numpy(rest)
-            return Read(timestamps(total) if kind.name == TIME else pa.array(total))
+            seconds = to_numpy(self._child("sec")._primitives())
+            nanoseconds = to_numpy(self._child("nanosec")._primitives())
+            total = seconds.astype(np.int64) * SECOND + nanoseconds
+            return ReadResult(timestamps(total) if kind.name == TIME else pa.array(total))
         if PRIMITIVES[kind] != "str":
-            return Read(self._primitives())
-        mark = self._marks[self._slot.step]
-        start = self._base + mark.start
+            return ReadResult(self._primitives())
+        span = self._spans[self._slot.step]
+        start = self._base + span.start
         if kind == "string":
-            return self._source.strings(start, mark.count)
-        units = self._source.values(start, mark.count, np.dtype(f"{self._source.order}u4"))
-        return _wide_text(units, self._source.spread(mark.count))
+            return self._source.strings(start, span.count)
+        units = self._source.values(start, span.count, np.dtype(f"{self._source.order}u4"))
+        return _wide_text(units, self._source.spread(span.count))
 
     def _primitives(self) -> pa.Array:
         """All the fixed-size values here, in order."""
-        member, mark = self._slot.member, self._marks[self._slot.step]
+        member = self._slot.member
+        span = self._spans[self._slot.step]
         assert isinstance(member.type, str)
         dtype = np.dtype(self._source.order + dtype_code(member.type))
         if self._slot.offsets is None:
-            values = self._source.values(self._base + mark.start, mark.count, dtype)
+            values = self._source.values(self._base + span.start, span.count, dtype)
         else:
-            start, phase = self._walk.run_start(self._slot.step)
-            values = self._source.values(
-                start + self._slot.offsets[phase], member.length or 1, dtype
-            )
+            run_start, phase = self._walk.run_start(self._slot.step)
+            start = run_start + self._slot.offsets[phase]
+            values = self._source.values(start, member.length or 1, dtype)
         if member.type == "bool":
             return pa.array(values != 0)
         return pa.array(values.astype(dtype.newbyteorder("="), copy=False))
 
 
 class _Primitives:
-    """The elements of arrays of numbers, which have no fields of their own."""
+    """A `View` of the elements of arrays of numbers, which have no fields of their own."""
 
     def __init__(self, member: Member, values: pa.Array) -> None:
-        self._member, self._values = member, values
+        self._member = member
+        self._values = values
 
     def __len__(self) -> int:
         return len(self._values)
 
-    def follow(self, tokens: Tokens) -> Read:
-        return Read(self._values)
+    def follow(self, tokens: Tokens) -> ReadResult:
+        """The numbers themselves, since no valid pointer goes further."""
+        return ReadResult(self._values)
 
-    def read(self, tokens: Tokens, kind: FieldType, clock: TimeFormat) -> Read:
+    def read(self, tokens: Tokens, kind: FieldType, clock: TimeFormat) -> ReadResult:
         if len(self):
-            member_at(self._member, tokens)
+            member_at(self._member, tokens)  # Raises NoSuchPathError for any but the empty pointer.
         return coerce(self._values, kind, clock)
 
     def explode(self, tokens: Tokens) -> tuple[Ints, View, Array | None]:
@@ -276,13 +324,15 @@ class _Primitives:
         return False
 
 
-def _wide_text(all_units: Array, counts: Ints) -> Read:
-    """Each UTF-16 unit of a wstring takes four bytes."""
-    texts, damaged = [], []
+def _wide_text(all_units: Array, counts: Ints) -> ReadResult:
+    """Decode wstrings, in which each UTF-16 unit takes four bytes."""
+    texts = []
+    damaged = []
     for start, end in pairwise(offsets_of(counts)):
         units = all_units[start:end]
-        narrow = np.where(units > 0xFFFF, 0xFFFD, units).astype("<u2").tobytes()
-        texts.append(narrow.decode("utf-16-le", "replace"))
-        damaged.append(texts[-1].count("\ufffd") != np.count_nonzero(units == 0xFFFD))
+        narrow = np.where(units > 0xFFFF, _REPLACEMENT_UNIT, units).astype("<u2").tobytes()
+        text = narrow.decode("utf-16-le", "replace")
+        texts.append(text)
+        damaged.append(text.count("\ufffd") != np.count_nonzero(units == _REPLACEMENT_UNIT))
     faults = faults_where(np.array(damaged, bool), Fault.INVALID_UTF8)
-    return Read(pa.array(texts, pa.string()), faults)
+    return ReadResult(pa.array(texts, pa.string()), faults)

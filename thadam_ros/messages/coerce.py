@@ -6,8 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from thadam_ros.messages.view import Fault, Read, faults_where
+from thadam_ros.messages.view import Fault, ReadResult, faults_where
 from thadam_ros.model.arrays import (
+    Array,
+    Mask,
     bytes_of,
     is_null,
     list_lengths,
@@ -22,19 +24,16 @@ from thadam_ros.model.times import LATEST, TimeFormat
 _ZONED_TIME = r"^(19[7-9]|2[01]\d)\d-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]\d\d:\d\d)$"
 
 
-def coerce(values: pa.Array, kind: FieldType, clock: TimeFormat) -> Read:
-    source, target = values.type, kind.arrow
-    if source == target:
-        return Read(values)
+def coerce(values: pa.Array, kind: FieldType, clock: TimeFormat) -> ReadResult:
+    """`values` as `kind`, with a fault for each that does not fit. `clock` is for reading times."""
+    source = values.type
+    if source == kind.arrow:
+        return ReadResult(values)
     if pa.types.is_list(source):
-        if kind.depth:
-            elements = coerce(values.flatten(), kind.element, clock)
-            return elements.grouped(list_lengths(values), is_null(values))
-        if kind.base == "bytes" and source.value_type == pa.uint8():
-            return Read(_as_bytes(values))
-    elif kind.depth:
-        pass
-    elif source == TIMESTAMP:
+        return _coerce_lists(values, kind, clock)
+    if kind.depth:
+        return _mismatch(values, kind)
+    if source == TIMESTAMP:
         if kind.is_integer:
             return coerce(values.view(pa.int64()), kind, clock)
     elif pa.types.is_integer(source) or pa.types.is_floating(source):
@@ -42,22 +41,42 @@ def coerce(values: pa.Array, kind: FieldType, clock: TimeFormat) -> Read:
             return _as_number(values, kind)
         if kind.base == "ts":
             return _number_as_time(values, clock)
-    elif source == pa.string() and kind.base in ("bytes", "ts"):
-        return Read(values.view(target)) if kind.base == "bytes" else _text_as_time(values, clock)
-    return Read(pa.nulls(len(values), target), faults_where(~is_null(values), Fault.KIND))
+    elif source == pa.string():
+        if kind.base == "bytes":
+            return ReadResult(values.view(kind.arrow))
+        if kind.base == "ts":
+            return _text_as_time(values, clock)
+    return _mismatch(values, kind)
 
 
-def as_text(raw: pa.Array) -> Read:
+def _coerce_lists(lists: pa.Array, kind: FieldType, clock: TimeFormat) -> ReadResult:
+    if kind.depth:
+        elements = coerce(lists.flatten(), kind.element, clock)
+        return elements.grouped(list_lengths(lists), is_null(lists))
+    if kind.base == "bytes" and lists.type.value_type == pa.uint8():
+        return ReadResult(_as_bytes(lists))
+    return _mismatch(lists, kind)
+
+
+def _mismatch(values: pa.Array, kind: FieldType) -> ReadResult:
+    """Nulls in place of values of another kind, with a fault for each that was not null."""
+    return ReadResult(pa.nulls(len(values), kind.arrow), faults_where(~is_null(values), Fault.KIND))
+
+
+def as_text(raw: pa.Array) -> ReadResult:
     """Binary values as strings, with U+FFFD for what is not UTF-8."""
-    if bytes_of(raw)[1].max(initial=0) < 128:
-        return Read(raw.view(pa.string()))
+    _, data = bytes_of(raw)
+    is_ascii = data.max(initial=0) < 128
+    if is_ascii:
+        return ReadResult(raw.view(pa.string()))
     try:
-        return Read(raw.cast(pa.string()))
+        return ReadResult(raw.cast(pa.string()))
     except pa.ArrowInvalid:
         originals = raw.to_pylist()
     texts = [value.decode(errors="replace") for value in originals]
-    changed = np.array([t.encode() != value for t, value in zip(texts, originals, strict=True)])
-    return Read(pa.array(texts, pa.string()), faults_where(changed, Fault.INVALID_UTF8))
+    pairs = zip(texts, originals, strict=True)
+    changed = np.array([text.encode() != original for text, original in pairs])
+    return ReadResult(pa.array(texts, pa.string()), faults_where(changed, Fault.INVALID_UTF8))
 
 
 def _as_bytes(lists: pa.Array) -> pa.Array:
@@ -67,33 +86,39 @@ def _as_bytes(lists: pa.Array) -> pa.Array:
     return pc.if_else(lists.is_valid(), joined, None) if lists.null_count else joined
 
 
-def _as_number(values: pa.Array, kind: FieldType) -> Read:
-    numbers, dtype = to_numpy(values), np.dtype(f"{kind.base[0]}{int(kind.base[1:]) // 8}")
+def _as_number(values: pa.Array, kind: FieldType) -> ReadResult:
+    numbers = to_numpy(values)
+    width = int(kind.base[1:]) // 8
     with np.errstate(all="ignore"):
-        result = numbers.astype(dtype)
-    fraction = None
+        converted = numbers.astype(np.dtype(f"{kind.base[0]}{width}"))
+    fraction_faults = None
     if kind.is_float:
-        outside = np.isinf(result) & np.isfinite(numbers)
+        outside = np.isinf(converted) & np.isfinite(numbers)
     elif numbers.dtype.kind == "f":
         low, high = INTEGER_RANGES[kind.base]
         outside = (numbers < float(low)) | (numbers >= float(high + 1))
-        fraction = faults_where(numbers != np.floor(numbers), Fault.KIND)
+        fraction_faults = faults_where(numbers != np.floor(numbers), Fault.KIND)
     else:
-        (low, high), own, exact = (
-            INTEGER_RANGES[kind.base],
-            np.iinfo(numbers.dtype),
-            numbers.dtype.type,
-        )
-        outside = (numbers < exact(max(low, own.min))) | (numbers > exact(min(high, own.max)))
-    return Read(nullable(result, is_null(values)), faults_where(outside, Fault.RANGE)).also(
-        fraction
-    )
+        outside = _integers_outside(numbers, *INTEGER_RANGES[kind.base])
+    result = ReadResult(nullable(converted, is_null(values)), faults_where(outside, Fault.RANGE))
+    return result.with_faults(fraction_faults)
 
 
-def _number_as_time(values: pa.Array, clock: TimeFormat) -> Read:
-    missing, numbers, scale = is_null(values), to_numpy(values), clock.scale
+def _integers_outside(numbers: Array, low: int, high: int) -> Mask:
+    """Which numbers are out of range. Comparing them in their own type keeps that exact."""
+    limits = np.iinfo(numbers.dtype)
+    lowest = numbers.dtype.type(max(low, limits.min))
+    highest = numbers.dtype.type(min(high, limits.max))
+    outside: Mask = (numbers < lowest) | (numbers > highest)
+    return outside
+
+
+def _number_as_time(values: pa.Array, clock: TimeFormat) -> ReadResult:
+    missing = is_null(values)
+    numbers = to_numpy(values)
+    scale = clock.scale
     if scale is None:
-        return Read(pa.nulls(len(values), TIMESTAMP), faults_where(~missing, Fault.BAD_TIME))
+        return ReadResult(pa.nulls(len(values), TIMESTAMP), faults_where(~missing, Fault.BAD_TIME))
     bad = ~(np.abs(numbers.astype(np.float64)) < float(LATEST // scale))
     numbers = np.where(bad, 0, numbers)
     if numbers.dtype.kind == "f":
@@ -102,16 +127,16 @@ def _number_as_time(values: pa.Array, clock: TimeFormat) -> Read:
         times = whole.astype(np.int64) * scale + np.rint(fraction * scale).astype(np.int64)
     else:
         times = numbers.astype(np.int64) * scale
-    return Read(timestamps(times, missing | bad), faults_where(bad, Fault.BAD_TIME))
+    return ReadResult(timestamps(times, missing | bad), faults_where(bad, Fault.BAD_TIME))
 
 
-def _text_as_time(values: pa.Array, clock: TimeFormat) -> Read:
-    regular = pc.all(pc.match_substring_regex(values, _ZONED_TIME)).as_py()
-    if regular and clock.unit in (None, "rfc3339"):
+def _text_as_time(values: pa.Array, clock: TimeFormat) -> ReadResult:
+    all_zoned = pc.all(pc.match_substring_regex(values, _ZONED_TIME)).as_py()
+    if all_zoned and clock.unit in (None, "rfc3339"):
         try:
-            return Read(values.cast(TIMESTAMP))
+            return ReadResult(values.cast(TIMESTAMP))
         except pa.ArrowInvalid:
             pass
     parsed = [None if text is None else clock.parse(text) for text in values.to_pylist()]
     times = pa.array(parsed, pa.int64()).view(TIMESTAMP)
-    return Read(times, faults_where(is_null(times) & ~is_null(values), Fault.BAD_TIME))
+    return ReadResult(times, faults_where(is_null(times) & ~is_null(values), Fault.BAD_TIME))

@@ -56,16 +56,24 @@ class Definitions:
         return self._types[key]
 
     def _resolve(self, name: str, channel: Channel) -> MessageType:
+        """Prefer the channel's own definition, and fall back on the others if it is unusable."""
         try:
-            own = _embedded(name, channel)
-            return resolve(name, lambda part: own[part] if part in own else self._find(part))
-        except DefinitionError as first:
+            return self._resolve_embedded(name, channel)
+        except DefinitionError as first_error:
             if not channel.schema:
                 raise
             try:
                 return resolve(name, self._find)
             except DefinitionError:
-                raise first from None
+                raise first_error from None
+
+    def _resolve_embedded(self, name: str, channel: Channel) -> MessageType:
+        embedded = _embedded(name, channel)
+
+        def find(part: str) -> list[Declared]:
+            return embedded[part] if part in embedded else self._find(part)
+
+        return resolve(name, find)
 
     def _find(self, name: str) -> list[Declared]:
         for found in self._candidates(name):
@@ -77,6 +85,7 @@ class Definitions:
         )
 
     def _candidates(self, name: str) -> Iterator[Declarations]:
+        """The declarations that may hold `name`, in order of precedence."""
         interface = interface_of(name)
         if not _SAFE_NAME.fullmatch(interface):
             return
@@ -120,6 +129,7 @@ def _package_name(folder: Path) -> str:
 
 
 def _embedded(name: str, channel: Channel) -> Declarations:
+    """The types in the schema that a channel carries."""
     if len(channel.schema) > MAX_DEFINITION_BYTES:
         raise DefinitionError(f"the definition of {name} is larger than 4 MiB")
     text = channel.schema.decode(errors="replace")
@@ -136,7 +146,8 @@ def _read_file(interface: str, path: Path) -> Declarations:
         if path.stat().st_size > MAX_DEFINITION_BYTES:
             raise ValueError("it is larger than 4 MiB")
         text = decode_text(path.read_bytes())
-        return (parse_idl if path.suffix == ".idl" else parse_interface)(interface, text)
+        parse = parse_idl if path.suffix == ".idl" else parse_interface
+        return parse(interface, text)
     except (OSError, ValueError, DefinitionError) as error:
         raise DefinitionError(f"{path} cannot be read: {error}") from error
 
@@ -155,5 +166,7 @@ def _standard_types(distro: str) -> Declarations:
 def _from_rosbags(name: str, kind: Any, detail: Any) -> Declared:
     if kind.name in ("ARRAY", "SEQUENCE"):
         element = _from_rosbags(name, *detail[0])
-        return Declared(name, element.type, detail[1] if kind.name == "ARRAY" else SEQUENCE)
-    return Declared(name, detail[0] if kind.name == "BASE" else detail)
+        length = detail[1] if kind.name == "ARRAY" else SEQUENCE
+        return Declared(name, element.type, length)
+    type_name = detail[0] if kind.name == "BASE" else detail
+    return Declared(name, type_name)

@@ -31,7 +31,15 @@ _SPELLINGS = {
     "unsigned long": "uint32",
     "unsigned long long": "uint64",
 }
+_FIRST_WORDS = ("unsigned", "long", "unsigned long")
+_LATER_WORDS = ("short", "long", "double")
+"""With _FIRST_WORDS, the parts of the primitives whose names have several words."""
+_FULL_NAME_PARTS = 3
+"""A full name is `package/msg/Name`."""
+_MAX_QUOTED = 40
+"""How much of a token an error message shows."""
 _Shape = tuple[str, int | None]
+"""A type's name, and its length as `Declared` has it."""
 
 
 def parse_idl(owner: str, text: str) -> Declarations:
@@ -42,6 +50,8 @@ def parse_idl(owner: str, text: str) -> Declarations:
 
 
 class _Parser:
+    """A recursive-descent parser that collects the structs of an IDL text in `structs`."""
+
     def __init__(self, owner: str, tokens: list[str]) -> None:
         self.structs: Declarations = {}
         self._owner = owner
@@ -50,10 +60,11 @@ class _Parser:
         self._constants: dict[str, str] = {}
 
     def module(self, scope: tuple[str, ...]) -> None:
+        """Read the body of the module `scope`, or the whole text if `scope` is empty."""
         if len(scope) > MAX_NESTING:
             raise self._error(f"modules nest deeper than {MAX_NESTING} levels")
         while self._tokens and not (scope and self._accept("}")):
-            self._annotations()
+            self._skip_annotations()
             keyword = self._next()
             if keyword == "module":
                 name = self._next()
@@ -62,22 +73,36 @@ class _Parser:
             elif keyword == "struct":
                 self._struct(scope)
             elif keyword == "typedef":
-                alias = self._declarator(self._type(scope))
-                self._aliases["/".join((*scope, alias.name))] = alias.type, alias.length
+                self._typedef(scope)
             elif keyword == "enum":
-                self._aliases["/".join((*scope, self._until("}")[0]))] = "uint32", None
+                self._enum(scope)
             elif keyword == "const":
-                words = self._until(";")
-                if len(words) >= 4 and words[-2] == "=":
-                    self._constants[words[-3]] = words[-1]
+                self._constant()
             elif keyword != ";":
-                raise self._error(f"{keyword[:40]!r} is not supported")
+                raise self._error(f"{keyword[:_MAX_QUOTED]!r} is not supported")
+
+    def _typedef(self, scope: tuple[str, ...]) -> None:
+        alias = self._declarator(self._type(scope))
+        self._aliases["/".join((*scope, alias.name))] = (alias.type, alias.length)
+
+    def _enum(self, scope: tuple[str, ...]) -> None:
+        name = self._until("}")[0]
+        self._aliases["/".join((*scope, name))] = ("uint32", None)
+
+    def _constant(self) -> None:
+        """Remember `type name = value`, since the length of an array may name it."""
+        words = self._until(";")
+        if len(words) >= 4:
+            name, operator, value = words[-3:]
+            if operator == "=":
+                self._constants[name] = value
 
     def _struct(self, scope: tuple[str, ...]) -> None:
-        name, fields = self._next(), []
+        name = self._next()
+        fields = []
         self._expect("{")
         while not self._accept("}"):
-            self._annotations()
+            self._skip_annotations()
             shape = self._type(scope)
             fields.append(self._declarator(shape))
             while self._accept(","):
@@ -94,41 +119,48 @@ class _Parser:
             if length is not None:
                 raise self._error("sequences of arrays are not supported")
             return base, SEQUENCE
-        while name in ("unsigned", "long", "unsigned long") and self._peek() in (
-            "short",
-            "long",
-            "double",
-        ):
+        while name in _FIRST_WORDS and self._peek() in _LATER_WORDS:
             name += " " + self._next()
         if name in ("sequence", "long double", "wchar"):
             raise self._error(f"{name!r} is not supported here")
         if name in ("string", "wstring") and self._accept("<"):
             self._until(">")
-        if (primitive := _SPELLINGS.get(name, name)) in PRIMITIVES:
+        primitive = _SPELLINGS.get(name, name)
+        if primitive in PRIMITIVES:
             return primitive, None
+        return self._named_type(name, scope)
+
+    def _named_type(self, name: str, scope: tuple[str, ...]) -> _Shape:
+        """The alias of that name in the innermost scope that has one, or else a struct."""
         parts = name.removeprefix("::").split("::")
-        candidates = ["/".join((*scope[:depth], *parts)) for depth in range(len(scope), -1, -1)]
-        for candidate in candidates:
+        for depth in range(len(scope), -1, -1):
+            candidate = "/".join((*scope[:depth], *parts))
             if candidate in self._aliases:
                 return self._aliases[candidate]
-        return "/".join((*scope[: max(3 - len(parts), 0)], *parts)), None
+        omitted = max(_FULL_NAME_PARTS - len(parts), 0)
+        return "/".join((*scope[:omitted], *parts)), None
 
     def _declarator(self, shape: _Shape) -> Declared:
-        name, (base, length) = self._next(), shape
+        name = self._next()
+        base, length = shape
         while self._accept("["):
             size = "".join(self._until("]"))
             size = self._constants.get(size.rpartition("::")[2], size)
             if length is not None or not re.fullmatch(r"[0-9]{1,18}", size):
-                raise self._error(f"the array {name[:40]!r} needs one plain length")
+                raise self._error(f"the array {name[:_MAX_QUOTED]!r} needs one plain length")
             length = int(size)
         return Declared(name, base, length)
 
-    def _annotations(self) -> None:
+    def _skip_annotations(self) -> None:
         while self._accept("@"):
             self._next()
-            depth = int(self._accept("("))
+            depth = 1 if self._accept("(") else 0
             while depth:
-                depth += {"(": 1, ")": -1}.get(self._next(), 0)
+                token = self._next()
+                if token == "(":
+                    depth += 1
+                elif token == ")":
+                    depth -= 1
 
     def _peek(self) -> str:
         return self._tokens[-1] if self._tokens else ""
@@ -139,13 +171,17 @@ class _Parser:
         return self._tokens.pop()
 
     def _accept(self, token: str) -> bool:
-        return self._peek() == token and bool(self._next())
+        if self._peek() != token:
+            return False
+        self._next()
+        return True
 
     def _expect(self, token: str) -> None:
         if not self._accept(token):
-            raise self._error(f"expected {token!r} and found {self._peek()[:40]!r}")
+            raise self._error(f"expected {token!r} and found {self._peek()[:_MAX_QUOTED]!r}")
 
     def _until(self, token: str) -> list[str]:
+        """Consume the tokens through the next `token`, and return those before it."""
         return list(iter(self._next, token))
 
     def _error(self, what: str) -> DefinitionError:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import binascii
 import json
+from codecs import BOM_UTF8
 from collections.abc import Callable
 from decimal import Decimal
 from functools import cache
@@ -20,19 +21,23 @@ from thadam_ros.messages.view import (
     HEADER_STAMP,
     Decoded,
     Fault,
-    Read,
+    ReadResult,
     Tokens,
     View,
     array_index,
     faults_where,
     split_dots,
 )
-from thadam_ros.model.arrays import Array, Ints, bytes_of, to_numpy
+from thadam_ros.model.arrays import Array, Ints, bytes_of, offsets_of, to_numpy
 from thadam_ros.model.columns import INTEGER_RANGES, FieldType
 from thadam_ros.model.times import SECOND, TimeFormat
 
 _WRONG_KIND = object()
-_NOTHING = type(None)
+"""Stands for a value that a `*` expected to be a list. No field type accepts it."""
+_NONE_TYPE = type(None)
+_FLOAT_LIMIT = 2**1023
+"""Integers smaller than this are sure to convert to a float."""
+_STAMP_PART_LIMIT = 2**32
 
 
 def decode_json(payloads: pa.Array, rows: Ints, result: Decoded) -> None:
@@ -55,12 +60,15 @@ def decode_json(payloads: pa.Array, rows: Ints, result: Decoded) -> None:
 def _parse_each(
     texts: list[bytes], rows: Ints, result: Decoded
 ) -> tuple[list[bytes], list[Any], Ints]:
-    kept, documents = [], []
-    parsed, repaired = np.zeros(len(texts), bool), np.zeros(len(texts), bool)
+    """The texts, documents and rows that parse, once bad UTF-8 and any BOM are dealt with."""
+    kept = []
+    documents = []
+    parsed = np.zeros(len(texts), bool)
+    repaired = np.zeros(len(texts), bool)
     for row, text in enumerate(texts):
         clean = text.decode(errors="replace").encode()
         repaired[row] = clean != text
-        clean = clean.removeprefix(b"\xef\xbb\xbf")
+        clean = clean.removeprefix(BOM_UTF8)
         try:
             documents.append(from_json(clean))
         except ValueError:
@@ -74,7 +82,10 @@ def _parse_each(
 
 
 class JsonView:
-    """`exact` gives the same values with decimals for floats, for times that need every digit."""
+    """A `View` of parsed JSON values.
+
+    `exact` gives the same values with decimals for floats, for times that need every digit.
+    """
 
     def __init__(self, values: list[Any], exact: Callable[[], list[Any]]) -> None:
         self.values = values
@@ -83,26 +94,23 @@ class JsonView:
     def __len__(self) -> int:
         return len(self.values)
 
-    def read(self, tokens: Tokens, kind: FieldType, clock: TimeFormat) -> Read:
+    def read(self, tokens: Tokens, kind: FieldType, clock: TimeFormat) -> ReadResult:
         values = _pick(self.values, tokens)
         if kind.base == "ts" and (kind.depth or float in map(type, values)):
             values = _pick(self._exact(), tokens)
         return _column(values, kind, clock)
 
     def explode(self, tokens: Tokens) -> tuple[Ints, View, Array | None]:
-        def arrays(values: list[Any]) -> tuple[Ints, list[Any], Array]:
-            counts, elements, wrong = _flatten(_pick(values, tokens))
-            for _ in range(tokens.count("*")):
-                inner, elements, _ = _flatten(elements)
-                counts = np.diff(np.append(0, np.cumsum(inner))[np.append(0, np.cumsum(counts))])
-            return counts, elements, wrong
+        def exact_elements() -> list[Any]:
+            _, exact, _ = _elements_at(self._exact(), tokens)
+            return exact
 
-        counts, elements, wrong = arrays(self.values)
-        view = JsonView(elements, lambda: arrays(self._exact())[1])
-        return counts, view, faults_where(wrong, Fault.KIND)
+        counts, elements, not_list = _elements_at(self.values, tokens)
+        return counts, JsonView(elements, exact_elements), faults_where(not_list, Fault.KIND)
 
     def header_stamps(self) -> Ints:
-        if not any(headers := _pick(self.values, HEADER_STAMP[:1])):
+        headers = _pick(self.values, HEADER_STAMP[:1])
+        if not any(headers):
             return np.zeros(len(self), np.int64)
         stamps = [_stamp(value) for value in _pick(headers, HEADER_STAMP[1:])]
         return to_numpy(pa.array(stamps, pa.int64()))
@@ -112,9 +120,12 @@ class JsonView:
 
 
 def _pick(values: list[Any], tokens: Tokens) -> list[Any]:
+    """What each value has at a pointer, or None."""
     if len(tokens) == 1 and tokens[0] != "*" and "." not in tokens[0]:
         key = tokens[0]
-        return [v.get(key) if type(v) is dict else _follow(v, tokens) for v in values]
+        return [
+            value.get(key) if type(value) is dict else _follow(value, tokens) for value in values
+        ]
     return [_follow(value, tokens) for value in values]
 
 
@@ -134,31 +145,42 @@ def _follow(value: Any, tokens: Tokens) -> Any:
     return value
 
 
+def _elements_at(values: list[Any], tokens: Tokens) -> tuple[Ints, list[Any], Array]:
+    """`_flatten` for the lists at a pointer, with one more level flattened for each `*`."""
+    counts, elements, not_list = _flatten(_pick(values, tokens))
+    for _ in range(tokens.count("*")):
+        inner_counts, elements, _ = _flatten(elements)
+        counts = np.diff(offsets_of(inner_counts)[offsets_of(counts)])
+    return counts, elements, not_list
+
+
 def _flatten(values: list[Any]) -> tuple[Ints, list[Any], Array]:
     """The lengths and the elements of lists, and which values are neither a list nor null."""
     lists = [value if type(value) is list else () for value in values]
-    wrong = np.array([v is not None and type(v) is not list for v in values], bool)
-    return np.fromiter(map(len, lists), np.int64, len(lists)), list(chain(*lists)), wrong
+    not_list = np.array([value is not None and type(value) is not list for value in values], bool)
+    lengths = np.fromiter(map(len, lists), np.int64, len(lists))
+    return lengths, list(chain(*lists)), not_list
 
 
-def _column(values: list[Any], kind: FieldType, clock: TimeFormat) -> Read:
+def _column(values: list[Any], kind: FieldType, clock: TimeFormat) -> ReadResult:
     if kind.depth:
-        counts, elements, wrong = _flatten(values)
+        counts, elements, not_list = _flatten(values)
         missing = np.array([value is None for value in values], bool)
         lists = _column(elements, kind.element, clock).grouped(counts, missing)
-        return lists.also(faults_where(wrong, Fault.KIND))
-    if (natural := _uniform(values, kind)) is not None:
+        return lists.with_faults(faults_where(not_list, Fault.KIND))
+    natural = _as_uniform_array(values, kind)
+    if natural is not None:
         return coerce(natural, kind, clock)
     converted = [None if value is None else _convert(value, kind, clock) for value in values]
-    faults = np.array([v if isinstance(v, Fault) else 0 for v in converted], np.uint8)
-    sound = [None if isinstance(value, Fault) else value for value in converted]
-    natural = pa.array(sound, pa.float64() if kind.is_float else kind.arrow)
-    return coerce(natural, kind, clock).also(faults if faults.any() else None)
+    faults = np.array([value if isinstance(value, Fault) else 0 for value in converted], np.uint8)
+    valid = [None if isinstance(value, Fault) else value for value in converted]
+    natural = pa.array(valid, pa.float64() if kind.is_float else kind.arrow)
+    return coerce(natural, kind, clock).with_faults(faults if faults.any() else None)
 
 
-def _uniform(values: list[Any], kind: FieldType) -> pa.Array | None:
+def _as_uniform_array(values: list[Any], kind: FieldType) -> pa.Array | None:
     """The values as one Arrow array, if they are all of a kind that converts exactly."""
-    present = set(map(type, values)) - {_NOTHING}
+    present = set(map(type, values)) - {_NONE_TYPE}
     if kind.is_float and present <= {int, float}:
         natural = pa.float64()
     elif present == {int}:
@@ -183,14 +205,20 @@ def _convert(value: Any, kind: FieldType, clock: TimeFormat) -> object:
         return Fault.BAD_TIME if time is None else time
     if kind.is_number and type(value) in (int, float):
         if kind.is_float:
-            return Fault.RANGE if type(value) is int and abs(value) >= 2**1023 else float(value)
+            if type(value) is int and abs(value) >= _FLOAT_LIMIT:
+                return Fault.RANGE
+            return float(value)
         if type(value) is float and not value.is_integer():
             return Fault.KIND
         low, high = INTEGER_RANGES[kind.base]
         return int(value) if low <= value <= high else Fault.RANGE
     if kind.base == "bytes":
         return _bytes(value)
-    return value if {"str": str, "bool": bool}.get(kind.base) is type(value) else Fault.KIND
+    if kind.base == "str" and type(value) is str:
+        return value
+    if kind.base == "bool" and type(value) is bool:
+        return value
+    return Fault.KIND
 
 
 def _bytes(value: Any) -> bytes | Fault:
@@ -209,7 +237,10 @@ def _stamp(value: Any) -> int | None:
     """A ROS time as JSON bridges write it: `sec`, and `nanosec` or `nsec`."""
     if type(value) is not dict:
         return None
-    seconds, rest = value.get("sec"), value.get("nanosec", value.get("nsec"))
-    if type(seconds) is not int or type(rest) is not int or max(abs(seconds), abs(rest)) >= 2**32:
+    seconds = value.get("sec")
+    nanoseconds = value.get("nanosec", value.get("nsec"))
+    if type(seconds) is not int or type(nanoseconds) is not int:
         return None
-    return seconds * SECOND + rest
+    if max(abs(seconds), abs(nanoseconds)) >= _STAMP_PART_LIMIT:
+        return None
+    return seconds * SECOND + nanoseconds

@@ -12,6 +12,7 @@ from thadam_ros.messages.types import (
     Declarations,
     Declared,
     DefinitionError,
+    Member,
     MessageType,
     full_name,
 )
@@ -34,9 +35,10 @@ def interface_of(type_name: str) -> str:
 def parse_bundle(type_name: str, text: str) -> Declarations:
     """Every type in a bag's `ros2msg` schema."""
     first, *rest = _SECTION.split(text)
-    sections = list(zip(map(full_name, rest[::2]), rest[1::2], strict=True))
+    names = [full_name(name) for name in rest[::2]]
+    sections = list(zip(names, rest[1::2], strict=True))
     own = interface_of(type_name)
-    if first.strip() or own not in (name for name, _ in sections):
+    if first.strip() or own not in names:
         sections.insert(0, (own, first))
     found: Declarations = {}
     for name, body in reversed(sections):
@@ -59,59 +61,90 @@ def parse_interface(name: str, text: str) -> Declarations:
 
 def with_generated_types(found: Declarations) -> Declarations:
     """Add the types that ROS generates around each action and service."""
+    for action in _stems(found, "_Goal"):
+        found = _action_types(action) | found
+    for service in _stems(found, "_Request"):
+        found = _service_types(service) | found
+    return found
+
+
+def _stems(found: Declarations, suffix: str) -> list[str]:
+    """The names that end with `suffix`, less that suffix."""
+    return [name.removesuffix(suffix) for name in found if name.endswith(suffix)]
+
+
+def _action_types(action: str) -> Declarations:
     goal_id = Declared("goal_id", "unique_identifier_msgs/msg/UUID")
-    for action in [n.removesuffix("_Goal") for n in found if n.endswith("_Goal")]:
-        found = {
-            f"{action}_SendGoal_Request": [goal_id, Declared("goal", f"{action}_Goal")],
-            f"{action}_SendGoal_Response": [Declared("accepted", "bool"), Declared("stamp", TIME)],
-            f"{action}_GetResult_Request": [goal_id],
-            f"{action}_GetResult_Response": [
-                Declared("status", "int8"),
-                Declared("result", f"{action}_Result"),
-            ],
-            f"{action}_FeedbackMessage": [goal_id, Declared("feedback", f"{action}_Feedback")],
-        } | found
-    for service in [n.removesuffix("_Request") for n in found if n.endswith("_Request")]:
-        event = [
+    return {
+        f"{action}_SendGoal_Request": [goal_id, Declared("goal", f"{action}_Goal")],
+        f"{action}_SendGoal_Response": [Declared("accepted", "bool"), Declared("stamp", TIME)],
+        f"{action}_GetResult_Request": [goal_id],
+        f"{action}_GetResult_Response": [
+            Declared("status", "int8"),
+            Declared("result", f"{action}_Result"),
+        ],
+        f"{action}_FeedbackMessage": [goal_id, Declared("feedback", f"{action}_Feedback")],
+    }
+
+
+def _service_types(service: str) -> Declarations:
+    return {
+        f"{service}_Event": [
             Declared("info", "service_msgs/msg/ServiceEventInfo"),
             Declared("request", f"{service}_Request", SEQUENCE),
             Declared("response", f"{service}_Response", SEQUENCE),
         ]
-        found = {f"{service}_Event": event} | found
-    return found
+    }
 
 
 def _fields(owner: str, text: str) -> list[Declared]:
+    """The fields in one part of a definition. Comments, constants and defaults are dropped."""
+    package = owner.partition("/")[0]
     fields = []
     for number, line in enumerate(text.splitlines(), 1):
         words = line.partition("#")[0].split(None, 1)
-        if not words or (len(words) == 2 and re.match(r"\w+\s*=", words[1])):
+        is_constant = len(words) == 2 and re.match(r"\w+\s*=", words[1])
+        if not words or is_constant:
             continue
         match = _TYPE.fullmatch(words[0])
         name = words[1].split()[0] if len(words) == 2 else ""
         if not match or not _NAME.fullmatch(name):
             raise DefinitionError(f"line {number} of the definition of {owner} is not a field")
-        base = _ROS1_NAMES.get(match[1], match[1])
+        written, bounded, digits = match.groups()
+        base = _ROS1_NAMES.get(written, written)
         if base not in PRIMITIVES:
-            base = full_name(base, owner.partition("/")[0])
-        fixed = match[3] and not match[2]
-        length = None if match[3] is None else int(match[3]) if fixed else SEQUENCE
-        fields.append(Declared(name, base, length))
+            base = full_name(base, package)
+        fields.append(Declared(name, base, _length(digits, bool(bounded))))
     return fields
+
+
+def _length(digits: str | None, bounded: bool) -> int | None:
+    """A field's length, from the digits in its brackets (None if it has no brackets)."""
+    if digits is None:
+        return None
+    if bounded or not digits:
+        return SEQUENCE
+    return int(digits)
 
 
 def render_bundle(message: MessageType) -> str:
     """A `ros2msg` schema for `message`, as any MCAP reader expects it."""
-
-    def short(name: str) -> str:
-        return name.replace("/msg/", "/")
-
+    distinct = {part.name: part for part in message.walk()}
     sections = []
-    for part in {part.name: part for part in message.walk()}.values():
-        lines = [] if part is message else ["=" * 80, f"MSG: {short(part.name)}"]
-        for member in part.members:
-            base = member.type if isinstance(member.type, str) else short(member.type.name)
-            suffix = {None: "", SEQUENCE: "[]"}.get(member.length, f"[{member.length}]")
-            lines.append(f"{base}{suffix} {member.name}")
-        sections.append("".join(f"{line}\n" for line in lines) or "\n")
+    for part in distinct.values():
+        lines = [] if part is message else ["=" * 80, f"MSG: {_short_name(part.name)}"]
+        lines += map(_render_member, part.members)
+        sections.append("\n".join(lines) + "\n")
     return "".join(sections)
+
+
+def _render_member(member: Member) -> str:
+    base = member.type if isinstance(member.type, str) else _short_name(member.type.name)
+    if member.length is None:
+        return f"{base} {member.name}"
+    length = "" if member.length == SEQUENCE else member.length
+    return f"{base}[{length}] {member.name}"
+
+
+def _short_name(name: str) -> str:
+    return name.replace("/msg/", "/")

@@ -24,10 +24,12 @@ class Leaf:
 
     @property
     def name(self) -> str:
+        """The name of its column."""
         return ".".join(token for token in self.tokens if token != "*")
 
     @property
     def pointer(self) -> str:
+        """The pointer to it, as a pipeline file writes one."""
         return "/" + ".".join(self.tokens).replace(".*.", "/*/")
 
 
@@ -37,14 +39,19 @@ def scalar_base(kind: MessageType | str) -> str | None:
 
 
 def leaves_of(message: MessageType, above: Tokens = ()) -> Iterator[Leaf]:
+    """Every value in `message` that makes a column, in the order of the definition."""
     for member in message.members:
-        tokens, listed = (*above, member.name), member.length is not None
+        tokens = (*above, member.name)
+        is_array = member.length is not None
         if base := scalar_base(member.type):
-            if listed and base == "u8":
-                base, listed = "bytes", False
-            yield Leaf(tokens, FieldType(base, tokens.count("*") + listed), member, message.name)
+            depth = tokens.count("*")
+            if is_array and base == "u8":
+                base = "bytes"
+            elif is_array:
+                depth += 1
+            yield Leaf(tokens, FieldType(base, depth), member, message.name)
         elif isinstance(member.type, MessageType):
-            yield from leaves_of(member.type, (*tokens, "*") if listed else tokens)
+            yield from leaves_of(member.type, (*tokens, "*") if is_array else tokens)
 
 
 def member_at(root: Member, tokens: Tokens) -> Member:
@@ -57,28 +64,36 @@ def member_at(root: Member, tokens: Tokens) -> Member:
             assert isinstance(member.type, MessageType)
             member = member.type.by_name[token]
         else:
-            raise NoSuchPathError(_explain(root, tokens))
+            raise NoSuchPathError(_explain_missing(root, tokens))
     return member
 
 
 def natural_type(root: Member, tokens: Tokens) -> FieldType | None:
     """The type of the values at a pointer; None if they are messages. Raises NoSuchPathError."""
     member = member_at(root, tokens)
-    depth = split_dots(tokens).count("*") + (member.length is not None)
-    return FieldType(base, depth) if (base := scalar_base(member.type)) else None
+    base = scalar_base(member.type)
+    if base is None:
+        return None
+    depth = split_dots(tokens).count("*")
+    if member.length is not None:
+        depth += 1
+    return FieldType(base, depth)
 
 
 def holds_stamp(root: Member, tokens: Tokens) -> bool:
+    """Whether a pointer leads to a single ROS time."""
     try:
         return natural_type(root, tokens) == FieldType("ts")
     except NoSuchPathError:
         return False
 
 
-def _explain(root: Member, tokens: Tokens) -> str:
+def _explain_missing(root: Member, tokens: Tokens) -> str:
     written = str(Pointer(tokens))
     if isinstance(root.type, str):
         return f'a {root.type} has no {written}; write "" for the value itself'
     paths = [leaf.pointer for leaf in leaves_of(root.type)]
-    closest = nearest(written, [*paths, *(f"/{name}" for name in root.type.by_name)], cutoff=0)
-    return f"{root.type.name} has no {written}" + (f"; the nearest is {closest}" if closest else "")
+    paths += [f"/{name}" for name in root.type.by_name]
+    closest = nearest(written, paths, cutoff=0)
+    hint = f"; the nearest is {closest}" if closest else ""
+    return f"{root.type.name} has no {written}{hint}"

@@ -43,55 +43,66 @@ class Declared:
 
 
 Declarations = dict[str, list[Declared]]
+"""The fields of each type, by its full name."""
+
+_STAMP_FIELDS = [Declared("sec", "int32"), Declared("nanosec", "uint32")]
+_PLACEHOLDER_FIELD = "structure_needs_at_least_one_member"
+"""What ROS generates for a message that has no fields."""
 
 
 @dataclass(frozen=True, eq=False)
 class Member:
+    """A field whose type is resolved. `length` is None, an array's length, or SEQUENCE."""
+
     name: str
     type: MessageType | str
     length: int | None = None
 
     @property
     def element(self) -> Member:
+        """One element of this array or sequence."""
         return Member(self.name, self.type)
 
 
 @dataclass(frozen=True, eq=False)
 class MessageType:
+    """A message type, with every type inside it resolved. Types compare by identity."""
+
     name: str
     members: tuple[Member, ...]
 
     @cached_property
     def by_name(self) -> dict[str, Member]:
+        """Each member under its name."""
         return {member.name: member for member in self.members}
 
     @cached_property
     def total_members(self) -> int:
-        return sum(
-            1 + (0 if isinstance(m.type, str) else m.type.total_members) for m in self.members
-        )
+        """The number of fields at every depth."""
+        return len(self.members) + sum(inner.total_members for inner in self._inner_types())
 
     @cached_property
     def nesting(self) -> int:
-        return 1 + max(
-            (m.type.nesting for m in self.members if not isinstance(m.type, str)), default=0
-        )
+        """The levels of message in this type: 1 if it holds only primitives."""
+        return 1 + max((inner.nesting for inner in self._inner_types()), default=0)
 
     @cached_property
-    def least_values(self) -> int:
+    def min_values(self) -> int:
         """The fewest primitive values in one message, and so a floor on its bytes."""
         total = 0
         for member in self.members:
-            each = 1 if isinstance(member.type, str) else member.type.least_values
+            each = 1 if isinstance(member.type, str) else member.type.min_values
             total += 1 if member.length == SEQUENCE else each * (member.length or 1)
         return max(total, 1)
 
     def walk(self) -> Iterator[MessageType]:
         """This type, then every type inside it."""
         yield self
-        for member in self.members:
-            if not isinstance(member.type, str):
-                yield from member.type.walk()
+        for inner in self._inner_types():
+            yield from inner.walk()
+
+    def _inner_types(self) -> list[MessageType]:
+        return [member.type for member in self.members if not isinstance(member.type, str)]
 
 
 def full_name(name: str, package: str = "") -> str:
@@ -99,7 +110,9 @@ def full_name(name: str, package: str = "") -> str:
     parts = name.replace("::", "/").strip("/").split("/")
     if len(parts) == 1 and package:
         parts = [package, name]
-    return "/".join([parts[0], "msg", parts[1]] if len(parts) == 2 else parts)
+    if len(parts) == 2:
+        parts.insert(1, "msg")
+    return "/".join(parts)
 
 
 def resolve(name: str, find: Callable[[str], list[Declared]]) -> MessageType:
@@ -112,20 +125,19 @@ def resolve(name: str, find: Callable[[str], list[Declared]]) -> MessageType:
         if len(above) >= MAX_NESTING:
             raise DefinitionError(f"{name} nests deeper than {MAX_NESTING} levels")
         if type_name not in done:
-            fields = _STAMP if type_name in (TIME, DURATION) else find(type_name)
+            fields = _STAMP_FIELDS if type_name in (TIME, DURATION) else find(type_name)
             inside = (*above, type_name)
             members = tuple(
-                Member(f.name, f.type if f.type in PRIMITIVES else build(f.type, inside), f.length)
-                for f in fields
-                if f.name != "structure_needs_at_least_one_member"
+                build_member(field, inside) for field in fields if field.name != _PLACEHOLDER_FIELD
             )
             done[type_name] = _checked(MessageType(type_name, members))
         return done[type_name]
 
+    def build_member(field: Declared, above: tuple[str, ...]) -> Member:
+        kind = field.type if field.type in PRIMITIVES else build(field.type, above)
+        return Member(field.name, kind, field.length)
+
     return build(name, ())
-
-
-_STAMP = [Declared("sec", "int32"), Declared("nanosec", "uint32")]
 
 
 def _checked(message: MessageType) -> MessageType:
@@ -137,6 +149,6 @@ def _checked(message: MessageType) -> MessageType:
         raise DefinitionError(f"{message.name} nests deeper than {MAX_NESTING} levels")
     if message.total_members > MAX_MEMBERS:
         raise DefinitionError(f"{message.name} has more than {MAX_MEMBERS:,} fields in all")
-    if message.least_values > MAX_MESSAGE_BYTES:
+    if message.min_values > MAX_MESSAGE_BYTES:
         raise DefinitionError(f"one {message.name} would be larger than 1 GiB")
     return message

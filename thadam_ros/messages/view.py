@@ -17,6 +17,7 @@ from thadam_ros.model.times import TimeFormat
 
 HEADER_STAMP = ("header", "stamp")
 Tokens = tuple[str, ...]
+_MAX_INDEX_DIGITS = 17
 
 
 class Fault(IntEnum):
@@ -29,37 +30,44 @@ class Fault(IntEnum):
     KIND = 4
 
 
-class Read(NamedTuple):
-    """A column, and a `Fault` for each of its rows (None if all are sound)."""
+class ReadResult(NamedTuple):
+    """A column that was read, and a `Fault` for each of its rows (None if all are valid)."""
 
     values: pa.Array
     faults: Array | None = None
 
-    def also(self, faults: Array | None) -> Read:
-        if faults is None or self.faults is None:
-            return Read(self.values, self.faults if faults is None else faults)
-        return Read(self.values, np.maximum(self.faults, faults))
+    def with_faults(self, faults: Array | None) -> ReadResult:
+        """These values with further faults. Each row keeps the worst that it has."""
+        if faults is None:
+            return self
+        if self.faults is None:
+            return ReadResult(self.values, faults)
+        return ReadResult(self.values, np.maximum(self.faults, faults))
 
-    def grouped(self, counts: Array, missing: Mask | None = None) -> Read:
+    def grouped(self, counts: Array, missing: Mask | None = None) -> ReadResult:
         """These values as lists, each with the worst fault of its elements."""
         faults = None
         if self.faults is not None:
             faults = np.zeros(len(counts), np.uint8)
             np.maximum.at(faults, owners_of(counts), self.faults)
-        return Read(make_list(counts, self.values, missing), faults)
+        return ReadResult(make_list(counts, self.values, missing), faults)
 
-    def take(self, rows: Ints, missing: Mask | None = None) -> Read:
+    def take(self, rows: Ints, missing: Mask | None = None) -> ReadResult:
+        """The chosen rows. Those marked `missing` are null, with no fault."""
         if not len(self.values):
-            return Read(pa.nulls(len(rows), self.values.type))
+            return ReadResult(pa.nulls(len(rows), self.values.type))
         if missing is not None:
             rows = np.where(missing, 0, rows)
-        faults = None if self.faults is None else self.faults[rows]
-        if faults is not None and missing is not None:
-            faults[missing] = 0
-        return Read(self.values.take(pa.array(rows, mask=missing)), faults)
+        faults = None
+        if self.faults is not None:
+            faults = self.faults[rows]
+            if missing is not None:
+                faults[missing] = 0
+        return ReadResult(self.values.take(pa.array(rows, mask=missing)), faults)
 
 
 def faults_where(hit: Mask, fault: Fault) -> Array | None:
+    """`fault` for each row in `hit`, or None if there is no such row."""
     return hit * np.uint8(fault) if hit.any() else None
 
 
@@ -72,26 +80,32 @@ class Pointer:
 
     @classmethod
     def parse(cls, text: str) -> Pointer:
+        """The pointer that `text` spells. Raises ValueError with the remedy."""
         body = text[1:] if text.startswith("^/") else text
         if body and not body.startswith("/"):
             raise ValueError(f"{text!r} is not a pointer; start it with a slash: '/{text}'")
         if re.search(r"~(?![01])", body):
             raise ValueError(f"{text!r} is not a pointer; write a ~ in a key as ~0")
         tokens = (token.replace("~1", "/").replace("~0", "~") for token in body.split("/")[1:])
-        return cls(tuple(tokens), body != text)
+        return cls(tuple(tokens), from_message=body != text)
 
     def __str__(self) -> str:
         escaped = (token.replace("~", "~0").replace("/", "~1") for token in self.tokens)
-        return "^" * self.from_message + "".join(f"/{token}" for token in escaped)
+        prefix = "^" if self.from_message else ""
+        return prefix + "".join(f"/{token}" for token in escaped)
 
 
 @lru_cache(maxsize=2**16)
 def split_dots(tokens: Tokens) -> Tokens:
+    """The same path with one name a token: `a.b` becomes `a` and `b`."""
     return tuple(part for token in tokens for part in token.split("."))
 
 
 def array_index(token: str) -> int | None:
-    return int(token) if token.isascii() and token.isdigit() and len(token) < 18 else None
+    """The index that a token spells, or None if it is not one."""
+    if token.isascii() and token.isdigit() and len(token) <= _MAX_INDEX_DIGITS:
+        return int(token)
+    return None
 
 
 class NoSuchPathError(LookupError):
@@ -103,7 +117,7 @@ class View(Protocol):
 
     def __len__(self) -> int: ...
 
-    def read(self, tokens: Tokens, kind: FieldType, clock: TimeFormat) -> Read:
+    def read(self, tokens: Tokens, kind: FieldType, clock: TimeFormat) -> ReadResult:
         """The values at a pointer, as `kind`. May raise NoSuchPathError."""
 
     def explode(self, tokens: Tokens) -> tuple[Ints, View, Array | None]:
@@ -128,5 +142,6 @@ class Decoded:
     invalid_utf8: list[Ints] = field(default_factory=list)
 
     def fail(self, rows: Ints, code: str, reason: str) -> None:
+        """Record that these rows, if there are any, could not be decoded."""
         if len(rows):
             self.failures.append((rows, code, reason))
