@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import OrderedDict
-from typing import Any
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,8 @@ MAX_ASSETS = 100_000
 
 
 class AssetOptions(StepOptions):
+    """The keys of a step that treats each asset's rows on their own."""
+
     by: list[str] = Field([], description="Fields that extend the asset beyond its identity.")
 
 
@@ -40,7 +42,7 @@ def plain_values(array: pa.Array) -> list[Any]:
     if pa.types.is_dictionary(array.type) or array.type == pa.string():
         encoded = array.dictionary_encode()
         words = [*encoded.dictionary.to_pylist(), None]
-        return _picked(words, to_numpy(encoded.indices, -1))
+        return _take(words, to_numpy(encoded.indices, -1))
     if array.type == pa.binary():
         return [None if value is None else value.hex() for value in array.to_pylist()]
     values: list[Any] = array.to_pylist() if array.null_count else to_numpy(array).tolist()
@@ -55,44 +57,63 @@ def asset_keys(rows: pa.RecordBatch, columns: Columns) -> list[str]:
     for column in columns:
         encoded = values_of(rows, column.name).dictionary_encode()
         codes = codes * (len(encoded.dictionary) + 1) + to_numpy(encoded.indices, -1) + 1
-        _, first, codes = np.unique(codes, return_index=True, return_inverse=True)
-    firsts = [values_of(rows, column.name).take(first) for column in columns]
-    values = zip(*map(plain_values, firsts), strict=True)
-    keys = [json.dumps([v + 0.0 if type(v) is float else v for v in row]) for row in values]
-    return _picked(keys, codes)
+        _, first_rows, codes = np.unique(codes, return_index=True, return_inverse=True)
+    distinct = [values_of(rows, column.name).take(first_rows) for column in columns]
+    assets = zip(*map(plain_values, distinct), strict=True)
+    # Adding zero turns -0.0 into 0.0, so that the two are one asset.
+    keys = [json.dumps([v + 0.0 if type(v) is float else v for v in asset]) for asset in assets]
+    return _take(keys, codes)
 
 
-def _picked(choices: list[Any], picks: Array) -> list[Any]:
-    values: list[Any] = np.array(choices, object)[picks].tolist()
+def _take(items: list[Any], indexes: Array) -> list[Any]:
+    values: list[Any] = np.array(items, object)[indexes].tolist()
     return values
 
 
-class Selector(Step):
-    """A step that keeps some of each asset's rows. A state is a list that JSON can hold."""
+class AssetState(Protocol):
+    """What a `Selector` remembers about one asset."""
+
+    def saved(self) -> list[Any]:
+        """The stored form: its constructor's arguments, as values that JSON can hold."""
+
+
+State = TypeVar("State", bound=AssetState)
+
+
+class Selector(Step, Generic[State]):
+    """A step that keeps some of each asset's rows.
+
+    Past `MAX_ASSETS`, the asset that was seen longest ago is forgotten.
+    """
+
+    state_type: type[State]
 
     def __init__(self, options: AssetOptions, setup: StepSetup) -> None:
         super().__init__(options, setup)
         self._by = asset_columns(options, setup)
-        self._assets: OrderedDict[str, list[Any]] = OrderedDict()
+        self._assets: OrderedDict[str, State] = OrderedDict()
 
     def apply(self, rows: pa.RecordBatch, context: StepContext) -> pa.RecordBatch:
         times = to_numpy(rows["_log_time"]).tolist()
+        selected = self._select(rows, asset_keys(rows, self._by), times)
         keep = np.zeros(len(rows), bool)
-        keep[self._select(rows, asset_keys(rows, self._by), times)] = True
+        keep[selected] = True
         context.counts.filtered += int((~keep).sum())
         return keep_rows(rows, keep)
 
     def _select(self, rows: pa.RecordBatch, keys: list[str], times: list[int]) -> list[int]:
+        """The indexes of the rows to keep, given each row's asset and log time."""
         raise NotImplementedError
 
-    def _start(self, key: str, state: list[Any]) -> None:
+    def _start(self, key: str, state: State) -> None:
         self._assets[key] = state
         self._assets.move_to_end(key)
         if len(self._assets) > MAX_ASSETS:
             self._assets.popitem(last=False)
 
     def save(self) -> bytes:
-        return json.dumps(list(self._assets.items())).encode()
+        return json.dumps([(key, state.saved()) for key, state in self._assets.items()]).encode()
 
     def load(self, state: bytes) -> None:
-        self._assets = OrderedDict(json.loads(state))
+        saved = json.loads(state)
+        self._assets = OrderedDict((key, self.state_type(*values)) for key, values in saved)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Annotated, Any, Literal
 
@@ -21,20 +23,38 @@ _NAN = "NaN"
 
 
 class Watched(Options):
+    """A field to watch. A change of no more than its deadband does not count."""
+
     field: str
     deadband: float = Field(0, ge=0, strict=True)
 
 
 class OnChangeOptions(AssetOptions):
+    """Keep a row when a watched field has changed, or when a heartbeat is due."""
+
     kind: Literal["on_change"]
     fields: list[Annotated[Watched, or_text(Watched, "field")]] = Field(min_length=1)
     heartbeat: PositiveDuration | None = None
 
 
-class OnChange(Selector):
-    """An asset's state is its greatest time, and the time and values of its last kept row."""
+@dataclass(slots=True)
+class _ChangeState:
+    """One asset's clock, and its last kept row."""
+
+    now: int
+    """Its greatest log time."""
+    kept_at: int
+    kept_values: Sequence[Any]
+
+    def saved(self) -> list[Any]:
+        return [self.now, self.kept_at, self.kept_values]
+
+
+class OnChange(Selector[_ChangeState]):
+    """Drops the rows that say nothing new since their asset's last kept row."""
 
     options_type = OnChangeOptions
+    state_type = _ChangeState
 
     def __init__(self, options: OnChangeOptions, setup: StepSetup) -> None:
         super().__init__(options, setup)
@@ -47,39 +67,42 @@ class OnChange(Selector):
                 setup.at("fields", i).column(watched.field)
 
     def _select(self, rows: pa.RecordBatch, keys: list[str], times: list[int]) -> list[int]:
-        assets, heartbeat, kept = self._assets, self._heartbeat, []
+        assets = self._assets
+        heartbeat = self._heartbeat
         deadbands = list(enumerate(watched.deadband for watched in self._watched))
         columns = [_comparable(values_of(rows, watched.field)) for watched in self._watched]
-        for row, (key, time, values) in enumerate(
-            zip(keys, times, zip(*columns, strict=True), strict=True)
-        ):
+        values_by_row = zip(*columns, strict=True)
+        kept = []
+        for row, (key, time, values) in enumerate(zip(keys, times, values_by_row, strict=True)):
             state = assets.get(key)
-            if state is None or state[0] - time > CLOCK_JUMP:
-                self._start(key, [time, time, values])
+            if state is None or state.now - time > CLOCK_JUMP:
+                self._start(key, _ChangeState(now=time, kept_at=time, kept_values=values))
                 kept.append(row)
                 continue
             assets.move_to_end(key)
-            if time > state[0]:
-                state[0] = time
-            if state[0] - state[1] < heartbeat:
-                last = state[2]
+            if time > state.now:
+                state.now = time
+            if state.now - state.kept_at < heartbeat:
+                kept_values = state.kept_values
                 for i, deadband in deadbands:
-                    new, old = values[i], last[i]
+                    new = values[i]
+                    old = kept_values[i]
                     if new != old and (not deadband or _differs(new, old, deadband)):
                         break
                 else:
                     continue
-            state[1], state[2] = state[0], values
+            state.kept_at = state.now
+            state.kept_values = values
             kept.append(row)
         return kept
 
 
 def _comparable(array: pa.Array) -> list[Any]:
+    """A column as Python values that JSON can hold and that `!=` can compare."""
     if pa.types.is_list(array.type):
         flat = _comparable(array.flatten())
-        lists: list[Any] = [
-            flat[a:b] for a, b in pairwise(offsets_of(list_lengths(array)).tolist())
-        ]
+        offsets = offsets_of(list_lengths(array)).tolist()
+        lists: list[Any] = [flat[start:end] for start, end in pairwise(offsets)]
         for row in np.flatnonzero(is_null(array)):
             lists[row] = None
         return lists

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import pyarrow as pa
 
@@ -13,35 +14,56 @@ from thadam_ros.transforms.base import StepSetup
 
 
 class SampleOptions(AssetOptions):
+    """Keep every Nth row of each asset, or rows at least some time apart, or both."""
+
     kind: Literal["sample"]
     every_n: Count | None = None
     min_interval: Duration | None = None
 
 
-class Sample(Selector):
-    """An asset's state is its greatest time, its rows so far and when it last kept one."""
+@dataclass(slots=True)
+class _SampleState:
+    """How far one asset has come."""
+
+    now: int
+    """Its greatest log time."""
+    rows_seen: int
+    kept_at: int
+    """What `now` was when a row was last kept."""
+
+    def saved(self) -> list[Any]:
+        return [self.now, self.rows_seen, self.kept_at]
+
+
+class Sample(Selector[_SampleState]):
+    """Thins each asset's rows by count and by log time."""
 
     options_type = SampleOptions
+    state_type = _SampleState
 
     def __init__(self, options: SampleOptions, setup: StepSetup) -> None:
         super().__init__(options, setup)
-        self._every, self._interval = options.every_n or 1, options.min_interval or 0
+        self._every_n = options.every_n or 1
+        self._min_interval = options.min_interval or 0
         if options.every_n is None and options.min_interval is None and not setup.checks.excused:
             setup.error("sample needs a rule; add every_n, min_interval or both")
 
     def _select(self, rows: pa.RecordBatch, keys: list[str], times: list[int]) -> list[int]:
-        assets, every, interval, kept = self._assets, self._every, self._interval, []
+        assets = self._assets
+        every_n = self._every_n
+        min_interval = self._min_interval
+        kept = []
         for row, (key, time) in enumerate(zip(keys, times, strict=True)):
             state = assets.get(key)
-            if state is None or state[0] - time > CLOCK_JUMP:
-                self._start(key, [time, 1, time])
+            if state is None or state.now - time > CLOCK_JUMP:
+                self._start(key, _SampleState(now=time, rows_seen=1, kept_at=time))
                 kept.append(row)
                 continue
             assets.move_to_end(key)
-            if time > state[0]:
-                state[0] = time
-            if not state[1] % every and state[0] - state[2] >= interval:
-                state[2] = state[0]
+            if time > state.now:
+                state.now = time
+            if not state.rows_seen % every_n and state.now - state.kept_at >= min_interval:
+                state.kept_at = state.now
                 kept.append(row)
-            state[1] += 1
+            state.rows_seen += 1
         return kept
