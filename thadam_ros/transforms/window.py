@@ -12,6 +12,7 @@ from pydantic import Field
 
 from thadam_ros.datasets import event_ids
 from thadam_ros.model.arrays import (
+    Array,
     Ints,
     concat_rows,
     from_ipc,
@@ -23,21 +24,27 @@ from thadam_ros.model.arrays import (
     to_numpy,
     with_columns,
 )
-from thadam_ros.model.columns import Column, FieldType, check_distinct, derived_id
+from thadam_ros.model.columns import Column, Columns, FieldType, check_distinct, derived_id
 from thadam_ros.model.options import ColumnName, Duration, FieldId, Options, PositiveDuration
 from thadam_ros.model.quality import Status, mark
 from thadam_ros.transforms.assets import AssetOptions, asset_columns, asset_keys, plain_values
 from thadam_ros.transforms.base import Holds, Step, StepContext, StepSetup
-from thadam_ros.transforms.window_clock import JUMPED, PARTIAL, Schedule, WindowClock
+from thadam_ros.transforms.window_clock import JUMPED, PARTIAL, WindowClock, WindowUpdate
 from thadam_ros.transforms.window_sums import Accumulator, Groups, Partials, select
 
 MAX_OVERLAP = 1000
-_EXPANSION = 200_000
+_MAX_PAIRS = 200_000
 """How many (partial, window) pairs are held at once."""
-_BOUNDS = tuple(Column(derived_id(n), n, FieldType("ts")) for n in ("window_start", "window_end"))
+_BOUNDS = tuple(
+    Column(derived_id(name), name, FieldType("ts")) for name in ("window_start", "window_end")
+)
+_RUN = "life"
+"""The entry of the partials that holds the number of their `AssetRun`. Saved state has this key."""
 
 
 class Aggregate(Options):
+    """One result column: a function of a field's values in each window."""
+
     field: str | None = Field(None, description="Only count can do without one.")
     fn: Literal[
         "count", "sum", "min", "max", "mean", "first", "last", "stddev", "range", "delta", "rms"
@@ -48,10 +55,16 @@ class Aggregate(Options):
     @property
     def name(self) -> str:
         """The result's column. Only the envelope's may begin with an underscore."""
-        return self.alias or "_".join(filter(None, (self.field, self.fn))).lstrip("_")
+        if self.alias:
+            return self.alias
+        if self.field:
+            return f"{self.field}_{self.fn}".lstrip("_")
+        return self.fn
 
 
 class WindowOptions(AssetOptions):
+    """Replace each asset's rows with aggregates over tumbling or sliding windows of time."""
+
     kind: Literal["window"]
     size: PositiveDuration
     slide: PositiveDuration | None = None
@@ -62,7 +75,10 @@ class WindowOptions(AssetOptions):
 
 
 class Window(Step):
-    """Open windows are partials keyed by life and window, over a pool of the rows they cite."""
+    """Turns each asset's rows into one row for each window, given out when the window closes.
+
+    Open windows are partials keyed by run and window, over a pool of the rows that they cite.
+    """
 
     options_type = WindowOptions
     reasons = {
@@ -72,31 +88,38 @@ class Window(Step):
     holds = Holds.SUMMARIES
 
     def __init__(self, options: WindowOptions, setup: StepSetup) -> None:
-        self._options, self._slide = options, options.slide or options.size
+        self._options = options
+        self._slide = options.slide or options.size
         self._by = asset_columns(options, setup)
-        made = [(c, setup.checks) for c in _BOUNDS]
-        for i, aggregate in enumerate(options.aggregates):
-            place = setup.at("aggregates", i)
-            made.append((_result_column(aggregate, place), place.checks))
-        self._own_by = [column for column in self._by if column.role != "envelope"]
-        check_distinct(self._own_by, made)
-        identity = [column for column in self._by if column.role == "identity"]
-        results = [column for column, _ in made[2:]]
-        self.columns = (*identity, *_BOUNDS, *self._own_by[len(identity) :], *results)
-        self._check(setup)
+        self._by_fields = [column for column in self._by if column.role != "envelope"]
+        self.columns = self._output_columns(setup)
+        self._check_durations(setup)
 
+        self._accumulators: dict[str | None, Accumulator] = {}
         fields = dict.fromkeys(aggregate.field for aggregate in options.aggregates)
-        self._accumulators = {
-            field: Accumulator(f"{i}/", [a.fn for a in options.aggregates if a.field == field])
-            for i, field in enumerate(fields)
-        }
+        for i, field in enumerate(fields):
+            functions = [entry.fn for entry in options.aggregates if entry.field == field]
+            self._accumulators[field] = Accumulator(f"{i}/", functions)
         self._clock = WindowClock(
             options.size, self._slide, options.allowed_lateness, options.idle_close
         )
         self._open: Partials | None = None
         self._pool: pa.RecordBatch | None = None
 
-    def _check(self, setup: StepSetup) -> None:
+    def _output_columns(self, setup: StepSetup) -> Columns:
+        results = []
+        added = [(column, setup.checks) for column in _BOUNDS]
+        for i, aggregate in enumerate(self._options.aggregates):
+            place = setup.at("aggregates", i)
+            result = _result_column(aggregate, place)
+            results.append(result)
+            added.append((result, place.checks))
+        check_distinct(self._by_fields, added)
+        identity = [column for column in self._by_fields if column.role == "identity"]
+        others = [column for column in self._by_fields if column.role != "identity"]
+        return (*identity, *_BOUNDS, *others, *results)
+
+    def _check_durations(self, setup: StepSetup) -> None:
         options = self._options
         if self._slide > options.size:
             setup.at("slide").error("a slide longer than the size would skip rows; shorten it")
@@ -110,34 +133,40 @@ class Window(Step):
     def apply(self, rows: pa.RecordBatch, context: StepContext) -> pa.RecordBatch | None:
         by_event = self._options.time == "event"
         timeless = rows["_event_time"].null_count if by_event else 0
-        plan = self._clock.advance(
+        update = self._clock.advance(
             asset_keys(rows, self._by),
             to_numpy(rows["_log_time"]).tolist(),
             plain_values(rows["_event_time"]) if by_event else None,
         )
         context.counts.filtered += timeless
-        context.counts.aggregated += len(plan.rows)
-        context.counts.late += len(rows) - timeless - len(plan.rows)
+        context.counts.aggregated += len(update.rows)
+        context.counts.late += len(rows) - timeless - len(update.rows)
         with np.errstate(all="ignore"):
-            if plan.rows:
-                self._absorb(rows if len(plan.rows) == len(rows) else rows.take(plan.rows), plan)
-            return self._emit(plan, context)
+            if update.rows:
+                taken = rows if len(update.rows) == len(rows) else rows.take(update.rows)
+                arrival = self._add_to_pool(taken)
+                self._add_to_windows(self._row_partials(taken, update, arrival))
+            return self._emit(update, context)
 
     def finish(self, context: StepContext) -> pa.RecordBatch | None:
         with np.errstate(all="ignore"):
             return self._emit(self._clock.finish(), context)
 
-    def _absorb(self, rows: pa.RecordBatch, plan: Schedule) -> None:
-        carried = [n for n in rows.schema.names if n[0] == "_"] + [c.name for c in self._own_by]
+    def _add_to_pool(self, rows: pa.RecordBatch) -> Ints:
+        """Keep the columns that a window's row may copy. Returns the rows' indexes in the pool."""
+        envelope = [name for name in rows.schema.names if name.startswith("_")]
+        carried = envelope + [column.name for column in self._by_fields]
         earlier = [] if self._pool is None else [self._pool]
         self._pool = concat_rows([*earlier, rows.select(carried)])
-        arrival, times = (
-            np.arange(len(self._pool) - len(rows), len(self._pool)),
-            np.array(plan.times),
-        )
+        return np.arange(len(self._pool) - len(rows), len(self._pool))
+
+    def _row_partials(self, rows: pa.RecordBatch, update: WindowUpdate, arrival: Ints) -> Partials:
+        """One partial for each row. It joins the windows from `window` to `until`, inclusive."""
+        times = np.array(update.times)
+        first_windows = (times - self._options.size) // self._slide + 1
         partials: Partials = {
-            "life": np.array(plan.lives),
-            "window": np.maximum(plan.floors, (times - self._options.size) // self._slide + 1),
+            _RUN: np.array(update.runs),
+            "window": np.maximum(update.floors, first_windows),
             "until": times // self._slide,
             "first_row": arrival,
             "last_row": arrival,
@@ -147,81 +176,81 @@ class Window(Step):
         }
         for field, accumulator in self._accumulators.items():
             column = rows[field or "_log_time"]
-            is_number = pa.types.is_primitive(column.type) and not pa.types.is_timestamp(
-                column.type
-            )
-            values = to_numpy(column).astype(np.float64) if is_number else np.zeros(len(rows))
-            partials |= accumulator.start(
-                values, ~is_null(column) & ~np.isnan(values), times, arrival
-            )
+            values = _as_floats(column)
+            present = ~is_null(column) & ~np.isnan(values)
+            partials |= accumulator.start(values, present, times, arrival)
+        return partials
 
+    def _add_to_windows(self, partials: Partials) -> None:
         # Rows that join the same windows are merged first, so overlap costs little.
-        cells = self._merge(partials, ("life", "window", "until"))
-        widths = cells.pop("until") - cells["window"] + 1
-        step = _EXPANSION // int(widths.max())
-        for first in range(0, len(widths), step):
-            some = widths[first : first + step]
-            spread = select(cells, first + owners_of(some))
-            spread["window"] = spread["window"] + ranks_of(some)
+        merged = self._merge(partials, (_RUN, "window", "until"))
+        window_counts = merged.pop("until") - merged["window"] + 1
+        chunk_size = _MAX_PAIRS // int(window_counts.max())
+        for first in range(0, len(window_counts), chunk_size):
+            counts = window_counts[first : first + chunk_size]
+            pairs = select(merged, first + owners_of(counts))
+            pairs["window"] = pairs["window"] + ranks_of(counts)
             if self._open is not None:
-                spread = {name: np.concatenate([self._open[name], spread[name]]) for name in spread}
-            self._open = self._merge(spread, ("life", "window"))
+                pairs = {name: np.concatenate([self._open[name], pairs[name]]) for name in pairs}
+            self._open = self._merge(pairs, (_RUN, "window"))
 
     def _merge(self, partials: Partials, keys: tuple[str, ...]) -> Partials:
         groups = Groups(partials, keys)
-        own = groups.partials
-        worst = groups.least(-own["status"], own["worst_row"])
-        merged = {key: own[key][groups.starts] for key in keys} | {
-            "first_row": groups.reduce(np.minimum, own["first_row"]),
-            "last_row": groups.reduce(np.maximum, own["last_row"]),
-            "worst_row": own["worst_row"][worst],
-            "status": own["status"][worst],
-            "flags": groups.reduce(np.bitwise_or, own["flags"]),
+        members = groups.partials
+        worst = groups.least(-members["status"], members["worst_row"])
+        merged = {key: members[key][groups.starts] for key in keys} | {
+            "first_row": groups.reduce(np.minimum, members["first_row"]),
+            "last_row": groups.reduce(np.maximum, members["last_row"]),
+            "worst_row": members["worst_row"][worst],
+            "status": members["status"][worst],
+            "flags": groups.reduce(np.bitwise_or, members["flags"]),
         }
         for accumulator in self._accumulators.values():
             merged |= accumulator.merge(groups)
         return merged
 
-    def _emit(self, plan: Schedule, context: StepContext) -> pa.RecordBatch | None:
+    def _emit(self, update: WindowUpdate, context: StepContext) -> pa.RecordBatch | None:
+        """The rows of the windows that `update` closes, which are then forgotten."""
         if self._open is None or self._pool is None:
             return None
-        partials, pool, result = self._open, self._pool, None
-        if plan.closings:
-            closings = np.array(plan.closings, np.int64)
-            cause = _first_closing(partials["life"], partials["window"], closings)
-            closed = np.flatnonzero(cause >= 0)
-            life, _, row, why = closings[cause[closed]].T
-            order = np.lexsort(
-                (life, _asset_ranks(life, plan.keys), partials["window"][closed], row)
-            )
+        partials = self._open
+        result = None
+        if update.closings:
+            closing_runs, floors, closing_rows, why = np.array(update.closings, np.int64).T
+            closing_of = _first_closing(partials[_RUN], partials["window"], closing_runs, floors)
+            closed = np.flatnonzero(closing_of >= 0)
             if len(closed):
-                result = self._rows(select(partials, closed[order]), pool, why[order])
+                closings = closing_of[closed]
+                runs = closing_runs[closings]
+                ranks = _asset_ranks(runs, update.keys)
+                windows = partials["window"][closed]
+                order = np.lexsort((runs, ranks, windows, closing_rows[closings]))
+                in_order = select(partials, closed[order])
+                result = self._window_rows(in_order, self._pool, why[closings[order]])
                 context.counts.window_rows += len(result)
-            partials = select(partials, cause < 0)
-        cited = [name for name in partials if name.endswith("_row")]
-        kept = np.unique(np.concatenate([partials[name] for name in cited]))
-        self._open = partials | {name: np.searchsorted(kept, partials[name]) for name in cited}
-        self._pool = _compacted(pool.take(kept))
+            partials = select(partials, closing_of < 0)
+        self._open, self._pool = _without_uncited_rows(partials, self._pool)
         return result
 
-    def _rows(self, closed: Partials, pool: pa.RecordBatch, why: Ints) -> pa.RecordBatch:
-        start, size = closed["window"] * self._slide, self._options.size
-        dataset = xxhash.xxh3_64_intdigest(self._options.dataset.encode()) >> 1
+    def _window_rows(self, closed: Partials, pool: pa.RecordBatch, why: Ints) -> pa.RecordBatch:
+        start = closed["window"] * self._slide
+        size = self._options.size
+        dataset_hash = xxhash.xxh3_64_intdigest(self._options.dataset.encode()) >> 1
         first_ids = event_ids.ids_of(pool["_event_id"])[closed["first_row"]]
-        made = {
+        ids = event_ids.derived_ids(first_ids, start, size, dataset_hash)
+        columns = {
             "window_start": timestamps(start),
             "window_end": timestamps(start + size),
             "_event_time": timestamps(start),
-            "_event_id": event_ids.fixed_binary(
-                event_ids.derived_ids(first_ids, start, size, dataset)
-            ),
+            "_event_id": event_ids.fixed_binary(ids),
             "_quality_status": pa.array(closed["status"].astype(np.uint8)),
             "_quality_flags": pa.array(closed["flags"]),
             "_quality_reason": pool["_quality_reason"].take(closed["worst_row"]),
         }
         for aggregate in self._options.aggregates:
-            made[aggregate.name] = self._accumulators[aggregate.field].result(closed, aggregate.fn)
-        rows = with_columns(pool.take(closed["last_row"]), made)
+            accumulator = self._accumulators[aggregate.field]
+            columns[aggregate.name] = accumulator.result(closed, aggregate.fn)
+        rows = with_columns(pool.take(closed["last_row"]), columns)
         rows = mark(rows, why == PARTIAL, Status.uncertain, 0, "window_partial")
         return mark(rows, why == JUMPED, Status.uncertain, 0, "clock_jump")
 
@@ -238,52 +267,86 @@ class Window(Step):
         head = json.loads(line)
         self._clock.load(head["clock"])
         if head["sizes"]:
-            partials = from_ipc(tables[: head["sizes"][0]])
+            partials_size, _ = head["sizes"]
+            partials = from_ipc(tables[:partials_size])
             self._open = {name: to_numpy(partials[name]) for name in partials.schema.names}
-            self._pool = from_ipc(tables[head["sizes"][0] :])
+            self._pool = from_ipc(tables[partials_size:])
+
+
+def _as_floats(column: pa.Array) -> Array:
+    """A column's numbers. Any other column gives zeros, since it can only be counted."""
+    if pa.types.is_primitive(column.type) and not pa.types.is_timestamp(column.type):
+        return to_numpy(column).astype(np.float64)
+    return np.zeros(len(column))
+
+
+def _without_uncited_rows(
+    partials: Partials, pool: pa.RecordBatch
+) -> tuple[Partials, pa.RecordBatch]:
+    """The partials renumbered, over a pool of only the rows that they cite."""
+    citing = [name for name in partials if name.endswith("_row")]
+    cited = np.unique(np.concatenate([partials[name] for name in citing]))
+    renumbered = {name: np.searchsorted(cited, partials[name]) for name in citing}
+    return partials | renumbered, _compacted(pool.take(cited))
 
 
 def _compacted(rows: pa.RecordBatch) -> pa.RecordBatch:
     """`rows` with no dictionary entry that they do not use, so that the pool cannot creep."""
     names = [field.name for field in rows.schema if pa.types.is_dictionary(field.type)]
-    return with_columns(rows, {n: rows[n].dictionary_decode().dictionary_encode() for n in names})
+    encoded = {name: rows[name].dictionary_decode().dictionary_encode() for name in names}
+    return with_columns(rows, encoded)
 
 
 def _result_column(aggregate: Aggregate, setup: StepSetup) -> Column:
-    is_count, unit = aggregate.fn == "count", None
+    is_count = aggregate.fn == "count"
+    unit = None
     if aggregate.field is None:
         if not is_count and not setup.checks.excused:
             setup.error(f"{aggregate.fn} needs a field; add one")
-    elif (source := setup.at("field").column(aggregate.field)) and not is_count:
-        unit = source.unit
-        if source.type != FieldType("bool"):
-            setup.at("field").number(aggregate.field)
+    else:
+        source = setup.at("field").column(aggregate.field)
+        if source and not is_count:
+            unit = source.unit
+            if source.type != FieldType("bool"):
+                setup.at("field").number(aggregate.field)
     kind = FieldType("u64" if is_count else "f64")
     return Column(aggregate.id or derived_id(aggregate.name), aggregate.name, kind, unit)
 
 
-def _first_closing(life: Ints, window: Ints, closings: Ints) -> Ints:
-    """For each window, the first closing of its life whose floor is above it, or -1."""
-    count = len(closings)
-    lives = np.concatenate([closings[:, 0], life])
-    order = np.lexsort((np.concatenate([closings[:, 1], window]), lives))
+def _first_closing(runs: Ints, windows: Ints, closing_runs: Ints, floors: Ints) -> Ints:
+    """For each window, the first closing of its run whose floor is above it, or -1."""
+    closing_count = len(floors)
+    # Closings and windows are sorted together, by run and then by floor or window number.
+    all_runs = np.concatenate([closing_runs, runs])
+    order = np.lexsort((np.concatenate([floors, windows]), all_runs))
     # The sort is stable, so a closing at a window's own number comes before it and is passed.
-    places = np.append(np.flatnonzero(order < count), len(order))
-    windows = np.flatnonzero(order >= count)
-    following = np.append(order, -1)[places[np.searchsorted(places, windows)]]
-    cause = np.empty(len(life), np.int64)
-    same_life = (following >= 0) & (lives[following] == lives[order[windows]])
-    cause[order[windows] - count] = np.where(same_life, following, -1)
-    return cause
+    closing_places = np.append(np.flatnonzero(order < closing_count), len(order))
+    window_places = np.flatnonzero(order >= closing_count)
+    next_places = closing_places[np.searchsorted(closing_places, window_places)]
+    next_closings = np.append(order, -1)[next_places]
+    sorted_windows = order[window_places] - closing_count
+    same_run = (next_closings >= 0) & (all_runs[next_closings] == runs[sorted_windows])
+    closing_of = np.empty(len(runs), np.int64)
+    closing_of[sorted_windows] = np.where(same_run, next_closings, -1)
+    return closing_of
 
 
-def _asset_ranks(life: Ints, keys: dict[int, str]) -> Ints:
-    """Orders lives by their assets' values: null first, NaN last."""
+def _asset_ranks(runs: Ints, keys: dict[int, str]) -> Ints:
+    """For each run, the rank of its asset when assets are ordered by their values."""
+    numbers, places = np.unique(runs, return_inverse=True)
+    run_keys = [keys[number] for number in numbers.tolist()]
+    ranks = {key: rank for rank, key in enumerate(sorted(set(run_keys), key=_sort_key))}
+    return np.array([ranks[key] for key in run_keys], np.int64)[places]
 
-    def sortable(key: str) -> list[tuple[Any, ...]]:
-        return [(0,) if v is None else (2,) if v != v else (1, v) for v in json.loads(key)]
 
-    lives, places = np.unique(life, return_inverse=True)
-    own = [keys[number] for number in lives.tolist()]
-    ranks = {key: rank for rank, key in enumerate(sorted(set(own), key=sortable))}
-    return np.array([ranks[key] for key in own], np.int64)[places]
+def _sort_key(asset_key: str) -> list[tuple[Any, ...]]:
+    """Orders assets by their values: null first, NaN last."""
+    parts: list[tuple[Any, ...]] = []
+    for value in json.loads(asset_key):
+        if value is None:
+            parts.append((0,))
+        elif value == value:
+            parts.append((1, value))
+        else:
+            parts.append((2,))
+    return parts

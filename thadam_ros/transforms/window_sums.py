@@ -14,7 +14,7 @@ import pyarrow as pa
 from thadam_ros.model.arrays import Array, Ints, Mask, nullable
 
 Partials = dict[str, Array]
-_LAST = np.iinfo(np.int64).max
+_INT64_MAX = np.iinfo(np.int64).max
 _NEEDS = {
     "count": (),
     "sum": ("sum",),
@@ -31,6 +31,7 @@ _NEEDS = {
 
 
 def select(partials: Partials, rows: Array | slice) -> Partials:
+    """These rows of every entry."""
     return {name: array[rows] for name, array in partials.items()}
 
 
@@ -39,24 +40,25 @@ class Groups:
 
     def __init__(self, partials: Partials, keys: Sequence[str]) -> None:
         self.partials = select(partials, np.lexsort([partials[key] for key in reversed(keys)]))
-        fresh = np.zeros(len(partials[keys[0]]), bool)
-        fresh[:1] = True
+        is_start = np.zeros(len(partials[keys[0]]), bool)
+        is_start[:1] = True
         for key in keys:
-            fresh[1:] |= self.partials[key][1:] != self.partials[key][:-1]
-        self.starts = np.flatnonzero(fresh)
-        self.member = np.cumsum(fresh) - 1
+            is_start[1:] |= self.partials[key][1:] != self.partials[key][:-1]
+        self.starts = np.flatnonzero(is_start)
+        self.group_of = np.cumsum(is_start) - 1
 
     def reduce(self, operation: np.ufunc, values: Array) -> Array:
+        """One value for each group, from one for each partial."""
         result: Array = operation.reduceat(values, self.starts)
         return result
 
     def least(self, *ranks: Array) -> Ints:
         """The member of each group that comes first by these ranks, in turn."""
-        best = np.ones(len(self.member), bool)
-        for rank in (*ranks, np.arange(len(self.member))):
-            masked = np.where(best, rank.astype(np.int64), _LAST)
+        best = np.ones(len(self.group_of), bool)
+        for rank in (*ranks, np.arange(len(self.group_of))):
+            masked = np.where(best, rank.astype(np.int64), _INT64_MAX)
             lowest = self.reduce(np.minimum, masked)
-            best &= masked == lowest[self.member]
+            best &= masked == lowest[self.group_of]
         return lowest
 
 
@@ -68,57 +70,68 @@ class Accumulator:
         self._needs = sorted({need for function in functions for need in _NEEDS[function]})
 
     def start(self, values: Array, present: Mask, times: Ints, rows: Ints) -> Partials:
+        """One partial for each row. A value that is not `present` adds nothing."""
         zeroed = np.where(present, values, 0.0)
-        parts: Partials = {"count": present.astype(np.int64)}
+        entries: Partials = {"count": present.astype(np.int64)}
         for need in self._needs:
             if need in ("first", "last"):
-                parts[need], parts[f"{need}_row"] = values, rows
-                parts[f"{need}_time"] = np.where(
-                    present, times, _LAST if need == "first" else -_LAST
-                )
+                losing_time = _INT64_MAX if need == "first" else -_INT64_MAX
+                entries[need] = values
+                entries[f"{need}_row"] = rows
+                entries[f"{need}_time"] = np.where(present, times, losing_time)
             elif need in ("min", "max"):
-                parts[need] = np.where(present, values, np.nan)
+                entries[need] = np.where(present, values, np.nan)
             elif need == "spread":
-                parts[need] = np.zeros(len(values))
+                entries[need] = np.zeros(len(values))
+            elif need == "sum":
+                entries[need] = zeroed
             else:
-                parts[need] = zeroed if need == "sum" else zeroed * zeroed
-        return {self._prefix + name: array for name, array in parts.items()}
+                entries[need] = zeroed * zeroed
+        return self._prefixed(entries)
 
     def merge(self, groups: Groups) -> Partials:
-        own = self._own(groups.partials)
-        merged = {"count": groups.reduce(np.add, own["count"])}
+        """One partial for each group."""
+        entries = self._entries(groups.partials)
+        merged = {"count": groups.reduce(np.add, entries["count"])}
         for need in self._needs:
             if need in ("first", "last"):
                 sign = 1 if need == "first" else -1
-                best = groups.least(sign * own[f"{need}_time"], sign * own[f"{need}_row"])
-                merged |= {n: own[n][best] for n in (need, f"{need}_time", f"{need}_row")}
+                best = groups.least(sign * entries[f"{need}_time"], sign * entries[f"{need}_row"])
+                for name in (need, f"{need}_time", f"{need}_row"):
+                    merged[name] = entries[name][best]
             elif need != "spread":
                 operation = {"min": np.fmin, "max": np.fmax}.get(need, np.add)
-                merged[need] = groups.reduce(operation, own[need])
+                merged[need] = groups.reduce(operation, entries[need])
         if "spread" in self._needs:
             # Summed squared deviations, merged about the new mean, lose far less than raw squares.
             mean = merged["sum"] / np.maximum(merged["count"], 1)
-            shift = own["sum"] / np.maximum(own["count"], 1) - mean[groups.member]
-            moved = np.where(own["count"] > 0, own["count"] * shift * shift, 0.0)
-            merged["spread"] = groups.reduce(np.add, own["spread"] + moved)
-        return {self._prefix + name: array for name, array in merged.items()}
+            shift = entries["sum"] / np.maximum(entries["count"], 1) - mean[groups.group_of]
+            moved = np.where(entries["count"] > 0, entries["count"] * shift * shift, 0.0)
+            merged["spread"] = groups.reduce(np.add, entries["spread"] + moved)
+        return self._prefixed(merged)
 
     def result(self, partials: Partials, function: str) -> pa.Array:
-        own = self._own(partials)
-        count = own["count"]
+        """The function's value for each partial, or null where it has too few values."""
+        entries = self._entries(partials)
+        count = entries["count"]
         if function == "count":
             return pa.array(count.astype(np.uint64))
         formulas: dict[str, Callable[[], Array]] = {
-            "mean": lambda: own["sum"] / count,
-            "stddev": lambda: np.sqrt(own["spread"] / (count - 1)),
-            "rms": lambda: np.sqrt(own["squares"] / count),
-            "range": lambda: own["max"] - own["min"],
-            "delta": lambda: own["last"] - own["first"],
+            "mean": lambda: entries["sum"] / count,
+            "stddev": lambda: np.sqrt(entries["spread"] / (count - 1)),
+            "rms": lambda: np.sqrt(entries["squares"] / count),
+            "range": lambda: entries["max"] - entries["min"],
+            "delta": lambda: entries["last"] - entries["first"],
         }
-        values = formulas[function]() if function in formulas else own[function]
-        return nullable(values, count < (2 if function == "stddev" else 1))
+        values = formulas[function]() if function in formulas else entries[function]
+        fewest_values = 2 if function == "stddev" else 1
+        return nullable(values, count < fewest_values)
 
-    def _own(self, partials: Partials) -> Partials:
+    def _prefixed(self, entries: Partials) -> Partials:
+        return {self._prefix + name: array for name, array in entries.items()}
+
+    def _entries(self, partials: Partials) -> Partials:
+        """This field's entries, without their prefix."""
         return {
             name.removeprefix(self._prefix): array
             for name, array in partials.items()
