@@ -14,15 +14,19 @@ from thadam_ros.transforms.base import Step, StepContext, StepOptions, StepSetup
 
 
 class CastOptions(StepOptions):
+    """Store fields as wider types."""
+
     kind: Literal["cast"]
     fields: dict[str, Type] = Field(min_length=1, description="name: wider type")
 
 
 class Cast(Step):
+    """Widens columns, and refuses any cast that could lose a value."""
+
     options_type = CastOptions
 
     def __init__(self, options: CastOptions, setup: StepSetup) -> None:
-        self._types = types = options.fields
+        types = options.fields
         for name, kind in types.items():
             column = setup.at("fields", name).own_column(name)
             if column and not column.type.widens_to(kind):
@@ -30,8 +34,10 @@ class Cast(Step):
                     f"{kind} cannot hold every {column.type} (schema.narrowing); "
                     "cast to a wider integer, or from f32 to f64"
                 )
+        self._types = types
         self.columns = tuple(replace(c, type=types.get(c.name, c.type)) for c in setup.columns)
 
     def apply(self, rows: pa.RecordBatch, context: StepContext) -> pa.RecordBatch:
         numeric = {name: kind for name, kind in self._types.items() if kind.is_number}
-        return with_columns(rows, {name: rows[name].cast(k.arrow) for name, k in numeric.items()})
+        widened = {name: rows[name].cast(kind.arrow) for name, kind in numeric.items()}
+        return with_columns(rows, widened)

@@ -25,6 +25,12 @@ _ARROW_NAMES = {
     "gt": "greater",
     "ge": "greater_equal",
 }
+_REMEDIES = {
+    "str": "quote it",
+    "bytes": "quote it",
+    "bool": "write true or false",
+    "ts": "write nanoseconds, or a time like 2026-01-31T12:00:00Z",
+}
 
 
 def literal(value: Any, kind: FieldType) -> Any:
@@ -40,12 +46,7 @@ def literal(value: Any, kind: FieldType) -> Any:
     is_time = kind.base == "ts" and type(value) in (int, str)
     if is_time and (time := TimeFormat().parse(value)) is not None:
         return time
-    remedy = {
-        "str": "quote it",
-        "bytes": "quote it",
-        "bool": "write true or false",
-        "ts": "write nanoseconds, or a time like 2026-01-31T12:00:00Z",
-    }.get(kind.base, "write a number")
+    remedy = _REMEDIES.get(kind.base, "write a number")
     raise ValueError(f"{value!r} cannot be compared with {kind}; {remedy}")
 
 
@@ -64,10 +65,12 @@ def compare(values: pa.Array, test: str, value: Any) -> Mask:
 
 
 def _compare_integers(numbers: Any, test: str, value: float) -> Mask:
-    """NumPy would compare through float64, which cannot tell large integers apart."""
+    """Compare exactly. NumPy would go through float64, which confuses large integers."""
     limits = np.iinfo(numbers.dtype)
     if not limits.min <= value <= limits.max:
-        return np.full(len(numbers), _OPERATORS[test](0 if value > 0 else limits.max, value))
+        # The whole type is on one side of `value`, so any one member answers for all.
+        member = 0 if value > 0 else limits.max
+        return np.full(len(numbers), _OPERATORS[test](member, value))
     if test == "eq" and value != int(value):
         return np.zeros(len(numbers), bool)
     bound = math.ceil(value) if test in ("lt", "ge") else math.floor(value)

@@ -14,17 +14,21 @@ from thadam_ros.model.arrays import is_null, keep_rows, with_columns
 from thadam_ros.model.columns import Column, check_distinct, derived_id
 from thadam_ros.model.options import ColumnName, FieldId, Options, Type
 from thadam_ros.transforms.base import Step, StepContext, StepOptions, StepSetup, values_of
-from thadam_ros.transforms.lookup_table import Table, read_table
+from thadam_ros.transforms.lookup_table import LookupTable, read_table
 
 _FORMATS = {".csv": "csv", ".tsv": "csv", ".yaml": "yaml", ".yml": "yaml"}
 
 
 class Key(Options):
+    """What to look each row up by."""
+
     field: str = Field(description="A field or an identity level.")
     column: str | None = Field(None, description="The table's column; the default is `field`.")
 
 
 class Added(Options):
+    """A column to copy from the lookup table."""
+
     name: ColumnName
     type: Type
     column: str | None = Field(None, description="The table's column; the default is `name`.")
@@ -40,6 +44,8 @@ class Added(Options):
 
 
 class EnrichOptions(StepOptions):
+    """Add columns from a CSV or YAML lookup table."""
+
     file_keys = ("file",)
 
     kind: Literal["enrich"]
@@ -56,64 +62,74 @@ class EnrichOptions(StepOptions):
 
 
 class Enrich(Step):
+    """Joins each row to a lookup table that is read once and held in memory."""
+
     options_type = EnrichOptions
 
     def __init__(self, options: EnrichOptions, setup: StepSetup) -> None:
         self._options = options
-        added = [Column(a.id or derived_id(a.name), a.name, a.type, a.unit) for a in options.add]
-        check_distinct(setup.columns, [(c, setup.checks.at("add", i)) for i, c in enumerate(added)])
-        self.columns = (*setup.columns, *added)
         self._keys = pa.nulls(0)
         self._values: dict[str, pa.Array] = {}
 
+        added = [
+            Column(entry.id or derived_id(entry.name), entry.name, entry.type, entry.unit)
+            for entry in options.add
+        ]
+        placed = [(column, setup.checks.at("add", i)) for i, column in enumerate(added)]
+        check_distinct(setup.columns, placed)
+        self.columns = (*setup.columns, *added)
+
         key = setup.at("key", "field").column(options.key.field)
-        format = options.format or _FORMATS.get(PurePath(options.file).suffix.lower())
+        file_format = options.format or _FORMATS.get(PurePath(options.file).suffix.lower())
         if key and key.type.depth:
             setup.at("key", "field").error(f"{key.name} is a list; look up by a single value")
-        elif format is None:
+        elif file_format is None:
             setup.at("file").error("its extension names no format; add format: csv or format: yaml")
         else:
             try:
-                self._load(setup.read_file(options.file), format, key)
+                self._read_table(setup.read_file(options.file), file_format, key)
             except OSError as error:
                 message = f"{error.filename} cannot be read ({error.strerror})"
                 setup.at("file").error(f"{message}; paths are relative to the pipeline file")
             except ValueError as error:
                 setup.at("file").error(f"{options.file}: {error}")
 
-    def _load(self, raw: bytes, format: str, key: Column | None) -> None:
-        key_column = self._options.key.column or self._options.key.field
-        table = read_table(raw, format, key_column, [a.column or a.name for a in self._options.add])
+    def _read_table(self, raw: bytes, file_format: str, key: Column | None) -> None:
+        options = self._options
+        key_column = options.key.column or options.key.field
+        value_columns = [entry.column or entry.name for entry in options.add]
+        table = read_table(raw, file_format, key_column, value_columns)
         if key:
-            self._keys = pa.array(_distinct(table, key_column, key), key.type.arrow)
-        for added in self._options.add:
-            values = table.values(added.column or added.name, added.type)
-            self._values[added.name] = pa.array(values, added.type.arrow)
+            self._keys = pa.array(_distinct_keys(table, key_column, key), key.type.arrow)
+        for entry, column in zip(options.add, value_columns, strict=True):
+            self._values[entry.name] = pa.array(table.values(column, entry.type), entry.type.arrow)
 
     def apply(self, rows: pa.RecordBatch, context: StepContext) -> pa.RecordBatch:
-        places = pc.index_in(values_of(rows, self._options.key.field), value_set=self._keys)
-        if places.null_count and self._options.on_miss != "null":
-            missed = is_null(places)
+        table_rows = pc.index_in(values_of(rows, self._options.key.field), value_set=self._keys)
+        if table_rows.null_count and self._options.on_miss != "null":
+            missed = is_null(table_rows)
             if self._options.on_miss == "drop":
-                context.counts.filtered += places.null_count
+                context.counts.filtered += table_rows.null_count
             else:
                 reason = f"the table has no row for this {self._options.key.field}"
                 context.reject(keep_rows(rows, missed), "enrich.miss", reason)
-            rows, places = keep_rows(rows, ~missed), places.drop_null()
-        return with_columns(rows, {name: v.take(places) for name, v in self._values.items()})
+            rows = keep_rows(rows, ~missed)
+            table_rows = table_rows.drop_null()
+        added = {name: values.take(table_rows) for name, values in self._values.items()}
+        return with_columns(rows, added)
 
     def memory_estimate(self) -> int:
         return sum(array.nbytes for array in (self._keys, *self._values.values()))
 
 
-def _distinct(table: Table, name: str, key: Column) -> list[Any]:
-    first: dict[Any, int] = {}
+def _distinct_keys(table: LookupTable, name: str, key: Column) -> list[Any]:
+    first_lines: dict[Any, int] = {}
     for line, value in zip(table.lines, table.values(name, key.type), strict=True):
         if value is None:
             raise ValueError(f"line {line} has no {name}; fill it in, or remove the row")
-        if value in first:
+        if value in first_lines:
             raise ValueError(
-                f"line {line} repeats the key {value!r} of line {first[value]}; remove one"
+                f"line {line} repeats the key {value!r} of line {first_lines[value]}; remove one"
             )
-        first[value] = line
-    return list(first)
+        first_lines[value] = line
+    return list(first_lines)

@@ -21,9 +21,10 @@ MAX_NODES = 1024
 MAX_DEPTH = 32
 MAX_SET_MEMBERS = 10_000
 
-Test = Callable[[pa.RecordBatch], Mask]
+Predicate = Callable[[pa.RecordBatch], Mask]
 _TESTS = ("eq", "ne", "lt", "le", "gt", "ge", "in", "null", "min", "max")
 _COMBINATORS = ("all", "any", "not")
+_KEYS = ("field", *_TESTS, *_COMBINATORS)
 _QUALITY_NAMES = {
     "quality.status": "_quality_status",
     "quality.flags": "_quality_flags",
@@ -35,24 +36,29 @@ _STATUS_TYPE = FieldType("u8")
 
 
 class FilterOptions(StepOptions):
+    """Keep only the rows that pass a test."""
+
     kind: Literal["filter"]
     where: dict[str, Any] = Field(description="all, any, not, or a field and a test of it.")
 
 
 class Filter(Step):
+    """Compiles `where` into a function of a batch, and drops the rows that fail it."""
+
     options_type = FilterOptions
 
     def __init__(self, options: FilterOptions, setup: StepSetup) -> None:
         super().__init__(options, setup)
         self._nodes = 0
-        self._test = self._compile(options.where, setup.at("where"), 1)
+        self._predicate = self._compile(options.where, setup.at("where"), depth=1)
 
     def apply(self, rows: pa.RecordBatch, context: StepContext) -> pa.RecordBatch:
-        keep = self._test(rows)
+        keep = self._predicate(rows)
         context.counts.filtered += int((~keep).sum())
         return keep_rows(rows, keep)
 
-    def _compile(self, node: Any, setup: StepSetup, depth: int) -> Test:
+    def _compile(self, node: Any, setup: StepSetup, depth: int) -> Predicate:
+        """The predicate for one node. A mistake is reported, and gives one that passes nothing."""
         self._nodes += 1
         if self._nodes == MAX_NODES + 1:
             setup.error(f"a predicate has at most {MAX_NODES:,} nodes; use `in`, or two filters")
@@ -64,29 +70,38 @@ class Filter(Step):
             return _refuse(setup, "this is not a predicate; write one like { field: x, gt: 0 }")
         if "expr" in node:
             return _refuse(setup.at("expr"), "expr is not supported; use all, any, not and field")
-        if unknown := [key for key in node if key not in ("field", *_TESTS, *_COMBINATORS)]:
+        if unknown := [key for key in node if key not in _KEYS]:
             for key in unknown:
-                setup.checks.at(key).unknown("key", key, ("field", *_TESTS, *_COMBINATORS))
+                setup.checks.at(key).unknown("key", key, _KEYS)
             return _nothing
         if list(node) == ["not"]:
             inner = self._compile(node["not"], setup.at("not"), depth + 1)
             return lambda rows: ~inner(rows)
         if list(node) in (["all"], ["any"]):
             ((word, children),) = node.items()
-            if not isinstance(children, list) or not children:
-                return _refuse(setup.at(word), f"{word} takes a list of predicates; add some")
-            tests = [self._compile(c, setup.at(word, i), depth + 1) for i, c in enumerate(children)]
-            combine = np.logical_and if word == "all" else np.logical_or
-            return lambda rows: combine.reduce([test(rows) for test in tests])
-        tests_named = set(node) - {"field"}
-        is_one = len(tests_named) == 1 or tests_named == {"min", "max"}
-        if not isinstance(node.get("field"), str) or not is_one or tests_named & set(_COMBINATORS):
-            return _refuse(setup, "give a field and one test of it; join several with all or any")
-        column = _tested_column(node["field"], setup.at("field"))
-        try:
-            return _leaf(column, node) if column else _nothing
-        except ValueError as error:
-            return _refuse(setup, str(error))
+            return self._combine(word, children, setup.at(word), depth)
+        return _field_test(node, setup)
+
+    def _combine(self, word: str, children: Any, setup: StepSetup, depth: int) -> Predicate:
+        if not isinstance(children, list) or not children:
+            return _refuse(setup, f"{word} takes a list of predicates; add some")
+        parts = [self._compile(child, setup.at(i), depth + 1) for i, child in enumerate(children)]
+        combine = np.logical_and if word == "all" else np.logical_or
+        return lambda rows: combine.reduce([part(rows) for part in parts])
+
+
+def _field_test(node: dict[str, Any], setup: StepSetup) -> Predicate:
+    tests = set(node) - {"field"}
+    is_one_test = (len(tests) == 1 or tests == {"min", "max"}) and tests.isdisjoint(_COMBINATORS)
+    if not isinstance(node.get("field"), str) or not is_one_test:
+        return _refuse(setup, "give a field and one test of it; join several with all or any")
+    column = _tested_column(node["field"], setup.at("field"))
+    if column is None:
+        return _nothing
+    try:
+        return _column_test(column, node)
+    except ValueError as error:
+        return _refuse(setup, str(error))
 
 
 def _tested_column(name: str, setup: StepSetup) -> Column | None:
@@ -106,7 +121,7 @@ def _tested_values(rows: pa.RecordBatch, name: str) -> pa.Array:
     return rows[name] if name == "_quality_status" else values_of(rows, name)
 
 
-def _leaf(column: Column, node: dict[str, Any]) -> Test:
+def _column_test(column: Column, node: dict[str, Any]) -> Predicate:
     name = column.name
     test, value = next((key, value) for key, value in node.items() if key != "field")
     if test == "null":
@@ -114,24 +129,27 @@ def _leaf(column: Column, node: dict[str, Any]) -> Test:
             raise ValueError("the null test takes true or false; write null: true")
         return lambda rows: is_null(rows[name]) == value
     if test in ("min", "max"):
-        low, high = (_literal(node[k], column) if k in node else None for k in ("min", "max"))
+        low = _literal(node["min"], column) if "min" in node else None
+        high = _literal(node["max"], column) if "max" in node else None
         if low is not None and high is not None and low > high:
             raise ValueError("min is above max; swap them")
         return lambda rows: _all_within(_tested_values(rows, name), low, high)
     if column.type.depth:
         raise ValueError(f"{column.name} is a list; test it with min, max or null")
     if test == "ne":
-        equal = _leaf(column, {"eq": value})
+        equal = _column_test(column, {"eq": value})
         return lambda rows: ~equal(rows)
     if test == "in":
-        return _membership(column, name, value)
+        return _membership(column, value)
     if name == "_quality_flags" and test == "eq" and isinstance(value, str):
-        return _membership(column, name, [value])
+        return _membership(column, [value])
     operand = _literal(value, column)
     return lambda rows: compare(_tested_values(rows, name), test, operand)
 
 
-def _membership(column: Column, name: str, values: Any) -> Test:
+def _membership(column: Column, values: Any) -> Predicate:
+    """The `in` test. A flag's name matches any row that has that flag, whatever its others."""
+    name = column.name
     if not isinstance(values, list):
         raise ValueError("`in` takes a list; write one like [a, b]")
     if len(values) > MAX_SET_MEMBERS:
@@ -141,11 +159,15 @@ def _membership(column: Column, name: str, values: Any) -> Test:
         if flag not in Flag.__members__:
             raise ValueError(f"there is no flag {flag!r}; use one of {', '.join(Flag.__members__)}")
     bits = sum({int(Flag[flag]) for flag in flags})
-    members = member_set([_literal(v, column) for v in values if v not in flags], column.type)
+    literals = [_literal(value, column) for value in values if value not in flags]
+    members = member_set(literals, column.type)
 
     def test(rows: pa.RecordBatch) -> Mask:
         hit = to_numpy(pc.is_in(_tested_values(rows, name), value_set=members))
-        return hit | (to_numpy(rows[name]) & bits != 0) if bits else hit
+        if not bits:
+            return hit
+        has_flag: Mask = (to_numpy(rows[name]) & bits) != 0
+        return hit | has_flag
 
     return test
 
@@ -159,10 +181,11 @@ def _literal(value: Any, column: Column) -> Any:
 
 
 def _all_within(values: pa.Array, low: Any, high: Any) -> Mask:
-    return ~any_leaf(values, ~within(scalars(values), low, high)) & ~is_null(values)
+    outside = ~within(scalars(values), low, high)
+    return ~any_leaf(values, outside) & ~is_null(values)
 
 
-def _refuse(setup: StepSetup, message: str) -> Test:
+def _refuse(setup: StepSetup, message: str) -> Predicate:
     setup.error(message)
     return _nothing
 

@@ -14,6 +14,8 @@ from thadam_ros.transforms.base import Step, StepContext, StepOptions, StepSetup
 
 
 class JointStateOptions(StepOptions):
+    """Flag joint states with mismatched arrays, repeated names or values that are not finite."""
+
     kind: Literal["joint_state"]
     name_field: str = "name"
     position_field: str = "position"
@@ -23,6 +25,8 @@ class JointStateOptions(StepOptions):
 
 
 class JointState(Step):
+    """Marks bad joint states, and passes every row on."""
+
     options_type = JointStateOptions
     reasons = {
         "joint_state_length_mismatch": "have the driver send empty arrays or full ones",
@@ -32,58 +36,79 @@ class JointState(Step):
 
     def __init__(self, options: JointStateOptions, setup: StepSetup) -> None:
         super().__init__(options, setup)
-        declared = {column.name for column in setup.columns}
-        roles = {
-            r: getattr(options, f"{r}_field") for r in ("name", "position", "velocity", "effort")
+        arrays = {
+            "position": options.position_field,
+            "velocity": options.velocity_field,
+            "effort": options.effort_field,
         }
+        roles = {"name": options.name_field, **arrays}
+        declared = {column.name for column in setup.columns}
+        # A column that was left at its default name may be absent.
         present = {role: name for role, name in roles.items() if name != role or name in declared}
         for role, name in present.items():
-            column = setup.at(f"{role}_field").column(name)
-            wanted = FieldType("str" if role == "name" else "f64", 1)
-            fits = (
-                column is None
-                or column.type == wanted
-                or (role != "name" and column.type.is_number and column.type.depth == 1)
-            )
-            if not fits:
-                setup.at(f"{role}_field").error(f"{name} is not a {wanted}; declare it as one")
+            _check_type(role, name, setup.at(f"{role}_field"))
         if not present and not setup.checks.excused:
             setup.error("no joint array is declared; declare name and position, or set name_field")
-        self._names = present.pop("name", None)
+        _check_allow_nan(options.allow_nan, arrays, setup)
+
+        self._name_column = present.pop("name", None)
         self._allow_nan = {
             name: role in options.allow_nan or name in options.allow_nan
             for role, name in present.items()
         }
-        arrays = dict.fromkeys(word for pair in list(roles.items())[1:] for word in pair)
-        for i, word in enumerate(options.allow_nan):
-            if word not in arrays:
-                setup.checks.at("allow_nan", i).unknown("joint array", word, arrays)
 
     def apply(self, rows: pa.RecordBatch, context: StepContext) -> pa.RecordBatch:
-        joints = list_lengths(rows[self._names]) if self._names else 0
-        mismatched, not_finite = np.zeros((2, len(rows)), bool)
+        joint_counts = list_lengths(rows[self._name_column]) if self._name_column else 0
+        mismatched = np.zeros(len(rows), bool)
+        not_finite = np.zeros(len(rows), bool)
         for name, allow_nan in self._allow_nan.items():
-            lengths, values = list_lengths(rows[name]), rows[name].flatten()
-            mismatched |= (lengths > 0) & (lengths != joints)
-            numbers = to_numpy(values.cast(pa.float64(), safe=False), np.nan)
-            not_finite |= any_leaf(
-                rows[name], np.isinf(numbers) if allow_nan else ~np.isfinite(numbers)
-            )
+            lists = rows[name]
+            lengths = list_lengths(lists)
+            mismatched |= (lengths > 0) & (lengths != joint_counts)
+            numbers = to_numpy(lists.flatten().cast(pa.float64(), safe=False), np.nan)
+            invalid = np.isinf(numbers) if allow_nan else ~np.isfinite(numbers)
+            not_finite |= any_leaf(lists, invalid)
         rows = mark(rows, mismatched, Status.bad, Flag.INVALID, "joint_state_length_mismatch")
-        if self._names:
-            repeated = _has_repeats(rows[self._names])
+        if self._name_column:
+            repeated = _has_repeats(rows[self._name_column])
             rows = mark(rows, repeated, Status.bad, Flag.INVALID, "duplicate_joint_name")
         return mark(rows, not_finite, Status.bad, Flag.INVALID, "joint_state_not_finite")
 
 
+def _check_type(role: str, name: str, setup: StepSetup) -> None:
+    column = setup.column(name)
+    if column is None:
+        return
+    if role == "name":
+        wanted = FieldType("str", 1)
+        fits = column.type == wanted
+    else:
+        wanted = FieldType("f64", 1)
+        fits = column.type.is_number and column.type.depth == 1
+    if not fits:
+        setup.error(f"{name} is not a {wanted}; declare it as one")
+
+
+def _check_allow_nan(words: list[str], arrays: dict[str, str], setup: StepSetup) -> None:
+    """Report the words that are neither an array's role nor its column."""
+    known = dict.fromkeys(word for role, name in arrays.items() for word in (role, name))
+    for i, word in enumerate(words):
+        if word not in known:
+            setup.checks.at("allow_nan", i).unknown("joint array", word, known)
+
+
 def _has_repeats(names: pa.Array) -> Mask:
-    if len(names) > 2 and names[1:].equals(names[:-1]):
+    """For each row, whether its list holds some name twice."""
+    rows_are_alike = len(names) > 2 and names[1:].equals(names[:-1])
+    if rows_are_alike:
         return np.full(len(names), _has_repeats(names[:1])[0])
     encoded = names.flatten().dictionary_encode()
-    distinct = len(encoded.dictionary) + 1
-    pairs = np.sort(
-        owners_of(list_lengths(names)) * distinct + to_numpy(encoded.indices, distinct - 1)
-    )
+    null_code = len(encoded.dictionary)
+    code_count = null_code + 1
+    codes = to_numpy(encoded.indices, null_code)
+    # Each (row, name) becomes one number, so that repeats sort next to each other.
+    pairs = np.sort(owners_of(list_lengths(names)) * code_count + codes)
+    repeated_pairs = pairs[1:][pairs[1:] == pairs[:-1]]
     repeated = np.zeros(len(names), bool)
-    repeated[pairs[1:][pairs[1:] == pairs[:-1]] // distinct] = True
+    repeated[repeated_pairs // code_count] = True
     return repeated

@@ -14,17 +14,26 @@ from thadam_ros.model.columns import FieldType
 from thadam_ros.model.quality import Flag, Status, mark
 from thadam_ros.transforms.base import Step, StepContext, StepOptions, StepSetup, values_of
 
+_QUATERNION = slice(3, None)
+"""Where the quaternion is among a pose's seven columns."""
+
 
 def column_layouts(prefix: str) -> list[list[str]]:
     """The seven columns of a pose, and those of a transform."""
     start = f"{prefix}." if prefix else ""
     return [
-        [f"{start}{place}.{axis}" for axis in "xyz"] + [f"{start}{turn}.{axis}" for axis in "xyzw"]
-        for place, turn in (("position", "orientation"), ("translation", "rotation"))
+        _seven_columns(f"{start}position", f"{start}orientation"),
+        _seven_columns(f"{start}translation", f"{start}rotation"),
     ]
 
 
+def _seven_columns(vector: str, quaternion: str) -> list[str]:
+    return [f"{vector}.{axis}" for axis in "xyz"] + [f"{quaternion}.{axis}" for axis in "xyzw"]
+
+
 class PoseOptions(StepOptions):
+    """Flag poses with missing or non-finite numbers, a non-unit quaternion, or no frame."""
+
     kind: Literal["pose"]
     prefix: str = "pose"
     frame_field: str | None = Field("header.frame_id", description="null skips the frame check.")
@@ -32,6 +41,8 @@ class PoseOptions(StepOptions):
 
 
 class Pose(Step):
+    """Marks bad poses and transforms, and passes every row on."""
+
     options_type = PoseOptions
     reasons = {
         "pose_missing_field": "check the pointers of the pose's fields",
@@ -60,19 +71,17 @@ class Pose(Step):
     def apply(self, rows: pa.RecordBatch, context: StepContext) -> pa.RecordBatch:
         parts = [rows[name] for name in self._names]
         numbers = np.array([to_numpy(part) for part in parts], np.float64)
-        missing, finite = np.array([is_null(part) for part in parts]), np.isfinite(numbers)
+        missing = np.array([is_null(part) for part in parts])
+        finite = np.isfinite(numbers)
+        any_missing = np.logical_or.reduce(missing)
+        all_finite = np.logical_and.reduce(finite)
+        has_quaternion = (finite & ~missing)[_QUATERNION].all(axis=0)
         with np.errstate(all="ignore"):
-            error = np.abs(np.sqrt(np.square(numbers[3:]).sum(axis=0)) - 1)
-            drifted = (finite & ~missing)[3:].all(axis=0) & (
-                error > self._options.quaternion_tolerance
-            )
-        rows = mark(
-            rows, np.logical_or.reduce(missing), Status.bad, Flag.INVALID, "pose_missing_field"
-        )
-        rows = mark(
-            rows, ~np.logical_and.reduce(finite), Status.bad, Flag.INVALID, "pose_not_finite"
-        )
-        rows = mark(rows, drifted, Status.bad, Flag.OUT_OF_RANGE, "quaternion_not_unit")
+            norm = np.sqrt(np.square(numbers[_QUATERNION]).sum(axis=0))
+            not_unit = has_quaternion & (np.abs(norm - 1) > self._options.quaternion_tolerance)
+        rows = mark(rows, any_missing, Status.bad, Flag.INVALID, "pose_missing_field")
+        rows = mark(rows, ~all_finite, Status.bad, Flag.INVALID, "pose_not_finite")
+        rows = mark(rows, not_unit, Status.bad, Flag.OUT_OF_RANGE, "quaternion_not_unit")
         if self._options.frame_field is None:
             return rows
         frames = values_of(rows, self._options.frame_field)

@@ -10,11 +10,15 @@ from thadam_ros.transforms.base import Step, StepContext, StepOptions, StepSetup
 
 
 class ProjectOptions(StepOptions):
+    """Keep only these fields, in this order. Envelope and identity columns always stay."""
+
     kind: Literal["project"]
     fields: list[str]
 
 
 class Project(Step):
+    """Drops the fields that are not listed, and orders the rest."""
+
     options_type = ProjectOptions
 
     def __init__(self, options: ProjectOptions, setup: StepSetup) -> None:

@@ -14,20 +14,27 @@ from thadam_ros.transforms.base import Step, StepContext, StepOptions, StepSetup
 
 
 class RenameOptions(StepOptions):
+    """Give fields new names. Their ids stay the same."""
+
     kind: Literal["rename"]
     fields: dict[str, ColumnName] = Field(min_length=1, description="old name: new name")
 
 
 class Rename(Step):
+    """Renames columns all at once, so two of them can swap names."""
+
     options_type = RenameOptions
 
     def __init__(self, options: RenameOptions, setup: StepSetup) -> None:
-        self._names = names = options.fields
-        found = [column for old in names if (column := setup.at("fields", old).own_column(old))]
-        check_distinct(
-            [column for column in setup.columns if column.name not in names],
-            [(replace(c, name=names[c.name]), setup.checks.at("fields", c.name)) for c in found],
-        )
+        names = options.fields
+        renamed = []
+        for old, new in names.items():
+            place = setup.at("fields", old)
+            if column := place.own_column(old):
+                renamed.append((replace(column, name=new), place.checks))
+        unchanged = [column for column in setup.columns if column.name not in names]
+        check_distinct(unchanged, renamed)
+        self._names = names
         self.columns = tuple(replace(c, name=names.get(c.name, c.name)) for c in setup.columns)
 
     def apply(self, rows: pa.RecordBatch, context: StepContext) -> pa.RecordBatch:

@@ -15,6 +15,8 @@ from thadam_ros.transforms.compare import literal, within
 
 
 class Rule(Options):
+    """Inclusive bounds for one field, and how to mark a row that is outside them."""
+
     field: str
     min: Number | None = None
     max: Number | None = None
@@ -23,11 +25,15 @@ class Rule(Options):
 
 
 class ValidateOptions(StepOptions):
+    """Flag rows whose numbers are out of range."""
+
     kind: Literal["validate"]
     rules: list[Rule] = Field(min_length=1)
 
 
 class Validate(Step):
+    """Marks the rows that break a rule, and passes every row on."""
+
     options_type = ValidateOptions
     reasons = {"out_of_range": "check the rule's bounds and the field's unit"}
 
@@ -41,14 +47,15 @@ class Validate(Step):
             elif rule.min is not None and rule.max is not None and rule.min > rule.max:
                 setup.at("rules", i).error(f"min {rule.min} is above max {rule.max}; swap them")
             elif column and column.type.is_number:
-                bounds = [b if b is None else literal(b, column.type) for b in (rule.min, rule.max)]
-                self._rules.append((rule, bounds))
+                low = None if rule.min is None else literal(rule.min, column.type)
+                high = None if rule.max is None else literal(rule.max, column.type)
+                self._rules.append((rule, low, high))
 
     def apply(self, rows: pa.RecordBatch, context: StepContext) -> pa.RecordBatch:
-        for rule, (low, high) in self._rules:
+        for rule, low, high in self._rules:
             values = scalars(rows[rule.field])
-            hit = any_leaf(rows[rule.field], ~within(values, low, high) & ~is_null(values))
-            rows = mark(
-                rows, hit, Status[rule.status], Flag[rule.flag], f"out_of_range:{rule.field}"
-            )
+            outside = ~within(values, low, high) & ~is_null(values)
+            hit = any_leaf(rows[rule.field], outside)
+            reason = f"out_of_range:{rule.field}"
+            rows = mark(rows, hit, Status[rule.status], Flag[rule.flag], reason)
         return rows
