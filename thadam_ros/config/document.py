@@ -10,7 +10,7 @@ import os
 import re
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -44,8 +44,19 @@ _BOUNDS = {
     "less_than": "below {lt}",
     "less_than_equal": "at most {le}",
 }
-_Steps = list[tuple[Any, Any]]
-"""The containers on the way to a value, each with the key or index taken in it."""
+_TAG_DEPTH = 2
+"""Where pydantic puts a union's tag in an error's path: after the section and the index."""
+
+
+class _Slot(NamedTuple):
+    """A place for a value: a mapping and a key, or a list and an index."""
+
+    container: Any
+    key: Any
+
+
+_Route = list[_Slot]
+"""The slots on the way from the root of the file to a value."""
 
 
 def read_options(text: str, name: str) -> PipelineFile:
@@ -57,88 +68,114 @@ def read_options(text: str, name: str) -> PipelineFile:
 
 
 class Document:
+    """A pipeline file's YAML, with the mistakes found in it so far and the line of each."""
+
     def __init__(self, text: str, name: str) -> None:
         self.name = name
         self.warnings: list[Problem] = []
         self.excused: set[str] = set()
         """Names and keys that were taken out, so that what misses them need not be reported."""
+        self._repaired: set[int] = set()
+        """The `id` of each container that lost an entry. An error in one is only a consequence."""
         try:
             self._root, self._errors = read_yaml(text)
         except YamlError as error:
-            raise ConfigError(
-                [Problem((), "config.syntax", str(error), name, error.line)]
-            ) from None
+            problem = Problem((), "config.syntax", str(error), name, error.line)
+            raise ConfigError([problem]) from None
         if not isinstance(self._root, Map):
             message = "this is not a pipeline; start from `thadam init`, or write version: 1"
             raise ConfigError([Problem((), "config.invalid", message, name, 1)])
-        self._expand(self._root, ())
+        self._expand_text(self._root, ())
 
     def options(self) -> PipelineFile:
         """The options that are left once the mistakes are taken out. Raises if too little is."""
-        consequences: set[int] = set()
+        self._repaired.clear()
         while True:
-            keys: dict[int, list[str]] = {}
+            allowed_keys: dict[int, list[str]] = {}
             try:
-                return PipelineFile.model_validate(self._root, context=keys)
+                return PipelineFile.model_validate(self._root, context=allowed_keys)
             except ValidationError as failure:
                 errors = failure.errors(include_url=False)
-            if not self._take_out(errors, keys, consequences):
+            if not self._repair(errors, allowed_keys):
                 self.raise_errors(())
                 raise AssertionError(errors)
 
     def raise_errors(self, more: Iterable[Problem]) -> None:
+        """Raise a ConfigError of its mistakes and `more`, in line order, if there are any."""
         placed = [*self._errors, *(self._placed(problem) for problem in more)]
         if placed:
             unique = {replace(problem, file=self.name): None for problem in placed}
             raise ConfigError(sorted(unique, key=lambda problem: problem.line))
 
-    def _take_out(
-        self, errors: list[ErrorDetails], keys: dict[int, list[str]], consequences: set[int]
-    ) -> bool:
-        """Report and repair one round of errors. False if there is no repairing them."""
+    def _repair(self, errors: list[ErrorDetails], allowed_keys: dict[int, list[str]]) -> bool:
+        """Report one round of errors and take out their values. False if that cannot be done."""
         located = [
-            (error, self._steps(error["loc"], error["type"] == "missing")) for error in errors
+            (error, self._route(error["loc"], ends_absent=error["type"] == "missing"))
+            for error in errors
         ]
-        doomed: list[_Steps] = []
-        renamed = set()
-        for error, steps in sorted(located, key=lambda pair: pair[0]["type"] != "extra_forbidden"):
-            container, key = steps[-1]
-            if error["type"] == "extra_forbidden":
-                if meant := self._unknown_key(steps, keys.get(id(container), [])):
-                    container[meant], container.lines[meant] = container[key], container.lines[key]
-                    renamed.add((id(container), meant))
-                del container[key]
-            elif (id(container), key) not in renamed:
-                is_missing = error["type"] == "missing"
-                subject = container if is_missing or key not in _keys(container) else container[key]
-                if id(subject) not in consequences:
-                    self._errors.append(self._problem(steps, *_explain(error, key)))
-                doomed.append(steps[:-1] if is_missing else steps)
+        unknown = [route for error, route in located if error["type"] == "extra_forbidden"]
+        respelled = self._repair_keys(unknown, allowed_keys)
+        invalid: list[_Route] = []
+        for error, route in located:
+            container, key = route[-1]
+            if error["type"] != "extra_forbidden" and (id(container), key) not in respelled:
+                self._report(error, route)
+                invalid.append(route[:-1] if error["type"] == "missing" else route)
         if self._root.get("version") != 1:
-            self._root["version"], self._root.lines["version"] = 1, 1
-            doomed = [steps for steps in doomed if steps and steps[0][1] != "version"]
-        if not all(doomed):
+            self._root["version"] = 1
+            self._root.lines["version"] = 1
+            invalid = [route for route in invalid if route and route[0].key != "version"]
+        root_is_invalid = not all(invalid)
+        if root_is_invalid:
             return False
-        distinct = {(id(steps[-1][0]), steps[-1][1]): steps[-1] for steps in doomed}
-        for container, key in sorted(
-            distinct.values(), key=lambda s: -s[1] if type(s[1]) is int else 0
-        ):
-            self._excuse(key, container[key])
-            consequences.add(id(container))
-            container.remove_at(key) if isinstance(container, Seq) else container.pop(key)
+        self._remove([route[-1] for route in invalid])
         return True
 
-    def _unknown_key(self, steps: _Steps, allowed: list[str]) -> str | None:
+    def _repair_keys(
+        self, routes: list[_Route], allowed_keys: dict[int, list[str]]
+    ) -> set[tuple[int, str]]:
+        """Respell or remove unknown keys. Returns each new key, with its container's `id`."""
+        respelled = set()
+        for route in routes:
+            container, key = route[-1]
+            meant = self._unknown_key(route, allowed_keys.get(id(container), []))
+            if meant:
+                container[meant] = container[key]
+                container.lines[meant] = container.lines[key]
+                respelled.add((id(container), meant))
+            del container[key]
+        return respelled
+
+    def _report(self, error: ErrorDetails, route: _Route) -> None:
+        """Record an error, unless an earlier repair caused it."""
+        container, key = route[-1]
+        is_absent = error["type"] == "missing" or key not in _keys(container)
+        subject = container if is_absent else container[key]
+        if id(subject) not in self._repaired:
+            code, message = _explain(error, key)
+            self._errors.append(self._problem(route, code, message))
+
+    def _remove(self, slots: list[_Slot]) -> None:
+        distinct = {(id(slot.container), slot.key): slot for slot in slots}
+        for container, key in sorted(distinct.values(), key=_last_index_first):
+            self._excuse(key, container[key])
+            self._repaired.add(id(container))
+            if isinstance(container, Seq):
+                container.remove_at(key)
+            else:
+                del container[key]
+
+    def _unknown_key(self, route: _Route, allowed: list[str]) -> str | None:
         """Report a key that does not belong, and return the absent one that it misspells."""
-        container, key = steps[-1]
-        if key in _IGNORED or (key in _IGNORED_IN_SOURCES and steps[0][1] == "sources"):
-            problem = self._problem(steps, "config.ignored", "this key has no effect here")
+        container, key = route[-1]
+        if key in _IGNORED or (key in _IGNORED_IN_SOURCES and route[0].key == "sources"):
+            problem = self._problem(route, "config.ignored", "this key has no effect here")
             self.warnings.append(replace(problem, file=self.name))
             return None
-        if key.startswith("x-") and len(steps) == 1:
+        if key.startswith("x-") and len(route) == 1:
             return None
         message = f"there is no key {key!r} here; {suggest(key, allowed)}"
-        self._errors.append(self._problem(steps, "config.unknown_key", message))
+        self._errors.append(self._problem(route, "config.unknown_key", message))
         meant = nearest(key, allowed)
         return meant if meant not in container else None
 
@@ -150,69 +187,86 @@ class Document:
             for inner in _keys(value):
                 self._excuse(inner, value[inner])
 
-    def _steps(self, path: KeyPath, ends_absent: bool = False) -> _Steps:
+    def _route(self, path: KeyPath, ends_absent: bool = False) -> _Route:
         """Follow a path as far as it leads, passing the tags that pydantic puts in for unions."""
-        steps, node = [], self._root
+        route = []
+        node = self._root
         for depth, key in enumerate(path):
-            is_tag = depth == 2 and isinstance(node, Map) and key == node.get("kind")
+            is_tag = depth == _TAG_DEPTH and isinstance(node, Map) and key == node.get("kind")
             if key in _keys(node) and not is_tag:
-                steps.append((node, key))
+                route.append(_Slot(node, key))
                 node = node[key]
             elif ends_absent and depth == len(path) - 1 and isinstance(node, Map):
-                steps.append((node, key))
-        return steps
+                route.append(_Slot(node, key))
+        return route
 
-    def _problem(self, steps: _Steps, code: str, message: str) -> Problem:
+    def _problem(self, route: _Route, code: str, message: str) -> Problem:
         path: list[str | int] = []
         line = 1
-        for container, key in steps:
+        for container, key in route:
             if isinstance(container, Seq):
-                key, line = container.places[key]  # noqa: PLW2901
+                index_as_written, line = container.places[key]
+                path.append(index_as_written)
             else:
                 line = container.lines.get(key, line)
-            path.append(key)
+                path.append(key)
         return Problem(tuple(path), code, message, line=line)
 
     def _placed(self, problem: Problem) -> Problem:
-        steps = self._steps(problem.path)
-        placed = self._problem(steps, problem.code, problem.message)
-        return replace(placed, path=placed.path + problem.path[len(steps) :])
+        """`problem` with its line, and with its path as the file was written."""
+        route = self._route(problem.path)
+        placed = self._problem(route, problem.code, problem.message)
+        return replace(placed, path=placed.path + problem.path[len(route) :])
 
-    def _expand(self, node: Any, path: KeyPath) -> None:
-        def fill(match: re.Match[str]) -> str:
-            if match[1]:
-                return match[0][1:]
-            if match[2] not in os.environ:
-                message = f"the environment variable {match[2]} is not set; export it"
-                self._errors.append(self._problem(self._steps((*path, key)), "config.env", message))
-            return os.environ.get(match[2], match[0])
-
+    def _expand_text(self, node: Any, path: KeyPath) -> None:
+        """Fill in `~` and environment variables in all the text under `node`."""
         for key in _keys(node):
             value = node[key]
-            if not isinstance(value, str):
-                self._expand(value, (*path, key))
-                continue
-            if "\0" in value:
-                message = "text cannot hold a NUL character; remove it"
-                self._errors.append(
-                    self._problem(self._steps((*path, key)), "config.invalid", message)
-                )
-                value = value.replace("\0", "")
-            if (value == "~" or value.startswith("~/")) and key not in ("topic", "password"):
-                value = os.path.expanduser(value)
-            node[key] = _ENV.sub(fill, value) if "$" in value else value
+            if isinstance(value, str):
+                node[key] = self._expanded(value, (*path, key))
+            else:
+                self._expand_text(value, (*path, key))
+
+    def _expanded(self, text: str, path: KeyPath) -> str:
+        def fill(match: re.Match[str]) -> str:
+            whole = match[0]
+            is_escaped, variable = match.groups()
+            if is_escaped:
+                return whole.removeprefix("$")
+            if variable not in os.environ:
+                message = f"the environment variable {variable} is not set; export it"
+                self._errors.append(self._problem(self._route(path), "config.env", message))
+            return os.environ.get(variable, whole)
+
+        if "\0" in text:
+            message = "text cannot hold a NUL character; remove it"
+            self._errors.append(self._problem(self._route(path), "config.invalid", message))
+            text = text.replace("\0", "")
+        if (text == "~" or text.startswith("~/")) and path[-1] not in ("topic", "password"):
+            text = os.path.expanduser(text)
+        return _ENV.sub(fill, text) if "$" in text else text
 
 
 def _keys(node: Any) -> Any:
-    return (
-        node.keys() if isinstance(node, dict) else range(len(node) if isinstance(node, list) else 0)
-    )
+    """A mapping's keys or a list's indexes. A scalar has none."""
+    if isinstance(node, dict):
+        return node.keys()
+    return range(len(node) if isinstance(node, list) else 0)
+
+
+def _last_index_first(slot: _Slot) -> int:
+    """An order of removal in which no item moves before its turn."""
+    return -slot.key if type(slot.key) is int else 0
 
 
 def _explain(error: ErrorDetails, key: str | int) -> tuple[str, str]:
-    kind, context, given = error["type"], error.get("ctx", {}), error["input"]
+    """The code and the message for one of pydantic's errors."""
+    kind = error["type"]
+    context = error.get("ctx", {})
+    given = error["input"]
     if kind == "missing":
-        return "config.missing", f"this key is required; add {key}" + (": 1" * (key == "version"))
+        addition = "version: 1" if key == "version" else key
+        return "config.missing", f"this key is required; add {addition}"
     if kind == "union_tag_not_found":
         return "config.missing", "this needs a kind; add one"
     if kind in ("union_tag_invalid", "literal_error"):
@@ -227,10 +281,8 @@ def _explain(error: ErrorDetails, key: str | int) -> tuple[str, str]:
         state = "is empty, and must be" if given is None else "must be"
         return "config.invalid", f"this {state} {_EXPECTED[kind]}"
     if kind in _BOUNDS:
-        return (
-            "config.invalid",
-            f"{given} is out of range; make it {_BOUNDS[kind].format(**context)}",
-        )
+        bound = _BOUNDS[kind].format(**context)
+        return "config.invalid", f"{given} is out of range; make it {bound}"
     if kind in ("too_short", "string_too_short"):
         return "config.invalid", "this cannot be empty; fill it in, or remove the key"
     if kind == "too_long":

@@ -21,6 +21,8 @@ else:
 
 
 class General(Options):
+    """Settings for the whole pipeline: what it is called, and where it writes."""
+
     name: str | None = None
     node_id: str | None = Field(None, min_length=1, description="The default is the host name.")
     data_dir: str | None = Field(None, description="The default is $ROS_HOME/thadam.")
@@ -41,12 +43,15 @@ class PipelineFile(Options):
 
 
 def json_schema() -> dict[str, Any]:
+    """The JSON Schema of the pipeline file, for editors."""
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     return {**dialect, **_without_defaults(PipelineFile.model_json_schema())}
 
 
 def _without_defaults(node: Any) -> Any:
-    """The models hold defaults in nanoseconds and bytes, which an editor should not offer."""
+    """A schema with no defaults, which are in nanoseconds and bytes and no use in an editor."""
     if isinstance(node, dict):
         return {key: _without_defaults(value) for key, value in node.items() if key != "default"}
-    return [_without_defaults(value) for value in node] if isinstance(node, list) else node
+    if isinstance(node, list):
+        return [_without_defaults(value) for value in node]
+    return node

@@ -20,6 +20,7 @@ from thadam_ros.model.errors import Checks, ConfigError, Problem, UsageError
 from thadam_ros.model.options import digest
 from thadam_ros.store.folder import RESERVED
 from thadam_ros.text.decoding import decode_text
+from thadam_ros.transforms.base import StepOptions
 from thadam_ros.transforms.lookup_table import MAX_TABLE_BYTES
 
 log = logging.getLogger(__name__)
@@ -28,10 +29,12 @@ MAX_FILE_BYTES = 4 * 2**20
 
 
 def default_data_dir() -> Path:
+    """Where data goes when nothing says otherwise: `$ROS_HOME/thadam`."""
     return Path(os.environ.get("ROS_HOME") or "~/.ros").expanduser() / "thadam"
 
 
 def read_pipeline_text(path: Path) -> str:
+    """The text of a pipeline file. Raises UsageError if it cannot be read as text."""
     try:
         with path.open("rb") as stream:
             raw = stream.read(MAX_FILE_BYTES + 1)
@@ -45,12 +48,17 @@ def read_pipeline_text(path: Path) -> str:
 
 
 class Pipeline:
-    """Paths in `options` are relative to `base`. `files` holds the enrich tables, read once."""
+    """A pipeline file's options, checked against each other, and the tables that they make.
+
+    Paths in `options` are relative to `base`. `files` holds the enrich tables, read once.
+    """
 
     def __init__(
         self, options: PipelineFile, base: Path, files: dict[str, bytes], checks: Checks
     ) -> None:
-        self.options, self.base, self.files = options, base, files
+        self.options = options
+        self.base = base
+        self.files = files
         self.generated: frozenset[str] = frozenset()
         """The ids of the datasets that came from automatic capture."""
         self.node_id = options.pipeline.node_id or socket.gethostname()
@@ -68,13 +76,17 @@ class Pipeline:
     def load(
         cls, path: Path, more_checks: Callable[[Pipeline, Checks], None] | None = None
     ) -> Pipeline:
+        """Read and check a pipeline file. Raises ConfigError with every mistake."""
         return cls.parse(read_pipeline_text(path), path, more_checks)
 
     @classmethod
     def parse(
         cls, text: str, path: Path, more_checks: Callable[[Pipeline, Checks], None] | None = None
     ) -> Pipeline:
-        """`path` is where the text is, or will be. Raises ConfigError with every mistake."""
+        """Check the text of a pipeline file. Raises ConfigError with every mistake.
+
+        `path` is where the text is, or will be.
+        """
         document = Document(text, str(path))
         options = document.options()
         checks = Checks(excused=frozenset(document.excused))
@@ -88,20 +100,18 @@ class Pipeline:
 
     def changed(self, **sections: Any) -> Pipeline:
         """This pipeline with some sections of its file replaced."""
-        pipeline = self._checked(
-            self.options.model_copy(update=sections), self.base, dict(self.files)
-        )
+        options = self.options.model_copy(update=sections)
+        pipeline = self._checked(options, self.base, dict(self.files))
         pipeline.generated = self.generated
         return pipeline
 
     def with_sink_options(self, options: dict[str, Any]) -> Pipeline:
         """This pipeline with these keys changed in the config of every sink."""
-        sinks = self.options.sinks
-        return self.changed(
-            sinks=[
-                s.model_copy(update={"config": s.config.model_copy(update=options)}) for s in sinks
-            ]
-        )
+        sinks = []
+        for sink in self.options.sinks:
+            config = sink.config.model_copy(update=options)
+            sinks.append(sink.model_copy(update={"config": config}))
+        return self.changed(sinks=sinks)
 
     def stored(self) -> dict[str, Any]:
         """JSON-like data from which `restore` rebuilds it anywhere. It holds no credentials."""
@@ -115,6 +125,7 @@ class Pipeline:
 
     @classmethod
     def restore(cls, stored: dict[str, Any]) -> Pipeline:
+        """The pipeline that `stored` describes."""
         files = {name: base64.b64decode(text) for name, text in stored["files"].items()}
         options = PipelineFile.model_validate(stored["options"])
         pipeline = cls._checked(options, Path(stored["base"]), files)
@@ -131,30 +142,36 @@ class Pipeline:
 
     @property
     def data_dir(self) -> Path:
+        """The folder that it writes to."""
         given = self.options.pipeline.data_dir
         return self.base / given if given else default_data_dir()
 
     @property
     def ros_source(self) -> LiveSource | None:
+        """Its `ros2_live` source, if it has one."""
         return next((s for s in self.options.sources if isinstance(s, LiveSource)), None)
 
     @property
     def is_live(self) -> bool:
+        """Whether any source is not a bag."""
         return not all(isinstance(source, BagSource) for source in self.options.sources)
 
     @property
     def has_bags(self) -> bool:
+        """Whether any source is a bag."""
         return any(isinstance(source, BagSource) for source in self.options.sources)
 
     def paths(self, texts: Iterable[str]) -> list[Path]:
+        """Paths from the pipeline file, with relative ones taken to be under `base`."""
         return [self.base / text for text in texts]
 
     def tables_of(self, source: str) -> list[TablePlan]:
+        """The tables that the source with this id feeds."""
         return [table for table in self.tables if table.match.source == source]
 
     @cached_property
     def config_hash(self) -> str:
-        """Covers what decides the rows and their form, and not where they come from or go."""
+        """A hash of what decides the rows and their form, not where they come from or go."""
         return digest(sorted((table.name, table.settings) for table in self.tables))
 
     def _read_file(self, name: str) -> bytes:
@@ -164,19 +181,25 @@ class Pipeline:
         return self.files[name]
 
     def _tables(self, checks: Checks) -> Iterable[TablePlan]:
-        steps: dict[str, list[tuple[Any, Checks]]] = {}
+        steps_by_dataset: dict[str, list[tuple[StepOptions, Checks]]] = {}
         for i, step in enumerate(self.options.transforms):
-            steps.setdefault(step.dataset, []).append((step, checks.at("transforms", i)))
+            steps_by_dataset.setdefault(step.dataset, []).append((step, checks.at("transforms", i)))
         for i, dataset in enumerate(self.datasets):
-            name, place = dataset.options.id, checks.at("datasets", i)
-            sinks = [s for s in self.options.sinks if name in (s.config.datasets or [name])]
-            if not sinks and not checks.problems and not checks.excused - {"config"}:
-                place.error(f"no sink takes {name}; add it to a sink's datasets, or remove it")
-            for sink in sinks or self.options.sinks[:1]:
-                own = [
-                    pair for pair in steps.get(name, ()) if sink.id in (pair[0].sinks or [sink.id])
+            name = dataset.options.id
+            place = checks.at("datasets", i)
+            sinks = [sink for sink in self.options.sinks if _allows(sink.config.datasets, name)]
+            if not sinks:
+                if not checks.problems and not _lost_options(checks):
+                    place.error(f"no sink takes {name}; add it to a sink's datasets, or remove it")
+                # Building a table is what checks its steps, so it needs some sink.
+                sinks = self.options.sinks[:1]
+            for sink in sinks:
+                steps = [
+                    (step, step_checks)
+                    for step, step_checks in steps_by_dataset.get(name, ())
+                    if _allows(step.sinks, sink.id)
                 ]
-                yield TablePlan(sink, dataset, own, self._read_file, place)
+                yield TablePlan(sink, dataset, steps, self._read_file, place)
 
     def _check_names(self, checks: Checks) -> None:
         options = self.options
@@ -188,34 +211,31 @@ class Pipeline:
         for section, items in sections.items():
             seen: dict[str, int] = {}
             for i, item in enumerate(items):
-                if (first := seen.setdefault(item.id.lower(), i)) != i:
+                first = seen.setdefault(item.id.lower(), i)
+                if first != i:
                     message = f"{item.id!r} collides with {items[first].id!r} above; rename one"
                     checks.at(section, i, "id").error(message, "config.duplicate")
         for i, sink in enumerate(options.sinks):
             if sink.id.lower() in RESERVED:
-                checks.at("sinks", i, "id").error(
-                    f"the folder {sink.id} is taken; choose another id"
-                )
+                message = f"the folder {sink.id} is taken; choose another id"
+                checks.at("sinks", i, "id").error(message)
 
     def _check_sources(self, checks: Checks) -> None:
         for i, source in enumerate(self.options.sources):
             place = checks.at("sources", i)
             if isinstance(source, LiveSource) and source is not self.ros_source:
                 place.error("a pipeline has one ros2_live source; merge their topics")
-            elif (
-                isinstance(source, MqttSource)
-                and not source.config
-                and "config" not in checks.excused
-            ):
-                place.error(
-                    "an mqtt source needs its broker; add config: { url: ... }", "config.missing"
-                )
+            elif isinstance(source, MqttSource):
+                if not source.config and "config" not in checks.excused:
+                    message = "an mqtt source needs its broker; add config: { url: ... }"
+                    place.error(message, "config.missing")
             elif isinstance(source, BagSource):
-                start, end = source.config.start, source.config.end
+                start = source.config.start
+                end = source.config.end
                 if start is not None and end is not None and start > end:
                     place.at("config", "start").error("start is after end; swap them")
         automatic = self.ros_source and self.ros_source.config.auto_datasets
-        if not self.options.datasets and not automatic and not checks.excused - {"config"}:
+        if not self.options.datasets and not automatic and not _lost_options(checks):
             message = "there are no datasets; add some, or set auto_datasets: true on a live source"
             checks.at("datasets").error(message, "config.missing")
 
@@ -239,6 +259,18 @@ class Pipeline:
         for i, sink in enumerate(options.sinks):
             for j, name in enumerate(sink.config.datasets or ()):
                 if name not in datasets:
-                    checks.at("sinks", i, "config", "datasets", j).unknown(
-                        "dataset", name, datasets
-                    )
+                    place = checks.at("sinks", i, "config", "datasets", j)
+                    place.unknown("dataset", name, datasets)
+
+
+def _allows(listed: Sequence[str] | None, name: str) -> bool:
+    """Whether an optional list of ids lets `name` in. With no list, every id is let in."""
+    return not listed or name in listed
+
+
+def _lost_options(checks: Checks) -> bool:
+    """Whether mistakes were taken out of the file, which may be why something is missing.
+
+    `config` does not count: a stored pipeline always lacks that of its MQTT sources.
+    """
+    return bool(checks.excused - {"config"})

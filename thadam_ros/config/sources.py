@@ -17,8 +17,10 @@ MQTT_PORTS = {"mqtt": 1883, "tcp": 1883, "mqtts": 8883, "ssl": 8883}
 
 
 def parse_instant(value: Any) -> int:
+    """Nanoseconds since the epoch, from a whole number of them or from a date and time."""
     time = TimeFormat().parse(value) if type(value) in (int, str) else None
-    if time is None or (isinstance(value, str) and "." in value and ":" not in value):
+    is_fraction = isinstance(value, str) and "." in value and ":" not in value
+    if time is None or is_fraction:
         raise ValueError(
             f"{value!r} is not a time; write whole nanoseconds, or one like 2026-01-31T12:00:00Z"
         )
@@ -26,6 +28,7 @@ def parse_instant(value: Any) -> int:
 
 
 def check_distro(name: str) -> str:
+    """A ROS distro's name in lower case. Raises ValueError if there is no such distro."""
     if name.lower() not in (*DISTROS, "rolling"):
         raise ValueError(f"there is no distro {name!r}; {suggest(name, DISTROS)}")
     return name.lower()
@@ -45,7 +48,7 @@ Instant = Annotated[int, BeforeValidator(parse_instant), AMOUNT_SCHEMA]
 
 
 class Qos(Options):
-    """What is left out follows the publishers."""
+    """The quality of service to subscribe with. What is left out follows the publishers."""
 
     reliability: Literal["reliable", "best_effort"] | None = None
     durability: Literal["volatile", "transient_local"] | None = None
@@ -53,12 +56,16 @@ class Qos(Options):
 
 
 class LiveTopic(Options):
+    """A topic to capture, or a filter that matches several."""
+
     name: TopicFilter
     type: str | None = Field(None, description="Which type to take if the topic has several.")
     qos: Qos = Qos()
 
 
 class LiveConfig(Options):
+    """Which live topics to capture, and where to find message definitions."""
+
     topics: list[Annotated[LiveTopic, or_text(LiveTopic, "name")]] | None = Field(
         None, description="The default is what the datasets match."
     )
@@ -67,11 +74,14 @@ class LiveConfig(Options):
     auto_datasets: Switch = False
 
     def selects(self, topic: str) -> bool:
+        """Whether `topics` and `exclude` let this topic in."""
         listed = self.topics is None or matches_any((t.name for t in self.topics), topic)
         return listed and not matches_any(self.exclude, topic)
 
 
 class BagConfig(Options):
+    """Which bags to read, and which of their topics and times."""
+
     paths: list[str] = []
     topics: list[TopicFilter] | None = None
     exclude: list[TopicFilter] = []
@@ -82,23 +92,31 @@ class BagConfig(Options):
     reader: Literal["auto", "native", "rosbag2_py"] = "auto"
 
     def selects(self, topic: str) -> bool:
+        """Whether `topics` and `exclude` let this topic in."""
         listed = self.topics is None or matches_any(self.topics, topic)
         return listed and not matches_any(self.exclude, topic)
 
 
 class MqttTopic(Options):
+    """An MQTT topic filter to subscribe to."""
+
     filter: TopicFilter
     qos: Literal[0, 1] = 1
 
 
 class Tls(Options):
+    """The certificates for a TLS connection to the broker."""
+
     ca_file: str | None = Field(None, description="The default is the system's certificates.")
     cert_file: str | None = None
     key_file: str | None = None
 
 
 class MqttConfig(Options):
-    """Never stored, so that credentials stay out of the data folder."""
+    """How to reach an MQTT broker, and what to subscribe to.
+
+    It is never stored, so that credentials stay out of the data folder.
+    """
 
     url: Annotated[SecretStr, AfterValidator(_check_url)] = Field(exclude=True)
     client_id: str | None = Field(None, description="The default is thadam-<node_id>-<source id>.")
@@ -112,18 +130,24 @@ class MqttConfig(Options):
 
 
 class LiveSource(Options):
+    """Messages from live ROS 2 topics."""
+
     id: Id
     kind: Literal["ros2_live"]
     config: LiveConfig = LiveConfig()
 
 
 class BagSource(Options):
+    """Messages from recorded bags."""
+
     id: Id
     kind: Annotated[Literal["rosbag2", "mcap"], Field(description="The two are the same.")]
     config: BagConfig = BagConfig()
 
 
 class MqttSource(Options):
+    """JSON messages from an MQTT broker."""
+
     id: Id
     kind: Literal["mqtt"]
     config: MqttConfig | None = Field(None, exclude=True)

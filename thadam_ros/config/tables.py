@@ -50,11 +50,12 @@ class TablePlan:
             self.remedies.update(step.reasons)
 
         file_hashes = [self._hash_files(options) for options, _ in steps]
-        self.enrichment_hash = _joined([mark for mark in file_hashes if mark])
+        self.enrichment_hash = _joined([file_hash for file_hash in file_hashes if file_hash])
         self.stage_keys = [digest(dataset.options.canonical())]
         """For the dataset and then each step, a hash of its settings and of all before it."""
-        for (options, _), mark in zip(steps, file_hashes, strict=True):
-            self.stage_keys.append(digest(self.stage_keys[-1], options.canonical(), mark or None))
+        for (options, _), file_hash in zip(steps, file_hashes, strict=True):
+            previous = self.stage_keys[-1]
+            self.stage_keys.append(digest(previous, options.canonical(), file_hash or None))
         self.settings = digest(self.stage_keys[-1], astuple(sink.config.dialect))
 
         dedup = dataset.options.dedup
@@ -79,16 +80,20 @@ class TablePlan:
     def new_steps(self) -> list[Step]:
         """Steps with no state yet."""
         steps: list[Step] = []
+        columns = self.dataset.columns
         for options, checks in self._steps:
-            columns = steps[-1].columns if steps else self.dataset.columns
-            steps.append(STEPS[type(options)](options, StepSetup(columns, checks, self._read_file)))
+            step_type = STEPS[type(options)]
+            step = step_type(options, StepSetup(columns, checks, self._read_file))
+            steps.append(step)
+            columns = step.columns
         return steps
 
     def _check_stored_names(self, checks: Checks) -> None:
         seen = {PARTITION: PARTITION}
         for column in self.columns:
             stored = stored_name(column.name, self.sink.config.dialect).lower()
-            if (other := seen.setdefault(stored, column.name)).lower() != column.name.lower():
+            other = seen.setdefault(stored, column.name)
+            if other.lower() != column.name.lower():
                 checks.error(
                     f"{column.name} and {other} are both {stored} in the sink {self.sink.id}; "
                     "rename one of them",
