@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,25 +20,38 @@ FIELD_ID = b"PARQUET:field_id"
 _SIGNED = {"u8": pa.int16(), "u16": pa.int32(), "u32": pa.int64(), "u64": pa.decimal128(20, 0)}
 _LABELS = pa.dictionary(pa.int32(), pa.string())
 _RISING = ("_position", "_sequence")
-_SAMPLE = 2048
-_DICTIONARY, _DELTA = "RLE_DICTIONARY", "DELTA_BINARY_PACKED"
+_SAMPLE_VALUES = 2048
+_VALUES_PER_ENTRY = 4
+"""A dictionary pays if each of its entries stands for this many values."""
+_MIN_NOISE_BYTES = 4096
+_NOISE_RATIO = 0.9
+_ZSTD_LEVEL = 1
+_FINGERPRINT_DIGITS = 16
+_DICTIONARY = "RLE_DICTIONARY"
+_DELTA = "DELTA_BINARY_PACKED"
 _PORTABLE = Dialect(micros=True, signed=True, underscore=True)
 """Its files keep to the encodings that every engine knows."""
 
 
 def stored_name(name: str, dialect: Dialect) -> str:
+    """The name that a column has in the files of this dialect."""
     return name.replace(".", "_") if dialect.underscore else name
 
 
 class Layout:
-    """`columns` are all of a file's columns, the envelope included."""
+    """The Parquet schema of a table in one dialect, and how to put rows into it.
+
+    `columns` are all of a file's columns, the envelope included.
+    """
 
     def __init__(self, columns: Columns, dialect: Dialect) -> None:
-        self._columns, self._dialect = columns, dialect
+        self._columns = columns
+        self._dialect = dialect
         self.schema = pa.schema([self._field(column) for column in columns])
-        self.fingerprint = digest([[c.id, f.name, str(f.type), c.unit] for c, f in self._pairs()])[
-            :16
+        described = [
+            [column.id, field.name, str(field.type), column.unit] for column, field in self._pairs()
         ]
+        self.fingerprint = digest(described)[:_FINGERPRINT_DIGITS]
 
     @property
     def columns(self) -> list[tuple[Column, str]]:
@@ -58,12 +72,15 @@ class Layout:
         for depth in range(column.type.depth, 0, -1):
             element_id = {FIELD_ID: str(column.id + depth * ELEMENT_ID_STEP)}
             kind = pa.list_(pa.field("element", kind, metadata=element_id))
-        metadata = {FIELD_ID: str(column.id)} | ({b"unit": column.unit} if column.unit else {})
+        metadata = {FIELD_ID: str(column.id)}
+        if column.unit:
+            metadata[b"unit"] = column.unit
         return pa.field(stored_name(column.name, self._dialect), kind, metadata=metadata)
 
     def for_writing(self, rows: pa.Table) -> pa.Table:
         """`rows` in this layout. Labels stay dictionaries, which Parquet writes without hashing."""
-        arrays, fields = [], []
+        arrays = []
+        fields = []
         for column, field in self._pairs():
             chunks = rows[column.name].chunks
             if column.name == "_quality_status":
@@ -87,22 +104,27 @@ class Layout:
 
     def writer_options(self, sample: pa.Table, compression: str) -> dict[str, Any]:
         """Encodings chosen column by column from the first rows of a file."""
-        dictionary, statistics, encodings, codecs = [], [], {}, {}
+        dictionary = []
+        statistics = []
+        encodings = {}
+        codecs = {}
         for column, field in self._pairs():
             path = field.name + ".list.element" * column.type.depth
-            encoding, codecs[path] = _encoding(column, sample[field.name].chunk(0), compression)
+            encoding, codec = _encoding(column, sample[field.name].chunk(0), compression)
+            codecs[path] = codec
             if encoding == _DICTIONARY:
                 dictionary.append(path)
             elif encoding and self._dialect != _PORTABLE:
                 encodings[path] = encoding
             if encoding == _DELTA or column.role == "identity" or column.name == "_quality_status":
                 statistics.append(path)
+        levels = {path: _ZSTD_LEVEL for path, codec in codecs.items() if codec == "zstd"}
         return {
             "use_dictionary": dictionary,
             "write_statistics": statistics,
             "column_encoding": encodings or None,
             "compression": codecs,
-            "compression_level": {path: 1 for path, codec in codecs.items() if codec == "zstd"},
+            "compression_level": levels,
         }
 
 
@@ -118,25 +140,29 @@ def _encoding(column: Column, values: pa.Array, compression: str) -> tuple[str |
         return _DELTA, codec
     if pa.types.is_dictionary(values.type):
         return _DICTIONARY, codec
-    head = values[:_SAMPLE]
-    sample = scalars(head)[:_SAMPLE]
-    if (
-        column.type.is_number
-        and column.type.depth
-        and codec == "zstd"
-        and head[1:].equals(head[:-1])
-    ):
+    head = values[:_SAMPLE_VALUES]
+    sample = scalars(head)[:_SAMPLE_VALUES]
+    is_number_list = column.type.is_number and column.type.depth > 0
+    if is_number_list and codec == "zstd" and head[1:].equals(head[:-1]):
         return None, codec  # A constant covariance: zstd finds the repeats faster than hashing.
-    if column.type.base not in ("bool", "bytes") and len(sample.unique()) <= -(-len(sample) // 4):
+    if column.type.base not in ("bool", "bytes") and _has_few_distinct(sample):
         return _DICTIONARY, codec
-    if compression == "auto" and (
-        column.name == "_event_id" or (column.type.is_float and _is_noise(sample))
-    ):
+    if compression == "auto" and _is_incompressible(column, sample):
         return None, "none"
     return None, codec
+
+
+def _has_few_distinct(sample: pa.Array) -> bool:
+    return len(sample.unique()) <= math.ceil(len(sample) / _VALUES_PER_ENTRY)
+
+
+def _is_incompressible(column: Column, sample: pa.Array) -> bool:
+    return column.name == "_event_id" or (column.type.is_float and _is_noise(sample))
 
 
 def _is_noise(sample: pa.Array) -> bool:
     """Whether compressing would save less than a tenth, as with sensor noise in every bit."""
     raw = to_numpy(sample).tobytes()
-    return len(raw) >= 4096 and len(zstandard.compress(raw, 1)) > 0.9 * len(raw)
+    if len(raw) < _MIN_NOISE_BYTES:
+        return False
+    return len(zstandard.compress(raw, _ZSTD_LEVEL)) > _NOISE_RATIO * len(raw)
