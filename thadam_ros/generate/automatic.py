@@ -21,16 +21,19 @@ LIVE_SOURCE = {"id": "robot", "kind": "ros2_live", "config": {"auto_datasets": T
 
 
 class AutoDatasets:
-    """The file is the memory that keeps ids fixed across restarts, and users may edit it."""
+    """Generates a dataset for each new topic, and keeps them in the data folder's pipeline.yaml.
+
+    The file is the memory that keeps ids fixed across restarts, and users may edit it.
+    """
 
     def __init__(self, root: Path, sim_time: bool = False) -> None:
         self._path = root / GENERATED_FILE
-        self._choices = GenerationOptions(sim_time=sim_time)
-        exists = self._path.exists()
-        self._text = (
-            read_pipeline_text(self._path) if exists else new_file({"data_dir": "."}, LIVE_SOURCE)
-        )
-        self._is_saved = exists
+        self._generation_options = GenerationOptions(sim_time=sim_time)
+        self._is_saved = self._path.exists()
+        if self._is_saved:
+            self._text = read_pipeline_text(self._path)
+        else:
+            self._text = new_file({"data_dir": "."}, LIVE_SOURCE)
 
     def pipeline(self) -> Pipeline:
         """The file as a pipeline of its own, which is what runs when there is no config."""
@@ -39,34 +42,32 @@ class AutoDatasets:
         return pipeline
 
     def merged(self, pipeline: Pipeline) -> Pipeline:
-        """`pipeline` with the file's datasets for the topics that its own do not match."""
+        """`pipeline` with the file's datasets for the topics that the user's do not match."""
         assert pipeline.ros_source is not None
-        options, file, own = pipeline.options, self.pipeline().options, self._own(pipeline)
-        taken = {
+        options = pipeline.options
+        file_options = self.pipeline().options
+        user_datasets = _user_datasets(pipeline)
+        taken_ids = {
             dataset.id.lower()
             for dataset in options.datasets
             if dataset.id not in pipeline.generated
         }
-        source = {"source": pipeline.ros_source.id}
         added = {
-            dataset.id: dataset.model_copy(
-                update={"match": dataset.match.model_copy(update=source)}
-            )
-            for dataset in file.datasets
-            if dataset.id.lower() not in taken and not _covered(own, dataset.match.topic)
+            dataset.id: _with_source(dataset, pipeline.ros_source.id)
+            for dataset in file_options.datasets
+            if dataset.id.lower() not in taken_ids
+            and not _covered(user_datasets, dataset.match.topic)
         }
-        steps = [
+        added_steps = [
             step.with_files_under(self._path.parent)
-            for step in file.transforms
+            for step in file_options.transforms
             if step.dataset in added
         ]
         # A generated dataset that the file has since lost stays until the pipeline is next loaded.
+        kept = [dataset for dataset in options.datasets if dataset.id not in added]
+        kept_steps = [step for step in options.transforms if step.dataset not in added]
         result = pipeline.changed(
-            datasets=[*(d for d in options.datasets if d.id not in added), *added.values()],
-            transforms=[
-                *(step for step in options.transforms if step.dataset not in added),
-                *steps,
-            ],
+            datasets=[*kept, *added.values()], transforms=[*kept_steps, *added_steps]
         )
         result.generated = pipeline.generated | set(added)
         return result
@@ -75,9 +76,9 @@ class AutoDatasets:
         self, pipeline: Pipeline, samples: Sequence[TopicSample]
     ) -> tuple[Pipeline, list[str]]:
         """`pipeline` with datasets for these channels, and a line for each that can have none."""
-        own = self._own(pipeline)
-        samples = [sample for sample in samples if not _covered(own, sample.channel.topic)]
-        proposals, problems = propose(samples, self._choices)
+        user_datasets = _user_datasets(pipeline)
+        wanted = [sample for sample in samples if not _covered(user_datasets, sample.channel.topic)]
+        proposals, problems = propose(wanted, self._generation_options)
         if not proposals:
             return pipeline, problems
         may_save = self._take_in_edits()
@@ -86,7 +87,11 @@ class AutoDatasets:
         for proposal in used:
             for note in ("has a generated dataset", *proposal.notes):
                 log.info("%s: %s", proposal.topic, note)
-        self._text, self._is_saved = text, not may_save or (self._is_saved and text == self._text)
+        if not may_save:
+            self._is_saved = True  # So that `save` leaves the user's broken file alone.
+        elif text != self._text:
+            self._is_saved = False
+        self._text = text
         if not used and all(_covered(pipeline.options.datasets, p.topic) for p in proposals):
             return pipeline, problems
         return self.merged(pipeline), problems
@@ -95,7 +100,8 @@ class AutoDatasets:
         """Read the file again. False if it is now broken, and so must not be written over."""
         if self._is_saved and self._path.exists():
             try:
-                if (text := read_pipeline_text(self._path)) != self._text:
+                text = read_pipeline_text(self._path)
+                if text != self._text:
                     Pipeline.parse(text, self._path)
                     self._text = text
             except ThadamError as error:
@@ -104,15 +110,25 @@ class AutoDatasets:
         return True
 
     def save(self) -> None:
+        """Write the file, if it is new or has gained datasets."""
         if not self._is_saved:
             disk.replace_file(self._path, self._text.encode())
             self._is_saved = True
 
-    @staticmethod
-    def _own(pipeline: Pipeline) -> list[DatasetOptions]:
-        source = pipeline.ros_source.id if pipeline.ros_source else None
-        datasets = pipeline.options.datasets
-        return [d for d in datasets if d.id not in pipeline.generated and d.match.source == source]
+
+def _user_datasets(pipeline: Pipeline) -> list[DatasetOptions]:
+    """The datasets of the live source that were not generated."""
+    source = pipeline.ros_source.id if pipeline.ros_source else None
+    return [
+        dataset
+        for dataset in pipeline.options.datasets
+        if dataset.id not in pipeline.generated and dataset.match.source == source
+    ]
+
+
+def _with_source(dataset: DatasetOptions, source: str) -> DatasetOptions:
+    match = dataset.match.model_copy(update={"source": source})
+    return dataset.model_copy(update={"match": match})
 
 
 def _covered(datasets: Sequence[DatasetOptions], topic: str) -> bool:

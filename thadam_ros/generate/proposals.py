@@ -24,6 +24,9 @@ INDEX_FIELD = "index"
 _YEAR_2000 = 946_684_800 * SECOND
 _BULKY = re.compile(r"Image|PointCloud2|Video|EventPacket|AudioData|Octomap|MeshFile")
 _BULKY_BYTES = 256 * 1024
+_JOINT_ARRAYS = ("position", "velocity", "effort")
+_FINGERPRINT_DIGITS = 8
+_SUFFIX_DIGITS = 4
 _POSE_PREFIXES = {
     "geometry_msgs/msg/PoseStamped": "pose",
     "geometry_msgs/msg/PoseWithCovarianceStamped": "pose.pose",
@@ -35,6 +38,8 @@ _POSE_PREFIXES = {
 
 @dataclass(frozen=True)
 class GenerationOptions:
+    """What the user can choose about generated datasets."""
+
     with_blobs: bool = False
     joints_by_name: bool = False
     sim_time: bool = False
@@ -42,6 +47,8 @@ class GenerationOptions:
 
 @dataclass(frozen=True)
 class ProposedField:
+    """A field of a proposed dataset, before it has an id or a name that is unique."""
+
     name: str
     type: FieldType
     pointer: str
@@ -50,6 +57,8 @@ class ProposedField:
 
 @dataclass
 class Proposal:
+    """A dataset for one topic and encoding, before it is written into a pipeline file."""
+
     topic: str
     types: list[str]
     decode: str
@@ -61,38 +70,47 @@ class Proposal:
 
     @property
     def key(self) -> str:
+        """What the pipeline file's record of generated topics knows it by."""
         return self.topic if self.decode == "ros2" else f"{self.topic} as JSON"
 
     @property
     def fingerprint(self) -> str:
-        return digest([(f.pointer, str(f.type), f.by_name) for f in self.fields])[:8]
+        """A short hash of its fields, which shows when a topic's type has changed."""
+        described = [(entry.pointer, str(entry.type), entry.by_name) for entry in self.fields]
+        return digest(described)[:_FINGERPRINT_DIGITS]
 
 
 def is_bulky(type_name: str) -> bool:
     """Whether a type is an image, a point cloud or the like."""
-    return bool(_BULKY.search(type_name.rpartition("/")[2]))
+    _, _, short_name = type_name.rpartition("/")
+    return bool(_BULKY.search(short_name))
 
 
 def propose(
-    samples: Iterable[TopicSample], choices: GenerationOptions
+    samples: Iterable[TopicSample], options: GenerationOptions
 ) -> tuple[list[Proposal], list[str]]:
     """A proposal for each topic and encoding that can be read, and a line for each that cannot."""
-    proposals, problems = [], []
-
-    def kind(sample: TopicSample) -> tuple[str, bool, str]:
-        """Of a topic's datasets, the one with a message type comes first and gets its name."""
-        return sample.channel.topic, sample.message is None, sample.decode
-
-    for (topic, *_), group in groupby(sorted(samples, key=kind), key=kind):
-        own, readable = list(group), []
-        for sample in own:
-            if problem := sample.problem or _unusable_name(topic):
+    proposals = []
+    problems = []
+    for (topic, *_), group in groupby(sorted(samples, key=_dataset_key), key=_dataset_key):
+        readable = []
+        for sample in group:
+            problem = sample.problem or _unusable_name(topic)
+            if problem:
                 problems.append(f"{topic} ({sample.channel.type_name}) is left out: {problem}")
             else:
                 readable.append(sample)
         if readable:
-            proposals.append(_proposal(topic, readable, choices))
+            proposals.append(_proposal(topic, readable, options))
     return proposals, list(dict.fromkeys(problems))
+
+
+def _dataset_key(sample: TopicSample) -> tuple[str, bool, str]:
+    """A key that is equal for the samples of one dataset.
+
+    Of a topic's datasets, the one with a message type sorts first, and so gets the topic's name.
+    """
+    return sample.channel.topic, sample.message is None, sample.decode
 
 
 def _unusable_name(topic: str) -> str | None:
@@ -105,66 +123,104 @@ def _unusable_name(topic: str) -> str | None:
     return "its name is a wildcard" if has_wildcard(topic) else None
 
 
-def _proposal(topic: str, samples: list[TopicSample], choices: GenerationOptions) -> Proposal:
-    types = list(dict.fromkeys(sample.channel.type_name for sample in samples))
-    first = samples[0].message
-    alone = first is not None and all(s.message and s.message.name == first.name for s in samples)
-    exploded = _exploded(first) if first and alone else None
-    time = _time_rule(samples, exploded is not None, choices)
-    proposal = Proposal(topic, types, samples[0].decode, time)
-    proposal.explode = exploded and f"/{exploded}"
+def _proposal(topic: str, samples: list[TopicSample], options: GenerationOptions) -> Proposal:
+    message = _only_message_type(samples)
+    exploded = _exploded(message) if message else None
+    notes: list[str] = []
+    fields = _within_limits(_merged_fields(samples, exploded, options, notes), notes)
+    return Proposal(
+        topic=topic,
+        types=list(dict.fromkeys(sample.channel.type_name for sample in samples)),
+        decode=samples[0].decode,
+        time=_time_rule(samples, exploded is not None, options),
+        explode=f"/{exploded}" if exploded else None,
+        fields=fields,
+        check=_check_step(message.name, fields) if message else None,
+        notes=list(dict.fromkeys(notes)),
+    )
 
+
+def _only_message_type(samples: list[TopicSample]) -> MessageType | None:
+    """The ROS type that all the samples have, if there is one."""
+    first = samples[0].message
+    if first and all(sample.message and sample.message.name == first.name for sample in samples):
+        return first
+    return None
+
+
+def _merged_fields(
+    samples: list[TopicSample], exploded: str | None, options: GenerationOptions, notes: list[str]
+) -> list[ProposedField]:
+    """The fields of all the samples. Of two that read the same value, the wider is kept."""
     found: dict[tuple[str, str | None], ProposedField] = {}
     for sample in samples:
-        for new in _fields(sample, exploded, choices, proposal.notes):
-            old = found.setdefault((new.pointer, new.by_name), new)
-            if old.type.widens_to(new.type):
-                found[new.pointer, new.by_name] = new
-    for new in found.values():
-        if new.type.depth > MAX_LIST_DEPTH:
-            proposal.notes.append(
-                f"{new.name} is left out: it is more than {MAX_LIST_DEPTH} lists deep"
-            )
+        if sample.message is None:
+            fields = _json_fields(sample, options, notes)
         else:
-            proposal.fields.append(new)
-    if len(proposal.fields) > MAX_FIELDS:
-        del proposal.fields[MAX_FIELDS:]
-        proposal.notes.append(f"only its first {MAX_FIELDS:,} fields are kept")
-    if first and alone:
-        proposal.check = _check(first.name, {f.name: f.type for f in proposal.fields})
-    proposal.notes = list(dict.fromkeys(proposal.notes))
-    return proposal
+            fields = _ros_fields(sample, sample.message, exploded, options, notes)
+        for new in fields:
+            origin = (new.pointer, new.by_name)
+            old = found.setdefault(origin, new)
+            if old.type.widens_to(new.type):
+                found[origin] = new
+    return list(found.values())
+
+
+def _within_limits(fields: list[ProposedField], notes: list[str]) -> list[ProposedField]:
+    """The fields that a dataset can hold. What is left out gets a note."""
+    kept = []
+    for entry in fields:
+        if entry.type.depth > MAX_LIST_DEPTH:
+            notes.append(f"{entry.name} is left out: it is more than {MAX_LIST_DEPTH} lists deep")
+        else:
+            kept.append(entry)
+    if len(kept) > MAX_FIELDS:
+        notes.append(f"only its first {MAX_FIELDS:,} fields are kept")
+    return kept[:MAX_FIELDS]
 
 
 def _exploded(message: MessageType) -> str | None:
+    """The array of this type whose elements each get a row, if it has one."""
     member = message.by_name.get(EXPLODED.get(message.name, ""))
-    return member.name if member and member.length and not isinstance(member.type, str) else None
+    if member and member.length and not isinstance(member.type, str):
+        return member.name
+    return None
 
 
-def _fields(
-    sample: TopicSample, exploded: str | None, choices: GenerationOptions, notes: list[str]
+def _json_fields(
+    sample: TopicSample, options: GenerationOptions, notes: list[str]
 ) -> Iterator[ProposedField]:
-    if sample.message is None:
-        for tokens, base, depth in json_leaves(sample.channel, list(sample.documents.values())):
-            name = ".".join(name_part(token) for token in tokens if token != "*") or "value"
-            if base is None:
-                notes.append(f"{name} is left out: only nulls and empty lists were seen in it")
-            elif base == "bytes" and not choices.with_blobs and is_bulky(sample.channel.type_name):
-                notes.append(_blob_note(name))
-            else:
-                yield ProposedField(name, FieldType(base, depth), str(Pointer(tokens)))
-        return
-    for leaf in leaves_of(sample.message):
-        if not choices.with_blobs and _is_blob(leaf, sample):
+    for tokens, base, depth in json_leaves(sample.channel, list(sample.documents.values())):
+        parts = [name_part(token) for token in tokens if token != "*"]
+        name = ".".join(parts) if parts else "value"
+        if base is None:
+            notes.append(f"{name} is left out: only nulls and empty lists were seen in it")
+        elif base == "bytes" and not options.with_blobs and is_bulky(sample.channel.type_name):
+            notes.append(_blob_note(name))
+        else:
+            yield ProposedField(name, FieldType(base, depth), str(Pointer(tokens)))
+
+
+def _ros_fields(
+    sample: TopicSample,
+    message: MessageType,
+    exploded: str | None,
+    options: GenerationOptions,
+    notes: list[str],
+) -> Iterator[ProposedField]:
+    for leaf in leaves_of(message):
+        if not options.with_blobs and _is_blob(leaf, sample):
             notes.append(_blob_note(leaf.name))
-        elif exploded and leaf.tokens[0] == exploded:
+        elif not exploded:
+            yield ProposedField(_ros_name(leaf), leaf.type, leaf.pointer)
+        elif leaf.tokens[0] == exploded:
             inner = Leaf(leaf.tokens[2:], leaf.type.element, leaf.member, leaf.owner)
             yield ProposedField(_ros_name(inner), inner.type, inner.pointer)
         else:
-            yield ProposedField(_ros_name(leaf), leaf.type, "^" * bool(exploded) + leaf.pointer)
-    if choices.joints_by_name and sample.message.name == JOINT_STATE:
+            yield ProposedField(_ros_name(leaf), leaf.type, f"^{leaf.pointer}")
+    if options.joints_by_name and message.name == JOINT_STATE:
         for joint in sample.joints:
-            for array in ("position", "velocity", "effort"):
+            for array in _JOINT_ARRAYS:
                 name = f"{array}.{name_part(joint)}"
                 yield ProposedField(name, FieldType("f64"), f"/{array}", joint)
 
@@ -183,40 +239,55 @@ def _is_blob(leaf: Leaf, sample: TopicSample) -> bool:
 
 
 def _time_rule(
-    samples: list[TopicSample], exploded: bool, choices: GenerationOptions
+    samples: list[TopicSample], exploded: bool, options: GenerationOptions
 ) -> dict[str, str]:
-    judged = next((sample for sample in samples if sample.stamp), None)
-    unseen = next((s for s in samples if s.stamp_path and s.log_time is None), None)
-    if (sample := judged or unseen) is None:
-        early = any(s.log_time is not None and s.log_time < _YEAR_2000 for s in samples)
-        is_sim = choices.sim_time or early
+    """The dataset's `time`: the header stamp if it is in use or may be, and else log time."""
+    stamped = [sample for sample in samples if sample.stamp]
+    unseen = [sample for sample in samples if sample.stamp_path and sample.log_time is None]
+    if not stamped and not unseen:
+        log_times = [sample.log_time for sample in samples if sample.log_time is not None]
+        is_sim = options.sim_time or any(time < _YEAR_2000 for time in log_times)
         return {"attr": "mcap.log_time", "unit": "ns", "domain": "sim" if is_sim else "utc"}
+    example = stamped[0] if stamped else unseen[0]
+    is_outside_element = exploded and example.stamp_path == ("header", "stamp")
+    pointer = "^/header.stamp" if is_outside_element else "/header.stamp"
+    return {"field": pointer, "unit": "ns", "domain": _shared_domain(samples, options)}
+
+
+def _shared_domain(samples: list[TopicSample], options: GenerationOptions) -> str:
+    domains = {_domain(*sample.stamp, options) for sample in samples if sample.stamp}
+    if not domains:
+        return "utc"
     # Bags that disagree share no clock.
-    domains = {_domain(*other.stamp, choices) for other in samples if other.stamp} or {"utc"}
-    domain = domains.pop() if len(domains) == 1 else "unknown"
-    outside = exploded and sample.stamp_path == ("header", "stamp")
-    return {"field": "^" * outside + "/header.stamp", "unit": "ns", "domain": domain}
+    return domains.pop() if len(domains) == 1 else "unknown"
 
 
-def _domain(stamp: int, log_time: int, choices: GenerationOptions) -> str:
+def _domain(stamp: int, log_time: int, options: GenerationOptions) -> str:
     if abs(stamp - log_time) <= DAY:
-        return "sim" if choices.sim_time else "utc"
+        return "sim" if options.sim_time else "utc"
     return "sim" if stamp < _YEAR_2000 else "unknown"
 
 
-def _check(type_name: str, fields: dict[str, FieldType]) -> dict[str, Any] | None:
-    """A bag's own definition of a standard type may lack the fields that its check needs."""
+def _check_step(type_name: str, fields: list[ProposedField]) -> dict[str, Any] | None:
+    """The step that checks a standard type, if it has one.
+
+    A bag's own definition of a standard type may lack the fields that its check needs.
+    """
+    step: dict[str, Any]
     if type_name == JOINT_STATE:
-        arrays = [fields.get(name) for name in ("name", "position", "velocity", "effort")]
-        if arrays == [FieldType("str", 1), *[FieldType("f64", 1)] * 3]:
-            return {"kind": "joint_state", "allow_nan": ["velocity", "effort"]}
+        needed = dict.fromkeys(_JOINT_ARRAYS, FieldType("f64", 1)) | {"name": FieldType("str", 1)}
+        step = {"kind": "joint_state", "allow_nan": ["velocity", "effort"]}
     elif prefix := _POSE_PREFIXES.get(type_name):
         of_pose, of_transform = column_layouts(prefix)
         names = of_transform if prefix == "transform" else of_pose
         needed = dict.fromkeys(names, FieldType("f64")) | {"header.frame_id": FieldType("str")}
-        if needed.items() <= fields.items():
-            return {"kind": "pose"} | ({} if prefix == "pose" else {"prefix": prefix})
-    return None
+        step = {"kind": "pose"}
+        if prefix != "pose":
+            step["prefix"] = prefix
+    else:
+        return None
+    types = {entry.name: entry.type for entry in fields}
+    return step if needed.items() <= types.items() else None
 
 
 def name_part(text: str) -> str:
@@ -225,7 +296,7 @@ def name_part(text: str) -> str:
     return part if part[:1].isalpha() else f"x{part}"
 
 
-class Names:
+class UniqueNames:
     """Hands out names that differ by more than letter case, or than `.` against `_`."""
 
     def __init__(self, taken: Iterable[str]) -> None:
@@ -234,7 +305,7 @@ class Names:
     def claim(self, name: str, origin: str) -> str:
         """`name`, or if that is taken, `name` with a suffix that depends on `origin` alone."""
         while self._folded(name) in self._taken:
-            name += "_" + digest(origin)[:4]
+            name += "_" + digest(origin)[:_SUFFIX_DIGITS]
         self._taken.add(self._folded(name))
         return name
 

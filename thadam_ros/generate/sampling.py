@@ -24,14 +24,19 @@ from thadam_ros.model.times import TimeFormat
 
 EXPLODED = {"tf2_msgs/msg/TFMessage": "transforms", "diagnostic_msgs/msg/DiagnosticArray": "status"}
 JOINT_STATE = "sensor_msgs/msg/JointState"
-_JSON_SHAPES = 10_000
-_PATIENCE = 10_000
+_MAX_JSON_SHAPES = 10_000
+_MAX_UNSTAMPED = 10_000
 """How many messages with a zero stamp are looked at before log time is settled for."""
+_EXACT_FLOAT_BITS = 53
+_BATCH_BYTES = 2**20
 
 
 @dataclass
 class TopicSample:
-    """`message` is None for JSON, and `problem` says why a channel cannot be read at all."""
+    """What one channel's first messages show, from which its dataset is proposed.
+
+    `message` is None for JSON, and `problem` says why a channel cannot be read at all.
+    """
 
     channel: Channel
     decode: str = ""
@@ -49,6 +54,7 @@ class TopicSample:
 
     @classmethod
     def of(cls, channel: Channel, definitions: Definitions) -> TopicSample:
+        """A sample of a channel that has seen no messages yet."""
         try:
             codec = codec_for(channel)
             return cls(channel, codec.decode, codec.message_type(channel, definitions))
@@ -60,21 +66,29 @@ class TopicSample:
         """Where a ROS type has its header stamp."""
         if self.message is None:
             return None
-        paths = [(EXPLODED.get(self.message.name, ""), "0", "header", "stamp"), ("header", "stamp")]
-        return next((path for path in paths if holds_stamp(Member("", self.message), path)), None)
+        root = Member("", self.message)
+        in_first_element = (EXPLODED.get(self.message.name, ""), "0", "header", "stamp")
+        for path in (in_first_element, ("header", "stamp")):
+            if holds_stamp(root, path):
+                return path
+        return None
 
     @property
     def is_complete(self) -> bool:
+        """Whether there is no need to see more messages."""
         if self.problem:
             return True
         if self.message is None:
             return False  # Any JSON message may bring a new key.
-        return self.seen >= (_PATIENCE if self.stamp_path and not self.stamp else 1)
+        if self.stamp_path and not self.stamp:
+            return self.seen >= _MAX_UNSTAMPED
+        return self.seen > 0
 
     def observe(self, batch: MessageBatch, definitions: Definitions) -> None:
         """Take in more messages of this channel."""
-        batch = batch.take(slice(_PATIENCE if self.message else None))
-        self.seen, self.largest = self.seen + len(batch), max(self.largest, int(batch.size.max()))
+        batch = batch.take(slice(_MAX_UNSTAMPED if self.message else None))
+        self.largest = max(self.largest, int(batch.size.max()))
+        self.seen += len(batch)
         if self.log_time is None:
             self.log_time = int(batch.log_time[0])
         if self.problem:
@@ -82,16 +96,23 @@ class TopicSample:
         decode = decoder_for(self.channel, self.decode, definitions)
         for rows, view in decode(batch).views:
             stamps = self._stamps(view)
-            if self.stamp is None and len(found := np.flatnonzero(stamps)):
-                self.stamp = int(stamps[found[0]]), int(batch.log_time[rows[found[0]]])
+            if self.stamp is None and stamps.any():
+                first = np.flatnonzero(stamps)[0]
+                self.stamp = int(stamps[first]), int(batch.log_time[rows[first]])
             if isinstance(view, JsonView):
-                for document in view.values:
-                    if len(self.documents) < _JSON_SHAPES:
-                        self.documents.setdefault(_shape(document), document)
+                self._note_shapes(view)
             elif full_name(self.channel.type_name) == JOINT_STATE:
-                with suppress(NoSuchPathError):
-                    names = view.read(("name",), FieldType("str", 1), TimeFormat()).values
-                    self.joints |= dict.fromkeys(names.flatten().unique().to_pylist())
+                self._note_joints(view)
+
+    def _note_shapes(self, view: JsonView) -> None:
+        for document in view.values:
+            if len(self.documents) < _MAX_JSON_SHAPES:
+                self.documents.setdefault(_shape(document), document)
+
+    def _note_joints(self, view: View) -> None:
+        with suppress(NoSuchPathError):
+            names = view.read(("name",), FieldType("str", 1), TimeFormat()).values
+            self.joints |= dict.fromkeys(names.flatten().unique().to_pylist())
 
     def _stamps(self, view: View) -> Ints:
         if path := self.stamp_path:
@@ -105,19 +126,26 @@ def _shape(value: Any) -> object:
         return frozenset((key, _shape(item)) for key, item in value.items())
     if type(value) is list:
         return (frozenset(map(_shape, value)),)
-    return (value < 0, max(value.bit_length(), 53)) if type(value) is int else type(value)
+    if type(value) is int:
+        return value < 0, max(value.bit_length(), _EXACT_FLOAT_BITS)
+    return type(value)
 
 
 def sample_bag(bag: Bag, definitions: Definitions, wanted: Wanted) -> list[TopicSample]:
     """A sample of each wanted channel that has messages. Reading stops once all are known."""
-    samples = {c: TopicSample.of(c, definitions) for c in bag.survey.counts if wanted(c)}
+    counts = bag.survey.counts
+    channels = [channel for channel in counts if wanted(channel)]
+    samples = {channel: TopicSample.of(channel, definitions) for channel in channels}
     waiting = {channel for channel, sample in samples.items() if not sample.is_complete}
-    for batch in bag.batches(wanted=waiting.__contains__, batch_bytes=2**20) if waiting else ():
+    if not waiting:
+        return list(samples.values())
+    for batch in bag.batches(wanted=waiting.__contains__, batch_bytes=_BATCH_BYTES):
         for index in batch.counts():
-            if (channel := batch.channels[index]) in waiting:
+            channel = batch.channels[index]
+            if channel in waiting:
                 sample = samples[channel]
                 sample.observe(batch.keep(batch.channel == index), definitions)
-                if sample.is_complete or sample.seen >= bag.survey.counts[channel]:
+                if sample.is_complete or sample.seen >= counts[channel]:
                     waiting.remove(channel)
         if not waiting:
             break

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -25,10 +25,31 @@ def flow(value: Any) -> str:
         return json.dumps(value)
     if _PLAIN.fullmatch(value) and core_scalar(value) == value:
         return value
-    escaped = re.sub(
-        r'["\\]', r"\\\g<0>", value.encode(errors="replace").decode().replace("${env:", "$${env:")
-    )
-    return '"' + "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in escaped) + '"'
+    return _quoted(value)
+
+
+def _quoted(text: str) -> str:
+    """`text` in double quotes, escaped so that a pipeline file reads it back unchanged."""
+    encodable = text.encode(errors="replace").decode()
+    literal = encodable.replace("${env:", "$${env:")
+    escaped = re.sub(r'["\\]', r"\\\g<0>", literal)
+    printable = "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in escaped)
+    return f'"{printable}"'
+
+
+class _Position(NamedTuple):
+    """A place in the text, counted from zero."""
+
+    line: int
+    column: int
+
+
+class _Edit(NamedTuple):
+    """Text to put in place of what is between two positions."""
+
+    start: _Position
+    end: _Position
+    text: str
 
 
 class Editor:
@@ -37,7 +58,7 @@ class Editor:
     def __init__(self, text: str) -> None:
         self._lines = (text if text.endswith("\n") else text + "\n").split("\n")
         self._root: Any = yaml.compose(text, LOADER)
-        self._edits: list[tuple[tuple[int, int], tuple[int, int], str]] = []
+        self._edits: list[_Edit] = []
 
     def append(self, path: KeyPath, items: Sequence[Any], blocks: Sequence[str]) -> None:
         """Add to the list at `path`. `blocks` spell the same items as unindented block entries."""
@@ -54,52 +75,73 @@ class Editor:
             self._insert_in_flow(node, ", ".join(map(flow, items)))
         else:
             lines = _indented(blocks, key.start_mark.column + 2).strip("\n")
-            self._edits.append((_place(key.end_mark), _place(node.end_mark), f":\n{lines}"))
+            edit = _Edit(_position(key.end_mark), _position(node.end_mark), f":\n{lines}")
+            self._edits.append(edit)
 
     def replace(self, key: str, block: str) -> None:
         """Replace a top-level key and its value."""
         name, node = self._find((key,))
-        self._edits.append(
-            (_place(name.start_mark), _place(_last_leaf(node).end_mark), block.rstrip())
-        )
+        start = _position(name.start_mark)
+        end = _position(_last_leaf(node).end_mark)
+        self._edits.append(_Edit(start, end, block.rstrip()))
 
     def text(self) -> str:
-        starts = [0]
+        """The text with every edit made."""
+        line_starts = [0]
         for line in self._lines:
-            starts.append(starts[-1] + len(line) + 1)
-        whole, parts, done = "\n".join(self._lines), list[str](), 0
-        for begin, end, new in sorted(self._edits, key=lambda edit: edit[0]):
-            parts += whole[done : starts[begin[0]] + begin[1]], new
-            done = starts[end[0]] + end[1]
-        return "".join([*parts, whole[done:]])
+            line_starts.append(line_starts[-1] + len(line) + 1)
+
+        def offset(position: _Position) -> int:
+            return line_starts[position.line] + position.column
+
+        original = "\n".join(self._lines)
+        parts = []
+        copied_to = 0
+        for edit in sorted(self._edits, key=lambda edit: edit.start):
+            parts.append(original[copied_to : offset(edit.start)])
+            parts.append(edit.text)
+            copied_to = offset(edit.end)
+        parts.append(original[copied_to:])
+        return "".join(parts)
 
     def _find(self, path: KeyPath) -> tuple[Any, Any]:
-        key, node = None, self._root
+        """The nodes of the last key on `path` and of its value. Both are None if it is absent."""
+        key = None
+        node = self._root
         for step in path:
             if isinstance(step, int):
                 node = node.value[step]
             else:
-                key, node = next(
-                    (pair for pair in node.value if pair[0].value == step), (None, None)
-                )
+                key, node = _entry(node, step)
         return key, node
 
     def _insert_lines(self, node: Any, lines: str) -> None:
         end = _last_leaf(node).end_mark
-        place = (end.line + (end.column > 0), 0)
-        self._edits.append((place, place, lines))
+        next_line = end.line + 1 if end.column > 0 else end.line
+        position = _Position(next_line, 0)
+        self._edits.append(_Edit(position, position, lines))
 
     def _insert_in_flow(self, node: Any, text: str) -> None:
         if node.value:
             last = node.value[-1]
-            place = _place((last[1] if isinstance(last, tuple) else last).end_mark)
+            if isinstance(node, yaml.MappingNode):
+                _, last = last
+            position = _position(last.end_mark)
+            text = f", {text}"
         else:
-            place = (node.end_mark.line, node.end_mark.column - 1)
-        self._edits.append((place, place, ", " * bool(node.value) + text))
+            position = _Position(node.end_mark.line, node.end_mark.column - 1)
+        self._edits.append(_Edit(position, position, text))
 
 
-def _place(mark: Any) -> tuple[int, int]:
-    return mark.line, mark.column
+def _entry(mapping: Any, name: str) -> tuple[Any, Any]:
+    for key, value in mapping.value:
+        if key.value == name:
+            return key, value
+    return None, None
+
+
+def _position(mark: Any) -> _Position:
+    return _Position(mark.line, mark.column)
 
 
 def _last_leaf(node: Any) -> Any:
@@ -107,7 +149,7 @@ def _last_leaf(node: Any) -> Any:
     if isinstance(node, yaml.ScalarNode) or node.flow_style:
         return node
     children = node.value if isinstance(node, yaml.SequenceNode) else node.value[-1]
-    return max(map(_last_leaf, children), key=lambda leaf: _place(leaf.end_mark))
+    return max(map(_last_leaf, children), key=lambda leaf: _position(leaf.end_mark))
 
 
 def _indented(blocks: Sequence[str], indent: int) -> str:
