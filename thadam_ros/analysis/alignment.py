@@ -10,17 +10,17 @@ import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from thadam_ros.analysis.align_inputs import CLOCKS, Input, choose_clock
+from thadam_ros.analysis.align_inputs import CLOCKS, AlignInput, choose_clock
 from thadam_ros.analysis.interpolation import NamedArrays, interpolate
 from thadam_ros.analysis.tables import find_table, find_tables
-from thadam_ros.model.arrays import is_null, nullable, to_numpy
+from thadam_ros.model.arrays import Array, Mask, is_null, nullable, to_numpy
 from thadam_ros.model.columns import TIMESTAMP
 from thadam_ros.model.errors import ThadamError, UsageError, suggest
 from thadam_ros.model.options import parse_duration
@@ -32,6 +32,8 @@ METHODS = ("previous", "nearest", "linear")
 MAX_GRID_ROWS = 10**9
 MEMORY_LIMIT = "1GB"
 _BATCH_ROWS = 32_768
+_MIN_RATE = 1e-9
+_OTHER_FORMATS = (".csv", ".tsv", ".json", ".xlsx")
 
 
 def align(
@@ -50,25 +52,20 @@ def align(
 
     The table is returned, or with `output` written to that Parquet file a little at a time.
     """
-    for what, value, choices in (("method", method, METHODS), ("clock", clock or "log", CLOCKS)):
-        if value not in choices:
-            raise UsageError(f"there is no {what} {value!r}; {suggest(value, choices)}")
-    if rate is not None and not 1e-9 <= rate <= SECOND:
+    _check_choice("method", method, METHODS)
+    if clock:
+        _check_choice("clock", clock, CLOCKS)
+    if rate is not None and not _MIN_RATE <= rate <= SECOND:
         raise UsageError(f"a rate of {rate} Hz is not possible; give a positive one")
-    if output is not None and Path(output).suffix.lower() in (".csv", ".tsv", ".json", ".xlsx"):
+    if output is not None and Path(output).suffix.lower() in _OTHER_FORMATS:
         raise UsageError(f"the output is Parquet; name it {Path(output).with_suffix('.parquet')}")
     try:
-        reach = None if tolerance is None else parse_duration(tolerance)
+        max_age = None if tolerance is None else parse_duration(tolerance)
     except ValueError as error:
         raise UsageError(f"tolerance: {error}") from None
     duckdb = import_extra("duckdb", "duckdb", "align")
-    tables = find_tables(Path(data_dir))
-    inputs = [
-        Input(find_table(tables, name))
-        for name in (on, *([others] if isinstance(others, str) else others))
-    ]
-    if len({source.prefix for source in inputs}) < len(inputs):
-        raise UsageError("a dataset is named twice; name each one once")
+    names = [on, others] if isinstance(others, str) else [on, *others]
+    inputs = _find_inputs(Path(data_dir), names)
     clock = choose_clock(inputs, clock)
 
     # Beside the output, because the default temporary folder is often held in memory.
@@ -81,7 +78,7 @@ def align(
         }
         with duckdb.connect(str(Path(scratch, "align.db")), config=settings) as db:
             db.execute("SET enable_progress_bar = false")
-            join = _Join(db, inputs, method, reach, rate)
+            join = _Join(db, inputs, method, max_age, rate)
             try:
                 batches = join.run(Path(scratch), clock, drop_bad)
                 if output is None:
@@ -97,34 +94,66 @@ def align(
     return None
 
 
+def _check_choice(what: str, value: str, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise UsageError(f"there is no {what} {value!r}; {suggest(value, choices)}")
+
+
+def _find_inputs(data_dir: Path, names: Sequence[str]) -> list[AlignInput]:
+    tables = find_tables(data_dir)
+    inputs = [AlignInput(find_table(tables, name)) for name in names]
+    if len({source.prefix for source in inputs}) < len(inputs):
+        raise UsageError("a dataset is named twice; name each one once")
+    return inputs
+
+
+class _Matches(NamedTuple):
+    """What one dataset gives to each row of a batch."""
+
+    values: NamedArrays
+    age: Array
+    """Nanoseconds from the match to the row, so negative for a match that comes after it."""
+    usable: Mask
+    """Whether there is a match, within the tolerance."""
+
+
 class _Join:
+    """The SQL that finds each row's neighbours, and the rows that are made from them."""
+
     def __init__(
-        self, db: Any, inputs: list[Input], method: str, reach: int | None, rate: float | None
+        self,
+        db: Any,
+        inputs: list[AlignInput],
+        method: str,
+        max_age: int | None,
+        rate: float | None,
     ) -> None:
+        base = inputs[0]
+        self._db = db
+        self._inputs = inputs
+        self._base = base
+        self._method = method
+        self._max_age = max_age
         self._rate = rate
-        self._db, self._inputs, self._method, self._reach = db, inputs, method, reach
-        self._base = base = inputs[0]
         for other in inputs[1:]:
             if extra := [level for level in other.levels if level not in base.levels]:
                 raise UsageError(
                     f"{other.prefix} has a row for each {extra[0]}, and {base.prefix} does not say "
                     f"which; align on {other.prefix}, or give both that identity level"
                 )
-        fields = [
-            ("time", TIMESTAMP),
-            *((name, pa.string()) for name in ("_recording", *base.levels)),
-        ]
+        fields = [("time", TIMESTAMP)]
+        fields += [(name, pa.string()) for name in ("_recording", *base.levels)]
         for source in inputs:
             fields += [source.output_field(field) for field in source.fields]
             fields.append((f"{source.prefix}._age", pa.float64()))
         self.schema = pa.schema(fields)
 
     def run(self, scratch: Path, clock: str, drop_bad: bool) -> Iterator[pa.RecordBatch]:
+        """Join the inputs, and give the aligned rows in order of key and time."""
         keys = [f"k{i}" for i in range(len(self._base.levels) + 1)]
         for number, source in enumerate(self._inputs):
-            self._db.register(
-                "incoming", source.spool(scratch / str(number), clock, self._base.levels, drop_bad)
-            )
+            incoming = source.spool(scratch / str(number), clock, self._base.levels, drop_bad)
+            self._db.register("incoming", incoming)
             self._db.execute(f"CREATE TABLE t{number} AS FROM incoming")
             self._db.unregister("incoming")
         if self._rate is None:
@@ -133,14 +162,18 @@ class _Join:
             self._make_grid(", ".join(keys), round(SECOND / self._rate))
 
         for number, source in enumerate(self._inputs):
-            if number or self._rate is not None:
+            if not self._gives_the_rows(number):
                 self._find_neighbours(number, source.keys(self._base.levels))
         result = self._db.sql(f"FROM base ORDER BY {', '.join(keys)}, t, n")
         read = getattr(result, "to_arrow_reader", None) or result.fetch_arrow_reader
-        return (self._finish(batch, keys) for batch in read(_BATCH_ROWS))
+        return (self._output_rows(batch, keys) for batch in read(_BATCH_ROWS))
+
+    def _gives_the_rows(self, number: int) -> bool:
+        """Whether the output has this input's own rows, which then need no matching."""
+        return number == 0 and self._rate is None
 
     def _make_grid(self, keys: str, step: int) -> None:
-        """Whole multiples of the step, within the span of each recording and asset."""
+        """Make rows at whole multiples of the step, within each recording and asset's span."""
         self._db.execute(
             f"CREATE TABLE spans AS SELECT {keys}, "
             f"min(t) + ({step} - min(t) % {step}) % {step} AS origin, "
@@ -159,10 +192,15 @@ class _Join:
         )
 
     def _find_neighbours(self, number: int, keys: list[str]) -> None:
-        """Of rows with one time, the last is the one before, and the first the one after."""
+        """Add to `base` the number and time of an input's rows on either side of each row.
+
+        Of rows with one time, the last is the one before, and the first the one after.
+        """
         same = " AND ".join(f"b.{key} = o.{key}" for key in keys)
-        for side in ["before"] if self._method == "previous" else ["before", "after"]:
-            pick, order = ("max", ">=") if side == "before" else ("min", "<=")
+        sides = [("before", "max", ">=")]
+        if self._method != "previous":
+            sides.append(("after", "min", "<="))
+        for side, pick, order in sides:
             self._db.execute(
                 "CREATE OR REPLACE TABLE base AS "
                 f"SELECT b.*, o.n AS {side}{number}, o.t AS {side}{number}_t "
@@ -172,39 +210,53 @@ class _Join:
                 f"ON {same} AND b.t {order} o.t"
             )
 
-    def _finish(self, batch: pa.RecordBatch, keys: list[str]) -> pa.RecordBatch:
+    def _output_rows(self, batch: pa.RecordBatch, keys: list[str]) -> pa.RecordBatch:
         arrays = [batch["t"].view(TIMESTAMP), *(batch[key] for key in keys)]
         for number, source in enumerate(self._inputs):
             arrays += self._match(batch, number, source)
         return pa.RecordBatch.from_arrays(arrays, schema=self.schema)
 
-    def _match(self, batch: pa.RecordBatch, number: int, source: Input) -> list[pa.Array]:
-        def side(name: str) -> tuple[NamedArrays, Any, Any]:
-            """Its values, its age, and whether it exists within the tolerance."""
-            values = source.fetch(batch[f"{name}{number}"])
-            times = batch[f"{name}{number}_t"]
-            age = to_numpy(batch["t"]) - to_numpy(times)
-            near = True if self._reach is None else np.abs(age) <= self._reach
-            return values, age, ~is_null(times) & ~is_null(batch["t"]) & near
-
-        values, age, usable = side("before")
+    def _match(self, batch: pa.RecordBatch, number: int, source: AlignInput) -> list[pa.Array]:
+        """One input's columns of the output: its fields, then their age in seconds."""
+        matches = self._neighbours(batch, f"before{number}", source)
         if f"after{number}_t" in batch.schema.names:
-            later, lead, later_usable = side("after")
-            if self._method == "nearest":
-                swap = later_usable & (~usable | (-lead < age))
-                values = {
-                    name: pc.if_else(pa.array(swap), later[name], values[name]) for name in values
-                }
-                age, usable = np.where(swap, lead, age), usable | swap
-            else:
-                usable &= later_usable
-                share = np.where(usable, age / np.maximum(age - lead, 1), 0.0)
-                values = interpolate(values, later, share) | {
-                    "_quality_status": _worse(values["_quality_status"], later["_quality_status"])
-                }
-        is_own = number == 0 and self._rate is None
-        kept = pa.array(np.arange(len(batch)), mask=None if is_own else ~usable)
-        return [*(array.take(kept) for array in values.values()), nullable(age / SECOND, ~usable)]
+            after = self._neighbours(batch, f"after{number}", source)
+            combine = _nearest if self._method == "nearest" else _linear
+            matches = combine(matches, after)
+        unmatched = None if self._gives_the_rows(number) else ~matches.usable
+        kept = pa.array(np.arange(len(batch)), mask=unmatched)
+        fields = [array.take(kept) for array in matches.values.values()]
+        return [*fields, nullable(matches.age / SECOND, ~matches.usable)]
+
+    def _neighbours(self, batch: pa.RecordBatch, column: str, source: AlignInput) -> _Matches:
+        values = source.fetch(batch[column])
+        times = batch[f"{column}_t"]
+        age = to_numpy(batch["t"]) - to_numpy(times)
+        usable = ~is_null(times) & ~is_null(batch["t"])
+        if self._max_age is not None:
+            usable &= np.abs(age) <= self._max_age
+        return _Matches(values, age, usable)
+
+
+def _nearest(before: _Matches, after: _Matches) -> _Matches:
+    use_after = after.usable & (~before.usable | (-after.age < before.age))
+    condition = pa.array(use_after)
+    values = {
+        name: pc.if_else(condition, after.values[name], earlier)
+        for name, earlier in before.values.items()
+    }
+    age = np.where(use_after, after.age, before.age)
+    return _Matches(values, age, before.usable | use_after)
+
+
+def _linear(before: _Matches, after: _Matches) -> _Matches:
+    usable = before.usable & after.usable
+    interval = np.maximum(before.age - after.age, 1)
+    share = np.where(usable, before.age / interval, 0.0)
+    values = interpolate(before.values, after.values, share)
+    status = "_quality_status"
+    values[status] = _worse(before.values[status], after.values[status])
+    return _Matches(values, before.age, usable)
 
 
 def _worse(first: pa.Array, second: pa.Array) -> pa.Array:

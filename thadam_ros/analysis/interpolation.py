@@ -21,11 +21,15 @@ NamedArrays = dict[str, pa.Array]
 
 
 def interpolate(before: NamedArrays, after: NamedArrays, share: Array) -> NamedArrays:
-    """`share` is 0 at `before` and 1 at `after`. What cannot be blended stays as it was before."""
+    """The values part of the way from `before`, where `share` is 0, to `after`, where it is 1.
+
+    What cannot be blended stays as it was before.
+    """
     result = dict(before)
-    same_joints = (
-        _same_lists(before["name"], after["name"]) if _is_names(before.get("name")) else True
-    )
+    list_share = share
+    if _is_names(before.get("name")):
+        # Joint arrays are blended only between messages that name the same joints in order.
+        list_share = share * _same_lists(before["name"], after["name"])
     with np.errstate(all="ignore"):
         for name, values in before.items():
             if pa.types.is_floating(values.type):
@@ -33,29 +37,45 @@ def interpolate(before: NamedArrays, after: NamedArrays, share: Array) -> NamedA
                 missing = is_null(values) | (is_null(after[name]) & (share > 0))
                 result[name] = nullable(blend, missing)
             elif pa.types.is_list(values.type) and pa.types.is_floating(values.type.value_type):
-                result[name] = _blend_lists(values, after[name], share * same_joints)
+                result[name] = _blend_lists(values, after[name], list_share)
         for names in _quaternions(before):
-            start, end = (
-                np.stack([to_numpy(s[n]) for n in names], axis=1) for s in (before, after)
-            )
+            rotations = slerp(_stacked(before, names), _stacked(after, names), share)
             missing = np.any([is_null(result[name]) for name in names], axis=0)
-            for name, values in zip(names, slerp(start, end, share).T, strict=True):
-                result[name] = nullable(values.astype(to_numpy(before[name]).dtype), missing)
+            for name, values in zip(names, rotations.T, strict=True):
+                dtype = to_numpy(before[name]).dtype
+                result[name] = nullable(values.astype(dtype), missing)
     return result
 
 
 def slerp(start: Array, end: Array, share: Array) -> Array:
     """Unit quaternions along the shorter arc. Where an end has no length, `start` is kept."""
-    a, b = (
-        q / np.linalg.norm(q, axis=1, keepdims=True)
-        for q in (start.astype(float), end.astype(float))
-    )
-    b = np.where((a * b).sum(axis=1, keepdims=True) < 0, -b, b)
+    unit_start = _normalised(start)
+    unit_end = _normalised(end)
+    is_long_way = (unit_start * unit_end).sum(axis=1, keepdims=True) < 0
+    unit_end = np.where(is_long_way, -unit_end, unit_end)
     # This form of the angle stays exact for rotations that barely differ.
-    angle = 2 * np.arctan2(np.linalg.norm(a - b, axis=1), np.linalg.norm(a + b, axis=1))
-    weights = [s * np.sinc(s * angle / np.pi) / np.sinc(angle / np.pi) for s in (1 - share, share)]
-    turned = a * weights[0][:, None] + b * weights[1][:, None]
-    return np.where(((share > 0) & np.isfinite(angle))[:, None], turned, start)
+    difference = np.linalg.norm(unit_start - unit_end, axis=1)
+    total = np.linalg.norm(unit_start + unit_end, axis=1)
+    angle = 2 * np.arctan2(difference, total)
+    turned = unit_start * _arc_weight(1 - share, angle) + unit_end * _arc_weight(share, angle)
+    moving = (share > 0) & np.isfinite(angle)
+    return np.where(moving[:, None], turned, start)
+
+
+def _normalised(quaternions: Array) -> Array:
+    floats = quaternions.astype(float)
+    unit: Array = floats / np.linalg.norm(floats, axis=1, keepdims=True)
+    return unit
+
+
+def _arc_weight(share: Array, angle: Array) -> Array:
+    """sin(share * angle) / sin(angle) as a column, in a form that holds at an angle of zero."""
+    weight: Array = share * np.sinc(share * angle / np.pi) / np.sinc(angle / np.pi)
+    return weight[:, None]
+
+
+def _stacked(columns: NamedArrays, names: list[str]) -> Array:
+    return np.stack([to_numpy(columns[name]) for name in names], axis=1)
 
 
 def _blend(start: Array, end: Array, share: Array) -> Array:
@@ -65,10 +85,13 @@ def _blend(start: Array, end: Array, share: Array) -> Array:
 
 def _paired(start: pa.Array, end: pa.Array) -> tuple[Array, Array, pa.Array]:
     """The lengths of `start`'s lists, which are matched in length, and their partners' elements."""
-    lengths, others = list_lengths(start), list_lengths(end)
-    alike = lengths == others
-    places = np.repeat(offsets_of(others)[:-1], lengths) + ranks_of(lengths)
-    return lengths, alike, end.flatten().take(pa.array(places, mask=np.repeat(~alike, lengths)))
+    lengths = list_lengths(start)
+    end_lengths = list_lengths(end)
+    alike = lengths == end_lengths
+    places = np.repeat(offsets_of(end_lengths)[:-1], lengths) + ranks_of(lengths)
+    unpaired = np.repeat(~alike, lengths)
+    partners = end.flatten().take(pa.array(places, mask=unpaired))
+    return lengths, alike, partners
 
 
 def _blend_lists(start: pa.Array, end: pa.Array, share: Array) -> pa.Array:
@@ -87,19 +110,20 @@ def _is_names(values: pa.Array | None) -> bool:
 
 
 def _same_lists(start: pa.Array, end: pa.Array) -> Array:
-    """Joint arrays are blended only between messages that name the same joints in order."""
+    """For each row, whether the two lists are equal."""
     lengths, alike, partners = _paired(start, end)
     differing = offsets_of(~to_numpy(pc.equal(start.flatten(), partners)))
     same: Array = alike & (np.diff(differing[offsets_of(lengths)]) == 0)
     return same
 
 
-def _quaternions(sample: NamedArrays) -> list[list[str]]:
-    groups = [
-        [name[:-1] + axis for axis in "xyzw"]
-        for name in sample
-        if name == "w" or name[-2:] in (".w", "_w")
-    ]
-    return [
-        g for g in groups if all(n in sample and pa.types.is_floating(sample[n].type) for n in g)
-    ]
+def _quaternions(columns: NamedArrays) -> list[list[str]]:
+    """The names of each set of four float columns that end in x, y, z and w."""
+    floats = {name for name, values in columns.items() if pa.types.is_floating(values.type)}
+    found = []
+    for name in columns:
+        if name == "w" or name.endswith((".w", "_w")):
+            names = [name.removesuffix("w") + axis for axis in "xyzw"]
+            if floats.issuperset(names):
+                found.append(names)
+    return found

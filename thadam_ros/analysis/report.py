@@ -23,7 +23,8 @@ from thadam_ros.model.errors import UsageError
 from thadam_ros.model.times import SECOND, format_time
 from thadam_ros.system.extras import import_extra
 
-MAX_RECORDINGS, MAX_STRIPS = 10, 60
+MAX_RECORDINGS = 10
+MAX_STRIPS = 60
 _SLOW = SECOND
 _OTHER_CLOCK = 3600 * SECOND
 _STYLE = """
@@ -40,6 +41,7 @@ svg { width: 100%; height: auto } .pair { display: grid; gap: 0 1rem; grid-templ
 
 
 def render_report(data_dir: Path) -> str:
+    """The HTML page for a data folder."""
     import_extra("matplotlib", "matplotlib>=3.7", "report")
     from thadam_ros.analysis import report_charts
 

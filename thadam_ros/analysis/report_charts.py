@@ -12,13 +12,15 @@ import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from thadam_ros.analysis.report_facts import BINS, RecordingFacts, Thinned, TopicFacts
+from thadam_ros.analysis.report_facts import BINS, RecordingFacts, RowSample, TopicFacts
 from thadam_ros.model.arrays import list_lengths, to_numpy
 from thadam_ros.model.columns import TIMESTAMP
 from thadam_ros.model.errors import printable
 from thadam_ros.model.times import SECOND
 
-BLUE, RED, AMBER = "#3b6ea5", "#c0392b", "#d68910"
+BLUE = "#3b6ea5"
+RED = "#c0392b"
+AMBER = "#d68910"
 MAX_LINES = 16
 _STYLE: Any = {
     "svg.fonttype": "none",
@@ -36,7 +38,8 @@ def _figure(width: float, height: float, svg: list[str]) -> Iterator[Any]:
     with rc_context(_STYLE), warnings.catch_warnings():
         # The browser draws the text, so glyphs that matplotlib's font lacks do not matter.
         warnings.simplefilter("ignore")
-        figure, text = Figure((width, height), layout="constrained"), io.StringIO()
+        figure = Figure((width, height), layout="constrained")
+        text = io.StringIO()
         yield figure
         figure.savefig(
             text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
@@ -51,7 +54,8 @@ def _label(text: str) -> str:
 
 def _strips(figure: Any, facts: RecordingFacts, rows: list[tuple[str, Any, str]]) -> Any:
     """One strip for each (label, counts by bin, colour), scaled to its own peak."""
-    axes, edges = figure.subplots(), np.linspace(0, facts.seconds, BINS + 1)
+    axes = figure.subplots()
+    edges = np.linspace(0, facts.seconds, BINS + 1)
     for row, (_, counts, colour) in enumerate(rows):
         heights = 0.8 * counts / max(counts.max(), 1)
         axes.stairs(heights - row, edges, baseline=-row, fill=True, color=colour, alpha=0.8)
@@ -62,6 +66,7 @@ def _strips(figure: Any, facts: RecordingFacts, rows: list[tuple[str, Any, str]]
 
 
 def rates(facts: RecordingFacts, topics: list[TopicFacts]) -> str:
+    """A chart of each topic's message rate over time, with its gaps in red."""
     svg: list[str] = []
     with _figure(10, 0.7 + 0.32 * len(topics), svg) as figure:
         axes = _strips(figure, facts, [(topic.topic, topic.counts, BLUE) for topic in topics])
@@ -75,6 +80,7 @@ def rates(facts: RecordingFacts, topics: list[TopicFacts]) -> str:
 
 
 def findings(facts: RecordingFacts) -> str:
+    """A chart of when the commonest quality findings occur."""
     largest = sorted(facts.findings.items(), key=lambda item: -item[1].sum())[:MAX_LINES]
     rows = [
         (f"{name}: {why}", counts, RED if status == "bad" else AMBER)
@@ -86,7 +92,8 @@ def findings(facts: RecordingFacts) -> str:
     return svg[0]
 
 
-def path(tracks: dict[str, Thinned]) -> str:
+def path(tracks: dict[str, RowSample]) -> str:
+    """A chart of the path driven, from above, for each topic that has positions."""
     svg: list[str] = []
     with _figure(5, 3.6, svg) as figure:
         axes = figure.subplots()
@@ -100,16 +107,20 @@ def path(tracks: dict[str, Thinned]) -> str:
     return svg[0]
 
 
-def joints(facts: RecordingFacts, track: Thinned) -> str:
+def joints(facts: RecordingFacts, track: RowSample) -> str:
+    """A chart of each joint's position over time."""
     assert track.rows is not None
     counts = list_lengths(track.rows["name"])
     rows = track.rows.filter(counts == list_lengths(track.rows["position"]))
     seconds = (to_numpy(rows["_log_time"].cast(TIMESTAMP)) - facts.start) / SECOND
     seconds = np.repeat(seconds, list_lengths(rows["name"]))
-    names, values = rows["name"].flatten().dictionary_encode(), to_numpy(rows["position"].flatten())
+    names = rows["name"].flatten().dictionary_encode()
+    values = to_numpy(rows["position"].flatten())
     svg: list[str] = []
     with _figure(5, 3.6, svg) as figure:
-        axes, lines, shown = figure.subplots(), [], names.dictionary.to_pylist()[:MAX_LINES]
+        axes = figure.subplots()
+        lines = []
+        shown = names.dictionary.to_pylist()[:MAX_LINES]
         for code in range(len(shown)):
             own = to_numpy(names.indices, -1) == code
             lines += axes.plot(

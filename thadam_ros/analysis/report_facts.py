@@ -29,23 +29,28 @@ _ENVELOPE = (
 _POSITIONS = ("pose.pose.position.", "pose.position.", "pose_pose_position_", "pose_position_")
 
 
-class Thinned:
+class RowSample:
     """Every nth row of a stream, with n doubling so that a few thousand are kept."""
 
     def __init__(self) -> None:
         self.rows: pa.RecordBatch | None = None
-        self._step, self._seen = 1, 0
+        self._step = 1
+        self._seen = 0
 
     def add(self, rows: pa.RecordBatch) -> None:
+        """Take in the stream's next rows."""
         picked = rows.take(np.arange(-self._seen % self._step, len(rows), self._step))
         self._seen += len(rows)
         self.rows = picked if self.rows is None else concat_rows([self.rows, picked])
         while len(self.rows) > 2 * _SAMPLE_ROWS:
-            self.rows, self._step = self.rows.take(np.arange(0, len(self.rows), 2)), 2 * self._step
+            self.rows = self.rows.take(np.arange(0, len(self.rows), 2))
+            self._step *= 2
 
 
 @dataclass
 class TopicFacts:
+    """The timing of one topic in one recording."""
+
     topic: str
     dataset: str
     messages: int = 0
@@ -53,16 +58,18 @@ class TopicFacts:
     last: int = 0
     position: int = -1
     counts: Array = field(default_factory=lambda: np.zeros(BINS, np.int64))
-    sample: Thinned = field(default_factory=Thinned)
+    sample: RowSample = field(default_factory=RowSample)
     longest: Array = field(default_factory=lambda: np.zeros((0, 2), np.int64))
     """The start and the length of its longest silences."""
 
     def values(self, name: str) -> Array:
+        """The sampled nanoseconds of `interval`, or of a latency such as `header to log`."""
         assert self.sample.rows is not None
         return to_numpy(self.sample.rows[name].drop_null())
 
     @property
     def rate(self) -> float | None:
+        """Its mean rate in Hz, or None if its messages span no time."""
         return (
             (self.messages - 1) * SECOND / (self.last - self.first)
             if self.last > self.first
@@ -71,7 +78,7 @@ class TopicFacts:
 
     @property
     def is_periodic(self) -> bool:
-        """A topic that is sent on events, and not at a rate, has no gaps to speak of."""
+        """Whether it is sent at a rate. A topic sent on events has no gaps to speak of."""
         return self.messages >= 20 and self.topic not in (
             "/rosout",
             "/tf_static",
@@ -80,6 +87,7 @@ class TopicFacts:
 
     @property
     def gaps(self) -> Array:
+        """The start and the length of each silence that counts as a gap, the longest last."""
         usual = np.percentile(self.values("interval"), 90) if self.is_periodic else np.inf
         found: Array = self.longest[self.longest[:, 1] > max(GAP_FACTOR * usual, _LEAST_GAP)]
         return found
@@ -87,6 +95,8 @@ class TopicFacts:
 
 @dataclass
 class RecordingFacts:
+    """All that the report shows of one recording."""
+
     name: str
     start: int
     end: int
@@ -94,14 +104,16 @@ class RecordingFacts:
     findings: dict[tuple[str, str, str], Array] = field(default_factory=dict)
     """Rows in each time bin, by dataset, status and reason."""
     rows: Counter[str] = field(default_factory=Counter)
-    paths: dict[str, Thinned] = field(default_factory=dict)
-    joints: dict[str, Thinned] = field(default_factory=dict)
+    paths: dict[str, RowSample] = field(default_factory=dict)
+    joints: dict[str, RowSample] = field(default_factory=dict)
 
     @property
     def seconds(self) -> float:
+        """Its length, which is never zero."""
         return max((self.end - self.start) / SECOND, 1e-3)
 
     def histogram(self, times: Array) -> Array:
+        """How many of these times fall in each of the recording's time bins."""
         bins = (times - self.start) / (self.seconds * SECOND) * BINS
         return np.bincount(np.clip(bins.astype(np.int64), 0, BINS - 1), minlength=BINS)
 
@@ -114,10 +126,8 @@ def measure(tables: Sequence[StoredTable], most: int) -> tuple[list[RecordingFac
             for name, rows in _split(batch, "_recording"):
                 times = _nanoseconds(rows["_log_time"])
                 facts = found.setdefault(name, RecordingFacts(name, int(times[0]), int(times[0])))
-                facts.start, facts.end = (
-                    min(facts.start, int(times.min())),
-                    max(facts.end, int(times.max())),
-                )
+                facts.start = min(facts.start, int(times.min()))
+                facts.end = max(facts.end, int(times.max()))
     chosen = {
         facts.name: facts for facts in sorted(found.values(), key=lambda facts: facts.start)[-most:]
     }
@@ -149,9 +159,9 @@ def _measure_table(table: StoredTable, recordings: dict[str, RecordingFacts]) ->
                     facts, topics.setdefault((name, topic), TopicFacts(topic, table.dataset)), rows
                 )
                 if drawn:
-                    sound = rows.filter(pc.not_equal(rows["_quality_status"], "bad"))
+                    valid = rows.filter(pc.not_equal(rows["_quality_status"], "bad"))
                     kept = facts.paths if axes else facts.joints
-                    kept.setdefault(topic, Thinned()).add(sound.select([*drawn, "_log_time"]))
+                    kept.setdefault(topic, RowSample()).add(valid.select([*drawn, "_log_time"]))
     for (name, topic), measured in topics.items():
         # A topic that feeds several datasets is judged by the one that kept most of it.
         if measured.messages > getattr(recordings[name].topics.get(topic), "messages", 0):
@@ -174,7 +184,8 @@ def _time_topic(facts: RecordingFacts, topic: TopicFacts, rows: pa.RecordBatch) 
         return
     times = _nanoseconds(rows["_log_time"])
     if not topic.messages:
-        topic.first = topic.last = int(times[0])
+        topic.first = int(times[0])
+        topic.last = topic.first
     reached = np.maximum.accumulate(np.append(topic.last, times))
     silences = np.concatenate([topic.longest, np.stack([reached[:-1], np.diff(reached)], axis=1)])
     topic.longest = silences[np.argsort(silences[:, 1])[-MAX_GAPS:]]
@@ -189,11 +200,9 @@ def _time_topic(facts: RecordingFacts, topic: TopicFacts, rows: pa.RecordBatch) 
     }
     topic.sample.add(pa.RecordBatch.from_pydict(spans))
     topic.counts += facts.histogram(times)
-    topic.messages, topic.last, topic.position = (
-        topic.messages + len(rows),
-        int(reached[-1]),
-        int(positions[-1]),
-    )
+    topic.messages += len(rows)
+    topic.last = int(reached[-1])
+    topic.position = int(positions[-1])
 
 
 def _nanoseconds(times: pa.Array) -> Array:

@@ -25,42 +25,49 @@ if TYPE_CHECKING:
     import pyarrow.dataset as ds
 
 _BATCH_ROWS = 32_768
+_VERSION_FOLDER = re.compile(r"(?P<dataset>[^.]+)(?:\.v(?P<number>[0-9]+))?")
 
 
 def field_id(field: pa.Field) -> int:
+    """The Parquet field ID of a stored column."""
     return int(field.metadata[FIELD_ID])
 
 
 @dataclass(frozen=True)
-class Version:
-    """One folder, whose files all have one schema."""
+class SchemaVersion:
+    """One folder of a table, whose files all have one schema."""
 
     folder: Path
     files: list[Path]
 
     @property
     def schema(self) -> pa.Schema:
+        """The schema of its files. Raises if they are not ours, or are of a newer format."""
         schema = open_file(self.files[0]).schema_arrow
-        mark = (schema.metadata or {}).get(b"thadam.format_version", b"")
-        if not mark.isdigit():
+        format_version = (schema.metadata or {}).get(b"thadam.format_version", b"")
+        if not format_version.isdigit():
             raise ThadamError(f"{self.files[0]} was not written by thadam_ros; move it elsewhere")
-        if int(mark) > FORMAT_VERSION:
+        if int(format_version) > FORMAT_VERSION:
             raise UsageError(f"{self.files[0]} is from a newer release; upgrade thadam_ros")
         return schema.remove_metadata()
 
 
 @dataclass(frozen=True)
 class StoredTable:
+    """A table as it is on disk: its schema versions, oldest first."""
+
     sink: str
     dataset: str
-    versions: list[Version]
+    versions: list[SchemaVersion]
 
     @property
     def name(self) -> str:
+        """Its full name, `sink/dataset`."""
         return f"{self.sink}/{self.dataset}"
 
     @property
     def schema(self) -> pa.Schema:
+        """The schema of its newest version."""
         return self.versions[-1].schema
 
     def batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
@@ -68,32 +75,33 @@ class StoredTable:
         schema = self.schema
         wanted = pa.schema([schema.field(name) for name in names])
         for version in self.versions:
-            sources = _sources(version.schema, wanted)
-            columns = [name for name in sources if name]
+            old_names = _old_names(version.schema, wanted)
+            columns = [name for name in old_names if name]
             for path in version.files:
                 for batch in open_file(path).iter_batches(_BATCH_ROWS, columns=columns):
-                    yield _reconciled(batch, sources, wanted)
+                    yield _reconciled(batch, old_names, wanted)
 
 
 def open_file(path: Path) -> pq.ParquetFile:
+    """Open a Parquet file. Raises ThadamError if it is damaged."""
     try:
         return pq.ParquetFile(path)
     except pa.ArrowException as error:
         raise ThadamError(f"{path} cannot be read: {error}") from error
 
 
-def _sources(old: pa.Schema, new: pa.Schema) -> list[str | None]:
+def _old_names(old: pa.Schema, new: pa.Schema) -> list[str | None]:
     """For each new column, its name in the old schema."""
     names = {field_id(field): field.name for field in old}
     return [names.get(field_id(field)) for field in new]
 
 
 def _reconciled(
-    batch: pa.RecordBatch, sources: list[str | None], schema: pa.Schema
+    batch: pa.RecordBatch, old_names: list[str | None], schema: pa.Schema
 ) -> pa.RecordBatch:
     arrays = [
         batch[name].cast(field.type, safe=False) if name else pa.nulls(len(batch), field.type)
-        for name, field in zip(sources, schema, strict=True)
+        for name, field in zip(old_names, schema, strict=True)
     ]
     return pa.RecordBatch.from_arrays(arrays, schema=schema)
 
@@ -102,18 +110,24 @@ def find_tables(data_dir: Path) -> list[StoredTable]:
     """The tables that have files."""
     if not data_dir.is_dir():
         raise UsageError(f"{data_dir} is not a folder")
-    found: dict[tuple[str, str], dict[int, Version]] = {}
+    found: dict[tuple[str, str], dict[int, SchemaVersion]] = {}
     for path in sorted(data_dir.glob(f"*/*/{PARTITION}=*/[!._]*.parquet")):
         folder = path.parents[1]
-        match = re.fullmatch(r"([^.]+)(?:\.v([0-9]+))?", folder.name)
-        if match and folder.parent.name not in RESERVED:
-            versions = found.setdefault((folder.parent.name, match[1]), {})
-            versions.setdefault(int(match[2] or 1), Version(folder, [])).files.append(path)
-    return [StoredTable(*key, [v[n] for n in sorted(v)]) for key, v in found.items()]
+        sink = folder.parent.name
+        match = _VERSION_FOLDER.fullmatch(folder.name)
+        if match and sink not in RESERVED:
+            versions = found.setdefault((sink, match["dataset"]), {})
+            number = int(match["number"] or 1)
+            versions.setdefault(number, SchemaVersion(folder, [])).files.append(path)
+    tables = []
+    for (sink, dataset), versions in found.items():
+        oldest_first = [versions[number] for number in sorted(versions)]
+        tables.append(StoredTable(sink, dataset, oldest_first))
+    return tables
 
 
 def find_table(tables: Sequence[StoredTable], name: str) -> StoredTable:
-    """By dataset id, by `sink/dataset`, or by the topic that a generated id comes from."""
+    """The table with this dataset id or `sink/dataset`, or whose id was made from this topic."""
     spellings = (name, name.strip("/").replace("/", "_"))
     for wanted in spellings:
         found = [table for table in tables if wanted in (table.dataset, table.name)]
@@ -125,9 +139,8 @@ def find_table(tables: Sequence[StoredTable], name: str) -> StoredTable:
             return found[0]
     if not tables:
         raise UsageError("there are no tables in that folder; give the data folder, above parquet/")
-    raise UsageError(
-        f"there is no dataset {name!r} with rows; {suggest(name, (t.dataset for t in tables))}"
-    )
+    remedy = suggest(name, (table.dataset for table in tables))
+    raise UsageError(f"there is no dataset {name!r} with rows; {remedy}")
 
 
 def open_dataset(data_dir: str | os.PathLike[str], dataset: str) -> ds.Dataset:
@@ -139,27 +152,40 @@ def open_dataset(data_dir: str | os.PathLike[str], dataset: str) -> ds.Dataset:
     import pyarrow.dataset as ds
 
     table = find_table(find_tables(Path(data_dir)), dataset)
-    newest, day = table.schema, pa.field(PARTITION, pa.string())
-    partitioning = ds.partitioning(pa.schema([day]), flavor="hive")
-    parts = []
-    for version in table.versions:
-        old, files = version.schema, [str(path) for path in version.files]
-        sources = _sources(old, newest)
-        same_names = all(
-            s == f.name if s else f.name not in old.names
-            for s, f in zip(sources, newest, strict=True)
-        )
-        lazy = same_names and old.field(0).type == newest.field(0).type
-        part = ds.dataset(
-            files,
-            (newest if lazy else old).append(day),
+    newest = table.schema
+    parts = [_open_version(version, newest) for version in table.versions]
+    return parts[0] if len(parts) == 1 else ds.dataset(parts)
+
+
+def _open_version(version: SchemaVersion, newest: pa.Schema) -> ds.Dataset:
+    import pyarrow.dataset as ds
+
+    day = pa.field(PARTITION, pa.string())
+
+    def scan(schema: pa.Schema) -> ds.Dataset:
+        return ds.dataset(
+            [str(path) for path in version.files],
+            schema.append(day),
             "parquet",
-            partitioning=partitioning,
+            partitioning=ds.partitioning(pa.schema([day]), flavor="hive"),
             partition_base_dir=str(version.folder),
         )
-        if not lazy:
-            whole = newest.append(day)
-            batches = [_reconciled(b, [*sources, PARTITION], whole) for b in part.to_batches()]
-            part = ds.InMemoryDataset(batches, whole)
-        parts.append(part)
-    return parts[0] if len(parts) == 1 else ds.dataset(parts)
+
+    old = version.schema
+    if _can_scan_as(old, newest):
+        return scan(newest)
+    old_names = [*_old_names(old, newest), PARTITION]
+    schema = newest.append(day)
+    batches = [_reconciled(batch, old_names, schema) for batch in scan(old).to_batches()]
+    return ds.InMemoryDataset(batches, schema)
+
+
+def _can_scan_as(old: pa.Schema, new: pa.Schema) -> bool:
+    """Whether Arrow, which matches columns by name, reads `old` files rightly as `new`."""
+    for old_name, field in zip(_old_names(old, new), new, strict=True):
+        is_renamed = old_name and old_name != field.name
+        reuses_a_name = not old_name and field.name in old.names
+        if is_renamed or reuses_a_name:
+            return False
+    same_time_unit: bool = old.field(0).type == new.field(0).type
+    return same_time_unit
