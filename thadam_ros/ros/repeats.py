@@ -11,10 +11,15 @@ from thadam_ros.ros.take import Taken
 
 _REMEMBERED = 10_000
 """Twice the deepest queue, which is as far as one subscription can lag another."""
+_SEQUENCE_SHIFT = 40
+_UINT64_MASK = 2**64 - 1
 
 
 class Repeats:
-    """It remembers from the start, as a latched subscription added later replays the past."""
+    """Drops the messages of one topic that have been delivered before.
+
+    It remembers from the start, as a latched subscription added later replays the past.
+    """
 
     def __init__(self) -> None:
         self._recent: deque[array[int]] = deque()
@@ -27,23 +32,30 @@ class Repeats:
             self._seen = {key for keys in self._recent for key in keys}
 
     def fresh(self, taken: list[Taken]) -> list[Taken]:
-        keys = [
-            xxh3_64_intdigest(
-                payload,
-                info["source_timestamp"] + ((info.get("publication_sequence_number") or 0) << 40)
-                & 2**64 - 1,
-            )
-            for payload, info in taken
-        ]
-        if (seen := self._seen) is not None:
+        """The messages that are not repeats, which are remembered in their turn."""
+        keys = _keys(taken)
+        seen = self._seen
+        if seen is not None:
             new = {key: item for key, item in zip(keys, taken, strict=True) if key not in seen}
-            keys, taken = list(new), list(new.values())
+            keys = list(new)
+            taken = list(new.values())
             seen.update(keys)
         if keys:
             self._recent.append(array("Q", keys))
             self._count += len(keys)
         while self._count > _REMEMBERED + len(keys):
-            self._count -= len(oldest := self._recent.popleft())
+            oldest = self._recent.popleft()
+            self._count -= len(oldest)
             if seen is not None:
                 seen.difference_update(oldest)
         return taken
+
+
+def _keys(taken: list[Taken]) -> list[int]:
+    """For each message, a hash of its bytes, when it was sent and its publisher's count."""
+    keys = []
+    for payload, info in taken:
+        sequence = info.get("publication_sequence_number") or 0
+        seed = (info["source_timestamp"] + (sequence << _SEQUENCE_SHIFT)) & _UINT64_MASK
+        keys.append(xxh3_64_intdigest(payload, seed))
+    return keys

@@ -1,4 +1,4 @@
-"""Mending Fast DDS's shared-memory ports, where a crash would leave the node hung or deaf.
+"""Repairing Fast DDS's shared-memory ports, where a crash would leave the node hung or silent.
 
 A port is a file through which a process receives messages, and a restarted one gets the same name.
 Fast DDS recovers from most crashes by itself, but not from these:
@@ -28,6 +28,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from ctypes import c_size_t, c_void_p
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from thadam_ros.wal.spool import SHARED_MEMORY
 
@@ -37,21 +38,38 @@ _NAME = r"fast(?:rtps|dds)_port(\d+)"
 _NAMELESS = re.compile(rf"(\w+)-(\w+) rw-s .* {SHARED_MEMORY}/{_NAME} \(deleted\)".encode())
 _CREATION_SECONDS = 1.0
 """Creating a port takes about a millisecond."""
-_FINISHED, _CORRUPTED = 2, 3
-"""Boost keeps a segment's state in its first word, and waits while that is below these."""
+_POLL_SECONDS = 0.005
+# Boost keeps a segment's state in its first word, and waits while that is below these.
+_FINISHED = 2
+_CORRUPTED = 3
 _MAX_HELD = 500
 """This leaves half of the usual limit on open files."""
 _MREMAP_MAYMOVE = 1
+_MAP_FAILED = c_void_p(-1).value
 
 # Fast DDS's PortNode, which is alike from 2.6 to 3.6. A file that differs is left alone.
-_LAYOUT, _MAX_BYTES = b"port_node_abi5", 2**20
-_NUMBER_AT, _FLAGS_AT = 276, 300
-_IS_OK, _IS_READ = 1, 4
+_LAYOUT = b"port_node_abi5"
+_MAX_BYTES = 2**20
+_NUMBER_AT = 276
+_FLAGS_AT = 300
+_IS_OK = 1
+_IS_READ = 4
+
+
+class _MappedPort(NamedTuple):
+    """A port in this process's memory."""
+
+    address: int
+    size: int
+    number: int
 
 
 @contextmanager
 def taking_over_ports(folder: Path = SHARED_MEMORY) -> Iterator[None]:
-    """Create the process's first node inside this. Other users' ports are never touched."""
+    """Repair the ports that a crash left, around the creation of the process's first node.
+
+    Other users' ports are never touched.
+    """
     with ExitStack() as afterwards:
         for fd, number in islice(_finished_ports(folder), _MAX_HELD):
             afterwards.callback(os.close, fd)
@@ -64,12 +82,14 @@ def mend_open_ports() -> None:
     with suppress(OSError), ExitStack() as cleanup:
         # Fast DDS keeps no descriptor, and may unmap a port at any moment. A second mapping of
         # our own cannot turn into something else between checking it and writing to it.
-        ours = {cleanup.enter_context(_mapped_again(at, size)) for at, size, _ in _nameless_ports()}
+        ours = set()
+        for port in _nameless_ports():
+            ours.add(cleanup.enter_context(_mapped_again(port.address, port.size)))
         if not ours:
             return
         memory = cleanup.enter_context(Path("/proc/self/mem").open("r+b", buffering=0))
-        for at, size, number in _nameless_ports():
-            if at in ours and _mark_broken(memory.fileno(), at, size, number):
+        for address, size, number in _nameless_ports():
+            if address in ours and _mark_broken(memory.fileno(), address, size, number):
                 log.warning("Fast DDS's port %d was deleted in use; reopening it", number)
 
 
@@ -91,25 +111,28 @@ def _finished_ports(folder: Path) -> Iterator[tuple[int, int]]:
 
 def _mark_if_replaced(fd: int, number: int) -> None:
     with suppress(OSError):
-        if not (status := os.fstat(fd)).st_nlink:
+        status = os.fstat(fd)
+        if not status.st_nlink:
             _mark_broken(fd, 0, status.st_size, number)
 
 
-def _nameless_ports() -> Iterator[tuple[int, int, int]]:
-    """The address, size and number of each mapped port whose file has been deleted."""
+def _nameless_ports() -> Iterator[_MappedPort]:
+    """Each mapped port whose file has been deleted."""
     for line in Path("/proc/self/maps").read_bytes().splitlines():
         if line.endswith(b"(deleted)") and (found := _NAMELESS.fullmatch(line)):
-            start, end = int(found[1], 16), int(found[2], 16)
-            yield start, end - start, int(found[3])
+            start, end, number = found.groups()
+            address = int(start, 16)
+            yield _MappedPort(address, int(end, 16) - address, int(number))
 
 
 @contextmanager
-def _mapped_again(at: int, size: int) -> Iterator[int | None]:
-    """A second address for shared memory, or None if what is at `at` is shared no longer."""
-    libc, length = ctypes.CDLL(None), c_size_t(size)
+def _mapped_again(address: int, size: int) -> Iterator[int | None]:
+    """A second address for shared memory, or None if what is at `address` is shared no longer."""
+    libc = ctypes.CDLL(None)
+    length = c_size_t(size)
     libc.mremap.restype = c_void_p
-    copy = libc.mremap(c_void_p(at), c_size_t(0), length, _MREMAP_MAYMOVE)
-    if copy == c_void_p(-1).value:
+    copy = libc.mremap(c_void_p(address), c_size_t(0), length, _MREMAP_MAYMOVE)
+    if copy == _MAP_FAILED:
         yield None
         return
     try:
@@ -123,16 +146,17 @@ def _stays_unfinished(fd: int) -> bool:
     while int.from_bytes(os.pread(fd, 4, 0), "little") < _FINISHED:
         if time.monotonic() > deadline:
             return os.fstat(fd).st_nlink > 0
-        time.sleep(0.005)
+        time.sleep(_POLL_SECONDS)
     return False
 
 
 def _mark_broken(fd: int, start: int, size: int, number: int) -> bool:
-    """Returns whether there was a port at `start` that still passed for a working one."""
+    """Mark the port at `start` as broken. Returns whether it still passed for a working one."""
     port = os.pread(fd, min(size, _MAX_BYTES), start)
     if port.find(_LAYOUT) <= _FLAGS_AT or struct.unpack_from("<I", port, _NUMBER_AT) != (number,):
         return False
     flags = port[_FLAGS_AT]
-    if is_in_use := bool(flags & _IS_OK and flags & _IS_READ):
+    is_in_use = bool(flags & _IS_OK and flags & _IS_READ)
+    if is_in_use:
         os.pwrite(fd, bytes([flags & ~_IS_OK]), start + _FLAGS_AT)
     return is_in_use

@@ -38,7 +38,7 @@ class _NeverRun(CallbackGroup):  # type: ignore[misc]
 
 
 def message_class(type_name: str) -> Any:
-    """Even a raw subscription needs its type's package to be installed."""
+    """The Python class of a message type, which even a raw subscription needs installed."""
     package, _, name = type_name.rpartition("/")
     try:
         return getattr(importlib.import_module(package.replace("/", ".")), name)
@@ -47,7 +47,10 @@ def message_class(type_name: str) -> Any:
 
 
 class RawSubscription:
-    """Always keep-last, because a keep-all subscription can block the robot's publishers."""
+    """A subscription that is polled for serialised messages.
+
+    It is always keep-last, because a keep-all subscription can block the robot's publishers.
+    """
 
     def __init__(
         self, node: Any, topic: str, kind: Any, reliable: bool, latched: bool, depth: int
@@ -74,9 +77,11 @@ class RawSubscription:
 
     def take(self) -> list[Taken]:
         """What is waiting, up to the depth, so that one busy topic cannot hold up the rest."""
-        if (first := self._take()) is None:
+        first = self._take()
+        if first is None:
             return []
         return [first, *islice(iter(self._take, None), self.depth - 1)]
 
     def close(self) -> None:
+        """Unsubscribe. Messages that were not taken are lost."""
         self._node.destroy_subscription(self._subscription)
