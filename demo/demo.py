@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 import robot
 
@@ -20,9 +21,12 @@ ROOT = Path(__file__).resolve().parents[1]
 DATA = ROOT / "demo_data"
 CONFIG = DATA / "capture.yaml"
 TICKS = 5 * robot.RATE
+QUEUE_DEPTH = 100
+SUBSCRIBE_SECONDS = 30
 
 
 def capture_live() -> None:
+    """Run the capture node, and publish the robot's messages to it over DDS."""
     os.environ.update(
         ROS_AUTOMATIC_DISCOVERY_RANGE="LOCALHOST", ROS_LOCALHOST_ONLY="1", ROS_DOMAIN_ID="72"
     )
@@ -38,15 +42,10 @@ def capture_live() -> None:
         rclpy.init()
         node = rclpy.create_node("demo_robot")
         publishers = {
-            t: node.create_publisher(message_class(kind), t, 100)
-            for t, kind in robot.TOPICS.items()
+            topic: node.create_publisher(message_class(kind), topic, QUEUE_DEPTH)
+            for topic, kind in robot.TOPICS.items()
         }
-        deadline = time.monotonic() + 30
-        while not all(publisher.get_subscription_count() for publisher in publishers.values()):
-            if capture.poll() is not None or time.monotonic() > deadline:
-                sys.exit("the capture node did not subscribe; see its messages above")
-            time.sleep(0.1)
-        time.sleep(0.5)
+        wait_for_subscriptions(publishers, capture)
         for tick in range(TICKS):
             for topic, payload in robot.messages(tick, time.time_ns()):
                 publishers[topic].publish(payload)
@@ -59,51 +58,75 @@ def capture_live() -> None:
         capture.wait()
 
 
+def wait_for_subscriptions(publishers: dict[str, Any], capture: subprocess.Popen[bytes]) -> None:
+    """Return once the capture node listens to every topic, or exit if it does not."""
+    deadline = time.monotonic() + SUBSCRIBE_SECONDS
+    while not all(publisher.get_subscription_count() for publisher in publishers.values()):
+        if capture.poll() is not None or time.monotonic() > deadline:
+            sys.exit("the capture node did not subscribe; see its messages above")
+        time.sleep(0.1)
+    time.sleep(0.5)
+
+
 def convert_generated_bag() -> None:
+    """Write the robot's messages to a bag, and convert that."""
     from mcap.writer import Writer
 
     print("There is no rclpy here, so the simulated robot's messages come from a generated bag.")
-    with (bag := DATA / "robot.mcap").open("wb") as stream:
-        writer, channels = Writer(stream), {}
+    bag = DATA / "robot.mcap"
+    with bag.open("wb") as stream:
+        writer = Writer(stream)
         writer.start(profile="ros2")
+        channels = {}
         for topic, kind in robot.TOPICS.items():
-            definition = robot.STORE.generate_msgdef(kind, ros_version=2)[0].encode()
-            channels[topic] = writer.register_channel(
-                topic, "cdr", writer.register_schema(kind, "ros2msg", definition)
-            )
+            definition, _ = robot.STORE.generate_msgdef(kind, ros_version=2)
+            schema = writer.register_schema(kind, "ros2msg", definition.encode())
+            channels[topic] = writer.register_channel(topic, "cdr", schema)
         start = time.time_ns()
         for tick in range(TICKS):
-            now = start + tick * 10**9 // robot.RATE
+            now = start + tick * robot.SECOND // robot.RATE
             for topic, payload in robot.messages(tick, now):
                 writer.add_message(channels[topic], now, payload, now)
         writer.finish()
     thadam_ros.convert(bag, DATA, config=CONFIG)
 
 
-def show(dataset: str, columns: list[str]) -> None:
-    def cell(value: object) -> str:
-        if isinstance(value, list):
-            return "[" + ", ".join(map(cell, value)) + "]"
-        return f"{value:.2f}" if isinstance(value, float) else str(value or "")
+def cell(value: object) -> str:
+    """A value as short text for a table."""
+    if isinstance(value, list):
+        return "[" + ", ".join(map(cell, value)) + "]"
+    if isinstance(value, float):
+        return f"{value:.2f}"
+    return str(value or "")
 
+
+def show(dataset: str, columns: list[str]) -> None:
+    """Print a dataset's first two rows, and those that were flagged."""
     table = thadam_ros.open_dataset(DATA, dataset).to_table()
     names = [*columns, "_quality_status", "_quality_reason"]
     rows = list(enumerate(table.select(names).to_pylist()))
-    shown = rows[:2] + [(number, row) for number, row in rows if row["_quality_reason"]]
+    flagged = [(number, row) for number, row in rows if row["_quality_reason"]]
+    lines = [[number, *map(cell, row.values())] for number, row in rows[:2] + flagged]
     print(
         f"\n{DATA.name}/parquet/{dataset}: {len(rows)} rows. The first two, then the flagged ones:"
     )
-    print_table(
-        ["row", *names], [[number, *map(cell, row.values())] for number, row in shown], "  "
-    )
+    print_table(["row", *names], lines, "  ")
 
 
-if __name__ == "__main__":
+def main() -> None:
+    """Capture the robot into a fresh demo_data folder, and show what was written."""
     shutil.rmtree(DATA, ignore_errors=True)
     DATA.mkdir()
     shipped = (ROOT / "config/capture.yaml").read_text()
     CONFIG.write_text(shipped.replace("1GiB", "1MiB").replace("name: capture", "node_id: demo"))
-    (capture_live if importlib.util.find_spec("rclpy") else convert_generated_bag)()
+    if importlib.util.find_spec("rclpy"):
+        capture_live()
+    else:
+        convert_generated_bag()
     show("pose", ["header.frame_id", "pose.position.x", "pose.orientation.w"])
     show("joints", ["name", "position"])
     print(f"\nNext: .venv/bin/thadam inspect {DATA.name}")
+
+
+if __name__ == "__main__":
+    main()

@@ -21,6 +21,7 @@ OTHER_ARGUMENTS = {
 
 
 def generate_launch_description() -> LaunchDescription:
+    """The capture node, and the launch arguments that become its parameters."""
     arguments = {name: ("", text) for name, text in TEXT_PARAMETERS.items()} | OTHER_ARGUMENTS
     types = dict.fromkeys(TEXT_PARAMETERS, str) | {"use_sim_time": bool}
     parameters = {

@@ -11,15 +11,19 @@ def _filters(text: str) -> list[str]:
     return [part.strip() for part in text.split(",") if part.strip()]
 
 
-class _Extend(argparse.Action):
+class _ExtendFilters(argparse.Action):
+    """Gathers the filters from every use of an option, and every comma list, in one list."""
+
     def __call__(
         self, parser: object, namespace: object, values: Any, option: object = None
     ) -> None:
         earlier = getattr(namespace, self.dest) or []
-        setattr(namespace, self.dest, earlier + [name for value in values for name in value])
+        added = [name for filters in values for name in filters]
+        setattr(namespace, self.dest, earlier + added)
 
 
 def add_definition_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that supply message definitions which a bag lacks."""
     parser.add_argument(
         "--msg-dir",
         dest="msg_dirs",
@@ -33,10 +37,11 @@ def add_definition_options(parser: argparse.ArgumentParser) -> None:
 
 
 def add_generation_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that choose the topics and the columns of generated datasets."""
     for name, what in (("--topics", "only these topics"), ("--exclude", "all but these topics")):
-        help = f"{what}; + stands for one level, and a final # for the rest"
+        help_text = f"{what}; + stands for one level, and a final # for the rest"
         parser.add_argument(
-            name, nargs="+", type=_filters, action=_Extend, metavar="FILTER", help=help
+            name, nargs="+", type=_filters, action=_ExtendFilters, metavar="FILTER", help=help_text
         )
     add_definition_options(parser)
     parser.add_argument(
@@ -46,6 +51,7 @@ def add_generation_options(parser: argparse.ArgumentParser) -> None:
 
 
 def add_overwrite_option(parser: argparse.ArgumentParser) -> None:
+    """Add `--overwrite`."""
     parser.add_argument(
         "--overwrite", action="store_true", help="replace rows that were made before"
     )

@@ -16,6 +16,8 @@ from thadam_ros.cli.terminal import print_table
 
 log = logging.getLogger(__name__)
 
+_FINISHED_WITH_PROBLEMS = 3
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data_dir", type=Path, metavar="DIR", help="the data folder")
@@ -31,4 +33,4 @@ def run(args: argparse.Namespace) -> int:
     print_table(("table", "files added"), list(result.added.items()))
     for problem in result.problems:
         log.warning("%s", problem)
-    return 3 if result.problems else 0
+    return _FINISHED_WITH_PROBLEMS if result.problems else 0

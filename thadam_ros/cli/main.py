@@ -11,7 +11,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from thadam_ros.model.errors import ThadamError, printable, suggest
+from thadam_ros.model.errors import ThadamError, UsageError, printable, suggest
 from thadam_ros.system.process import import_arrow_without_pandas, prepare_process
 from thadam_ros.version import VERSION
 
@@ -33,17 +33,17 @@ INTERRUPTED = 130
 
 def main(argv: Sequence[str], prog: str = "thadam", owns_process: bool = False) -> int:
     """Run a command and return its exit status."""
-    handler = _Stderr()
+    handler = _StderrHandler()
     logger = logging.getLogger("thadam_ros")
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:
         return _dispatch(list(argv), prog, owns_process)
     except ThadamError as error:
-        _complain(str(error))
+        _print_error(str(error))
         return error.exit_status
     except ModuleNotFoundError as error:
-        _complain(
+        _print_error(
             f"{error}; install thadam_ros with pip, as its README shows, to get its libraries"
         )
         return 1
@@ -51,7 +51,7 @@ def main(argv: Sequence[str], prog: str = "thadam", owns_process: bool = False) 
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except OSError as error:
-        _complain(str(error))
+        _print_error(str(error))
         return 1
     except KeyboardInterrupt:
         return INTERRUPTED
@@ -60,7 +60,7 @@ def main(argv: Sequence[str], prog: str = "thadam", owns_process: bool = False) 
 
 
 def program(prog: str = "thadam", argv: Sequence[str] | None = None) -> NoReturn:
-    """`main` in a process of its own."""
+    """Run `main` as the whole of this process, and exit with its status."""
     argv = sys.argv[1:] if argv is None else argv
     prepare_process()
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -69,6 +69,29 @@ def program(prog: str = "thadam", argv: Sequence[str] | None = None) -> NoReturn
 
 
 def _dispatch(argv: list[str], prog: str, owns_process: bool) -> int:
+    parser = _top_parser(prog)
+    if not argv or argv[0].startswith("-"):
+        parser.parse_args(argv)
+        parser.print_help(sys.stderr)
+        return UsageError.exit_status
+    name, *options = argv
+    if name not in COMMANDS:
+        parser.error(f"there is no command {name!r}; {suggest(name, COMMANDS)}")
+    command = importlib.import_module(f"thadam_ros.cli.{name}")
+    command_parser = argparse.ArgumentParser(
+        f"{prog} {name}",
+        description=command.__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    command.add_arguments(command_parser)
+    arguments = command_parser.parse_args(options)
+    if owns_process:
+        import_arrow_without_pandas()
+    return int(command.run(arguments))
+
+
+def _top_parser(prog: str) -> argparse.ArgumentParser:
+    """The parser for `--help` and `--version`, which loads no command."""
     listing = "\n".join(f"  {name:10}{summary}" for name, summary in COMMANDS.items())
     parser = argparse.ArgumentParser(
         prog,
@@ -78,32 +101,16 @@ def _dispatch(argv: list[str], prog: str, owns_process: bool) -> int:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"thadam_ros {VERSION}")
-    if not argv or argv[0].startswith("-"):
-        parser.parse_args(argv)
-        parser.print_help(sys.stderr)
-        return 2
-    if argv[0] not in COMMANDS:
-        parser.error(f"there is no command {argv[0]!r}; {suggest(argv[0], COMMANDS)}")
-    command = importlib.import_module(f"thadam_ros.cli.{argv[0]}")
-    parser = argparse.ArgumentParser(
-        f"{prog} {argv[0]}",
-        description=command.__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    command.add_arguments(parser)
-    arguments = parser.parse_args(argv[1:])
-    if owns_process:
-        import_arrow_without_pandas()
-    return int(command.run(arguments))
+    return parser
 
 
-def _complain(message: str) -> None:
+def _print_error(message: str) -> None:
     for line in printable(message).splitlines():
         print(f"error: {line}", file=sys.stderr)
 
 
-class _Stderr(logging.Handler):
-    """Looks `sys.stderr` up each time, because a progress bar redirects it."""
+class _StderrHandler(logging.Handler):
+    """Prints log records, looking `sys.stderr` up each time as a progress bar redirects it."""
 
     def emit(self, record: logging.LogRecord) -> None:
         label = "note" if record.levelno < logging.WARNING else record.levelname.lower()

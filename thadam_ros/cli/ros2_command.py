@@ -23,7 +23,9 @@ class ThadamCommand(CommandExtension):  # type: ignore[misc]
 
     def main(self, *, parser: Any, args: argparse.Namespace) -> int:
         # `ros2` runs on the system's Python, and the libraries may be in the venv that built us.
-        for prefix in filter(None, os.environ.get("AMENT_PREFIX_PATH", "").split(os.pathsep)):
-            if (script := Path(prefix, "lib", "thadam_ros", "thadam")).is_file():
+        prefixes = os.environ.get("AMENT_PREFIX_PATH", "").split(os.pathsep)
+        for prefix in filter(None, prefixes):
+            script = Path(prefix, "lib", "thadam_ros", "thadam")
+            if script.is_file():
                 os.execv(script, [str(script), *args.arguments])
         program("ros2 thadam", args.arguments)
