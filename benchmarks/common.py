@@ -1,4 +1,4 @@
-"""What the benchmarks share: where the reference workload is, and how a process is measured."""
+"""What the benchmarks share: places, the workload's topics, and how a process is measured."""
 
 from __future__ import annotations
 
@@ -12,17 +12,29 @@ from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
-WORKLOAD = Path(os.environ.get("THADAM_SHARED", ROOT.parent / "shared")) / "bench"
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parent
 SCRATCH = Path(os.environ.get("THADAM_BENCH_DIR", ROOT / "build" / "bench"))
 PEERS_BIN = Path(os.environ.get("THADAM_PEERS_BIN", Path(sys.executable).parent))
 THADAM = [sys.executable, "-m", "thadam_ros"]
+DOMAIN_ID = "71"
+
+LIVE_TYPES = {
+    "/imu": "sensor_msgs/msg/Imu",
+    "/joint_states": "sensor_msgs/msg/JointState",
+    "/robot_pose": "geometry_msgs/msg/PoseStamped",
+    "/odom": "nav_msgs/msg/Odometry",
+}
+"""The workload's topics that are published live. The rclpy wheels have no tf2_msgs."""
+MIX_TYPES = LIVE_TYPES | {"/tf": "tf2_msgs/msg/TFMessage"}
 
 Command = Sequence[str | Path]
 
 
 @dataclass(frozen=True)
 class Cost:
+    """What one run of a command took. Times are in seconds."""
+
     wall: float
     cpu: float
     peak_mb: float
@@ -32,10 +44,22 @@ class Cost:
         return f"{self.wall:7.2f} {self.cpu:7.2f} {self.peak_mb:8.0f} {self.output_mb:10.1f}"
 
 
-def workload_script(name: str) -> Path:
-    if not (WORKLOAD / name).exists():
-        sys.exit(f"{WORKLOAD / name} is missing; set THADAM_SHARED to the reference material")
-    return WORKLOAD / name
+def script(name: str, *arguments: str | Path) -> Command:
+    """The command that runs another file of this folder."""
+    return [sys.executable, HERE / name, *arguments]
+
+
+def shipped_config() -> str:
+    """The text of config/capture.yaml, changed to run on a disk with little room."""
+    return (ROOT / "config/capture.yaml").read_text().replace("1GiB", "64MiB")
+
+
+def keep_to_loopback() -> None:
+    """Keep DDS on this host, here and in child processes. Call it before `rclpy.init`."""
+    os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
+    os.environ["ROS_LOCALHOST_ONLY"] = "1"  # Humble's switch
+    os.environ.setdefault("ROS_DOMAIN_ID", DOMAIN_ID)
+    os.environ.setdefault("AMENT_PREFIX_PATH", sys.prefix)  # for the rclpy wheels
 
 
 def measure(command: Command, output: Path) -> Cost:
@@ -51,7 +75,12 @@ def measure(command: Command, output: Path) -> Cost:
     if status:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{errors.decode()}")
     size = sum(path.stat().st_size for path in output.rglob("*") if path.is_file())
-    return Cost(wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6, size / 1e6)
+    return Cost(
+        wall=wall,
+        cpu=usage.ru_utime + usage.ru_stime,
+        peak_mb=usage.ru_maxrss * 1024 / 1e6,
+        output_mb=size / 1e6,
+    )
 
 
 def compare(title: str, commands: Mapping[str, Command], output: Path, runs: int) -> None:
@@ -62,5 +91,6 @@ def compare(title: str, commands: Mapping[str, Command], output: Path, runs: int
             costs[name].append(measure(command, output))
     print(f"\n{title}, median of {runs}\n{'':28} wall s   CPU s  peak MB  output MB")
     for name, own in costs.items():
-        medians = map(statistics.median, zip(*map(astuple, own), strict=True))
+        columns = zip(*map(astuple, own), strict=True)
+        medians = map(statistics.median, columns)
         print(f"{name:28}{Cost(*medians)}", flush=True)

@@ -4,32 +4,28 @@ from __future__ import annotations
 
 import argparse
 import subprocess
-import sys
 from pathlib import Path
 
-from common import PEERS_BIN, ROOT, SCRATCH, THADAM, Command, compare, workload_script
+from common import HERE, PEERS_BIN, SCRATCH, THADAM, Command, compare, script, shipped_config
 
-HERE = Path(__file__).parent
 OUT = SCRATCH / "out"
 
 
-def made(name: str, *command: str | Path) -> Path:
-    """A bag, written by a script that takes its path where `{}` stands."""
+def made(name: str, command: Command) -> Path:
+    """A file or folder that is kept between runs. `command` writes it where `{}` stands."""
     path = SCRATCH / name
     if not path.exists():
         SCRATCH.mkdir(parents=True, exist_ok=True)
-        subprocess.run(
-            [sys.executable, *(path if word == "{}" else word for word in command)], check=True
-        )
+        subprocess.run([path if word == "{}" else word for word in command], check=True)
     return path
 
 
 def mix_bag() -> Path:
-    return made("mix.mcap", workload_script("make_mix.py"), "{}", "600")
+    return made("mix.mcap", script("make_mix.py", "{}", "600"))
 
 
 def shaped(shape: str, size: int) -> Path:
-    return made(f"{shape}-{size}.mcap", HERE / "make_bags.py", shape, str(size), "{}")
+    return made(f"{shape}-{size}.mcap", script("make_bags.py", shape, str(size), "{}"))
 
 
 def ours(bag: Path, *flags: str | Path) -> Command:
@@ -38,62 +34,52 @@ def ours(bag: Path, *flags: str | Path) -> Command:
 
 def peer(name: str, bag: Path) -> Command:
     if name == "rerun":
-        return [
-            PEERS_BIN / "rerun",
-            "mcap",
-            "convert",
-            bag,
-            "-d",
-            "ros2_reflection",
-            "-o",
-            OUT / "a.rrd",
-        ]
-    return [PEERS_BIN / "python", workload_script("peers.py"), name, bag, OUT]
+        options = ["-d", "ros2_reflection", "-o", OUT / "a.rrd"]
+        return [PEERS_BIN / "rerun", "mcap", "convert", bag, *options]
+    return [PEERS_BIN / "python", HERE / "peers.py", name, bag, OUT]
 
 
 def mix(runs: int) -> None:
-    bag, config = mix_bag(), SCRATCH / "capture.yaml"
-    config.write_text((ROOT / "config/capture.yaml").read_text().replace("1GiB", "64MiB"))
-    converted = made("converted", "-m", "thadam_ros", "convert", bag, "-o", "{}")
-    tables = made("tables", HERE / "floor.py", converted, "{}")
+    bag = mix_bag()
+    config = SCRATCH / "capture.yaml"
+    config.write_text(shipped_config())
+    converted = made("converted", [*THADAM, "convert", bag, "-o", "{}"])
+    tables = made("tables", script("floor.py", converted, "{}"))
     commands = {
         "thadam convert": ours(bag),
         "thadam run capture.yaml": [*THADAM, "run", config, "--bag", bag, "--data-dir", OUT],
-        "floor": [sys.executable, HERE / "floor.py", bag, tables, OUT],
-        **{name: peer(name, bag) for name in ("rerun", "roboto")},
+        "floor": script("floor.py", bag, tables, OUT),
+        "rerun": peer("rerun", bag),
+        "roboto": peer("roboto", bag),
     }
     compare(f"600 s mix, {bag.stat().st_size / 1e6:.1f} MB", commands, OUT, runs)
 
 
 def sqlite3(runs: int) -> None:
-    bag = made("mix_sqlite3", HERE / "make_bags.py", "sqlite3", mix_bag(), "{}")
-    compare(
-        "600 s mix as sqlite3",
-        {"thadam convert": ours(bag), "rosbags": peer("rosbags", bag)},
-        OUT,
-        runs,
-    )
+    bag = made("mix_sqlite3", script("make_bags.py", "sqlite3", mix_bag(), "{}"))
+    commands = {"thadam convert": ours(bag), "rosbags": peer("rosbags", bag)}
+    compare("600 s mix as sqlite3", commands, OUT, runs)
 
 
 def shapes(runs: int) -> None:
-    for shape, size in (
-        ("strings", 150_000),
-        ("arrays", 400_000),
-        ("scans", 15_000),
-        ("200 topics", 200_000),
-    ):
+    sizes = {"strings": 150_000, "arrays": 400_000, "scans": 15_000, "200 topics": 200_000}
+    for shape, size in sizes.items():
         bag = shaped(shape, size)
         commands = {
             "thadam convert": ours(bag),
-            **{name: peer(name, bag) for name in ("rerun", "roboto")},
+            "rerun": peer("rerun", bag),
+            "roboto": peer("roboto", bag),
         }
         compare(f"{shape}, {size:,} messages", commands, OUT, runs)
 
 
 def memory(runs: int) -> None:
-    for shape, size in (("blobs", 30), ("paths", 500), ("500 topics", 1_000_000)):
+    """Peak memory should not grow with ten times the messages."""
+    sizes = {"blobs": 30, "paths": 500, "500 topics": 1_000_000}
+    for shape, size in sizes.items():
         commands = {
-            f"{n:,} messages": ours(shaped(shape, n), "--with-blobs") for n in (size, 10 * size)
+            f"{count:,} messages": ours(shaped(shape, count), "--with-blobs")
+            for count in (size, 10 * size)
         }
         compare(shape, commands, OUT, runs)
 

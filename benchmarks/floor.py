@@ -30,11 +30,13 @@ def inflate(bag: Path) -> None:
     with bag.open("rb") as stream:
         for chunk in make_reader(stream).get_summary().chunk_indexes:
             stream.seek(chunk.chunk_start_offset + chunk.chunk_length - chunk.compressed_size)
-            zlib.crc32(inflater.decompress(stream.read(chunk.compressed_size)))
+            compressed = stream.read(chunk.compressed_size)
+            zlib.crc32(inflater.decompress(compressed))
 
 
 def main(bag: Path, tables: Path, out: Path) -> None:
-    (reader := threading.Thread(target=inflate, args=(bag,))).start()
+    reader = threading.Thread(target=inflate, args=(bag,))
+    reader.start()
     for path in tables.iterdir():
         table = pa.ipc.open_file(pa.memory_map(str(path))).read_all()
         with pq.ParquetWriter(
@@ -49,4 +51,8 @@ def main(bag: Path, tables: Path, out: Path) -> None:
 
 
 if __name__ == "__main__":
-    (main if len(sys.argv) == 4 else prepare)(*map(Path, sys.argv[1:]))
+    paths = [Path(argument) for argument in sys.argv[1:]]
+    if len(paths) == 3:
+        main(*paths)
+    else:
+        prepare(*paths)

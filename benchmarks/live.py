@@ -13,31 +13,40 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
-from common import ROOT, SCRATCH, THADAM, Command, workload_script
+from common import (
+    DOMAIN_ID,
+    LIVE_TYPES,
+    SCRATCH,
+    THADAM,
+    Command,
+    keep_to_loopback,
+    script,
+    shipped_config,
+)
 
-TOPICS = ["/imu", "/joint_states", "/robot_pose", "/odom"]
 OUT = SCRATCH / f"live-{os.getpid()}"
-PARTS = [sys.executable, str(Path(__file__).with_name("live_parts.py"))]
 
 
-def node(edit: tuple[str, str] = ("", ""), text: str | None = None) -> Command:
+@dataclass(frozen=True)
+class Run:
+    """What a recorder took and kept, from the workload's first message to its last."""
+
+    core_share: float
+    peak_mb: float
+    kept_share: float | None
+    """None for a program that stores nothing."""
+
+
+def node(config_text: str) -> Command:
     config = OUT.with_suffix(".yaml")
     config.parent.mkdir(parents=True, exist_ok=True)
-    config.write_text(
-        text or (ROOT / "config/capture.yaml").read_text().replace("1GiB", "64MiB").replace(*edit)
-    )
-    return [
-        *THADAM[:2],
-        "thadam_ros.ros",
-        "--ros-args",
-        "-p",
-        f"config:={config}",
-        "-p",
-        f"data_dir:={OUT}",
-    ]
+    config.write_text(config_text)
+    parameters = ["-p", f"config:={config}", "-p", f"data_dir:={OUT}"]
+    return [sys.executable, "-m", "thadam_ros.ros", "--ros-args", *parameters]
 
 
 @contextmanager
@@ -52,18 +61,30 @@ def running(command: Command) -> Iterator[psutil.Popen]:
 
 
 def cpu_seconds(process: psutil.Popen) -> float:
-    return sum(process.cpu_times()[:2])
+    times = process.cpu_times()
+    return times.user + times.system
+
+
+def peak_mb(process: psutil.Popen) -> float:
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    kibibytes = status.partition("VmHWM:")[2].split()[0]
+    return int(kibibytes) * 1024 / 1e6
 
 
 def publish(seconds: float, speed: int) -> subprocess.Popen[str]:
     """Returns once the messages have begun."""
-    command = [sys.executable, workload_script("publish_mix.py"), str(seconds), str(speed)]
+    command = script("publish_mix.py", str(seconds), str(speed))
     publisher = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
-    next(line for line in publisher.stderr or () if line.startswith("publishing"))
-    return publisher
+    errors = ""
+    for line in publisher.stderr or ():
+        if line.startswith("publishing"):
+            return publisher
+        errors += line
+    sys.exit(f"publish_mix.py failed:\n{errors}")
 
 
 def kept() -> int | None:
+    """How many messages the last run stored, as tables or as a bag."""
     if not OUT.exists():
         return None
     summary = json.loads(subprocess.check_output([*THADAM, "inspect", OUT, "--json"]))
@@ -72,41 +93,43 @@ def kept() -> int | None:
     return sum(topic["messages"] for topic in summary["bags"][0]["topics"])
 
 
-def record(command: Command, seconds: float, speed: int) -> tuple[float, float, float]:
-    """The share of a core from the first message to the last, peak MB, and the share kept."""
+def record(command: Command, seconds: float, speed: int) -> Run:
     shutil.rmtree(OUT, ignore_errors=True)
     with running(command) as process:
         publisher = publish(seconds, speed)
         before = cpu_seconds(process)
-        result = json.loads(publisher.communicate()[0])
+        published = json.loads(publisher.communicate()[0])
         used = cpu_seconds(process) - before
-        status = Path(f"/proc/{process.pid}/status").read_text()
-    peak = int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+        peak = peak_mb(process)
     count = kept()
-    return (
-        used / result["seconds"],
-        peak,
-        float("nan") if count is None else count / sum(result["sent"].values()),
+    sent = sum(published["sent"].values())
+    return Run(
+        core_share=used / published["seconds"],
+        peak_mb=peak,
+        kept_share=None if count is None else count / sent,
     )
 
 
 def side_by_side(args: argparse.Namespace, speed: int) -> None:
-    commands = {"thadam_capture": node(), "bare take loop": [*PARTS, "take"]}
+    commands = {
+        "thadam_capture": node(shipped_config()),
+        "bare take loop": script("live_parts.py", "take"),
+    }
     if shutil.which("ros2"):
-        commands["ros2 bag record"] = ["ros2", "bag", "record", "-o", OUT, "--topics", *TOPICS]
-    results: dict[str, list[tuple[float, float, float]]] = {name: [] for name in commands}
+        commands["ros2 bag record"] = ["ros2", "bag", "record", "-o", OUT, "--topics", *LIVE_TYPES]
+    results: dict[str, list[Run]] = {name: [] for name in commands}
     for _ in range(args.runs):
         for name, command in commands.items():
             results[name].append(record(command, args.seconds, speed))
     print(f"\n{1700 * speed:,} msg/s for {args.seconds:g} s, median of {args.runs}")
-    for name, own in results.items():
-        least = min(result[2] for result in own)
-        worst = f", kept at worst {least:.3%}" if least == least else ""
-        share, peak, _ = map(statistics.median, zip(*own, strict=True))
-        print(
-            f"{name:18}{share:7.1%} of a core {peak:5.0f} MB{worst}",
-            flush=True,
-        )
+    for name, runs in results.items():
+        share = statistics.median(run.core_share for run in runs)
+        peak = statistics.median(run.peak_mb for run in runs)
+        line = f"{name:18}{share:7.1%} of a core {peak:5.0f} MB"
+        kept_shares = [run.kept_share for run in runs if run.kept_share is not None]
+        if kept_shares:
+            line += f", kept at worst {min(kept_shares):.3%}"
+        print(line, flush=True)
 
 
 def mix(args: argparse.Namespace) -> None:
@@ -121,8 +144,8 @@ def idle(args: argparse.Namespace) -> None:
     shutil.rmtree(OUT, ignore_errors=True)
     source = {"id": "robot", "kind": "ros2_live", "config": {"auto_datasets": True}}
     text = json.dumps({"version": 1, "pipeline": {"min_free_disk": 0}, "sources": [source]})
-    with running([*PARTS, "silent"]), running(node(text=text)) as process:
-        time.sleep(8)
+    with running(script("live_parts.py", "silent")), running(node(text)) as process:
+        time.sleep(8)  # Start-up and discovery are not counted.
         shares = []
         for _ in range(args.runs):
             before = cpu_seconds(process)
@@ -134,7 +157,8 @@ def idle(args: argparse.Namespace) -> None:
 def soak(args: argparse.Namespace) -> None:
     shutil.rmtree(OUT, ignore_errors=True)
     print("\nsoak at 1,700 msg/s with 5 s rotation\nminute  resident MB  threads  open files")
-    with running(node(("max_age: 5m", "max_age: 5s"))) as process:
+    text = shipped_config().replace("max_age: 5m", "max_age: 5s")
+    with running(node(text)) as process:
         publisher = publish(60 * args.minutes + 5, 1)
         for minute in range(1, args.minutes + 1):
             time.sleep(60)
@@ -143,24 +167,22 @@ def soak(args: argparse.Namespace) -> None:
                 f"{minute:6}{resident:13.1f}{process.num_threads():9}{process.num_fds():12}",
                 flush=True,
             )
-        sent = sum(json.loads(publisher.communicate()[0])["sent"].values())
+        published = json.loads(publisher.communicate()[0])
+    sent = sum(published["sent"].values())
     print(f"kept {kept():,} of {sent:,}")
 
 
 if __name__ == "__main__":
+    parts = {part.__name__: part for part in (mix, fast, idle, soak)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["mix", "fast", "idle"])
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=20)
     parser.add_argument("--minutes", type=int, default=20)
-    parser.add_argument("--domain", default="71")
+    parser.add_argument("--domain", default=DOMAIN_ID)
     options = parser.parse_args()
-    os.environ.update(
-        ROS_AUTOMATIC_DISCOVERY_RANGE="LOCALHOST",
-        ROS_LOCALHOST_ONLY="1",
-        ROS_DOMAIN_ID=options.domain,
-    )
-    os.environ.setdefault("AMENT_PREFIX_PATH", sys.prefix)
-    for part in options.parts:
-        {"mix": mix, "fast": fast, "idle": idle, "soak": soak}[part](options)
+    os.environ["ROS_DOMAIN_ID"] = options.domain
+    keep_to_loopback()
+    for name in options.parts:
+        parts[name](options)
     shutil.rmtree(OUT, ignore_errors=True)

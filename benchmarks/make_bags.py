@@ -2,128 +2,103 @@
 
 from __future__ import annotations
 
-import struct
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from mcap.reader import make_reader
-from mcap.writer import Writer
-from rosbags.typesys import Stores, get_typestore
+from bag_files import MILLISECOND, START, Cdr, Message, image, read_mcap, write_mcap, write_sqlite
 
-START = 1_780_000_000 * 10**9
-Messages = Iterator[tuple[str, str, bytes]]
-"""Topic, type, and the payload's body."""
+NO_ROTATION = np.array([0.0, 0.0, 0.0, 1.0])
+POSES_IN_A_PATH = 5000
 rng = np.random.default_rng(1)
 
 
-def text(body: bytes, value: bytes) -> bytes:
-    return counted(body, value + b"\0", 1)
+def time_of(number: int) -> int:
+    return START + number * MILLISECOND
 
 
-def counted(body: bytes, data: bytes, width: int) -> bytes:
-    body += bytes(-len(body) % 4) + struct.pack("<I", len(data) // width)
-    return body + bytes(-len(body) % width if data else 0) + data
+def stamped(number: int) -> Cdr:
+    return Cdr().header(time_of(number), "map")
 
 
-def header(number: int) -> bytes:
-    return text(struct.pack("<iI", *divmod(START + number * 10**6, 10**9)), b"map")
+def message(number: int, topic: str, type_name: str, payload: bytes) -> Message:
+    return Message(topic, type_name, time_of(number), time_of(number), payload)
 
 
-def strings(count: int) -> Messages:
-    words = [rng.integers(97, 123, rng.integers(2, 10), np.uint8).tobytes() for _ in range(5000)]
-    corpus = b" ".join(words[i] for i in rng.integers(0, 5000, 2_000_000))
-    for at, length in zip(
-        rng.integers(0, len(corpus) - 4000, count), rng.integers(200, 4000, count), strict=True
-    ):
-        yield "/log", "std_msgs/msg/String", text(b"", corpus[at : at + length])
+def random_word() -> str:
+    length = rng.integers(2, 10)
+    return rng.integers(ord("a"), ord("z") + 1, length, np.uint8).tobytes().decode()
 
 
-def arrays(count: int) -> Messages:
-    for length in rng.integers(0, 100, count):
-        yield (
-            "/values",
-            "std_msgs/msg/Float64MultiArray",
-            counted(bytes(8), rng.random(length).tobytes(), 8),
-        )
+def strings(count: int) -> Iterator[Message]:
+    words = [random_word() for _ in range(5000)]
+    corpus = " ".join(words[i] for i in rng.integers(0, len(words), 2_000_000))
+    starts = rng.integers(0, len(corpus) - 4000, count)
+    lengths = rng.integers(200, 4000, count)
+    for number, (start, length) in enumerate(zip(starts, lengths, strict=True)):
+        cdr = Cdr().string(corpus[start : start + length])
+        yield message(number, "/log", "std_msgs/msg/String", cdr.payload())
 
 
-def scans(count: int) -> Messages:
+def arrays(count: int) -> Iterator[Message]:
+    for number, length in enumerate(rng.integers(0, 100, count)):
+        cdr = Cdr().raw(bytes(8))  # an empty layout
+        cdr.sequence(rng.random(length))
+        yield message(number, "/values", "std_msgs/msg/Float64MultiArray", cdr.payload())
+
+
+def scans(count: int) -> Iterator[Message]:
     for number in range(count):
         ranges, intensities = rng.random((2, 2000), np.float32)
-        body = counted(header(number) + bytes(28), ranges.tobytes(), 4)
-        yield "/scan", "sensor_msgs/msg/LaserScan", counted(body, intensities.tobytes(), 4)
+        cdr = stamped(number).arrays(np.zeros(7, np.float32))  # angles, times and limits
+        cdr.sequence(ranges).sequence(intensities)
+        yield message(number, "/scan", "sensor_msgs/msg/LaserScan", cdr.payload())
 
 
-def topics(count: int, many: int) -> Messages:
+def poses(count: int, topics: int) -> Iterator[Message]:
     for number in range(count):
-        body = header(number) + rng.random(3).tobytes() + struct.pack("<4d", 0, 0, 0, 1)
-        yield f"/robot{number % many}/pose", "geometry_msgs/msg/PoseStamped", body
+        topic = f"/robot{number % topics}/pose"
+        cdr = stamped(number).arrays(rng.random(3), NO_ROTATION)
+        yield message(number, topic, "geometry_msgs/msg/PoseStamped", cdr.payload())
 
 
-def paths(count: int) -> Messages:
+def paths(count: int) -> Iterator[Message]:
     for number in range(count):
-        poses = np.zeros((5000, 9))
-        poses[:, :2] = np.frombuffer(header(number), "<f8")
-        poses[:, 2:4], poses[:, 8] = rng.random((5000, 2)), 1
-        first = header(number) + struct.pack("<I", 5000) + header(number) + bytes(4)
-        yield "/plan", "nav_msgs/msg/Path", first + poses.tobytes()[16:]
+        # A row is one PoseStamped, whose header fills as many bytes as two doubles.
+        rows = np.zeros((POSES_IN_A_PATH, 9))
+        rows[:, :2] = np.frombuffer(stamped(number).payload(), "<f8", offset=4)
+        rows[:, 2:4] = rng.random((POSES_IN_A_PATH, 2))
+        rows[:, 5:] = NO_ROTATION
+        # Only the first pose has padding after its header.
+        cdr = stamped(number).uint32(POSES_IN_A_PATH).header(time_of(number), "map")
+        cdr.arrays(rows.ravel()[2:])
+        yield message(number, "/plan", "nav_msgs/msg/Path", cdr.payload())
 
 
-def blobs(count: int) -> Messages:
-    pixels = rng.integers(0, 4, 8 * 2**20, np.uint8).tobytes()
+def blobs(count: int) -> Iterator[Message]:
+    height = 2048
+    width = 4096
+    pixels = rng.integers(0, 4, (height, width), np.uint8)
     for number in range(count):
-        size = header(number) + struct.pack("<II", 2048, 4096)
         if number % 2:
-            yield (
-                "/image",
-                "sensor_msgs/msg/Image",
-                counted(text(size, b"mono8") + bytes(6), pixels, 1),
-            )
+            payload = image(time_of(number), "map", "mono8", pixels)
+            yield message(number, "/image", "sensor_msgs/msg/Image", payload)
         else:
-            yield (
-                "/cloud",
-                "sensor_msgs/msg/PointCloud2",
-                counted(size + bytes(16), pixels, 1) + b"\1",
-            )
-
-
-def write_mcap(path: Path, messages: Messages) -> None:
-    store, channels = get_typestore(Stores.ROS2_JAZZY), {}
-    with path.open("wb") as stream:
-        writer = Writer(stream, chunk_size=768 * 1024)
-        writer.start(profile="ros2")
-        for number, (topic, kind, body) in enumerate(messages):
-            if topic not in channels:
-                definition = store.generate_msgdef(kind, ros_version=2)[0].encode()
-                schema = writer.register_schema(kind, "ros2msg", definition)
-                channels[topic] = writer.register_channel(topic, "cdr", schema)
-            time = START + number * 10**6
-            writer.add_message(channels[topic], time, b"\0\1\0\0" + body, time)
-        writer.finish()
-
-
-def copy_to_sqlite(source: Path, folder: Path) -> None:
-    from rosbags.rosbag2 import Writer as Rosbag2Writer
-
-    store = get_typestore(Stores.ROS2_JAZZY)
-    with source.open("rb") as stream, Rosbag2Writer(folder, version=8) as writer:
-        links = {}
-        for schema, channel, record in make_reader(stream).iter_messages(log_time_order=False):
-            if channel.id not in links:
-                links[channel.id] = writer.add_connection(
-                    channel.topic, schema.name, typestore=store
-                )
-            writer.write(links[channel.id], record.log_time, record.data)
+            cdr = stamped(number).uint32(height).uint32(width)
+            cdr.raw(bytes(16))  # no fields, little-endian, and no steps
+            cdr.sequence(pixels.ravel())
+            cdr.raw(b"\1")  # is_dense
+            yield message(number, "/cloud", "sensor_msgs/msg/PointCloud2", cdr.payload())
 
 
 SHAPES = {
     "strings": strings,
     "arrays": arrays,
     "scans": scans,
-    "200 topics": lambda count: topics(count, 200),
-    "500 topics": lambda count: topics(count, 500),
+    "200 topics": partial(poses, topics=200),
+    "500 topics": partial(poses, topics=500),
     "paths": paths,
     "blobs": blobs,
 }
@@ -131,6 +106,6 @@ SHAPES = {
 if __name__ == "__main__":
     shape, size, out = sys.argv[1:]
     if shape == "sqlite3":
-        copy_to_sqlite(Path(size), Path(out))
+        write_sqlite(Path(out), read_mcap(Path(size)))
     else:
         write_mcap(Path(out), SHAPES[shape](int(size)))

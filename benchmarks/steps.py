@@ -7,6 +7,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,10 @@ from thadam_ros.model.batch import Channel, MessageBatch, RecordingId
 from thadam_ros.model.counts import TableCounts
 from thadam_ros.transforms.base import StepContext
 
-COUNT, BATCH, ROBOTS, RUNS = 200_000, 20_000, 10, 5
+COUNT = 200_000
+BATCH = 20_000
+ROBOTS = 10
+RUNS = 5
 FLAT = {"seq": "u32", "mode": "str", "ok": "bool", "temp": "f32", "volts": "f64", "amps": "f64"}
 POSE = [f"pose.position.{a}" for a in "xyz"] + [f"pose.orientation.{a}" for a in "xyzw"]
 WIDE = FLAT | dict.fromkeys(POSE, "f64") | {"name": "list<str>", "position": "list<f64>"}
@@ -100,35 +104,46 @@ def table(types: dict[str, str], steps: list[dict[str, Any]], folder: Path) -> T
 
 
 def batches(types: dict[str, str]) -> list[MessageBatch]:
-    rng, payloads = np.random.default_rng(1), []
+    """JSON messages with these fields, from each robot in turn and a millisecond apart."""
+    rng = np.random.default_rng(1)
+    payloads = []
     for seq, noise in enumerate(rng.normal(size=(COUNT, 7)).tolist()):
-        values = {"seq": seq, "mode": "run" if seq % 500 else "stop", "ok": True}
-        values |= {"name": [f"joint{j + seq % 2}" for j in range(7)], "position": noise}
-        payloads.append(
-            json.dumps(
-                {name: values.get(name, noise[i % 7]) for i, name in enumerate(types)}
-            ).encode()
-        )
-    channels, places = [Channel(f"/r{i}/t", "", "json") for i in range(ROBOTS)], np.arange(COUNT)
+        special = {
+            "seq": seq,
+            "mode": "run" if seq % 500 else "stop",
+            "ok": True,
+            "name": [f"joint{j + seq % 2}" for j in range(7)],
+            "position": noise,
+        }
+        values = {name: special.get(name, noise[i % 7]) for i, name in enumerate(types)}
+        payloads.append(json.dumps(values).encode())
+    channels = [Channel(f"/r{i}/t", "", "json") for i in range(ROBOTS)]
+    positions = np.arange(COUNT)
+    robots = positions % ROBOTS
+    log_times = positions * 10**6
     cuts = [slice(start, start + BATCH) for start in range(0, COUNT, BATCH)]
     return [
-        MessageBatch.of(channels, places[c] % ROBOTS, payloads[c], places[c] * 10**6, places[c])
-        for c in cuts
+        MessageBatch.of(channels, robots[cut], payloads[cut], log_times[cut], positions[cut])
+        for cut in cuts
     ]
 
 
 def report(name: str, make: Callable[[], Callable[[Any], object]], inputs: list[Any]) -> None:
+    """Time the function that `make` gives over the inputs, with fresh state in each run."""
     seconds = []
     for _ in range(RUNS):
-        work, began = make(), time.perf_counter()
+        work = make()
+        began = time.perf_counter()
         for one in inputs:
             work(one)
         seconds.append(time.perf_counter() - began)
-    print(f"{name:30}{COUNT / statistics.median(seconds) / 1e6:8.2f} million a second", flush=True)
+    rate = COUNT / statistics.median(seconds)
+    print(f"{name:30}{rate / 1e6:8.2f} million a second", flush=True)
 
 
 def main(folder: Path) -> None:
-    (folder / "t.csv").write_text("robot,site\n" + "".join(f"r{i},s{i}\n" for i in range(ROBOTS)))
+    sites = "".join(f"r{i},s{i}\n" for i in range(ROBOTS))
+    (folder / "t.csv").write_text(f"robot,site\n{sites}")
     context = DatasetContext(RecordingId("r", bytes(16)), "n", Definitions(), print)
 
     def decoder(types: dict[str, str]) -> Callable[[MessageBatch], Any]:
@@ -140,16 +155,17 @@ def main(folder: Path) -> None:
         return lambda rows: built.apply(rows, StepContext(TableCounts()))
 
     def dedup() -> Callable[[Any], object]:
-        seen, sound = Deduplicator(Dedup.model_validate({"window": "1m"})), np.ones(BATCH, bool)
+        seen = Deduplicator(Dedup.model_validate({"window": "1m"}))
+        valid = np.ones(BATCH, bool)
         return lambda rows: seen.duplicates(
-            key_ids([rows["seq"], rows["mode"]]), to_numpy(rows["_log_time"]), sound
+            key_ids([rows["seq"], rows["mode"]]), to_numpy(rows["_log_time"]), valid
         )
 
-    report("flat JSON, 6 fields", lambda: decoder(FLAT), batches(FLAT))
+    report("flat JSON, 6 fields", partial(decoder, FLAT), batches(FLAT))
     rows = list(map(decoder(WIDE), batches(WIDE)))
     report("dedup, with key hashing", dedup, rows)
     for name, options in STEPS.items():
-        report(name, lambda options=options: step(options), rows)
+        report(name, partial(step, options), rows)
 
 
 if __name__ == "__main__":
