@@ -1,6 +1,9 @@
 # Every target makes what it needs in .venv. With ROS sourced, the venv uses that ROS and keeps
 # its NumPy. Without, it gets a community build of rclpy from PyPI, for tests and the demo only.
 PYTHON ?= python3
+# One worker runs the tests that use DDS, which mostly wait, and the other runs the rest.
+# WORKERS=0 runs them all in one process, as -s and --pdb need.
+WORKERS ?= 2
 VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
@@ -17,7 +20,7 @@ demo: $(VENV)/.base
 	$(BIN)/python demo/demo.py
 
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest -n $(WORKERS) --dist loadgroup $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

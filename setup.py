@@ -17,7 +17,8 @@ EXTRAS = {
 }
 EVERY_EXTRA = [requirement for extra in EXTRAS.values() for requirement in extra]
 # launch_testing's plugin crashes pytest 9.1 and later.
-TEST = ["pytest>=7,<9.1", "hypothesis", "jsonschema", "mcap-ros2-support"]
+PYTEST = ["pytest>=7,<9.1", "pytest-timeout", "pytest-xdist>=3.5"]
+TEST = [*PYTEST, "hypothesis", "jsonschema", "mcap-ros2-support"]
 READERS = ["pandas", "polars", "psutil", "scipy"]
 
 setup(

@@ -1,12 +1,16 @@
 import os
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from support import ROOT, SHARED, require
+from support import ROOT, SHARED
 from support.disks import Ext4
+from support.sweeps import chosen
+
+EXHAUSTIVE_TIMEOUT_SECONDS = 1800
 
 settings.register_profile(
     "seeded",
@@ -26,14 +30,62 @@ if Path(sys.prefix, "share", "ament_index").is_dir():
     os.environ.setdefault("AMENT_PREFIX_PATH", sys.prefix)
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--exhaustive",
+        action="store_true",
+        help="run every case of each sweep, and live tests at their full length",
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("numprocesses", None) and config.getoption("dist") != "loadgroup":
+        raise pytest.UsageError("-n needs --dist loadgroup, to keep tests that use DDS apart")
+
+
+@pytest.hookimpl(tryfirst=True)  # -m and xdist read the marks in this same hook.
+def pytest_collection_modifyitems(config, items):
+    has_plugin = config.pluginmanager.hasplugin
+    for item in items:
+        fixtures = set(getattr(item, "fixturenames", ()))
+        if fixtures & {"sweep", "exhaustive"}:
+            item.add_marker("exhaustive")
+        is_long = config.getoption("exhaustive") and item.get_closest_marker("exhaustive")
+        if is_long and has_plugin("timeout"):
+            item.add_marker(pytest.mark.timeout(EXHAUSTIVE_TIMEOUT_SECONDS))
+        # One worker runs these, one at a time. A domain for each worker would not be enough: a
+        # node that starts repairs every port in /dev/shm, even one that a test has just broken.
+        uses_dds = "robot" in fixtures or item.path.is_relative_to(ROOT / "test/ros")
+        if uses_dds and has_plugin("xdist"):
+            item.add_marker(pytest.mark.xdist_group("dds"))
+
+
+@pytest.fixture
+def exhaustive(request):
+    """Whether --exhaustive was given. A test that asks gets the marker `exhaustive`."""
+    return request.config.getoption("exhaustive")
+
+
+@pytest.fixture
+def sweep(request):
+    """`sweep(cases, count)` lists all the cases with --exhaustive, and else `count` of them.
+
+    The sample keeps their order, has the first and the last, and is seeded by the test's name. A
+    test that asks for this gets the marker `exhaustive`.
+    """
+    return partial(chosen, request.config, seed=request.node.name)
+
+
 @pytest.fixture(autouse=True)
 def ros_home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("ROS_HOME", str(tmp_path_factory.getbasetemp() / "ros_home"))
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def shared():
-    require(SHARED.is_dir(), f"the reference material is not at {SHARED}")
+    """The folder of outside material. Without it a test skips, in CI too."""
+    if not (SHARED / "bags/manifest.json").exists():
+        pytest.skip("an extra check against outside files, which $THADAM_SHARED can name")
     return SHARED
 
 

@@ -9,6 +9,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 SHARED = Path(os.environ.get("THADAM_SHARED", ROOT.parent / "shared"))
+"""Other people's recordings and documents, for extra checks. A clone does not have them."""
 SECOND = 10**9
 T0 = 1_780_000_000 * SECOND
 

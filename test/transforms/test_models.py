@@ -9,10 +9,12 @@ import pytest
 from support import SECOND, T0
 from support.bags import json_message
 from support.pipelines import Outcome, dataset, document, fields, same
+from support.sweeps import chosen
 from thadam_ros.transforms import assets
 
 MS = 10**6
-SEEDS = range(40)
+STREAMS = 40
+SAMPLED_STREAMS = 10
 FUNCTIONS = [
     "count",
     "sum",
@@ -69,7 +71,14 @@ def product(rng, rows, steps, **keys):
     return result
 
 
-@pytest.fixture(params=SEEDS)
+def pytest_generate_tests(metafunc):
+    if "rng" in metafunc.fixturenames:
+        numbers = chosen(metafunc.config, range(STREAMS), SAMPLED_STREAMS, metafunc.definition.name)
+        streams = [pytest.param(number, marks=pytest.mark.exhaustive) for number in numbers]
+        metafunc.parametrize("rng", streams, indirect=True)
+
+
+@pytest.fixture
 def rng(request, monkeypatch):
     monkeypatch.setattr(assets, "MAX_ASSETS", 3 if request.param % 4 == 0 else assets.MAX_ASSETS)
     return random.Random(request.param)
