@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from support import SHARED, has_module
+from support import has_module
 from support.mix import assert_captured, publish_command, shipped_config
 from support.pipelines import save
 
@@ -20,7 +20,7 @@ def why_not():
     prefixes = os.environ.get("AMENT_PREFIX_PATH", "").split(os.pathsep)
     if not any(Path(prefix, "lib/thadam_ros/capture").exists() for prefix in prefixes):
         return "thadam_ros is not in a sourced workspace"
-    return None if SHARED.is_dir() else f"the reference material is not at {SHARED}"
+    return None
 
 
 if why_not():

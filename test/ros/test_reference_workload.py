@@ -7,9 +7,8 @@ import shutil
 import signal
 import statistics
 import struct
-import subprocess
 import time
-from itertools import pairwise
+from itertools import pairwise, product
 
 import pyarrow.parquet as pq
 import pytest
@@ -17,19 +16,19 @@ import pytest
 from support import SECOND, eventually
 from support.capture import spool_of, wal_payloads
 from support.disks import tmpfs
-from support.mix import TABLES, TYPES, assert_captured, publish_command, shipped_config
+from support.mix import TABLES, TYPES, assert_captured, counts_sent, publish, shipped_config
 from support.pipelines import column, stored
+from support.sweeps import chosen
 
 pytestmark = pytest.mark.live
 
 KILLS = int(os.environ.get("THADAM_KILLS", "5"))
+CRASHING_SECONDS = 300 + 20 * KILLS
 
 
-def test_twenty_seconds_with_no_row_lost_or_doubled(shared, robot):
+def test_an_unbroken_run_has_no_row_lost_or_doubled(robot, exhaustive):
     node = robot.capture(shipped_config())
-    sent = json.loads(robot.spawn(*publish_command(20), stdout=subprocess.PIPE).communicate()[0])[
-        "sent"
-    ]
+    sent = counts_sent(publish(robot, seconds=20 if exhaustive else 5))
     assert robot.stop(node) == 0
     assert_captured(robot.data, sent)
 
@@ -53,7 +52,7 @@ def crash_repeatedly(robot, thadam, content, crash):
     from thadam_ros.ros.take import RawSubscription, message_class
 
     witness = RawSubscription(robot.node, "/imu", message_class(TYPES["/imu"]), True, False, 4000)
-    robot.spawn(*publish_command(60 + 20 * KILLS))
+    publish(robot, CRASHING_SECONDS)
     logged, lives, rng = set(), [], random.Random(9)
     for _ in range(KILLS):
         began, node = time.time_ns(), robot.capture(content)
@@ -87,7 +86,8 @@ def crash_repeatedly(robot, thadam, content, crash):
     return max(losses) if "THADAM_KILLS" in os.environ else statistics.median(losses)
 
 
-def test_kill_9_at_random_moments(shared, robot, thadam):
+@pytest.mark.timeout(CRASHING_SECONDS)
+def test_kill_9_at_random_moments(robot, thadam):
     def kill(node):
         node.kill()
         at = time.time_ns()
@@ -99,7 +99,8 @@ def test_kill_9_at_random_moments(shared, robot, thadam):
     assert crash_repeatedly(robot, thadam, content, kill) <= 100
 
 
-def test_power_cuts_at_random_moments(shared, ext4, robot, thadam):
+@pytest.mark.timeout(CRASHING_SECONDS)
+def test_power_cuts_at_random_moments(ext4, robot, thadam):
     def cut(node):
         at = time.time_ns()
         ext4.cut_off()
@@ -122,13 +123,19 @@ def small_disk(tmp_path):
         yield tmp_path / "data"
 
 
-@pytest.mark.parametrize("floor", ["0", "2MiB"])
-@pytest.mark.parametrize("policy", ["block", "drop_oldest"])
-def test_a_disk_that_fills_and_is_then_freed(policy, floor, shared, small_disk, robot, thadam):
+def pytest_generate_tests(metafunc):
+    """The sample, which is the first pair and the last, has each policy and each floor."""
+    if "floor" in metafunc.fixturenames:
+        pairs = product(["block", "drop_oldest"], ["0", "2MiB"])
+        metafunc.parametrize(("policy", "floor"), chosen(metafunc.config, pairs, 2, seed=0))
+
+
+@pytest.mark.exhaustive
+def test_a_disk_that_fills_and_is_then_freed(policy, floor, small_disk, robot, thadam):
     content = shipped_config() | {"wal": {"on_full": policy, "segment_bytes": "200KiB"}}
     content["pipeline"]["min_free_disk"] = floor
     node = robot.capture(content)
-    publisher = robot.spawn(*publish_command(10), stdout=subprocess.PIPE)
+    publisher = publish(robot, seconds=10)
     eventually(lambda: len(list(small_disk.glob("wal/*"))) > 2, 60)
     with (
         (small_disk / "ballast").open("wb", buffering=0) as ballast,
@@ -139,7 +146,7 @@ def test_a_disk_that_fills_and_is_then_freed(policy, floor, shared, small_disk, 
     time.sleep(3)
     (small_disk / "ballast").unlink()
     freed = time.time_ns()
-    sent = json.loads(publisher.communicate()[0])["sent"]
+    sent = counts_sent(publisher)
     assert robot.call("flush").success
     assert node.poll() is None
     summary = json.loads(thadam("inspect", small_disk, "--json")[1])

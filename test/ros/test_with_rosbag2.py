@@ -3,16 +3,14 @@
 import re
 import shutil
 import signal
-import struct
 import subprocess
-import time
-from collections import Counter
 
 import pytest
 
 import thadam_ros
-from support import SECOND, eventually, has_module
-from support.mix import TABLES, TYPES, assert_captured, shipped_config
+from support import eventually, has_module
+from support.bags import poses, write_mcap
+from support.mix import TABLES, assert_captured, counts_sent, publish, shipped_config
 from support.pipelines import column, plain, same, save, stored
 from thadam_ros.generate.automatic import LIVE_SOURCE
 
@@ -70,10 +68,10 @@ def test_the_rosbag2_py_reader_gives_the_native_readers_values(name, shared, tmp
     assert sorted(bag.iterdir()) == before
 
 
-def test_ros2_thadam_is_the_same_program(shared, thadam):
+def test_ros2_thadam_is_the_same_program(tmp_path, thadam):
     if "thadam" not in ros2("--help").stdout:
         pytest.skip("thadam_ros is not in a sourced workspace")
-    bag = shared / "bags/rb2-talker-mcap"
+    bag = write_mcap(tmp_path / "a.mcap", poses(3))
     assert ros2("thadam", "inspect", bag, "--json").stdout == thadam("inspect", bag, "--json")[1]
     assert "convert my_bag" in ros2("thadam", "--help").stdout
     assert "--with-blobs" in ros2("thadam", "convert", "--help").stdout
@@ -106,7 +104,7 @@ def test_playing_a_bag_into_the_node_gives_the_values_of_converting_it(shared, r
         assert same(own_fields(stored(played, topic[1:])), own_fields(plain(table)))
 
 
-def test_beside_the_recorder_both_get_everything_and_our_files_play(shared, robot, monkeypatch):
+def test_beside_the_recorder_both_get_everything_and_our_files_play(robot):
     recorder = robot.spawn(
         "ros2",
         "bag",
@@ -120,19 +118,7 @@ def test_beside_the_recorder_both_get_everything_and_our_files_play(shared, robo
     eventually(lambda: "Listening for topics" in robot.log())
     content = shipped_config() | {"wal": {"retain_for": "1h", "segment_bytes": "1MiB"}}
     node = robot.capture(content)
-    # publish_mix.py waits for only one subscriber, so its messages are sent from here.
-    monkeypatch.syspath_prepend(shared / "bench")
-    from make_mix import messages
-
-    publishers = {t: robot.publisher(kind, t, subscribers=2) for t, kind in TYPES.items()}
-    sent = Counter()
-    for topic, _, payload in messages(5):
-        if topic in publishers:
-            stamp = struct.pack("<iI", *divmod(time.time_ns(), SECOND))
-            publishers[topic].publish(payload[:4] + stamp + payload[12:])
-            sent[topic] += 1
-            time.sleep(1 / 2000)
-    assert all(publisher.wait_for_all_acked() for publisher in publishers.values())
+    sent = counts_sent(publish(robot, seconds=5, subscribers=2))
     snapshot = robot.call("snapshot").message
     assert (robot.stop(node), robot.stop(recorder, signal.SIGTERM)) == (0, 0)
     assert_captured(robot.data, sent)

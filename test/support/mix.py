@@ -1,10 +1,12 @@
 """The reference workload, published live."""
 
+import json
+import subprocess
 import sys
 
 import yaml
 
-from support import ROOT, SHARED
+from support import ROOT
 from support.pipelines import column, stored
 
 TABLES = {"/imu": "imu", "/joint_states": "joints", "/robot_pose": "pose", "/odom": "odom"}
@@ -16,8 +18,21 @@ TYPES = {
 }
 
 
-def publish_command(seconds):
-    return [sys.executable, str(SHARED / "bench/publish_mix.py"), str(seconds)]
+def publish_command(seconds, subscribers=1):
+    script = ROOT / "benchmarks/publish_mix.py"
+    return [sys.executable, str(script), str(seconds), f"--subscribers={subscribers}"]
+
+
+def publish(robot, seconds, subscribers=1):
+    """Start the workload. It begins once each topic has that many subscribers."""
+    return robot.spawn(*publish_command(seconds, subscribers), stdout=subprocess.PIPE)
+
+
+def counts_sent(publisher):
+    """Wait for the workload to end, and give its number of messages on each topic."""
+    output, _ = publisher.communicate()
+    assert publisher.returncode == 0
+    return json.loads(output)["sent"]
 
 
 def shipped_config():
