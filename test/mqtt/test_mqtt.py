@@ -2,7 +2,6 @@
 
 import getpass
 import json
-import re
 import shutil
 import signal
 import socket
@@ -13,7 +12,7 @@ import time
 import paho.mqtt.client as paho
 import pytest
 
-from support import eventually, reference_page, require
+from support import eventually, examples, require
 from support.pipelines import column, dataset, document, fields, save, stored
 
 pytestmark = pytest.mark.live
@@ -82,24 +81,19 @@ def stop(process):
     return process.wait(30)
 
 
-def test_every_acknowledged_message_is_there_once_through_kills_and_a_broker_restart(rig, shared):
-    example = re.search(r"(?m)^datasets:\n(  .*\n)+", reference_page(0))[0]
+def test_every_acknowledged_message_is_there_once_through_kills_and_a_broker_restart(rig):
     content = (
         "version: 1\npipeline: { node_id: gateway, min_free_disk: 0 }\n"
-        f"sources: [{{ id: fleet-mqtt, kind: mqtt, config: {{ url: 'mqtt://127.0.0.1:{rig.port}' }} }}]\n{example}"
+        f"sources: [{{ id: broker, kind: mqtt, config: {{ url: 'mqtt://127.0.0.1:{rig.port}' }} }}]\n{examples.DATASET}"
     )
     broker, node = rig.broker(), rig.node(content)
     client, receipts = rig.publisher(), []
     acknowledged = set()
     client.on_publish = lambda client, data, id, *_: acknowledged.add(id)
     for seq in range(1200):
-        payload = {
-            "seq": seq,
-            "samples": [{"ts_us": time.time_ns() // 1000, "voltage_mv": 24_000}] * 2,
-        }
-        receipts.append(
-            client.publish(f"thadam-demo/v1/site/r{seq % 3}/telemetry", json.dumps(payload), 1).mid
-        )
+        reading = {"micros": time.time_ns() // 1000, "milliamps": 3000}
+        payload = json.dumps({"report": seq, "readings": [reading] * 2})
+        receipts.append(client.publish(f"water/north/weir/p{seq % 3}/readings", payload, 1).mid)
         time.sleep(0.001)
         if seq in (200, 900):
             node.kill()
@@ -110,17 +104,16 @@ def test_every_acknowledged_message_is_there_once_through_kills_and_a_broker_res
         elif seq == 700:
             broker = rig.broker()
     eventually(lambda: acknowledged >= set(receipts), 60)
-    client.publish(
-        "thadam-demo/v1/site/r0/telemetry", json.dumps({"seq": 1200, "samples": [], "last": 1}), 1
-    )
+    last = json.dumps({"report": 1200, "readings": [], "last": 1})
+    client.publish("water/north/weir/p0/readings", last, 1)
     eventually(
         lambda: any(b'"last"' in path.read_bytes() for path in rig.folder.glob("data/wal/*")), 60
     )
     client.disconnect()
     assert stop(node) == 0
-    rows = stored(rig.folder / "data", "telemetry")
-    assert sorted((r["seq"], r["sample_idx"], r["robot"], r["voltage_v"]) for r in rows) == [
-        (seq, index, f"r{seq % 3}", 24.0) for seq in range(1200) for index in (0, 1)
+    rows = stored(rig.folder / "data", "pumps")
+    assert sorted((r["report"], r["reading"], r["pump"], r["current_a"]) for r in rows) == [
+        (seq, index, f"p{seq % 3}", 3.0) for seq in range(1200) for index in (0, 1)
     ]
 
 
