@@ -3,18 +3,75 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from mcap.writer import Writer
 from scipy.spatial.transform import Rotation, Slerp
 
 import thadam_ros
 from support import SECOND, T0
-from support.bags import json_message, write_mcap
+from support.bags import JOINTS, definition, json_message, message, write_mcap
 from support.pipelines import column, dataset, document, fields, plain, same, save, stored
 
+IMU = "sensor_msgs/msg/Imu"
+MS = 10**6
 
-@pytest.fixture
-def real(shared, tmp_path):
-    thadam_ros.convert(shared / "bags/abitobot-jazzy", tmp_path)
-    return [pd.DataFrame(stored(tmp_path, name)) for name in ("joint_states", "imu_data")]
+
+def jittery_times(rng, start, period, count):
+    """Rows of header, publish and log times, each clock with its own jitter.
+
+    They are multiples of a quarter of a millisecond, so that two topics have equal times and ties.
+    """
+    jitter = rng.integers(0, 8, (count, 3)) * MS // 4
+    return (start + np.arange(count)[:, None] * period + jitter.cumsum(axis=1)).tolist()
+
+
+def write_jittery_bag(path):
+    """Joints at 50 Hz, and a tumbling IMU that starts later, has an outage and ends earlier."""
+    rng = np.random.default_rng(3)
+    records = []
+    for stamp, published, logged in jittery_times(rng, T0, 20 * MS, 200):
+        values = {"name": ["left", "right"], "position": rng.normal(size=2)}
+        made = message("/joint_states", JOINTS, logged, header={"stamp": stamp}, **values)
+        records.append((made, published))
+    rotation = Rotation.identity()
+    imu_times = jittery_times(rng, T0 + 100 * MS, 9 * MS, 400)
+    del imu_times[150:180]
+    for stamp, published, logged in imu_times:
+        rotation *= Rotation.from_rotvec(rng.normal(scale=0.2, size=3))
+        quaternion = rotation.as_quat() * rng.choice([-1, 1])  # Either sign is the same rotation.
+        values = {
+            "orientation": dict(zip("xyzw", quaternion, strict=True)),
+            "angular_velocity": {"z": rng.normal()},
+            "linear_acceleration": {"x": rng.normal()},
+        }
+        made = message("/imu/data", IMU, logged, header={"stamp": stamp}, **values)
+        records.append((made, published))
+    with path.open("wb") as stream:
+        writer = Writer(stream)
+        writer.start(profile="ros2")
+        channels = {}
+        for topic, kind in (("/joint_states", JOINTS), ("/imu/data", IMU)):
+            schema = writer.register_schema(kind, "ros2msg", definition(kind).encode())
+            channels[topic] = writer.register_channel(topic, "cdr", schema)
+        for made, published in sorted(records, key=lambda record: record[0].time):
+            writer.add_message(channels[made.topic], made.time, made.data, published)
+        writer.finish()
+    return path
+
+
+@pytest.fixture(scope="module", params=["generated", "real"])
+def converted(request, tmp_path_factory):
+    """A data folder with the datasets `joint_states` and `imu_data`."""
+    folder = tmp_path_factory.mktemp(request.param)
+    if request.param == "real":
+        bag = request.getfixturevalue("shared") / "bags/abitobot-jazzy"
+    else:
+        bag = write_jittery_bag(folder / "a.mcap")
+    thadam_ros.convert(bag, folder / "out")
+    return folder / "out"
+
+
+def frame(data_dir, name, key):
+    return pd.DataFrame(stored(data_dir, name)).sort_values(key, kind="stable")
 
 
 @pytest.mark.parametrize("clock", ["header", "publish", "log"])
@@ -22,15 +79,16 @@ def real(shared, tmp_path):
     ("method", "direction"), [("previous", "backward"), ("nearest", "nearest")]
 )
 @pytest.mark.parametrize("reach", [None, 3_000_000])
-def test_a_real_bag_equals_pandas_merge_asof(clock, method, direction, reach, real, tmp_path):
+def test_a_bag_equals_pandas_merge_asof(clock, method, direction, reach, converted):
     key = f"_{clock}_time"
-    joints, imu = (frame.sort_values(key, kind="stable") for frame in real)
+    joints = frame(converted, "joint_states", key)
+    imu = frame(converted, "imu_data", key)
     expected = pd.merge_asof(
         joints[[key, "position"]], imu, on=key, direction=direction, tolerance=reach
     )
     rows = plain(
         thadam_ros.align(
-            tmp_path,
+            converted,
             "/joint_states",
             "/imu/data",
             clock=clock,
@@ -46,11 +104,13 @@ def test_a_real_bag_equals_pandas_merge_asof(clock, method, direction, reach, re
         )
 
 
-def test_linear_equals_scipy_slerp_and_numpy_interp(real, tmp_path):
-    imu = real[1].sort_values("_log_time")
+def test_linear_equals_scipy_slerp_and_numpy_interp(converted):
+    imu = frame(converted, "imu_data", "_log_time")
     start = imu["_log_time"].iloc[0]
     known = (imu["_log_time"] - start).to_numpy()
-    aligned = thadam_ros.align(tmp_path, "joint_states", ["imu_data"], clock="log", method="linear")
+    aligned = thadam_ros.align(
+        converted, "joint_states", ["imu_data"], clock="log", method="linear"
+    )
     times = aligned["time"].cast(pa.int64()).to_numpy() - start
     inside = (times >= 0) & (times <= known[-1])
     assert aligned["imu_data._age"].is_valid().to_pylist() == inside.tolist()
