@@ -26,11 +26,17 @@ MESSAGES = poses(8)
 
 
 def read(path):
+    """The payloads and the problems. The count that `inspect` shows must agree with them."""
     with Bag(find_bags(path)[0]) as bag:
-        assert bag.survey.counts.total() >= 0
-        return [
-            batch.payload(i) for batch in bag.batches() for i in range(len(batch))
-        ], bag.problems
+        listed = bag.survey.counts.total()
+        found = [batch.payload(i) for batch in bag.batches() for i in range(len(batch))]
+        # A summary may list messages that damage has taken, but then that is reported.
+        assert listed == len(found) or (listed > len(found) and bag.problems)
+        return found, bag.problems
+
+
+def flipped(data, at, bits):
+    return data[:at] + bytes([data[at] ^ bits]) + data[at + 1 :]
 
 
 def chunks(path):
@@ -39,10 +45,10 @@ def chunks(path):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_an_mcap_cut_at_any_byte_gives_its_first_messages_and_says_so(layout, tmp_path):
+def test_an_mcap_cut_at_any_byte_gives_its_first_messages_and_says_so(layout, tmp_path, sweep):
     path = write_mcap(tmp_path / "a.mcap", MESSAGES, **LAYOUTS[layout])
     whole, expected, most = path.read_bytes(), [m.data for m in MESSAGES], 0
-    for cut in range(len(whole) + 1):
+    for cut in sweep(range(len(whole) + 1), 300):
         path.write_bytes(whole[:cut])
         found, problems = read(path)
         assert found == expected[: len(found)]
@@ -53,17 +59,16 @@ def test_an_mcap_cut_at_any_byte_gives_its_first_messages_and_says_so(layout, tm
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_an_mcap_with_any_byte_changed_loses_nothing_silently(layout, tmp_path):
+def test_an_mcap_with_any_byte_changed_loses_nothing_silently(layout, tmp_path, sweep):
     path = write_mcap(tmp_path / "a.mcap", MESSAGES, **LAYOUTS[layout])
-    whole, expected, rng = path.read_bytes(), [m.data for m in MESSAGES], random.Random(1)
+    whole = path.read_bytes()
+    expected = [m.data for m in MESSAGES]
+    rng = random.Random(1)
+    changes = [(at, rng.choice([1, 0x20, 0x80, 0xFF])) for at in range(len(whole))]
     tracemalloc.start()
     try:
-        for at in range(len(whole)):
-            path.write_bytes(
-                whole[:at]
-                + bytes([whole[at] ^ rng.choice([1, 0x20, 0x80, 0xFF])])
-                + whole[at + 1 :]
-            )
+        for at, bits in sweep(changes, 200):
+            path.write_bytes(flipped(whole, at, bits))
             found, problems = read(path)
             assert problems or len(found) == len(expected) or layout == "bare", at
             if layout in ("zstd", "lz4", "bare"):
@@ -74,11 +79,14 @@ def test_an_mcap_with_any_byte_changed_loses_nothing_silently(layout, tmp_path):
 
 
 @pytest.mark.parametrize("layout", ["plain", "unchunked"])
-def test_converting_a_changed_mcap_never_ends_in_a_traceback(layout, tmp_path, thadam):
+def test_converting_a_changed_mcap_never_ends_in_a_traceback(layout, tmp_path, thadam, sweep):
     path = write_mcap(tmp_path / "a.mcap", MESSAGES, **LAYOUTS[layout])
-    whole, rng, statuses = path.read_bytes(), random.Random(2), set()
-    for at in rng.sample(range(len(whole)), 150):
-        path.write_bytes(whole[:at] + bytes([whole[at] ^ rng.randrange(1, 256)]) + whole[at + 1 :])
+    whole = path.read_bytes()
+    rng = random.Random(2)
+    changes = [(at, rng.randrange(1, 256)) for at in rng.sample(range(len(whole)), 150)]
+    statuses = set()
+    for at, bits in sweep(changes, 40):
+        path.write_bytes(flipped(whole, at, bits))
         statuses.add(thadam("convert", path, "-o", tmp_path / f"out{at}")[0])
     assert statuses == {0, 3}
 
@@ -170,6 +178,25 @@ def test_a_compressed_file_that_was_cut_short(tmp_path):
     found, problems = read(tmp_path / "b.mcap.zstd")
     assert 2000 < len(found) < 5000
     assert "cut short" in problems[0]
+
+
+def test_a_compressed_bag_is_not_unpacked_or_converted_into_its_own_folder(tmp_path, thadam):
+    bag = tmp_path / "bag"
+    bag.mkdir()
+    database = db3(tmp_path / "a.db3", MESSAGES)
+    (bag / "a.db3.zstd").write_bytes(zstandard.compress(database.read_bytes()))
+    (bag / "metadata.yaml").write_text(
+        "rosbag2_bagfile_information: {relative_file_paths: [a.db3.zstd]}"
+    )
+
+    def times_changed():
+        return {path: path.stat().st_mtime_ns for path in (bag, *bag.iterdir())}
+
+    before = times_changed()
+    assert thadam("convert", bag, "-o", tmp_path / "out")[0] == 0
+    assert len(stored(tmp_path / "out", "pose")) == len(MESSAGES)
+    assert thadam("convert", bag, "-o", bag / "out")[0] == 2
+    assert times_changed() == before
 
 
 def test_what_is_not_a_bag_is_named(tmp_path, thadam):
