@@ -3,6 +3,7 @@
 import array
 import random
 import struct
+import tracemalloc
 
 import numpy as np
 import pyarrow as pa
@@ -196,9 +197,25 @@ def test_a_corrupt_payload_decodes_as_it_would_alone(name):
     assert "decode.invalid_payload" in results
 
 
-def test_a_count_that_is_only_a_claim_allocates_nothing():
-    claim = b"\0\1\0\0" + struct.pack("<I", 2**32 - 1) + bytes(64)
-    assert decode(type_of(TF), [claim] * 50) == ["decode.invalid_payload"] * 50
+@pytest.mark.parametrize("count", [2**18, 2**32 - 1])
+@pytest.mark.parametrize(
+    ("name", "before"),
+    [(TF, b""), (STRING, b""), ("std_msgs/msg/Float64MultiArray", bytes(8)), (JOINTS, bytes(12))],
+    ids=["messages", "characters", "numbers", "strings"],
+)
+def test_a_count_that_is_only_a_claim_allocates_nothing(name, before, count):
+    """One byte for each element that is claimed would be 12 MiB or more. NumPy's are traced."""
+    kind = type_of(name)
+    claim = b"\0\1\0\0" + before + struct.pack("<I", count) + bytes(64)
+    decode(kind, [b""])  # The first call imports modules, which is not what is measured.
+    tracemalloc.start()
+    try:
+        results = decode(kind, [claim] * 50)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert results == ["decode.invalid_payload"] * 50
+    assert peak < 2**20
 
 
 def test_other_encodings_are_refused_by_name():
