@@ -28,7 +28,7 @@ MESSAGES = poses(8)
 def read(path):
     """The payloads and the problems. The count that `inspect` shows must agree with them."""
     with Bag(find_bags(path)[0]) as bag:
-        listed = bag.survey.counts.total()
+        listed = bag.contents.counts.total()
         found = [batch.payload(i) for batch in bag.batches() for i in range(len(batch))]
         # A summary may list messages that damage has taken, but then that is reported.
         assert listed == len(found) or (listed > len(found) and bag.problems)

@@ -169,7 +169,7 @@ def test_every_conformance_file_yields_its_messages(shared):
                 for b in bag.batches()
                 for i in range(len(b))
             ]
-            assert (found, bag.survey.counts.total(), bag.problems) == (
+            assert (found, bag.contents.counts.total(), bag.problems) == (
                 expected,
                 len(expected),
                 [],

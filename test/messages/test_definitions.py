@@ -7,7 +7,7 @@ from support import require_module
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.messages.idl_text import parse_idl
 from thadam_ros.messages.msg_text import parse_bundle, parse_interface, render_bundle
-from thadam_ros.messages.types import SEQUENCE, Declared, DefinitionError, full_name
+from thadam_ros.messages.types import SEQUENCE, DefinitionError, FieldDeclaration, full_name
 from thadam_ros.model.batch import Channel
 
 RULE = "\n" + "=" * 80 + "\nMSG: "
@@ -40,7 +40,9 @@ def test_every_installed_msg_file_reads_as_rosidl_adapter_reads_it():
                 if kind.is_array
                 else None
             )
-            expected.append(Declared(field.name, full_name(kind.type, kind.pkg_name or ""), length))
+            expected.append(
+                FieldDeclaration(field.name, full_name(kind.type, kind.pkg_name or ""), length)
+            )
         assert parse_interface(name, path.read_text())[name] == expected
 
 
@@ -66,10 +68,10 @@ def test_every_installed_idl_file_agrees_with_its_source(kind):
 def test_constants_defaults_and_bounds():
     text = 'int32 A=1\r\nstring B = "x # y"\nstring<=5[<=2]\tnames ["a=b"] # note\nwstring w\nP[2] p\ntime t\n'
     assert parse_bundle("pkg/msg/T", text)["pkg/msg/T"] == [
-        Declared("names", "string", SEQUENCE),
-        Declared("w", "wstring"),
-        Declared("p", "pkg/msg/P", 2),
-        Declared("t", "builtin_interfaces/msg/Time"),
+        FieldDeclaration("names", "string", SEQUENCE),
+        FieldDeclaration("w", "wstring"),
+        FieldDeclaration("p", "pkg/msg/P", 2),
+        FieldDeclaration("t", "builtin_interfaces/msg/Time"),
     ]
 
 

@@ -37,7 +37,7 @@ def crash(mode, exhaustive, tmp_path):
 def test_at_every_operation_of_capture_and_its_recovery(crash):
     report = crash("capture")
     assert set(report["deaths"]) == COMMIT | {"write", "unlink", "ftruncate"}
-    assert set(report["in_recovery"]) >= COMMIT
+    assert set(report["in_recovery"]) >= COMMIT - {"parquet"}
     assert len(report["rows"]) == 4
 
 

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from thadam_ros.model.arrays import concat_rows, from_ipc, keep_rows, to_ipc, to_numpy
-from thadam_ros.model.quality import Status, mark
+from thadam_ros.model.quality import Status, add_finding
 from thadam_ros.transforms.base import Holds, Step, StepOptions
 
 
@@ -41,7 +41,7 @@ class Lookahead(Step):
             return None
         rows = self._judged(self._held, context)
         self._held = None
-        return mark(rows, np.ones(len(rows), bool), Status.uncertain, 0, "unconfirmed")
+        return add_finding(rows, np.ones(len(rows), bool), Status.uncertain, 0, "unconfirmed")
 
     def _judged(self, rows, context):
         is_odd = to_numpy(rows[self._options.field]) % 2 == 1

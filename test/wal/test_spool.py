@@ -207,7 +207,7 @@ def test_a_sender_learns_that_only_the_sync_is_left_to_do(tmp_path, monkeypatch)
             broken.setattr(disk, "sync", refuse)
             capture.queue.put(received([1]), told.put)
             assert told.get() is queue.WriteResult.WRITTEN
-        capture.queue.put([], told.put)
+        capture.queue.put(Received(), told.put)
         assert told.get() is queue.WriteResult.SYNCED
     assert column(stored(tmp_path), "v") == [1]
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from thadam_ros.analysis.tables import SchemaVersion, StoredTable, find_tables
+from thadam_ros.analysis.tables import StoredTable, VersionFolder, find_tables
 from thadam_ros.model.errors import ThadamError, UsageError
 from thadam_ros.system.extras import import_extra
 
@@ -71,7 +71,7 @@ def register(
     return result
 
 
-def _portable_versions(table: StoredTable) -> list[SchemaVersion]:
+def _portable_versions(table: StoredTable) -> list[VersionFolder]:
     return [version for version in table.versions if _is_portable(version.schema)]
 
 
@@ -83,7 +83,7 @@ def _is_portable(schema: pa.Schema) -> bool:
 
 
 def _register(
-    catalog: Any, namespace: str, stored: StoredTable, versions: list[SchemaVersion]
+    catalog: Any, namespace: str, stored: StoredTable, versions: list[VersionFolder]
 ) -> int:
     from pyiceberg.io.pyarrow import pyarrow_to_schema
     from pyiceberg.schema import Schema
@@ -107,7 +107,7 @@ def _register(
     return sum(map(len, new_files))
 
 
-def _unknown_files(version: SchemaVersion, known: set[str]) -> list[str]:
+def _unknown_files(version: VersionFolder, known: set[str]) -> list[str]:
     return [str(path) for path in version.files if str(path) not in known]
 
 

@@ -111,7 +111,7 @@ def summarise_bags(path: Path, config: BagConfig) -> dict[str, Any]:
     for files in find_bags(path):
         with Bag(files) as bag:
             definitions = bag_definitions(bag, config, Path())
-            survey = bag.survey
+            contents = bag.contents
             topics = [
                 {
                     "topic": channel.topic,
@@ -120,7 +120,9 @@ def summarise_bags(path: Path, config: BagConfig) -> dict[str, Any]:
                     "messages": count,
                     "problem": TopicSample.of(channel, definitions).problem,
                 }
-                for channel, count in sorted(survey.counts.items(), key=lambda pair: pair[0].topic)
+                for channel, count in sorted(
+                    contents.counts.items(), key=lambda pair: pair[0].topic
+                )
             ]
             bags.append(
                 {
@@ -128,8 +130,8 @@ def summarise_bags(path: Path, config: BagConfig) -> dict[str, Any]:
                     "recording": bag.id.name,
                     "storage": sorted({file.storage for file in files.files}),
                     "splits": len(files.files),
-                    "start": survey.start,
-                    "end": survey.end,
+                    "start": contents.start,
+                    "end": contents.end,
                     "topics": topics,
                     "problems": bag.problems,
                 }

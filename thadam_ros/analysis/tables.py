@@ -34,7 +34,7 @@ def field_id(field: pa.Field) -> int:
 
 
 @dataclass(frozen=True)
-class SchemaVersion:
+class VersionFolder:
     """One folder of a table, whose files all have one schema."""
 
     folder: Path
@@ -58,7 +58,7 @@ class StoredTable:
 
     sink: str
     dataset: str
-    versions: list[SchemaVersion]
+    versions: list[VersionFolder]
 
     @property
     def name(self) -> str:
@@ -110,7 +110,7 @@ def find_tables(data_dir: Path) -> list[StoredTable]:
     """The tables that have files."""
     if not data_dir.is_dir():
         raise UsageError(f"{data_dir} is not a folder")
-    found: dict[tuple[str, str], dict[int, SchemaVersion]] = {}
+    found: dict[tuple[str, str], dict[int, VersionFolder]] = {}
     for path in sorted(data_dir.glob(f"*/*/{PARTITION}=*/[!._]*.parquet")):
         folder = path.parents[1]
         sink = folder.parent.name
@@ -118,7 +118,7 @@ def find_tables(data_dir: Path) -> list[StoredTable]:
         if match and sink not in RESERVED:
             versions = found.setdefault((sink, match["dataset"]), {})
             number = int(match["number"] or 1)
-            versions.setdefault(number, SchemaVersion(folder, [])).files.append(path)
+            versions.setdefault(number, VersionFolder(folder, [])).files.append(path)
     tables = []
     for (sink, dataset), versions in found.items():
         oldest_first = [versions[number] for number in sorted(versions)]
@@ -157,7 +157,7 @@ def open_dataset(data_dir: str | os.PathLike[str], dataset: str) -> ds.Dataset:
     return parts[0] if len(parts) == 1 else ds.dataset(parts)
 
 
-def _open_version(version: SchemaVersion, newest: pa.Schema) -> ds.Dataset:
+def _open_version(version: VersionFolder, newest: pa.Schema) -> ds.Dataset:
     import pyarrow.dataset as ds
 
     day = pa.field(PARTITION, pa.string())

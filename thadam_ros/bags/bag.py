@@ -61,7 +61,7 @@ class Bag:
         self._copied = None
 
     @cached_property
-    def split_marks(self) -> list[str]:
+    def split_fingerprints(self) -> list[str]:
         """For each file with content, a hash of its size and of evenly spaced samples."""
         fingerprints: list[str] = []
         for file in self.files.files:
@@ -73,7 +73,7 @@ class Bag:
     @cached_property
     def id(self) -> RecordingId:
         """The bag's title, and an epoch that depends on its content and not on its path."""
-        epoch = xxhash.xxh3_128_digest("".join(self.split_marks).encode())
+        epoch = xxhash.xxh3_128_digest("".join(self.split_fingerprints).encode())
         title = os.fsencode(self.files.title).decode(errors="replace")
         return RecordingId(title, epoch)
 
@@ -88,12 +88,12 @@ class Bag:
         return DEFAULT_DISTRO
 
     @cached_property
-    def survey(self) -> BagContents:
+    def contents(self) -> BagContents:
         """The channels, message counts and time range of all the splits together."""
         contents = BagContents()
         for file in self.files.files:
             with self._reporting(file) as report:
-                contents.add(self._open(file, report).survey())
+                contents.add(self._open(file, report).read_contents())
         return contents
 
     @property

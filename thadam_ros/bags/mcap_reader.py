@@ -55,7 +55,7 @@ class McapSplit:
             match = re.search(rb"\nros_distro: *([a-z]+)", stream.read(_DISTRO_SEARCH_BYTES))
         return match[1].decode() if match else None
 
-    def survey(self) -> BagContents:
+    def read_contents(self) -> BagContents:
         scan = McapScan(self._path, self._report)
         if scan.summary is None:
             return BagContents.of(scan.batches())

@@ -30,7 +30,7 @@ class Rosbag2Split:
         metadata = self._open().get_metadata()
         return getattr(metadata, "ros_distro", None) or None
 
-    def survey(self) -> BagContents:
+    def read_contents(self) -> BagContents:
         return BagContents.of(self.batches())
 
     def batches(

@@ -58,7 +58,7 @@ class Split(Protocol):
     def distro(self) -> str | None:
         """The ROS distro that recorded it, if the file says."""
 
-    def survey(self) -> BagContents:
+    def read_contents(self) -> BagContents:
         """The file's channels, message counts and time range."""
 
     def batches(

@@ -61,7 +61,7 @@ class SqliteSplit:
             rows = _rows_or_empty(db, "SELECT ros_distro FROM schema")
         return _text(rows[0][0]) if rows else None
 
-    def survey(self) -> BagContents:
+    def read_contents(self) -> BagContents:
         with closing(self._connect()) as db:
             channels = self._channels(db)
             contents = BagContents()

@@ -34,7 +34,7 @@ from thadam_ros.model.batch import Channel, MessageBatch, RecordingId
 from thadam_ros.model.columns import FieldType
 from thadam_ros.model.counts import Rejects, TableCounts
 from thadam_ros.model.errors import UnreadableError
-from thadam_ros.model.quality import Flag, Status, good_quality, mark
+from thadam_ros.model.quality import Flag, Status, add_finding, good_quality
 
 REASONS = {
     "missing_time": "have the publisher set its stamps, or use time: { attr: mcap.log_time }",
@@ -245,9 +245,9 @@ class Dataset:
             findings.append((skewed & ~missing_time, Flag.CLOCK_SKEW, "clock_skew"))
         result = pa.RecordBatch.from_pydict(columns)
         for hit, flag, reason in findings:
-            result = mark(result, hit, Status.uncertain, flag, reason)
+            result = add_finding(result, hit, Status.uncertain, flag, reason)
         # The row itself is valid, so a gap before it leaves its status alone.
-        return mark(result, batch.after_gap[source], Status.good, Flag.SEQUENCE_GAP, "")
+        return add_finding(result, batch.after_gap[source], Status.good, Flag.SEQUENCE_GAP, "")
 
     def _origin_columns(self, batch: MessageBatch, source: Ints, ids: Array) -> dict[str, pa.Array]:
         """The envelope columns that say which clock, topic and message each row comes from."""

@@ -105,7 +105,7 @@ class AutoDatasets:
                     Pipeline.parse(text, self._path)
                     self._text = text
             except ThadamError as error:
-                log.warning("new datasets are not saved until this is mended: %s", error)
+                log.warning("new datasets are not saved until this is fixed: %s", error)
                 return False
         return True
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from thadam_ros.config.document import read_options
 from thadam_ros.datasets.options import MAX_FIELDS, DatasetOptions
 from thadam_ros.generate.proposals import INDEX_FIELD, Proposal, ProposedField, UniqueNames
-from thadam_ros.generate.yaml_edit import Editor, flow
+from thadam_ros.generate.yaml_edit import YamlEditor, flow
 from thadam_ros.messages.view import Pointer, split_dots
 from thadam_ros.model.errors import UsageError
 from thadam_ros.model.topics import matches
@@ -81,7 +81,7 @@ def add_datasets(
     if source is None:
         raise UsageError(f"{name} has no ROS source to add datasets to; add one")
     records = _read_records(text)
-    editor = Editor(_without_records(text))
+    editor = YamlEditor(_without_records(text))
     ids = UniqueNames([*reserved, *(dataset.id for dataset in options.datasets)])
     new_datasets = []
     steps = []

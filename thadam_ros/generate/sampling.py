@@ -133,7 +133,7 @@ def _shape(value: Any) -> object:
 
 def sample_bag(bag: Bag, definitions: Definitions, wanted: Wanted) -> list[TopicSample]:
     """A sample of each wanted channel that has messages. Reading stops once all are known."""
-    counts = bag.survey.counts
+    counts = bag.contents.counts
     channels = [channel for channel in counts if wanted(channel)]
     samples = {channel: TopicSample.of(channel, definitions) for channel in channels}
     waiting = {channel for channel, sample in samples.items() if not sample.is_complete}

@@ -52,7 +52,7 @@ class _Edit(NamedTuple):
     text: str
 
 
-class Editor:
+class YamlEditor:
     """Collects additions to a valid YAML mapping, and then makes them all at once."""
 
     def __init__(self, text: str) -> None:

@@ -15,8 +15,8 @@ from thadam_ros.messages.msg_text import interface_of, parse_bundle, parse_inter
 from thadam_ros.messages.types import (
     SEQUENCE,
     Declarations,
-    Declared,
     DefinitionError,
+    FieldDeclaration,
     MessageType,
     full_name,
     resolve,
@@ -70,12 +70,12 @@ class Definitions:
     def _resolve_embedded(self, name: str, channel: Channel) -> MessageType:
         embedded = _embedded(name, channel)
 
-        def find(part: str) -> list[Declared]:
+        def find(part: str) -> list[FieldDeclaration]:
             return embedded[part] if part in embedded else self._find(part)
 
         return resolve(name, find)
 
-    def _find(self, name: str) -> list[Declared]:
+    def _find(self, name: str) -> list[FieldDeclaration]:
         for found in self._candidates(name):
             if name in found:
                 return found[name]
@@ -163,10 +163,10 @@ def _standard_types(distro: str) -> Declarations:
     }
 
 
-def _from_rosbags(name: str, kind: Any, detail: Any) -> Declared:
+def _from_rosbags(name: str, kind: Any, detail: Any) -> FieldDeclaration:
     if kind.name in ("ARRAY", "SEQUENCE"):
         element = _from_rosbags(name, *detail[0])
         length = detail[1] if kind.name == "ARRAY" else SEQUENCE
-        return Declared(name, element.type, length)
+        return FieldDeclaration(name, element.type, length)
     type_name = detail[0] if kind.name == "BASE" else detail
-    return Declared(name, type_name)
+    return FieldDeclaration(name, type_name)

@@ -10,8 +10,8 @@ from thadam_ros.messages.types import (
     PRIMITIVES,
     SEQUENCE,
     Declarations,
-    Declared,
     DefinitionError,
+    FieldDeclaration,
 )
 
 _TOKEN = re.compile(
@@ -39,7 +39,7 @@ _FULL_NAME_PARTS = 3
 _MAX_QUOTED = 40
 """How much of a token an error message shows."""
 _Shape = tuple[str, int | None]
-"""A type's name, and its length as `Declared` has it."""
+"""A type's name, and its length as `FieldDeclaration` has it."""
 
 
 def parse_idl(owner: str, text: str) -> Declarations:
@@ -140,7 +140,7 @@ class _Parser:
         omitted = max(_FULL_NAME_PARTS - len(parts), 0)
         return "/".join((*scope[:omitted], *parts)), None
 
-    def _declarator(self, shape: _Shape) -> Declared:
+    def _declarator(self, shape: _Shape) -> FieldDeclaration:
         name = self._next()
         base, length = shape
         while self._accept("["):
@@ -149,7 +149,7 @@ class _Parser:
             if length is not None or not re.fullmatch(r"[0-9]{1,18}", size):
                 raise self._error(f"the array {name[:_MAX_QUOTED]!r} needs one plain length")
             length = int(size)
-        return Declared(name, base, length)
+        return FieldDeclaration(name, base, length)
 
     def _skip_annotations(self) -> None:
         while self._accept("@"):

@@ -10,8 +10,8 @@ from thadam_ros.messages.types import (
     SEQUENCE,
     TIME,
     Declarations,
-    Declared,
     DefinitionError,
+    FieldDeclaration,
     Member,
     MessageType,
     full_name,
@@ -74,30 +74,33 @@ def _stems(found: Declarations, suffix: str) -> list[str]:
 
 
 def _action_types(action: str) -> Declarations:
-    goal_id = Declared("goal_id", "unique_identifier_msgs/msg/UUID")
+    goal_id = FieldDeclaration("goal_id", "unique_identifier_msgs/msg/UUID")
     return {
-        f"{action}_SendGoal_Request": [goal_id, Declared("goal", f"{action}_Goal")],
-        f"{action}_SendGoal_Response": [Declared("accepted", "bool"), Declared("stamp", TIME)],
+        f"{action}_SendGoal_Request": [goal_id, FieldDeclaration("goal", f"{action}_Goal")],
+        f"{action}_SendGoal_Response": [
+            FieldDeclaration("accepted", "bool"),
+            FieldDeclaration("stamp", TIME),
+        ],
         f"{action}_GetResult_Request": [goal_id],
         f"{action}_GetResult_Response": [
-            Declared("status", "int8"),
-            Declared("result", f"{action}_Result"),
+            FieldDeclaration("status", "int8"),
+            FieldDeclaration("result", f"{action}_Result"),
         ],
-        f"{action}_FeedbackMessage": [goal_id, Declared("feedback", f"{action}_Feedback")],
+        f"{action}_FeedbackMessage": [goal_id, FieldDeclaration("feedback", f"{action}_Feedback")],
     }
 
 
 def _service_types(service: str) -> Declarations:
     return {
         f"{service}_Event": [
-            Declared("info", "service_msgs/msg/ServiceEventInfo"),
-            Declared("request", f"{service}_Request", SEQUENCE),
-            Declared("response", f"{service}_Response", SEQUENCE),
+            FieldDeclaration("info", "service_msgs/msg/ServiceEventInfo"),
+            FieldDeclaration("request", f"{service}_Request", SEQUENCE),
+            FieldDeclaration("response", f"{service}_Response", SEQUENCE),
         ]
     }
 
 
-def _fields(owner: str, text: str) -> list[Declared]:
+def _fields(owner: str, text: str) -> list[FieldDeclaration]:
     """The fields in one part of a definition. Comments, constants and defaults are dropped."""
     package = owner.partition("/")[0]
     fields = []
@@ -114,7 +117,7 @@ def _fields(owner: str, text: str) -> list[Declared]:
         base = _ROS1_NAMES.get(written, written)
         if base not in PRIMITIVES:
             base = full_name(base, package)
-        fields.append(Declared(name, base, _length(digits, bool(bounded))))
+        fields.append(FieldDeclaration(name, base, _length(digits, bool(bounded))))
     return fields
 
 

@@ -34,7 +34,7 @@ class DefinitionError(UnreadableError):
 
 
 @dataclass(frozen=True)
-class Declared:
+class FieldDeclaration:
     """A field as written. `length` is None, an array's length, or SEQUENCE."""
 
     name: str
@@ -42,10 +42,10 @@ class Declared:
     length: int | None = None
 
 
-Declarations = dict[str, list[Declared]]
+Declarations = dict[str, list[FieldDeclaration]]
 """The fields of each type, by its full name."""
 
-_STAMP_FIELDS = [Declared("sec", "int32"), Declared("nanosec", "uint32")]
+_STAMP_FIELDS = [FieldDeclaration("sec", "int32"), FieldDeclaration("nanosec", "uint32")]
 _PLACEHOLDER_FIELD = "structure_needs_at_least_one_member"
 """What ROS generates for a message that has no fields."""
 
@@ -115,7 +115,7 @@ def full_name(name: str, package: str = "") -> str:
     return "/".join(parts)
 
 
-def resolve(name: str, find: Callable[[str], list[Declared]]) -> MessageType:
+def resolve(name: str, find: Callable[[str], list[FieldDeclaration]]) -> MessageType:
     """Build the tree of the type called `name`. `find` raises if it has no such type."""
     done: dict[str, MessageType] = {}
 
@@ -133,7 +133,7 @@ def resolve(name: str, find: Callable[[str], list[Declared]]) -> MessageType:
             done[type_name] = _checked(MessageType(type_name, members))
         return done[type_name]
 
-    def build_member(field: Declared, above: tuple[str, ...]) -> Member:
+    def build_member(field: FieldDeclaration, above: tuple[str, ...]) -> Member:
         kind = field.type if field.type in PRIMITIVES else build(field.type, above)
         return Member(field.name, kind, field.length)
 

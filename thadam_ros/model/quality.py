@@ -62,7 +62,9 @@ def status_names(statuses: Array) -> pa.Array:
     return labels(STATUS_NAMES, statuses)
 
 
-def mark(rows: pa.RecordBatch, hit: Mask, status: Status, flag: int, reason: str) -> pa.RecordBatch:
+def add_finding(
+    rows: pa.RecordBatch, hit: Mask, status: Status, flag: int, reason: str
+) -> pa.RecordBatch:
     """Add one finding to the rows in `hit`."""
     if not hit.any():
         return rows

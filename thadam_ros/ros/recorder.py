@@ -29,7 +29,7 @@ from thadam_ros.engine.live.health import SILENT, Health
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.model.times import SECOND
 from thadam_ros.ros.graph import Graph, TopicSelection
-from thadam_ros.ros.shm_ports import mend_open_ports
+from thadam_ros.ros.shm_ports import repair_open_ports
 from thadam_ros.ros.sim_clock import SimClock
 from thadam_ros.store.records import FileEntry
 
@@ -101,7 +101,7 @@ class Recorder:
                     reported_second = int(due)
                     self._report()
                     if reported_second % _SECONDS_PER_REPAIR == 0:
-                        watcher.submit(mend_open_ports)
+                        watcher.submit(repair_open_ports)
                 # The odd turns are only for busy topics.
                 step = 2 if is_even and self._graph.is_quiet() else 1
                 turn += step

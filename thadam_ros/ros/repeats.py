@@ -26,12 +26,12 @@ class Repeats:
         self._count = 0
         self._seen: set[int] | None = None
 
-    def expect(self) -> None:
+    def start_dropping(self) -> None:
         """Start dropping repeats. Until this is called, there can be none."""
         if self._seen is None:
             self._seen = {key for keys in self._recent for key in keys}
 
-    def fresh(self, taken: list[Taken]) -> list[Taken]:
+    def without_repeats(self, taken: list[Taken]) -> list[Taken]:
         """The messages that are not repeats, which are remembered in their turn."""
         keys = _keys(taken)
         seen = self._seen

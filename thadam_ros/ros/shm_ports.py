@@ -77,7 +77,7 @@ def taking_over_ports(folder: Path = SHARED_MEMORY) -> Iterator[None]:
         yield
 
 
-def mend_open_ports() -> None:
+def repair_open_ports() -> None:
     """Have Fast DDS reopen each port that this process has mapped and that has lost its name."""
     with suppress(OSError), ExitStack() as cleanup:
         # Fast DDS keeps no descriptor, and may unmap a port at any moment. A second mapping of

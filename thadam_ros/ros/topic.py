@@ -82,7 +82,7 @@ class TopicCapture:
                 self._node, self.stream.channel.topic, self._message_class, *profile
             )
         if len(self._subscriptions) > 1:
-            self._repeats.expect()
+            self._repeats.start_dropping()
         self.stream.latched = any(profile.latched for profile in wanted)
         now = time.monotonic()
         self._unwanted_since = {
@@ -117,7 +117,7 @@ class TopicCapture:
         self.silent_since = None
         if len(self._subscriptions) > 1:
             taken.sort(key=lambda item: item[1]["received_timestamp"])
-        taken = self._repeats.fresh(taken)
+        taken = self._repeats.without_repeats(taken)
         if not taken:
             return None
         payloads, infos = zip(*taken, strict=True)

@@ -157,7 +157,7 @@ class Catalog:
         """Every recording, by its epoch."""
         splits = defaultdict(list)
         for row in self._select("SELECT * FROM splits ORDER BY epoch, number"):
-            splits[row["epoch"]].append(row["mark"])
+            splits[row["epoch"]].append(row["fingerprint"])
         return {
             row["epoch"]: RecordingEntry(
                 row["epoch"],

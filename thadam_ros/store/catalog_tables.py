@@ -19,7 +19,7 @@ _STATEMENTS = (
         epoch TEXT PRIMARY KEY, title TEXT NOT NULL, path BLOB, topics TEXT,
         first_time INTEGER, last_time INTEGER, problems TEXT NOT NULL)""",
     """CREATE TABLE splits (
-        epoch TEXT NOT NULL, number INTEGER NOT NULL, mark TEXT NOT NULL,
+        epoch TEXT NOT NULL, number INTEGER NOT NULL, fingerprint TEXT NOT NULL,
         PRIMARY KEY (epoch, number))""",
     f"""CREATE TABLE checkpoints (
         {_KEY}, settings TEXT NOT NULL, cursor INTEGER NOT NULL, finished INTEGER NOT NULL,
@@ -103,8 +103,8 @@ def _write_recording(db: sqlite3.Connection, recording: RecordingEntry) -> None:
     if recording.start is not None and recording.end is not None:
         _widen_span(db, recording.epoch, recording.start, recording.end)
     db.execute("DELETE FROM splits WHERE epoch = ?", (recording.epoch,))
-    for number, mark in enumerate(recording.splits):
-        _put(db, "splits", recording.epoch, number, mark)
+    for number, fingerprint in enumerate(recording.splits):
+        _put(db, "splits", recording.epoch, number, fingerprint)
 
 
 def _widen_span(db: sqlite3.Connection, epoch: str, start: int, end: int) -> None:

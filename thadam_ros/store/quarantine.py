@@ -99,6 +99,6 @@ def admit(rows: pa.RecordBatch, budget: Budget) -> pa.RecordBatch:
     """As many of the first rejects as the budget has room for, counted before compression."""
     totals = np.cumsum(to_numpy(pc.binary_length(rows["raw"])).astype(np.int64) + _ROW_BYTES)
     count = int(np.searchsorted(totals, budget.room, "right"))
-    if count and budget.take(int(totals[count - 1])):
+    if count and budget.reserve(int(totals[count - 1])):
         return rows[:count]
     return rows[:0]

@@ -81,12 +81,6 @@ def files_under(folder: Path, suffix: str = ".parquet") -> Iterator[tuple[Path, 
                     yield path, path.stat()
 
 
-def _age_order(file: tuple[Path, os.stat_result]) -> tuple[str, int]:
-    """Sorts the oldest first: by the date that names the partition, then by time of writing."""
-    path, status = file
-    return path.parent.name, status.st_mtime_ns
-
-
 class Budget:
     """The bytes that a folder's Parquet files may take."""
 
@@ -107,7 +101,7 @@ class Budget:
             self._used = sum(status.st_size for _, status in files_under(self.folder))
         return self.limit - self._used
 
-    def take(self, size: int) -> bool:
+    def reserve(self, size: int) -> bool:
         """Count `size` more bytes as used if they fit, and say whether they did."""
         with self._lock:
             room = self.room

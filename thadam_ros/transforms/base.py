@@ -66,7 +66,7 @@ class StepSetup:
         candidates = _ENVELOPE if name.startswith("_") else self.columns
         return find_column(candidates, name, self.checks)
 
-    def own_column(self, name: str) -> Column | None:
+    def changeable_column(self, name: str) -> Column | None:
         """The column to change. Those of the envelope are the same in every table."""
         column = self.column(name)
         if column and column.role == "envelope":

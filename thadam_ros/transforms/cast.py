@@ -28,7 +28,7 @@ class Cast(Step):
     def __init__(self, options: CastOptions, setup: StepSetup) -> None:
         types = options.fields
         for name, kind in types.items():
-            column = setup.at("fields", name).own_column(name)
+            column = setup.at("fields", name).changeable_column(name)
             if column and not column.type.widens_to(kind):
                 setup.at("fields", name).error(
                     f"{kind} cannot hold every {column.type} (schema.narrowing); "

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from thadam_ros.model.arrays import Mask, any_leaf, list_lengths, owners_of, to_numpy
 from thadam_ros.model.columns import FieldType
-from thadam_ros.model.quality import Flag, Status, mark
+from thadam_ros.model.quality import Flag, Status, add_finding
 from thadam_ros.transforms.base import Step, StepContext, StepOptions, StepSetup
 
 
@@ -68,11 +68,13 @@ class JointState(Step):
             numbers = to_numpy(lists.flatten().cast(pa.float64(), safe=False), np.nan)
             invalid = np.isinf(numbers) if allow_nan else ~np.isfinite(numbers)
             not_finite |= any_leaf(lists, invalid)
-        rows = mark(rows, mismatched, Status.bad, Flag.INVALID, "joint_state_length_mismatch")
+        rows = add_finding(
+            rows, mismatched, Status.bad, Flag.INVALID, "joint_state_length_mismatch"
+        )
         if self._name_column:
             repeated = _has_repeats(rows[self._name_column])
-            rows = mark(rows, repeated, Status.bad, Flag.INVALID, "duplicate_joint_name")
-        return mark(rows, not_finite, Status.bad, Flag.INVALID, "joint_state_not_finite")
+            rows = add_finding(rows, repeated, Status.bad, Flag.INVALID, "duplicate_joint_name")
+        return add_finding(rows, not_finite, Status.bad, Flag.INVALID, "joint_state_not_finite")
 
 
 def _check_type(role: str, name: str, setup: StepSetup) -> None:

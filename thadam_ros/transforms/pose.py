@@ -11,7 +11,7 @@ from pydantic import Field
 
 from thadam_ros.model.arrays import is_null, to_numpy
 from thadam_ros.model.columns import FieldType
-from thadam_ros.model.quality import Flag, Status, mark
+from thadam_ros.model.quality import Flag, Status, add_finding
 from thadam_ros.transforms.base import Step, StepContext, StepOptions, StepSetup, values_of
 
 _QUATERNION = slice(3, None)
@@ -79,11 +79,11 @@ class Pose(Step):
         with np.errstate(all="ignore"):
             norm = np.sqrt(np.square(numbers[_QUATERNION]).sum(axis=0))
             not_unit = has_quaternion & (np.abs(norm - 1) > self._options.quaternion_tolerance)
-        rows = mark(rows, any_missing, Status.bad, Flag.INVALID, "pose_missing_field")
-        rows = mark(rows, ~all_finite, Status.bad, Flag.INVALID, "pose_not_finite")
-        rows = mark(rows, not_unit, Status.bad, Flag.OUT_OF_RANGE, "quaternion_not_unit")
+        rows = add_finding(rows, any_missing, Status.bad, Flag.INVALID, "pose_missing_field")
+        rows = add_finding(rows, ~all_finite, Status.bad, Flag.INVALID, "pose_not_finite")
+        rows = add_finding(rows, not_unit, Status.bad, Flag.OUT_OF_RANGE, "quaternion_not_unit")
         if self._options.frame_field is None:
             return rows
         frames = values_of(rows, self._options.frame_field)
         unnamed = to_numpy(pc.equal(frames, ""), fill=True)
-        return mark(rows, unnamed, Status.bad, Flag.INVALID, "missing_frame_id")
+        return add_finding(rows, unnamed, Status.bad, Flag.INVALID, "missing_frame_id")

@@ -30,7 +30,7 @@ class Rename(Step):
         renamed = []
         for old, new in names.items():
             place = setup.at("fields", old)
-            if column := place.own_column(old):
+            if column := place.changeable_column(old):
                 renamed.append((replace(column, name=new), place.checks))
         unchanged = [column for column in setup.columns if column.name not in names]
         check_distinct(unchanged, renamed)

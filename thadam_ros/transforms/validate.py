@@ -9,7 +9,7 @@ from pydantic import Field
 
 from thadam_ros.model.arrays import any_leaf, is_null, scalars
 from thadam_ros.model.options import Number, Options
-from thadam_ros.model.quality import Flag, FlagName, Status, mark
+from thadam_ros.model.quality import Flag, FlagName, Status, add_finding
 from thadam_ros.transforms.base import Step, StepContext, StepOptions, StepSetup
 from thadam_ros.transforms.compare import literal, within
 
@@ -57,5 +57,5 @@ class Validate(Step):
             outside = ~within(values, low, high) & ~is_null(values)
             hit = any_leaf(rows[rule.field], outside)
             reason = f"out_of_range:{rule.field}"
-            rows = mark(rows, hit, Status[rule.status], Flag[rule.flag], reason)
+            rows = add_finding(rows, hit, Status[rule.status], Flag[rule.flag], reason)
         return rows

@@ -26,7 +26,7 @@ from thadam_ros.model.arrays import (
 )
 from thadam_ros.model.columns import Column, Columns, FieldType, check_distinct, derived_id
 from thadam_ros.model.options import ColumnName, Duration, FieldId, Options, PositiveDuration
-from thadam_ros.model.quality import Status, mark
+from thadam_ros.model.quality import Status, add_finding
 from thadam_ros.transforms.assets import AssetOptions, asset_columns, asset_keys, plain_values
 from thadam_ros.transforms.base import Holds, Step, StepContext, StepSetup
 from thadam_ros.transforms.window_clock import JUMPED, PARTIAL, WindowClock, WindowUpdate
@@ -251,8 +251,8 @@ class Window(Step):
             accumulator = self._accumulators[aggregate.field]
             columns[aggregate.name] = accumulator.result(closed, aggregate.fn)
         rows = with_columns(pool.take(closed["last_row"]), columns)
-        rows = mark(rows, why == PARTIAL, Status.uncertain, 0, "window_partial")
-        return mark(rows, why == JUMPED, Status.uncertain, 0, "clock_jump")
+        rows = add_finding(rows, why == PARTIAL, Status.uncertain, 0, "window_partial")
+        return add_finding(rows, why == JUMPED, Status.uncertain, 0, "clock_jump")
 
     def save(self) -> bytes:
         """A line of JSON, then the partials and the pool as Arrow streams."""

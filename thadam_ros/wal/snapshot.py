@@ -85,7 +85,7 @@ def _write_splits(
 
 
 def _contents(split: Path) -> BagContents:
-    return McapSplit(split, lambda _: None).survey()
+    return McapSplit(split, lambda _: None).read_contents()
 
 
 def _metadata(splits: dict[Path, BagContents], latched: set[str]) -> dict[str, Any]:

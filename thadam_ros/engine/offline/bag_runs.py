@@ -90,7 +90,7 @@ class BagRun:
 
     def _request(self, source: SourceBag, contents: BagContents | None) -> Request:
         with Bag(source.files) as bag:
-            splits = tuple(bag.split_marks)
+            splits = tuple(bag.split_fingerprints)
             entry = RecordingEntry(bag.id.epoch.hex(), bag.id.title, source.files.path, splits)
             self._problems += bag.problems
         settings = {}

@@ -30,7 +30,7 @@ from thadam_ros.engine.tables.table import TableSetup
 from thadam_ros.generate.pipeline_file import GENERATED_FILE, add_datasets, new_file, sources_block
 from thadam_ros.generate.proposals import GenerationOptions, Proposal, propose
 from thadam_ros.generate.sampling import TopicSample
-from thadam_ros.generate.yaml_edit import Editor, flow
+from thadam_ros.generate.yaml_edit import YamlEditor, flow
 from thadam_ros.model.errors import UsageError
 from thadam_ros.model.warnings import Warnings
 from thadam_ros.store.folder import DataFolder
@@ -123,13 +123,13 @@ def _file_to_extend(path: Path, bags: list[str], config: BagConfig, portable: bo
         # Earlier bags stay listed only if they were converted with these same settings.
         if source.config.model_copy(update={"paths": []}).plain() == config.plain():
             bags = [*source.config.paths, *bags]
-        editor = Editor(text)
+        editor = YamlEditor(text)
         distinct = list(dict.fromkeys(bags))
         editor.replace("sources", sources_block(bag_source(source.id, distinct, config)))
         has_sinks = "sinks" in options.model_fields_set
     else:
         general = {"data_dir": ".", "min_free_disk": DESK_MIN_FREE_DISK}
-        editor = Editor(new_file(general, bag_source("bag", bags, config)))
+        editor = YamlEditor(new_file(general, bag_source("bag", bags, config)))
     if portable and not has_sinks:
         editor.append(("sinks",), [_PORTABLE_SINK], [f"- {flow(_PORTABLE_SINK)}"])
     return editor.text()

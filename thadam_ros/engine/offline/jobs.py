@@ -74,7 +74,7 @@ def run_job(
     with Bag(job.files, config.reader) as bag:
         recording = job.recording
         if recording.topics is None:
-            recording = with_contents(recording, bag.survey)
+            recording = with_contents(recording, bag.contents)
         starts = {start.key.table: start for start in job.starts}
         wanted = [table for table in pipeline.tables if table.name in starts]
         definitions = bag_definitions(bag, config, pipeline.base)

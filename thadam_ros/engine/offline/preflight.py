@@ -37,7 +37,7 @@ def check_against_bag(path: Path, pipeline: Pipeline, checks: Checks) -> None:
     for source, config, files in source_bags(pipeline, [path], BagConfig()):
         with Bag(files, config.reader) as bag:
             definitions = bag_definitions(bag, config, pipeline.base)
-            channels = [channel for channel in bag.survey.counts if config.selects(channel.topic)]
+            channels = [channel for channel in bag.contents.counts if config.selects(channel.topic)]
         for problem in bag.problems:
             log.warning("%s", problem)
         for i, dataset in enumerate(pipeline.datasets):

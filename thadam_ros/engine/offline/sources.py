@@ -72,8 +72,8 @@ def sample_bags(recordings: Sequence[BagFiles], config: BagConfig, base: Path) -
             samples.topics += sample_bag(bag, definitions, lambda c: config.selects(c.topic))
             samples.problems += bag.problems
             if not bag.problems:
-                samples.contents[files] = bag.survey
-            topics |= {channel.topic for channel in bag.survey.counts}
+                samples.contents[files] = bag.contents
+            topics |= {channel.topic for channel in bag.contents.counts}
     for pattern in config.topics or ():
         if topics and not any(matches(pattern, topic) for topic in topics):
             log.warning("no topic matches %s; %s", pattern, suggest(pattern, sorted(topics)))
