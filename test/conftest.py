@@ -1,3 +1,4 @@
+import logging
 import os
 import sys
 from functools import partial
@@ -20,6 +21,10 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# Where launch_testing is installed, its plugin has set a logger class that does not propagate. Our
+# modules' messages would then reach neither caplog nor the command line's handler.
+logging.setLoggerClass(logging.Logger)
 
 # DDS multicasts by default. Every process that a test starts inherits these.
 os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
