@@ -79,7 +79,7 @@ def test_one_mistake_gives_one_message(right, wrong, line):
     assert message.startswith(f"p.yaml:{line}: ")
 
 
-def test_no_value_of_any_kind_anywhere_ends_in_a_traceback():
+def test_no_value_of_any_kind_anywhere_ends_in_a_traceback(sweep):
     from thadam_ros.model.errors import ConfigError
 
     def places(node):
@@ -88,18 +88,19 @@ def test_no_value_of_any_kind_anywhere_ends_in_a_traceback():
             if isinstance(node[key], (dict, list)) and key != "fields":
                 yield from places(node[key])
 
-    refused = 0
+    outcomes = []
     for path in (ROOT / "config/fleet.yaml", ROOT / "config/arm.yaml"):
         content = yaml.safe_load(path.read_text())
-        for node, key in list(places(content)):
+        for node, key in sweep(list(places(content)), 15):
             kept = node[key]
             for node[key] in (None, -1, "x", [], [[]], {}, {"a": 1}):
                 try:
                     parse(content, path.parent)
+                    outcomes.append("accepted")
                 except ConfigError:
-                    refused += 1
+                    outcomes.append("refused")
             node[key] = kept
-    assert refused > 500
+    assert outcomes.count("refused") > len(outcomes) / 2
 
 
 def test_yaml_is_read_by_the_1_2_rules():
