@@ -14,6 +14,8 @@ _MAX_BYTES = 16 * 2**20
 
 
 class _Kept(NamedTuple):
+    """One message, and the frame that it was written in."""
+
     frame: int
     message: Received
 

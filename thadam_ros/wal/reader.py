@@ -52,6 +52,8 @@ def list_files(folder: Path) -> list[WalFile]:
 
 
 class _Bookmark(NamedTuple):
+    """A scan that has read a file up to `cursor`, and can go on if the file grows."""
+
     path: Path
     cursor: int
     scan: McapScan

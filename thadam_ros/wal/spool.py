@@ -45,6 +45,8 @@ def spool_folder(wal_folder: Path, epoch: str) -> Path:
 
 
 class _Copy(NamedTuple):
+    """A frame's file, and the shared memory that it takes."""
+
     path: Path
     size: int
 

@@ -209,6 +209,8 @@ class MemoryOutput:
 
 
 class _MemoryRows(TableOutput):
+    """The rows of one table, added to a list."""
+
     def __init__(self, rows: list[pa.RecordBatch], warn: Callable[[str], None]) -> None:
         self._rows = rows
         self._warn = warn
