@@ -45,7 +45,7 @@ setup(
         "pydantic>=2.10,<3",
         "pyyaml",
         "rich",
-        "rosbags>=0.11",
+        "rosbags>=0.11.3",
         "xxhash>=3",
         "zstandard",
     ],

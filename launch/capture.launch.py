@@ -15,6 +15,7 @@ TEXT_PARAMETERS = {
 }
 OTHER_ARGUMENTS = {
     "use_sim_time": ("false", "Take log times from /clock."),
+    "fastdds_repair": ("true", "Repair Fast DDS's shared-memory ports after a crash."),
     "namespace": ("", "The node's namespace."),
     "log_level": ("info", "debug, info, warn or error."),
 }
@@ -23,7 +24,7 @@ OTHER_ARGUMENTS = {
 def generate_launch_description() -> LaunchDescription:
     """The capture node, and the launch arguments that become its parameters."""
     arguments = {name: ("", text) for name, text in TEXT_PARAMETERS.items()} | OTHER_ARGUMENTS
-    types = dict.fromkeys(TEXT_PARAMETERS, str) | {"use_sim_time": bool}
+    types = dict.fromkeys(TEXT_PARAMETERS, str) | {"use_sim_time": bool, "fastdds_repair": bool}
     parameters = {
         name: ParameterValue(LaunchConfiguration(name), value_type=kind)
         for name, kind in types.items()

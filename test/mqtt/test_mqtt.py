@@ -1,6 +1,7 @@
 """The MQTT source against a real Mosquitto on loopback."""
 
 import getpass
+import itertools
 import json
 import shutil
 import signal
@@ -11,9 +12,12 @@ import time
 
 import paho.mqtt.client as paho
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from support import eventually, examples, require
 from support.pipelines import column, dataset, document, fields, save, stored
+from thadam_ros.mqtt.filters import without_overlaps
 
 pytestmark = pytest.mark.live
 
@@ -198,3 +202,55 @@ def test_mqtt_beside_ros_topics(rig, robot):
         [1],
         [2],
     )
+
+
+def arrived(rig, value):
+    text = f'{{"v": {value}}}'.encode()
+    eventually(lambda: any(text in path.read_bytes() for path in rig.folder.glob("data/wal/*")))
+
+
+@pytest.mark.parametrize("clean_start", [False, True])
+def test_a_retained_message_is_stored_once(clean_start, rig):
+    rig.broker()
+    client = rig.publisher()
+    client.publish("t", '{"v": 0}', 1, retain=True).wait_for_publish()
+    for value in (1, 2, 3):
+        node = rig.node(values(rig, clean_start=clean_start))
+        client.publish("t", json.dumps({"v": value}), 1, retain=value == 2)
+        arrived(rig, value)
+        assert stop(node) == 0
+    client.disconnect()
+    assert column(stored(rig.folder / "data"), "v") == [0, 1, 2, 3]
+
+
+def test_overlapping_filters_become_one_and_a_removed_one_is_unsubscribed(rig):
+    def content(*filters):
+        source = {"url": f"mqtt://127.0.0.1:{rig.port}", "topics": list(filters)}
+        return document(dataset(fields(v="i32")), kind="mqtt", source=source)
+
+    rig.broker()
+    client = rig.publisher()
+    assert stop(rig.node(content("old"))) == 0
+    node = rig.node(content("a/+/c", "a/b/+", "a/b/c"))
+    eventually(lambda: "Received UNSUBSCRIBE" in rig.log("broker.log"))
+    for value, topic in enumerate(["old", "a/b/c", "a/x/y", "a/b/y"]):
+        client.publish(topic, json.dumps({"v": value}), 1)
+    arrived(rig, 3)
+    client.disconnect()
+    assert (stop(node), column(stored(rig.folder / "data"), "v")) == (0, [1, 3])
+    assert rig.log().count("capturing a/") == 1
+
+
+@given(st.lists(st.from_regex(r"([ab+]/){0,2}[ab+#]", fullmatch=True), max_size=4))
+def test_no_topic_matches_two_subscriptions_and_none_is_lost(filters):
+    cover = without_overlaps(dict.fromkeys(filters, 1))
+    for depth in range(1, 5):
+        for topic in map("/".join, itertools.product("abc", repeat=depth)):
+            copies = sum(paho.topic_matches_sub(name, topic) for name in cover)
+            assert any(paho.topic_matches_sub(name, topic) for name in filters) <= copies <= 1
+
+
+def test_a_grant_of_qos_0_is_remarked_on(rig):
+    rig.broker("allow_anonymous true\nmax_qos 0")
+    rig.node(values(rig))
+    assert "grants only QoS 0 for t" in rig.log()

@@ -10,6 +10,7 @@
 
 import json
 import shutil
+import threading
 from pathlib import Path
 
 import pytest
@@ -117,7 +118,7 @@ def test_capture_starts_before_the_old_files_are_listed(tmp_path, monkeypatch):
             assert not capture.folder.catalog.lists_all_files()
             capture.step()
     with capturing(PIPELINE, root) as capture:
-        capture.start()
+        capture.start(threading.Event())
         eventually(lambda: capture.builder.lister.is_done)
     assert_files_listed(root)
 

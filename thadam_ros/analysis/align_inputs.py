@@ -1,11 +1,8 @@
-"""The datasets that go into `align`, and the choice of a clock that they share."""
+"""The datasets that go into `align`."""
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -18,29 +15,14 @@ from thadam_ros.model.arrays import concat_rows, is_null, nullable, to_numpy
 from thadam_ros.model.columns import INDEX_FIELD_ID, TIMESTAMP
 from thadam_ros.model.errors import UsageError
 
-log = logging.getLogger(__name__)
-
-CLOCKS = ("header", "publish", "log", "event")
 _LEVEL_IDS = range(100, 200)
-_UNSHARED_DOMAINS = {"unknown", "monotonic"}
-"""Two datasets in one of these domains need not be on the same clock."""
-
-
-@dataclass(frozen=True)
-class ClockFacts:
-    """What a dataset's rows show about its clocks."""
-
-    domains: set[str]
-    present: set[str]
-    """The clocks that have values."""
-    event_is_header: bool
 
 
 class AlignInput:
     """One dataset of an alignment: its keys go to DuckDB, and its fields to a scratch file."""
 
     def __init__(self, table: StoredTable) -> None:
-        self._table = table
+        self.table = table
         schema = table.schema
         self.prefix = table.dataset
         self.levels = [field.name for field in schema if field_id(field) in _LEVEL_IDS]
@@ -53,23 +35,28 @@ class AlignInput:
         self._schema = pa.schema([(field.name, _without_ids(field.type)) for field in self.fields])
         self.is_exploded = any(field_id(field) == INDEX_FIELD_ID for field in schema)
 
-    @cached_property
-    def clocks(self) -> ClockFacts:
-        """Which clocks it has, found by reading all of its times."""
-        time_columns = {clock: f"_{clock}_time" for clock in CLOCKS}
-        domains = set()
-        present = set()
-        event_is_header = True
-        for batch in self._table.batches(["_time_domain", *time_columns.values()]):
-            domains.update(batch["_time_domain"].unique().to_pylist())
-            for clock, name in time_columns.items():
-                if batch[name].null_count < len(batch):
-                    present.add(clock)
-            # This is None, not False, if no row has both times.
-            all_equal = pc.all(pc.equal(batch["_header_time"], batch["_event_time"])).as_py()
-            if all_equal is False:
-                event_is_header = False
-        return ClockFacts(domains, present, event_is_header)
+        texts = [field.name for field in self.fields if field.type == pa.string()]
+        self.subjects = [
+            name
+            for name in texts
+            if name.endswith("frame_id") or (self.is_exploded and name == "name")
+        ]
+        """The columns that say what a row describes. Rows that differ in them cannot be blended."""
+
+    def check_blendable(self) -> None:
+        """Refuse a dataset such as /tf, whose rows take turns describing different things."""
+        if not (self.is_exploded and self.subjects):
+            return
+        keys = ["_recording", *self.levels]
+        subject_of: dict[tuple[str, ...], object] = {}
+        for batch in self.table.batches([*keys, *self.subjects]):
+            distinct = pa.table(batch).group_by(batch.schema.names).aggregate([])
+            for row in distinct.to_pylist():
+                if subject_of.setdefault(tuple(row[key] for key in keys), row) != row:
+                    raise UsageError(
+                        f"{self.prefix} has rows for more than one {' or '.join(self.subjects)}, "
+                        "which --method linear would blend; keep just one with a filter step"
+                    )
 
     def keys(self, levels: Sequence[str]) -> list[str]:
         """Its key columns in SQL, numbered as the base dataset's levels are."""
@@ -82,11 +69,11 @@ class AlignInput:
         return pa.field(name, _without_ids(field.type), metadata=unit or None)
 
     def spool(
-        self, path: Path, clock: str, levels: Sequence[str], drop_bad: bool
+        self, path: Path, clocks: Mapping[str, str], levels: Sequence[str], drop_bad: bool
     ) -> pa.RecordBatchReader:
         """Its keys, time `t` and row number `n`. As they are read, its fields go to `path`."""
         key_columns = ["_recording", *self.levels]
-        time_column = f"_{clock}_time"
+        time_columns = sorted({f"_{clock}_time" for clock in clocks.values()})
         field_columns = [field.name for field in self.fields]
         sql_keys = [(key, pa.string()) for key in self.keys(levels)]
         sql_schema = pa.schema([*sql_keys, ("t", pa.int64()), ("n", pa.int64())])
@@ -95,13 +82,13 @@ class AlignInput:
 
         def batches() -> Iterator[pa.RecordBatch]:
             with pa.ipc.new_file(str(path), self._schema) as writer:
-                for batch in self._table.batches([*key_columns, time_column, *field_columns]):
+                for batch in self.table.batches([*key_columns, *time_columns, *field_columns]):
                     writer.write_batch(batch.select(field_columns).cast(self._schema))
                     start = self._batch_starts[-1]
                     end = start + len(batch)
                     self._batch_starts.append(end)
                     keys = [batch[name] for name in key_columns]
-                    times = batch[time_column].cast(TIMESTAMP).view(pa.int64())
+                    times = _times(batch, clocks)
                     numbers = np.arange(start, end)
                     rows = pa.RecordBatch.from_arrays([*keys, times, numbers], schema=sql_schema)
                     if drop_bad:
@@ -129,39 +116,10 @@ def _without_ids(kind: pa.DataType) -> pa.DataType:
     return pa.list_(_without_ids(kind.value_type)) if pa.types.is_list(kind) else kind
 
 
-def choose_clock(inputs: Sequence[AlignInput], asked: str | None) -> str:
-    """The clock that was asked for, if the datasets share it; by default the best that they do."""
-    listing = ", ".join(map(_describe_domains, inputs))
-    for source in inputs[1:]:
-        if source.is_exploded:
-            log.warning(
-                "%s has several rows for each message, and the last is the one matched",
-                source.prefix,
-            )
-    if asked is None:
-        return _best_clock(inputs, listing)
-    domains: set[str] = set()
-    for source in inputs:
-        if asked not in source.clocks.present:
-            raise UsageError(f"{source.prefix} has no {asked} time; use --clock log")
-        # A domain describes event time, and so the header's only where the two are the same.
-        if asked == "event" or (asked == "header" and source.clocks.event_is_header):
-            domains |= source.clocks.domains
-    if len(domains) > 1:
-        raise UsageError(f"the {asked} times are on different clocks ({listing}); use --clock log")
-    return asked
-
-
-def _describe_domains(source: AlignInput) -> str:
-    return f"{source.prefix} is {' and '.join(sorted(source.clocks.domains))}"
-
-
-def _best_clock(inputs: Sequence[AlignInput], listing: str) -> str:
-    domains = {domain for source in inputs for domain in source.clocks.domains}
-    may_differ = len(inputs) > 1 and not domains.isdisjoint(_UNSHARED_DOMAINS)
-    is_shared = len(domains) == 1 and not may_differ
-    if is_shared and all("event" in source.clocks.present for source in inputs):
-        log.info("aligning on event time (%s)", *domains)
-        return "event"
-    log.info("aligning on log time, because the event times are not on one clock (%s)", listing)
-    return "log"
+def _times(rows: pa.RecordBatch, clocks: Mapping[str, str]) -> pa.Array:
+    """Each row's nanoseconds on the clock of its recording."""
+    times = pa.nulls(len(rows), TIMESTAMP)
+    for recording in rows["_recording"].unique().to_pylist():
+        own = rows[f"_{clocks[recording]}_time"].cast(TIMESTAMP)
+        times = pc.if_else(pc.equal(rows["_recording"], recording), own, times)
+    return times.view(pa.int64())

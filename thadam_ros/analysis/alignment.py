@@ -6,9 +6,10 @@ numbers and integer times, under names made up here. The fields wait in scratch 
 
 from __future__ import annotations
 
+import logging
 import os
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,8 +18,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from thadam_ros.analysis.align_inputs import CLOCKS, AlignInput, choose_clock
+from thadam_ros.analysis.align_clocks import CLOCKS, choose_clocks
+from thadam_ros.analysis.align_inputs import AlignInput
 from thadam_ros.analysis.interpolation import NamedArrays, interpolate
+from thadam_ros.analysis.outputs import check_output
 from thadam_ros.analysis.tables import find_table, find_tables
 from thadam_ros.model.arrays import Array, Mask, is_null, nullable, to_numpy
 from thadam_ros.model.columns import TIMESTAMP
@@ -27,6 +30,9 @@ from thadam_ros.model.options import parse_duration
 from thadam_ros.model.times import SECOND
 from thadam_ros.system import disk
 from thadam_ros.system.extras import import_extra
+from thadam_ros.system.scratch import scratch_folder
+
+log = logging.getLogger(__name__)
 
 METHODS = ("previous", "nearest", "linear")
 MAX_GRID_ROWS = 10**9
@@ -53,6 +59,8 @@ def align(
     The table is returned, or with `output` written to that Parquet file a little at a time.
     """
     _check_choice("method", method, METHODS)
+    if output is not None:
+        check_output(Path(output))
     if clock:
         _check_choice("clock", clock, CLOCKS)
     if rate is not None and not _MIN_RATE <= rate <= SECOND:
@@ -66,32 +74,50 @@ def align(
     duckdb = import_extra("duckdb", "duckdb", "align")
     names = [on, others] if isinstance(others, str) else [on, *others]
     inputs = _find_inputs(Path(data_dir), names)
-    clock = choose_clock(inputs, clock)
+    for source in inputs if rate else inputs[1:]:
+        if method == "linear":
+            source.check_blendable()
+        if source.is_exploded:
+            log.warning(
+                "%s has several rows for each message, and the last is the one matched",
+                source.prefix,
+            )
+    clocks = choose_clocks([source.table for source in inputs], clock)
 
     # Beside the output, because the default temporary folder is often held in memory.
     beside = None if output is None else Path(output).absolute().parent
-    with tempfile.TemporaryDirectory(prefix=".thadam-align-", dir=beside) as scratch:
-        settings = {
-            "memory_limit": MEMORY_LIMIT,
-            "temp_directory": scratch,
-            "preserve_insertion_order": False,
-        }
-        with duckdb.connect(str(Path(scratch, "align.db")), config=settings) as db:
-            db.execute("SET enable_progress_bar = false")
-            join = _Join(db, inputs, method, max_age, rate)
-            try:
-                batches = join.run(Path(scratch), clock, drop_bad)
-                if output is None:
-                    return pa.Table.from_batches(batches, join.schema)
-                draft = Path(scratch, "output")
-                with pq.ParquetWriter(draft, join.schema, compression="zstd") as writer:
-                    for batch in batches:
-                        writer.write_batch(batch)
-            except duckdb.Error as error:
-                raise ThadamError(f"the join failed: {error}") from error
+    with scratch_folder(beside) as scratch, _database(duckdb, scratch) as db:
+        join = _Join(db, inputs, method, max_age, rate)
+        batches = join.run(scratch, clocks, drop_bad)
+        if output is None:
+            return pa.Table.from_batches(batches, join.schema)
+        draft = scratch / "output"
+        with pq.ParquetWriter(draft, join.schema, compression="zstd") as writer:
+            for batch in batches:
+                writer.write_batch(batch)
         disk.sync(draft)
         os.replace(draft, output)
     return None
+
+
+@contextmanager
+def _database(duckdb: Any, scratch: Path) -> Iterator[Any]:
+    """A DuckDB connection, whose errors come out as ours."""
+    settings = {
+        "memory_limit": MEMORY_LIMIT,
+        "temp_directory": str(scratch),
+        "preserve_insertion_order": False,
+    }
+    try:
+        with duckdb.connect(str(scratch / "align.db"), config=settings) as db:
+            db.execute("SET enable_progress_bar = false")
+            yield db
+    except (duckdb.Error, RuntimeError, pa.ArrowException) as error:
+        # DuckDB reports Ctrl-C as an error of its own.
+        if "interrupt" in str(error).lower():
+            raise KeyboardInterrupt from None
+        first_line = str(error).partition("\n")[0]
+        raise ThadamError(f"the join failed: {first_line}") from error
 
 
 def _check_choice(what: str, value: str, choices: Sequence[str]) -> None:
@@ -148,11 +174,13 @@ class _Join:
             fields.append((f"{source.prefix}._age", pa.float64()))
         self.schema = pa.schema(fields)
 
-    def run(self, scratch: Path, clock: str, drop_bad: bool) -> Iterator[pa.RecordBatch]:
+    def run(
+        self, scratch: Path, clocks: Mapping[str, str], drop_bad: bool
+    ) -> Iterator[pa.RecordBatch]:
         """Join the inputs, and give the aligned rows in order of key and time."""
         keys = [f"k{i}" for i in range(len(self._base.levels) + 1)]
         for number, source in enumerate(self._inputs):
-            incoming = source.spool(scratch / str(number), clock, self._base.levels, drop_bad)
+            incoming = source.spool(scratch / str(number), clocks, self._base.levels, drop_bad)
             self._db.register("incoming", incoming)
             self._db.execute(f"CREATE TABLE t{number} AS FROM incoming")
             self._db.unregister("incoming")
@@ -221,8 +249,10 @@ class _Join:
         matches = self._neighbours(batch, f"before{number}", source)
         if f"after{number}_t" in batch.schema.names:
             after = self._neighbours(batch, f"after{number}", source)
-            combine = _nearest if self._method == "nearest" else _linear
-            matches = combine(matches, after)
+            if self._method == "nearest":
+                matches = _nearest(matches, after)
+            else:
+                matches = _linear(matches, after, source.subjects)
         unmatched = None if self._gives_the_rows(number) else ~matches.usable
         kept = pa.array(np.arange(len(batch)), mask=unmatched)
         fields = [array.take(kept) for array in matches.values.values()]
@@ -249,8 +279,12 @@ def _nearest(before: _Matches, after: _Matches) -> _Matches:
     return _Matches(values, age, before.usable | use_after)
 
 
-def _linear(before: _Matches, after: _Matches) -> _Matches:
+def _linear(before: _Matches, after: _Matches, subjects: Sequence[str]) -> _Matches:
+    """Between two rows in different frames there is no value."""
     usable = before.usable & after.usable
+    for name in subjects:
+        differs = to_numpy(pc.not_equal(before.values[name], after.values[name]))
+        usable &= ~differs | (before.age == 0)
     interval = np.maximum(before.age - after.age, 1)
     share = np.where(usable, before.age / interval, 0.0)
     values = interpolate(before.values, after.values, share)

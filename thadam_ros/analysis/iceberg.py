@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import logging
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
+from thadam_ros.analysis.iceberg_schemas import joint_schema, make_current
 from thadam_ros.analysis.tables import StoredTable, VersionFolder, find_tables
 from thadam_ros.model.errors import ThadamError, UsageError
 from thadam_ros.system.extras import import_extra
 
 REQUIREMENT = "pyiceberg[sql-sqlite]"
-_WIDENINGS = (("int", "long"), ("float", "double"))
-"""Iceberg widens these, and nothing else that we write."""
 _HOW_TO_GET_PORTABLE = (
     "its files were not written portable, and Iceberg has no nanoseconds or unsigned types; "
     "run `thadam convert --portable --overwrite`, or set portable: true on the sink"
@@ -34,11 +34,11 @@ class Registered:
 def register(
     data_dir: Path, catalog_name: str, namespace: str, sink: str | None = None
 ) -> Registered:
-    """Add the files that are not in their table yet. Each table changes in one commit."""
+    """Bring each Iceberg table in step with the folder's files, in one commit."""
     catalogs = import_extra("pyiceberg.catalog", REQUIREMENT, "iceberg")
     # It warns of each column that has no statistics, and we keep them only where they prune.
     logging.getLogger("pyiceberg.io.pyarrow").setLevel(logging.ERROR)
-    tables = [table for table in find_tables(data_dir.absolute()) if sink in (None, table.sink)]
+    tables = [table for table in find_tables(data_dir.resolve()) if sink in (None, table.sink)]
     if not tables:
         where = f" in the sink {sink}" if sink else ""
         raise UsageError(f"{data_dir} has no finished files{where}")
@@ -90,54 +90,51 @@ def _register(
 
     # Creating a table renumbers its fields, so it is created empty and given our schema after.
     table = catalog.create_table_if_not_exists((*namespace.split("."), stored.dataset), Schema())
-    known = {task.file.file_path for task in table.scan().plan_files()}
+    known, outdated = _registered_files(table, versions[0].folder.parent.resolve())
     schemas = [pyarrow_to_schema(version.schema) for version in versions]
-    new_files = [_unknown_files(version, known) for version in versions]
-    if not any(new_files):
+    new_files = [
+        [str(path) for path in version.files if path.resolve() not in known] for version in versions
+    ]
+    if not (any(new_files) or outdated):
         return 0
-    for older in (table.schema(), *schemas):
-        _check_follows(older, schemas[-1])
+    final = joint_schema(table, schemas) if known else schemas[-1]
     with table.transaction() as transaction:
+        if outdated:
+            with transaction.update_snapshot().overwrite() as update:
+                for file in outdated:
+                    update.delete_data_file(file)
         for schema, paths in zip(schemas, new_files, strict=True):
             if paths:
                 # PyIceberg finds a file's columns by the current schema's names.
-                _make_current(transaction, schema)
+                make_current(transaction, schema)
                 transaction.add_files(paths, check_duplicate_files=False)
-        _make_current(transaction, schemas[-1])
+        make_current(transaction, final)
     return sum(map(len, new_files))
 
 
-def _unknown_files(version: VersionFolder, known: set[str]) -> list[str]:
-    return [str(path) for path in version.files if str(path) not in known]
+def _registered_files(table: Any, sink_folder: Path) -> tuple[set[Path], list[Any]]:
+    """The real paths that a table has, and its entries for files of ours that no longer hold."""
+    known: set[Path] = set()
+    outdated = []
+    current = table.current_snapshot()
+    added_at = {snapshot.snapshot_id: snapshot.timestamp_ms for snapshot in table.snapshots()}
+    for manifest in current.manifests(table.io) if current else ():
+        for entry in manifest.fetch_manifest_entry(table.io, discard_deleted=True):
+            file = entry.data_file
+            path = Path(file.file_path).resolve()
+            is_ours = Path(file.file_path).is_absolute() and path.is_relative_to(sink_folder)
+            since = added_at.get(entry.snapshot_id, math.inf)
+            if is_ours and (path in known or _has_changed(path, file.file_size_in_bytes, since)):
+                outdated.append(file)
+            else:
+                known.add(path)
+    return known, outdated
 
 
-def _make_current(transaction: Any, schema: Any) -> None:
-    from pyiceberg.table.update import AddSchemaUpdate, SetCurrentSchemaUpdate
-
-    metadata = transaction.table_metadata
-    same = [
-        known.schema_id for known in metadata.schemas if known.as_struct() == schema.as_struct()
-    ]
-    if metadata.current_schema_id in same:
-        return
-    updates = []
-    if same:
-        schema_id = same[0]
-    else:
-        schema_id = max(known.schema_id for known in metadata.schemas) + 1
-        updates.append(AddSchemaUpdate(schema=schema.model_copy(update={"schema_id": schema_id})))
-    transaction._apply((*updates, SetCurrentSchemaUpdate(schema_id=schema_id)))
-
-
-def _check_follows(old: Any, new: Any) -> None:
-    """Raise if Iceberg could not read files of the `old` schema with the `new` one."""
-    for field_id in set(old.field_ids) & set(new.field_ids):
-        before = old.find_type(field_id)
-        after = new.find_type(field_id)
-        has_changed = (before.is_primitive or after.is_primitive) and before != after
-        if has_changed and (str(before), str(after)) not in _WIDENINGS:
-            name = new.find_column_name(field_id)
-            raise ThadamError(
-                f"Iceberg cannot read {name} as {after} where it was {before}; "
-                "give the column a new id, or use another namespace"
-            )
+def _has_changed(path: Path, size: int, since_ms: float) -> bool:
+    """Whether a file is gone, or was written again as `--overwrite` does."""
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        return True
+    return status.st_size != size or status.st_mtime_ns // 10**6 > since_ms

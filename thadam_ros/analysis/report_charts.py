@@ -13,7 +13,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from thadam_ros.analysis.report_facts import BINS, RecordingFacts, RowSample, TopicFacts
-from thadam_ros.model.arrays import list_lengths, to_numpy
+from thadam_ros.model.arrays import Array, list_lengths, to_numpy
 from thadam_ros.model.columns import TIMESTAMP
 from thadam_ros.model.errors import printable
 from thadam_ros.model.times import SECOND
@@ -22,6 +22,7 @@ BLUE = "#3b6ea5"
 RED = "#c0392b"
 AMBER = "#d68910"
 MAX_LINES = 16
+_LARGEST = 1e30
 _STYLE: Any = {
     "svg.fonttype": "none",
     "text.parse_math": False,
@@ -45,6 +46,11 @@ def _figure(width: float, height: float, svg: list[str]) -> Iterator[Any]:
             text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
         )
     svg.append(text.getvalue()[text.getvalue().index("<svg") :])
+
+
+def _drawable(values: Array) -> Array:
+    """`values` with NaN for those so large that the axes' arithmetic would overflow."""
+    return np.where(np.abs(values) < _LARGEST, values, np.nan)
 
 
 def _label(text: str) -> str:
@@ -99,7 +105,7 @@ def path(tracks: dict[str, RowSample]) -> str:
         axes = figure.subplots()
         for topic, track in list(tracks.items())[:MAX_LINES]:
             if track.rows is not None and len(track.rows):
-                x, y = (to_numpy(track.rows.column(i), np.nan) for i in range(2))
+                x, y = (_drawable(to_numpy(track.rows.column(i), np.nan)) for i in range(2))
                 axes.plot(x, y, linewidth=1.2, label=_label(topic), marker="o", markevery=[0])
         axes.set(xlabel="x (m)", ylabel="y (m)")
         axes.set_aspect("equal", "datalim")
@@ -115,7 +121,7 @@ def joints(facts: RecordingFacts, track: RowSample) -> str:
     seconds = (to_numpy(rows["_log_time"].cast(TIMESTAMP)) - facts.start) / SECOND
     seconds = np.repeat(seconds, list_lengths(rows["name"]))
     names = rows["name"].flatten().dictionary_encode()
-    values = to_numpy(rows["position"].flatten())
+    values = _drawable(to_numpy(rows["position"].flatten()))
     svg: list[str] = []
     with _figure(5, 3.6, svg) as figure:
         axes = figure.subplots()

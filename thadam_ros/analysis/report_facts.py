@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from thadam_ros.analysis.tables import StoredTable
-from thadam_ros.model.arrays import Array, concat_rows, is_null, keep_rows, to_numpy
+from thadam_ros.model.arrays import Array, concat_rows, is_null, keep_rows, split_by, to_numpy
 from thadam_ros.model.columns import TIMESTAMP
 from thadam_ros.model.times import SECOND
 
@@ -123,7 +122,7 @@ def measure(tables: Sequence[StoredTable], most: int) -> tuple[list[RecordingFac
     found: dict[str, RecordingFacts] = {}
     for table in tables:
         for batch in table.batches(["_recording", "_log_time"]):
-            for name, rows in _split(batch, "_recording"):
+            for name, rows in split_by(batch, "_recording"):
                 times = _nanoseconds(rows["_log_time"])
                 facts = found.setdefault(name, RecordingFacts(name, int(times[0]), int(times[0])))
                 facts.start = min(facts.start, int(times.min()))
@@ -149,12 +148,12 @@ def _measure_table(table: StoredTable, recordings: dict[str, RecordingFacts]) ->
     drawn = axes[0] if axes else ["name", "position"] if has_joints else []
     topics: dict[tuple[str, str], TopicFacts] = {}
     for batch in table.batches([*_ENVELOPE, *drawn]):
-        for name, own in _split(batch, "_recording"):
+        for name, own in split_by(batch, "_recording"):
             if (facts := recordings.get(name)) is None:
                 continue
             facts.rows[table.dataset] += len(own)
             _count_findings(facts, table.dataset, own)
-            for topic, rows in _split(own, "_topic"):
+            for topic, rows in split_by(own, "_topic"):
                 _time_topic(
                     facts, topics.setdefault((name, topic), TopicFacts(topic, table.dataset)), rows
                 )
@@ -169,10 +168,10 @@ def _measure_table(table: StoredTable, recordings: dict[str, RecordingFacts]) ->
 
 
 def _count_findings(facts: RecordingFacts, dataset: str, rows: pa.RecordBatch) -> None:
-    for reason, flagged in _split(
+    for reason, flagged in split_by(
         keep_rows(rows, ~is_null(rows["_quality_reason"])), "_quality_reason"
     ):
-        for status, own in _split(flagged, "_quality_status"):
+        for status, own in split_by(flagged, "_quality_status"):
             counts = facts.findings.setdefault((dataset, status, reason), np.zeros(BINS, np.int64))
             counts += facts.histogram(_nanoseconds(own["_log_time"]))
 
@@ -207,12 +206,3 @@ def _time_topic(facts: RecordingFacts, topic: TopicFacts, rows: pa.RecordBatch) 
 
 def _nanoseconds(times: pa.Array) -> Array:
     return to_numpy(times.cast(TIMESTAMP))
-
-
-def _split(rows: pa.RecordBatch, column: str) -> Iterator[tuple[Any, pa.RecordBatch]]:
-    values = rows[column].unique()
-    for value in values:
-        yield (
-            value.as_py(),
-            rows if len(values) == 1 else rows.filter(pc.equal(rows[column], value)),
-        )

@@ -9,17 +9,20 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from thadam_ros.analysis.tables import StoredTable, find_tables, open_file
+from thadam_ros.analysis.tables import TABLE_FILES, StoredTable, find_tables, open_file
 from thadam_ros.bags.bag import Bag
-from thadam_ros.bags.discovery import find_bags
+from thadam_ros.bags.grouping import find_bags
 from thadam_ros.config.sources import BagConfig
 from thadam_ros.engine.offline.jobs import bag_definitions
-from thadam_ros.generate.sampling import TopicSample
+from thadam_ros.generate.sampling import TopicSample, first_messages
+from thadam_ros.messages.codecs import decoder_for
+from thadam_ros.messages.definitions import Definitions
+from thadam_ros.model.batch import Channel, MessageBatch
 from thadam_ros.model.columns import PARTITION
 from thadam_ros.model.counts import TableCounts
 from thadam_ros.model.errors import UsageError
 from thadam_ros.model.topic_counts import TopicCount
-from thadam_ros.store.catalog import CATALOG, Catalog
+from thadam_ros.store.catalog import CATALOG, Catalog, CatalogDamagedError
 from thadam_ros.store.listing import log_time_range
 from thadam_ros.system import disk
 
@@ -35,7 +38,7 @@ class _Accounts:
 
 def is_data_folder(path: Path) -> bool:
     """Whether `path` has a catalog, or at least tables."""
-    return path.is_dir() and ((path / CATALOG).exists() or bool(find_tables(path)))
+    return path.is_dir() and ((path / CATALOG).exists() or any(path.glob(TABLE_FILES)))
 
 
 def summarise_folder(root: Path) -> dict[str, Any]:
@@ -43,7 +46,10 @@ def summarise_folder(root: Path) -> dict[str, Any]:
 
     `rows` counts the files that are there now, and `accounting` all that was ever committed.
     """
-    accounts = _read_accounts(root) if (root / CATALOG).exists() else _Accounts()
+    try:
+        accounts = _read_accounts(root) if (root / CATALOG).exists() else _Accounts()
+    except CatalogDamagedError as error:
+        accounts = _Accounts(problems=[str(error)])
     stored = {table.name: table for table in find_tables(root)}
     tables = [
         {
@@ -70,11 +76,12 @@ def _read_accounts(root: Path) -> _Accounts:
         accounts = _Accounts(tables, catalog.live_progress().topics)
         recordings = catalog.recordings()
     for key, checkpoint in checkpoints.items():
-        tables[key.table] += checkpoint.counts
-        for topic, why in checkpoint.unreadable.items():
-            accounts.problems.append(f"{topic} is left out: {why}")
+        tables[key.table] = tables.get(key.table, TableCounts()) + checkpoint.counts
+        for topic, why in checkpoint.left_out.items():
+            accounts.problems.append(f"{topic} is left out of {key.dataset}: {why}")
     for recording in recordings.values():
         accounts.problems += recording.problems
+        accounts.problems += [f"{recording.path}: {line}" for line in recording.left_out.values()]
     return accounts
 
 
@@ -103,6 +110,20 @@ def _files(table: StoredTable | None) -> dict[str, Any]:
     }
 
 
+def _decoding_problem(
+    channel: Channel, first: MessageBatch | None, definitions: Definitions
+) -> str | None:
+    """Why a channel cannot be read, or why none of its `first` messages can."""
+    sample = TopicSample.of(channel, definitions)
+    if sample.problem or first is None:
+        return sample.problem
+    failures = decoder_for(channel, sample.decode, definitions)(first).failures
+    if sum(len(rows) for rows, _, _ in failures) < len(first):
+        return None
+    _, _, reason = failures[0]
+    return f"its first messages fail: {reason}; check --distro and --msg-dir"
+
+
 def summarise_bags(path: Path, config: BagConfig) -> dict[str, Any]:
     """Each bag at `path`, with its topics and whether they can be decoded."""
     if any(path.glob(f"{PARTITION}=*")) or any(path.glob(f"*/{PARTITION}=*")):
@@ -112,13 +133,15 @@ def summarise_bags(path: Path, config: BagConfig) -> dict[str, Any]:
         with Bag(files) as bag:
             definitions = bag_definitions(bag, config, Path())
             contents = bag.contents
+            with Bag(files) as own:
+                first = first_messages(own, contents.counts)
             topics = [
                 {
                     "topic": channel.topic,
                     "type": channel.type_name,
                     "encoding": channel.encoding,
                     "messages": count,
-                    "problem": TopicSample.of(channel, definitions).problem,
+                    "problem": _decoding_problem(channel, first.get(channel), definitions),
                 }
                 for channel, count in sorted(
                     contents.counts.items(), key=lambda pair: pair[0].topic

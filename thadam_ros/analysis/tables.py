@@ -5,9 +5,11 @@ Only the Parquet files are consulted, so this works on a copy that has no catalo
 
 from __future__ import annotations
 
+import logging
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,11 +21,16 @@ from thadam_ros.model.columns import PARTITION
 from thadam_ros.model.errors import ThadamError, UsageError, suggest
 from thadam_ros.store.folder import RESERVED
 from thadam_ros.store.layout import FIELD_ID
+from thadam_ros.store.parquet_writer import FILE_NAME
+from thadam_ros.system.disk import check_utf8
 from thadam_ros.version import PARQUET_FORMAT
 
 if TYPE_CHECKING:
     import pyarrow.dataset as ds
 
+log = logging.getLogger(__name__)
+
+TABLE_FILES = f"*/*/{PARTITION}=*/[!._]*.parquet"
 _BATCH_ROWS = 32_768
 _VERSION_FOLDER = re.compile(r"(?P<dataset>[^.]+)(?:\.v(?P<number>[0-9]+))?")
 
@@ -70,6 +77,12 @@ class StoredTable:
         """The schema of its newest version."""
         return self.versions[-1].schema
 
+    @property
+    def first_topics(self) -> set[str]:
+        """The topics of its first rows."""
+        first = next(self.batches(["_topic"]), None)
+        return set(first["_topic"].unique().to_pylist()) if first else set()
+
     def batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
         """These columns of the newest schema, from every version in turn, a little at a time."""
         schema = self.schema
@@ -110,12 +123,13 @@ def find_tables(data_dir: Path) -> list[StoredTable]:
     """The tables that have files."""
     if not data_dir.is_dir():
         raise UsageError(f"{data_dir} is not a folder")
+    check_utf8(data_dir)
     found: dict[tuple[str, str], dict[int, VersionFolder]] = {}
-    for path in sorted(data_dir.glob(f"*/*/{PARTITION}=*/[!._]*.parquet")):
+    for path in sorted(data_dir.glob(TABLE_FILES)):
         folder = path.parents[1]
         sink = folder.parent.name
         match = _VERSION_FOLDER.fullmatch(folder.name)
-        if match and sink not in RESERVED:
+        if match and sink not in RESERVED and _is_ours(path):
             versions = found.setdefault((sink, match["dataset"]), {})
             number = int(match["number"] or 1)
             versions.setdefault(number, VersionFolder(folder, [])).files.append(path)
@@ -126,21 +140,41 @@ def find_tables(data_dir: Path) -> list[StoredTable]:
     return tables
 
 
+def _is_ours(path: Path) -> bool:
+    """Whether we wrote a file. One that has been renamed is known by its footer."""
+    if FILE_NAME.fullmatch(path.name):
+        return True
+    with suppress(OSError, ValueError):
+        if b"thadam.wal_range" in (pq.read_metadata(path).metadata or {}):
+            return True
+    log.warning("%s was not written by thadam_ros, and is ignored; move it elsewhere", path)
+    return False
+
+
 def find_table(tables: Sequence[StoredTable], name: str) -> StoredTable:
-    """The table with this dataset id or `sink/dataset`, or whose id was made from this topic."""
-    spellings = (name, name.strip("/").replace("/", "_"))
-    for wanted in spellings:
-        found = [table for table in tables if wanted in (table.dataset, table.name)]
-        if len(found) > 1:
-            raise UsageError(
-                f"several sinks have {wanted}; write {found[0].name} or {found[1].name}"
-            )
-        if found:
-            return found[0]
+    """The table with this dataset id or `sink/dataset`, or else the one that holds this topic."""
+    found = [table for table in tables if name in (table.dataset, table.name)]
+    found = found or _tables_of_topic(tables, name)
+    if len(found) > 1:
+        raise UsageError(f"several tables have {name}; write {found[0].name} or {found[1].name}")
+    if found:
+        return found[0]
     if not tables:
         raise UsageError("there are no tables in that folder; give the data folder, above parquet/")
     remedy = suggest(name, (table.dataset for table in tables))
     raise UsageError(f"there is no dataset {name!r} with rows; {remedy}")
+
+
+def _tables_of_topic(tables: Sequence[StoredTable], topic: str) -> list[StoredTable]:
+    """Of those that hold a topic, the ones that are named after it, if any are."""
+    topics = {table.name: table.first_topics for table in tables}
+    id = topic.strip("/").replace("/", "_")
+    for spelling in (topic, "/" + topic.strip("/")):
+        holders = [table for table in tables if spelling in topics[table.name]]
+        named = [table for table in holders if table.dataset == id]
+        if found := named or [table for table in holders if len(topics[table.name]) == 1]:
+            return found
+    return []
 
 
 def open_dataset(data_dir: str | os.PathLike[str], dataset: str) -> ds.Dataset:

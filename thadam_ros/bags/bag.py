@@ -5,9 +5,8 @@ from __future__ import annotations
 import errno
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -22,13 +21,12 @@ from thadam_ros.bags.split import BATCH_BYTES, BagContents, Report, Split, Wante
 from thadam_ros.bags.sqlite_reader import SqliteSplit, apply_journal, is_in_wal_mode, torn_bytes
 from thadam_ros.model.batch import START, MessageBatch, RecordingId
 from thadam_ros.model.errors import UnreadableError
+from thadam_ros.system.scratch import scratch_folder
 
 SPLIT_SHIFT = 49
 """A position in a bag is `split << SPLIT_SHIFT | position in the split`."""
 MAX_SPLITS = 2 ** (63 - SPLIT_SHIFT)
 MAX_PROBLEMS = 100
-DEFAULT_DISTRO = "humble"
-"""The last distro whose bags carry neither definitions nor, always, its name."""
 _NOT_THE_BAGS_FAULT = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EMFILE, errno.ENOMEM)
 _SAMPLES = 16
 _SAMPLE_BYTES = 16_384
@@ -39,9 +37,13 @@ class Bag:
 
     def __init__(self, files: BagFiles, reader: str = "auto") -> None:
         self.files = files
-        self.problems = [f"{files.path / name}: this split is missing" for name in files.missing]
+        folder = files.files[0].path.parent if files.files else files.path
+        self.problems = [f"{folder / name}: this split is missing" for name in files.missing]
+        if files.problem:
+            self.problems.append(f"{files.path}: {files.problem}")
         self._reader = reader
-        self._scratch: tempfile.TemporaryDirectory[str] | None = None
+        self._cleanup = ExitStack()
+        self._scratch: Path | None = None
         self._copied: Path | None = None
         self._reading: tuple[int, Split] | None = None
         if len(files.files) > MAX_SPLITS:
@@ -55,8 +57,7 @@ class Bag:
 
     def close(self) -> None:
         """Remove the scratch copy, if there is one."""
-        if self._scratch:
-            self._scratch.cleanup()
+        self._cleanup.close()
         self._scratch = None
         self._copied = None
 
@@ -78,14 +79,14 @@ class Bag:
         return RecordingId(title, epoch)
 
     @cached_property
-    def distro(self) -> str:
-        """The ROS distro that metadata.yaml or the first readable split names, or the default."""
+    def distro(self) -> str | None:
+        """The ROS distro that metadata.yaml or the first readable split names."""
         if self.files.distro:
             return self.files.distro
         for file in self.files.files:
             with self._reporting(file) as report:
-                return self._open(file, report).distro() or DEFAULT_DISTRO
-        return DEFAULT_DISTRO
+                return self._open(file, report).distro()
+        return None
 
     @cached_property
     def contents(self) -> BagContents:
@@ -165,8 +166,8 @@ class Bag:
             return file.path
         if self._copied != file.path or not self._scratch:
             self.close()
-            self._scratch = tempfile.TemporaryDirectory(prefix="thadam-")
-        copy = Path(self._scratch.name, "split.db3" if is_database else "split.mcap")
+            self._scratch = self._cleanup.enter_context(scratch_folder())
+        copy = self._scratch / ("split.db3" if is_database else "split.mcap")
         if self._copied != file.path:
             _copy_and_repair(file, copy, report)
             self._copied = file.path

@@ -42,10 +42,14 @@ class BagFiles:
     files: tuple[BagFile, ...]
     missing: tuple[str, ...] = ()
     distro: str | None = None
+    is_guessed: bool = False
+    """Whether only their names say that the files belong together."""
+    problem: str | None = None
+    """Why a path that may hold a bag could not be looked into."""
 
 
-def find_bags(path: Path) -> list[BagFiles]:
-    """The bag that `path` is, or every bag in and under that folder."""
+def find_by_name(path: Path) -> list[BagFiles]:
+    """The bag that `path` is, or every bag in and under that folder, going by names alone."""
     path = Path(os.path.abspath(path))
     if not path.exists():
         raise UsageError(f"{path} does not exist")
@@ -55,7 +59,7 @@ def find_bags(path: Path) -> list[BagFiles]:
         bags = list(_search(path))
     elif file := identify(path):
         distro = _distro(_metadata(path.parent))
-        bags = [BagFiles(path, _stem(path), (file,), distro=distro)]
+        bags = [BagFiles(path, stem_of(path), (file,), distro=distro)]
     else:
         raise UsageError(f"{path} is not a bag: it is neither MCAP nor sqlite3")
     if not bags:
@@ -93,13 +97,36 @@ def _storage_of(head: bytes, name: str) -> str | None:
 
 def _search(root: Path) -> Iterator[BagFiles]:
     """Every bag in and under `root`, less hidden folders and our own state and WAL."""
-    for parent, children, names in os.walk(root):
-        folder = Path(parent)
-        is_output = (folder / "state" / "catalog.sqlite").exists()
-        skipped = ("state", "wal") if is_output else ()
-        searched = [child for child in children if child[0] != "." and child not in skipped]
-        children[:] = sorted(searched, key=_natural_order)
-        yield from _bags_in(folder, names)
+    visited: set[Path] = set()
+    # Links come last, so that a bag which can be reached without one keeps its own name.
+    starts = [root]
+    for start in starts:
+        errors: list[OSError] = []
+        for parent, children, names in os.walk(start, onerror=errors.append):
+            folder = Path(parent)
+            if folder.resolve() in visited:
+                children.clear()
+                continue
+            visited.add(folder.resolve())
+            is_output = os.path.exists(folder / "state" / "catalog.sqlite")
+            skipped = ("state", "wal") if is_output else ()
+            searched = [child for child in children if child[0] != "." and child not in skipped]
+            children[:] = sorted(searched, key=_natural_order)
+            starts += [
+                folder / child for child in children if _leads_elsewhere(folder / child, root)
+            ]
+            yield from _bags_in(folder, names)
+        for error in errors:
+            yield _unreachable(Path(error.filename), f"it cannot be listed ({error.strerror})")
+
+
+def _leads_elsewhere(path: Path, root: Path) -> bool:
+    """Whether `path` is a link, and not one back up to what holds `root`."""
+    return os.path.islink(path) and not root.resolve().is_relative_to(path.resolve())
+
+
+def _unreachable(path: Path, why: str) -> BagFiles:
+    return BagFiles(path, path.name, (), problem=why)
 
 
 def _bags_in(folder: Path, names: list[str]) -> Iterator[BagFiles]:
@@ -107,6 +134,9 @@ def _bags_in(folder: Path, names: list[str]) -> Iterator[BagFiles]:
     metadata = _metadata(folder)
     listed = _listed_names(metadata)
     plugin = str(metadata.get("storage_identifier") or "")
+    for name in sorted(set(names) - set(listed)):
+        if name[0] != "." and os.path.islink(folder / name) and not os.path.exists(folder / name):
+            yield _unreachable(folder / name, "it is a link to nothing that can be reached")
     groups: dict[str, list[BagFile]] = {}
     for file in _splits_in(folder, names, listed, plugin):
         groups.setdefault(_recording_name(file.path), []).append(file)
@@ -116,13 +146,14 @@ def _bags_in(folder: Path, names: list[str]) -> Iterator[BagFiles]:
         own = [name for name in listed if _recording_name(Path(name)) == title]
         present = {_decompressed_name(split.path.name) for split in splits}
         missing = tuple(name for name in own if _decompressed_name(name) not in present)
-        is_split = len(splits) > 1 or _stem(splits[0].path) == f"{title}_0"
+        is_split = len(splits) > 1 or stem_of(splits[0].path) == f"{title}_0"
         fills_folder = len(groups) == 1 and (bool(listed) or is_split)
         if own or fills_folder or title == folder.name:
-            yield BagFiles(folder, folder.name, tuple(splits), missing, _distro(metadata))
+            distro = _distro(metadata)
+            yield BagFiles(folder, folder.name, tuple(splits), missing, distro, is_guessed=not own)
         else:
-            name = title if len(splits) > 1 else _stem(splits[0].path)
-            yield BagFiles(splits[0].path, name, tuple(splits))
+            name = title if len(splits) > 1 else stem_of(splits[0].path)
+            yield BagFiles(splits[0].path, name, tuple(splits), is_guessed=True)
 
 
 def _splits_in(folder: Path, names: list[str], listed: list[str], plugin: str) -> Iterator[BagFile]:
@@ -166,13 +197,22 @@ def _decompressed_name(name: str) -> str:
     return re.sub(r"\.zstd?$", "", name)
 
 
-def _stem(path: Path) -> str:
+def split_number(path: Path) -> int | None:
+    """The number in a split's name, under either of rosbag2's naming schemes."""
+    stem = stem_of(path)
+    pattern = r"(\d+)_.*" if re.fullmatch(_SPLIT_NAMES[0], stem) else r".*_(\d+)"
+    match = re.fullmatch(pattern, stem)
+    return int(match[1]) if match else None
+
+
+def stem_of(path: Path) -> str:
+    """A file's name without the suffixes of its format and compression."""
     return os.fsencode(Path(_decompressed_name(path.name)).stem).decode(errors="replace")
 
 
 def _recording_name(path: Path) -> str:
     """A split's name without its number, under either of rosbag2's naming schemes."""
-    stem = _stem(path)
+    stem = stem_of(path)
     for pattern in _SPLIT_NAMES:
         if match := re.fullmatch(pattern, stem):
             return match[1]

@@ -25,10 +25,13 @@ STATISTICS = 0x0B
 DATA_END = 0x0F
 GAP = 0x80
 """A private record of the WAL: messages were lost upstream just before the next one."""
+FRAME_NUMBER = 0x81
+"""A private record of the WAL, first in its chunk: how many frames the file has before this."""
 
 # Keys of a channel's metadata.
 QOS_KEY = "offered_qos_profiles"
 ORIGIN_KEY = "thadam.source"
+MISMATCH_KEY = "thadam.definition_mismatch"
 
 RECORD = struct.Struct("<BQ")
 """The opcode and the length that every record begins with."""
@@ -127,8 +130,15 @@ class ChannelTable:
         type_name, schema_encoding, schema = self._schemas.get(schema_id, ("", "", b""))
         metadata = _text_map(raw_metadata)
         self.offered_qos[channel_id] = metadata.get(QOS_KEY, "")
-        origin = metadata.get(ORIGIN_KEY, "")
-        channel = Channel(_text(topic), type_name, _text(encoding), schema_encoding, schema, origin)
+        channel = Channel(
+            _text(topic),
+            type_name,
+            _text(encoding),
+            schema_encoding,
+            schema,
+            origin=metadata.get(ORIGIN_KEY, ""),
+            is_mismatched=MISMATCH_KEY in metadata,
+        )
         known = int(self.index[channel_id])
         if known < 0 or self.channels[known] != channel:
             self.index[channel_id] = len(self.channels)

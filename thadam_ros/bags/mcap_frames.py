@@ -106,6 +106,22 @@ def walk_records(
     return Records(np.array(offsets, np.int64), at, whole and at == size, gaps)
 
 
+def without_zeroed_end(data: Array, records: Records, following: bytes) -> Records:
+    """`records` less a last message that may run into zeros, as a power cut leaves in a file.
+
+    `following` is what comes after `data`. No record begins with a zero.
+    """
+    if not len(records.offsets) or data[records.end - 1]:
+        return records
+    after = (data[records.end :][: RECORD.size].tobytes() + following)[: RECORD.size]
+    last = int(records.offsets[-1])
+    _, length = RECORD.unpack_from(data.data, last)
+    if not after or any(after) or last + RECORD.size + length != records.end:
+        return records
+    kept = records.offsets[:-1]
+    return Records(kept, records.end, False, [gap for gap in records.gaps if gap < len(kept)])
+
+
 class BatchBuilder:
     """Gathers frames into batches, which it leaves in `ready`.
 

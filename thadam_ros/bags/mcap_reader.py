@@ -22,6 +22,7 @@ from thadam_ros.bags.mcap_frames import (
     indexed_records,
     read_index,
     walk_records,
+    without_zeroed_end,
 )
 from thadam_ros.bags.split import BATCH_BYTES, BagContents, Report, Wanted, everything
 from thadam_ros.model.arrays import Ints
@@ -75,11 +76,11 @@ class McapSplit:
 
 
 class McapScan:
-    """One pass over a file. If the file is still growing, `batches` can be called again."""
+    """One pass over a file."""
 
-    def __init__(self, path: Path, report: Report, first_frame: int = 0) -> None:
+    def __init__(self, path: Path, report: Report) -> None:
         self.table = mcap.ChannelTable()
-        self.frame = first_frame
+        self.frame = 0
         self.offset = len(mcap.MAGIC)
         self._path = path
         self._report = report
@@ -99,15 +100,9 @@ class McapScan:
         return 1.0 if self._finished else min(self.offset / max(self._size, 1), 1.0)
 
     def batches(
-        self,
-        after: int = START,
-        wanted: Wanted = everything,
-        batch_bytes: int = BATCH_BYTES,
-        limit: int | None = None,
+        self, after: int = START, wanted: Wanted = everything, batch_bytes: int = BATCH_BYTES
     ) -> Iterator[MessageBatch]:
-        """Read on to the end, or to `limit`, the bytes so far written of a growing file."""
-        if limit is not None:
-            self._size = limit
+        """The messages past position `after`. Unwanted ones may be left out."""
         builder = BatchBuilder(self.table, batch_bytes, self._report_damage)
         with self._path.open("rb", buffering=0) as stream:
             while not self._finished and self.offset + RECORD.size <= self._size:
@@ -116,8 +111,7 @@ class McapScan:
                     yield builder.ready.pop(0).after(after)
         builder.flush()
         yield from (batch.after(after) for batch in builder.ready)
-        if limit is None:
-            self._check_complete()
+        self._check_complete()
 
     def _read_next(self, fd: int, builder: BatchBuilder, after: int, wanted: Wanted) -> None:
         """Read or pass over what stands at `offset`, and move past it."""
@@ -188,6 +182,8 @@ class McapScan:
         records = indexed_records(data, index)
         if records is None:
             records = walk_records(data, self._define, index)
+        if not chunk.compression and (cut_short or not chunk.crc):
+            records = without_zeroed_end(data, records, os.pread(fd, RECORD.size, chunk.end))
         self._add(builder, frame, records)
         if cut_short:
             return f"is cut short; {len(records.offsets):,} of its messages were saved"
@@ -204,6 +200,8 @@ class McapScan:
         room = builder.reserve(min(frame_bytes, self._size - self.offset))
         filled = os.preadv(fd, [room.data], self.offset)
         records = walk_records(room[:filled], self._define)
+        following = os.pread(fd, RECORD.size, self.offset + filled)
+        records = without_zeroed_end(room[:filled], records, following)
         self._add(builder, self.frame, records)
         self.frame += 1
         self.offset += max(records.end, 1)

@@ -13,10 +13,9 @@ import logging
 from pathlib import Path
 
 from thadam_ros.cli.terminal import print_table
+from thadam_ros.model.errors import INCOMPLETE
 
 log = logging.getLogger(__name__)
-
-_FINISHED_WITH_PROBLEMS = 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,4 +32,4 @@ def run(args: argparse.Namespace) -> int:
     print_table(("table", "files added"), list(result.added.items()))
     for problem in result.problems:
         log.warning("%s", problem)
-    return _FINISHED_WITH_PROBLEMS if result.problems else 0
+    return INCOMPLETE if result.problems else 0

@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from thadam_ros.cli.bag_options import add_generation_options
-from thadam_ros.model.errors import ThadamError, UsageError
+from thadam_ros.model.errors import INCOMPLETE, ThadamError, UsageError
+from thadam_ros.model.warnings import Warnings
 
 if TYPE_CHECKING:
     from thadam_ros.config.sources import BagConfig
@@ -40,9 +41,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from thadam_ros.config.pipeline import Pipeline, read_pipeline_text
+    from thadam_ros.config.document import read_options
+    from thadam_ros.config.pipeline import Pipeline, default_data_dir, read_pipeline_text
     from thadam_ros.engine.offline.generated import draft_pipeline
     from thadam_ros.engine.offline.options import bag_config
+    from thadam_ros.generate.known import read_history
     from thadam_ros.generate.pipeline_file import new_file
     from thadam_ros.generate.proposals import GenerationOptions
     from thadam_ros.system.disk import replace_file
@@ -60,9 +63,12 @@ def run(args: argparse.Namespace) -> int:
     exists = args.update and path.exists()
     text = read_pipeline_text(path) if exists else new_file({"data_dir": "./data"}, found.source)
     generation = GenerationOptions(args.with_blobs, args.joints_by_name)
-    draft = draft_pipeline(found.samples, generation, text, path)
+    data_dir = read_options(text, str(path)).pipeline.data_dir
+    history = read_history(path.absolute().parent / data_dir if data_dir else default_data_dir())
+    draft = draft_pipeline(found.samples, generation, text, path, history)
+    warn = Warnings()
     for problem in draft.problems:
-        log.warning("%s", problem)
+        warn(problem)
     if not draft.proposals and not exists:
         raise ThadamError("no topic with readable messages was found, so there is nothing to write")
     datasets = len(Pipeline.parse(draft.text, path).datasets)
@@ -71,7 +77,7 @@ def run(args: argparse.Namespace) -> int:
         log.info("%s has %d datasets; run it with: thadam run %s", path, datasets, path)
     else:
         sys.stdout.write(draft.text)
-    return 3 if found.is_incomplete or draft.problems else 0
+    return INCOMPLETE if found.is_incomplete or draft.problems else 0
 
 
 class _Found(NamedTuple):
@@ -94,7 +100,7 @@ def _listen(config: BagConfig, with_blobs: bool) -> _Found:
 
 
 def _read_bag(bag: Path, config: BagConfig, pipeline_file: Path) -> _Found:
-    from thadam_ros.bags.discovery import find_bags
+    from thadam_ros.bags.grouping import find_bags
     from thadam_ros.engine.offline.generated import bag_source
     from thadam_ros.engine.offline.sources import sample_bags
 

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from thadam_ros.model.errors import ThadamError, UsageError, printable, suggest
+from thadam_ros.model.errors import INTERRUPTED, ThadamError, UsageError, printable, suggest
 from thadam_ros.system.process import import_arrow_without_pandas, prepare_process
 from thadam_ros.version import VERSION
 
@@ -28,7 +28,6 @@ COMMANDS = {
     "replay": "run the retained WAL through another pipeline",
     "iceberg": "register finished files in Iceberg tables",
 }
-INTERRUPTED = 130
 
 
 def main(argv: Sequence[str], prog: str = "thadam", owns_process: bool = False) -> int:
@@ -38,7 +37,10 @@ def main(argv: Sequence[str], prog: str = "thadam", owns_process: bool = False) 
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:
-        return _dispatch(list(argv), prog, owns_process)
+        try:
+            return _dispatch(list(argv), prog, owns_process)
+        finally:
+            sys.stdout.flush()  # At exit, a closed pipe would be a traceback.
     except ThadamError as error:
         _print_error(str(error))
         return error.exit_status

@@ -20,8 +20,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from thadam_ros.analysis.outputs import check_output
     from thadam_ros.analysis.report import render_report
+    from thadam_ros.system.disk import replace_file
 
-    args.output.write_text(render_report(args.data_dir), encoding="utf-8", errors="replace")
+    check_output(args.output)
+    page = render_report(args.data_dir).encode(errors="replace")
+    if args.output.exists() and not args.output.is_file():  # A pipe or a terminal.
+        args.output.write_bytes(page)
+    else:
+        replace_file(args.output.resolve(), page)
     say(args.output.absolute().as_uri())
     return 0

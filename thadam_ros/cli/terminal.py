@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from thadam_ros.model.errors import printable
+from thadam_ros.model.warnings import Warnings
 from thadam_ros.system.process import stop_on_signals
 
 if TYPE_CHECKING:
@@ -88,10 +89,16 @@ def conclude(result: Result, strict: bool = False) -> int:
         largest = max(with_files, key=lambda name: fed[name].written)
         folder = str(result.data_dir / largest)
         say(f"\nOpen one with:  import pandas as pd; df = pd.read_parquet({folder!r})")
-        if not result.added_rows and not result.interrupted:
+        if result.missing_files:
+            log.warning(
+                "%d of these files have been moved or deleted; --overwrite makes them again",
+                result.missing_files,
+            )
+        elif not result.added_rows and not result.interrupted:
             log.info("these rows were there already; --overwrite would make them again")
+    warn = Warnings()
     for problem in result.problems:
-        log.warning("%s", problem)
+        warn(problem)
     if result.interrupted:
         log.warning("interrupted; run the same command again to resume")
     return result.exit_status(strict)

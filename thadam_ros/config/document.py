@@ -16,8 +16,10 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from thadam_ros.config.file import PipelineFile
+from thadam_ros.config.sources import Tls
 from thadam_ros.model.errors import ConfigError, KeyPath, Problem, nearest, suggest
 from thadam_ros.text.yaml_tree import Map, Seq, YamlError, read_yaml
+from thadam_ros.transforms import STEPS
 
 _IGNORED = (
     "runtime",
@@ -27,6 +29,13 @@ _IGNORED = (
     "max_pending_bytes",
 )
 _IGNORED_IN_SOURCES = ("pace", "decode")
+_PATH_KEYS = {
+    "pipeline.data_dir",
+    "sources.config.paths",
+    "sources.config.msg_dirs",
+    *(f"sources.config.tls.{key}" for key in Tls.model_fields),
+    *(f"transforms.{key}" for options in STEPS for key in options.file_keys),
+}
 _ENV = re.compile(r"\$(\$?)\{env:([^}]*)\}")
 _EXPECTED = {
     "string_type": "text; put it in quotes",
@@ -219,7 +228,7 @@ class Document:
         return replace(placed, path=placed.path + problem.path[len(route) :])
 
     def _expand_text(self, node: Any, path: KeyPath) -> None:
-        """Fill in `~` and environment variables in all the text under `node`."""
+        """Fill in environment variables in all the text under `node`, and `~` in its paths."""
         for key in _keys(node):
             value = node[key]
             if isinstance(value, str):
@@ -242,9 +251,13 @@ class Document:
             message = "text cannot hold a NUL character; remove it"
             self._errors.append(self._problem(self._route(path), "config.invalid", message))
             text = text.replace("\0", "")
-        if (text == "~" or text.startswith("~/")) and path[-1] not in ("topic", "password"):
+        if (text == "~" or text.startswith("~/")) and _names_a_file(path):
             text = os.path.expanduser(text)
         return _ENV.sub(fill, text) if "$" in text else text
+
+
+def _names_a_file(path: KeyPath) -> bool:
+    return ".".join(key for key in path if isinstance(key, str)) in _PATH_KEYS
 
 
 def _keys(node: Any) -> Any:

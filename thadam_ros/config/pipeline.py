@@ -15,6 +15,7 @@ from thadam_ros.config.document import Document
 from thadam_ros.config.file import PipelineFile
 from thadam_ros.config.sources import BagSource, LiveSource, MqttSource
 from thadam_ros.config.tables import TablePlan
+from thadam_ros.datasets.options import DatasetOptions
 from thadam_ros.datasets.plan import DatasetPlan
 from thadam_ros.model.errors import Checks, ConfigError, Problem, UsageError
 from thadam_ros.model.options import digest
@@ -184,8 +185,13 @@ class Pipeline:
         steps_by_dataset: dict[str, list[tuple[StepOptions, Checks]]] = {}
         for i, step in enumerate(self.options.transforms):
             steps_by_dataset.setdefault(step.dataset, []).append((step, checks.at("transforms", i)))
+        by_topic: dict[tuple[str, str], list[DatasetOptions]] = {}
+        for options in self.options.datasets:
+            by_topic.setdefault((options.match.source, options.match.topic), []).append(options)
         for i, dataset in enumerate(self.datasets):
             name = dataset.options.id
+            match = dataset.options.match
+            siblings = [other for other in by_topic[match.source, match.topic] if other.id != name]
             place = checks.at("datasets", i)
             sinks = [sink for sink in self.options.sinks if _allows(sink.config.datasets, name)]
             if not sinks:
@@ -199,7 +205,9 @@ class Pipeline:
                     for step, step_checks in steps_by_dataset.get(name, ())
                     if _allows(step.sinks, sink.id)
                 ]
-                yield TablePlan(sink, dataset, steps, self._read_file, place)
+                table = TablePlan(sink, dataset, steps, self._read_file, place)
+                table.siblings = siblings
+                yield table
 
     def _check_names(self, checks: Checks) -> None:
         options = self.options

@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import astuple
 
-from thadam_ros.datasets.dataset import REASONS
 from thadam_ros.datasets.dedup import BYTES_PER_KEY
-from thadam_ros.datasets.options import Match
+from thadam_ros.datasets.options import DatasetOptions, Match
 from thadam_ros.datasets.plan import DatasetPlan
+from thadam_ros.messages.codecs import can_decode
+from thadam_ros.model.batch import Channel
 from thadam_ros.model.columns import PARTITION, TIME_COLUMNS, TRAILING_COLUMNS
 from thadam_ros.model.errors import Checks
 from thadam_ros.model.options import digest
@@ -44,10 +45,8 @@ class TablePlan:
         built = self.new_steps()
         self.columns = built[-1].columns if built else dataset.columns
         self.layout = Layout((*TIME_COLUMNS, *self.columns, *TRAILING_COLUMNS), sink.config.dialect)
-        self.remedies = dict(REASONS)
-        """For each quality reason that its rows can have, what to do if most have it."""
-        for step in built:
-            self.remedies.update(step.reasons)
+        self.siblings: Sequence[DatasetOptions] = ()
+        """The pipeline's other datasets for the same source and topic."""
 
         file_hashes = [self._hash_files(options) for options, _ in steps]
         self.enrichment_hash = _joined([file_hash for file_hash in file_hashes if file_hash])
@@ -68,6 +67,18 @@ class TablePlan:
     def match(self) -> Match:
         """The source and the topic filter that feed it."""
         return self.dataset.options.match
+
+    def takes(self, channel: Channel) -> bool:
+        """Whether a channel that its source delivers belongs in this table."""
+        if not self.match.accepts(channel.topic):
+            return False
+        if self.match.types:
+            return self.match.names_type(channel)
+        if any(sibling.match.names_type(channel) for sibling in self.siblings):
+            return False
+        # A topic may be CDR in one bag and JSON in another, with a dataset for each.
+        others_can = any(can_decode(channel, sibling.decode) for sibling in self.siblings)
+        return can_decode(channel, self.dataset.options.decode) or not others_can
 
     def _hash_files(self, options: StepOptions) -> str:
         """One hash of the files that a step reads. The step reports any that is missing."""

@@ -10,12 +10,21 @@ import pyarrow as pa
 
 from thadam_ros.datasets import event_ids
 from thadam_ros.datasets.dedup import Deduplicator
+from thadam_ros.datasets.event_times import RawTimes, judge
 from thadam_ros.datasets.fields import FieldReader
 from thadam_ros.datasets.plan import DatasetPlan
 from thadam_ros.datasets.rejections import Rejections
 from thadam_ros.messages.codecs import Decoder, decoder_for
 from thadam_ros.messages.definitions import Definitions
-from thadam_ros.messages.view import Decoded, Fault, NoSuchPathError, Pointer, ReadResult, View
+from thadam_ros.messages.view import (
+    HEADER_STAMP,
+    Decoded,
+    Fault,
+    NoSuchPathError,
+    Pointer,
+    ReadResult,
+    View,
+)
 from thadam_ros.model.arrays import (
     Array,
     Ints,
@@ -33,12 +42,13 @@ from thadam_ros.model.arrays import (
 from thadam_ros.model.batch import Channel, MessageBatch, RecordingId
 from thadam_ros.model.columns import FieldType
 from thadam_ros.model.counts import Rejects, TableCounts
-from thadam_ros.model.errors import UnreadableError
+from thadam_ros.model.errors import NOT_THE_INPUTS_FAULT, UnreadableError
 from thadam_ros.model.quality import Flag, Status, add_finding, good_quality
 
 REASONS = {
     "missing_time": "have the publisher set its stamps, or use time: { attr: mcap.log_time }",
     "clock_skew": "synchronise the clocks, or raise or remove max_skew",
+    "malformed_stamp": "have the publisher keep nanosec below one second",
     "invalid_utf8": "declare the field as bytes to keep it exactly",
     "trailing_bytes": "the definition may not be the one recorded; check --distro and --msg-dir",
 }
@@ -87,10 +97,12 @@ class Dataset:
         self.dedup = Deduplicator(plan.options.dedup) if plan.options.dedup else None
         self.unreadable: dict[str, str] = {}
         """Topics whose messages were skipped, and why."""
+        self._topics_accepted: set[str] = set()
+        self._first_rejects: dict[str, str] = {}
         self._plan = plan
         self._options = plan.options
         self._context = context
-        self._decoders: dict[tuple[str, str, bytes], Decoder | str] = {}
+        self._decoders: dict[tuple[str, str, bytes, bool], Decoder | str] = {}
 
     def process(
         self, batch: MessageBatch, counts: TableCounts
@@ -99,8 +111,7 @@ class Dataset:
         count = len(batch)
         state = _BatchState(batch)
         for decoder, chosen in self._by_decoder(state):
-            messages = batch if len(chosen) == count else batch.take(chosen)
-            self._extract(state, chosen, decoder(messages))
+            self._extract_all_that_can_be(state, chosen, decoder)
 
         valid = state.rejections.valid
         repeats = np.zeros(count, bool)
@@ -118,7 +129,20 @@ class Dataset:
         rows = _merge(state.parts, accepted)
         if rows is not None:
             counts.rows += len(rows)
-        return rows, state.rejections.rejects(batch, excused=repeats)
+        rejects = state.rejections.rejects(batch, excused=repeats)
+        self._note_topics(batch.keep(accepted), rejects)
+        return rows, rejects
+
+    def _note_topics(self, accepted: MessageBatch, rejects: list[Rejects]) -> None:
+        self._topics_accepted.update(accepted.channels[i].topic for i in accepted.counts())
+        for part in rejects:
+            for topic in set(part.topic):
+                self._first_rejects.setdefault(topic, f"{part.reason} [{part.code}]")
+
+    def wholly_rejected(self) -> dict[str, str]:
+        """The topics that have had every message rejected so far, with the first reason."""
+        rejected = self._first_rejects.items()
+        return {topic: why for topic, why in rejected if topic not in self._topics_accepted}
 
     def _by_decoder(self, state: _BatchState) -> list[tuple[Decoder, Ints]]:
         """Each decoder that the batch needs, and its messages. Those with none are skipped."""
@@ -140,7 +164,7 @@ class Dataset:
 
     def _decoder(self, channel: Channel) -> Decoder | str:
         """A channel's decoder, or the reason why it has none."""
-        key = (channel.encoding, channel.type_name, channel.schema)
+        key = (channel.encoding, channel.type_name, channel.schema, channel.is_mismatched)
         if key not in self._decoders:
             try:
                 self._decoders[key] = decoder_for(
@@ -149,6 +173,25 @@ class Dataset:
             except UnreadableError as error:
                 self._decoders[key] = str(error)
         return self._decoders[key]
+
+    def _extract_all_that_can_be(self, state: _BatchState, chosen: Ints, decoder: Decoder) -> None:
+        """If the messages make reading raise, halve them until those that do stand alone."""
+        batch = state.batch
+        parts_before = len(state.parts)
+        try:
+            messages = batch if len(chosen) == len(batch) else batch.take(chosen)
+            self._extract(state, chosen, decoder(messages))
+            return
+        except NOT_THE_INPUTS_FAULT:
+            raise
+        except Exception as error:
+            del state.parts[parts_before:]
+            reason = f"reading the message raised {type(error).__name__}"
+        if len(chosen) == 1:
+            state.rejections.reject(chosen, "decode.failed", reason)
+            return
+        for half in np.array_split(chosen, 2):
+            self._extract_all_that_can_be(state, half, decoder)
 
     def _extract(self, state: _BatchState, chosen: Ints, decoded: Decoded) -> None:
         """Add to `state` the rows and the failures of the `chosen` messages."""
@@ -224,25 +267,26 @@ class Dataset:
 
         log_time = batch.log_time[source]
         publish_time = batch.publish_time[source]
-        event_time, missing_time = self._event_time(rows, log_time, publish_time, state.rejections)
+        static = _is_static(batch)[source]
+        raw_times = self._raw_times(rows, log_time, publish_time, state.rejections)
+        times = judge(self._options.time, raw_times, log_time, static)
         columns |= good_quality(len(source))
         columns |= {
             "_log_time": timestamps(log_time),
             "_publish_time": timestamps(publish_time, publish_time == 0),
             "_header_time": timestamps(stamps, stamps == 0),
-            "_event_time": timestamps(event_time, missing_time),
+            "_event_time": timestamps(times.values, times.missing),
+            "_time_domain": times.domains,
         }
         columns |= self._origin_columns(batch, source, ids)
 
         findings = [
             (state.trailing[source], Flag.DECODE_ERROR, "trailing_bytes"),
             (invalid_utf8, Flag.DECODE_ERROR, "invalid_utf8"),
-            (missing_time, Flag.MISSING_TIME, "missing_time"),
+            (times.missing, Flag.MISSING_TIME, "missing_time"),
+            (self._malformed_stamps(rows, stamps) & ~static, Flag.INVALID, "malformed_stamp"),
+            (times.skewed, Flag.CLOCK_SKEW, "clock_skew"),
         ]
-        max_skew = self._options.time.max_skew
-        if max_skew is not None and self._options.time.domain == "utc":
-            skewed = (event_time > log_time + max_skew) | (event_time < log_time - max_skew)
-            findings.append((skewed & ~missing_time, Flag.CLOCK_SKEW, "clock_skew"))
         result = pa.RecordBatch.from_pydict(columns)
         for hit, flag, reason in findings:
             result = add_finding(result, hit, Status.uncertain, flag, reason)
@@ -250,11 +294,10 @@ class Dataset:
         return add_finding(result, batch.after_gap[source], Status.good, Flag.SEQUENCE_GAP, "")
 
     def _origin_columns(self, batch: MessageBatch, source: Ints, ids: Array) -> dict[str, pa.Array]:
-        """The envelope columns that say which clock, topic and message each row comes from."""
+        """The envelope columns that say which topic and message each row comes from."""
         sequence = batch.sequence[source]
         constant = np.zeros(len(source), np.int32)
         return {
-            "_time_domain": labels([self._options.time.domain], constant),
             "_topic": _by_topic(batch, source, lambda topic: topic),
             "_sequence": nullable(sequence, sequence == 0),
             "_recording": labels([self._context.recording.name], constant),
@@ -296,22 +339,30 @@ class Dataset:
             self._context.warn(f"{self._options.id}: {reader.column.name} is null, because {error}")
             return reader.nulls(len(view))
 
-    def _event_time(
+    def _raw_times(
         self, rows: _RowSources, log_time: Ints, publish_time: Ints, rejections: Rejections
-    ) -> tuple[Ints, Mask]:
-        """Each row's event time, and which rows have none."""
+    ) -> RawTimes:
         rule = self._options.time
         if rule.field is None:
             if rule.attr == "mcap.publish_time":
-                return publish_time, publish_time == 0
-            return log_time, np.zeros(len(log_time), bool)
+                return RawTimes(publish_time, publish_time == 0)
+            return RawTimes(log_time, np.zeros(len(log_time), bool))
         read, is_stamp = self._read_time(rule.field, rows)
         rejections.reject_faults(read, rows.source, f"the time at {rule.field}")
-        times = to_numpy(read.values)
-        missing = is_null(read.values)
-        if is_stamp and rule.domain == "utc":
-            missing = missing | (times == 0)
-        return times, missing
+        return RawTimes(to_numpy(read.values), is_null(read.values), is_stamp)
+
+    def _malformed_stamps(self, rows: _RowSources, header_stamps: Ints) -> Mask:
+        """The rows whose header stamp, or the stamp of their event time, is malformed."""
+        pointers = {self._options.time.field}
+        if header_stamps.any():
+            pointers.add(Pointer(HEADER_STAMP))
+        malformed = np.zeros(len(rows.source), bool)
+        for pointer in filter(None, pointers):
+            if pointer.from_message and rows.owner is not None:
+                malformed |= rows.message.malformed_stamps(pointer.tokens)[rows.owner]
+            else:
+                malformed |= rows.element.malformed_stamps(pointer.tokens)
+        return malformed
 
     def _read_time(self, pointer: Pointer, rows: _RowSources) -> tuple[ReadResult, bool]:
         """Each row's time at a pointer, and whether that is a ROS stamp."""
@@ -332,6 +383,12 @@ def _header_stamps(rows: _RowSources) -> Ints:
     if rows.owner is None:
         return stamps
     return np.where(stamps == 0, rows.message.header_stamps()[rows.owner], stamps)
+
+
+def _is_static(batch: MessageBatch) -> Mask:
+    """Which messages are static transforms."""
+    static = [i for i in batch.counts() if batch.channels[i].topic.split("/")[-1] == "tf_static"]
+    return np.isin(batch.channel, static) if static else np.zeros(len(batch), bool)
 
 
 def _by_topic(batch: MessageBatch, messages: Ints, value: Callable[[str], str]) -> pa.Array:

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from thadam_ros.datasets.options import FieldOptions
 from thadam_ros.datasets.units import UnitConversion, parse_unit
 from thadam_ros.messages.coerce import coerce
+from thadam_ros.messages.json_view import JsonView
 from thadam_ros.messages.view import ReadResult, View, split_dots
 from thadam_ros.model.arrays import (
     is_null,
@@ -41,7 +42,7 @@ class FieldReader:
         else:
             self.clock = TimeFormat()
             unit = options.convert_to or options.unit
-        self.column = Column(options.id, options.name, kind, unit)
+        self.column = Column(options.id, options.name, kind, unit, origin=options.origin)
         self._conversion = self._check_units(checks)
         wanted = FieldType("f64", kind.depth) if self._conversion else kind
         self.read_as = wanted.listed if options.by_name is not None else wanted
@@ -50,6 +51,8 @@ class FieldReader:
     def _check_pointer(self, checks: Checks) -> None:
         kind = self.options.type
         stars = split_dots(self.pointer.tokens).count("*")
+        if self.options.as_text and kind.base != "str":
+            checks.at("type").error(f"as_text gives text; declare {FieldType('str', kind.depth)}")
         if self.options.by_name is not None and (stars or not self.pointer.tokens):
             checks.at("by_name").error("by_name needs `from` to point at one array, like /position")
         elif stars > kind.depth:
@@ -59,7 +62,10 @@ class FieldReader:
 
     def read(self, view: View) -> ReadResult:
         """The field's value in each row of `view`. May raise NoSuchPathError."""
-        result = view.read(self.pointer.tokens, self.read_as, self.clock)
+        if self.options.as_text and isinstance(view, JsonView):
+            result = view.read_as_text(self.pointer.tokens, self.read_as)
+        else:
+            result = view.read(self.pointer.tokens, self.read_as, self.clock)
         if self.options.by_name is not None:
             result = self._pick_by_name(view, result)
         return self._converted(result, self._conversion) if self._conversion else result

@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator, model_validator
 
-from thadam_ros.messages.view import Pointer
+from thadam_ros.messages.view import Pointer, split_dots
+from thadam_ros.model.batch import Channel
 from thadam_ros.model.options import (
     TEXT_SCHEMA,
     ColumnName,
@@ -21,7 +22,7 @@ from thadam_ros.model.options import (
     Type,
 )
 from thadam_ros.model.times import offset_seconds
-from thadam_ros.model.topics import TopicFilter
+from thadam_ros.model.topics import TopicFilter, matches
 
 MAX_FIELDS = 4096
 MAX_LEVELS = 32
@@ -57,6 +58,19 @@ class Match(Options):
 
     source: str = Field(description="The id of a source.")
     topic: TopicFilter = Field("#", description="+ is one level, and a final # the rest.")
+    exact: Switch = Field(False, description="With this, imu does not match /imu.")
+    types: list[str] | None = Field(
+        None, min_length=1, description="Only these types, which the topic's other datasets leave."
+    )
+
+    def accepts(self, topic: str) -> bool:
+        """Whether a topic's name fits."""
+        return topic == self.topic if self.exact else matches(self.topic, topic)
+
+    def names_type(self, channel: Channel) -> bool:
+        """Whether `types` lists the channel's type, with or without the hash of its definition."""
+        key = channel.type_key
+        return not {key, key.partition("@")[0]}.isdisjoint(self.types or ())
 
 
 class Level(Options):
@@ -92,7 +106,7 @@ class Time(Options):
     field: PointerText | None = None
     attr: Attribute | None = None
     unit: Literal["s", "ms", "us", "ns", "rfc3339"] | None = None
-    domain: Literal["utc", "tai", "monotonic", "sim", "unknown"] = "utc"
+    domain: Literal["utc", "tai", "monotonic", "sim", "unknown", "auto"] = "utc"
     max_skew: Duration | None = None
     default_offset: Annotated[str, AfterValidator(_offset)] | None = None
 
@@ -108,6 +122,7 @@ class FieldOptions(Options):
     unit: str | None = Field(None, description="A UCUM code; on a ts, how the time is encoded.")
     convert_to: str | None = None
     by_name: str | None = Field(None, description="Take the element that has this name.")
+    as_text: Switch = Field(False, description="Store a JSON value of any kind as text.")
 
     @model_validator(mode="before")
     @classmethod
@@ -120,6 +135,17 @@ class FieldOptions(Options):
     def pointer(self) -> Pointer:
         """Where the field is read: `from`, or else its own name."""
         return self.source or Pointer((self.name,))
+
+    @property
+    def origin(self) -> str:
+        """Text that is equal for fields that read the same value, however they spell it."""
+        return origin_of(self.pointer, self.by_name)
+
+
+def origin_of(pointer: Pointer, by_name: str | None) -> str:
+    """The `origin` of a field with this `from` and `by_name`."""
+    path = str(Pointer(split_dots(pointer.tokens), pointer.from_message))
+    return path if by_name is None else f"{path}[{by_name}]"
 
 
 class DatasetOptions(Options):
@@ -138,6 +164,7 @@ class DatasetOptions(Options):
     def canonical(self) -> dict[str, Any]:
         """Data that is equal for equal settings, however they were spelt."""
         plain = self.plain()
+        plain["match"].pop("types", None)  # A type that is added changes no earlier row.
         plain["identity"] = list(plain.get("identity", {}).items())
         plain["time"] = self.time.plain()
         if self.time.attr or (self.decode == "ros2" and self.time.unit == "ns"):

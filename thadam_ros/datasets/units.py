@@ -10,7 +10,8 @@ from fractions import Fraction
 from thadam_ros.model.arrays import Array
 from thadam_ros.model.errors import nearest
 
-_BASES = ("m", "s", "g", "rad", "K", "C", "cd", "mol", "bit")
+_BASES = ("m", "s", "g", "rad", "K", "C", "cd", "mol", "bit", "B", "Np")
+"""Bels and nepers are logarithms, so they convert only to their own multiples."""
 _PREFIXES = {
     **{prefix: 3 * power for power, prefix in enumerate("kMGTPEZY", 1)},
     **{prefix: -3 * power for power, prefix in enumerate("munpfazy", 1)},
@@ -23,10 +24,12 @@ _METRIC = {
     "Hz": "/s", "N": "kg.m/s2", "Pa": "N/m2", "J": "N.m", "W": "J/s", "A": "C/s", "V": "J/C",
     "F": "C/V", "Ohm": "V/A", "S": "/Ohm", "Wb": "V.s", "T": "Wb/m2", "H": "Wb/A", "G": "dT/1000",
     "sr": "rad2", "lm": "cd.sr", "lx": "lm/m2", "l": "dm3", "L": "dm3", "t": "1000.kg",
-    "bar": "100.kPa", "By": "8.bit",
+    "bar": "100.kPa", "By": "8.bit", "Bd": "/s", "Bq": "/s", "Gy": "J/kg", "Sv": "J/kg",
+    "cal": "4184.mJ", "m[Hg]": "133322.Pa",
 }  # fmt: skip
 _NON_METRIC = {
     "min": "60.s", "h": "60.min", "d": "24.h", "%": "/100", "[ppm]": "/1000000",
+    "wk": "7.d", "[ppb]": "/1000000000", "gon": "9.deg/10", "[nmi_i]": "1852.m",
     "deg": "[pi].rad/180", "circ": "360.deg", "[g]": "980665.m/s2/100000", "atm": "101325.Pa",
     "[in_i]": "254.dm/1000", "[ft_i]": "12.[in_i]", "[mi_i]": "5280.[ft_i]", "[kn_i]": "1852.m/h",
     "[lb_av]": "45359237.g/100000", "[lbf_av]": "[lb_av].[g]", "[psi]": "[lbf_av]/[in_i]2",
@@ -170,7 +173,10 @@ def _atom(symbol: str) -> Unit:
         return parse_unit(_NON_METRIC[symbol])
     found = _prefixed(symbol, [*_BASES, *_METRIC])
     if found is None:
-        raise ValueError(f"{symbol!r} is not a UCUM unit; {_remedy(symbol)}")
+        raise ValueError(
+            f"{symbol!r} is not among the UCUM units that are known here; {_remedy(symbol)} "
+            f"To keep it as a label, write '{{{symbol}}}'"
+        )
     scale, name = found
     if name in _BASES:
         return Unit(scale, tuple(int(base == name) for base in _BASES))
@@ -182,4 +188,4 @@ def _remedy(symbol: str) -> str:
     hint = _COMMON_SPELLINGS.get(symbol)
     if hint is None:
         hint = nearest(symbol, [*_BASES, *_METRIC, *_NON_METRIC, *_TEMPERATURES])
-    return f"did you mean {hint!r}?" if hint else "write a code like m/s2, N.m, deg or Cel"
+    return f"did you mean {hint!r}?" if hint else "write a code like m/s2, N.m, deg or Cel."

@@ -8,9 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from thadam_ros.model.counts import TableCounts
-
-INCOMPLETE = 3
-INTERRUPTED = 130
+from thadam_ros.model.errors import INCOMPLETE, INTERRUPTED
 
 
 def _ignore_progress(share: float, messages: int) -> None:
@@ -44,6 +42,8 @@ class Result:
     """Input that could not be read."""
     added_rows: int = 0
     interrupted: bool = False
+    missing_files: int = 0
+    """How many of the tables' files have been moved away or deleted since they were written."""
 
     def add_problems(self, problems: Iterable[str]) -> None:
         """List these too, each once."""

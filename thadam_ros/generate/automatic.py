@@ -8,11 +8,13 @@ from pathlib import Path
 
 from thadam_ros.config.pipeline import Pipeline, read_pipeline_text
 from thadam_ros.datasets.options import DatasetOptions
-from thadam_ros.generate.pipeline_file import GENERATED_FILE, add_datasets, new_file
-from thadam_ros.generate.proposals import GenerationOptions, propose
+from thadam_ros.generate.known import History
+from thadam_ros.generate.pipeline_file import GENERATED_FILE, add_datasets, known_tables, new_file
+from thadam_ros.generate.proposals import GenerationOptions
 from thadam_ros.generate.sampling import TopicSample
+from thadam_ros.generate.variants import propose
 from thadam_ros.model.errors import ThadamError
-from thadam_ros.model.topics import matches
+from thadam_ros.model.topics import has_wildcard
 from thadam_ros.system import disk
 
 log = logging.getLogger(__name__)
@@ -26,9 +28,9 @@ class AutoDatasets:
     The file is the memory that keeps ids fixed across restarts, and users may edit it.
     """
 
-    def __init__(self, root: Path, sim_time: bool = False) -> None:
+    def __init__(self, root: Path, history: History) -> None:
         self._path = root / GENERATED_FILE
-        self._generation_options = GenerationOptions(sim_time=sim_time)
+        self._history = history
         self._is_saved = self._path.exists()
         if self._is_saved:
             self._text = read_pipeline_text(self._path)
@@ -78,12 +80,15 @@ class AutoDatasets:
         """`pipeline` with datasets for these channels, and a line for each that can have none."""
         user_datasets = _user_datasets(pipeline)
         wanted = [sample for sample in samples if not _covered(user_datasets, sample.channel.topic)]
-        proposals, problems = propose(wanted, self._generation_options)
+        may_save = self._take_in_edits()
+        known = known_tables(self._text, str(self._path), self._history)
+        live = pipeline.ros_source.config.topics if pipeline.ros_source else None
+        options = options_for_node([topic.name for topic in live or ()])
+        proposals, problems = propose(wanted, options, known)
         if not proposals:
             return pipeline, problems
-        may_save = self._take_in_edits()
         reserved = [dataset.id for dataset in pipeline.options.datasets]
-        text, used = add_datasets(self._text, str(self._path), proposals, reserved)
+        text, used = add_datasets(self._text, str(self._path), proposals, self._history, reserved)
         for proposal in used:
             for note in ("has a generated dataset", *proposal.notes):
                 log.info("%s: %s", proposal.topic, note)
@@ -116,6 +121,14 @@ class AutoDatasets:
             self._is_saved = True
 
 
+def options_for_node(topics: Sequence[str]) -> GenerationOptions:
+    """How the node generates datasets. A topic that is asked for by name keeps its bytes."""
+    return GenerationOptions(
+        blob_topics=[topic for topic in topics if not has_wildcard(topic)],
+        blob_remedy="to keep them, name the topic under topics before its dataset is generated",
+    )
+
+
 def _user_datasets(pipeline: Pipeline) -> list[DatasetOptions]:
     """The datasets of the live source that were not generated."""
     source = pipeline.ros_source.id if pipeline.ros_source else None
@@ -132,4 +145,4 @@ def _with_source(dataset: DatasetOptions, source: str) -> DatasetOptions:
 
 
 def _covered(datasets: Sequence[DatasetOptions], topic: str) -> bool:
-    return any(matches(dataset.match.topic, topic) for dataset in datasets)
+    return any(dataset.match.accepts(topic) for dataset in datasets)

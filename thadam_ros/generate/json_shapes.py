@@ -23,17 +23,89 @@ _ITEMS = None
 _Path = tuple[str | None, ...]
 
 
-def json_leaves(channel: Channel, documents: list[Any]) -> Iterator[tuple[Tokens, str | None, int]]:
+ANY = "any"
+"""Stands for the scalar type of a value that only text can hold, as its kind varies."""
+
+
+class Shape:
+    """All that has been seen at one place in many JSON values, merged."""
+
+    def __init__(self) -> None:
+        self._kinds = Counter[type]()
+        self._children: dict[str | None, Shape] = {}
+        self._extremes: list[Any] = []
+        """The least and the greatest integer."""
+
+    def add(self, values: list[Any]) -> None:
+        """Take in more values. Past `_MAX_NODES` places, no more are told apart."""
+        self._add(values, 0, [_MAX_NODES - self._size()])
+
+    def _size(self) -> int:
+        return 1 + sum(child._size() for child in self._children.values())
+
+    def _add(self, values: list[Any], depth: int, room: list[int]) -> None:
+        kinds = Counter(map(type, values))
+        if int in kinds:
+            integers = [v for v in (*values, *self._extremes) if type(v) is int]
+            self._extremes = [min(integers), max(integers)]
+        self._kinds += kinds
+        if depth == _MAX_DEPTH or not (dict in kinds or list in kinds):
+            return
+        inner: dict[str | None, list[Any]] = {}
+        for value in values:
+            if type(value) is dict:
+                for key, child in value.items():
+                    inner.setdefault(key, []).append(child)
+            elif type(value) is list:
+                inner.setdefault(_ITEMS, []).extend(value)
+        for step, seen in inner.items():
+            if step not in self._children and room[0] > 0:
+                room[0] -= 1
+                self._children[step] = Shape()
+            if step in self._children:
+                self._children[step]._add(seen, depth + 1, room)
+
+    def leaves(self, path: _Path = ()) -> Iterator[tuple[_Path, str | None]]:
+        """The leaves under this place, each with its scalar type.
+
+        Of scalars and lists the commonest kind wins, and the others will be quarantined. Reading
+        an object's keys from anything else would give nulls in silence, so that is kept as text.
+        """
+        kinds = Counter({k: n for k, n in self._kinds.items() if k not in (int, type(None))})
+        kinds += Counter({float: self._kinds[int]})
+        kind = max(kinds, key=kinds.__getitem__, default=None)
+        if kind in (dict, list) and len(path) == _MAX_DEPTH:
+            yield path, ANY
+        elif dict in kinds:
+            keys = [key for key in self._children if key is not _ITEMS]
+            for key in filter(_can_be_named, keys):
+                yield from self._children[key].leaves((*path, key))
+            if len(kinds) > 1 or not all(map(_can_be_named, keys)):
+                yield path, ANY
+        elif kind is list:
+            yield from self._children.get(_ITEMS, Shape()).leaves((*path, _ITEMS))
+        elif kind is float:
+            yield path, "f64" if self._kinds[float] else _integer_type(*self._extremes)
+        else:
+            yield path, kind.__name__ if kind else None
+
+
+def _can_be_named(key: str | None) -> bool:
+    """Whether a pointer can lead to this key. In a pointer, `*` is every element."""
+    return key is _ITEMS or "*" not in str(key).split(".")
+
+
+def json_leaves(channel: Channel, shape: Shape) -> Iterator[tuple[Tokens, str | None, int]]:
     """Each leaf's pointer, scalar type (None if only nulls were seen) and list depth.
 
     The schema is believed where it speaks, and the sample covers the rest.
     """
-    leaves: dict[_Path, str | None] = {}
+    declared: dict[_Path, str] = {}
     if channel.schema_encoding == "jsonschema":
-        leaves |= _schema_leaves(channel.schema)
-    for path, base in _sampled(documents, ()):
-        is_covered = any(path[:length] in leaves for length in range(len(path) + 1))
-        if not is_covered:
+        declared = _schema_leaves(channel.schema)
+    leaves: dict[_Path, str | None] = {**declared}
+    for path, base in shape.leaves():
+        if not any(path[:length] in declared for length in range(len(path) + 1)):
             leaves[path] = base
         if len(leaves) > MAX_FIELDS:
             break
@@ -50,7 +122,7 @@ def _schema_leaves(text: bytes) -> dict[_Path, str]:
     except ValueError:
         return {}
     nodes = islice(_declared(schema, schema, (), 0), _MAX_NODES)
-    return {path: base for path, base in nodes if base}
+    return {path: base for path, base in nodes if base and all(map(_can_be_named, path))}
 
 
 def _declared(root: Any, node: Any, path: _Path, depth: int) -> Iterator[tuple[_Path, str | None]]:
@@ -89,45 +161,9 @@ def _resolve(root: Any, reference: str) -> Any:
     return target
 
 
-def _sampled(values: list[Any], path: _Path) -> Iterator[tuple[_Path, str | None]]:
-    """The leaves under the values seen at `path`, each with its scalar type.
-
-    Where kinds are mixed, the one in most shapes wins, and the others will be quarantined.
-    """
-    kind = _commonest_kind(values) if len(path) < _MAX_DEPTH else None
-    if kind is dict:
-        children: dict[str, list[Any]] = {}
-        for value in values:
-            if type(value) is dict:
-                for key, child in value.items():
-                    children.setdefault(key, []).append(child)
-        for key, seen in children.items():
-            yield from _sampled(seen, (*path, key))
-    elif kind is list:
-        elements = [element for value in values if type(value) is list for element in value]
-        yield from _sampled(elements, (*path, _ITEMS))
-    elif kind is float:
-        numbers = [value for value in values if type(value) in (int, float)]
-        yield path, _number_type(numbers)
-    elif kind is str:
-        yield path, "str"
-    elif kind is bool:
-        yield path, "bool"
-    else:
-        yield path, None
-
-
-def _commonest_kind(values: list[Any]) -> type | None:
-    """The type of most of the values that are not null. All numbers count as floats."""
-    kinds = Counter(float if type(v) is int else type(v) for v in values if v is not None)
-    return max(kinds, key=kinds.__getitem__, default=None)
-
-
-def _number_type(numbers: list[Any]) -> str:
-    low = min(numbers)
-    high = max(numbers)
-    has_floats = any(type(number) is float for number in numbers)
-    if has_floats or max(-low, high) <= _LARGEST_EXACT_FLOAT:
+def _integer_type(low: int, high: int) -> str:
+    """A float, in case a fraction comes later, unless that would round what has been seen."""
+    if max(-low, high) <= _LARGEST_EXACT_FLOAT:
         return "f64"
     if low >= -(2**63) and high < 2**63:
         return "i64"

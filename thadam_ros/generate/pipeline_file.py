@@ -1,7 +1,7 @@
 """Writing proposed datasets into a pipeline file, new or already edited.
 
-Comments at the end of the file record what was generated for each topic. While a topic's type
-stays the same it is not touched again, so a dataset or a field that was deleted stays deleted.
+Comments at the end of the file record what was generated for each topic. A type that has been
+seen before changes nothing, so a dataset or a field that was deleted stays deleted.
 """
 
 from __future__ import annotations
@@ -10,21 +10,21 @@ import json
 import logging
 import re
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from thadam_ros.config.document import read_options
 from thadam_ros.datasets.options import MAX_FIELDS, DatasetOptions
+from thadam_ros.generate.ids import DatasetIds, FieldIds
+from thadam_ros.generate.known import History, KnownTable, table_in_file, tables_in_history
 from thadam_ros.generate.proposals import INDEX_FIELD, Proposal, ProposedField, UniqueNames
 from thadam_ros.generate.yaml_edit import YamlEditor, flow
-from thadam_ros.messages.view import Pointer, split_dots
+from thadam_ros.model.columns import FIRST_FIELD_ID
 from thadam_ros.model.errors import UsageError
-from thadam_ros.model.topics import matches
 
 log = logging.getLogger(__name__)
 
 GENERATED_FILE = "pipeline.yaml"
-_FIRST_ID = 1000
-_MAX_ID_LENGTH = 100
 _RECORD_HEADING = "# What was generated for each topic. Delete a line to have it generated again.\n"
 _RECORD = re.compile(
     r'^# generated: ([0-9a-f]{8}) ([0-9]{1,7}) ("(?:[^"\\\n]|\\.)*")\n?', re.MULTILINE
@@ -32,9 +32,9 @@ _RECORD = re.compile(
 
 
 class _Record(NamedTuple):
-    """What was last generated for a topic."""
+    """What has been generated for a topic."""
 
-    fingerprint: str
+    fingerprints: tuple[str, ...]
     next_id: int
     """The id for its next new field."""
 
@@ -69,12 +69,35 @@ def new_file(general: dict[str, Any], source: dict[str, Any]) -> str:
     )
 
 
+def known_tables(text: str, name: str, history: History) -> list[KnownTable]:
+    """The datasets that were generated into a file, and then those that only a folder has had."""
+    records = _read_records(text)
+    seen: dict[str, list[str]] = {}
+    for key, record in records.items():
+        seen.setdefault(key.partition(" as ")[0], []).extend(record.fingerprints)
+    tables = []
+    for dataset in read_options(text, name).datasets:
+        match = dataset.match
+        key = f"{match.topic} as {match.types[0]}" if match.types else match.topic
+        if match.topic in seen:
+            tables.append(
+                table_in_file(dataset, records[key].fingerprints if key in records else ())
+            )
+    in_file = {table.id for table in tables}
+    return tables + [table for table in tables_in_history(history) if table.id not in in_file]
+
+
 def add_datasets(
-    text: str, name: str, proposals: Sequence[Proposal], reserved: Sequence[str] = ()
+    text: str,
+    name: str,
+    proposals: Sequence[Proposal],
+    history: History,
+    reserved: Sequence[str] = (),
 ) -> tuple[str, list[Proposal]]:
     """`text` with what is new in `proposals`, and the proposals that added to it.
 
-    `name` is the file's, for errors. No new dataset takes an id in `reserved`.
+    `name` is the file's, for errors. No new dataset takes an id in `reserved`, and ids that are in
+    the folder's `history` keep their meaning.
     """
     options = read_options(text, name)
     source = next((source.id for source in options.sources if source.kind != "mqtt"), None)
@@ -82,47 +105,71 @@ def add_datasets(
         raise UsageError(f"{name} has no ROS source to add datasets to; add one")
     records = _read_records(text)
     editor = YamlEditor(_without_records(text))
-    ids = UniqueNames([*reserved, *(dataset.id for dataset in options.datasets)])
+    past = {table.id: table for table in tables_in_history(history)}
+    ids = DatasetIds([*reserved, *(dataset.id for dataset in options.datasets)], past)
+    ros_topics = {dataset.match.topic for dataset in options.datasets if dataset.decode == "ros2"}
+    ros_topics |= {proposal.topic for proposal in proposals if proposal.decode == "ros2"}
     new_datasets = []
     steps = []
     used = []
     for proposal in proposals:
         record = records.get(proposal.key)
-        next_id = record.next_id if record else _FIRST_ID
+        next_id = record.next_id if record else FIRST_FIELD_ID
         index = _index_of_dataset(options.datasets, proposal) if record else None
-        if index is not None:
-            _warn_of_another_clock(options.datasets[index], proposal, name)
-        if record and record.fingerprint == proposal.fingerprint:
-            continue
-        if index is not None:
+        if record and index is not None:
             dataset = options.datasets[index]
-            next_id = max([next_id, *(field.id + 1 for field in dataset.fields)])
-            added = _missing_fields(dataset, proposal, next_id)
-            _warn_of_narrow_fields(dataset, proposal, name)
-            editor.append(("datasets", index, "fields"), added, _entries(added))
-            next_id += len(added)
-            if added:
+            _warn_of_another_clock(dataset, proposal, name)
+            if proposal.is_settled:
+                continue
+            fields = FieldIds(past.get(dataset.id), next_id, dataset.fields)
+            is_new = proposal.fingerprint not in record.fingerprints
+            if _extend(editor, index, dataset, proposal, fields if is_new else None, name):
                 used.append(proposal)
+            next_id = fields.next_id
         elif record is None and not any(_takes(dataset, proposal) for dataset in options.datasets):
-            new = _new_dataset(proposal, ids, source)
-            new_datasets.append(new)
-            next_id += len(proposal.fields)
+            id = ids.claim(proposal)
+            fields = FieldIds(past.get(id), next_id, ())
+            match = _match(proposal, source, ros_topics)
+            new_datasets.append(_new_dataset(proposal, id, match, fields))
+            next_id = fields.next_id
             if proposal.check:
                 # The placeholder puts `kind` first in the line.
-                steps.append({"kind": None, "dataset": new.data["id"]} | proposal.check)
+                steps.append({"kind": None, "dataset": id} | proposal.check)
             used.append(proposal)
-        records[proposal.key] = _Record(proposal.fingerprint, next_id)
+        seen = (*(record.fingerprints if record else ()), *proposal.parts, proposal.fingerprint)
+        records[proposal.key] = _Record(tuple(dict.fromkeys(seen)), next_id)
     blocks = [new.block for new in new_datasets]
     editor.append(("datasets",), [new.data for new in new_datasets], blocks)
     editor.append(("transforms",), steps, _entries(steps))
     return editor.text() + _records_text(records), used
 
 
+def _extend(
+    editor: YamlEditor,
+    index: int,
+    dataset: DatasetOptions,
+    proposal: Proposal,
+    fields: FieldIds | None,
+    file: str,
+) -> bool:
+    """Add to a dataset the types that it lacks and, given `fields`, the fields. True if any."""
+    keys = [key for key in proposal.type_keys if key not in (dataset.match.types or ())]
+    editor.append(("datasets", index, "match", "types"), keys, _entries(keys))
+    added = []
+    if fields:
+        added = _missing_fields(dataset, proposal, fields)
+        _warn_of_narrow_fields(dataset, proposal, file)
+        editor.append(("datasets", index, "fields"), added, _entries(added))
+    return bool(keys or added)
+
+
 def _read_records(text: str) -> dict[str, _Record]:
-    return {
-        json.loads(quoted_key): _Record(fingerprint, int(next_id))
-        for fingerprint, next_id, quoted_key in _RECORD.findall(text)
-    }
+    records: dict[str, _Record] = {}
+    for fingerprint, next_id, quoted_key in _RECORD.findall(text):
+        key = json.loads(quoted_key)
+        earlier = records[key].fingerprints if key in records else ()
+        records[key] = _Record((*earlier, fingerprint), int(next_id))
+    return records
 
 
 def _without_records(text: str) -> str:
@@ -133,13 +180,14 @@ def _records_text(records: dict[str, _Record]) -> str:
     if not records:
         return ""
     lines = [
-        f"# generated: {record.fingerprint} {record.next_id} {json.dumps(key)}\n"
+        f"# generated: {fingerprint} {record.next_id} {json.dumps(key)}\n"
         for key, record in records.items()
+        for fingerprint in record.fingerprints
     ]
     return "\n" + _RECORD_HEADING + "".join(lines)
 
 
-def _entries(items: Sequence[dict[str, Any]]) -> list[str]:
+def _entries(items: Sequence[Any]) -> list[str]:
     """Each item as a one-line entry of a block list."""
     return [f"- {flow(item)}" for item in items]
 
@@ -152,18 +200,25 @@ def _index_of_dataset(datasets: Sequence[DatasetOptions], proposal: Proposal) ->
     return None
 
 
-def _new_dataset(proposal: Proposal, ids: UniqueNames, source: str) -> _NewDataset:
-    stem = re.sub(r"[^A-Za-z0-9_-]", "_", proposal.topic).lstrip("_-")[:_MAX_ID_LENGTH]
-    data: dict[str, Any] = {
-        "id": ids.claim(stem or "topic", proposal.topic),
-        "match": {"source": source, "topic": proposal.topic},
-        "decode": proposal.decode,
-    }
+def _match(proposal: Proposal, source: str, ros_topics: set[str]) -> dict[str, Any]:
+    match: dict[str, Any] = {"source": source, "topic": proposal.topic}
+    if not proposal.topic.startswith("/"):
+        match["exact"] = True
+    if proposal.type_keys:
+        match["types"] = proposal.type_keys
+    elif proposal.decode == "json" and proposal.topic in ros_topics:
+        match["types"] = ["json"]
+    return match
+
+
+def _new_dataset(proposal: Proposal, id: str, match: dict[str, Any], ids: FieldIds) -> _NewDataset:
+    data: dict[str, Any] = {"id": id, "match": match, "decode": proposal.decode}
     if proposal.explode:
         data["explode"] = {"path": proposal.explode, "index_field": INDEX_FIELD}
     data["time"] = proposal.time
     names = UniqueNames([INDEX_FIELD] if proposal.explode else [])
-    fields = _numbered_fields(proposal.fields, _FIRST_ID, names)
+    fields = [_field(field, ids, names) for field in proposal.fields]
+    fields.sort(key=itemgetter("id"))
     notes = [", ".join(proposal.types), *proposal.notes]
     return _NewDataset(data | {"fields": fields}, _block(notes, data, fields))
 
@@ -182,36 +237,36 @@ def _block(notes: list[str], settings: dict[str, Any], fields: list[dict[str, An
     return "\n".join(lines)
 
 
-def _numbered_fields(
-    fields: Sequence[ProposedField], first_id: int, names: UniqueNames
-) -> list[dict[str, Any]]:
-    return [_field(field, field_id, names) for field_id, field in enumerate(fields, first_id)]
-
-
-def _field(field: ProposedField, field_id: int, names: UniqueNames) -> dict[str, Any]:
+def _field(field: ProposedField, ids: FieldIds, names: UniqueNames) -> dict[str, Any]:
+    field_id, kind = ids.claim(field)
     name = names.claim(field.name, field.pointer + (field.by_name or ""))
-    data: dict[str, Any] = {"id": field_id, "name": name, "type": str(field.type)}
+    data: dict[str, Any] = {"id": field_id, "name": name, "type": str(kind)}
     if field.pointer != f"/{name}":
         data["from"] = field.pointer
     if field.by_name is not None:
         data["by_name"] = field.by_name
+    if field.as_text:
+        data["as_text"] = True
     return data
 
 
 def _takes(dataset: DatasetOptions, proposal: Proposal) -> bool:
     """Whether a dataset already reads the messages that `proposal` is for."""
+    types = dataset.match.types or []
+    if proposal.decode == "ros2" and (types or proposal.type_keys):
+        is_listed = not set(types).isdisjoint(proposal.type_keys)
+        return is_listed and dataset.match.accepts(proposal.topic)
     reads_text = dataset.decode == "json" and "std_msgs/msg/String" in proposal.types
     decodes = dataset.decode == proposal.decode or reads_text
-    return decodes and matches(dataset.match.topic, proposal.topic)
+    return decodes and dataset.match.accepts(proposal.topic)
 
 
 def _warn_of_another_clock(dataset: DatasetOptions, proposal: Proposal, file: str) -> None:
     declared = dataset.time.domain
-    found = proposal.time["domain"]
-    both_use_stamps = dataset.time.field and "field" in proposal.time
-    if both_use_stamps and declared in ("utc", "sim") and declared != found:
+    found = " and ".join(sorted(proposal.domains - {declared}))
+    if found and dataset.time.field and declared in ("utc", "sim"):
         log.warning(
-            "%s: these stamps look %s, but %s declares %s; make it unknown, or keep them apart",
+            "%s: these stamps look %s, but %s declares %s; make it auto, or keep them apart",
             proposal.topic,
             found,
             file,
@@ -219,20 +274,11 @@ def _warn_of_another_clock(dataset: DatasetOptions, proposal: Proposal, file: st
         )
 
 
-def _origin(pointer: Pointer, by_name: str | None) -> object:
-    """A key that is equal for fields that read the same value, however they spell it."""
-    return split_dots(pointer.tokens), pointer.from_message, by_name
-
-
-def _proposed_origin(field: ProposedField) -> object:
-    return _origin(Pointer.parse(field.pointer), field.by_name)
-
-
 def _warn_of_narrow_fields(dataset: DatasetOptions, proposal: Proposal, file: str) -> None:
     """Warn of fields that have outgrown their type. It may be the user's choice, so it stays."""
-    found = {_proposed_origin(field): field.type for field in proposal.fields}
+    found = {field.origin: field.type for field in proposal.fields}
     for field in dataset.fields:
-        kind = found.get(_origin(field.pointer, field.by_name))
+        kind = found.get(field.origin)
         if kind and kind != field.type and field.type.widens_to(kind):
             log.warning(
                 "%s: %s is now %s, but is stored as %s; widen it in %s, then use --overwrite",
@@ -245,15 +291,15 @@ def _warn_of_narrow_fields(dataset: DatasetOptions, proposal: Proposal, file: st
 
 
 def _missing_fields(
-    dataset: DatasetOptions, proposal: Proposal, next_id: int
+    dataset: DatasetOptions, proposal: Proposal, ids: FieldIds
 ) -> list[dict[str, Any]]:
     """The proposed fields that the dataset lacks, as many as it has room for."""
     exploded = str(dataset.explode.path) if dataset.explode else None
     if exploded != proposal.explode:
         return []
-    known = {_origin(field.pointer, field.by_name) for field in dataset.fields}
-    new = [field for field in proposal.fields if _proposed_origin(field) not in known]
+    known = {field.origin for field in dataset.fields}
+    new = [field for field in proposal.fields if field.origin not in known]
     index = [dataset.explode.index_field or ""] if dataset.explode else []
     names = UniqueNames([*index, *dataset.identity, *(field.name for field in dataset.fields)])
     room = MAX_FIELDS - len(dataset.fields)
-    return _numbered_fields(new[:room], next_id, names)
+    return [_field(field, ids, names) for field in new[:room]]

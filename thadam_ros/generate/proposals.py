@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from itertools import groupby
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from thadam_ros.datasets.options import MAX_FIELDS
-from thadam_ros.generate.json_shapes import json_leaves
+import numpy as np
+
+from thadam_ros.datasets.event_times import DOMAINS, guess_domains
+from thadam_ros.datasets.options import MAX_FIELDS, origin_of
+from thadam_ros.generate.json_shapes import ANY, json_leaves
+from thadam_ros.generate.known import KnownTable
 from thadam_ros.generate.sampling import EXPLODED, JOINT_STATE, TopicSample
 from thadam_ros.messages.paths import Leaf, leaves_of
 from thadam_ros.messages.types import SEQUENCE, MessageType
-from thadam_ros.messages.view import Pointer
+from thadam_ros.messages.view import HEADER_STAMP, Pointer
 from thadam_ros.model.columns import MAX_LIST_DEPTH, PARTITION, FieldType
 from thadam_ros.model.options import digest
-from thadam_ros.model.times import DAY, SECOND
-from thadam_ros.model.topics import check_filter, has_wildcard
+from thadam_ros.model.topics import matches_any
 from thadam_ros.transforms.pose import column_layouts
 
 INDEX_FIELD = "index"
-_YEAR_2000 = 946_684_800 * SECOND
+_MAX_ID_LENGTH = 100
 _BULKY = re.compile(r"Image|PointCloud2|Video|EventPacket|AudioData|Octomap|MeshFile")
 _BULKY_BYTES = 256 * 1024
 _JOINT_ARRAYS = ("position", "velocity", "effort")
@@ -42,7 +44,9 @@ class GenerationOptions:
 
     with_blobs: bool = False
     joints_by_name: bool = False
-    sim_time: bool = False
+    blob_topics: Sequence[str] = ()
+    """Topics that keep their images and the like, even without `with_blobs`."""
+    blob_remedy: str = "--with-blobs keeps them"
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,12 @@ class ProposedField:
     type: FieldType
     pointer: str
     by_name: str | None = None
+    as_text: bool = False
+
+    @property
+    def origin(self) -> str:
+        """Text that is equal for fields that read the same value."""
+        return origin_of(Pointer.parse(self.pointer), self.by_name)
 
 
 @dataclass
@@ -67,10 +77,21 @@ class Proposal:
     fields: list[ProposedField] = field(default_factory=list)
     check: dict[str, Any] | None = None
     notes: list[str] = field(default_factory=list)
+    domains: set[str] = field(default_factory=set)
+    """The clocks that its first stamps appear to be on."""
+    is_settled: bool = False
+    """Whether it comes only from converted recordings, and so must change no existing dataset."""
+    type_keys: list[str] = field(default_factory=list)
+    """Its `match.types`, if the topic's first dataset cannot hold these messages."""
+    table: KnownTable | None = None
+    parts: list[str] = field(default_factory=list)
+    """The fingerprint of each type that went into it."""
 
     @property
     def key(self) -> str:
         """What the pipeline file's record of generated topics knows it by."""
+        if self.type_keys:
+            return f"{self.topic} as {self.type_keys[0]}"
         return self.topic if self.decode == "ros2" else f"{self.topic} as JSON"
 
     @property
@@ -86,44 +107,16 @@ def is_bulky(type_name: str) -> bool:
     return bool(_BULKY.search(short_name))
 
 
-def propose(
-    samples: Iterable[TopicSample], options: GenerationOptions
-) -> tuple[list[Proposal], list[str]]:
-    """A proposal for each topic and encoding that can be read, and a line for each that cannot."""
-    proposals = []
-    problems = []
-    for (topic, *_), group in groupby(sorted(samples, key=_dataset_key), key=_dataset_key):
-        readable = []
-        for sample in group:
-            problem = sample.problem or _unusable_name(topic)
-            if problem:
-                problems.append(f"{topic} ({sample.channel.type_name}) is left out: {problem}")
-            else:
-                readable.append(sample)
-        if readable:
-            proposals.append(_proposal(topic, readable, options))
-    return proposals, list(dict.fromkeys(problems))
+def dataset_stem(topic: str) -> str:
+    """The id of a topic's dataset, unless another has it."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", topic).lstrip("_-")[:_MAX_ID_LENGTH] or "topic"
 
 
-def _dataset_key(sample: TopicSample) -> tuple[str, bool, str]:
-    """A key that is equal for the samples of one dataset.
-
-    Of a topic's datasets, the one with a message type sorts first, and so gets the topic's name.
-    """
-    return sample.channel.topic, sample.message is None, sample.decode
-
-
-def _unusable_name(topic: str) -> str | None:
-    try:
-        check_filter(topic)
-    except ValueError:
-        return "its name is no topic filter; write a dataset whose filter covers it"
-    if "\0" in topic:
-        return "its name holds a NUL character"
-    return "its name is a wildcard" if has_wildcard(topic) else None
-
-
-def _proposal(topic: str, samples: list[TopicSample], options: GenerationOptions) -> Proposal:
+def proposal_for(topic: str, samples: list[TopicSample], options: GenerationOptions) -> Proposal:
+    """One dataset for all these samples of a topic."""
+    is_plain = not (options.with_blobs or options.joints_by_name)
+    if matches_any(options.blob_topics, topic):
+        options = replace(options, with_blobs=True)
     message = _only_message_type(samples)
     exploded = _exploded(message) if message else None
     notes: list[str] = []
@@ -132,11 +125,13 @@ def _proposal(topic: str, samples: list[TopicSample], options: GenerationOptions
         topic=topic,
         types=list(dict.fromkeys(sample.channel.type_name for sample in samples)),
         decode=samples[0].decode,
-        time=_time_rule(samples, exploded is not None, options),
+        time=_time_rule(samples, exploded is not None),
         explode=f"/{exploded}" if exploded else None,
         fields=fields,
         check=_check_step(message.name, fields) if message else None,
         notes=list(dict.fromkeys(notes)),
+        domains={_domain(*sample.stamp) for sample in samples if sample.stamp},
+        is_settled=is_plain and all(sample.is_converted for sample in samples),
     )
 
 
@@ -161,9 +156,17 @@ def _merged_fields(
         for new in fields:
             origin = (new.pointer, new.by_name)
             old = found.setdefault(origin, new)
-            if old.type.widens_to(new.type):
+            if new.as_text or (old.type.widens_to(new.type) and not old.as_text):
                 found[origin] = new
-    return list(found.values())
+    if samples[0].message:
+        return list(found.values())
+    # One bag may have an object where another has a plain value.
+    parents = {pointer.rpartition("/")[0] for pointer, _ in found if pointer}
+    return [_as_text(entry) if entry.pointer in parents else entry for entry in found.values()]
+
+
+def _as_text(entry: ProposedField) -> ProposedField:
+    return replace(entry, type=FieldType("str", entry.pointer.split("/").count("*")), as_text=True)
 
 
 def _within_limits(fields: list[ProposedField], notes: list[str]) -> list[ProposedField]:
@@ -190,13 +193,16 @@ def _exploded(message: MessageType) -> str | None:
 def _json_fields(
     sample: TopicSample, options: GenerationOptions, notes: list[str]
 ) -> Iterator[ProposedField]:
-    for tokens, base, depth in json_leaves(sample.channel, list(sample.documents.values())):
+    for tokens, base, depth in json_leaves(sample.channel, sample.shape):
         parts = [name_part(token) for token in tokens if token != "*"]
         name = ".".join(parts) if parts else "value"
         if base is None:
             notes.append(f"{name} is left out: only nulls and empty lists were seen in it")
         elif base == "bytes" and not options.with_blobs and is_bulky(sample.channel.type_name):
-            notes.append(_blob_note(name))
+            notes.append(_blob_note(name, options))
+        elif base == ANY:
+            notes.append(f"{name} is also kept as text, since not all of it fits a column")
+            yield _as_text(ProposedField(name, FieldType("str"), str(Pointer(tokens))))
         else:
             yield ProposedField(name, FieldType(base, depth), str(Pointer(tokens)))
 
@@ -210,7 +216,7 @@ def _ros_fields(
 ) -> Iterator[ProposedField]:
     for leaf in leaves_of(message):
         if not options.with_blobs and _is_blob(leaf, sample):
-            notes.append(_blob_note(leaf.name))
+            notes.append(_blob_note(leaf.name, options))
         elif not exploded:
             yield ProposedField(_ros_name(leaf), leaf.type, leaf.pointer)
         elif leaf.tokens[0] == exploded:
@@ -229,8 +235,8 @@ def _ros_name(leaf: Leaf) -> str:
     return ".".join(map(name_part, leaf.name.split(".")))
 
 
-def _blob_note(name: str) -> str:
-    return f"the bytes of {name} are left out; --with-blobs keeps them"
+def _blob_note(name: str, options: GenerationOptions) -> str:
+    return f"the bytes of {name} are left out; {options.blob_remedy}"
 
 
 def _is_blob(leaf: Leaf, sample: TopicSample) -> bool:
@@ -238,34 +244,20 @@ def _is_blob(leaf: Leaf, sample: TopicSample) -> bool:
     return is_bytes and (is_bulky(leaf.owner) or sample.largest >= _BULKY_BYTES)
 
 
-def _time_rule(
-    samples: list[TopicSample], exploded: bool, options: GenerationOptions
-) -> dict[str, str]:
-    """The dataset's `time`: the header stamp if it is in use or may be, and else log time."""
+def _time_rule(samples: list[TopicSample], exploded: bool) -> dict[str, str]:
+    """The dataset's `time`: the message's stamp if it is in use or may be, and else log time."""
     stamped = [sample for sample in samples if sample.stamp]
     unseen = [sample for sample in samples if sample.stamp_path and sample.log_time is None]
     if not stamped and not unseen:
-        log_times = [sample.log_time for sample in samples if sample.log_time is not None]
-        is_sim = options.sim_time or any(time < _YEAR_2000 for time in log_times)
-        return {"attr": "mcap.log_time", "unit": "ns", "domain": "sim" if is_sim else "utc"}
-    example = stamped[0] if stamped else unseen[0]
-    is_outside_element = exploded and example.stamp_path == ("header", "stamp")
-    pointer = "^/header.stamp" if is_outside_element else "/header.stamp"
-    return {"field": pointer, "unit": "ns", "domain": _shared_domain(samples, options)}
+        return {"attr": "mcap.log_time", "unit": "ns", "domain": "auto"}
+    path = (stamped or unseen)[0].stamp_path or HEADER_STAMP
+    is_outside_element = exploded and len(path) <= len(HEADER_STAMP)
+    pointer = Pointer((".".join(path[-2:]),), from_message=is_outside_element)
+    return {"field": str(pointer), "unit": "ns", "domain": "auto"}
 
 
-def _shared_domain(samples: list[TopicSample], options: GenerationOptions) -> str:
-    domains = {_domain(*sample.stamp, options) for sample in samples if sample.stamp}
-    if not domains:
-        return "utc"
-    # Bags that disagree share no clock.
-    return domains.pop() if len(domains) == 1 else "unknown"
-
-
-def _domain(stamp: int, log_time: int, options: GenerationOptions) -> str:
-    if abs(stamp - log_time) <= DAY:
-        return "sim" if options.sim_time else "utc"
-    return "sim" if stamp < _YEAR_2000 else "unknown"
+def _domain(stamp: int, log_time: int) -> str:
+    return DOMAINS[int(guess_domains(np.array([stamp]), np.array([log_time]))[0])]
 
 
 def _check_step(type_name: str, fields: list[ProposedField]) -> dict[str, Any] | None:

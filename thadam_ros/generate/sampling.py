@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from thadam_ros.bags.bag import Bag
 from thadam_ros.bags.split import Wanted
+from thadam_ros.generate.json_shapes import Shape
 from thadam_ros.messages.codecs import codec_for, decoder_for
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.messages.json_view import JsonView
@@ -24,10 +25,9 @@ from thadam_ros.model.times import TimeFormat
 
 EXPLODED = {"tf2_msgs/msg/TFMessage": "transforms", "diagnostic_msgs/msg/DiagnosticArray": "status"}
 JOINT_STATE = "sensor_msgs/msg/JointState"
-_MAX_JSON_SHAPES = 10_000
 _MAX_UNSTAMPED = 10_000
 """How many messages with a zero stamp are looked at before log time is settled for."""
-_EXACT_FLOAT_BITS = 53
+_FIRST_MESSAGES = 100
 _BATCH_BYTES = 2**20
 
 
@@ -49,8 +49,10 @@ class TopicSample:
     """The first header stamp that is not zero, and its message's log time."""
     largest: int = 0
     joints: dict[str, None] = field(default_factory=dict)
-    documents: dict[object, Any] = field(default_factory=dict)
-    """One JSON value of each shape."""
+    shape: Shape = field(default_factory=Shape)
+    """What its JSON messages have held."""
+    is_converted: bool = False
+    """Whether its recording has rows already, which no change to a dataset may outdate."""
 
     @classmethod
     def of(cls, channel: Channel, definitions: Definitions) -> TopicSample:
@@ -63,12 +65,12 @@ class TopicSample:
 
     @property
     def stamp_path(self) -> tuple[str, ...] | None:
-        """Where a ROS type has its header stamp."""
+        """Where a ROS type has its stamp: in a header, or else at the top as /rosout has."""
         if self.message is None:
             return None
         root = Member("", self.message)
         in_first_element = (EXPLODED.get(self.message.name, ""), "0", "header", "stamp")
-        for path in (in_first_element, ("header", "stamp")):
+        for path in (in_first_element, ("header", "stamp"), ("stamp",)):
             if holds_stamp(root, path):
                 return path
         return None
@@ -100,14 +102,9 @@ class TopicSample:
                 first = np.flatnonzero(stamps)[0]
                 self.stamp = int(stamps[first]), int(batch.log_time[rows[first]])
             if isinstance(view, JsonView):
-                self._note_shapes(view)
+                self.shape.add(view.values)
             elif full_name(self.channel.type_name) == JOINT_STATE:
                 self._note_joints(view)
-
-    def _note_shapes(self, view: JsonView) -> None:
-        for document in view.values:
-            if len(self.documents) < _MAX_JSON_SHAPES:
-                self.documents.setdefault(_shape(document), document)
 
     def _note_joints(self, view: View) -> None:
         with suppress(NoSuchPathError):
@@ -120,18 +117,29 @@ class TopicSample:
         return view.header_stamps()
 
 
-def _shape(value: Any) -> object:
-    """What a JSON value's columns depend on: its keys, its kinds, and its integers' sizes."""
-    if type(value) is dict:
-        return frozenset((key, _shape(item)) for key, item in value.items())
-    if type(value) is list:
-        return (frozenset(map(_shape, value)),)
-    if type(value) is int:
-        return value < 0, max(value.bit_length(), _EXACT_FLOAT_BITS)
-    return type(value)
+def first_messages(bag: Bag, channels: Collection[Channel]) -> dict[Channel, MessageBatch]:
+    """A copy of the first few messages of each of these channels."""
+    found: dict[Channel, MessageBatch] = {}
+    waiting = set(channels)
+    for batch in (
+        bag.batches(wanted=waiting.__contains__, batch_bytes=_BATCH_BYTES) if waiting else ()
+    ):
+        for index in batch.counts():
+            channel = batch.channels[index]
+            if channel in waiting:
+                waiting.remove(channel)
+                first = batch.keep(batch.channel == index).take(slice(_FIRST_MESSAGES))
+                payloads = [first.payload(row) for row in range(len(first))]
+                zeros = [0] * len(first)
+                found[channel] = MessageBatch.of([channel], zeros, payloads, first.log_time, zeros)
+        if not waiting:
+            break
+    return found
 
 
-def sample_bag(bag: Bag, definitions: Definitions, wanted: Wanted) -> list[TopicSample]:
+def sample_bag(
+    bag: Bag, definitions: Definitions, wanted: Wanted, is_stopped: Callable[[], bool]
+) -> list[TopicSample]:
     """A sample of each wanted channel that has messages. Reading stops once all are known."""
     counts = bag.contents.counts
     channels = [channel for channel in counts if wanted(channel)]
@@ -147,6 +155,6 @@ def sample_bag(bag: Bag, definitions: Definitions, wanted: Wanted) -> list[Topic
                 sample.observe(batch.keep(batch.channel == index), definitions)
                 if sample.is_complete or sample.seen >= counts[channel]:
                     waiting.remove(channel)
-        if not waiting:
+        if not waiting or is_stopped():
             break
     return list(samples.values())

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from thadam_ros.messages.cdr_bytes import PayloadBytes, SharedLayout
-from thadam_ros.messages.cdr_layout import Repeated, Slot, Span, WalkPlan, dtype_code
+from thadam_ros.messages.cdr_layout import Counted, Repeated, Slot, Span, WalkPlan, dtype_code
 from thadam_ros.messages.coerce import coerce
 from thadam_ros.messages.paths import holds_stamp, member_at, scalar_base
 from thadam_ros.messages.types import PRIMITIVES, TIME, Member, MessageType
@@ -27,6 +27,7 @@ from thadam_ros.messages.view import (
 from thadam_ros.model.arrays import (
     Array,
     Ints,
+    Mask,
     gather,
     offsets_of,
     timestamps,
@@ -37,6 +38,8 @@ from thadam_ros.model.columns import FieldType
 from thadam_ros.model.times import SECOND, TimeFormat
 
 MAX_PADDING = 7
+_SLACK_BYTES = 8
+"""rclpy's `serialize_message` leaves up to this much unused for each empty 8-byte sequence."""
 _HEADER_BYTES = 4
 _SHARED_MESSAGES = 1000
 """The fewest payloads for which a shared layout is tried."""
@@ -102,7 +105,9 @@ def _locate(
     spare = size - walk.spans[-1].end
     if spare.min() >= 0:
         result.views.append((rows, CdrView(walk)))
-        result.trailing.append(rows[spare > MAX_PADDING])
+        if spare.max() > MAX_PADDING:
+            unexplained = spare - _SLACK_BYTES * walk.empty_wide_sequences()
+            result.trailing.append(rows[unexplained > MAX_PADDING])
         return
     valid = np.ones(len(rows), bool)
     for step, span in zip(plan.steps, walk.spans, strict=True):
@@ -147,6 +152,17 @@ class _Walk:
                 phase = phase[:1]
             self._runs[step] = (self.base + start, phase)
         return self._runs[step]
+
+    def empty_wide_sequences(self) -> Ints:
+        """How many empty sequences of 8-byte numbers each value has, at any depth."""
+        total = np.zeros(len(self.base), np.int64)
+        for step, span in zip(self.plan.steps, self.spans, strict=True):
+            if isinstance(step, Counted) and step.width == 8:
+                total += span.count == 0
+            elif isinstance(step, Repeated) and span.count.any():
+                inner = self.into(step, span).empty_wide_sequences()
+                total += np.diff(offsets_of(inner)[offsets_of(span.count)])
+        return total
 
     def subset(self, rows: Ints) -> _Walk:
         """The walk of only these values."""
@@ -199,6 +215,12 @@ class CdrView:
         if tokens == HEADER_STAMP and "header" not in self._slot.children:
             return False
         return holds_stamp(self._slot.member, tokens)
+
+    def malformed_stamps(self, tokens: Tokens) -> Mask:
+        if not self.is_stamp(tokens):
+            return np.zeros(len(self), bool)
+        nanoseconds = to_numpy(self.follow((*split_dots(tokens), "nanosec")).values)
+        return nanoseconds >= SECOND
 
     def follow(self, tokens: Tokens) -> ReadResult:
         """The values at a valid pointer, in the type that is natural to them."""
@@ -266,7 +288,7 @@ class CdrView:
             return self.follow(("*",))
         if isinstance(kind, MessageType):
             seconds = to_numpy(self._child("sec")._primitives())
-            nanoseconds = to_numpy(self._child("nanosec")._primitives())
+            nanoseconds = to_numpy(self.follow(("nanosec",)).values)
             total = seconds.astype(np.int64) * SECOND + nanoseconds
             return ReadResult(timestamps(total) if kind.name == TIME else pa.array(total))
         if PRIMITIVES[kind] != "str":
@@ -322,6 +344,9 @@ class _Primitives:
 
     def is_stamp(self, tokens: Tokens) -> bool:
         return False
+
+    def malformed_stamps(self, tokens: Tokens) -> Mask:
+        return np.zeros(len(self), bool)
 
 
 def _wide_text(all_units: Array, counts: Ints) -> ReadResult:

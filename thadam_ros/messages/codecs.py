@@ -20,6 +20,7 @@ from thadam_ros.model.errors import UnreadableError
 from thadam_ros.model.times import TimeFormat
 
 Decoder = Callable[[MessageBatch], Decoded]
+_STRING = "std_msgs/msg/String"
 
 
 class Codec(Protocol):
@@ -46,7 +47,7 @@ class CdrCodec:
     def decoder(self, channel: Channel, decode: str, definitions: Definitions) -> Decoder:
         if decode == self.decode:
             return partial(decode_cdr, definitions.of(channel))
-        if full_name(channel.type_name) == "std_msgs/msg/String":
+        if full_name(channel.type_name) == _STRING:
             return partial(_decode_json_strings, definitions.of(channel))
         raise UnreadableError(f"a {channel.type_name} holds no JSON text; set decode: ros2")
 
@@ -79,9 +80,25 @@ def codec_for(channel: Channel) -> Codec:
     return CODECS[channel.encoding]
 
 
+def can_decode(channel: Channel, decode: str) -> bool:
+    """Whether a `decode` key suits a channel's encoding, whatever its definition."""
+    codec = CODECS.get(channel.encoding)
+    holds_text = channel.encoding == "cdr" and full_name(channel.type_name) == _STRING
+    return holds_text or (codec is not None and codec.decode == decode)
+
+
 def decoder_for(channel: Channel, decode: str, definitions: Definitions) -> Decoder:
     """How to read `channel` under a `decode` key. Raises UnreadableError with the remedy."""
+    if channel.is_mismatched:
+        return _reject_mismatched
     return codec_for(channel).decoder(channel, decode, definitions)
+
+
+def _reject_mismatched(batch: MessageBatch) -> Decoded:
+    result = Decoded()
+    reason = "a publisher was built with another definition of the type than the node has"
+    result.fail(np.arange(len(batch)), "decode.definition_mismatch", reason)
+    return result
 
 
 def _decode_json_payloads(batch: MessageBatch) -> Decoded:

@@ -12,7 +12,9 @@ from typing import Any
 
 from thadam_ros.messages.idl_text import parse_idl
 from thadam_ros.messages.msg_text import interface_of, parse_bundle, parse_interface
+from thadam_ros.messages.repositories import repository_of
 from thadam_ros.messages.types import (
+    INTERFACE_KINDS,
     SEQUENCE,
     Declarations,
     DefinitionError,
@@ -36,7 +38,6 @@ DISTROS = (
     "lyrical",
 )
 MAX_DEFINITION_BYTES = 4 * 2**20
-_KINDS = ("msg", "srv", "action")
 _SAFE_NAME = re.compile(r"\w+/(msg|srv|action)/\w+", re.ASCII)
 
 
@@ -45,7 +46,7 @@ class Definitions:
 
     def __init__(self, msg_dirs: Sequence[Path] = (), distro: str | None = None) -> None:
         self._msg_dirs = msg_dirs
-        self._distro = distro
+        self.distro = distro
         self._types: dict[tuple[str, bytes], MessageType] = {}
 
     def of(self, channel: Channel) -> MessageType:
@@ -79,9 +80,12 @@ class Definitions:
         for found in self._candidates(name):
             if name in found:
                 return found[name]
+        remedy = "give the folder of its package"
+        if repository := repository_of(name):
+            remedy = f"clone the robot's version of {repository} and give that folder"
         raise DefinitionError(
             f"there is no definition of {name}; source the workspace that has it, "
-            "or give the folder of its package with --msg-dir (msg_dirs in a pipeline file)"
+            f"or {remedy} with --msg-dir (msg_dirs in a pipeline file)"
         )
 
     def _candidates(self, name: str) -> Iterator[Declarations]:
@@ -98,8 +102,8 @@ class Definitions:
                         yield _read_file(interface, path)
 
         yield from inside(self._user_folders.get((package, kind), ()))
-        if self._distro:
-            yield _standard_types(self._distro)
+        if self.distro:
+            yield _standard_types(self.distro)
         prefixes = filter(None, os.environ.get("AMENT_PREFIX_PATH", "").split(os.pathsep))
         yield from inside(Path(prefix, "share", package, kind) for prefix in prefixes)
         if package in ("service_msgs", "unique_identifier_msgs"):
@@ -114,7 +118,7 @@ class Definitions:
             for folder, children, _ in os.walk(root.resolve()):
                 children[:] = sorted(child for child in children if not child.startswith("."))
                 path = Path(folder)
-                if path.name in _KINDS:
+                if path.name in INTERFACE_KINDS:
                     found.setdefault((_package_name(path.parent), path.name), []).append(path)
         return found
 

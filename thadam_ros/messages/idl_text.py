@@ -86,7 +86,9 @@ class _Parser:
         self._aliases["/".join((*scope, alias.name))] = (alias.type, alias.length)
 
     def _enum(self, scope: tuple[str, ...]) -> None:
-        name = self._until("}")[0]
+        name = self._next()
+        self._expect("{")
+        self._until("}")
         self._aliases["/".join((*scope, name))] = ("uint32", None)
 
     def _constant(self) -> None:

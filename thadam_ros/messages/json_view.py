@@ -7,7 +7,7 @@ import binascii
 import json
 from codecs import BOM_UTF8
 from collections.abc import Callable
-from decimal import Decimal
+from decimal import Decimal, InvalidOperation
 from functools import cache
 from itertools import chain, pairwise
 from typing import Any
@@ -28,7 +28,7 @@ from thadam_ros.messages.view import (
     faults_where,
     split_dots,
 )
-from thadam_ros.model.arrays import Array, Ints, bytes_of, offsets_of, to_numpy
+from thadam_ros.model.arrays import Array, Ints, Mask, bytes_of, offsets_of, to_numpy
 from thadam_ros.model.columns import INTEGER_RANGES, FieldType
 from thadam_ros.model.times import SECOND, TimeFormat
 
@@ -52,9 +52,16 @@ def decode_json(payloads: pa.Array, rows: Ints, result: Decoded) -> None:
 
     @cache
     def exact() -> list[Any]:
-        return [json.loads(text, parse_float=Decimal) for text in texts]
+        return [json.loads(text, parse_float=_decimal) for text in texts]
 
     result.views.append((rows, JsonView(documents, exact)))
+
+
+def _decimal(text: str) -> Decimal:
+    try:
+        return Decimal(text)
+    except InvalidOperation:  # The exponent is too long, so it is zero or infinite.
+        return Decimal(float(text))
 
 
 def _parse_each(
@@ -100,6 +107,11 @@ class JsonView:
             values = _pick(self._exact(), tokens)
         return _column(values, kind, clock)
 
+    def read_as_text(self, tokens: Tokens, kind: FieldType) -> ReadResult:
+        """The values at a pointer as text, whatever their kind."""
+        texts = [_as_text(value, kind.depth) for value in _pick(self.values, tokens)]
+        return _column(texts, kind, TimeFormat())
+
     def explode(self, tokens: Tokens) -> tuple[Ints, View, Array | None]:
         def exact_elements() -> list[Any]:
             _, exact, _ = _elements_at(self._exact(), tokens)
@@ -117,6 +129,27 @@ class JsonView:
 
     def is_stamp(self, tokens: Tokens) -> bool:
         return split_dots(tokens) == HEADER_STAMP
+
+    def malformed_stamps(self, tokens: Tokens) -> Mask:
+        stamps = _pick(self.values, tokens)
+        if dict not in map(type, stamps):
+            return np.zeros(len(self), bool)
+        return np.array(list(map(_is_malformed, stamps)), bool)
+
+
+def _as_text(value: Any, depth: int) -> Any:
+    """Text as it is and any other value as JSON, inside `depth` levels of list."""
+    if depth and type(value) is list:
+        return [_as_text(element, depth - 1) for element in value]
+    if value is None or value is _WRONG_KIND or type(value) is str:
+        return value
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _is_malformed(stamp: Any) -> bool:
+    if _stamp(stamp) is None:
+        return False
+    return not 0 <= stamp.get("nanosec", stamp.get("nsec")) < SECOND
 
 
 def _pick(values: list[Any], tokens: Tokens) -> list[Any]:

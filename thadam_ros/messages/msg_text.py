@@ -19,7 +19,10 @@ from thadam_ros.messages.types import (
 
 _TYPE = re.compile(r"([A-Za-z][\w/]*)(?:<=\d+)?(?:\[(<=)?(\d{0,18})\])?", re.ASCII)
 _NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
-_SECTION = re.compile(r"^={3,}[ \t\r]*\n(?:MSG|SRV|ACTION|IDL): *(\S+)[ \t\r]*$", re.MULTILINE)
+_SECTION = re.compile(
+    r"^(?:[ \t]*={3,}[ \t\r]*\n[ \t\r\n]{0,80})?(?:MSG|SRV|ACTION|IDL):[ \t]*(\S+)[ \t\r]*$",
+    re.MULTILINE,
+)
 _DIVIDER = re.compile(r"^[ \t]*---[ \t\r]*$", re.MULTILINE)
 _SUFFIXES = re.compile(
     r"(_(SendGoal|GetResult))?_(Request|Response|Event)$|_(Goal|Result|Feedback|FeedbackMessage)$"

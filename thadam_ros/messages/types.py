@@ -12,6 +12,7 @@ from thadam_ros.model.errors import UnreadableError
 MAX_NESTING = 32
 MAX_MEMBERS = 65_536
 SEQUENCE = -1
+INTERFACE_KINDS = ("msg", "srv", "action")
 TIME = "builtin_interfaces/msg/Time"
 DURATION = "builtin_interfaces/msg/Duration"
 
@@ -106,8 +107,15 @@ class MessageType:
 
 
 def full_name(name: str, package: str = "") -> str:
-    """`package/msg/Name` for any of the ways to write a type's name."""
+    """`package/msg/Name` for any of the ways to write a type's name.
+
+    Some writers put their own name in front, as DDS Recorder does with `fastdds/`.
+    """
     parts = name.replace("::", "/").strip("/").split("/")
+    if len(parts) > 3 and parts[-2] == "dds_":
+        parts = [*parts[:-2], parts[-1].removesuffix("_")]
+    if len(parts) > 3 and parts[-2] in INTERFACE_KINDS:
+        parts = parts[-3:]
     if len(parts) == 1 and package:
         parts = [package, name]
     if len(parts) == 2:

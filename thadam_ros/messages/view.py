@@ -129,6 +129,9 @@ class View(Protocol):
     def is_stamp(self, tokens: Tokens) -> bool:
         """Whether a pointer leads to a ROS time, for which 0 means that it was never set."""
 
+    def malformed_stamps(self, tokens: Tokens) -> Mask:
+        """Which values have at a pointer a ROS time whose `nanosec` is a second or more."""
+
 
 @dataclass
 class Decoded:

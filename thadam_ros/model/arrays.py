@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -181,3 +181,11 @@ def with_columns(rows: pa.RecordBatch, changes: dict[str, pa.Array]) -> pa.Recor
 def keep_rows(rows: pa.RecordBatch, keep: Mask) -> pa.RecordBatch:
     """The rows marked in `keep`. Nothing is copied if that is all of them."""
     return rows if keep.all() else rows.filter(pa.array(keep))
+
+
+def split_by(rows: pa.RecordBatch, column: str) -> Iterator[tuple[Any, pa.RecordBatch]]:
+    """Each distinct value of a column, with the rows that have it."""
+    values = rows[column].unique()
+    for value in values:
+        own = rows if len(values) == 1 else rows.filter(pc.equal(rows[column], value))
+        yield value.as_py(), own

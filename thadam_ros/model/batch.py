@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
+import xxhash
 
 from thadam_ros.model.arrays import Array, Ints, Mask, offsets_of
 
@@ -30,6 +31,15 @@ class Channel:
     schema_encoding: str = ""
     schema: bytes = field(default=b"", repr=False)
     origin: str = ""
+    is_mismatched: bool = False
+    """Whether a publisher was known to have another definition of the type than `schema`."""
+
+    @property
+    def type_key(self) -> str:
+        """Its type's name and a hash of its definition, as `match.types` lists them."""
+        if self.encoding != "cdr":
+            return self.encoding
+        return f"{self.type_name}@{xxhash.xxh3_64_hexdigest(self.schema)[:8]}"
 
 
 @dataclass(frozen=True)

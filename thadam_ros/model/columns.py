@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Literal
 
 import pyarrow as pa
@@ -16,6 +16,7 @@ MAX_LIST_DEPTH = 8
 DERIVED_IDS = range(4_194_304, 8_388_608)
 ELEMENT_ID_STEP = 8_388_608
 INDEX_FIELD_ID = 14
+FIRST_FIELD_ID = 1000
 PARTITION = "ingest_date"
 
 TIMESTAMP = pa.timestamp("ns", "UTC")
@@ -125,6 +126,8 @@ class Column:
     type: FieldType
     unit: str | None = None
     role: Literal["envelope", "identity", "index", "field"] = "field"
+    origin: str | None = field(default=None, compare=False)
+    """Where in the message a declared field is read."""
 
 
 Columns = tuple[Column, ...]
@@ -167,7 +170,7 @@ def find_column(columns: Columns, name: str, checks: Checks) -> Column | None:
     return None
 
 
-def check_distinct(kept: Iterable[Column], added: Iterable[tuple[Column, Checks]]) -> None:
+def check_distinct(kept: Sequence[Column], added: Iterable[tuple[Column, Checks]]) -> None:
     """Report each added column whose name or id is already taken."""
     names = {column.name.lower(): column.name for column in kept}
     ids = {column.id: column.name for column in kept}

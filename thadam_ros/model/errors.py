@@ -7,6 +7,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 KeyPath = tuple[str | int, ...]
+INCOMPLETE = 3
+"""The exit status of a command that finished, but could not read some of its input."""
+INTERRUPTED = 130
 _MAX_CHOICES_SHOWN = 16
 
 
@@ -24,6 +27,10 @@ class UsageError(ThadamError):
 
 class UnreadableError(ThadamError):
     """Some input cannot be read. The rest of the input usually can."""
+
+
+NOT_THE_INPUTS_FAULT = (MemoryError, OSError)
+"""When a batch raises one of these, none of its messages is to blame."""
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ CLOCK_JUMP = SECOND
 _EPOCH = datetime(1970, 1, 1)
 _MAX_EXPONENT = 20
 """A number with a greater power of ten is past LATEST in any unit, so it is not scaled."""
-_OFFSET = r"[Zz]|[+-](?:[01]\d|2[0-3]):[0-5]\d"
+_OFFSET = r"[Zz]|[+-](?:[01]\d|2[0-3])(?::?[0-5]\d)?"
 _RFC3339 = re.compile(
     rf"(\d{{4}})-(\d\d)-(\d\d)[Tt ](\d\d):(\d\d):([0-5]\d|60)(?:\.(\d+))?({_OFFSET})?", re.ASCII
 )
@@ -29,7 +29,8 @@ def offset_seconds(text: str) -> int:
         raise ValueError(f"{text!r} is not a UTC offset; write one like '+02:00' or 'Z'")
     if text in "Zz":
         return 0
-    seconds = int(text[1:3]) * 3600 + int(text[4:]) * 60
+    minutes = text[3:].removeprefix(":") or "0"
+    seconds = int(text[1:3]) * 3600 + int(minutes) * 60
     return -seconds if text[0] == "-" else seconds
 
 

@@ -20,12 +20,13 @@ class TopicCount:
 
     def summary(self) -> dict[str, int | None]:
         """The counts as `inspect` shows them. `lost_upstream` is None where it is unknown."""
+        was_heard = self.stored or self.dropped or self.paused
         return {
             "received": self.stored + self.dropped,
             "stored": self.stored,
             "dropped": self.dropped,
             "ignored_while_paused": self.paused,
-            "lost_upstream": None if self.loss_unknown else self.lost,
+            "lost_upstream": None if self.loss_unknown or not was_heard else self.lost,
             "lost_upstream_at_least": self.lost,
         }
 

@@ -1,23 +1,50 @@
-"""Warnings that are given only once."""
+"""Warnings that are given only once, and not in floods."""
 
 from __future__ import annotations
 
 import logging
+import re
+import time
+from collections import Counter
 
 log = logging.getLogger(__name__)
 
 _MAX_WARNINGS = 10_000
+_MAX_ALIKE = 8
+_FLOOD_SECONDS = 60
+_PARTICULARS = re.compile(r"(?<!\S)\S*?(?:[\d/_.']\S*|:(?!\S)| is (?:null|left out))")
+"""The words in which alike messages differ: numbers, paths, and the names of things."""
 
 
 class Warnings:
-    """Logs each distinct message once. A `quiet` one only collects them, in `given`."""
+    """Logs each distinct message once, and only the first few of many that are alike.
 
-    def __init__(self, quiet: bool = False) -> None:
+    A `quiet` one only collects them, in `given`.
+    """
+
+    def __init__(self, quiet: bool = False, level: int = logging.WARNING) -> None:
         self.given: dict[str, None] = {}
         self._quiet = quiet
+        self._level = level
+        self._alike = Counter[str]()
+        self._counted_since = time.monotonic()
 
     def __call__(self, message: str) -> None:
-        if message not in self.given and len(self.given) < _MAX_WARNINGS:
-            self.given[message] = None
-            if not self._quiet:
-                log.warning("%s", message)
+        if message in self.given or len(self.given) >= _MAX_WARNINGS:
+            return
+        self.given[message] = None
+        if self._quiet:
+            return
+        count = self._count_alike(message)
+        if count < _MAX_ALIKE:
+            log.log(self._level, "%s", message)
+        elif count == _MAX_ALIKE:
+            log.log(self._level, "%s (any more like this are not shown)", message)
+
+    def _count_alike(self, message: str) -> int:
+        if time.monotonic() - self._counted_since > _FLOOD_SECONDS:
+            self._alike.clear()
+            self._counted_since = time.monotonic()
+        gist = _PARTICULARS.sub("", message)
+        self._alike[gist] += 1
+        return self._alike[gist]

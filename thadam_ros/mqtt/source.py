@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 import sys
 import threading
 import time
@@ -19,6 +20,9 @@ from thadam_ros.config.sources import MQTT_PORTS, MqttConfig, MqttSource, Tls
 from thadam_ros.engine.live.capture import Capture
 from thadam_ros.model.batch import Channel
 from thadam_ros.model.errors import UsageError
+from thadam_ros.mqtt.filters import without_overlaps
+from thadam_ros.mqtt.memory import SourceMemory
+from thadam_ros.store.folder import STATE
 from thadam_ros.system.extras import import_extra
 from thadam_ros.wal.queue import WriteResult
 from thadam_ros.wal.received import Received, Stream
@@ -30,13 +34,14 @@ _MAX_WAITING = 10_000
 _GATHER_SECONDS = 0.02
 _RETRY_SECONDS = 1.0
 _CLOSE_SECONDS = 0.5
+_SAVE_SECONDS = 1.0
 
 
 def capture_live(pipeline: Pipeline, data_dir: Path, stop: threading.Event) -> int:
     """Run a pipeline whose only live sources are MQTT, with no ROS."""
     capture = Capture(pipeline, data_dir)
     try:
-        capture.start()
+        capture.start(stop)
         with mqtt_sources(pipeline, capture):
             log.info("writing to %s", capture.folder.root)
             stop.wait()
@@ -67,6 +72,7 @@ class _Delivery(NamedTuple):
 
     message: Received
     packet: _Packet | None
+    is_retained: bool
 
 
 class Subscriber:
@@ -76,15 +82,19 @@ class Subscriber:
         self._id = id
         self._capture = capture
         if config.topics:
-            self._filters = {topic.filter: topic.qos for topic in config.topics}
+            self._wanted: dict[str, int] = {topic.filter: topic.qos for topic in config.topics}
         else:
-            self._filters = {table.match.topic: 1 for table in pipeline.tables_of(id)}
+            self._wanted = {table.match.topic: 1 for table in pipeline.tables_of(id)}
+        self._filters = without_overlaps(self._wanted)
+        self._memory = SourceMemory(capture.folder.root / STATE / f"mqtt-{id}.json")
         self._stream = lru_cache(maxsize=2**16)(self._new_stream)
+        self._is_wanted = lru_cache(maxsize=2**16)(self._matches_a_filter)
         self._changed = threading.Condition()
         self._waiting: list[_Delivery] = []
         self._waiting_bytes = 0
         self._connection = 0
         self._closing = False
+        self._has_unstored = False
         self._complaint: str | None = None
 
         url = urlsplit(config.url.get_secret_value())
@@ -95,6 +105,7 @@ class Subscriber:
         self._client.on_connect_fail = self._on_connect_fail
         self._client.on_disconnect = self._on_disconnect
         self._client.on_subscribe = self._on_subscribe
+        self._client.on_unsubscribe = self._on_unsubscribe
         self._client.on_message = self._on_message
         self._client.connect_async(url.hostname, port, keepalive=30)
         self._thread = threading.Thread(target=self._store_loop, name="thadam-mqtt", daemon=True)
@@ -103,6 +114,13 @@ class Subscriber:
 
     def _new_stream(self, topic: str) -> Stream:
         return Stream(Channel(topic, "", "json", origin=self._id))
+
+    def _matches_a_filter(self, topic: str) -> bool:
+        """The broker may send more: for a wider filter, or one that an old session still has."""
+        from paho.mqtt.client import topic_matches_sub
+
+        filters = (re.sub(r"^\$(share/[^/]+|queue)/", "", name) for name in self._wanted)
+        return any(topic_matches_sub(name, topic) for name in filters)
 
     def _on_connect(
         self, client: Any, data: None, flags: Any, reason: Any, properties: Any
@@ -113,6 +131,13 @@ class Subscriber:
         self._complaint = None
         if self._filters:
             client.subscribe(list(self._filters.items()))
+        removed = [name for name in self._memory.filters if name not in self._filters]
+        self._memory.filters = [*self._filters, *removed]
+        if removed:
+            client.unsubscribe(removed)
+
+    def _on_unsubscribe(self, *_: Any) -> None:
+        self._memory.filters = list(self._filters)
 
     def _on_subscribe(
         self, client: Any, data: None, id: int, reasons: Any, properties: Any
@@ -120,8 +145,14 @@ class Subscriber:
         for name, reason in zip(self._filters, reasons, strict=False):
             if reason.is_failure:
                 log.error("%s: the broker refuses the subscription to %s", self._id, name)
-            else:
-                log.info("capturing %s from %s", name, self._broker)
+                continue
+            if reason.value < self._filters[name]:
+                log.warning(
+                    "%s: the broker grants only QoS 0 for %s, so messages can be lost unseen",
+                    self._id,
+                    name,
+                )
+            log.info("capturing %s from %s", name, self._broker)
 
     def _on_connect_fail(self, client: Any, data: None) -> None:
         # paho calls this while it is handling the exception, and passes it no other way.
@@ -149,7 +180,7 @@ class Subscriber:
             # Waiting here stops the socket being read, which leaves the backlog with the broker.
             self._changed.wait_for(lambda: self._closing or not self._is_full())
             packet = _Packet(self._connection, message.mid) if message.qos else None
-            self._waiting.append(_Delivery(received, packet))
+            self._waiting.append(_Delivery(received, packet, message.retain))
             self._waiting_bytes += len(message.payload)
             self._changed.notify_all()
 
@@ -157,22 +188,48 @@ class Subscriber:
         return self._waiting_bytes >= _MAX_WAITING_BYTES or len(self._waiting) >= _MAX_WAITING
 
     def _store_loop(self) -> None:
-        while deliveries := self._gather():
-            messages = Received.concat([delivery.message for delivery in deliveries])
-            for topic in messages.by_topic():
-                self._capture.topics[topic].loss_unknown += 1
-            packets = [delivery.packet for delivery in deliveries if delivery.packet]
-            if not packets:
-                self._capture.queue.put(messages)
+        saved_at = time.monotonic()
+        while (deliveries := self._gather()) or not self._closing:
+            if deliveries and not self._store(deliveries):
                 continue
-            sent_once = [delivery.message for delivery in deliveries if not delivery.packet]
-            if self._store_durably(messages, Received.concat(sent_once)):
-                self._acknowledge(packets)
+            has_retained = any(delivery.is_retained for delivery in deliveries)
+            if has_retained or time.monotonic() - saved_at >= _SAVE_SECONDS:
+                self._save_memory()
+                saved_at = time.monotonic()
+        self._save_memory()
+
+    def _save_memory(self) -> None:
+        queue = self._capture.queue
+        if not self._has_unstored and queue.wait(_CLOSE_SECONDS) and not queue.drop_reason:
+            self._memory.save()
+
+    def _store(self, deliveries: Sequence[_Delivery]) -> bool:
+        """Store the new messages, and acknowledge all. False if the source closed first."""
+        new = [delivery for delivery in deliveries if self._is_news(delivery)]
+        messages = Received.concat([delivery.message for delivery in new])
+        for topic in messages.by_topic():
+            self._capture.topics[topic].loss_unknown += 1
+        packets = [delivery.packet for delivery in deliveries if delivery.packet]
+        if not packets:
+            self._capture.queue.put(messages)
+            return True
+        sent_once = Received.concat([delivery.message for delivery in new if not delivery.packet])
+        if not self._store_durably(messages, sent_once):
+            self._has_unstored = True
+            return False
+        self._acknowledge(packets)
+        return True
+
+    def _is_news(self, delivery: _Delivery) -> bool:
+        topic = delivery.message.stream[0].channel.topic
+        payload = delivery.message.payload[0]
+        return self._is_wanted(topic) and self._memory.is_news(topic, payload, delivery.is_retained)
 
     def _gather(self) -> list[_Delivery]:
-        """The next messages to store. There are none only once the source is closing."""
+        """The next messages to store. There are none after a quiet second, or once closing."""
         with self._changed:
-            self._changed.wait_for(lambda: self._waiting or self._closing)
+            if not self._changed.wait_for(lambda: self._waiting or self._closing, _SAVE_SECONDS):
+                return []
             # The broker sends only a few unacknowledged messages, so those are not held up.
             self._changed.wait_for(
                 lambda: self._closing or self._waiting[-1].packet, _GATHER_SECONDS
@@ -186,13 +243,18 @@ class Subscriber:
     def _store_durably(self, messages: Received, sent_once: Received) -> bool:
         """`sent_once` are those of the messages that the broker will not send again."""
         receipts: SimpleQueue[WriteResult] = SimpleQueue()
+        unwritten = messages
+        losses = self._capture.wal.losses
         while True:
-            self._capture.queue.put(messages, receipts.put)
+            self._capture.queue.put(unwritten, receipts.put)
             result = receipts.get()
-            if result is WriteResult.SYNCED:
+            if result is WriteResult.SYNCED and losses == self._capture.wal.losses:
                 return True
-            if result is WriteResult.WRITTEN:
-                messages = Received()
+            if result is WriteResult.SYNCED:  # But an earlier, failed sync has lost some pages.
+                unwritten = messages
+                losses = self._capture.wal.losses
+            elif result is WriteResult.WRITTEN:
+                unwritten = Received()
                 sent_once = Received()
             with self._changed:
                 if self._changed.wait_for(lambda: self._closing, _RETRY_SECONDS):

@@ -5,7 +5,9 @@ from __future__ import annotations
 import logging
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +18,19 @@ from thadam_ros.messages.msg_text import render_bundle
 from thadam_ros.messages.types import full_name
 from thadam_ros.model.batch import Channel
 from thadam_ros.model.errors import UnreadableError
+from thadam_ros.model.times import SECOND
 from thadam_ros.model.topic_counts import TopicCounts
 from thadam_ros.model.topics import has_wildcard, matches, matches_any
 from thadam_ros.model.warnings import Warnings
-from thadam_ros.ros.publishers import Publisher, publishers_of
-from thadam_ros.ros.topic import TopicCapture
+from thadam_ros.ros.publishers import Publisher, installed_type_hash, publishers_of
+from thadam_ros.ros.topic import QUIET_DRAINS, TopicCapture
 from thadam_ros.wal.received import Received
 
 log = logging.getLogger(__name__)
 
-_QUIET_DRAINS = 10
 _SILENT_SECONDS = 10
+_TAKES_PER_LIFESPAN = 4
+_SHORTEST_PAUSE_SECONDS = 0.002
 _COUNTS_PER_POLL = 16
 """Asking about publishers is the costly part of a poll, so topics take turns."""
 
@@ -86,36 +90,66 @@ class Graph:
     ) -> None:
         self.captures: dict[str, TopicCapture] = {}
         self.warn = Warnings()
+        self.left_out: deque[str] = deque()
+        """A line for each wanted topic that cannot be captured, for the caller to take."""
         self._node = node
         self._selection = selection
         self._counts = counts
         self._definitions = Definitions(msg_dirs)
+        self._type_hash = cache(installed_type_hash)
+        """Read once, as the definitions are, since a rebuild may change both."""
         self._seen: set[str] = set()
         self._publisher_counts: dict[str, int] = {}
         self._to_count: deque[str] = deque()
         self._to_review: deque[str] = deque()
         self._left_over: deque[Received] = deque()
-        """The last messages of captures that have been closed."""
+        """Messages that were taken between drains."""
         self._refused: set[tuple[str, str]] = set()
+        self._failed: set[str] = set()
 
     def poll(self) -> None:
         """Look for new topics, and for changes among some of the known ones' publishers."""
-        for topic, _ in self._node.get_topic_names_and_types():
-            if topic not in self._seen:
-                self._seen.add(topic)
-                if self._selection.wants(topic):
-                    self._to_count.append(topic)
-                    self._to_review.append(topic)
-                    self._review(topic)
+        with self._guarded("the list of topics"):
+            for topic, _ in self._node.get_topic_names_and_types():
+                if topic not in self._seen:
+                    self._seen.add(topic)
+                    self._add(topic)
         for _ in range(min(len(self._to_count), _COUNTS_PER_POLL)):
             self._to_count.rotate()
             topic = self._to_count[0]
-            if self._node.count_publishers(topic) != self._publisher_counts[topic]:
-                self._review(topic)
+            with self._guarded(topic):
+                if self._node.count_publishers(topic) != self._publisher_counts.get(topic):
+                    self._review(topic)
         # One publisher may have replaced another, which leaves the count as it was.
         if self._to_review:
             self._to_review.rotate()
-            self._review(self._to_review[0])
+            with self._guarded(self._to_review[0]):
+                self._review(self._to_review[0])
+
+    def _add(self, topic: str) -> None:
+        if self._selection.wants(topic):
+            self._to_count.append(topic)
+            self._to_review.append(topic)
+            with self._guarded(topic):
+                self._review(topic)
+
+    @contextmanager
+    def _guarded(self, subject: str) -> Iterator[None]:
+        """Whatever goes wrong with one topic, the others are still captured."""
+        try:
+            yield
+        except Exception as error:
+            self._report(subject, error)
+
+    def _report(self, subject: str, error: Exception) -> None:
+        if subject not in self._failed:
+            self._failed.add(subject)
+            self._leave_out(f"{subject} cannot be captured: {' '.join(str(error).split())}")
+
+    def _leave_out(self, line: str) -> None:
+        if line not in self.warn.given:
+            self.left_out.append(line)
+            self.warn(line)
 
     def _review(self, topic: str) -> None:
         publishers = publishers_of(self._node, topic)
@@ -138,7 +172,8 @@ class Graph:
         capture = self.captures.get(topic)
         taken = capture.stream.channel.type_name if capture else chosen
         if taken and (others := [name for name in types if name != taken]):
-            self.warn(f"{topic} is also published as {', '.join(others)}; only {taken} is captured")
+            listed = ", ".join(others)
+            self._leave_out(f"{topic} is also published as {listed}; only {taken} is captured")
 
     def _close(self, topic: str) -> None:
         if last := self.captures.pop(topic).close():
@@ -162,10 +197,11 @@ class Graph:
             schema = render_bundle(self._definitions.of(Channel(topic, type_name))).encode()
             channel = Channel(topic, type_name, "cdr", "ros2msg", schema)
             qos = self._selection.settings(topic).qos
-            capture = TopicCapture(self._node, channel, qos, self._counts[topic])
+            type_hash = self._type_hash(type_name)
+            capture = TopicCapture(self._node, channel, type_hash, qos, self._counts[topic])
             capture.follow(publishers)
         except (UnreadableError, RuntimeError, ImportError) as error:
-            self.warn(f"{topic} is not captured: {error}")
+            self._leave_out(f"{topic} is not captured: {error}")
             return False
         self._refused.remove((topic, type_name))
         self.captures[topic] = capture
@@ -174,7 +210,7 @@ class Graph:
 
     def is_quiet(self) -> bool:
         """Whether no topic has had a message lately."""
-        return all(c.empty_drains >= _QUIET_DRAINS for c in list(self.captures.values()))
+        return all(c.empty_drains >= QUIET_DRAINS for c in list(self.captures.values()))
 
     def is_silent(self) -> bool:
         """Whether there are publishers, and yet nothing has ever come from any of them.
@@ -189,8 +225,28 @@ class Graph:
     def drain(self, quiet_too: bool = True) -> Received:
         """Every topic's waiting messages, merged by receive time with each topic's order kept."""
         parts = [self._left_over.popleft() for _ in range(len(self._left_over))]
-        for capture in list(self.captures.values()):
-            is_due = quiet_too or capture.empty_drains < _QUIET_DRAINS
-            if is_due and (messages := capture.drain()):
-                parts.append(messages)
+        captures = list(self.captures.values())
+        parts += self._drain_each(c for c in captures if quiet_too or c.empty_drains < QUIET_DRAINS)
         return Received.merge(parts)
+
+    def wait(self, until: float) -> None:
+        """Sleep until then on the steady clock, waking to take messages that would expire."""
+        brief = [capture for capture in list(self.captures.values()) if capture.lifespan]
+        if brief:
+            lifespan = min(capture.lifespan for capture in brief) / SECOND
+            pause = max(lifespan / _TAKES_PER_LIFESPAN, _SHORTEST_PAUSE_SECONDS)
+            while until - time.monotonic() > pause:
+                time.sleep(pause)
+                self._left_over += self._drain_each(brief)
+        time.sleep(max(until - time.monotonic(), 0))
+
+    def _drain_each(self, captures: Iterable[TopicCapture]) -> list[Received]:
+        parts = []
+        for capture in captures:
+            try:
+                if messages := capture.drain():
+                    parts.append(messages)
+            except Exception as error:  # As in `_guarded`, which costs too much for every drain.
+                self._counts[capture.stream.channel.topic].loss_unknown += 1
+                self._report(capture.stream.channel.topic, error)
+        return parts

@@ -8,7 +8,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -24,12 +24,13 @@ from thadam_ros.engine.offline.generated import convert_bags
 from thadam_ros.engine.offline.options import RunOptions, bag_config
 from thadam_ros.engine.result import Control, Result
 from thadam_ros.engine.run import run_pipeline
-from thadam_ros.generate.automatic import AutoDatasets
-from thadam_ros.generate.proposals import GenerationOptions
+from thadam_ros.generate.automatic import AutoDatasets, options_for_node
 from thadam_ros.model.errors import ThadamError, UsageError, printable
 from thadam_ros.model.topics import matches, matches_any
+from thadam_ros.model.warnings import Warnings
 from thadam_ros.mqtt.source import mqtt_sources
 from thadam_ros.ros.recorder import Recorder
+from thadam_ros.ros.repair_switch import REPAIR_PARAMETER, wants_repair
 from thadam_ros.ros.shm_ports import taking_over_ports
 from thadam_ros.store.records import FileEntry
 from thadam_ros.system.process import favour_latency, stop_on_signals
@@ -61,34 +62,49 @@ def ros_node(name: str, arguments: Sequence[str] = ()) -> Iterator[Any]:
     except RuntimeError as error:
         raise UsageError(f"ROS cannot start: {error}") from error
     try:
-        with taking_over_ports():
-            node = rclpy.create_node(name)
+        node = _create_node(name, wants_repair(arguments))
         yield node
         node.destroy_node()
     finally:
         rclpy.shutdown()
 
 
+def _create_node(name: str, repairs_ports: bool) -> Any:
+    try:
+        with taking_over_ports() if repairs_ports else nullcontext() as removed:
+            node = rclpy.create_node(name)
+    except Exception as error:  # rclpy's errors have no common base.
+        raise ThadamError(
+            f"the ROS node cannot be created: {error}; check its name and parameters, "
+            "ROS_DOMAIN_ID and the middleware's settings"
+        ) from error
+    for path in removed or ():
+        node.get_logger().warning(f"deleted {path}, a Fast DDS port that a crash left unfinished")
+    return node
+
+
 def capture_live(pipeline: Pipeline, data_dir: Path, stop: threading.Event) -> int:
     """Run the node for `thadam run`."""
     with ros_node(NODE_NAME) as node:
-        return _capture(node, pipeline, data_dir, stop)
+        return _capture(node, pipeline, data_dir, stop, wants_repair(()))
 
 
-def _capture(node: Any, pipeline: Pipeline, data_dir: Path, stop: threading.Event) -> int:
+def _capture(
+    node: Any, pipeline: Pipeline, data_dir: Path, stop: threading.Event, repairs_ports: bool
+) -> int:
     sim_time = bool(node.get_parameter("use_sim_time").value)
     # With no ROS source nothing is announced, so nothing need be kept.
     new_files: deque[FileEntry] = deque(maxlen=None if pipeline.ros_source else 0)
-    capture = Capture(pipeline, data_dir, sim_time, new_files.append)
+    capture = Capture(pipeline, data_dir, new_files.append)
     recorder = None
     try:
-        capture.start()
+        capture.start(stop)
         with mqtt_sources(pipeline, capture):
             favour_latency()
             log.info("writing to %s", capture.folder.root)
             if pipeline.ros_source:
                 recorder = Recorder(node, pipeline, capture, new_files, sim_time)
-                recorder.run(stop)
+                recorder.run(stop, repairs_ports)
             else:
                 stop.wait()
     finally:
@@ -108,7 +124,7 @@ def run_node(arguments: Sequence[str]) -> int:
             handler = _RosLog(node.get_logger())
             package.addHandler(handler)
             try:
-                return _run(node, stop)
+                return _run(node, stop, wants_repair(arguments))
             except (ThadamError, OSError) as error:
                 log.error("%s", error)
                 return getattr(error, "exit_status", 1)
@@ -119,7 +135,10 @@ def run_node(arguments: Sequence[str]) -> int:
         return error.exit_status
 
 
-def _run(node: Any, stop: threading.Event) -> int:
+def _run(node: Any, stop: threading.Event, repairs_ports: bool) -> int:
+    about = "Repair Fast DDS's shared-memory ports after a crash."
+    descriptor = ParameterDescriptor(description=about, dynamic_typing=True, read_only=True)
+    node.declare_parameter(REPAIR_PARAMETER, True, descriptor)
     given = {name: _declare(node, name) for name in _PARAMETERS}
     config = _path(given["config"])
     bag = _path(given["bag"])
@@ -131,8 +150,9 @@ def _run(node: Any, stop: threading.Event) -> int:
     else:
         data_dir = _path(given["data_dir"]) or default_data_dir()
         if bag:
-            return _conclude(convert_bags([bag], data_dir, GenerationOptions(), options))
-        pipeline = AutoDatasets(data_dir).pipeline()
+            generation = options_for_node(selection.topics or ())
+            return _conclude(convert_bags([bag], data_dir, generation, options))
+        pipeline = AutoDatasets(data_dir, {}).pipeline()
         if pipeline.ros_source is None:
             raise UsageError(f"{data_dir} holds converted bags; give live capture another data_dir")
     return run_pipeline(
@@ -140,7 +160,9 @@ def _run(node: Any, stop: threading.Event) -> int:
         bag,
         convert=lambda bags: run_bags(pipeline, data_dir, bags, options),
         report=_conclude,
-        capture=lambda: _capture(node, _narrowed(pipeline, selection), data_dir, stop),
+        capture=lambda: _capture(
+            node, _narrowed(pipeline, selection), data_dir, stop, repairs_ports
+        ),
     )
 
 
@@ -186,8 +208,9 @@ def _narrowed_topics(entries: Sequence[LiveTopic], filters: Sequence[str]) -> li
 def _conclude(result: Result) -> int:
     for name, counts in result.tables.items():
         log.info("%s: %d rows in %d files", result.data_dir / name, counts.written, counts.files)
+    warn = Warnings()
     for problem in result.problems:
-        log.warning("%s", problem)
+        warn(problem)
     return result.exit_status()
 
 

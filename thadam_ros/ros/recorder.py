@@ -81,7 +81,7 @@ class Recorder:
         node.create_service(Trigger, "~/pause", lambda _, reply: self._pause(True, reply))
         node.create_service(Trigger, "~/resume", lambda _, reply: self._pause(False, reply))
 
-    def run(self, stop: threading.Event) -> None:
+    def run(self, stop: threading.Event, repairs_ports: bool) -> None:
         """Capture until `stop` is set. The clock that paces it is steady."""
         turn = 0
         due = time.monotonic()
@@ -100,14 +100,13 @@ class Recorder:
                 if int(due) != reported_second:
                     reported_second = int(due)
                     self._report()
-                    if reported_second % _SECONDS_PER_REPAIR == 0:
+                    if repairs_ports and reported_second % _SECONDS_PER_REPAIR == 0:
                         watcher.submit(repair_open_ports)
                 # The odd turns are only for busy topics.
                 step = 2 if is_even and self._graph.is_quiet() else 1
                 turn += step
-                now = time.monotonic()
-                due = max(due + step * DRAIN_SECONDS, now)
-                time.sleep(due - now)
+                due = max(due + step * DRAIN_SECONDS, time.monotonic())
+                self._graph.wait(until=due)
             self.drain()
 
     def drain(self, quiet_too: bool = True) -> None:
@@ -125,6 +124,8 @@ class Recorder:
         """Do what other threads have left for this one."""
         while self._new_files:
             self._announce(self._new_files.popleft())
+        while self._graph.left_out:
+            self._capture.builder.reported.append(self._graph.left_out.popleft())
         while self._answered:
             self._answered.popleft().set_result(None)
 

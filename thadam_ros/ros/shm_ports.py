@@ -20,6 +20,7 @@ from __future__ import annotations
 import ctypes
 import logging
 import os
+import platform
 import re
 import struct
 import time
@@ -39,6 +40,10 @@ _NAMELESS = re.compile(rf"(\w+)-(\w+) rw-s .* {SHARED_MEMORY}/{_NAME} \(deleted\
 _CREATION_SECONDS = 1.0
 """Creating a port takes about a millisecond."""
 _POLL_SECONDS = 0.005
+_START_TIME_FIELD = 19
+"""In /proc/PID/stat, counted from after the command's name."""
+_START_SECONDS = 0.015
+"""The kernel rounds a start time down to a tick, and no process makes a port this soon."""
 # Boost keeps a segment's state in its first word, and waits while that is below these.
 _FINISHED = 2
 _CORRUPTED = 3
@@ -50,8 +55,8 @@ _MAP_FAILED = c_void_p(-1).value
 # Fast DDS's PortNode, which is alike from 2.6 to 3.6. A file that differs is left alone.
 _LAYOUT = b"port_node_abi5"
 _MAX_BYTES = 2**20
-_NUMBER_AT = 276
-_FLAGS_AT = 300
+# Two pthread mutexes come before these fields, and each is 8 bytes longer on aarch64.
+_NUMBER_AT, _FLAGS_AT = (292, 316) if platform.machine() == "aarch64" else (276, 300)
 _IS_OK = 1
 _IS_READ = 4
 
@@ -65,16 +70,17 @@ class _MappedPort(NamedTuple):
 
 
 @contextmanager
-def taking_over_ports(folder: Path = SHARED_MEMORY) -> Iterator[None]:
+def taking_over_ports(folder: Path = SHARED_MEMORY) -> Iterator[list[Path]]:
     """Repair the ports that a crash left, around the creation of the process's first node.
 
-    Other users' ports are never touched.
+    It gives the files that it deleted, for the node to log. Other users' ports are never touched.
     """
+    removed: list[Path] = []
     with ExitStack() as afterwards:
-        for fd, number in islice(_finished_ports(folder), _MAX_HELD):
+        for fd, number in islice(_finished_ports(folder, removed), _MAX_HELD):
             afterwards.callback(os.close, fd)
             afterwards.callback(_mark_if_replaced, fd, number)
-        yield
+        yield removed
 
 
 def repair_open_ports() -> None:
@@ -93,7 +99,7 @@ def repair_open_ports() -> None:
                 log.warning("Fast DDS's port %d was deleted in use; reopening it", number)
 
 
-def _finished_ports(folder: Path) -> Iterator[tuple[int, int]]:
+def _finished_ports(folder: Path, removed: list[Path]) -> Iterator[tuple[int, int]]:
     """A new descriptor and the number of each of this user's ports. Unfinished ones are removed."""
     for path in folder.glob("fast*_port*"):
         if name := re.fullmatch(_NAME, path.name, re.ASCII):
@@ -102,11 +108,34 @@ def _finished_ports(folder: Path) -> Iterator[tuple[int, int]]:
                 cleanup.callback(os.close, fd)
                 if os.fstat(fd).st_uid != os.geteuid():
                     continue
-                if _stays_unfinished(fd):
+                if not _stays_unfinished(fd):
+                    yield os.dup(fd), int(name[1])
+                elif not _may_have_a_creator(path, fd):
                     path.unlink()
                     os.pwrite(fd, struct.pack("=I", _CORRUPTED), 0)  # Frees those who wait on it.
-                else:
-                    yield os.dup(fd), int(name[1])
+                    removed.append(path)
+
+
+def _may_have_a_creator(path: Path, fd: int) -> bool:
+    """Whether a process that is older than this file has it open. A younger one only waits."""
+    age = time.time() - os.fstat(fd).st_mtime
+    written_at = time.clock_gettime(time.CLOCK_BOOTTIME) - age
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            fields = (process / "stat").read_bytes().rpartition(b")")[2].split()
+            started_at = int(fields[_START_TIME_FIELD]) / os.sysconf("SC_CLK_TCK")
+            is_older = started_at < written_at - _START_SECONDS
+            if is_older and int(process.name) != os.getpid() and _has_open(process, path):
+                return True
+    return False
+
+
+def _has_open(process: Path, path: Path) -> bool:
+    for link in (process / "fd").iterdir():
+        with suppress(OSError):
+            if link.readlink() == path:
+                return True
+    return os.fsencode(path) + b"\n" in (process / "maps").read_bytes()
 
 
 def _mark_if_replaced(fd: int, number: int) -> None:

@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from thadam_ros.model.times import SECOND
+from thadam_ros.ros.depth import MAX_DEPTH
 from thadam_ros.ros.take import RawSubscription, message_class
-from thadam_ros.ros.topic import MAX_DEPTH
 from thadam_ros.wal.received import Received
 
 _CLOCK_BYTES = 12

@@ -6,12 +6,14 @@ The executor costs some 240 µs a message, and this loop about 7.
 from __future__ import annotations
 
 import importlib
+import time
 from functools import partial
 from itertools import islice
 from typing import Any
 
 from rclpy.callback_groups import CallbackGroup
 from rclpy.qos import DurabilityPolicy, HistoryPolicy, QoSProfile, ReliabilityPolicy
+from rclpy.utilities import get_rmw_implementation_identifier
 
 from thadam_ros.messages.types import DefinitionError
 
@@ -46,6 +48,17 @@ def message_class(type_name: str) -> Any:
         raise DefinitionError(f"{type_name} is not installed; source its workspace") from error
 
 
+def _estimate_arrivals(taken: list[Taken], previous_take: int) -> None:
+    """For a middleware that does not say when a message arrived: when it was sent.
+
+    The sender's clock may be off, so that is held between the previous take and this one.
+    """
+    now = time.time_ns()
+    for _, info in taken:
+        sent = info["source_timestamp"] or now
+        info["received_timestamp"] = min(max(sent, previous_take), now)
+
+
 class RawSubscription:
     """A subscription that is polled for serialised messages.
 
@@ -74,13 +87,20 @@ class RawSubscription:
             raw=True,
         )
         self._take = partial(self._subscription.handle.take_message, kind, True)
+        self._stamps_on_take = "cyclonedds" in get_rmw_implementation_identifier()
+        self._last_take = time.time_ns()
 
     def take(self) -> list[Taken]:
         """What is waiting, up to the depth, so that one busy topic cannot hold up the rest."""
+        previous = self._last_take
+        self._last_take = time.time_ns()
         first = self._take()
         if first is None:
             return []
-        return [first, *islice(iter(self._take, None), self.depth - 1)]
+        taken = [first, *islice(iter(self._take, None), self.depth - 1)]
+        if self._stamps_on_take or not first[1]["received_timestamp"]:
+            _estimate_arrivals(taken, previous)
+        return taken
 
     def close(self) -> None:
         """Unsubscribe. Messages that were not taken are lost."""

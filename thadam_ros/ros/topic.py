@@ -5,15 +5,17 @@ from __future__ import annotations
 import logging
 import threading
 import time
-from collections.abc import Sequence
-from itertools import repeat
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from thadam_ros.config.sources import Qos
 from thadam_ros.generate.proposals import is_bulky
 from thadam_ros.model.batch import Channel
+from thadam_ros.model.times import SECOND
 from thadam_ros.model.topic_counts import TopicCount
 from thadam_ros.model.warnings import Warnings
+from thadam_ros.ros.depth import QueueDepth
+from thadam_ros.ros.losses import LossCounter
 from thadam_ros.ros.publishers import Publisher, publishers_of
 from thadam_ros.ros.repeats import Repeats
 from thadam_ros.ros.take import RawSubscription, Taken, message_class
@@ -21,12 +23,15 @@ from thadam_ros.wal.received import Received, Stream
 
 log = logging.getLogger(__name__)
 
-MAX_DEPTH = 4000
-"""Past 5,000 Fast DDS stops queueing and loses the newest messages, not the oldest."""
-MIN_DEPTH = 8
-BULKY_DEPTH = 32
-QUEUE_BYTES = 64 * 2**20
+QUIET_DRAINS = 10
 _OVERLAP_SECONDS = 2.0
+_SHORT_LIFESPAN = SECOND // 4
+_LOST = "some messages were lost on the way here; see lost upstream in `thadam inspect`"
+_EXPIRES = "its messages have a short lifespan, and any that expire before a drain are lost unseen"
+_MISMATCHED = (
+    "a publisher was built with another definition of the type, so its messages are quarantined; "
+    "source the same build and restart the node [decode.definition_mismatch]"
+)
 _FILLED = "its queue filled, so messages may have been lost; see its qos depth"
 _TOO_STRICT = "its qos override asks for more than a publisher offers, so that one is not heard"
 
@@ -45,37 +50,58 @@ class TopicCapture:
     There is one subscription for each QoS profile on offer, so each publisher gets its best.
     """
 
-    def __init__(self, node: Any, channel: Channel, qos: Qos, count: TopicCount) -> None:
+    def __init__(
+        self, node: Any, channel: Channel, type_hash: bytes | None, qos: Qos, count: TopicCount
+    ) -> None:
+        """`type_hash` is that of the channel's definition, if it is known."""
         self.stream = Stream(channel)
         self.empty_drains = 0
         """How many drains in a row have found nothing."""
         self.silent_since: float | None = time.monotonic()
         """When it began, until its first message."""
+        self.lifespan = 0
+        """If its messages expire too soon for the usual drains, their nanoseconds of life."""
+        self._mismatched_stream = Stream(replace(channel, is_mismatched=True))
+        self._type_hash = type_hash
+        self._is_mismatched = False
+        self._has_met_mismatch = False
+        """Whether a publisher of another definition may have left messages in the queue."""
         self._node = node
         self._qos = qos
-        self._count = count
+        self._losses = LossCounter(count)
         self._message_class = message_class(channel.type_name)
-        self._depth = qos.depth or (BULKY_DEPTH if is_bulky(channel.type_name) else MAX_DEPTH)
+        self._depth = QueueDepth(qos.depth, is_bulky(channel.type_name))
         self._subscriptions: dict[_Profile, RawSubscription] = {}
         self._unwanted_since: dict[_Profile, float] = {}
         self._publishers: list[Publisher] = []
         self._repeats = Repeats()
-        self._last_numbers: dict[bytes | None, int] = {}
         self._warned = Warnings()
         self._lock = threading.RLock()
 
     def follow(self, publishers: list[Publisher]) -> None:
         """Subscribe to suit these publishers. With none, wait as we are for their return."""
         type_name = self.stream.channel.type_name
-        if matching := [p for p in publishers if p.type_name == type_name]:
-            with self._lock:
+        matching = [p for p in publishers if p.type_name == type_name]
+        with self._lock:
+            self._losses.follow(matching)
+            if matching:
+                self._compare_definitions(matching)
                 self._subscribe(matching)
 
+    def _compare_definitions(self, publishers: list[Publisher]) -> None:
+        """DDS matches types by name alone, and does not say which publisher a message is from."""
+        theirs = {publisher.type_hash for publisher in publishers} - {None}
+        self._is_mismatched = bool(self._type_hash and theirs - {self._type_hash})
+        if self._is_mismatched:
+            self._has_met_mismatch = True
+            self._warn(_MISMATCHED)
+
     def _subscribe(self, publishers: list[Publisher]) -> None:
-        gids = {publisher.gid for publisher in publishers}
-        if gids != {publisher.gid for publisher in self._publishers}:
-            self._last_numbers = {gid: n for gid, n in self._last_numbers.items() if gid in gids}
         self._publishers = publishers
+        short = [p.lifespan for p in publishers if 0 < p.lifespan <= _SHORT_LIFESPAN]
+        self.lifespan = min(short, default=0)
+        if short:
+            self._warn(_EXPIRES)
         wanted = set(map(self._profile_for, publishers))
         for profile in wanted - set(self._subscriptions):
             self._subscriptions[profile] = RawSubscription(
@@ -84,6 +110,7 @@ class TopicCapture:
         if len(self._subscriptions) > 1:
             self._repeats.start_dropping()
         self.stream.latched = any(profile.latched for profile in wanted)
+        self._mismatched_stream.latched = self.stream.latched
         now = time.monotonic()
         self._unwanted_since = {
             profile: self._unwanted_since.get(profile, now)
@@ -97,7 +124,7 @@ class TopicCapture:
         latched = qos.durability == "transient_local" if qos.durability else publisher.latched
         if (reliable and not publisher.reliable) or (latched and not publisher.latched):
             self._warn(_TOO_STRICT)
-        return _Profile(reliable, latched, self._depth)
+        return _Profile(reliable, latched, self._depth.value)
 
     def drain(self) -> Received | None:
         """The messages that are waiting, in the order received, with wall-clock log times."""
@@ -110,67 +137,38 @@ class TopicCapture:
                         self._warn(_FILLED)
             if self._unwanted_since:
                 self._retire()
+            messages = self._received(taken) if taken else None
             self.empty_drains = 0 if taken else self.empty_drains + 1
-            return self._received(taken) if taken else None
+            self._has_met_mismatch = self._is_mismatched
+            return messages
 
     def _received(self, taken: list[Taken]) -> Received | None:
         self.silent_since = None
-        if len(self._subscriptions) > 1:
+        in_order = len(self._subscriptions) == 1
+        if not in_order:
             taken.sort(key=lambda item: item[1]["received_timestamp"])
         taken = self._repeats.without_repeats(taken)
         if not taken:
             return None
         payloads, infos = zip(*taken, strict=True)
-        now = time.time_ns()
         numbers = [info.get("publication_sequence_number") or 0 for info in infos]
-        gaps = self._gaps(numbers, infos)
-        self._fit_depth(max(map(len, payloads)))
+        may_be_another = self.empty_drains >= QUIET_DRAINS or not self._losses.continues(numbers)
+        if may_be_another and (self._type_hash or numbers[0]):
+            self.follow(publishers_of(self._node, self.stream.channel.topic))
+        gaps = self._losses.gaps(numbers, infos, in_order)
+        if any(gaps):
+            self._warn(_LOST)
+        if self._depth.update(payloads):
+            self._subscribe(self._publishers)
         return Received(
-            stream=[self.stream] * len(taken),
+            stream=[self._mismatched_stream if self._has_met_mismatch else self.stream]
+            * len(taken),
             payload=payloads,
-            log_time=[info["received_timestamp"] or now for info in infos],
+            log_time=[info["received_timestamp"] for info in infos],
             publish_time=[max(info["source_timestamp"], 0) for info in infos],
             sequence=numbers,
-            after_gap=gaps or [False] * len(taken),
+            after_gap=gaps,
         )
-
-    def _gaps(self, numbers: list[int], infos: Sequence[dict[str, Any]]) -> list[bool] | None:
-        """Which messages follow a proven loss.
-
-        Sequence numbers are each publisher's own, so they prove nothing unless the middleware
-        names the publisher or there is only one. Two subscriptions may deliver out of order.
-        """
-        named = infos[0].get("publisher_gid") is not None
-        alone = len(self._publishers) == 1
-        last = self._last_numbers
-        if not numbers[0] or len(self._subscriptions) > 1 or not (named or alone):
-            self._count.loss_unknown += 1
-            last.clear()
-            return None
-        gids = [bytes(info["publisher_gid"]["data"]) for info in infos] if named else repeat(None)
-        missing = []
-        for gid, number in zip(gids, numbers, strict=False):
-            missing.append(number - last.get(gid, number - 1) - 1)
-            last[gid] = number
-        if not any(missing):
-            return None
-        if not named and (self._publishers_changed() or min(missing) < 0):
-            self._count.loss_unknown += 1
-            return None
-        self._count.lost += sum(count for count in missing if count > 0)
-        return [count > 0 for count in missing]
-
-    def _publishers_changed(self) -> bool:
-        before = {publisher.gid for publisher in self._publishers}
-        current = publishers_of(self._node, self.stream.channel.topic)
-        self.follow(current)
-        return {publisher.gid for publisher in current} != before
-
-    def _fit_depth(self, size: int) -> None:
-        """The middleware keeps for good the memory of a queue that once filled."""
-        if not self._qos.depth and self._depth > MIN_DEPTH and size * self._depth > 2 * QUEUE_BYTES:
-            self._depth = max(QUEUE_BYTES // size, MIN_DEPTH)
-            self.follow(self._publishers)
 
     def _retire(self) -> None:
         """Called just after a take, so that what is closed is empty."""

@@ -36,17 +36,28 @@ from thadam_ros.version import CATALOG_FORMAT
 CATALOG = "state/catalog.sqlite"
 BUSY_SECONDS = 10.0
 """How long to wait for another process that is reading or writing the catalog."""
+_DAMAGE = ("malformed", "not a database", "no such table", "no such column", "Could not decode")
 _LACK_OF_ROOM = ("disk is full", "readonly", "disk I/O")
 
 Moves = Mapping[str, str | None]
 """Committed changes to files: for each final path, its staged file, or None to delete it."""
 
 
+class CatalogDamagedError(ThadamError):
+    """The catalog is corrupt, or is gone from a folder that has files."""
+
+    def __init__(self, root: Path, what: str) -> None:
+        super().__init__(
+            f"the catalog {root / CATALOG} {what}; rebuild it with: thadam recover {root}"
+        )
+
+
 class Catalog:
     """Reads and writes the catalog's records. Only the folder's owner opens it `writable`."""
 
-    def __init__(self, root: Path, writable: bool) -> None:
-        self._path = root / CATALOG
+    def __init__(self, root: Path, writable: bool, name: str = CATALOG) -> None:
+        self._root = root
+        self._path = root / name
         if not writable and not self._path.is_file():
             raise UsageError(f"{root} is not a data folder: it has no {CATALOG}")
         # Not mode=ro: a reader must be able to roll back what a killed writer left half done.
@@ -102,6 +113,8 @@ class Catalog:
         try:
             yield
         except sqlite3.Error as error:
+            if any(words in str(error) for words in _DAMAGE):
+                raise CatalogDamagedError(self._root, f"is damaged ({error})") from error
             lacks_room = any(words in str(error) for words in _LACK_OF_ROOM)
             kind = NoRoomError if lacks_room else ThadamError
             raise kind(f"the catalog {self._path} cannot be used: {error}") from error
@@ -129,6 +142,19 @@ class Catalog:
         with self._errors():
             return self._db.execute(query, values).fetchall()
 
+    def check(self) -> None:
+        """Read all of it, and raise CatalogDamagedError unless it is sound."""
+        if self._select("PRAGMA quick_check")[0][0] != "ok":
+            raise CatalogDamagedError(self._root, "is damaged")
+        for read in (self.checkpoints, self.recordings, self.schemas, self.live_settings):
+            read()
+
+    def _json(self, text: str) -> Any:
+        try:
+            return json.loads(text)
+        except (ValueError, TypeError) as error:
+            raise CatalogDamagedError(self._root, "is damaged") from error
+
     def moves(self) -> Moves:
         """The moves of the last commit, which a crash may have left undone."""
         return dict(self._select("SELECT final, staged FROM moves"))
@@ -143,8 +169,8 @@ class Catalog:
                 row["settings"],
                 row["cursor"],
                 bool(row["finished"]),
-                TableCounts.from_plain(json.loads(row["counts"])),
-                json.loads(row["unreadable"]),
+                TableCounts.from_plain(self._json(row["counts"])),
+                self._json(row["unreadable"]),
             )
         return found
 
@@ -164,10 +190,12 @@ class Catalog:
                 row["title"],
                 None if row["path"] is None else Path(os.fsdecode(row["path"])),
                 tuple(splits[row["epoch"]]),
-                None if row["topics"] is None else frozenset(json.loads(row["topics"])),
+                None if row["topics"] is None else frozenset(self._json(row["topics"])),
                 row["first_time"],
                 row["last_time"],
-                tuple(json.loads(row["problems"])),
+                tuple(self._json(row["problems"])),
+                tuple(self._json(row["openings"])),
+                self._json(row["left_out"]),
             )
             for row in self._select("SELECT * FROM recordings")
         }
@@ -189,7 +217,7 @@ class Catalog:
         """Each table's schema versions, oldest first."""
         found: dict[str, list[SchemaVersion]] = {}
         for row in self._select("SELECT * FROM schemas ORDER BY name, version"):
-            version = SchemaVersion.from_plain(json.loads(row["description"]))
+            version = SchemaVersion.from_plain(self._json(row["description"]))
             found.setdefault(row["name"], []).append(version)
         return found
 
@@ -206,7 +234,7 @@ class Catalog:
     def live_settings(self) -> LiveSettings | None:
         """None if the folder has never been used for live capture."""
         rows = self._select("SELECT epoch, pipeline FROM live_settings")
-        return LiveSettings(rows[0]["epoch"], json.loads(rows[0]["pipeline"])) if rows else None
+        return LiveSettings(rows[0]["epoch"], self._json(rows[0]["pipeline"])) if rows else None
 
     def live_progress(self) -> LiveProgress:
         """How far the WAL has been counted, and the counts."""
@@ -214,6 +242,16 @@ class Catalog:
             topic: TopicCount(*counts) for topic, *counts in self._select("SELECT * FROM topics")
         }
         return LiveProgress(self._select("SELECT live_cursor FROM progress")[0][0], topics)
+
+
+@contextmanager
+def reading_catalog(root: Path) -> Iterator[Catalog | None]:
+    """A folder's catalog for reading, or None if it has none yet."""
+    if not (root / CATALOG).is_file():
+        yield None
+        return
+    with Catalog(root, writable=False) as catalog:
+        yield catalog
 
 
 def _connect(uri: str) -> sqlite3.Connection:

@@ -17,7 +17,8 @@ _STATEMENTS = (
     # A bag's path and a problem may hold any bytes, so the one is a blob and the other JSON.
     """CREATE TABLE recordings (
         epoch TEXT PRIMARY KEY, title TEXT NOT NULL, path BLOB, topics TEXT,
-        first_time INTEGER, last_time INTEGER, problems TEXT NOT NULL)""",
+        first_time INTEGER, last_time INTEGER, problems TEXT NOT NULL,
+        openings TEXT NOT NULL, left_out TEXT NOT NULL)""",
     """CREATE TABLE splits (
         epoch TEXT NOT NULL, number INTEGER NOT NULL, fingerprint TEXT NOT NULL,
         PRIMARY KEY (epoch, number))""",
@@ -94,11 +95,14 @@ def _forget(db: sqlite3.Connection, changes: Changes) -> None:
 def _write_recording(db: sqlite3.Connection, recording: RecordingEntry) -> None:
     path = None if recording.path is None else os.fsencode(recording.path)
     topics = None if recording.topics is None else json.dumps(sorted(recording.topics))
+    facts = map(json.dumps, (recording.problems, recording.openings, recording.left_out))
     db.execute(
-        """INSERT INTO recordings (epoch, title, path, topics, problems) VALUES (?, ?, ?, ?, ?)
+        """INSERT INTO recordings (epoch, title, path, topics, problems, openings, left_out)
+        VALUES (?, ?, ?, ?, ?, ?, ?)
         ON CONFLICT (epoch) DO UPDATE SET title = excluded.title, path = excluded.path,
-        topics = excluded.topics, problems = excluded.problems""",
-        (recording.epoch, recording.title, path, topics, json.dumps(recording.problems)),
+        topics = excluded.topics, problems = excluded.problems, openings = excluded.openings,
+        left_out = excluded.left_out""",
+        (recording.epoch, recording.title, path, topics, *facts),
     )
     if recording.start is not None and recording.end is not None:
         _widen_span(db, recording.epoch, recording.start, recording.end)

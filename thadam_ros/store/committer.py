@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections import deque
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -13,11 +13,15 @@ from thadam_ros.model.errors import ThadamError
 from thadam_ros.model.options import format_size
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.store.options import SinkOptions
+from thadam_ros.store.parquet_writer import FILE_NAME
 from thadam_ros.store.records import Checkpoint, FileEntry, TableKey
 from thadam_ros.system import disk
 from thadam_ros.system.disk import NoRoomError
 
 log = logging.getLogger(__name__)
+
+_KEPT_SHARE = 0.1
+"""This much of a sink's budget is divided among its datasets, to keep their newest files."""
 
 
 class CommitResult(NamedTuple):
@@ -34,11 +38,11 @@ class Committer:
         self._folder = folder
         self._sinks = sinks
 
-    def commit(self, checkpoints: Sequence[Checkpoint]) -> CommitResult:
+    def commit(self, checkpoints: Sequence[Checkpoint], all_or_none: bool = False) -> CommitResult:
         """Commit those that fit, with what is pending. If this raises, nothing was committed."""
         # Each budget is counted afresh, as users may have emptied its folder since the last time.
         budgets = {
-            sink.id: _SinkBudget(self._folder.root, sink, sink.config.max_disk)
+            sink.id: _SinkBudget(self._folder, sink, sink.config.max_disk)
             for sink in self._sinks
             if sink.config.max_disk
         }
@@ -51,6 +55,8 @@ class Committer:
                     budget.claim(checkpoint)
                 accepted.append(checkpoint)
             except (OSError, ThadamError) as error:
+                if all_or_none:
+                    raise
                 refused[checkpoint.key] = error
                 self.discard(checkpoint)
         evicted = [path for budget in budgets.values() for path in budget.evicted]
@@ -74,33 +80,57 @@ class Committer:
 class _SinkBudget:
     """A sink's room during one commit. The files in `evicted` are deleted by that commit."""
 
-    def __init__(self, root: Path, sink: SinkOptions, limit: int) -> None:
+    def __init__(self, folder: DataFolder, sink: SinkOptions, limit: int) -> None:
         self.evicted: list[str] = []
-        self._root = root
+        self._folder = folder
         self._sink = sink
         self._limit = limit
         self._claimed = 0
 
     @cached_property
-    def _stored(self) -> deque[tuple[str, int]]:
-        """The path and the size of each file, oldest first."""
-        files = list(disk.files_under(self._root / self._sink.id))
+    def _stored(self) -> dict[Path, int]:
+        """The size of each file that this commit leaves, oldest first."""
+        root = self._folder.root
+        replaced = {root / path for path in self._folder.pending.deleted_files}
+        files = list(disk.files_under(root / self._sink.id))
         files.sort(key=lambda file: (file[0].parent.name, file[1].st_mtime_ns))
-        return deque((str(path.relative_to(self._root)), stat.st_size) for path, stat in files)
+        return {path: status.st_size for path, status in files if path not in replaced}
 
     def claim(self, checkpoint: Checkpoint) -> None:
         """Find room for a checkpoint's files, or raise NoRoomError."""
         size = sum(file.entry.size for file in checkpoint.files if not file.entry.is_quarantine)
         if not size:
             return
-        excess = sum(stored for _, stored in self._stored) + self._claimed + size - self._limit
+        excess = sum(self._stored.values()) + self._claimed + size - self._limit
         if excess > 0 and self._sink.config.on_full == "block":
             raise NoRoomError(
                 f"the sink {self._sink.id} is at its max_disk of {format_size(self._limit)}; "
                 "move finished files away, or raise it [sink.full]"
             )
-        while excess > 0 and self._stored:
-            path, freed = self._stored.popleft()
-            self.evicted.append(path)
-            excess -= freed
+        for path in self._expendable(checkpoint.key.dataset) if excess > 0 else ():
+            self.evicted.append(str(path.relative_to(self._folder.root)))
+            excess -= self._stored.pop(path)
+            if excess <= 0:
+                break
         self._claimed += size
+
+    def _expendable(self, growing: str) -> list[Path]:
+        """Our own files, oldest first, less the newest few of each dataset.
+
+        A topic such as /tf_static is written once, and all that comes later needs it. Only the
+        dataset that is `growing` can do without its newest file.
+        """
+        datasets = {
+            path: path.parents[1].name.partition(".")[0]
+            for path in self._stored
+            if FILE_NAME.fullmatch(path.name)
+        }
+        share = self._limit * _KEPT_SHARE / max(len(set(datasets.values())), 1)
+        newer_bytes = Counter[str]()
+        expendable = []
+        for path, dataset in reversed(datasets.items()):
+            is_newest = dataset not in newer_bytes and dataset != growing
+            newer_bytes[dataset] += self._stored[path]
+            if not is_newest and newer_bytes[dataset] > share:
+                expendable.append(path)
+        return expendable[::-1]

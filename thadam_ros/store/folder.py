@@ -14,18 +14,29 @@ message up to a table's cursor is in its files exactly once, and none past it is
 from __future__ import annotations
 
 import fcntl
+import json
 import logging
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from thadam_ros.model.columns import PARTITION
 from thadam_ros.model.errors import ThadamError
-from thadam_ros.store.catalog import Catalog, Moves
+from thadam_ros.store.catalog import CATALOG, Catalog, CatalogDamagedError, Moves
 from thadam_ros.store.history import SchemaVersion
-from thadam_ros.store.records import QUARANTINE, Changes, Checkpoint, FileEntry, RunState
+from thadam_ros.store.parquet_writer import FILE_NAME
+from thadam_ros.store.records import (
+    QUARANTINE,
+    Changes,
+    Checkpoint,
+    FileEntry,
+    LiveSettings,
+    RunState,
+)
 from thadam_ros.system import disk
 
 log = logging.getLogger(__name__)
@@ -33,6 +44,11 @@ log = logging.getLogger(__name__)
 STATE = "state"
 STAGING = f"{STATE}/staging"
 RESERVED = (QUARANTINE, "wal", STATE, "snapshots")
+LIVE_SETTINGS = f"{STATE}/live.json"
+"""A copy of the catalog's live settings, from which a lost catalog is rebuilt."""
+_STAGED_NAME = re.compile(
+    r"[0-9a-f]{32}\.(staged|spill)|attempt-[0-9a-f]{32}|snapshot_[\d_-]{19}(-[0-9a-f]{4})?"
+)
 
 
 class DataFolder:
@@ -42,17 +58,20 @@ class DataFolder:
     """
 
     def __init__(self, root: Path) -> None:
+        disk.check_utf8(root)
         self.root = root.absolute()
         self.pending = Changes()
         try:
             with ExitStack() as cleanup:
                 (self.root / STAGING).mkdir(parents=True, exist_ok=True)
-                cleanup.enter_context(_locked(self.root))
+                cleanup.enter_context(locked(self.root))
+                check_catalog_exists(self.root)
                 self.catalog = cleanup.enter_context(Catalog(self.root, writable=True))
                 self.schemas = self.catalog.schemas()
                 """Each table's schema versions, the pending ones included."""
                 self._moves = self.catalog.moves()
                 self._recover()
+                self._identity = _identity_of(self.root / CATALOG)
                 self._cleanup = cleanup.pop_all()
         except OSError as error:
             raise ThadamError(f"{self.root} cannot be used as a data folder: {error}") from error
@@ -79,11 +98,16 @@ class DataFolder:
         """Give the folder up. What is still pending is lost."""
         self._cleanup.close()
 
+    def is_removed(self) -> bool:
+        """Whether the folder or its catalog has been deleted or moved since it was opened."""
+        return _identity_of(self.root / CATALOG) != self._identity
+
     def sweep(self) -> None:
-        """Delete what is in staging and was never committed. No table may be running."""
+        """Delete what we staged and never committed. No table may be running."""
         committed = {self.root / staged for staged in self._moves.values() if staged}
         for entry in (self.root / STAGING).iterdir():
-            if any(path.is_relative_to(entry) for path in committed):
+            is_ours = _STAGED_NAME.fullmatch(entry.name)
+            if not is_ours or any(path.is_relative_to(entry) for path in committed):
                 continue
             if entry.is_dir():
                 shutil.rmtree(entry, ignore_errors=True)
@@ -112,11 +136,20 @@ class DataFolder:
             **{file.entry.path: file.staged for file in changes.staged_files},
         }
         self._sync_staging(moves)
+        if changes.live_settings:
+            self._copy_live_settings(changes.live_settings)
         self.catalog.write(changes, moves)
         self.pending = Changes()
         self._moves = moves
         self._make_moves()
         return [file.entry for file in changes.staged_files]
+
+    def _copy_live_settings(self, settings: LiveSettings) -> None:
+        path = self.root / LIVE_SETTINGS
+        data = json.dumps(vars(settings)).encode()
+        with suppress(OSError):  # A full disk must not stop the commit that would make room.
+            if not path.exists() or path.read_bytes() != data:
+                disk.replace_file(path, data)
 
     @property
     def has_pending_moves(self) -> bool:
@@ -164,8 +197,31 @@ def _folders_above(files: Iterable[str]) -> set[Path]:
     return {folder for file in files for folder in Path(file).parents}
 
 
+def _identity_of(path: Path) -> int | None:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return path.stat().st_ino
+    return None
+
+
+def committed_files(root: Path) -> Iterator[Path]:
+    """Every file in a table or in the quarantine that is named as ours are."""
+    for pattern in ("*/*", f"{QUARANTINE}/*/*"):
+        paths = root.glob(f"{pattern}/{PARTITION}=*/*.parquet")
+        yield from (path for path in paths if FILE_NAME.fullmatch(path.name))
+
+
+def check_catalog_exists(root: Path) -> None:
+    """Refuse a folder that has lost its catalog, since a new one would write its rows again."""
+    path = root / CATALOG
+    if not (path.exists() and path.stat().st_size) and (
+        any(committed_files(root)) or any(root.glob("wal/*.mcap"))
+    ):
+        raise CatalogDamagedError(root, "is missing, though the folder has data")
+
+
 @contextmanager
-def _locked(root: Path) -> Iterator[None]:
+def locked(root: Path) -> Iterator[None]:
+    """Be a data folder's only writer."""
     fd = os.open(root / STATE / "lock", os.O_RDWR | os.O_CREAT, 0o666)
     try:
         try:

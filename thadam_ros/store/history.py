@@ -3,40 +3,63 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field, replace
 from typing import Any, NamedTuple
 
 from thadam_ros.model.columns import Column, Columns, FieldType
 from thadam_ros.store.options import Dialect
 
 
+class Feed(NamedTuple):
+    """Which messages a table takes: its dataset's `match.topic`, `decode` and `match.types`."""
+
+    topic: str
+    decode: str
+    types: Sequence[str]
+
+
 @dataclass(frozen=True)
 class SchemaVersion:
-    """A table's own columns and dialect. Each version has a folder to itself."""
+    """A table's own columns and dialect. Each version has a folder to itself.
+
+    Release 0.1 recorded neither `feed` nor the columns' origins.
+    """
 
     columns: Columns
     dialect: Dialect
+    feed: Feed | None = field(default=None, compare=False)
 
     @classmethod
-    def of(cls, columns: Columns, dialect: Dialect) -> SchemaVersion:
+    def of(cls, columns: Columns, dialect: Dialect, feed: Feed) -> SchemaVersion:
         """The version that has these columns. Their roles do not show in a file."""
-        return cls(tuple(Column(c.id, c.name, c.type, c.unit) for c in columns), dialect)
+        return cls(tuple(replace(column, role="field") for column in columns), dialect, feed)
 
     @classmethod
     def from_plain(cls, data: Mapping[str, Any]) -> SchemaVersion:
         """The version that `plain` gave."""
+        origins = data.get("origins", {})
         columns = tuple(
-            Column(id, name, FieldType.parse(kind), unit)
+            Column(id, name, FieldType.parse(kind), unit, origin=origins.get(name))
             for id, name, kind, unit in data["columns"]
         )
-        return cls(columns, Dialect(*data["dialect"]))
+        feed = Feed(*data["feed"]) if data.get("feed") else None
+        return cls(columns, Dialect(*data["dialect"]), feed)
 
     def plain(self) -> dict[str, Any]:
         """This version as data that JSON can hold."""
         return {
             "columns": [[c.id, c.name, str(c.type), c.unit] for c in self.columns],
             "dialect": list(astuple(self.dialect)),
+            "origins": {c.name: c.origin for c in self.columns if c.origin is not None},
+            "feed": self.feed and list(self.feed),
         }
+
+
+def origin_key(origin: str | None, name: str = "") -> str:
+    """A key that is equal for columns of one field. With no origin on record, the name tells."""
+    if origin is None:
+        return "/" + name.replace(".", "/")
+    return origin.replace("/*", "").removeprefix("^")
 
 
 class Conflict(NamedTuple):
@@ -55,14 +78,33 @@ def conflicts(versions: Sequence[SchemaVersion], columns: Columns) -> Iterator[C
     """Each reason that `columns` cannot follow `versions`, which are oldest first."""
     known = {column.id: column for version in versions for column in version.columns}
     current = {column.id for column in versions[-1].columns} if versions else set()
+    moved = _moved_ids(list(known.values()), columns)
     for new in columns:
         old = known.get(new.id)
-        if old and (code := _conflict_code(old, new, is_retired=new.id not in current)):
-            yield Conflict(
-                code,
-                f"id {new.id} was {_describe(old)} and is now {_describe(new)}; "
-                "put it back, give it a new id, or use another data folder",
-            )
+        if old is None:
+            continue
+        code = (
+            "schema.moved" if new.id in moved else _conflict_code(old, new, new.id not in current)
+        )
+        if code:
+            yield Conflict(code, f"id {new.id} was {_describe(old)} and is now {_describe(new)}")
+
+
+def _moved_ids(known: Sequence[Column], columns: Columns) -> set[int]:
+    """The ids that look renamed only because fields have shifted from one id to another."""
+    before = {column.id: origin_key(column.origin, column.name) for column in known}
+    after = {column.id: origin_key(column.origin, column.name) for column in columns}
+    names = {column.id: column.name for column in known}
+    fields_before = set(before.values())
+    fields_after = set(after.values())
+    return {
+        column.id
+        for column in columns
+        if column.id in before
+        and column.name != names[column.id]
+        and before[column.id] != after[column.id]
+        and (before[column.id] in fields_after or after[column.id] in fields_before)
+    }
 
 
 def _conflict_code(old: Column, new: Column, is_retired: bool) -> str | None:

@@ -15,6 +15,9 @@ from thadam_ros.model.topic_counts import TopicCount
 from thadam_ros.store.history import SchemaVersion
 
 QUARANTINE = "quarantine"
+WHOLLY_REJECTED_REMEDY = "check the definition (--distro, --msg-dir) and the dataset's fields"
+REBUILT = "rebuilt"
+"""The `settings` of a checkpoint that was made from footers, after the catalog was lost."""
 
 
 class TableKey(NamedTuple):
@@ -34,7 +37,6 @@ class FileState(Enum):
     """What was last known of a committed file. Users may move or delete one at any time."""
 
     PRESENT = "present"
-    MISSING = "missing"
     UNREADABLE = "unreadable"
     """It has one of our names, but no footer from which to learn its rows and ranges."""
 
@@ -81,6 +83,14 @@ class Checkpoint:
     files: tuple[StagedFile, ...] = ()
     """The files that become visible with this checkpoint."""
 
+    @property
+    def left_out(self) -> Mapping[str, str]:
+        """What the table should have rows of and has none, and why."""
+        counts = self.counts
+        if self.unreadable or counts.accepted or not counts.rejected:
+            return self.unreadable
+        return {"its topic": f"every message is quarantined; {WHOLLY_REJECTED_REMEDY}"}
+
     def after(self, earlier: Checkpoint | None) -> Checkpoint:
         """This checkpoint, standing also for an earlier one that was never committed."""
         return replace(self, files=earlier.files + self.files) if earlier else self
@@ -101,6 +111,10 @@ class RecordingEntry:
     end: int | None = None
     problems: tuple[str, ...] = ()
     """What could not be read."""
+    openings: tuple[str, ...] = ()
+    """For each split, the hashes of its first messages. Release 0.1 recorded none."""
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    """A line for each topic that could be given no dataset."""
 
     @property
     def id(self) -> RecordingId:

@@ -4,18 +4,27 @@ from __future__ import annotations
 
 import errno
 import os
+import shutil
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from thadam_ros.model.errors import ThadamError
+from thadam_ros.model.errors import ThadamError, UsageError
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
 
 
 class NoRoomError(ThadamError):
     """A budget is used up, or the disk is as full as it may get."""
+
+
+def check_utf8(path: Path) -> None:
+    """Refuse a path that Arrow and DuckDB cannot open."""
+    try:
+        str(path.absolute()).encode()
+    except UnicodeEncodeError:
+        raise UsageError(f"the path {path.absolute()} is not UTF-8; rename it") from None
 
 
 def is_lack_of_room(error: BaseException) -> bool:
@@ -54,6 +63,14 @@ def replace_file(path: Path, data: bytes) -> None:
     finally:
         discard(draft)
     sync(path.parent)
+
+
+def link_or_copy(source: Path, target: Path) -> None:
+    """Give a file a second name, which takes no room where the file system has hard links."""
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)
 
 
 def discard(path: Path) -> None:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import importlib
+import shlex
+import sys
 from types import ModuleType
 
 from thadam_ros.model.errors import ThadamError
@@ -15,5 +17,11 @@ def import_extra(module: str, requirement: str, purpose: str) -> ModuleType:
     except ImportError as error:
         raise ThadamError(
             f"{purpose} needs a package that is missing ({error}); "
-            f"install it with: python -m pip install '{requirement}'"
+            f"install it with: {_install_command(requirement)}"
         ) from error
+
+
+def _install_command(requirement: str) -> str:
+    """For this very Python. ROS's compiled packages break if pip changes NumPy under them."""
+    numpy = f"numpy=={importlib.import_module('numpy').__version__}"
+    return shlex.join([sys.executable, "-m", "pip", "install", requirement, numpy])

@@ -57,6 +57,19 @@ def import_arrow_without_pandas() -> None:
     sys.meta_path.remove(NoPandas)
 
 
+def prepare_worker() -> None:
+    """Leave Ctrl-C to the parent process, and end with it even if it is killed."""
+    import multiprocessing
+
+    def end_with_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=end_with_parent, daemon=True).start()
+
+
 def favour_latency() -> None:
     """Keep any thread from waiting long for the GIL. Call it once the node has started."""
     gc.freeze()

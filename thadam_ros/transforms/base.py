@@ -141,6 +141,10 @@ class Step:
         """The rows to pass on, given the next ones. `rows` is never empty."""
         raise NotImplementedError
 
+    def remedy(self, reason: str) -> str | None:
+        """What to do about a table that is full of one of this step's `reasons`."""
+        return self.reasons.get(reason)
+
     def finish(self, context: StepContext) -> pa.RecordBatch | None:
         """Give up any rows held back, because nothing more will come."""
         return None

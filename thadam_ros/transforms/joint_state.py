@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from thadam_ros.model.arrays import Mask, any_leaf, list_lengths, owners_of, to_numpy
+from thadam_ros.model.arrays import Ints, Mask, any_leaf, list_lengths, owners_of, to_numpy
 from thadam_ros.model.columns import FieldType
 from thadam_ros.model.quality import Flag, Status, add_finding
 from thadam_ros.transforms.base import Step, StepContext, StepOptions, StepSetup
@@ -31,7 +31,7 @@ class JointState(Step):
     reasons = {
         "joint_state_length_mismatch": "have the driver send empty arrays or full ones",
         "duplicate_joint_name": "give each joint a name of its own",
-        "joint_state_not_finite": "if NaN means not measured, add allow_nan: [effort]",
+        "joint_state_not_finite": "have the driver send finite numbers",
     }
 
     def __init__(self, options: JointStateOptions, setup: StepSetup) -> None:
@@ -57,8 +57,26 @@ class JointState(Step):
             for role, name in present.items()
         }
 
+        self._columns_with_nan: set[str] = set()
+
+    def remedy(self, reason: str) -> str | None:
+        if reason == "joint_state_not_finite" and self._columns_with_nan:
+            names = ", ".join(sorted(self._columns_with_nan))
+            return f"if NaN means not measured, add {names} to allow_nan"
+        return super().remedy(reason)
+
+    def _joint_counts(self, rows: pa.RecordBatch) -> Ints:
+        """How many joints each row has: one for each name or, with none, its longest array's."""
+        longest = np.zeros(len(rows), np.int64)
+        for name in self._allow_nan:
+            longest = np.maximum(longest, list_lengths(rows[name]))
+        if self._name_column is None:
+            return longest
+        named = list_lengths(rows[self._name_column])
+        return np.where(named > 0, named, longest)
+
     def apply(self, rows: pa.RecordBatch, context: StepContext) -> pa.RecordBatch:
-        joint_counts = list_lengths(rows[self._name_column]) if self._name_column else 0
+        joint_counts = self._joint_counts(rows)
         mismatched = np.zeros(len(rows), bool)
         not_finite = np.zeros(len(rows), bool)
         for name, allow_nan in self._allow_nan.items():
@@ -68,6 +86,8 @@ class JointState(Step):
             numbers = to_numpy(lists.flatten().cast(pa.float64(), safe=False), np.nan)
             invalid = np.isinf(numbers) if allow_nan else ~np.isfinite(numbers)
             not_finite |= any_leaf(lists, invalid)
+            if np.isnan(numbers[invalid]).any():
+                self._columns_with_nan.add(name)
         rows = add_finding(
             rows, mismatched, Status.bad, Flag.INVALID, "joint_state_length_mismatch"
         )

@@ -266,6 +266,8 @@ class Window(Step):
         line, _, tables = state.partition(b"\n")
         head = json.loads(line)
         self._clock.load(head["clock"])
+        self._open = None
+        self._pool = None
         if head["sizes"]:
             partials_size, _ = head["sizes"]
             partials = from_ipc(tables[:partials_size])

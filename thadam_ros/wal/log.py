@@ -21,7 +21,7 @@ from thadam_ros.wal.latched import LatchedMessages
 from thadam_ros.wal.options import WalOptions
 from thadam_ros.wal.reader import WalFile, list_files
 from thadam_ros.wal.received import Received
-from thadam_ros.wal.repair import seal_crashed
+from thadam_ros.wal.repair import rewrite, seal_crashed
 from thadam_ros.wal.wal_file import MAX_CHANNELS, WalFileWriter
 
 log = logging.getLogger(__name__)
@@ -55,6 +55,9 @@ class Wal:
         """The cursor after the last message."""
         self.appended = 0
         """The bytes written by this process."""
+        self.losses = 0
+        """How many times a failed sync has turned out to have lost what was appended."""
+        self._failed_syncs: set[Path] = set()
 
     @property
     def files(self) -> list[WalFile]:
@@ -154,16 +157,44 @@ class Wal:
             try:
                 for path in sorted(paths, reverse=True):
                     with suppress(FileNotFoundError):
-                        disk.sync(path)
+                        self._sync_one(path)
             except OSError:
                 with self._lock:
                     self._unsynced |= paths
                 raise
 
+    def _sync_one(self, path: Path) -> None:
+        if path in self._failed_syncs:
+            self._rewrite(path)
+        self._failed_syncs.add(path)
+        disk.sync(path)
+        self._failed_syncs.discard(path)
+
+    def _rewrite(self, path: Path) -> None:
+        """Write a file again whose sync failed. It is closed first, so that it cannot change."""
+        with self._lock:
+            if self._writer and self._files[-1].path == path:
+                self._seal()
+        for file in self.files:
+            if file.path == path and not rewrite(path, file.size):
+                self.losses += 1
+                log.error("%s lost messages when it could not be synced [wal.damaged]", path)
+
+    def set_aside(self, path: Path) -> Path | None:
+        """Keep a damaged file for good under another name, and return that if it can be done."""
+        kept = self.folder / "damaged" / path.name
+        with suppress(OSError):
+            kept.parent.mkdir(exist_ok=True)
+            if not kept.exists():
+                disk.link_or_copy(path, kept)
+            return kept
+        return None
+
     def remove(self, file: WalFile) -> None:
         """Delete a closed file."""
         with suppress(FileNotFoundError):
             os.unlink(file.path)
+        self._failed_syncs.discard(file.path)
         with self._lock:
             self._files = [other for other in self._files if other.path != file.path]
 
@@ -171,7 +202,7 @@ class Wal:
 def _repair(file: WalFile) -> None:
     if not file.frames:
         disk.discard(file.path)
-    elif not file.sealed:
+    elif not (file.sealed or file.is_damaged):
         try:
             seal_crashed(file.path, file.size, file.frames)
         except OSError as error:

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from thadam_ros.bags.mcap_reader import McapScan
-from thadam_ros.bags.split import Report
 from thadam_ros.model.batch import RECORD_BITS, MessageBatch
 from thadam_ros.wal.repair import check_version, valid_extent
+from thadam_ros.wal.scan import FrameScan
 
 
 def end_of_frame(position: int) -> int:
@@ -31,6 +30,7 @@ class WalFile:
     frames: int = 0
     size: int = 0
     sealed: bool = False
+    is_damaged: bool = False
     closed_at: float = field(default_factory=time.monotonic)
 
     @property
@@ -46,8 +46,8 @@ def list_files(folder: Path) -> list[WalFile]:
         if re.fullmatch(r"\d{12}", path.stem, re.ASCII):
             with suppress(FileNotFoundError):
                 check_version(path)
-                size, frames, sealed = valid_extent(path)
-                files.append(WalFile(path, int(path.stem), frames, size, sealed))
+                size, frames, sealed, is_damaged = valid_extent(path)
+                files.append(WalFile(path, int(path.stem), frames, size, sealed, is_damaged))
     return files
 
 
@@ -56,13 +56,16 @@ class _Bookmark(NamedTuple):
 
     path: Path
     cursor: int
-    scan: McapScan
+    scan: FrameScan
 
 
 class WalReader:
-    """Reads WAL files with the bag reader, and picks up where it left off in a growing one."""
+    """Reads WAL files, and picks up where it left off in a growing one.
 
-    def __init__(self, report: Report) -> None:
+    `report` is given each file of which some part cannot be read, and what is wrong.
+    """
+
+    def __init__(self, report: Callable[[Path, str], None]) -> None:
         self._report = report
         self._bookmark: _Bookmark | None = None
 
@@ -75,18 +78,16 @@ class WalReader:
                 continue
             try:
                 scan = self._scan(file, after)
-                batches = scan.batches(after, batch_bytes=batch_bytes, limit=file.size)
-                yield from filter(len, batches)
+                yield from scan.batches(file.first_frame, after, file.size, batch_bytes)
+                if scan.frames < file.frames:
+                    self._report(file.path, f"its last {file.frames - scan.frames} frames are lost")
                 self._bookmark = _Bookmark(file.path, file.end, scan)
             except FileNotFoundError:
-                self._report_in(file.path, "it was removed before it was read")
+                self._report(file.path, "it was removed before it was read")
 
-    def _scan(self, file: WalFile, after: int) -> McapScan:
+    def _scan(self, file: WalFile, after: int) -> FrameScan:
         bookmark = self._bookmark
         self._bookmark = None
         if bookmark and bookmark.path == file.path and bookmark.cursor == after:
             return bookmark.scan
-        return McapScan(file.path, partial(self._report_in, file.path), file.first_frame)
-
-    def _report_in(self, path: Path, what: str) -> None:
-        self._report(f"{path}: {what}")
+        return FrameScan(file.path, partial(self._report, file.path))

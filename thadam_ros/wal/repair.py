@@ -1,62 +1,83 @@
-"""Finding how much of a WAL file is whole, and sealing one that a crash left open."""
+"""Finding how much a WAL file holds, and mending one after a crash or a failed sync."""
 
 from __future__ import annotations
 
 import os
 import re
-import zlib
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
 from thadam_ros.bags import mcap_format as mcap
-from thadam_ros.bags.mcap_reader import McapScan
-from thadam_ros.model.batch import Channel
+from thadam_ros.bags.split import BATCH_BYTES
+from thadam_ros.model.batch import START, Channel
 from thadam_ros.model.errors import UsageError
 from thadam_ros.system import disk
 from thadam_ros.version import WAL_FORMAT
 from thadam_ros.wal.received import Received, Stream
+from thadam_ros.wal.scan import FrameScan
 from thadam_ros.wal.wal_file import FileSummary
+
+_BLOCK_BYTES = 2**20
 
 KnownStreams = dict[tuple[Channel, bool], Stream]
 """So that files read one after another share a stream for each channel."""
 
 
 class Extent(NamedTuple):
-    """The part of a file that ends with its last whole frame."""
+    """The part of a file that ends with its last frame, be that whole or damaged."""
 
     size: int
     frames: int
     sealed: bool = False
+    is_damaged: bool = False
+
+
+def wal_format(path: Path) -> int | None:
+    """The format that a file's header names, or None if it names none."""
+    with path.open("rb") as stream:
+        match = re.search(rb"thadam_ros \S+ wal/(\d{1,9})", stream.read(256))
+    return int(match[1]) if match else None
 
 
 def check_version(path: Path) -> None:
     """Refuse a file from a release with a newer WAL format."""
-    with path.open("rb") as stream:
-        match = re.search(rb"thadam_ros \S+ wal/(\d{1,9})", stream.read(256))
-    if match and int(match[1]) > WAL_FORMAT:
+    version = wal_format(path)
+    if version and version > WAL_FORMAT:
         raise UsageError(
-            f"{path} has WAL format {int(match[1])}, and this release reads up to "
+            f"{path} has WAL format {version}, and this release reads up to "
             f"{WAL_FORMAT}; upgrade thadam_ros, or use another data folder"
         )
 
 
 def valid_extent(path: Path) -> Extent:
-    """How far a file's frames are whole."""
+    """How far a file's frames go. Those of a sealed file are not checked until they are read."""
     with path.open("rb") as stream:
-        fd = stream.fileno()
-        size = os.fstat(fd).st_size
-        if summary := mcap.read_summary(fd, size, mcap.ChannelTable()):
+        size = os.fstat(stream.fileno()).st_size
+        if summary := mcap.read_summary(stream.fileno(), size, mcap.ChannelTable()):
             return Extent(size, summary.chunks, sealed=True)
-        offset = len(mcap.MAGIC) + mcap.RECORD.size + int.from_bytes(os.pread(fd, 4, 9), "little")
-        frames = 0
-        valid = Extent(0, 0)
-        while (chunk := mcap.ChunkHead.read(fd, offset)) and chunk.end <= size:
-            offset = chunk.end
-            frames += 1
-            if zlib.crc32(os.pread(fd, chunk.end - chunk.start, chunk.start)) == chunk.crc:
-                valid = Extent(offset, frames)
-    return valid
+    return _scanned_extent(path, size)
+
+
+def _scanned_extent(path: Path, size: int) -> Extent:
+    scan = FrameScan(path, lambda _: None)
+    for _ in scan.read(size):
+        pass
+    return Extent(scan.offset if scan.frames else 0, scan.frames, is_damaged=scan.is_damaged)
+
+
+def rewrite(path: Path, size: int) -> bool:
+    """Write a file's bytes over themselves, and say whether its first `size` are still sound.
+
+    After a failed fsync, Linux marks the pages as written though they are not. Only writing them
+    again makes the next fsync mean anything, and by then they may have left the cache.
+    """
+    with path.open("r+b", buffering=0) as stream:
+        while block := stream.read(_BLOCK_BYTES):
+            stream.seek(-len(block), os.SEEK_CUR)
+            disk.write_all(stream.fileno(), block)
+    extent = _scanned_extent(path, size)
+    return not extent.is_damaged and extent.size == size
 
 
 def _streams(table: mcap.ChannelTable) -> dict[int, Stream]:
@@ -72,9 +93,9 @@ def read_messages(path: Path, known: KnownStreams) -> Received:
     extent = valid_extent(path)
     if not extent.frames:
         return Received()
-    scan = McapScan(path, lambda _: None)
+    scan = FrameScan(path, lambda _: None)
     parts = []
-    for batch in scan.batches(limit=extent.size):
+    for batch in scan.batches(0, START, extent.size, BATCH_BYTES):
         streams = {
             int(scan.table.index[id]): known.setdefault((stream.channel, stream.latched), stream)
             for id, stream in _streams(scan.table).items()
@@ -93,10 +114,10 @@ def read_messages(path: Path, known: KnownStreams) -> Received:
 
 def seal_crashed(path: Path, size: int, frames: int) -> None:
     """Cut a crashed file back to `size` and seal it."""
-    scan = McapScan(path, lambda _: None)
+    scan = FrameScan(path, lambda _: None)
     summary = FileSummary(frames=frames)
     counts = Counter[int]()
-    for batch in filter(len, scan.batches(limit=size)):
+    for batch in scan.batches(0, START, size, BATCH_BYTES):
         counts.update(batch.counts())
         summary.add_times(int(batch.log_time.min()), int(batch.log_time.max()))
     for id, stream in _streams(scan.table).items():

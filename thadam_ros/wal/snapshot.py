@@ -20,15 +20,19 @@ from thadam_ros.system import disk
 from thadam_ros.wal.log import Wal
 from thadam_ros.wal.reader import WalFile
 from thadam_ros.wal.received import Received
+from thadam_ros.wal.repair import read_messages
 from thadam_ros.wal.wal_file import LATCHED_QOS, write_whole
 
 _ANY_FRAME = 2**62
+_MQTT_BAG = "mqtt"
+_Splits = dict[Path, BagContents]
 
 
 def take_snapshot(wal: Wal, root: Path, staging: Path) -> Path:
     """Keep the WAL as a bag under `root`, building it in `staging`, and return the bag's path.
 
     The WAL's files are hard-linked where the file system can, so this takes no time or room.
+    rosbag2 plays no bag of mixed encodings, so MQTT messages go into a second bag inside it.
     """
     wal.roll()
     wal.sync()
@@ -42,10 +46,11 @@ def take_snapshot(wal: Wal, root: Path, staging: Path) -> Path:
     try:
         splits = _write_splits(draft, files, latched)
         latched_topics = set(wal.latched_before(_ANY_FRAME).by_topic())
-        metadata = {"rosbag2_bagfile_information": _metadata(splits, latched_topics)}
-        (draft / "metadata.yaml").write_text(yaml.safe_dump(metadata, sort_keys=False))
-        for path in (*draft.iterdir(), draft):
-            disk.sync(path)
+        encodings = {channel.encoding for own in splits.values() for channel in own.counts}
+        if len(encodings) > 1:
+            splits, others = _part_by_encoding(draft, splits)
+            _finish_bag(draft / _MQTT_BAG, others, set())
+        _finish_bag(draft, splits, latched_topics)
         snapshots.mkdir(exist_ok=True)
         os.rename(draft, snapshots / draft.name)
     finally:
@@ -53,6 +58,33 @@ def take_snapshot(wal: Wal, root: Path, staging: Path) -> Path:
     disk.sync(snapshots)
     disk.sync(root)
     return snapshots / draft.name
+
+
+def _finish_bag(bag: Path, splits: _Splits, latched_topics: set[str]) -> None:
+    metadata = {"rosbag2_bagfile_information": _metadata(splits, latched_topics)}
+    (bag / "metadata.yaml").write_text(yaml.safe_dump(metadata, sort_keys=False))
+    for path in (*bag.iterdir(), bag):
+        disk.sync(path)
+
+
+def _part_by_encoding(bag: Path, splits: _Splits) -> tuple[_Splits, _Splits]:
+    """Move what is not CDR into the inner bag, and return the splits of the outer and the inner."""
+    outer: _Splits = {}
+    inner: _Splits = {}
+    (bag / _MQTT_BAG).mkdir()
+    for split, contents in splits.items():
+        if all(channel.encoding == "cdr" for channel in contents.counts):
+            outer[split] = contents
+            continue
+        messages = read_messages(split, {})
+        split.unlink()
+        is_ros = [stream.channel.encoding == "cdr" for stream in messages.stream]
+        other = bag / _MQTT_BAG / f"{_MQTT_BAG}_{len(inner)}.mcap"
+        for path, own, wanted in ((split, outer, True), (other, inner, False)):
+            if rows := [row for row, flag in enumerate(is_ros) if flag == wanted]:
+                write_whole(path, messages.take(rows))
+                own[path] = _contents(path)
+    return outer, inner
 
 
 def _free_name(snapshots: Path) -> str:
@@ -63,17 +95,12 @@ def _free_name(snapshots: Path) -> str:
     return name
 
 
-def _write_splits(
-    bag: Path, files: Sequence[WalFile], latched: Received
-) -> dict[Path, BagContents]:
+def _write_splits(bag: Path, files: Sequence[WalFile], latched: Received) -> _Splits:
     """Put the latched messages and then the files into `bag`, and return what each split holds."""
     splits = {}
     for number, file in enumerate(files, 1 if latched else 0):
         split = bag / f"{bag.name}_{number}.mcap"
-        try:
-            os.link(file.path, split)
-        except OSError:
-            shutil.copyfile(file.path, split)
+        disk.link_or_copy(file.path, split)
         splits[split] = _contents(split)
     if not latched:
         return splits
@@ -88,7 +115,7 @@ def _contents(split: Path) -> BagContents:
     return McapSplit(split, lambda _: None).read_contents()
 
 
-def _metadata(splits: dict[Path, BagContents], latched: set[str]) -> dict[str, Any]:
+def _metadata(splits: _Splits, latched: set[str]) -> dict[str, Any]:
     """Version 5, which every rosbag2 since Humble reads."""
 
     def span(contents: BagContents) -> dict[str, Any]:

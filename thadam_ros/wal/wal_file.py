@@ -1,7 +1,8 @@
 """Writing one file of the WAL: plain MCAP, with one checksummed chunk for each frame.
 
 A file carries the schemas that it uses, and a sealed one has a summary. It has no indexes, so
-MCAP tools read it front to back.
+MCAP tools read it front to back. So that a damaged frame costs only itself, each frame has its
+number, and a stream is defined again in its 2nd, 4th, 8th frame and so on.
 """
 
 from __future__ import annotations
@@ -25,6 +26,7 @@ from thadam_ros.wal.received import Received, Stream
 
 MAX_CHANNELS = 2**16 - 1
 _GAP = mcap.RECORD.pack(mcap.GAP, 0)
+NUMBER_RECORD = struct.Struct("<BQI")
 _MESSAGE_FIELDS_BYTES = mcap.MESSAGE_HEAD.size - mcap.RECORD.size
 _CHUNK_FIELDS_BYTES = 40
 _FOOTER_FIELDS_BYTES = 20
@@ -88,6 +90,7 @@ class WalFileWriter:
     def __init__(self, path: Path) -> None:
         self.size = 0
         self.summary = FileSummary()
+        self._frames_of = Counter[Stream]()
         self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o666)
 
     def append(self, messages: Received) -> None:
@@ -100,7 +103,11 @@ class WalFileWriter:
 
         first = min(messages.log_time)
         last = max(messages.log_time)
-        body = b"".join([_definitions(added), *_message_records(messages, ids)])
+        self._frames_of.update(counts.keys())
+        due = {stream: ids[stream] for stream in counts if self._frames_of[stream].bit_count() == 1}
+        number_size = NUMBER_RECORD.size - mcap.RECORD.size
+        number = NUMBER_RECORD.pack(mcap.FRAME_NUMBER, number_size, self.summary.frames)
+        body = b"".join([number, _definitions(due), *_message_records(messages, ids)])
         header = b"" if self.size else _HEADER
         data = b"".join((header, _chunk_head(body, first, last), body))
         disk.write_all(self._fd, data)
@@ -168,6 +175,8 @@ def _definitions(channel_ids: Mapping[Stream, int]) -> bytes:
         channel = stream.channel
         metadata = {mcap.ORIGIN_KEY: channel.origin} if channel.origin else {}
         metadata[mcap.QOS_KEY] = LATCHED_QOS if stream.latched else ""
+        if channel.is_mismatched:
+            metadata[mcap.MISMATCH_KEY] = "true"
         if channel.type_name:
             schemas.append(
                 records.Schema(

@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import sqlite3
+import threading
 from contextlib import closing
 
 import pyarrow.parquet as pq
@@ -85,7 +86,7 @@ def test_files_appear_by_age_and_a_silent_table_does_not_pin_the_wal(tmp_path):
         wal={"segment_bytes": 1},
     )
     with capturing(content, tmp_path) as capture:
-        capture.start()
+        capture.start(threading.Event())
         put(capture, range(3))
         eventually(lambda: len(stored(tmp_path)) == 3 and not capture.wal.files)
 

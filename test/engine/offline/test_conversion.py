@@ -245,12 +245,12 @@ def test_a_second_run_adds_only_new_tables_and_asks_before_replacing(run, tmp_pa
     for content, other in (
         (document(first, [{"kind": "sample", "every_n": 2}]), values),
         (document(first, source={"start": 5}), values),
-        (document(first), [{"v": 3}]),
+        (document(first), [*values, {"v": 3}]),
     ):
         status, _, errors = run(content, other)
         assert (status, "--overwrite" in errors) == (2, True)
-    assert run(document(first), [{"v": 3}], "--overwrite")[0] == 0
-    assert column(stored(tmp_path / "out"), "v") == [3]
+    assert run(document(first), [*values, {"v": 3}], "--overwrite")[0] == 0
+    assert column(stored(tmp_path / "out"), "v") == [1, 2, 3]
 
 
 def test_each_sink_has_its_own_steps_and_the_counts_add_up(run, tmp_path, thadam):
@@ -336,7 +336,8 @@ def test_a_renamed_bag_frees_its_path_and_any_name_will_do(tmp_path, thadam):
     )
     thadam("convert", bag, "-o", tmp_path / "out")
     bag.rename(renamed)
-    assert thadam("convert", renamed, write_mcap(bag, poses(2)), "-o", tmp_path / "out")[0] == 0
+    later = poses(2, start=T0 + SECOND)
+    assert thadam("convert", renamed, write_mcap(bag, later), "-o", tmp_path / "out")[0] == 0
     assert len(stored(tmp_path / "out", "pose")) == 3
 
 
@@ -344,7 +345,7 @@ def test_the_generated_file_never_puts_one_bags_time_range_on_another(tmp_path, 
     thadam("convert", write_mcap(tmp_path / "a.mcap", poses(2)), "-o", tmp_path / "out")
     thadam(
         "convert",
-        write_mcap(tmp_path / "b.mcap", poses(3)),
+        write_mcap(tmp_path / "b.mcap", poses(3, frame="b")),
         "-o",
         tmp_path / "out",
         "--start",

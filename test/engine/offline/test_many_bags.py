@@ -79,3 +79,22 @@ def test_dask_workers_with_one_killed(fleet, tmp_path):
             lambda: os.kill(victim, signal.SIGKILL),
             scheduler=cluster.scheduler_address,
         )
+
+
+@pytest.mark.live
+def test_a_lost_dask_scheduler_is_a_message(fleet, tmp_path):
+    from distributed import LocalCluster
+
+    options = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": None}
+    with LocalCluster(
+        n_workers=1,
+        threads_per_worker=1,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+        **options,
+    ) as cluster:
+        control = Control(progress=lambda *_: cluster.close())
+        address = cluster.scheduler_address
+        result = thadam_ros.convert(fleet / "bags", tmp_path, scheduler=address, control=control)
+    assert any("was not converted" in problem for problem in result.problems)
+    thadam_ros.convert(fleet / "bags", tmp_path)
+    assert stored(tmp_path, "pose") == stored(fleet / "serial", "pose")

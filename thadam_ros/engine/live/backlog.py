@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
+from thadam_ros.engine.live.recording import LiveRecording
 from thadam_ros.engine.tables.table import Table
 from thadam_ros.engine.tables.table_set import TableSet
 from thadam_ros.model.batch import MessageBatch
@@ -19,11 +21,11 @@ BATCH_BYTES = 8 * 2**20
 
 
 class Backlog:
-    """Reads the WAL for the tables, and keeps a list of the `damage` that it meets."""
+    """Reads the WAL for the tables, and reports the damage that it meets."""
 
-    def __init__(self, wal: Wal, folder: DataFolder) -> None:
+    def __init__(self, wal: Wal, folder: DataFolder, recording: LiveRecording) -> None:
         self.wal = wal
-        self.damage: list[str] = []
+        self.recording = recording
         self._folder = folder
         self._reader = WalReader(self._note_damage)
 
@@ -46,7 +48,10 @@ class Backlog:
             table.skip(files[-1].end, count)
             self._folder.pending.add_checkpoint(table.checkpoint)
 
-    def _note_damage(self, what: str) -> None:
-        if what not in self.damage:
-            self.damage.append(what)
-            log.error("%s [wal.damaged]", what)
+    def _note_damage(self, path: Path, what: str) -> None:
+        problem = f"{path}: {what}"
+        if kept := self.wal.set_aside(path):
+            problem += f"; the file is kept as {kept}"
+        if problem not in self.recording.new_problems:
+            self.recording.add_problem(problem)
+            log.error("%s [wal.damaged]", problem)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import time
+from collections import deque
 from collections.abc import Callable
 
 from thadam_ros.config.pipeline import Pipeline
@@ -13,6 +14,7 @@ from thadam_ros.engine.live.commits import LiveCommits
 from thadam_ros.engine.live.follower import WalFollower
 from thadam_ros.engine.live.new_topics import NewTopics, is_automatic
 from thadam_ros.engine.live.reconfigure import LivePipeline, live_plans
+from thadam_ros.engine.live.recording import LiveRecording
 from thadam_ros.engine.live.retention import WalRetention
 from thadam_ros.engine.tables.schemas import check_schemas
 from thadam_ros.engine.tables.table_set import TableSet
@@ -24,6 +26,7 @@ from thadam_ros.store.listing import FileLister
 from thadam_ros.store.records import FileEntry, NodeRun, RunState
 from thadam_ros.system.disk import NoRoomError
 from thadam_ros.wal.log import Wal
+from thadam_ros.wal.reader import end_of_frame
 from thadam_ros.wal.spool import Spool
 
 log = logging.getLogger(__name__)
@@ -39,7 +42,6 @@ class TableBuilder:
         self,
         folder: DataFolder,
         wanted: Pipeline | None,
-        sim_time: bool = False,
         on_file: Callable[[FileEntry], None] = lambda file: None,
     ) -> None:
         """Go on under `wanted`, as a run of the node. With None, only recover what is there.
@@ -50,7 +52,7 @@ class TableBuilder:
         former = Pipeline.restore(stored.pipeline) if stored else None
         automatic = None
         if is_automatic(former) or is_automatic(wanted):
-            automatic = AutoDatasets(folder.root, sim_time)
+            automatic = AutoDatasets(folder.root, folder.schemas)
         current = _with_generated(wanted, automatic) if wanted else former
         if current is None:
             raise ThadamError(f"{folder.root} has never been used for live capture")
@@ -65,17 +67,26 @@ class TableBuilder:
         cursor = folder.catalog.live_progress().cursor
         options = current.options
         self.folder = folder
-        self.wal = Wal(folder.root / "wal", options.wal, options.pipeline.min_free_disk, cursor)
+        self.reported: deque[str] = deque()
+        """Problems that the sources have met, for the catalog. Any thread may add to it."""
+        used = [c.cursor for key, c in folder.catalog.checkpoints().items() if key.epoch == epoch]
+        committed = end_of_frame(max([cursor, *used]))
+        self.wal = Wal(folder.root / "wal", options.wal, options.pipeline.min_free_disk, committed)
         self.spool = Spool(self.wal, epoch)
-        self.backlog = Backlog(self.wal, folder)
-        self.live = LivePipeline(former or current, folder, self.backlog, epoch, cursor)
-        new_topics = NewTopics(self.live, automatic)
+        self.backlog = Backlog(self.wal, folder, LiveRecording(folder, epoch))
+        self.live = LivePipeline(former or current, folder, self.backlog, cursor)
+        new_topics = NewTopics(self.live, automatic, self.backlog.recording)
         run = _new_run(folder, current, self.wal) if wanted else None
         self._commits = LiveCommits(folder, self.wal, self.live, new_topics, run, on_file)
         self.follower = WalFollower(self.backlog, self.live, new_topics, self._commits)
         self._retention = WalRetention(self.backlog, self.live, self.follower, self._commits)
         self.lister = FileLister(folder)
 
+        last_run = folder.catalog.last_node_run()
+        if wanted or (last_run and last_run.state is RunState.RUNNING):
+            # Nobody counted what was sent while no node was running.
+            for topic in self.topics.snapshot():
+                self.topics[topic].loss_unknown += 1
         self._recover_spool(may_drop=wanted is not None)
         if former and wanted:
             if is_changed:
@@ -101,6 +112,7 @@ class TableBuilder:
 
     def step(self) -> None:
         """Do what is due: read the WAL, commit the tables whose time has come, and trim it."""
+        self._record_reported()
         self.follower.advance()
         self.lister.step()
         due = self.tables.due()
@@ -110,6 +122,7 @@ class TableBuilder:
 
     def flush(self, close_windows: bool = False) -> list[str]:
         """Put all that the WAL has into finished files, and return what stood in the way."""
+        self._record_reported()
         self.follower.advance(retry_now=True)
         if close_windows:
             self.tables.finish()
@@ -125,6 +138,10 @@ class TableBuilder:
         self._commits.end_run(state)
         self.follower.commit()
         self.tables.close()
+
+    def _record_reported(self) -> None:
+        while self.reported:
+            self.backlog.recording.add_problem(self.reported.popleft())
 
     def _recover_spool(self, may_drop: bool) -> None:
         """Take in what was waiting for the disk when the last process ended, making room for it."""

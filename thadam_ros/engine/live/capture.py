@@ -7,7 +7,7 @@ import math
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from thadam_ros.config.pipeline import Pipeline
@@ -41,26 +41,29 @@ class Capture:
         self,
         pipeline: Pipeline,
         data_dir: Path,
-        sim_time: bool = False,
         on_file: Callable[[FileEntry], None] = lambda file: None,
     ) -> None:
         with ExitStack() as cleanup:
             self.folder = cleanup.enter_context(DataFolder(data_dir))
-            self.builder = TableBuilder(self.folder, pipeline, sim_time, on_file)
+            self.builder = TableBuilder(self.folder, pipeline, on_file)
             cleanup.pop_all()
         self.wal = self.builder.wal
         self.topics = self.builder.topics
         self.free_bytes = disk.free_bytes(self.folder.root)
+        self.error: str | None = None
+        """Why the tables' thread failed at its last turn."""
+        self._is_removed = False
         self._building = threading.Lock()
         self._wake = threading.Event()
-        self._is_stopping = False
+        self._stopping = threading.Event()
         self._appended_at_step = 0
         self._wake_bytes = min(_WAKE_BYTES, self.wal.options.max_disk // 16)
         self._thread = threading.Thread(target=self._work, name="thadam-tables", daemon=True)
         self.queue = WalQueue(self.wal, self.builder.spool, self.topics, self._on_write)
 
-    def start(self) -> None:
-        """Build the tables in the background from now on."""
+    def start(self, stop: threading.Event) -> None:
+        """Build the tables in the background from now on. If the folder is removed, set `stop`."""
+        self._stop = stop
         self._thread.start()
 
     def step(self) -> None:
@@ -75,14 +78,26 @@ class Capture:
             self._wake.set()
 
     def _work(self) -> None:
-        while not self._is_stopping:
+        while not self._stopping.is_set():
             self._wake.clear()
+            if self._check_removed():
+                self._stop.set()
+                return
             try:
                 self.step()
+                self.error = None
             except Exception as error:  # Capture goes on, and the WAL keeps the backlog.
-                self.builder.live.warn(f"tables cannot be built for now: {error!r} [table.failed]")
-            if not self._is_stopping:
+                self.error = f"tables cannot be built for now: {error!r} [table.failed]"
+                self.builder.live.warn(self.error)
+                self._stopping.wait(_LONGEST_PAUSE_SECONDS)
+                continue
+            if not self._stopping.is_set():
                 self._wake.wait(self._pause())
+
+    def _check_removed(self) -> bool:
+        with suppress(OSError):  # A disk that fails is another matter, and is reported as one.
+            self._is_removed = self.folder.is_removed() or not self.wal.folder.is_dir()
+        return self._is_removed
 
     def _pause(self) -> float:
         """The seconds until there is something to do."""
@@ -102,6 +117,8 @@ class Capture:
             return self.builder.flush()
         except OSError as error:
             return [str(error)]
+        except Exception as error:
+            return [f"{error!r} [table.failed]"]
         finally:
             self._building.release()
 
@@ -113,7 +130,7 @@ class Capture:
 
     def stop(self) -> int:
         """Commit what can be in the time that launch allows, and return the exit status."""
-        self._is_stopping = True
+        self._stopping.set()
         self.builder.follower.deadline.set(_BACKLOG_SECONDS)
         self._wake.set()
 
@@ -125,6 +142,13 @@ class Capture:
         closer.start()
         closer.join(_STOP_SECONDS)
         errors = outcomes[0] if outcomes else ["the disk did not answer in time"]
+        if self._is_removed:
+            log.error(
+                "%s or its wal folder was removed during capture, and what was not yet in "
+                "finished files may be lost; start again [disk.removed]",
+                self.folder.root,
+            )
+            return 1
         if not errors:
             rows = sum(table.checkpoint.counts.written for table in self.builder.tables)
             log.info("stopped; %d rows have been written to %s", rows, self.folder.root)
@@ -140,6 +164,9 @@ class Capture:
         self.wal.roll()
         if self._thread.is_alive():
             self._thread.join()
+        if self._check_removed() and self.folder.is_removed():
+            self.folder.close()
+            return []
         errors = self.flush(_STOP_SECONDS)
         if not errors and self.builder.follower.slowest() < self.wal.end:
             errors.append("there was no time to finish the backlog")

@@ -81,8 +81,9 @@ class Health:
         return OK, "capturing"
 
     def _tables(self) -> Condition:
-        level = OK
-        notes = []
+        error = self._capture.error
+        level = ERROR if error else OK
+        notes = [error] if error else []
         values = {}
         for table in self._capture.builder.tables:
             name = table.plan.name

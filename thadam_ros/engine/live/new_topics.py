@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.engine.live.reconfigure import LivePipeline
+from thadam_ros.engine.live.recording import LiveRecording
 from thadam_ros.generate.automatic import AutoDatasets
 from thadam_ros.generate.sampling import TopicSample
 from thadam_ros.messages.definitions import Definitions
@@ -21,7 +22,10 @@ def is_automatic(pipeline: Pipeline | None) -> bool:
 class NewTopics:
     """Samples each ROS channel when it first appears, and adds its dataset to the live pipeline."""
 
-    def __init__(self, live: LivePipeline, automatic: AutoDatasets | None) -> None:
+    def __init__(
+        self, live: LivePipeline, automatic: AutoDatasets | None, recording: LiveRecording
+    ) -> None:
+        self._recording = recording
         self._live = live
         self._automatic = automatic
         self._definitions = Definitions()
@@ -44,6 +48,7 @@ class NewTopics:
             self.save()
         for problem in problems:
             self._live.warn(problem)
+            self._recording.add_problem(problem)
 
     def save(self) -> None:
         """Write the generated datasets to their file, unless it has them all."""

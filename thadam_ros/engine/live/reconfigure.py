@@ -21,7 +21,7 @@ from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.batch import RecordingId
 from thadam_ros.model.warnings import Warnings
 from thadam_ros.store.folder import STAGING, DataFolder
-from thadam_ros.store.records import Checkpoint, LiveSettings, RecordingEntry, TableKey
+from thadam_ros.store.records import Checkpoint, LiveSettings, TableKey
 
 log = logging.getLogger(__name__)
 
@@ -42,14 +42,14 @@ class LivePipeline:
     """
 
     def __init__(
-        self, pipeline: Pipeline, folder: DataFolder, backlog: Backlog, epoch: str, cursor: int
+        self, pipeline: Pipeline, folder: DataFolder, backlog: Backlog, cursor: int
     ) -> None:
         """Go on from the folder's checkpoints. A table that has none starts at `cursor`."""
         self.pipeline = pipeline
         self.warn = Warnings()
         self._folder = folder
         self._backlog = backlog
-        self._epoch = epoch
+        self._epoch = backlog.recording.epoch
 
         plans = live_plans(pipeline)
         self.output = ParquetOutput(folder.root, STAGING, resume_schemas(folder, plans), pipeline)
@@ -82,6 +82,7 @@ class LivePipeline:
             name = table.plan.name
             if name in plans and self._stays(table, plans[name], pipeline, folders):
                 kept[name] = table
+                table.plan = plans[name]  # It may share its topic with a new table.
             else:
                 wound_up[name] = _wind_up(table, plans.get(name))
                 self._folder.pending.add_checkpoint(wound_up[name])
@@ -126,9 +127,8 @@ class LivePipeline:
         )
 
     def _remember(self, pipeline: Pipeline) -> None:
-        pending = self._folder.pending
-        pending.live_settings = LiveSettings(self._epoch, pipeline.stored())
-        pending.recordings[self._epoch] = RecordingEntry(self._epoch, pipeline.node_id)
+        self._folder.pending.live_settings = LiveSettings(self._epoch, pipeline.stored())
+        self._backlog.recording.set_title(pipeline.node_id)
 
 
 def _wind_up(table: Table, successor: TablePlan | None) -> Checkpoint:

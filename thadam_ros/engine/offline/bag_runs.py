@@ -3,20 +3,33 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
-from thadam_ros.bags.bag import Bag
-from thadam_ros.bags.discovery import BagFiles
-from thadam_ros.bags.split import BagContents
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.sources import BagConfig
 from thadam_ros.config.tables import TablePlan
-from thadam_ros.engine.offline.conversion import Conversion, Request
-from thadam_ros.engine.offline.jobs import Job, JobUpdate, run_job, with_contents
+from thadam_ros.engine.offline.conversion import Conversion
+from thadam_ros.engine.offline.identity import (
+    BagIdentity,
+    RecordingIndex,
+    warn_of_overlap,
+    without_copies,
+)
+from thadam_ros.engine.offline.jobs import Job, run_job, with_contents
 from thadam_ros.engine.offline.options import RunOptions
-from thadam_ros.engine.offline.sources import SourceBag, check_outside, sample_bags, source_bags
+from thadam_ros.engine.offline.request import Request
+from thadam_ros.engine.offline.sources import (
+    BagSamples,
+    SourceBag,
+    check_outside,
+    converted_epochs,
+    converted_splits,
+    sample_bags,
+    source_bags,
+)
 from thadam_ros.engine.result import Result
 from thadam_ros.generate.automatic import AutoDatasets
 from thadam_ros.model.errors import UsageError
@@ -24,6 +37,7 @@ from thadam_ros.model.options import digest
 from thadam_ros.model.topics import has_wildcard
 from thadam_ros.model.warnings import Warnings
 from thadam_ros.store.folder import DataFolder
+from thadam_ros.store.listing import FileLister
 from thadam_ros.store.records import RecordingEntry
 
 log = logging.getLogger(__name__)
@@ -33,20 +47,24 @@ def run_bags(
     pipeline: Pipeline, data_dir: Path, bags: Sequence[Path], options: RunOptions
 ) -> Result:
     """Convert the pipeline's own bags, or else `bags` in place of its ROS sources."""
-    work = source_bags(pipeline, bags, options.bag)
+    work = source_bags(pipeline, bags, options.bag, converted_splits(data_dir, options))
     if not work:
         raise UsageError("the pipeline has no ROS source for the bag to stand in for; add one")
     check_outside(data_dir, (bag.files for bag in work))
     with DataFolder(data_dir) as folder:
         live = pipeline.ros_source
         if not (bags and live and live.config.auto_datasets):
-            return BagRun(pipeline, folder, work, {}, options).run()
+            return BagRun(pipeline, folder, work, BagSamples(), options).run()
 
         own = [bag for bag in work if bag.source == live.id]
-        samples = sample_bags([bag.files for bag in own], own[0].config, pipeline.base)
-        automatic = AutoDatasets(folder.root)
+        recordings = [bag.files for bag in own]
+        done = converted_epochs(folder, options)
+        samples = sample_bags(recordings, own[0].config, pipeline.base, options.control, done)
+        if options.control.stop.is_set():
+            return Result(folder.root, interrupted=True)
+        automatic = AutoDatasets(folder.root, folder.schemas)
         pipeline, left_out = automatic.extended(automatic.merged(pipeline), samples.topics)
-        run = BagRun(pipeline, folder, work, samples.contents, options)
+        run = BagRun(pipeline, folder, work, samples, options)
         automatic.save()
         result = run.run()
         result.add_problems(left_out)
@@ -56,15 +74,15 @@ def run_bags(
 class BagRun:
     """The conversion of some bags. Building one checks everything, and commits nothing.
 
-    `contents` has those of the bags that have been looked through already.
+    `samples` tells of the bags that have been looked through already.
     """
 
     def __init__(
         self,
         pipeline: Pipeline,
         folder: DataFolder,
-        bags: Iterable[SourceBag],
-        contents: Mapping[BagFiles, BagContents],
+        bags: Sequence[SourceBag],
+        samples: BagSamples,
         options: RunOptions,
     ) -> None:
         self._pipeline = pipeline
@@ -72,48 +90,71 @@ class BagRun:
         self._options = options
         self._warn = Warnings()
         self._problems: list[str] = []
+        self._samples = samples
+        FileLister(folder).finish()
+        self._known = folder.catalog.recordings()
+        self._index = RecordingIndex(self._known.values())
         self._work: list[tuple[SourceBag, Request]] = []
-        first_paths: dict[tuple[str, str], Path] = {}
-        for bag in bags:
-            request = self._request(bag, contents.get(bag.files))
-            key = (bag.source, request.recording.epoch)
-            path = bag.files.path
-            if key not in first_paths:
-                first_paths[key] = path
-                self._work.append((bag, request))
-            elif first_paths[key] != path:
-                log.warning(
-                    "%s is the same recording as %s, and is read once", path, first_paths[key]
-                )
+        for source in dict.fromkeys(bag.source for bag in bags):
+            self._add_work([bag for bag in bags if bag.source == source])
         requests = [request for _, request in self._work]
         self._conversion = Conversion(pipeline, folder, requests, options.overwrite)
 
-    def _request(self, source: SourceBag, contents: BagContents | None) -> Request:
-        with Bag(source.files) as bag:
-            splits = tuple(bag.split_fingerprints)
-            entry = RecordingEntry(bag.id.epoch.hex(), bag.id.title, source.files.path, splits)
-            self._problems += bag.problems
+    def _add_work(self, bags: Sequence[SourceBag]) -> None:
+        """Add a request for each recording among the bags of one source."""
+        identities = [BagIdentity.of(bag.files, self._known) for bag in bags]
+        for identity in identities:
+            self._problems += identity.problems
+            if contents := self._samples.contents.get(identity.files):
+                identity.contents = contents
+                identity.entry = with_contents(identity.entry, contents)
+        readable = [identity for identity in identities if identity.files.files]
+        kept, problems = without_copies(readable, self._known)
+        self._problems += problems
+        for identity in kept:
+            bag = bags[0]._replace(files=identity.files)
+            self._work.append((bag, self._request(bag, identity)))
+
+    def _request(self, bag: SourceBag, identity: BagIdentity) -> Request:
+        entry = identity.entry
+        earlier = self._index.same_as(identity)
+        if identity.is_snapshot:
+            entry = with_contents(entry, identity.contents)
+            earlier = [old for old in earlier if old.title == entry.title]
+            if entry.epoch not in self._known:
+                asked = [request.recording for _, request in self._work]
+                warn_of_overlap(
+                    identity, {e.epoch: e for e in (*self._known.values(), *asked)}.values()
+                )
         settings = {}
-        for table in self._pipeline.tables_of(source.source):
-            if own := _bag_settings(table, source.config, self._pipeline.node_id):
-                settings[table] = own
-        return Request(with_contents(entry, contents) if contents else entry, settings)
+        for table in self._pipeline.tables_of(bag.source):
+            if own := _bag_settings(table, bag.config, self._pipeline.node_id):
+                settings[table] = _with_types_taken(own, table, identity)
+        return Request(replace(entry, left_out=self._left_out(entry, bag)), settings, earlier)
+
+    def _left_out(self, entry: RecordingEntry, bag: SourceBag) -> dict[str, str]:
+        """The topics that have no dataset: those found now, and earlier ones not asked for now."""
+        before = self._known[entry.epoch].left_out if entry.epoch in self._known else {}
+        now = self._samples.left_out.get(bag.files, {})
+        return {topic: why for topic, why in before.items() if not bag.config.selects(topic)} | now
 
     def run(self) -> Result:
         """Convert what is not converted yet."""
         self._conversion.begin()
         jobs = [job for bag, request in self._work if (job := self._job(bag, request))]
-        if self._options.workers.is_parallel:
-            self._run_on_workers(jobs)
-        else:
-            self._run_here(jobs)
-        self._folder.sweep()
-        result = self._conversion.result(self._options.control.stop.is_set())
+        try:
+            if self._options.workers.is_parallel:
+                self._run_on_workers(jobs)
+            else:
+                self._run_here(jobs)
+            result = self._conversion.finish(self._options.control.stop.is_set())
+        finally:
+            self._folder.sweep()
         result.add_problems(self._problems)
         return result
 
     def _job(self, bag: SourceBag, request: Request) -> Job | None:
-        starts = self._conversion.unfinished(request)
+        starts = self._conversion.start(request)
         if not starts:
             return None
         recording = self._conversion.recording(request)
@@ -127,7 +168,7 @@ class BagRun:
                 return
             with closing(run_job(self._pipeline, job, control, self._warn)) as updates:
                 for update in updates:
-                    self._commit(update)
+                    self._conversion.commit(*update)
 
     def _run_on_workers(self, jobs: Sequence[Job]) -> None:
         control = self._options.control
@@ -136,14 +177,23 @@ class BagRun:
             if isinstance(outcome, BaseException):
                 self._problems.append(f"{job.files.path} was not converted ({outcome}); run again")
                 continue
-            self._commit(outcome.update)
+            self._conversion.commit(*outcome.update)
             for warning in outcome.warnings:
                 self._warn(warning)
             control.progress(done / len(jobs), outcome.messages)
 
-    def _commit(self, update: JobUpdate) -> None:
-        self._conversion.record(update.recording)
-        self._conversion.commit(update.checkpoints)
+
+def _with_types_taken(settings: str, table: TablePlan, bag: BagIdentity) -> str:
+    """`settings`, and which of the bag's types go to another dataset or are listed in this one."""
+    listing = [table.match, *(sibling.match for sibling in table.siblings)]
+    if not any(match.types for match in listing):
+        return settings
+    channels = [
+        c for c in bag.contents.counts if c.encoding == "cdr" and table.match.accepts(c.topic)
+    ]
+    claimed = [c for c in channels if any(match.names_type(c) for match in listing)]
+    taken = sorted((channel.type_key, table.takes(channel)) for channel in claimed)
+    return digest(settings, taken) if taken else settings
 
 
 def _bag_settings(table: TablePlan, config: BagConfig, node_id: str) -> str | None:

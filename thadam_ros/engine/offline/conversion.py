@@ -2,39 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from thadam_ros.config.pipeline import Pipeline
-from thadam_ros.config.tables import TablePlan
+from thadam_ros.engine.offline.replacement import Replacement
+from thadam_ros.engine.offline.request import Request
 from thadam_ros.engine.result import Result
 from thadam_ros.engine.tables.routing import fed_by
 from thadam_ros.engine.tables.schemas import register_schemas
 from thadam_ros.model.counts import TableCounts
-from thadam_ros.model.errors import ThadamError, UsageError
+from thadam_ros.model.errors import ThadamError
 from thadam_ros.store.committer import Committer
 from thadam_ros.store.folder import DataFolder
-from thadam_ros.store.listing import FileLister
-from thadam_ros.store.records import Checkpoint, RecordingEntry, TableKey
-
-
-@dataclass(frozen=True)
-class Request:
-    """One recording to convert, and the tables that want it."""
-
-    recording: RecordingEntry
-    settings: Mapping[TablePlan, str]
-    """For each table, a hash of all that decides its rows from this recording."""
-
-    def key(self, table: TablePlan) -> TableKey:
-        """The catalog's name for this recording's part of a table."""
-        return TableKey(table.sink.id, table.id, self.recording.epoch)
+from thadam_ros.store.records import Changes, Checkpoint, RecordingEntry, TableKey
 
 
 class Conversion:
     """Keeps a data folder's catalog in step with the conversion of some recordings.
 
-    Building one checks everything and commits nothing. `begin` then clears the way.
+    Building one checks everything and commits nothing. If it replaces any rows, all its files wait
+    in staging until `finish`, which swaps the new for the old in one commit or not at all.
     """
 
     def __init__(
@@ -43,52 +32,23 @@ class Conversion:
         self._folder = folder
         self._requests = requests
         self._committer = Committer(folder, pipeline.options.sinks)
-        FileLister(folder).finish()
-        self._checkpoints = folder.catalog.checkpoints()
-        self._recordings = folder.catalog.recordings()
-        self._replaced = self._find_replaced(overwrite)
+        self._former = folder.catalog.recordings()
+        self._recordings = dict(self._former)
+        stored = folder.catalog.checkpoints()
+        self._replacement = Replacement(requests, stored, overwrite)
+        self._checkpoints = {k: c for k, c in stored.items() if k not in self._replacement.old}
+        self._held = Changes()
+        self._running = Counter[str]()
+        """How many jobs each recording has that are not finished."""
         self._added_rows = 0
 
         tables = list(dict.fromkeys(table for request in requests for table in request.settings))
-        with_rows = {key.table for key in self._checkpoints if key not in self._replaced}
-        fresh = {table.name for table in tables} - with_rows
+        fresh = {table.name for table in tables} - {key.table for key in self._checkpoints}
         self.folders = register_schemas(folder, tables, fresh)
         """Where each table's files go, by the table's name."""
 
-    def _find_replaced(self, overwrite: bool) -> set[TableKey]:
-        replaced = set()
-        complaints = []
-        asked = {request.recording.epoch for request in self._requests}
-        others = [entry for epoch, entry in self._recordings.items() if epoch not in asked]
-        for request in self._requests:
-            new = request.recording
-            former = {
-                old.epoch
-                for old in others
-                if old.path == new.path or not set(old.splits).isdisjoint(new.splits)
-            }
-            if stale := {key for key in self._checkpoints if key.epoch in former}:
-                complaints.append(f"{new.path} has changed, or part of it was converted before")
-                replaced |= stale
-            for table, settings in request.settings.items():
-                old = self._checkpoints.get(request.key(table))
-                if old and (overwrite or old.settings != settings):
-                    complaints.append(f"the settings or time range of {table.name} have changed")
-                    replaced.add(old.key)
-        if complaints and not overwrite:
-            remedy = "add --overwrite to replace those rows, or write to another folder"
-            raise UsageError("\n".join([*dict.fromkeys(complaints), remedy]))
-        return replaced
-
     def begin(self) -> None:
-        """Delete what is to be replaced, and record the recordings and the tables' schemas."""
-        pending = self._folder.pending
-        for key in self._replaced:
-            pending.forgotten_tables.append(key)
-            pending.deleted_files += [file.path for file in self._folder.catalog.files(key)]
-            del self._checkpoints[key]
-        asked = {request.recording.epoch for request in self._requests}
-        pending.forgotten_recordings += {key.epoch for key in self._replaced} - asked
+        """Record the recordings and the tables' schemas."""
         begun = {key.epoch for key in self._checkpoints}
         for request in self._requests:
             entry = request.recording
@@ -98,7 +58,8 @@ class Conversion:
                 topics = known.topics if entry.topics is None else entry.topics
                 entry = replace(entry, title=known.title, topics=topics, problems=known.problems)
             self.record(entry)
-        self._folder.commit()
+        if not self._replacement:
+            self._folder.commit()
 
     def record(self, recording: RecordingEntry) -> None:
         """Save what is now known of a recording with the next commit."""
@@ -109,7 +70,7 @@ class Conversion:
         """What the catalog has, or is about to have, on a requested recording."""
         return self._recordings[request.recording.epoch]
 
-    def unfinished(self, request: Request) -> list[Checkpoint]:
+    def start(self, request: Request) -> list[Checkpoint]:
         """Where each table starts that the recording may still have rows for."""
         topics = self.recording(request).topics
         tables = list(request.settings)
@@ -120,12 +81,23 @@ class Conversion:
                 starts.append(Checkpoint(request.key(table), request.settings[table]))
             elif not stored.finished:
                 starts.append(self._folder.catalog.with_states(stored))
+        self._running[request.recording.epoch] += bool(starts)
         return starts
 
-    def commit(self, checkpoints: Sequence[Checkpoint]) -> None:
-        """Make these checkpoints' files visible, or raise."""
-        refused = self._committer.commit(checkpoints).refused
-        for error in refused.values():
+    def commit(self, recording: RecordingEntry, checkpoints: Sequence[Checkpoint]) -> None:
+        """Make these checkpoints' files visible, unless they must wait for `finish`; or raise."""
+        self.record(recording)
+        if all(checkpoint.finished for checkpoint in checkpoints):
+            self._running[recording.epoch] -= 1
+        if not self._replacement:
+            self._commit(checkpoints)
+            return
+        for checkpoint in checkpoints:
+            self._held.add_checkpoint(checkpoint)
+
+    def _commit(self, checkpoints: Sequence[Checkpoint]) -> None:
+        result = self._committer.commit(checkpoints, all_or_none=bool(self._replacement))
+        for error in result.refused.values():
             raise error
         if self._folder.has_pending_moves:
             raise ThadamError("finished files cannot be put in place; fix that and run again")
@@ -134,8 +106,9 @@ class Conversion:
             self._added_rows += checkpoint.counts.written - (before.counts.written if before else 0)
             self._checkpoints[checkpoint.key] = replace(checkpoint, states={}, files=())
 
-    def result(self, interrupted: bool) -> Result:
-        """What the folder now holds for the requested recordings."""
+    def finish(self, interrupted: bool) -> Result:
+        """Replace what is to be replaced if that is safe, and say what the folder now holds."""
+        objections = self._replace(interrupted) if self._replacement else []
         result = Result(self._folder.root, added_rows=self._added_rows, interrupted=interrupted)
         for request in self._requests:
             result.add_problems(self.recording(request).problems)
@@ -146,7 +119,35 @@ class Conversion:
                     result.tables[name] = TableCounts()
                 if checkpoint := self._checkpoints.get(request.key(table)):
                     result.tables[name] += checkpoint.counts
+                    result.missing_files += self._missing_files(checkpoint.key)
+        result.add_problems(objections)
         return result
+
+    def _replace(self, interrupted: bool) -> list[str]:
+        old = self._replacement.old
+        new = list(self._held.checkpoints.values())
+        recordings = map(self.recording, self._requests)
+        objections = ["nothing was replaced, because the run was interrupted"]
+        if not interrupted:
+            found = self._replacement.objections(recordings, self._former, new, +self._running)
+            objections = list(found)
+        if objections:
+            self._checkpoints |= old
+            return objections
+        pending = self._folder.pending
+        for key in old:
+            pending.forgotten_tables.append(key)
+            pending.deleted_files += [file.path for file in self._folder.catalog.files(key)]
+        staying = {*pending.recordings, *(key.epoch for key in self._checkpoints)}
+        pending.forgotten_recordings += {key.epoch for key in old} - staying
+        self._commit(new)
+        return []
+
+    def _missing_files(self, key: TableKey) -> int:
+        """How many of a table's committed files have since been moved or deleted."""
+        files = [file for file in self._folder.catalog.files(key) if not file.is_quarantine]
+        present = sum((self._folder.root / file.path).exists() for file in files)
+        return max(self._checkpoints[key].counts.files - present, 0)
 
     def _topics_left_out(self, request: Request) -> Iterator[str]:
         checkpoints = {
@@ -154,10 +155,10 @@ class Conversion:
             for table in request.settings
             if (key := request.key(table)) in self._checkpoints
         }
-        # A topic may be CDR in one bag and JSON in another, with a dataset for each.
-        taken = {table.match.topic for table, own in checkpoints.items() if not own.unreadable}
+        # Release 0.1 gave a topic that is both CDR and JSON to the datasets of both.
+        taken = {table.match.topic for table, own in checkpoints.items() if own.counts.accepted}
         for table, checkpoint in checkpoints.items():
-            for topic, why in checkpoint.unreadable.items():
-                if topic not in taken:
+            for topic, why in checkpoint.left_out.items():
+                if not (table.siblings and checkpoint.counts.skipped and topic in taken):
                     what = f"{request.recording.path}: {topic} is left out of {table.id}"
                     yield f"{what}: {why}, and add --overwrite"

@@ -12,24 +12,39 @@ from typing import Any
 import pyarrow as pa
 
 from thadam_ros.bags.bag import Bag
-from thadam_ros.bags.discovery import find_bags
+from thadam_ros.bags.grouping import find_bags
 from thadam_ros.config.document import read_options
 from thadam_ros.config.pipeline import Pipeline, read_pipeline_text
 from thadam_ros.config.sources import BagConfig, BagSource
 from thadam_ros.config.tables import TablePlan
 from thadam_ros.datasets.dataset import DatasetContext
 from thadam_ros.engine.offline.bag_runs import BagRun
-from thadam_ros.engine.offline.jobs import bag_definitions
+from thadam_ros.engine.offline.identity import BagIdentity, without_copies
+from thadam_ros.engine.offline.jobs import bag_definitions, naming
 from thadam_ros.engine.offline.options import RunOptions
 from thadam_ros.engine.offline.runner import TimeRange, run_recording
-from thadam_ros.engine.offline.sources import SourceBag, check_outside, sample_bags
+from thadam_ros.engine.offline.sources import (
+    SourceBag,
+    check_outside,
+    converted_epochs,
+    converted_splits,
+    sample_bags,
+)
 from thadam_ros.engine.result import Control, Result
 from thadam_ros.engine.tables.output import MemoryOutput
 from thadam_ros.engine.tables.routing import any_source
 from thadam_ros.engine.tables.table import TableSetup
-from thadam_ros.generate.pipeline_file import GENERATED_FILE, add_datasets, new_file, sources_block
-from thadam_ros.generate.proposals import GenerationOptions, Proposal, propose
+from thadam_ros.generate.known import History
+from thadam_ros.generate.pipeline_file import (
+    GENERATED_FILE,
+    add_datasets,
+    known_tables,
+    new_file,
+    sources_block,
+)
+from thadam_ros.generate.proposals import GenerationOptions, Proposal
 from thadam_ros.generate.sampling import TopicSample
+from thadam_ros.generate.variants import propose
 from thadam_ros.generate.yaml_edit import YamlEditor, flow
 from thadam_ros.model.errors import UsageError
 from thadam_ros.model.warnings import Warnings
@@ -54,14 +69,19 @@ class Draft:
 
 
 def draft_pipeline(
-    samples: Sequence[TopicSample], generation: GenerationOptions, text: str, path: Path
+    samples: Sequence[TopicSample],
+    generation: GenerationOptions,
+    text: str,
+    path: Path,
+    history: History,
 ) -> Draft:
     """Add datasets for `samples` to `text`, which is or will be at `path`."""
-    proposals, problems = propose(samples, generation)
-    text, used = add_datasets(text, str(path), proposals)
+    proposals, problems = propose(samples, generation, known_tables(text, str(path), history))
+    text, used = add_datasets(text, str(path), proposals, history)
+    tell = Warnings(level=logging.INFO)
     for proposal in used:
         for note in proposal.notes:
-            log.info("%s: %s", proposal.topic, note)
+            tell(f"{proposal.topic}: {note}")
     return Draft(text, proposals, problems)
 
 
@@ -84,25 +104,30 @@ def convert_bags(
 ) -> Result:
     """Generate `pipeline.yaml` in `data_dir`, or add to the one there, and run it."""
     config = options.bag
-    recordings = [files for path in bags for files in find_bags(path)]
+    grouped = converted_splits(data_dir, options)
+    recordings = [files for path in bags for files in find_bags(path, grouped)]
     check_outside(data_dir, recordings)
     with DataFolder(data_dir) as folder:
         path = folder.root / GENERATED_FILE
-        samples = sample_bags(recordings, config, Path())
+        done = converted_epochs(folder, options)
+        samples = sample_bags(recordings, config, Path(), options.control, done)
+        if options.control.stop.is_set():
+            return Result(folder.root, interrupted=True)
         text = _file_to_extend(path, [os.path.abspath(bag) for bag in bags], config, portable)
-        draft = draft_pipeline(samples.topics, generation, text, path)
-        problems = [*samples.problems, *draft.problems]
+        draft = draft_pipeline(samples.topics, generation, text, path, folder.schemas)
+        problems = [*samples.problems, *samples.left_out_lines()]
         if not draft.proposals:
             if not problems:
                 where = " on the chosen topics" if config.model_fields_set else ""
                 log.warning("there are no messages%s", where)
-            return Result(folder.root, problems=problems)
+            if not (samples.left_out and path.exists()):
+                return Result(folder.root, problems=problems)
 
         pipeline = Pipeline.parse(draft.text, path)
         if portable:
             pipeline = made_portable(pipeline)
         work = [SourceBag(pipeline.options.sources[0].id, config, files) for files in recordings]
-        run = BagRun(pipeline, folder, work, samples.contents, options)
+        run = BagRun(pipeline, folder, work, samples, options)
         disk.replace_file(path, draft.text.encode())
         result = run.run()
     result.add_problems(problems)
@@ -138,24 +163,34 @@ def _file_to_extend(path: Path, bags: list[str], config: BagConfig, portable: bo
 def read_tables(
     path: Path, config: BagConfig, generation: GenerationOptions
 ) -> dict[str, pa.Table]:
-    """The tables that `convert_bags` would write, by topic. What cannot be read is logged."""
+    """The tables that `convert_bags` would write, by topic. What cannot be read is logged.
+
+    A topic's second table, for another type or encoding, is under its dataset's id.
+    """
     recordings = find_bags(path)
     samples = sample_bags(recordings, config, Path())
     name = Path("generated.yaml")
     empty = new_file({"name": "memory"}, bag_source("bag", (), config))
-    draft = draft_pipeline(samples.topics, generation, empty, name)
+    draft = draft_pipeline(samples.topics, generation, empty, name, {})
     plans = Pipeline.parse(draft.text, name).tables if draft.proposals else []
 
     output = MemoryOutput()
     warn = Warnings()
-    for files in recordings:
+    identities = [BagIdentity.of(files, {}) for files in recordings if files.files]
+    distinct, overlaps = without_copies(identities, {})
+    for files in (identity.files for identity in distinct):
         with Bag(files) as bag:
-            context = DatasetContext(bag.id, "", bag_definitions(bag, config, Path()), warn)
+            definitions = bag_definitions(bag, config, Path())
+            context = DatasetContext(bag.id, "", definitions, naming(files, warn))
             _read_into_memory(bag, plans, TableSetup(context, output))
             samples.problems += bag.problems
-    for problem in (*samples.problems, *draft.problems):
+    for problem in (*samples.problems, *samples.left_out_lines(), *overlaps):
         warn(problem)
-    return {plan.match.topic: plan.layout.for_reading(output.rows[plan.name]) for plan in plans}
+    tables: dict[str, pa.Table] = {}
+    for plan in plans:
+        key = plan.id if plan.match.topic in tables else plan.match.topic
+        tables[key] = plan.layout.for_reading(output.rows[plan.name])
+    return tables
 
 
 def _read_into_memory(bag: Bag, plans: Sequence[TablePlan], setup: TableSetup) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,6 +20,7 @@ from thadam_ros.engine.result import Control
 from thadam_ros.engine.tables.output import ParquetOutput
 from thadam_ros.engine.tables.routing import fed_by
 from thadam_ros.engine.tables.table import TableSetup
+from thadam_ros.generate.distro import guess_distro
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.model.warnings import Warnings
@@ -57,7 +58,12 @@ class StagedJob(NamedTuple):
 def bag_definitions(bag: Bag, config: BagConfig, pipeline_base: Path) -> Definitions:
     """The message definitions for a bag: its own, the user's folders', and its distro's."""
     folders = [pipeline_base / folder for folder in config.msg_dirs]
-    return Definitions(folders, config.distro or bag.distro)
+    return Definitions(folders, config.distro or bag.distro or guess_distro(bag, folders))
+
+
+def naming(files: BagFiles, warn: Warnings) -> Callable[[str], None]:
+    """`warn`, with the bag's path before each message."""
+    return lambda message: warn(f"{files.path}: {message}")
 
 
 def with_contents(recording: RecordingEntry, contents: BagContents) -> RecordingEntry:
@@ -79,7 +85,7 @@ def run_job(
         wanted = [table for table in pipeline.tables if table.name in starts]
         definitions = bag_definitions(bag, config, pipeline.base)
         setup = TableSetup(
-            DatasetContext(recording.id, pipeline.node_id, definitions, warn),
+            DatasetContext(recording.id, pipeline.node_id, definitions, naming(job.files, warn)),
             ParquetOutput(job.root, staging, job.folders, pipeline),
         )
         run = run_recording(

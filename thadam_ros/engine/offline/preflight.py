@@ -9,7 +9,7 @@ from pathlib import Path
 from thadam_ros.bags.bag import Bag
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.sources import BagConfig
-from thadam_ros.datasets.plan import DatasetPlan
+from thadam_ros.config.tables import TablePlan
 from thadam_ros.engine.offline.jobs import bag_definitions
 from thadam_ros.engine.offline.sources import source_bags
 from thadam_ros.engine.tables.table_set import MAX_HELD_BYTES
@@ -17,7 +17,6 @@ from thadam_ros.messages.codecs import decoder_for
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.batch import Channel
 from thadam_ros.model.errors import Checks, UnreadableError, suggest
-from thadam_ros.model.topics import matches
 
 log = logging.getLogger(__name__)
 
@@ -40,21 +39,23 @@ def check_against_bag(path: Path, pipeline: Pipeline, checks: Checks) -> None:
             channels = [channel for channel in bag.contents.counts if config.selects(channel.topic)]
         for problem in bag.problems:
             log.warning("%s", problem)
-        for i, dataset in enumerate(pipeline.datasets):
-            if dataset.options.match.source == source:
-                _check_dataset(dataset, channels, definitions, checks.at("datasets", i))
+        tables = {table.id: table for table in pipeline.tables_of(source)}
+        for i, dataset in enumerate(pipeline.options.datasets):
+            if dataset.id in tables:
+                _check_dataset(tables[dataset.id], channels, definitions, checks.at("datasets", i))
 
 
 def _check_dataset(
-    dataset: DatasetPlan, channels: Sequence[Channel], definitions: Definitions, checks: Checks
+    table: TablePlan, channels: Sequence[Channel], definitions: Definitions, checks: Checks
 ) -> None:
+    dataset = table.dataset
     options = dataset.options
     pattern = options.match.topic
-    matched = [channel for channel in channels if matches(pattern, channel.topic)]
+    matched = [channel for channel in channels if options.match.accepts(channel.topic)]
     if not matched:
         remedy = suggest(pattern, (channel.topic for channel in channels))
         log.warning("%s: no topic of the bag matches %s; %s", options.id, pattern, remedy)
-    for channel in matched:
+    for channel in filter(table.takes, matched):
         try:
             decoder_for(channel, options.decode, definitions)
         except UnreadableError as error:

@@ -9,7 +9,8 @@ from pathlib import Path
 from thadam_ros.bags.split import Wanted
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.datasets.dataset import DatasetContext
-from thadam_ros.engine.offline.conversion import Conversion, Request
+from thadam_ros.engine.offline.conversion import Conversion
+from thadam_ros.engine.offline.request import Request
 from thadam_ros.engine.offline.runner import TimeRange, run_recording
 from thadam_ros.engine.result import Control, Result
 from thadam_ros.engine.tables.output import ParquetOutput
@@ -22,6 +23,7 @@ from thadam_ros.model.options import digest
 from thadam_ros.model.warnings import Warnings
 from thadam_ros.store.catalog import Catalog
 from thadam_ros.store.folder import STAGING, DataFolder
+from thadam_ros.store.listing import FileLister
 from thadam_ros.store.records import RecordingEntry
 from thadam_ros.wal.reader import WalReader, list_files
 
@@ -41,7 +43,7 @@ class WalRecording:
         self.progress = 0.0
 
     def batches(self, after: int, wanted: Wanted, batch_bytes: int) -> Iterator[MessageBatch]:
-        reader = WalReader(self.problems.append)
+        reader = WalReader(lambda path, what: self.problems.append(f"{path}: {what}"))
         for done, file in enumerate(self.files):
             self.progress = done / len(self.files)
             yield from reader.batches([file], after, batch_bytes)
@@ -64,9 +66,10 @@ def replay(
     node_id = pipeline.options.pipeline.node_id or wal.id.title
     plans = {table.name: table for table in pipeline.tables}
     with DataFolder(output) as folder:
+        FileLister(folder).finish()
         conversion = Conversion(pipeline, folder, [request], overwrite)
         conversion.begin()
-        starts = [(plans[start.key.table], start) for start in conversion.unfinished(request)]
+        starts = [(plans[start.key.table], start) for start in conversion.start(request)]
         setup = TableSetup(
             DatasetContext(wal.id, node_id, Definitions(), Warnings()),
             ParquetOutput(folder.root, STAGING, conversion.folders, pipeline),
@@ -74,6 +77,6 @@ def replay(
         run = run_recording(wal, starts, setup, by_origin(pipeline), TimeRange(), control)
         with closing(run):
             for checkpoints in run:
-                conversion.record(conversion.recording(request).with_problems(wal.problems))
-                conversion.commit(checkpoints)
-        return conversion.result(control.stop.is_set())
+                recording = conversion.recording(request).with_problems(wal.problems)
+                conversion.commit(recording, checkpoints)
+        return conversion.finish(control.stop.is_set())

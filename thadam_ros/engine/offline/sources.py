@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from thadam_ros.bags.bag import Bag
-from thadam_ros.bags.discovery import BagFiles, find_bags
+from thadam_ros.bags.discovery import BagFiles
+from thadam_ros.bags.grouping import find_bags
 from thadam_ros.bags.split import BagContents
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.sources import BagConfig, BagSource, LiveSource
 from thadam_ros.engine.offline.jobs import bag_definitions
-from thadam_ros.engine.offline.options import overridden
+from thadam_ros.engine.offline.options import RunOptions, overridden
+from thadam_ros.engine.result import Control
+from thadam_ros.generate.distro import DEFAULT_DISTRO
 from thadam_ros.generate.sampling import TopicSample, sample_bag
+from thadam_ros.generate.variants import left_out_line
 from thadam_ros.model.errors import UsageError, suggest
 from thadam_ros.model.topics import matches
+from thadam_ros.store.catalog import reading_catalog
+from thadam_ros.store.folder import DataFolder
 
 log = logging.getLogger(__name__)
 
@@ -38,9 +44,34 @@ class BagSamples:
     problems: list[str] = field(default_factory=list)
     contents: dict[BagFiles, BagContents] = field(default_factory=dict)
     """Of each bag that had no problem, so that it need not be looked through again."""
+    left_out: dict[BagFiles, dict[str, str]] = field(default_factory=dict)
+    """For each bag, a line on each topic that can have no dataset."""
+
+    def left_out_lines(self) -> list[str]:
+        """Those lines, each with its bag's path."""
+        by_bag = self.left_out.items()
+        return [f"{files.path}: {line}" for files, lines in by_bag for line in lines.values()]
 
 
-def source_bags(pipeline: Pipeline, bags: Sequence[Path], overrides: BagConfig) -> list[SourceBag]:
+def converted_splits(data_dir: Path, options: RunOptions) -> list[tuple[str, ...]]:
+    """The splits of each recording whose files must stay grouped as they were converted."""
+    with reading_catalog(data_dir) as catalog:
+        if catalog is None or options.overwrite:
+            return []
+        return [recording.splits for recording in catalog.recordings().values()]
+
+
+def converted_epochs(folder: DataFolder, options: RunOptions) -> set[str]:
+    """The recordings whose rows are to stay as they are."""
+    return set() if options.overwrite else {key.epoch for key in folder.catalog.checkpoints()}
+
+
+def source_bags(
+    pipeline: Pipeline,
+    bags: Sequence[Path],
+    overrides: BagConfig,
+    converted: Collection[Collection[str]] = (),
+) -> list[SourceBag]:
     """The recordings of each bag source. `bags`, if any, stand in for every ROS source."""
     found = []
     for source in pipeline.options.sources:
@@ -56,20 +87,38 @@ def source_bags(pipeline: Pipeline, bags: Sequence[Path], overrides: BagConfig) 
         if not paths:
             raise UsageError(f"the source {source.id} has no paths; add some, or give --bag")
         config = overridden(config, overrides)
-        found += [
-            SourceBag(source.id, config, files) for path in paths for files in find_bags(path)
-        ]
+        for path in paths:
+            found += [SourceBag(source.id, config, files) for files in find_bags(path, converted)]
     return found
 
 
-def sample_bags(recordings: Sequence[BagFiles], config: BagConfig, base: Path) -> BagSamples:
-    """Samples of the selected channels. Folders of definitions are relative to `base`."""
+def sample_bags(
+    recordings: Sequence[BagFiles],
+    config: BagConfig,
+    base: Path,
+    control: Control | None = None,
+    converted: Collection[str] = (),
+) -> BagSamples:
+    """Samples of the selected channels. Folders of definitions are relative to `base`.
+
+    Those from a recording whose epoch is in `converted` say so.
+    """
+    stop = (control or Control()).stop
     samples = BagSamples()
     topics = set()
     for files in recordings:
+        if stop.is_set():
+            return samples
         with Bag(files, config.reader) as bag:
             definitions = bag_definitions(bag, config, base)
-            samples.topics += sample_bag(bag, definitions, lambda c: config.selects(c.topic))
+            if definitions.distro not in (config.distro, bag.distro, DEFAULT_DISTRO):
+                log.info("%s names no distro, and fits %s best", files.path, definitions.distro)
+            found = sample_bag(bag, definitions, lambda c: config.selects(c.topic), stop.is_set)
+            for sample in found:
+                sample.is_converted = bag.id.epoch.hex() in converted
+                if line := left_out_line(sample):
+                    samples.left_out.setdefault(files, {})[sample.channel.topic] = line
+            samples.topics += found
             samples.problems += bag.problems
             if not bag.problems:
                 samples.contents[files] = bag.contents

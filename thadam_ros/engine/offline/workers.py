@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import signal
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +13,7 @@ from thadam_ros.engine.offline.jobs import Job, StagedJob, stage_job
 from thadam_ros.engine.result import Control
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.system.extras import import_extra
+from thadam_ros.system.process import prepare_worker
 
 _POLL_SECONDS = 0.2
 _CONNECT_SECONDS = 10
@@ -68,7 +68,12 @@ class Workers:
                 if not running:
                     return
             for future in wait(running, _POLL_SECONDS, FIRST_COMPLETED).done:
-                yield running.pop(future), future.exception() or future.result()
+                yield running.pop(future), self._outcome(future)
+
+    def _outcome(self, future: Future[StagedJob]) -> StagedJob | BaseException:
+        if future.cancelled():
+            return ThadamError(f"the Dask scheduler at {self.scheduler} was lost")
+        return future.exception() or future.result()
 
     def _executor(self) -> AbstractContextManager[Executor]:
         return _dask(self.scheduler) if self.scheduler else _processes(self.processes)
@@ -83,8 +88,7 @@ def _processes(count: int) -> Iterator[Executor]:
     pool = ProcessPoolExecutor(
         count,
         multiprocessing.get_context("spawn"),
-        initializer=signal.signal,
-        initargs=(signal.SIGINT, signal.SIG_IGN),
+        initializer=prepare_worker,
     )
     try:
         yield pool
@@ -102,5 +106,10 @@ def _dask(address: str) -> Iterator[Executor]:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise ThadamError(f"the Dask scheduler at {address} cannot be reached: {error}") from error
-    with client:
+    try:
         yield client.get_executor(pure=False)
+    except (distributed.client.ClosedClientError, distributed.comm.CommClosedError) as error:
+        raise ThadamError(f"the Dask scheduler at {address} was lost; run again") from error
+    finally:
+        with suppress(OSError):
+            client.close()

@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from thadam_ros.config.tables import TablePlan
-from thadam_ros.datasets.dataset import Dataset, DatasetContext
+from thadam_ros.datasets.dataset import REASONS, Dataset, DatasetContext
 from thadam_ros.datasets.dedup import Deduplicator
+from thadam_ros.engine.tables.guard import apply_guarded
 from thadam_ros.model.arrays import from_ipc, to_ipc
 from thadam_ros.model.batch import MessageBatch
 from thadam_ros.model.counts import Rejects, TableCounts
@@ -99,6 +100,11 @@ class TableProcessor:
             self._pass_on(rows, number + 1, trip)
         return self._conclude(trip, None)
 
+    def remedy(self, reason: str) -> str | None:
+        """What to do if most rows have this quality reason. None if no present stage gives it."""
+        remedies = [REASONS.get(reason), *(step.remedy(reason) for step in self._steps)]
+        return next(filter(None, remedies), None)
+
     def save(self) -> dict[str, bytes]:
         """The states from which a new processor goes on exactly as this one would."""
         saved = {key: stage.save() for key, stage in self._stateful.items()}
@@ -112,7 +118,7 @@ class TableProcessor:
         for number in range(first_step, len(self._steps)):
             if not rows:
                 return
-            rows = self._steps[number].apply(rows, self._context(number, trip))
+            rows = apply_guarded(self._steps[number], rows, self._context(number, trip))
         if rows:
             self.counts.count_written(rows)
             trip.rows.append(rows)

@@ -12,7 +12,7 @@ from thadam_ros.config.sources import MqttSource
 from thadam_ros.config.tables import TablePlan
 from thadam_ros.model.arrays import Array, offsets_of
 from thadam_ros.model.batch import Channel, MessageBatch
-from thadam_ros.model.topics import has_wildcard, matches
+from thadam_ros.model.topics import has_wildcard
 
 FromSource = Callable[[str, Channel], bool]
 """Whether the source with this id delivers this channel."""
@@ -39,7 +39,7 @@ def any_source(source_id: str, channel: Channel) -> bool:
 def fed_by(tables: Sequence[TablePlan], topics: Iterable[str]) -> list[TablePlan]:
     """The tables that match any of these topics."""
     router = Router(tables, any_source)
-    numbers = {number for topic in topics for number in router.tables_for(Channel(topic, ""))}
+    numbers = {number for topic in topics for number in router.tables_matching(topic)}
     return [tables[number] for number in sorted(numbers)]
 
 
@@ -48,23 +48,27 @@ class Router:
 
     def __init__(self, tables: Sequence[TablePlan], delivers: FromSource) -> None:
         self._delivers = delivers
-        self._matches = [table.match for table in tables]
+        self._tables = tables
         self._exact: dict[str, list[int]] = {}
         self._wild: list[int] = []
-        for number, match in enumerate(self._matches):
+        for number, match in enumerate(table.match for table in tables):
             if has_wildcard(match.topic):
                 self._wild.append(number)
             else:
                 self._exact.setdefault(match.topic.removeprefix("/"), []).append(number)
         self.tables_for = lru_cache(maxsize=2**16)(self._tables_for)
 
+    def tables_matching(self, topic: str) -> list[int]:
+        """The tables whose topic filter accepts this topic."""
+        candidates = [*self._exact.get(topic.removeprefix("/"), ()), *self._wild]
+        return [number for number in candidates if self._tables[number].match.accepts(topic)]
+
     def _tables_for(self, channel: Channel) -> list[int]:
-        candidates = [*self._exact.get(channel.topic.removeprefix("/"), ()), *self._wild]
         return [
             number
-            for number in candidates
-            if matches(self._matches[number].topic, channel.topic)
-            and self._delivers(self._matches[number].source, channel)
+            for number in self.tables_matching(channel.topic)
+            if self._tables[number].takes(channel)
+            and self._delivers(self._tables[number].match.source, channel)
         ]
 
     def wants(self, channel: Channel) -> bool:

@@ -5,10 +5,14 @@ from __future__ import annotations
 import logging
 from collections.abc import Collection, Sequence
 
+import pyarrow as pa
+
 from thadam_ros.config.tables import TablePlan
+from thadam_ros.model.columns import TIME_COLUMNS
 from thadam_ros.model.errors import ConfigError, Problem
 from thadam_ros.store.folder import DataFolder
-from thadam_ros.store.history import SchemaVersion, conflicts, folder_name
+from thadam_ros.store.history import Feed, SchemaVersion, conflicts, folder_name
+from thadam_ros.store.layout import Layout
 
 log = logging.getLogger(__name__)
 
@@ -20,9 +24,12 @@ def check_schemas(
     by_folded_name = {name.lower(): name for name in folder.schemas}
     problems = []
     for table in tables:
-        versions = [] if table.name in fresh else folder.schemas.get(table.name, [])
-        for code, message in conflicts(versions, table.columns):
-            problems.append(Problem((), code, f"{table.name}: {message}", str(folder.root)))
+        versions = [] if table.name in fresh else _history(folder, table)
+        if found := list(conflicts(versions, table.columns)):
+            more = f", and {len(found) - 1} more columns conflict" if found[1:] else ""
+            remedy = "put it back, give it a new id, or use another data folder"
+            message = f"{table.name}: {found[0].message}{more}; {remedy}"
+            problems.append(Problem((), found[0].code, message, str(folder.root)))
         other = by_folded_name.get(table.name.lower(), table.name)
         if other != table.name:
             message = (
@@ -48,20 +55,37 @@ def resume_schemas(folder: DataFolder, tables: Sequence[TablePlan]) -> dict[str,
     """The folders of tables that go on with a backlog. Each keeps its version, even if old."""
     folders = {}
     for table in tables:
-        versions = enumerate(folder.schemas.get(table.name, []), 1)
+        versions = enumerate(_history(folder, table), 1)
         own = [number for number, version in versions if version == _version_of(table)]
         folders[table.name] = folder_name(table.name, own[-1]) if own else _register(folder, table)
     return folders
 
 
+def _history(folder: DataFolder, table: TablePlan) -> list[SchemaVersion]:
+    """A table's versions. One that was rebuilt from files is known by what its files show."""
+    current = _version_of(table)
+    versions = folder.schemas.get(table.name, [])
+    return [current if not old.feed and _looks_alike(old, current) else old for old in versions]
+
+
+def _looks_alike(old: SchemaVersion, new: SchemaVersion) -> bool:
+    def file_schema(version: SchemaVersion) -> pa.Schema:
+        return Layout((TIME_COLUMNS[0], *version.columns), version.dialect).schema
+
+    return bool(file_schema(old).equals(file_schema(new), check_metadata=True))
+
+
 def _version_of(table: TablePlan) -> SchemaVersion:
-    return SchemaVersion.of(table.columns, table.sink.config.dialect)
+    feed = Feed(table.match.topic, table.dataset.options.decode, table.match.types or [])
+    return SchemaVersion.of(table.columns, table.sink.config.dialect, feed)
 
 
 def _register(folder: DataFolder, table: TablePlan) -> str:
-    versions = folder.schemas.get(table.name, [])
+    versions = _history(folder, table)
     current = _version_of(table)
     if versions and versions[-1] == current:
+        if folder.schemas[table.name][-1].plain() != current.plain():
+            folder.set_schemas(table.name, [*versions[:-1], current])
         return folder_name(table.name, len(versions))
     folder.set_schemas(table.name, [*versions, current])
     name = folder_name(table.name, len(versions) + 1)

@@ -12,7 +12,7 @@ from thadam_ros.engine.tables.output import Output
 from thadam_ros.engine.tables.processor import ProcessedBatch, TableProcessor
 from thadam_ros.model.arrays import from_ipc
 from thadam_ros.model.batch import MessageBatch
-from thadam_ros.store.records import Checkpoint
+from thadam_ros.store.records import WHOLLY_REJECTED_REMEDY, Checkpoint
 
 _ROWS_TO_JUDGE = 100
 """Until a table ends, it takes this many rows to say that most of them are flagged."""
@@ -67,14 +67,21 @@ class TableWriter:
             cursor=self.cursor,
             finished=finished,
             counts=self.counts.copy(),
-            unreadable={**self._start.unreadable, **self._processor.dataset.unreadable},
+            unreadable=self._unreadable(finished),
             states=states,
             files=sealed.files,
         )
 
+    def _unreadable(self, finished: bool) -> dict[str, str]:
+        dataset = self._processor.dataset
+        unreadable = {**self._start.unreadable, **dataset.unreadable}
+        if finished and not self._start.counts.accepted:
+            for topic, why in dataset.wholly_rejected().items():
+                unreadable[topic] = f"every message is quarantined: {why}; {WHOLLY_REJECTED_REMEDY}"
+        return unreadable
+
     def _warn_of_frequent_findings(self) -> None:
         for reason, count in self.counts.reasons.items():
-            # A reason may be counted from earlier settings, whose step has since been removed.
-            remedy = self._plan.remedies.get(reason.partition(":")[0])
+            remedy = self._processor.remedy(reason.partition(":")[0])
             if remedy and 2 * count > self.counts.written:
                 self._warn(f"{self._plan.id}: over half of the rows are flagged {reason}; {remedy}")

@@ -1,0 +1,182 @@
+"""Telling whether two bags are one recording: a grown, cut, reindexed or recompressed copy."""
+
+from __future__ import annotations
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from thadam_ros.bags.bag import Bag
+from thadam_ros.bags.discovery import BagFiles
+from thadam_ros.bags.openings import begin_alike, hashes_of, read_opening
+from thadam_ros.bags.split import BagContents
+from thadam_ros.store.parquet_writer import EPOCH_DIGITS
+from thadam_ros.store.records import RecordingEntry
+from thadam_ros.wal.repair import wal_format
+
+log = logging.getLogger(__name__)
+
+_INDEXED_HASHES = 4
+_SNAPSHOT_PREFIX = "snapshot_"
+
+
+@dataclass(eq=False)
+class BagIdentity:
+    """What a bag is known by. Finding that out reads only the start of each split."""
+
+    files: BagFiles
+    entry: RecordingEntry
+    problems: list[str]
+    filled_splits: frozenset[str] = frozenset()
+    """The fingerprints of the splits that have messages."""
+    is_damaged: bool = False
+
+    @classmethod
+    def of(cls, files: BagFiles, known: Mapping[str, RecordingEntry]) -> BagIdentity:
+        """A bag's identity. If it is among the `known` recordings, nothing need be read."""
+        with Bag(files) as bag:
+            splits = tuple(bag.split_fingerprints)
+            entry = RecordingEntry(bag.id.epoch.hex(), bag.id.title, files.path, splits)
+            identity = cls(files, entry, bag.problems)
+        if entry.epoch in known and known[entry.epoch].openings:
+            identity.entry = replace(entry, openings=known[entry.epoch].openings)
+            return identity
+        for file in files.files:
+            with Bag(BagFiles(file.path, "", (file,))) as split:
+                if opening := read_opening(split):
+                    openings = (*identity.entry.openings, opening)
+                    identity.entry = replace(entry, openings=openings)
+                    # With a journal, the database itself may be any other empty one's twin.
+                    identity.filled_splits |= {split.split_fingerprints[-1]}
+                identity.is_damaged |= bool(split.problems)
+        return identity
+
+    @cached_property
+    def contents(self) -> BagContents:
+        """Its channels and its span, which may take a pass over it."""
+        with Bag(self.files) as bag:
+            return bag.contents
+
+    @property
+    def is_snapshot(self) -> bool:
+        """Whether the node made it. Snapshots overlap by design, and each is worth keeping."""
+        folder = self.files.files[0].path.parent
+        names = (folder.name, folder.parent.name)
+        is_named_so = any(name.startswith(_SNAPSHOT_PREFIX) for name in names)
+        return is_named_so and wal_format(self.files.files[0].path) is not None
+
+    def overlaps(self, other: RecordingEntry) -> bool:
+        """Whether its span meets that of another recording."""
+        start = self.contents.start
+        end = self.contents.end
+        if start is None or end is None or other.start is None or other.end is None:
+            return False
+        return start <= other.end and other.start <= end
+
+    def is_same_recording(self, other: RecordingEntry) -> bool:
+        """Whether `other` holds some of the same messages."""
+        own = self.entry
+        if own.epoch[:EPOCH_DIGITS] == other.epoch[:EPOCH_DIGITS]:
+            return True
+        if any(begin_alike(mine, theirs) for mine in own.openings for theirs in other.openings):
+            return True
+        if other.openings:
+            # Damage at the start hides the first messages, but leaves the summary.
+            is_in_place = self.is_damaged and own.path == other.path
+            return is_in_place and (self.contents.start, self.contents.end) == (
+                other.start,
+                other.end,
+            )
+        if not self.filled_splits.isdisjoint(other.splits):
+            return True
+        if own.path == other.path:
+            return self.overlaps(other)
+        return own.title == other.title and self.contents.start == other.start
+
+
+class RecordingIndex:
+    """Finds the recordings that a bag shares messages with, without trying each one."""
+
+    def __init__(self, entries: Iterable[RecordingEntry] = ()) -> None:
+        self._by_key: dict[object, list[RecordingEntry]] = defaultdict(list)
+        for entry in entries:
+            self.add(entry)
+
+    def add(self, entry: RecordingEntry) -> None:
+        """Know of one more recording."""
+        for key in _keys(entry, _INDEXED_HASHES):
+            self._by_key[key].append(entry)
+
+    def same_as(self, bag: BagIdentity) -> list[RecordingEntry]:
+        """The other recordings that are the same as this bag."""
+        keys = _keys(bag.entry, None)
+        candidates = {entry.epoch: entry for key in keys for entry in self._by_key.get(key, ())}
+        candidates.pop(bag.entry.epoch, None)
+        return [entry for entry in candidates.values() if bag.is_same_recording(entry)]
+
+
+def _keys(entry: RecordingEntry, hashes: int | None) -> list[object]:
+    firsts = [first for opening in entry.openings for first in hashes_of(opening)[:hashes]]
+    return [entry.epoch[:EPOCH_DIGITS], entry.path, entry.title, *entry.splits, *firsts]
+
+
+def without_copies(
+    bags: Iterable[BagIdentity], known: Mapping[str, RecordingEntry]
+) -> tuple[list[BagIdentity], list[str]]:
+    """One bag for each recording, the fullest; and a problem for each that had more to give."""
+    kept: dict[str, BagIdentity] = {}
+    index = RecordingIndex()
+    problems = []
+
+    def merit(bag: BagIdentity) -> tuple[int, bool, bool]:
+        return bag.contents.counts.total(), not bag.is_damaged, bag.entry.epoch in known
+
+    for bag in bags:
+        if twin := kept.get(bag.entry.epoch):
+            if twin.files.path != bag.files.path:
+                _warn_of_copy(bag, twin)
+            continue
+        rivals = [kept[entry.epoch] for entry in index.same_as(bag) if entry.epoch in kept]
+        if bag.is_snapshot:
+            rivals = [rival for rival in rivals if not rival.is_snapshot]
+        best = max([*rivals, bag], key=merit) if rivals else bag
+        for loser in rivals if best is bag else [bag]:
+            kept.pop(loser.entry.epoch, None)
+            if _contains(best, loser):
+                _warn_of_copy(loser, best)
+            else:
+                problems.append(
+                    f"{loser.files.path} is not converted, as it shares messages with "
+                    f"{best.files.path}; it has others too, so convert it into another folder"
+                )
+        if best is bag:
+            kept[bag.entry.epoch] = bag
+            index.add(bag.entry)
+    return list(kept.values()), problems
+
+
+def _contains(whole: BagIdentity, part: BagIdentity) -> bool:
+    """Whether nothing in `part` is outside the span of `whole`."""
+    both = BagContents(start=whole.contents.start, end=whole.contents.end)
+    both.add(BagContents(start=part.contents.start, end=part.contents.end))
+    return (both.start, both.end) == (whole.contents.start, whole.contents.end)
+
+
+def _warn_of_copy(copy: BagIdentity, original: BagIdentity) -> None:
+    log.warning(
+        "%s is the same recording as %s, and is read once", copy.files.path, original.files.path
+    )
+
+
+def warn_of_overlap(snapshot: BagIdentity, others: Iterable[RecordingEntry]) -> None:
+    """Name the recordings of the node that a snapshot repeats messages of."""
+    for other in others:
+        is_the_nodes = other.path is None or other.title.startswith(_SNAPSHOT_PREFIX)
+        if is_the_nodes and other.epoch != snapshot.entry.epoch and snapshot.overlaps(other):
+            log.warning(
+                "%s overlaps %s, so some messages are stored twice; tell them apart by _recording",
+                snapshot.files.path,
+                other.path or f"what {other.title} captured here",
+            )

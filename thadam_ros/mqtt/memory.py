@@ -1,0 +1,51 @@
+"""What an MQTT source remembers from one connection, or one run, to the next."""
+
+from __future__ import annotations
+
+import json
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from xxhash import xxh3_64_intdigest
+
+from thadam_ros.system import disk
+
+_MAX_TOPICS = 2**16
+
+
+class SourceMemory:
+    """The filters that the broker's session has, and a hash of each topic's last payload.
+
+    Losing it costs no message: a retained one is then stored once more.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.filters: list[str] = []
+        self._path = path
+        self._last: dict[str, int] = {}
+        self._saved = b""
+        self._lock = threading.Lock()
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            saved = json.loads(path.read_bytes())
+            self.filters = list(map(str, saved["filters"]))
+            self._last = dict(saved["last"])
+
+    def is_news(self, topic: str, payload: bytes, is_retained: bool) -> bool:
+        """Take note of a message. False if it is only the broker repeating the topic's last."""
+        digest = xxh3_64_intdigest(payload)
+        with self._lock:
+            is_repeat = self._last.pop(topic, None) == digest
+            self._last[topic] = digest
+            if len(self._last) > _MAX_TOPICS:
+                del self._last[next(iter(self._last))]
+        return not (is_retained and is_repeat)
+
+    def save(self) -> None:
+        """Write it to its file. Every message that it has noted must be in the WAL."""
+        with self._lock:
+            data = json.dumps({"filters": self.filters, "last": self._last}).encode()
+        if data != self._saved:
+            with suppress(OSError):
+                disk.replace_file(self._path, data)
+                self._saved = data

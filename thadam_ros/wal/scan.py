@@ -1,0 +1,149 @@
+"""Finding the frames of a WAL file, before and after any damage.
+
+Unlike a bag's, a frame here must keep its number whatever happens to those before it, because
+cursors and event IDs depend on it.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from thadam_ros.bags import mcap_format as mcap
+from thadam_ros.bags.mcap_frames import BatchBuilder, walk_records
+from thadam_ros.bags.split import Report
+from thadam_ros.model.batch import RECORD_BITS, MessageBatch
+from thadam_ros.wal.wal_file import NUMBER_RECORD
+
+_CHUNK_START = re.compile(rb"\x06(?=....\0\0\0\0)", re.DOTALL)
+_SEARCH_BYTES = 2**20
+_CHUNK_HEAD_BYTES = mcap.CHUNK_HEAD.size + 8
+_MAX_HEADER_BYTES = 100
+_HEADER_START = mcap.MAGIC + b"\x01"
+_DATA_END = mcap.RECORD.pack(mcap.DATA_END, 4)
+
+
+class Frame(NamedTuple):
+    """A frame that passes its checksum. `number` counts from the start of its file."""
+
+    number: int
+    body: bytes
+
+
+class FrameScan:
+    """One pass over a file's frames. If the file is still growing, it can be taken further."""
+
+    def __init__(self, path: Path, report: Report) -> None:
+        self.table = mcap.ChannelTable()
+        self.offset = 0
+        """Where the last frame ends, or any damage after it."""
+        self.frames = 0
+        """How many frames have been passed, counting those that are lost."""
+        self.is_damaged = False
+        self._path = path
+        self._report = report
+
+    def batches(
+        self, first_frame: int, after: int, limit: int, batch_bytes: int
+    ) -> Iterator[MessageBatch]:
+        """The messages past position `after` in the first `limit` bytes. No batch is empty."""
+        builder = BatchBuilder(self.table, batch_bytes, self._report)
+        for number, body in self.read(limit):
+            data = np.frombuffer(body, np.uint8)
+            records = walk_records(data, self._define)
+            if first_frame + number >= after >> RECORD_BITS:
+                builder.reserve(len(data))[:] = data
+                builder.add(first_frame + number, records)
+            while builder.ready:
+                yield from filter(len, [builder.ready.pop(0).after(after)])
+        builder.flush()
+        yield from filter(len, (batch.after(after) for batch in builder.ready))
+
+    def read(self, limit: int) -> Iterator[Frame]:
+        """Each whole frame in the first `limit` bytes. One that a crash tore is no damage."""
+        with self._path.open("rb", buffering=0) as stream:
+            fd = stream.fileno()
+            if self.offset == 0:
+                mcap.read_summary(fd, limit, self.table)
+                self.offset = _header_end(fd)
+            while self.offset < limit:
+                found = _frame_at(fd, self.offset, limit)
+                if found is None and not _is_clean_end(fd, self.offset, limit):
+                    found = self._pass_damage(fd, limit)
+                if found is None:
+                    return
+                body, self.offset = found
+                number = max(_number_of(body), self.frames)
+                self.frames = number + 1
+                yield Frame(number, body)
+
+    def _pass_damage(self, fd: int, limit: int) -> tuple[bytes, int] | None:
+        """The next whole frame and its end, if there is one. What comes before it is reported."""
+        self.is_damaged = True
+        start = self.offset
+        end, found = _next_frame(fd, start, limit)
+        lost = int(end > _MAX_HEADER_BYTES)
+        if found:
+            lost = max(lost, _number_of(found[0]) - self.frames)
+        self.frames += lost
+        self.offset = end
+        cost = f"the messages of {lost} frame(s) are lost" if lost else "no message is lost"
+        self._report(f"bytes {start:,} to {end:,} are damaged, and {cost}")
+        return found
+
+    def _define(self, opcode: int, body: bytes) -> None:
+        try:
+            self.table.define(opcode, body)
+        except mcap.MalformedError as error:
+            self._report(str(error))
+
+
+def _header_end(fd: int) -> int:
+    """Where the first frame should begin, or 0 if the file's header cannot say."""
+    size = len(mcap.MAGIC) + mcap.RECORD.size
+    head = os.pread(fd, size, 0)
+    end = size + int.from_bytes(head[len(_HEADER_START) :], "little")
+    if not head.startswith(_HEADER_START) or end > _MAX_HEADER_BYTES:
+        return 0
+    return end if os.pread(fd, 1, end) in (b"", b"\0", bytes([mcap.CHUNK])) else 0
+
+
+def _frame_at(fd: int, offset: int, limit: int) -> tuple[bytes, int] | None:
+    chunk = mcap.ChunkHead.read(fd, offset)
+    if chunk is None or chunk.end > limit or not chunk.size:
+        return None
+    body = os.pread(fd, chunk.end - chunk.start, chunk.start)
+    return (body, chunk.end) if zlib.crc32(body) == chunk.crc else None
+
+
+def _number_of(body: bytes) -> int:
+    """A frame's number, or 0 for one from release 0.1, which wrote none."""
+    return NUMBER_RECORD.unpack_from(body)[2] if body[0] == mcap.FRAME_NUMBER else 0
+
+
+def _is_clean_end(fd: int, offset: int, limit: int) -> bool:
+    """Whether the rest is the closing records, an unfinished write, or room that none reached."""
+    if limit - offset < _CHUNK_HEAD_BYTES or os.pread(fd, len(_DATA_END), offset) == _DATA_END:
+        return True
+    if chunk := mcap.ChunkHead.read(fd, offset):
+        return chunk.end > limit and chunk.size == chunk.end - chunk.start
+    blocks = range(offset, limit, _SEARCH_BYTES)
+    return not any(os.pread(fd, _SEARCH_BYTES, block).strip(b"\0") for block in blocks)
+
+
+def _next_frame(fd: int, damaged: int, limit: int) -> tuple[int, tuple[bytes, int] | None]:
+    """Where the first whole frame after `damaged` begins, and that frame; or else the limit."""
+    chunk = mcap.ChunkHead.read(fd, damaged)
+    if chunk and (found := _frame_at(fd, chunk.end, limit)):
+        return chunk.end, found
+    for block in range(damaged + 1, limit, _SEARCH_BYTES):
+        for match in _CHUNK_START.finditer(os.pread(fd, _SEARCH_BYTES + 8, block)):
+            if found := _frame_at(fd, block + match.start(), limit):
+                return block + match.start(), found
+    return limit, None
