@@ -54,6 +54,7 @@ endif
 
 $(VENV)/.dev: $(VENV)/.base
 	$(PIP) --editable '.[test,lint]' $(KEEP_NUMPY)
+	$(PIP) --only-binary :all: cyclonedds || echo 'There is no cyclonedds wheel: one test will skip.'
 	touch $@
 
 build/peers/.ready:

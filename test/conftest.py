@@ -5,22 +5,24 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, settings
 
-from support import ROOT, SHARED
+from support import ROOT, SHARED, has_module, missing_test_packages
 from support.disks import Ext4
 from support.sweeps import chosen
 
 EXHAUSTIVE_TIMEOUT_SECONDS = 1800
 
-settings.register_profile(
-    "seeded",
-    derandomize=True,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
-settings.load_profile("seeded")
+if has_module("hypothesis"):
+    from hypothesis import HealthCheck, settings
+
+    settings.register_profile(
+        "seeded",
+        derandomize=True,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    settings.load_profile("seeded")
 
 # Where launch_testing is installed, its plugin has set a logger class that does not propagate. Our
 # modules' messages would then reach neither caplog nor the command line's handler.
@@ -41,6 +43,14 @@ def pytest_addoption(parser):
         action="store_true",
         help="run every case of each sweep, and live tests at their full length",
     )
+
+
+def pytest_ignore_collect(collection_path):
+    """A robot's workspace may have only the package itself. One test then says what is missing."""
+    is_test = collection_path.name.startswith("test_") and collection_path.suffix == ".py"
+    if is_test and collection_path.name != "test_install.py" and missing_test_packages():
+        return True
+    return None
 
 
 def pytest_configure(config):

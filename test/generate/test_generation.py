@@ -29,16 +29,11 @@ def generated(tmp_path, thadam, messages, *flags, **options):
 
 @pytest.mark.parametrize(
     ("stamps", "rule"),
-    [
-        ([0, T0 - 86_400 * SECOND], {"field": "/header.stamp", "domain": "utc"}),
-        ([12 * SECOND], {"field": "/header.stamp", "domain": "sim"}),
-        ([T0 - 86_401 * SECOND], {"field": "/header.stamp", "domain": "unknown"}),
-        ([0, 0], {"attr": "mcap.log_time", "domain": "utc"}),
-    ],
+    [([0, 12 * SECOND], {"field": "/header.stamp"}), ([0, 0], {"attr": "mcap.log_time"})],
 )
-def test_the_time_rule_is_judged_by_the_first_stamp_that_is_set(stamps, rule, tmp_path, thadam):
+def test_the_time_rule_takes_the_stamp_if_any_is_set(stamps, rule, tmp_path, thadam):
     content = generated(tmp_path, thadam, [pose(T0, stamp=stamp) for stamp in stamps])
-    assert content["datasets"][0]["time"] == rule | {"unit": "ns"}
+    assert content["datasets"][0]["time"] == rule | {"unit": "ns", "domain": "auto"}
     assert content["transforms"] == [{"kind": "pose", "dataset": "pose"}]
 
 
@@ -204,12 +199,13 @@ def test_a_json_key_that_comes_late_gets_its_column(tmp_path):
     assert read_bag(write_mcap(tmp_path / "a.mcap", messages))["/t"]["error"][-1].as_py() == "x"
 
 
-def test_a_field_that_has_grown_wider_is_pointed_out(tmp_path, thadam):
+def test_a_field_that_has_grown_wider_gets_another_table(tmp_path, thadam):
     thadam("convert", custom(tmp_path, "a.mcap", "float32 lat", bytes(4)), "-o", tmp_path / "out")
     errors = thadam(
         "convert", custom(tmp_path, "b.mcap", "float64 lat", bytes(8)), "-o", tmp_path / "out"
     )[2]
-    assert "lat is now f64, but is stored as f32" in errors
+    assert "these messages go to the table c_C" in errors
+    assert [len(stored(tmp_path / "out", name)) for name in ("c", "c_C")] == [1, 1]
 
 
 def test_bags_that_disagree_on_a_topics_encoding_or_clock(tmp_path, thadam):
@@ -219,9 +215,11 @@ def test_bags_that_disagree_on_a_topics_encoding_or_clock(tmp_path, thadam):
     assert thadam("convert", tmp_path / "bags", "-o", tmp_path / "all")[0] == 0
     names = sorted(path.name for path in (tmp_path / "all/parquet").iterdir())
     assert [column(stored(tmp_path / "all", name), "_time_domain") for name in names] == [
-        ["unknown"] * 3,
+        ["utc", "utc", "sim"],
         ["utc"],
     ]
     thadam("convert", real, "-o", tmp_path / "out")
+    file = tmp_path / "out/pipeline.yaml"
+    file.write_text(file.read_text().replace("domain: auto", "domain: utc"))
     assert "look sim" in thadam("convert", simulated, "-o", tmp_path / "out")[2]
     assert "no messages for" in thadam("convert", real, "-o", tmp_path / "none", "--end", "10")[2]

@@ -216,7 +216,7 @@ def test_a_retained_message_is_stored_once(clean_start, rig):
     client.publish("t", '{"v": 0}', 1, retain=True).wait_for_publish()
     for value in (1, 2, 3):
         node = rig.node(values(rig, clean_start=clean_start))
-        client.publish("t", json.dumps({"v": value}), 1, retain=value == 2)
+        client.publish("t", json.dumps({"v": value}), 1, retain=clean_start or value == 2)
         arrived(rig, value)
         assert stop(node) == 0
     client.disconnect()

@@ -9,13 +9,20 @@ from functools import partial
 import pytest
 import yaml
 
-from support import SECOND, eventually
+from support import SECOND, eventually, has_module
 from support.integers import INT32, flushed, logged, numbers, send, values
 from support.pipelines import column, dataset, document, fields, save, sink, stored
 
 pytestmark = pytest.mark.live
 
 OFFERS = [{"reliable": False}, {}, {"latched": True}]
+
+
+def counts_losses():
+    """Whether the middleware gives sequence numbers. Cyclone and Humble's rclpy do not."""
+    from rclpy.utilities import get_rmw_implementation_identifier
+
+    return "fastrtps" in get_rmw_implementation_identifier() and has_module("rclpy.event_handler")
 
 
 def topic_counts(thadam, robot, topic="/n"):
@@ -29,11 +36,11 @@ def test_a_signal_commits_everything(how, robot, thadam):
     logged(robot, 500)
     assert robot.stop(node, how) == 0
     assert values(robot) == list(range(500))
-    assert column(stored(robot.data), "_sequence") == list(range(1, 501))
-    assert (
-        topic_counts(thadam, robot)["received"],
-        topic_counts(thadam, robot)["lost_upstream"],
-    ) == (500, 0)
+    numbered = counts_losses()
+    sequence = list(range(1, 501)) if numbered else [None] * 500
+    assert column(stored(robot.data), "_sequence") == sequence
+    counts = topic_counts(thadam, robot)
+    assert (counts["received"], counts["lost_upstream"]) == (500, 0 if numbered else None)
 
 
 def test_services_segments_and_diagnostics(robot):
@@ -54,7 +61,7 @@ def test_services_segments_and_diagnostics(robot):
     segments = robot.listen(String, "/thadam_capture/segments", latched=True)
     facts = json.loads(robot.until(lambda: segments)[0].data)
     assert (facts["path"], facts["rows"]) == (str(next(robot.data.glob("parquet/d/*/*"))), 2)
-    wanted = ("/n", "received 2, dropped 0, lost upstream 0")
+    wanted = ("/n", f"received 2, dropped 0, lost upstream {0 if counts_losses() else 'unknown'}")
     robot.until(lambda: wanted in [(pair.key, pair.value) for pair in health[-1].status[0].values])
 
 
@@ -99,6 +106,11 @@ def test_a_stopped_node_blocks_nobody_and_marks_the_row_after_its_gap(robot, tha
     node.send_signal(signal.SIGCONT)
     eventually(lambda: robot.call("flush").success and 4999 in values(robot))
     kept, flags = values(robot), column(stored(robot.data), "_quality_flags")
+    if not counts_losses():
+        assert topic_counts(thadam, robot)["lost_upstream"] is None
+        assert "its queue filled" in robot.log()
+        return
+    assert "some messages were lost" in robot.log()
     assert flags[1:] == [64 * (b - a > 1) for a, b in zip(kept, kept[1:], strict=False)]  # noqa: RUF007
     assert topic_counts(thadam, robot)["lost_upstream"] == 5000 - len(kept) > 0
 

@@ -29,6 +29,11 @@ def has_module(name):
     return importlib.util.find_spec(name) is not None
 
 
+def missing_test_packages():
+    needed = "distributed duckdb hypothesis jsonschema matplotlib mcap_ros2 paho pandas polars psutil pyiceberg scipy"
+    return [name for name in needed.split() if not has_module(name)]
+
+
 def require_module(name):
     require(has_module(name), f"{name} is not installed")
 

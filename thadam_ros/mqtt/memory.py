@@ -31,11 +31,15 @@ class SourceMemory:
             self.filters = list(map(str, saved["filters"]))
             self._last = dict(saved["last"])
 
-    def is_news(self, topic: str, payload: bytes, is_retained: bool) -> bool:
-        """Take note of a message. False if it is only the broker repeating the topic's last."""
+    def is_news(self, topic: str, payload: bytes, is_retained: bool, was_queued: bool) -> bool:
+        """Take note of a message. False if it is only the broker repeating a retained one.
+
+        With `was_queued`, the broker has kept the topic's messages for us while we were away.
+        """
         digest = xxh3_64_intdigest(payload)
         with self._lock:
-            is_repeat = self._last.pop(topic, None) == digest
+            last = self._last.pop(topic, None)
+            is_repeat = last == digest or (was_queued and last is not None)
             self._last[topic] = digest
             if len(self._last) > _MAX_TOPICS:
                 del self._last[next(iter(self._last))]

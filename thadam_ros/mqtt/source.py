@@ -95,6 +95,8 @@ class Subscriber:
         self._connection = 0
         self._closing = False
         self._has_unstored = False
+        self._is_resumed = False
+        """Whether the broker has kept our session, with these same filters."""
         self._complaint: str | None = None
 
         url = urlsplit(config.url.get_secret_value())
@@ -129,6 +131,7 @@ class Subscriber:
             self._complain(f"refuses us ({reason})")
             return
         self._complaint = None
+        self._is_resumed = flags.session_present and self._memory.filters == list(self._filters)
         if self._filters:
             client.subscribe(list(self._filters.items()))
         removed = [name for name in self._memory.filters if name not in self._filters]
@@ -223,7 +226,10 @@ class Subscriber:
     def _is_news(self, delivery: _Delivery) -> bool:
         topic = delivery.message.stream[0].channel.topic
         payload = delivery.message.payload[0]
-        return self._is_wanted(topic) and self._memory.is_news(topic, payload, delivery.is_retained)
+        was_queued = self._is_resumed and delivery.packet is not None
+        if not self._is_wanted(topic):
+            return False
+        return self._memory.is_news(topic, payload, delivery.is_retained, was_queued)
 
     def _gather(self) -> list[_Delivery]:
         """The next messages to store. There are none after a quiet second, or once closing."""

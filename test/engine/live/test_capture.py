@@ -209,7 +209,11 @@ def test_a_damaged_wal_chunk_is_named_and_the_rest_is_recovered(tmp_path, thadam
     (path,) = (tmp_path / "wal").iterdir()
     path.write_bytes(path.read_bytes().replace(b'"v": 2', b'"v": 7') + b"\6torn")
     status, _, errors = thadam("recover", tmp_path)
-    assert (status, "checksum" in errors, column(stored(tmp_path), "v")) == (3, True, [0, 1, 3, 4])
+    assert (status, "are damaged" in errors, column(stored(tmp_path), "v")) == (
+        3,
+        True,
+        [0, 1, 3, 4],
+    )
 
 
 def test_formats_from_a_newer_release_are_refused_untouched(tmp_path, thadam):
