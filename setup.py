@@ -15,11 +15,12 @@ EXTRAS = {
     "mqtt": ["paho-mqtt>=2"],
     "report": ["matplotlib>=3.7"],
 }
+EXTRAS["desk"] = [*EXTRAS["align"], *EXTRAS["report"], "pillow", "plotly>=5"]
 EVERY_EXTRA = [requirement for extra in EXTRAS.values() for requirement in extra]
 # launch_testing's plugin crashes pytest 9.1 and later.
 PYTEST = ["pytest>=7,<9.1", "pytest-timeout", "pytest-xdist>=3.5"]
 TEST = [*PYTEST, "hypothesis", "jsonschema", "mcap-ros2-support"]
-READERS = ["pandas", "polars", "psutil", "scipy"]
+READERS = ["pandas", "polars", "psutil", "scipy", "evo", "pymap3d"]
 
 setup(
     name=NAME,

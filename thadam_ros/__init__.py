@@ -9,7 +9,7 @@ from thadam_ros.model.errors import ConfigError, ThadamError, UsageError
 from thadam_ros.version import VERSION as __version__  # noqa: N811
 
 if TYPE_CHECKING:
-    from thadam_ros.analysis.alignment import align
+    from thadam_ros.analysis.questions import align, export, extract, lookup_transform, sql, tf_tree
     from thadam_ros.analysis.tables import open_dataset
     from thadam_ros.api import convert, read_bag
     from thadam_ros.engine.result import Control, Result
@@ -23,19 +23,30 @@ __all__ = [
     "__version__",
     "align",
     "convert",
+    "export",
+    "extract",
+    "lookup_transform",
     "open_dataset",
     "read_bag",
+    "sql",
+    "tf_tree",
 ]
 
 # Loaded on first use, so that `thadam --help` does not wait for NumPy and Arrow.
 _HOMES = {
     "Control": "engine.result",
     "Result": "engine.result",
-    "align": "analysis.alignment",
+    **dict.fromkeys(
+        ("align", "export", "extract", "lookup_transform", "sql", "tf_tree"), "analysis.questions"
+    ),
     "convert": "api",
     "open_dataset": "analysis.tables",
     "read_bag": "api",
 }
+
+
+def __dir__() -> list[str]:
+    return list(__all__)
 
 
 def __getattr__(name: str) -> Any:

@@ -16,6 +16,7 @@ from thadam_ros.engine.offline.workers import Workers
 from thadam_ros.engine.result import Control, Result
 from thadam_ros.generate.proposals import GenerationOptions
 from thadam_ros.model.errors import UsageError
+from thadam_ros.model.instants import MomentLike
 
 PathLike = str | os.PathLike[str]
 Filters = str | Sequence[str] | None
@@ -29,8 +30,8 @@ def convert(
     config: PathLike | None = None,
     topics: Filters = None,
     exclude: Filters = None,
-    start: int | str | None = None,
-    end: int | str | None = None,
+    start: MomentLike | None = None,
+    end: MomentLike | None = None,
     msg_dirs: Paths = (),
     distro: str | None = None,
     with_blobs: bool = False,
@@ -76,12 +77,16 @@ def read_bag(
     msg_dirs: Paths = (),
     distro: str | None = None,
     with_blobs: bool = False,
+    start: MomentLike | None = None,
+    end: MomentLike | None = None,
 ) -> dict[str, pa.Table]:
     """Each topic of a bag as the table that `convert` would write, in memory.
 
     What cannot be read is logged as a warning and left out.
     """
-    selection = bag_config(topics=_filters(topics), msg_dirs=_paths(msg_dirs), distro=distro)
+    selection = bag_config(
+        topics=_filters(topics), start=start, end=end, msg_dirs=_paths(msg_dirs), distro=distro
+    )
     return read_tables(Path(path), selection, GenerationOptions(with_blobs))
 
 

@@ -56,3 +56,13 @@ def test_a_second_folder_joins_only_if_its_ids_agree(second, status, tmp_path, l
     assert statuses == [0, status]
     rows = {(row["voltage"], row["current"]) for row in scan(lake)}
     assert rows == ({(48, 2)} if status else {(48, 2), (47, None)})
+
+
+def test_a_moved_folder_is_followed_and_a_copy_is_refused(tmp_path, lake, register):
+    bag = write_readings(tmp_path / "a.mcap", [{"v": 1}], T0)
+    for name in ("out", "copy"):
+        thadam_ros.convert(bag, tmp_path / name, portable=True)
+    register(tmp_path / "out")
+    moved = (tmp_path / "out").rename(tmp_path / "moved")
+    assert [register(path)[0] for path in (moved, tmp_path / "copy")] == [0, 3]
+    assert len(scan(lake)) == 1

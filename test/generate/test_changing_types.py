@@ -124,3 +124,16 @@ def test_a_key_that_is_a_star_costs_nothing(tmp_path):
         "some",
         '{"*": "all", "me": "some"}',
     ]
+
+
+def test_a_new_field_or_topic_under_an_old_id_is_remarked_on(bags, tmp_path, thadam):
+    errors = []
+    for number, (name, topic) in enumerate(
+        [("current", "/power"), ("charge", "/power"), ("charge", "/+")]
+    ):
+        columns = dataset(fields(**{name: "f64"}), topic, id="power", decode="ros2")
+        bag = write_readings(tmp_path / f"{number}.mcap", [{name: 1}], T0 + number)
+        config = save(tmp_path / "p.yaml", document(columns))
+        errors.append(thadam("convert", bag, "--config", config, "-o", tmp_path / "out")[2])
+    assert "old values of current now read as charge" in errors[1]
+    assert "it held /power and now gets /+" in errors[2]

@@ -117,7 +117,7 @@ def test_the_depth_follows_the_usual_size_both_ways():
 def test_a_topic_with_no_legal_name_costs_only_itself(robot, thadam):
     if not has_module("cyclonedds"):
         pytest.skip("the cyclonedds package, for a native DDS publisher, is not installed")
-    node = robot.capture(numbers("+"))
+    node = robot.capture(numbers("+", source={"exclude": ["/rosout"]}))
     publisher = robot.publisher(INT32, "/n")
     robot.spawn(sys.executable, "-c", NATIVE)
     eventually(lambda: "/3d_lidar cannot be captured" in robot.log())

@@ -90,7 +90,7 @@ def _register(
 
     # Creating a table renumbers its fields, so it is created empty and given our schema after.
     table = catalog.create_table_if_not_exists((*namespace.split("."), stored.dataset), Schema())
-    known, outdated = _registered_files(table, versions[0].folder.parent.resolve())
+    known, outdated = _registered_files(table, stored)
     schemas = [pyarrow_to_schema(version.schema) for version in versions]
     new_files = [
         [str(path) for path in version.files if path.resolve() not in known] for version in versions
@@ -112,8 +112,10 @@ def _register(
     return sum(map(len, new_files))
 
 
-def _registered_files(table: Any, sink_folder: Path) -> tuple[set[Path], list[Any]]:
+def _registered_files(table: Any, stored: StoredTable) -> tuple[set[Path], list[Any]]:
     """The real paths that a table has, and its entries for files of ours that no longer hold."""
+    sink_folder = stored.versions[0].folder.parent.resolve()
+    names = {path.name for path in stored.files}
     known: set[Path] = set()
     outdated = []
     current = table.current_snapshot()
@@ -123,6 +125,10 @@ def _registered_files(table: Any, sink_folder: Path) -> tuple[set[Path], list[An
             file = entry.data_file
             path = Path(file.file_path).resolve()
             is_ours = Path(file.file_path).is_absolute() and path.is_relative_to(sink_folder)
+            if path.name in names and not is_ours:
+                if path.exists():
+                    raise ThadamError(f"its rows are registered already, from {path}")
+                is_ours = True  # The folder has been moved since.
             since = added_at.get(entry.snapshot_id, math.inf)
             if is_ours and (path in known or _has_changed(path, file.file_size_in_bytes, since)):
                 outdated.append(file)

@@ -17,6 +17,8 @@ def check_output(path: Path) -> None:
     """Refuse an output that is a bag or a part of any data folder, even through a link."""
     check_utf8(path)
     real = path.resolve()
+    if not real.parent.is_dir():
+        raise UsageError(f"the folder {path.parent} does not exist; create it")
     if real.is_dir():
         raise UsageError(f"{path} is a folder; name a file")
     is_bag = real.name == "metadata.yaml" or (real.is_file() and identify(real))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from html import escape
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -17,8 +16,8 @@ from thadam_ros.analysis.report_facts import (
     TopicFacts,
     measure,
 )
+from thadam_ros.analysis.source import Source
 from thadam_ros.analysis.summary import summarise_folder
-from thadam_ros.analysis.tables import find_tables
 from thadam_ros.model.errors import UsageError
 from thadam_ros.model.times import SECOND, format_time
 from thadam_ros.system.extras import import_extra
@@ -40,19 +39,19 @@ svg { width: 100%; height: auto } .pair { display: grid; gap: 0 1rem; grid-templ
 """  # noqa: E501
 
 
-def render_report(data_dir: Path) -> str:
-    """The HTML page for a data folder."""
+def render_report(source: Source) -> str:
+    """The HTML page for what is selected of a source."""
     import_extra("matplotlib", "matplotlib>=3.7", "report")
     from thadam_ros.analysis import report_charts
 
+    source.load(lambda _: True)
+    data_dir = source.path
     # Where several sinks hold a dataset, the first stands for it.
-    tables = list({table.dataset: table for table in reversed(find_tables(data_dir))}.values())[
-        ::-1
-    ]
-    summary = summarise_folder(data_dir)
+    tables = list({table.dataset: table for table in reversed(source.tables)}.values())[::-1]
+    summary = summarise_folder(source.root)
     if not tables and not summary["tables"]:
         raise UsageError(f"{data_dir} has no tables; make some with `thadam convert BAG -o DIR`")
-    recordings, total = measure(tables, MAX_RECORDINGS)
+    recordings, total = measure(source, tables, MAX_RECORDINGS)
     concerns = list(_folder_concerns(summary))
     for facts in recordings:
         concerns += [f"{facts.name}: " * (total > 1) + concern for concern in _concerns(facts)]

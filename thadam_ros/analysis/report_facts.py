@@ -10,8 +10,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from thadam_ros.analysis.source import Source
 from thadam_ros.analysis.tables import StoredTable
-from thadam_ros.model.arrays import Array, concat_rows, is_null, keep_rows, split_by, to_numpy
+from thadam_ros.model.arrays import (
+    Array,
+    concat_rows,
+    is_null,
+    keep_rows,
+    nanoseconds,
+    split_by,
+    to_numpy,
+)
 from thadam_ros.model.columns import TIMESTAMP
 from thadam_ros.model.times import SECOND
 
@@ -117,13 +126,15 @@ class RecordingFacts:
         return np.bincount(np.clip(bins.astype(np.int64), 0, BINS - 1), minlength=BINS)
 
 
-def measure(tables: Sequence[StoredTable], most: int) -> tuple[list[RecordingFacts], int]:
+def measure(
+    source: Source, tables: Sequence[StoredTable], most: int
+) -> tuple[list[RecordingFacts], int]:
     """The facts of the `most` latest recordings, and how many there are in all."""
     found: dict[str, RecordingFacts] = {}
     for table in tables:
-        for batch in table.batches(["_recording", "_log_time"]):
+        for batch in source.selected_rows(table, []):
             for name, rows in split_by(batch, "_recording"):
-                times = _nanoseconds(rows["_log_time"])
+                times = nanoseconds(rows["_log_time"])
                 facts = found.setdefault(name, RecordingFacts(name, int(times[0]), int(times[0])))
                 facts.start = min(facts.start, int(times.min()))
                 facts.end = max(facts.end, int(times.max()))
@@ -131,11 +142,13 @@ def measure(tables: Sequence[StoredTable], most: int) -> tuple[list[RecordingFac
         facts.name: facts for facts in sorted(found.values(), key=lambda facts: facts.start)[-most:]
     }
     for table in tables:
-        _measure_table(table, chosen)
+        _measure_table(source, table, chosen)
     return list(chosen.values()), len(found)
 
 
-def _measure_table(table: StoredTable, recordings: dict[str, RecordingFacts]) -> None:
+def _measure_table(
+    source: Source, table: StoredTable, recordings: dict[str, RecordingFacts]
+) -> None:
     types = dict(zip(table.schema.names, map(str, table.schema.types), strict=True))
     axes = [
         [p + a for a in "xy"]
@@ -147,7 +160,7 @@ def _measure_table(table: StoredTable, recordings: dict[str, RecordingFacts]) ->
     )
     drawn = axes[0] if axes else ["name", "position"] if has_joints else []
     topics: dict[tuple[str, str], TopicFacts] = {}
-    for batch in table.batches([*_ENVELOPE, *drawn]):
+    for batch in source.selected_rows(table, [*_ENVELOPE, *drawn]):
         for name, own in split_by(batch, "_recording"):
             if (facts := recordings.get(name)) is None:
                 continue
@@ -173,7 +186,7 @@ def _count_findings(facts: RecordingFacts, dataset: str, rows: pa.RecordBatch) -
     ):
         for status, own in split_by(flagged, "_quality_status"):
             counts = facts.findings.setdefault((dataset, status, reason), np.zeros(BINS, np.int64))
-            counts += facts.histogram(_nanoseconds(own["_log_time"]))
+            counts += facts.histogram(nanoseconds(own["_log_time"]))
 
 
 def _time_topic(facts: RecordingFacts, topic: TopicFacts, rows: pa.RecordBatch) -> None:
@@ -181,7 +194,7 @@ def _time_topic(facts: RecordingFacts, topic: TopicFacts, rows: pa.RecordBatch) 
     rows = keep_rows(rows, positions != np.append(topic.position, positions[:-1]))
     if not len(rows):
         return
-    times = _nanoseconds(rows["_log_time"])
+    times = nanoseconds(rows["_log_time"])
     if not topic.messages:
         topic.first = int(times[0])
         topic.last = topic.first
@@ -202,7 +215,3 @@ def _time_topic(facts: RecordingFacts, topic: TopicFacts, rows: pa.RecordBatch) 
     topic.messages += len(rows)
     topic.last = int(reached[-1])
     topic.position = int(positions[-1])
-
-
-def _nanoseconds(times: pa.Array) -> Array:
-    return to_numpy(times.cast(TIMESTAMP))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from thadam_ros.analysis.recordings import RecordingInfo, list_recordings
 from thadam_ros.analysis.tables import TABLE_FILES, StoredTable, find_tables, open_file
 from thadam_ros.bags.bag import Bag
 from thadam_ros.bags.grouping import find_bags
@@ -21,6 +23,7 @@ from thadam_ros.model.batch import Channel, MessageBatch
 from thadam_ros.model.columns import PARTITION
 from thadam_ros.model.counts import TableCounts
 from thadam_ros.model.errors import UsageError
+from thadam_ros.model.times import LATEST, SECOND
 from thadam_ros.model.topic_counts import TopicCount
 from thadam_ros.store.catalog import CATALOG, Catalog, CatalogDamagedError
 from thadam_ros.store.listing import log_time_range
@@ -62,10 +65,22 @@ def summarise_folder(root: Path) -> dict[str, Any]:
     folders = sorted(entry for entry in root.iterdir() if entry.is_dir())
     return {
         "tables": tables,
+        "recordings": [_describe(info) for info in list_recordings(root, list(stored.values()))],
         "topics": {topic: count.summary() for topic, count in sorted(accounts.topics.items())},
         "problems": list(dict.fromkeys(accounts.problems)),
         "disk": {folder.name: _bytes_under(folder) for folder in folders},
         "free_disk": disk.free_bytes(root),
+    }
+
+
+def _describe(info: RecordingInfo) -> dict[str, Any]:
+    return {
+        "recording": info.name,
+        "path": info.path and str(info.path),
+        "node_id": info.node_id,
+        "start": info.start,
+        "end": info.end,
+        "messages": info.messages,
     }
 
 
@@ -124,6 +139,34 @@ def _decoding_problem(
     return f"its first messages fail: {reason}; check --distro and --msg-dir"
 
 
+@dataclass
+class _Traffic:
+    """A channel's bytes, and its first and last log time."""
+
+    size: int = 0
+    first: int = LATEST
+    last: int = -LATEST
+
+    def rate(self, messages: int) -> float | None:
+        """Its mean rate in Hz, if its messages span any time."""
+        return (
+            (messages - 1) * SECOND / (self.last - self.first) if self.last > self.first else None
+        )
+
+
+def _measure_traffic(bag: Bag) -> dict[Channel, _Traffic]:
+    """No bag records its topics' sizes, so this reads all of it."""
+    found: dict[Channel, _Traffic] = defaultdict(_Traffic)
+    for batch in bag.batches():
+        for index in batch.counts():
+            own = batch.channel == index
+            traffic = found[batch.channels[index]]
+            traffic.size += int(batch.size[own].sum())
+            traffic.first = min(traffic.first, int(batch.log_time[own].min()))
+            traffic.last = max(traffic.last, int(batch.log_time[own].max()))
+    return found
+
+
 def summarise_bags(path: Path, config: BagConfig) -> dict[str, Any]:
     """Each bag at `path`, with its topics and whether they can be decoded."""
     if any(path.glob(f"{PARTITION}=*")) or any(path.glob(f"*/{PARTITION}=*")):
@@ -135,17 +178,21 @@ def summarise_bags(path: Path, config: BagConfig) -> dict[str, Any]:
             contents = bag.contents
             with Bag(files) as own:
                 first = first_messages(own, contents.counts)
+            traffic = _measure_traffic(bag)
+            heard = {channel.topic for channel in contents.counts}
+            silent = {c.topic: c for c in contents.advertised if c.topic not in heard}
+            counts = {**contents.counts, **dict.fromkeys(silent.values(), 0)}
             topics = [
                 {
                     "topic": channel.topic,
                     "type": channel.type_name,
                     "encoding": channel.encoding,
                     "messages": count,
+                    "rate": traffic[channel].rate(count),
+                    "bytes": traffic[channel].size,
                     "problem": _decoding_problem(channel, first.get(channel), definitions),
                 }
-                for channel, count in sorted(
-                    contents.counts.items(), key=lambda pair: pair[0].topic
-                )
+                for channel, count in sorted(counts.items(), key=lambda pair: pair[0].topic)
             ]
             bags.append(
                 {

@@ -11,6 +11,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -46,16 +47,19 @@ class VersionFolder:
 
     folder: Path
     files: list[Path]
+    example: Path | None = None
+    """A file to take the schema from, if `files` are only some of the folder's."""
 
-    @property
+    @cached_property
     def schema(self) -> pa.Schema:
         """The schema of its files. Raises if they are not ours, or are of a newer format."""
-        schema = open_file(self.files[0]).schema_arrow
+        path = self.example or self.files[0]
+        schema = open_file(path).schema_arrow
         format_version = (schema.metadata or {}).get(b"thadam.format_version", b"")
         if not format_version.isdigit():
-            raise ThadamError(f"{self.files[0]} was not written by thadam_ros; move it elsewhere")
+            raise ThadamError(f"{path} was not written by thadam_ros; move it elsewhere")
         if int(format_version) > PARQUET_FORMAT:
-            raise UsageError(f"{self.files[0]} is from a newer release; upgrade thadam_ros")
+            raise UsageError(f"{path} is from a newer release; upgrade thadam_ros")
         return schema.remove_metadata()
 
 
@@ -78,9 +82,16 @@ class StoredTable:
         return self.versions[-1].schema
 
     @property
+    def files(self) -> list[Path]:
+        """The files of all its versions."""
+        return [path for version in self.versions for path in version.files]
+
+    @cached_property
     def first_topics(self) -> set[str]:
         """The topics of its first rows."""
-        first = next(self.batches(["_topic"]), None)
+        version = self.versions[0]
+        batches = _read_in_parts(open_file(version.example or version.files[0]), ["_topic"])
+        first = next(batches, None)
         return set(first["_topic"].unique().to_pylist()) if first else set()
 
     def batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
@@ -88,11 +99,18 @@ class StoredTable:
         schema = self.schema
         wanted = pa.schema([schema.field(name) for name in names])
         for version in self.versions:
-            old_names = _old_names(version.schema, wanted)
+            old_names = old_names_of(version.schema, wanted)
             columns = [name for name in old_names if name]
             for path in version.files:
-                for batch in open_file(path).iter_batches(_BATCH_ROWS, columns=columns):
-                    yield _reconciled(batch, old_names, wanted)
+                with suppress(FileNotFoundError):  # A node may be making room as we read.
+                    for batch in _read_in_parts(open_file(path), columns):
+                        yield _reconciled(batch, old_names, wanted)
+
+
+def _read_in_parts(file: pq.ParquetFile, columns: list[str]) -> Iterator[pa.RecordBatch]:
+    """A row group at a time, since only those are bounded in bytes."""
+    for group in range(file.num_row_groups):
+        yield from file.iter_batches(_BATCH_ROWS, [group], columns, use_threads=False)
 
 
 def open_file(path: Path) -> pq.ParquetFile:
@@ -103,7 +121,7 @@ def open_file(path: Path) -> pq.ParquetFile:
         raise ThadamError(f"{path} cannot be read: {error}") from error
 
 
-def _old_names(old: pa.Schema, new: pa.Schema) -> list[str | None]:
+def old_names_of(old: pa.Schema, new: pa.Schema) -> list[str | None]:
     """For each new column, its name in the old schema."""
     names = {field_id(field): field.name for field in old}
     return [names.get(field_id(field)) for field in new]
@@ -151,14 +169,24 @@ def _is_ours(path: Path) -> bool:
     return False
 
 
-def find_table(tables: Sequence[StoredTable], name: str) -> StoredTable:
-    """The table with this dataset id or `sink/dataset`, or else the one that holds this topic."""
+def matching_tables(tables: Sequence[StoredTable], name: str) -> list[StoredTable]:
+    """The tables with this dataset id or `sink/dataset`, or else those that hold this topic."""
     found = [table for table in tables if name in (table.dataset, table.name)]
-    found = found or _tables_of_topic(tables, name)
+    return found or _tables_of_topic(tables, name)
+
+
+def only_table(found: Sequence[StoredTable], name: str) -> StoredTable:
+    """The one table that a name matches. Raises, with the list, if there are more."""
     if len(found) > 1:
-        raise UsageError(f"several tables have {name}; write {found[0].name} or {found[1].name}")
-    if found:
-        return found[0]
+        choices = ", ".join(table.name for table in found)
+        raise UsageError(f"several tables have {name}; write one of {choices}")
+    return found[0]
+
+
+def find_table(tables: Sequence[StoredTable], name: str) -> StoredTable:
+    """The one table that a dataset id or a topic names."""
+    if found := matching_tables(tables, name):
+        return only_table(found, name)
     if not tables:
         raise UsageError("there are no tables in that folder; give the data folder, above parquet/")
     remedy = suggest(name, (table.dataset for table in tables))
@@ -166,13 +194,13 @@ def find_table(tables: Sequence[StoredTable], name: str) -> StoredTable:
 
 
 def _tables_of_topic(tables: Sequence[StoredTable], topic: str) -> list[StoredTable]:
-    """Of those that hold a topic, the ones that are named after it, if any are."""
+    """Those that hold just this topic, or else those that hold it and are named after it."""
     topics = {table.name: table.first_topics for table in tables}
     id = topic.strip("/").replace("/", "_")
     for spelling in (topic, "/" + topic.strip("/")):
         holders = [table for table in tables if spelling in topics[table.name]]
         named = [table for table in holders if table.dataset == id]
-        if found := named or [table for table in holders if len(topics[table.name]) == 1]:
+        if found := [table for table in holders if len(topics[table.name]) == 1] or named:
             return found
     return []
 
@@ -208,7 +236,7 @@ def _open_version(version: VersionFolder, newest: pa.Schema) -> ds.Dataset:
     old = version.schema
     if _can_scan_as(old, newest):
         return scan(newest)
-    old_names = [*_old_names(old, newest), PARTITION]
+    old_names = [*old_names_of(old, newest), PARTITION]
     schema = newest.append(day)
     batches = [_reconciled(batch, old_names, schema) for batch in scan(old).to_batches()]
     return ds.InMemoryDataset(batches, schema)
@@ -216,7 +244,7 @@ def _open_version(version: VersionFolder, newest: pa.Schema) -> ds.Dataset:
 
 def _can_scan_as(old: pa.Schema, new: pa.Schema) -> bool:
     """Whether Arrow, which matches columns by name, reads `old` files rightly as `new`."""
-    for old_name, field in zip(_old_names(old, new), new, strict=True):
+    for old_name, field in zip(old_names_of(old, new), new, strict=True):
         is_renamed = old_name and old_name != field.name
         reuses_a_name = not old_name and field.name in old.names
         if is_renamed or reuses_a_name:

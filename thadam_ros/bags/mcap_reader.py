@@ -11,6 +11,7 @@ import re
 import zlib
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from thadam_ros.bags import mcap_format as mcap
@@ -59,8 +60,8 @@ class McapSplit:
     def read_contents(self) -> BagContents:
         scan = McapScan(self._path, self._report)
         if scan.summary is None:
-            return BagContents.of(scan.batches())
-        contents = BagContents()
+            return replace(BagContents.of(scan.batches()), advertised=set(scan.table.channels))
+        contents = BagContents(advertised=set(scan.table.channels))
         for channel_id, count in scan.summary.counts.items():
             if count:
                 channel = scan.table.channels[scan.table.index[channel_id]]

@@ -28,6 +28,8 @@ class BagContents:
     counts: Counter[Channel] = field(default_factory=Counter)
     start: int | None = None
     end: int | None = None
+    advertised: set[Channel] = field(default_factory=set)
+    """The channels that it lists, with messages or without."""
 
     @classmethod
     def of(cls, batches: Iterable[MessageBatch]) -> BagContents:
@@ -42,6 +44,7 @@ class BagContents:
     def add(self, other: BagContents) -> None:
         """Count `other` in as well."""
         self.counts += other.counts
+        self.advertised |= other.advertised
         starts = [time for time in (self.start, other.start) if time is not None]
         ends = [time for time in (self.end, other.end) if time is not None]
         self.start = min(starts, default=None)

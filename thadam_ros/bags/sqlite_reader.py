@@ -64,7 +64,7 @@ class SqliteSplit:
     def read_contents(self) -> BagContents:
         with closing(self._connect()) as db:
             channels = self._channels(db)
-            contents = BagContents()
+            contents = BagContents(advertised=set(channels.values()))
             try:
                 for topic, count, first, last in db.execute(
                     "SELECT topic_id, count(*), CAST(min(timestamp) AS INTEGER), "

@@ -1,20 +1,19 @@
-"""Join datasets into one wide Parquet table on a common time base.
+"""Join datasets into one wide table on a common time base.
 
 examples:
-  thadam align out --on joint_states --with imu_data odom -o wide.parquet
-  thadam align out --on odom --with imu --rate 50 --method linear --tolerance 100ms -o wide.parquet
+  thadam align out --on joint_states --with imu_data odom:linear:50ms -o wide.parquet
+  thadam align my_bag --on /odom --with /imu --rate 50 --method linear -o wide.csv
 """
 
 from __future__ import annotations
 
 import argparse
-from pathlib import Path
 
-from thadam_ros.cli.terminal import say
+from thadam_ros.cli import reading
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data_dir", type=Path, metavar="DIR", help="the data folder")
+    reading.add_source_options(parser, "data_dir")
     parser.add_argument(
         "--on", required=True, metavar="A", help="the dataset whose rows or span is used"
     )
@@ -25,31 +24,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="extend",
         default=[],
         metavar="B",
-        help="the datasets to match to it",
+        help="the datasets to match to it, each with any :METHOD:TOLERANCE of its own",
     )
-    parser.add_argument(
-        "-o", "--output", type=Path, required=True, metavar="FILE", help="a Parquet file"
-    )
-    parser.add_argument(
-        "--clock",
-        choices=("header", "publish", "log", "event"),
-        help="the default is event time if the domains agree, and else log time",
-    )
-    parser.add_argument("--method", choices=("previous", "nearest", "linear"), default="previous")
-    parser.add_argument("--tolerance", metavar="DURATION", help="samples further away give nulls")
-    parser.add_argument(
-        "--rate", type=float, metavar="HZ", help="use a fixed rate instead of A's rows"
-    )
+    reading.add_join_options(parser)
     parser.add_argument(
         "--drop-bad", action="store_true", help="leave out rows whose quality is bad"
     )
+    reading.add_output_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from thadam_ros.analysis.alignment import align
-    from thadam_ros.analysis.tables import open_file
+    from thadam_ros.analysis.query.alignment import answer_align
+    from thadam_ros.analysis.query.join_input import Matching
+    from thadam_ros.analysis.questions import align_writer
+    from thadam_ros.analysis.selection import optional_duration
 
-    align(**vars(args))
-    written = open_file(args.output).metadata
-    say(f"{args.output}: {written.num_rows:,} rows, {written.num_columns} columns")
-    return 0
+    writer = align_writer(args.output, args.raw_text) if args.output else None
+    matching = Matching(args.method, optional_duration("tolerance", args.tolerance))
+    names = [args.on, *args.others]
+    with (
+        reading.source_of(args, args.data_dir) as source,
+        answer_align(source, names, matching, args.clock, args.rate, args.drop_bad) as rows,
+    ):
+        return reading.deliver(rows, source, args, writer)

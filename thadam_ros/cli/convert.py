@@ -23,10 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--config", type=Path, help="use this pipeline, and generate none")
     add_generation_options(parser)
-    parser.add_argument(
-        "--start", metavar="TIME", help="the first log time: RFC 3339 or nanoseconds"
-    )
-    parser.add_argument("--end", metavar="TIME", help="the last log time")
+    parser.add_argument("--start", metavar="TIME", help="an offset such as 10s, or a log time")
+    parser.add_argument("--end", metavar="TIME", help="the same, for the last message")
     parser.add_argument("--portable", action="store_true", help="for Spark, Athena and Iceberg")
     parser.add_argument("--jobs", type=int, default=1, metavar="N", help="convert N bags at once")
     parser.add_argument("--scheduler", metavar="ADDRESS", help="convert on this Dask cluster")

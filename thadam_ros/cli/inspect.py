@@ -9,6 +9,8 @@ from __future__ import annotations
 
 import argparse
 import json
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +28,7 @@ _ACCOUNTS = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", type=Path, metavar="DIR|BAG", help="a data folder, or a bag")
     parser.add_argument("--json", action="store_true", help="print JSON; times are nanoseconds")
+    parser.add_argument("--verbose", action="store_true", help="also show the counts that are zero")
     add_definition_options(parser)
 
 
@@ -35,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
 
     if is_data_folder(args.path):
         summary = summarise_folder(args.path)
-        show = _show_folder
+        show: Callable[[dict[str, Any]], None] = partial(_show_folder, verbose=args.verbose)
     else:
         summary = summarise_bags(args.path, bag_config(msg_dirs=args.msg_dirs, distro=args.distro))
         show = _show_bags
@@ -60,7 +63,7 @@ def _section(title: str, header: tuple[str, ...], rows: list[Any]) -> None:
         print_table(header, rows, indent="  ")
 
 
-def _show_folder(summary: dict[str, Any]) -> None:
+def _show_folder(summary: dict[str, Any], verbose: bool) -> None:
     from thadam_ros.model.options import format_size
     from thadam_ros.model.topic_counts import describe_loss
 
@@ -69,8 +72,17 @@ def _show_folder(summary: dict[str, Any]) -> None:
         ("table", "rows", "files", "size", "from", "length"),
         [(t["table"], t["rows"], t["files"], format_size(t["bytes"]), *_span(t)) for t in tables],
     )
+    _section(
+        "Recordings",
+        ("recording", "messages", "from", "length", "bag"),
+        [
+            (r["recording"], r["messages"] or "", *_span(r), r["path"] or "")
+            for r in summary["recordings"]
+        ],
+    )
     counted = [(t["table"], t["accounting"]) for t in tables if t["accounting"]]
-    for title, keys in _ACCOUNTS.items():
+    for title, all_keys in _ACCOUNTS.items():
+        keys = [key for key in all_keys if verbose or any(counts[key] for _, counts in counted)]
         rows = [(name, *(counts[key] for key in keys)) for name, counts in counted]
         _section(title, ("table", *keys), rows)
     for title, key, label in (("Quality", "reasons", "reason"), ("Rejects", "errors", "code")):
@@ -90,16 +102,20 @@ def _show_folder(summary: dict[str, Any]) -> None:
 
 
 def _show_bags(summary: dict[str, Any]) -> None:
+    from thadam_ros.model.options import format_size
+
     for bag in summary["bags"]:
         facts = (" and ".join(bag["storage"]), f"{bag['splits']} split(s)", *_span(bag))
         say(f"{bag['path']}: {', '.join(filter(None, facts))}")
         print_table(
-            ("topic", "type", "messages", "decodes"),
+            ("topic", "type", "messages", "rate", "size", "decodes"),
             [
                 (
                     t["topic"],
                     t["type"],
                     t["messages"],
+                    f"{t['rate']:,.1f} Hz" if t["rate"] else "",
+                    format_size(t["bytes"]),
                     f"no: {t['problem']}" if t["problem"] else "yes",
                 )
                 for t in bag["topics"]

@@ -23,11 +23,20 @@ COMMANDS = {
     "schema": "print the JSON Schema of the pipeline file",
     "inspect": "describe a data folder or a bag",
     "report": "write an HTML page about a recording's health",
+    "export": "put signals side by side, as a table or a plot",
+    "sql": "run a SQL query over bags or a data folder",
+    "tf": "show the TF tree, or one frame's pose in another",
+    "extract": "write images as files, or point clouds as points",
     "align": "join datasets into one wide table on a common time base",
+    "remove": "take recordings out of a data folder",
     "recover": "turn what a crash left in the WAL into Parquet",
     "replay": "run the retained WAL through another pipeline",
     "iceberg": "register finished files in Iceberg tables",
 }
+
+
+_INTERMIXED = ("export", "sql", "tf")
+"""The commands whose options may stand between their other arguments."""
 
 
 def main(argv: Sequence[str], prog: str = "thadam", owns_process: bool = False) -> int:
@@ -86,7 +95,11 @@ def _dispatch(argv: list[str], prog: str, owns_process: bool) -> int:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     command.add_arguments(command_parser)
-    arguments = command_parser.parse_args(options)
+    arguments = (
+        command_parser.parse_intermixed_args(options)
+        if name in _INTERMIXED
+        else command_parser.parse_args(options)
+    )
     if owns_process:
         import_arrow_without_pandas()
     return int(command.run(arguments))

@@ -1,4 +1,4 @@
-"""Check a pipeline file, and show the columns of each table that it makes.
+"""Check a pipeline file, and show the tables that it makes.
 
 examples:
   thadam validate capture.yaml
@@ -17,6 +17,7 @@ from thadam_ros.cli.terminal import print_table, say
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", type=Path, metavar="CONFIG", help="the pipeline file")
     parser.add_argument("--bag", type=Path, help="check the pointers against this bag's types")
+    parser.add_argument("--verbose", action="store_true", help="list each table's columns")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -28,7 +29,9 @@ def run(args: argparse.Namespace) -> int:
         args.config, partial(check_against_bag, args.bag) if args.bag else None
     )
     for table in pipeline.tables:
-        say(f"{table.name}  <-  {table.match.topic}")
+        say(f"{table.name}  <-  {table.match.topic}  ({len(table.columns)} columns)")
+        if not args.verbose:
+            continue
         rows = [(str(c.id), name, c.type, c.unit or "") for c, name in table.layout.columns]
         print_table(("id", "column", "type", "unit"), rows, indent="  ")
         say()

@@ -18,6 +18,7 @@ from thadam_ros.config.tables import TablePlan
 from thadam_ros.datasets.options import DatasetOptions
 from thadam_ros.datasets.plan import DatasetPlan
 from thadam_ros.model.errors import Checks, ConfigError, Problem, UsageError
+from thadam_ros.model.instants import are_reversed
 from thadam_ros.model.options import digest
 from thadam_ros.store.folder import RESERVED
 from thadam_ros.text.decoding import decode_text
@@ -237,11 +238,10 @@ class Pipeline:
                 if not source.config and "config" not in checks.excused:
                     message = "an mqtt source needs its broker; add config: { url: ... }"
                     place.error(message, "config.missing")
-            elif isinstance(source, BagSource):
-                start = source.config.start
-                end = source.config.end
-                if start is not None and end is not None and start > end:
-                    place.at("config", "start").error("start is after end; swap them")
+            elif isinstance(source, BagSource) and are_reversed(
+                source.config.start, source.config.end
+            ):
+                place.at("config", "start").error("start is after end; swap them")
         automatic = self.ros_source and self.ros_source.config.auto_datasets
         if not self.options.datasets and not automatic and not _lost_options(checks):
             message = "there are no datasets; add some, or set auto_datasets: true on a live source"

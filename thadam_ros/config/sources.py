@@ -2,29 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 
 from thadam_ros.messages.definitions import DISTROS
 from thadam_ros.model.errors import suggest
+from thadam_ros.model.instants import Moment, parse_moment
 from thadam_ros.model.options import AMOUNT_SCHEMA, Id, Options, Switch, or_text
-from thadam_ros.model.times import TimeFormat
 from thadam_ros.model.topics import TopicFilter, matches_any
 
 MQTT_PORTS = {"mqtt": 1883, "tcp": 1883, "mqtts": 8883, "ssl": 8883}
-
-
-def parse_instant(value: Any) -> int:
-    """Nanoseconds since the epoch, from a whole number of them or from a date and time."""
-    time = TimeFormat().parse(value) if type(value) in (int, str) else None
-    is_fraction = isinstance(value, str) and "." in value and ":" not in value
-    if time is None or is_fraction:
-        raise ValueError(
-            f"{value!r} is not a time; write whole nanoseconds, or one like 2026-01-31T12:00:00Z"
-        )
-    return time
 
 
 def check_distro(name: str) -> str:
@@ -44,7 +33,7 @@ def _check_url(secret: SecretStr) -> SecretStr:
     raise ValueError("this is not a broker's URL; write mqtt://host:1883 or mqtts://host:8883")
 
 
-Instant = Annotated[int, BeforeValidator(parse_instant), AMOUNT_SCHEMA]
+Instant = Annotated[Moment, BeforeValidator(parse_moment), AMOUNT_SCHEMA]
 
 
 class Qos(Options):

@@ -10,13 +10,12 @@ import pyarrow as pa
 from thadam_ros.datasets.options import Time
 from thadam_ros.messages.view import Pointer
 from thadam_ros.model.arrays import Ints, Mask, labels
-from thadam_ros.model.times import DAY, SECOND
+from thadam_ros.model.times import DAY, YEAR_2000
 
 DOMAINS = ("utc", "sim", "unknown")
 _UTC, _SIM, _UNKNOWN = range(len(DOMAINS))
 _BARE_STAMP = Pointer(("stamp",))
 """ROS itself leaves this at zero in /parameter_events, until a node has heard /clock."""
-_YEAR_2000 = 946_684_800 * SECOND
 
 
 class RawTimes(NamedTuple):
@@ -40,7 +39,7 @@ class EventTimes(NamedTuple):
 def guess_domains(times: Ints, log_times: Ints) -> Ints:
     """For each time, the place in DOMAINS of the clock that it appears to be on."""
     is_near = np.abs(times - log_times) <= DAY
-    return np.where(times < _YEAR_2000, _SIM, np.where(is_near, _UTC, _UNKNOWN))
+    return np.where(times < YEAR_2000, _SIM, np.where(is_near, _UTC, _UNKNOWN))
 
 
 def judge(rule: Time, raw: RawTimes, log_times: Ints, static: Mask) -> EventTimes:
@@ -52,7 +51,7 @@ def judge(rule: Time, raw: RawTimes, log_times: Ints, static: Mask) -> EventTime
         unset = (values == 0) & ~missing
         is_optional = static
         if is_auto:
-            unset &= log_times >= _YEAR_2000  # A simulation does begin at zero.
+            unset &= log_times >= YEAR_2000  # A simulation does begin at zero.
             is_optional = static | (rule.field == _BARE_STAMP)
         values = np.where(unset & is_optional, log_times, values)
         missing = missing | (unset & ~is_optional)

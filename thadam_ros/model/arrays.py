@@ -129,6 +129,11 @@ def to_numpy(array: pa.Array, fill: float = 0) -> Array:
     return values
 
 
+def nanoseconds(times: pa.Array) -> Ints:
+    """Timestamps of any unit as nanoseconds, with 0 for null."""
+    return to_numpy(times.cast(TIMESTAMP))
+
+
 def nullable(values: Array, missing: Mask) -> pa.Array:
     """An Arrow array of `values`, with null in the `missing` rows."""
     if not missing.any():

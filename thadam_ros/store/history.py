@@ -90,6 +90,22 @@ def conflicts(versions: Sequence[SchemaVersion], columns: Columns) -> Iterator[C
             yield Conflict(code, f"id {new.id} was {_describe(old)} and is now {_describe(new)}")
 
 
+def doubts(old: SchemaVersion, new: SchemaVersion) -> Iterator[str]:
+    """The changes that are allowed, but are as likely to be a mistake."""
+    if old.feed and new.feed and old.feed.topic != new.feed.topic:
+        yield f"it held {old.feed.topic} and now gets {new.feed.topic}; to part them, change its id"
+    before = {column.id: column for column in old.columns}
+    for column in new.columns:
+        was = before.get(column.id, column)
+        if was.name != column.name and origin_key(was.origin, was.name) != origin_key(
+            column.origin, column.name
+        ):
+            yield (
+                f"id {column.id} has both a new name and a new source, so old values of {was.name} "
+                f"now read as {column.name}; if it is another field, give it a new id"
+            )
+
+
 def _moved_ids(known: Sequence[Column], columns: Columns) -> set[int]:
     """The ids that look renamed only because fields have shifted from one id to another."""
     before = {column.id: origin_key(column.origin, column.name) for column in known}

@@ -33,6 +33,7 @@ from thadam_ros.store.records import (
     Changes,
     Checkpoint,
     FileEntry,
+    FileState,
     LiveSettings,
     RecordingEntry,
     TableKey,
@@ -59,7 +60,11 @@ def rebuild_if_damaged(root: Path) -> list[str]:
         (root / STATE).mkdir(exist_ok=True)
     with locked(root):
         changes = _changes_from_files(root)
-        notes = [_COUNTS_LOST]
+        damaged = [file for file in changes.found_files if file.state is FileState.UNREADABLE]
+        notes = [
+            _COUNTS_LOST,
+            *(f"{root / file.path} is damaged; move it away" for file in damaged),
+        ]
         if any(not _is_live(changes, epoch) for epoch in changes.recordings):
             notes.append("bags that were converted here must be converted again with --overwrite")
         if not changes.live_settings and any(root.glob("wal/*.mcap")):

@@ -12,6 +12,7 @@ _CLASSES = (
     "filter:Filter",
     "sample:Sample",
     "enrich:Enrich",
+    "derive:Derive",
     "rename:Rename",
     "project:Project",
     "cast:Cast",

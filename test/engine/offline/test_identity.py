@@ -208,3 +208,21 @@ def test_drop_oldest_keeps_a_table_that_was_written_once(convert, tmp_path):
     assert (status, 10 <= rows < 120) == (0, True)
     assert len(list(mine.parent.iterdir())) == 2
     assert sum(map(len, parquet_files(tmp_path / "out").values())) <= 40 * 1024
+
+
+def test_a_bag_that_begins_alike_and_then_differs_is_no_mere_copy(convert, tmp_path):
+    for name in "ab":
+        later = poses(50, start=T0 + 3 * SECOND, frame=name)
+        write_mcap(tmp_path / f"in/{name}.mcap", [*poses(300), *later])
+    status, rows, errors = convert(tmp_path / "in")
+    assert (status, rows, "b.mcap is not converted" in errors) == (3, 350, True)
+
+
+def test_a_trimmed_copy_and_a_replacement_by_less_are_remarked_on(convert, tmp_path):
+    convert(write_mcap(tmp_path / "a.mcap", poses(600)))
+    assert (
+        "if it is a partial copy"
+        in convert(write_mcap(tmp_path / "tail.mcap", poses(600)[300:]))[2]
+    )
+    shorter = write_mcap(tmp_path / "a.mcap", poses(200))
+    assert "600 messages were replaced by those of only 200" in convert(shorter, "--overwrite")[2]

@@ -16,6 +16,7 @@ from thadam_ros.engine.offline.identity import (
     BagIdentity,
     RecordingIndex,
     warn_of_overlap,
+    warn_of_shared_ends,
     without_copies,
 )
 from thadam_ros.engine.offline.jobs import Job, run_job, with_contents
@@ -99,6 +100,15 @@ class BagRun:
             self._add_work([bag for bag in bags if bag.source == source])
         requests = [request for _, request in self._work]
         self._conversion = Conversion(pipeline, folder, requests, options.overwrite)
+        replaced = {old.epoch for request in requests for old in request.earlier}
+        warn_of_shared_ends(
+            [
+                request.recording
+                for request in requests
+                if request.recording.epoch not in self._known
+            ],
+            [entry for entry in self._known.values() if entry.epoch not in replaced],
+        )
 
     def _add_work(self, bags: Sequence[SourceBag]) -> None:
         """Add a request for each recording among the bags of one source."""

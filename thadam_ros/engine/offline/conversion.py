@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -17,6 +18,8 @@ from thadam_ros.model.errors import ThadamError
 from thadam_ros.store.committer import Committer
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.store.records import Changes, Checkpoint, RecordingEntry, TableKey
+
+log = logging.getLogger(__name__)
 
 
 class Conversion:
@@ -141,6 +144,10 @@ class Conversion:
         staying = {*pending.recordings, *(key.epoch for key in self._checkpoints)}
         pending.forgotten_recordings += {key.epoch for key in old} - staying
         self._commit(new)
+        before = sum(checkpoint.counts.matched for checkpoint in old.values())
+        after = sum(checkpoint.counts.matched for checkpoint in new)
+        if after < before:
+            log.warning("the rows of %d messages were replaced by those of only %d", before, after)
         return []
 
     def _missing_files(self, key: TableKey) -> int:
@@ -158,7 +165,8 @@ class Conversion:
         # Release 0.1 gave a topic that is both CDR and JSON to the datasets of both.
         taken = {table.match.topic for table, own in checkpoints.items() if own.counts.accepted}
         for table, checkpoint in checkpoints.items():
-            for topic, why in checkpoint.left_out.items():
+            for name, why in checkpoint.left_out.items():
+                topic = name if checkpoint.unreadable else table.match.topic
                 if not (table.siblings and checkpoint.counts.skipped and topic in taken):
                     what = f"{request.recording.path}: {topic} is left out of {table.id}"
                     yield f"{what}: {why}, and add --overwrite"

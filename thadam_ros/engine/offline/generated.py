@@ -12,6 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from thadam_ros.bags.bag import Bag
+from thadam_ros.bags.discovery import BagFiles
 from thadam_ros.bags.grouping import find_bags
 from thadam_ros.config.document import read_options
 from thadam_ros.config.pipeline import Pipeline, read_pipeline_text
@@ -20,10 +21,11 @@ from thadam_ros.config.tables import TablePlan
 from thadam_ros.datasets.dataset import DatasetContext
 from thadam_ros.engine.offline.bag_runs import BagRun
 from thadam_ros.engine.offline.identity import BagIdentity, without_copies
-from thadam_ros.engine.offline.jobs import bag_definitions, naming
+from thadam_ros.engine.offline.jobs import bag_definitions, naming, time_range
 from thadam_ros.engine.offline.options import RunOptions
 from thadam_ros.engine.offline.runner import TimeRange, run_recording
 from thadam_ros.engine.offline.sources import (
+    BagSamples,
     SourceBag,
     check_outside,
     converted_epochs,
@@ -134,6 +136,24 @@ def convert_bags(
     return result
 
 
+def convert_found(
+    recordings: Sequence[BagFiles], data_dir: Path, generation: GenerationOptions, config: BagConfig
+) -> BagSamples:
+    """Convert bags into a new folder that is soon thrown away, so its compression is light."""
+    samples = sample_bags(recordings, config, Path())
+    name = data_dir / GENERATED_FILE
+    empty = new_file({"min_free_disk": DESK_MIN_FREE_DISK}, bag_source("bag", (), BagConfig()))
+    draft = draft_pipeline(samples.topics, generation, empty, name, {})
+    if draft.proposals:
+        pipeline = Pipeline.parse(draft.text, name).with_sink_options({"compression": "lz4"})
+        with DataFolder(data_dir) as folder:
+            work = [SourceBag("bag", config, files) for files in recordings]
+            samples.problems += (
+                BagRun(pipeline, folder, work, samples, RunOptions(config)).run().problems
+            )
+    return samples
+
+
 def _file_to_extend(path: Path, bags: list[str], config: BagConfig, portable: bool) -> str:
     """The file to add to. Its one source is rewritten to say what was converted, and how."""
     has_sinks = False
@@ -182,7 +202,8 @@ def read_tables(
         with Bag(files) as bag:
             definitions = bag_definitions(bag, config, Path())
             context = DatasetContext(bag.id, "", definitions, naming(files, warn))
-            _read_into_memory(bag, plans, TableSetup(context, output))
+            times = time_range(bag, config, context.warn)
+            _read_into_memory(bag, plans, TableSetup(context, output), times)
             samples.problems += bag.problems
     for problem in (*samples.problems, *samples.left_out_lines(), *overlaps):
         warn(problem)
@@ -193,8 +214,10 @@ def read_tables(
     return tables
 
 
-def _read_into_memory(bag: Bag, plans: Sequence[TablePlan], setup: TableSetup) -> None:
+def _read_into_memory(
+    bag: Bag, plans: Sequence[TablePlan], setup: TableSetup, times: TimeRange
+) -> None:
     epoch = bag.id.epoch.hex()
     starts = [(plan, Checkpoint(TableKey(plan.sink.id, plan.id, epoch), "")) for plan in plans]
-    for _ in run_recording(bag, starts, setup, any_source, TimeRange(), Control()):
+    for _ in run_recording(bag, starts, setup, any_source, times, Control()):
         pass  # Rows in memory need no commit.

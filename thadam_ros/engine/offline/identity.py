@@ -10,8 +10,10 @@ from functools import cached_property
 
 from thadam_ros.bags.bag import Bag
 from thadam_ros.bags.discovery import BagFiles
-from thadam_ros.bags.openings import begin_alike, hashes_of, read_opening
+from thadam_ros.bags.openings import begin_alike, ends_within, hashes_of, read_opening
 from thadam_ros.bags.split import BagContents
+from thadam_ros.model.times import YEAR_2000
+from thadam_ros.model.warnings import Warnings
 from thadam_ros.store.parquet_writer import EPOCH_DIGITS
 from thadam_ros.store.records import RecordingEntry
 from thadam_ros.wal.repair import wal_format
@@ -158,16 +160,38 @@ def without_copies(
 
 
 def _contains(whole: BagIdentity, part: BagIdentity) -> bool:
-    """Whether nothing in `part` is outside the span of `whole`."""
+    """Whether `part`, which shares messages with `whole`, has none of its own."""
+    if set(part.entry.splits) <= set(whole.entry.splits):
+        return True
     both = BagContents(start=whole.contents.start, end=whole.contents.end)
     both.add(BagContents(start=part.contents.start, end=part.contents.end))
-    return (both.start, both.end) == (whole.contents.start, whole.contents.end)
+    if (both.start, both.end) != (whole.contents.start, whole.contents.end):
+        return False
+    with Bag(part.files) as inner, Bag(whole.files) as outer:
+        return ends_within(inner, outer)
 
 
 def _warn_of_copy(copy: BagIdentity, original: BagIdentity) -> None:
     log.warning(
         "%s is the same recording as %s, and is read once", copy.files.path, original.files.path
     )
+
+
+def warn_of_shared_ends(new: Iterable[RecordingEntry], known: Iterable[RecordingEntry]) -> None:
+    """Name recordings that begin or end in the same nanosecond, as a trimmed copy does."""
+    first_with: dict[tuple[bool, int | None], RecordingEntry] = {}
+    for entry in known:
+        first_with |= {(False, entry.start): entry, (True, entry.end): entry}
+    warn = Warnings()
+    for entry in new:
+        for end in ((False, entry.start), (True, entry.end)):
+            other = first_with.setdefault(end, entry)
+            is_wall_clock = end[1] is not None and end[1] >= YEAR_2000
+            if is_wall_clock and other.epoch != entry.epoch:
+                warn(
+                    f"{entry.path} begins or ends just as {other.path or other.title} does; "
+                    "if it is a partial copy, its messages are stored twice"
+                )
 
 
 def warn_of_overlap(snapshot: BagIdentity, others: Iterable[RecordingEntry]) -> None:

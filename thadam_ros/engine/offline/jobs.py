@@ -23,6 +23,7 @@ from thadam_ros.engine.tables.table import TableSetup
 from thadam_ros.generate.distro import guess_distro
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.errors import ThadamError
+from thadam_ros.model.instants import log_time_of, mistaken_offset
 from thadam_ros.model.warnings import Warnings
 from thadam_ros.store.folder import STAGING
 from thadam_ros.store.records import Changes, Checkpoint, RecordingEntry
@@ -66,6 +67,19 @@ def naming(files: BagFiles, warn: Warnings) -> Callable[[str], None]:
     return lambda message: warn(f"{files.path}: {message}")
 
 
+def time_range(bag: Bag, config: BagConfig, warn: Callable[[str], None]) -> TimeRange:
+    """The log times that a source's `start` and `end` select in a bag."""
+    if config.start is None and config.end is None:
+        return TimeRange()
+    contents = bag.contents
+    for moment in (config.start, config.end):
+        if warning := mistaken_offset(moment, contents.start, contents.end):
+            warn(warning)
+    return TimeRange(
+        log_time_of(config.start, contents.start), log_time_of(config.end, contents.start)
+    )
+
+
 def with_contents(recording: RecordingEntry, contents: BagContents) -> RecordingEntry:
     """A recording's entry with the topics and the time span of its bag."""
     topics = frozenset(channel.topic for channel in contents.counts)
@@ -93,7 +107,7 @@ def run_job(
             [(table, starts[table.name]) for table in fed_by(wanted, recording.topics or ())],
             setup,
             lambda _, channel: config.selects(channel.topic),
-            TimeRange(config.start, config.end),
+            time_range(bag, config, naming(job.files, warn)),
             control,
         )
         with closing(run):

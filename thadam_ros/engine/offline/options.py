@@ -13,6 +13,7 @@ from thadam_ros.config.sources import BagConfig
 from thadam_ros.engine.offline.workers import Workers
 from thadam_ros.engine.result import Control
 from thadam_ros.model.errors import UsageError
+from thadam_ros.model.instants import MomentLike, are_reversed
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,8 @@ def bag_config(
     *,
     topics: Sequence[str] | None = None,
     exclude: Sequence[str] | None = None,
-    start: int | str | None = None,
-    end: int | str | None = None,
+    start: MomentLike | None = None,
+    end: MomentLike | None = None,
     msg_dirs: Sequence[Path] = (),
     distro: str | None = None,
 ) -> BagConfig:
@@ -62,6 +63,6 @@ def bag_config(
             cause = error.get("ctx", {}).get("error", error["msg"])
             lines.append(f"{error['loc'][0]}: {cause}")
         raise UsageError("\n".join(lines)) from None
-    if config.start is not None and config.end is not None and config.start > config.end:
+    if are_reversed(config.start, config.end):
         raise UsageError("the start is after the end; swap them")
     return config

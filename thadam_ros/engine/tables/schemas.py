@@ -11,7 +11,7 @@ from thadam_ros.config.tables import TablePlan
 from thadam_ros.model.columns import TIME_COLUMNS
 from thadam_ros.model.errors import ConfigError, Problem
 from thadam_ros.store.folder import DataFolder
-from thadam_ros.store.history import Feed, SchemaVersion, conflicts, folder_name
+from thadam_ros.store.history import Feed, SchemaVersion, conflicts, doubts, folder_name
 from thadam_ros.store.layout import Layout
 
 log = logging.getLogger(__name__)
@@ -83,6 +83,8 @@ def _version_of(table: TablePlan) -> SchemaVersion:
 def _register(folder: DataFolder, table: TablePlan) -> str:
     versions = _history(folder, table)
     current = _version_of(table)
+    if versions and (doubt := next(doubts(versions[-1], current), None)):
+        log.warning("%s: %s", table.name, doubt)
     if versions and versions[-1] == current:
         if folder.schemas[table.name][-1].plain() != current.plain():
             folder.set_schemas(table.name, [*versions[:-1], current])

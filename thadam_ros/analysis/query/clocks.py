@@ -5,15 +5,23 @@ from __future__ import annotations
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
+from thadam_ros.analysis.query.join_input import Readable
+from thadam_ros.analysis.query.sample_file import SampleFile
 from thadam_ros.analysis.tables import StoredTable
-from thadam_ros.model.arrays import split_by
+from thadam_ros.model.arrays import nanoseconds, nullable, split_by
+from thadam_ros.model.columns import TIMESTAMP
 from thadam_ros.model.errors import UsageError
 from thadam_ros.model.warnings import Warnings
+from thadam_ros.signals.columns import members_at
 
-CLOCKS = ("header", "publish", "log", "event")
+_STORED_CLOCKS = ("header", "publish", "log", "event")
+CLOCKS = (*_STORED_CLOCKS, "sim")
 _UNSHARED_DOMAINS = {"unknown", "monotonic"}
 """Two datasets in one of these domains need not be on the same clock."""
 
@@ -28,7 +36,37 @@ class ClockFacts:
     event_is_header: bool = True
 
 
-def choose_clocks(tables: Sequence[StoredTable], asked: str | None) -> dict[str, str]:
+class SimTime:
+    """Puts rows on simulated time: by their own stamps, or else by the last recorded /clock."""
+
+    def __init__(self, clock: StoredTable | None, scratch: Path) -> None:
+        self._ticks: dict[str, SampleFile] = {}
+        column = clock and next(iter(members_at(clock.schema.names, ["clock"]).values()), None)
+        for rows in clock.batches(["_recording", "_log_time", column]) if clock and column else ():
+            recording = rows["_recording"][0].as_py()
+            if recording not in self._ticks:
+                self._ticks[recording] = SampleFile(
+                    scratch / f"clock{len(self._ticks)}", np.dtype("i8")
+                )
+            self._ticks[recording].append(nanoseconds(rows["_log_time"]), nanoseconds(rows[column]))
+        for ticks in self._ticks.values():
+            ticks.finish()
+
+    def times(self, rows: pa.RecordBatch) -> pa.Array:
+        """The simulated time of each row of one recording. Null before the first /clock."""
+        recording = rows["_recording"][0].as_py()
+        stamps = rows["_event_time"].cast(TIMESTAMP).view(pa.int64())
+        is_simulated = pc.equal(rows["_time_domain"], "sim")
+        if pc.all(is_simulated).as_py():
+            return stamps
+        if recording not in self._ticks:
+            raise UsageError(f"{recording} has no /clock, which --clock sim needs; use --clock log")
+        heard_at, values = self._ticks[recording].open()
+        places = np.searchsorted(heard_at, nanoseconds(rows["_log_time"]), "right") - 1
+        return pc.if_else(is_simulated, stamps, nullable(np.asarray(values[places]), places < 0))
+
+
+def choose_clocks(tables: Sequence[Readable], asked: str | None) -> dict[str, str]:
     """For each recording, the clock that was asked for, or else the best that its datasets share.
 
     Each is judged alone, so that adding a bag to a folder changes nothing for the others.
@@ -36,7 +74,11 @@ def choose_clocks(tables: Sequence[StoredTable], asked: str | None) -> dict[str,
     by_recording: dict[str, dict[str, ClockFacts]] = {}
     for table in tables:
         found = _clock_facts(table)
-        if asked and not any(asked in facts.present for facts in found.values()):
+        if (
+            asked in _STORED_CLOCKS
+            and found
+            and not any(asked in facts.present for facts in found.values())
+        ):
             raise UsageError(f"{table.dataset} has no {asked} time; use --clock log")
         for recording, facts in found.items():
             by_recording.setdefault(recording, {})[table.dataset] = facts
@@ -48,9 +90,9 @@ def choose_clocks(tables: Sequence[StoredTable], asked: str | None) -> dict[str,
     return {recording: _best_clock(datasets, tell) for recording, datasets in by_recording.items()}
 
 
-def _clock_facts(table: StoredTable) -> dict[str, ClockFacts]:
+def _clock_facts(table: Readable) -> dict[str, ClockFacts]:
     """By recording, found by reading all of the table's times."""
-    time_columns = {clock: f"_{clock}_time" for clock in CLOCKS}
+    time_columns = {clock: f"_{clock}_time" for clock in _STORED_CLOCKS}
     found: dict[str, ClockFacts] = {}
     for batch in table.batches(["_recording", "_time_domain", *time_columns.values()]):
         for recording, rows in split_by(batch, "_recording"):

@@ -1,0 +1,1 @@
+"""Questions to a source: SQL, signals, aligned tables, TF, images and points."""

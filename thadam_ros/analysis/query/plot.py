@@ -1,0 +1,90 @@
+"""Drawing an export's signals on one zoomable time axis, as a page that needs no network."""
+
+from __future__ import annotations
+
+from html import escape
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+
+from thadam_ros.analysis.writing import Rows
+from thadam_ros.model.arrays import Array, split_by, to_numpy
+from thadam_ros.model.errors import UsageError
+from thadam_ros.signals.functions import holds_numbers
+from thadam_ros.system.extras import import_extra
+
+MAX_POINTS = 200_000
+"""For the whole page. Past that, each stretch of a line keeps its lowest and its highest point."""
+MAX_LINES = 200
+
+
+class Line:
+    """The points of one line, thinned as they come so that spikes stay."""
+
+    def __init__(self, most: int) -> None:
+        self.x: Array = np.zeros(0)
+        self.y: Array = np.zeros(0)
+        self._most = most
+        self._stretch = 1
+
+    def add(self, x: Array, y: Array) -> None:
+        """Take in the next points."""
+        x, y = _extremes(x, y, self._stretch)
+        self.x = np.concatenate([self.x, x])
+        self.y = np.concatenate([self.y, y])
+        while len(self.x) > self._most:
+            self.x, self.y = _extremes(self.x, self.y, 4)
+            self._stretch = max(self._stretch * 2, 4)
+
+
+def _extremes(x: Array, y: Array, stretch: int) -> tuple[Array, Array]:
+    """The lowest and the highest point of each `stretch` points."""
+    if stretch <= 2 or not len(y):
+        return x, y
+    padded = np.append(y, np.full(-len(y) % stretch, np.nan)).reshape(-1, stretch)
+    lowest = np.where(np.isnan(padded), np.inf, padded).argmin(axis=1)
+    highest = np.where(np.isnan(padded), -np.inf, padded).argmax(axis=1)
+    starts = np.arange(len(padded)) * stretch
+    kept = np.unique([starts + lowest, starts + highest])
+    return x[kept], y[kept]
+
+
+def write_plot(rows: Rows, stream: BinaryIO) -> None:
+    """A line for each column of numbers, and for each recording and asset."""
+    graphs = import_extra("plotly.graph_objects", "plotly", "a plot")
+    names = rows.schema.names[2:]
+    drawn = [name for name in names if holds_numbers(rows.schema.field(name).type)]
+    if not drawn:
+        raise UsageError("no signal is a single number, so there is nothing to draw")
+    keys = [field.name for field in rows.schema if field.metadata]
+    lines: dict[str, Line] = {}
+    for batch in rows.batches:
+        for label, own in _split_by_all(batch, keys):
+            for name in drawn:
+                if len(lines) == MAX_LINES and label + name not in lines:
+                    raise UsageError(
+                        f"that is over {MAX_LINES} lines; choose fewer, or a --recording"
+                    )
+                line = lines.setdefault(label + name, Line(max(MAX_POINTS // len(drawn), 1000)))
+                values = to_numpy(own[name].cast(pa.float64(), safe=False), np.nan)
+                line.add(to_numpy(own["t"], np.nan), np.where(np.isfinite(values), values, np.nan))
+    figure = graphs.Figure(layout={"xaxis_title": "seconds into the recording", "showlegend": True})
+    figure.update_layout(
+        template="plotly_white", hovermode="x unified", legend_orientation="h", legend_y=1.1
+    )
+    for name, line in lines.items():
+        # Plotly reads a few HTML tags in a name.
+        figure.add_scatter(x=line.x, y=line.y, name=escape(name, quote=False), mode="lines")
+    stream.write(figure.to_html(include_plotlyjs=True, config={"displaylogo": False}).encode())
+
+
+def _split_by_all(rows: pa.RecordBatch, keys: list[str]) -> list[tuple[str, pa.RecordBatch]]:
+    parts = [("", rows)]
+    for key in keys:
+        parts = [
+            (f"{label}{value}: ", own)
+            for label, part in parts
+            for value, own in split_by(part, key)
+        ]
+    return parts

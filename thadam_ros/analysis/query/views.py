@@ -1,0 +1,134 @@
+"""SQL over a source, with a view for each dataset."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import pyarrow as pa
+
+from thadam_ros.analysis.query.database import database, literal, quoted, read_result
+from thadam_ros.analysis.source import Source, names_topic
+from thadam_ros.analysis.tables import StoredTable, old_names_of
+from thadam_ros.analysis.writing import Rows
+from thadam_ros.model.columns import TIMESTAMP
+from thadam_ros.model.errors import UsageError
+
+_BATCH_ROWS = 8192
+_BULKY_BATCH_ROWS = 16
+_READING = ("SELECT", "EXPLAIN")
+_WANTS_ALL = re.compile(r"\b(recordings|show|information_schema|duckdb_\w+)\b", re.IGNORECASE)
+
+
+@contextmanager
+def answer_sql(source: Source, query: str | None) -> Iterator[Rows]:
+    """A query's result or, with none, the views and their columns."""
+    text = query or "show"
+    words = re.findall(r"[\w-]+", text) + re.findall(r"\w+", text)
+    source.load(
+        lambda topic: bool(_WANTS_ALL.search(text)) or any(names_topic(w, topic) for w in words)
+    )
+    with database(source.scratch, "sql") as db:
+        names = _create_views(db, source)
+        if query is None:
+            yield _listing(db, names)
+            return
+        statements = db.extract_statements(query)
+        if len(statements) != 1 or statements[0].type.name not in _READING:
+            raise UsageError("give one query that only reads, such as SELECT; -o writes its result")
+        try:
+            relation = db.sql(query)
+        except Exception as error:
+            if missing := re.search(r'Table with name "?([^\s"]+)"? does not exist', str(error)):
+                source.table(missing[1])  # It raises, and knows of topics that have no view.
+            raise
+        kinds = dict(zip(relation.columns, map(str, relation.types), strict=True))
+        is_bulky = any("BLOB" in kind for name, kind in kinds.items() if name != "_event_id")
+        reader = read_result(relation, _BULKY_BATCH_ROWS if is_bulky else _BATCH_ROWS)
+        yield Rows(reader.schema, iter(reader))
+
+
+def _create_views(db: Any, source: Source) -> list[tuple[str, str]]:
+    """Returns each view's name, plain and as SQL.
+
+    A dataset that several sinks have is `sink.dataset`, and the first also has the bare name.
+    """
+    sinks = Counter(table.dataset for table in source.tables)
+    names: dict[str, str] = {}
+    for table in source.tables:
+        view = quoted(table.dataset)
+        if sinks[table.dataset] > 1:
+            db.execute(f"CREATE SCHEMA IF NOT EXISTS {quoted(table.sink)}")
+            view = f"{quoted(table.sink)}.{view}"
+            names[f"{table.sink}.{table.dataset}"] = view
+        db.execute(f"CREATE VIEW {view} AS {_select(table, source)}")
+        if table.dataset not in names:
+            names[table.dataset] = quoted(table.dataset)
+            db.execute(f"CREATE VIEW IF NOT EXISTS {quoted(table.dataset)} AS FROM {view}")
+    db.register("incoming", _recordings(source))
+    db.execute("CREATE SCHEMA IF NOT EXISTS thadam")
+    db.execute("CREATE TABLE thadam.recordings AS FROM incoming")
+    db.unregister("incoming")
+    db.execute("CREATE VIEW IF NOT EXISTS recordings AS FROM thadam.recordings")
+    return list({**names, "recordings": "recordings"}.items())
+
+
+def _select(table: StoredTable, source: Source) -> str:
+    """Every version's files, under the newest one's names."""
+    newest = table.schema
+    parts = []
+    for version in table.versions:
+        olds = old_names_of(version.schema, newest)
+        columns = ", ".join(
+            f"{quoted(old) if old else 'NULL'} AS {quoted(new)}"
+            for old, new in zip(olds, newest.names, strict=True)
+        )
+        paths = version.files or [version.example or version.folder]
+        files = ", ".join(literal(glob.escape(str(path))) for path in paths)
+        rows = f"read_parquet([{files}], hive_partitioning = false)"
+        parts.append(
+            f"SELECT {columns} FROM {rows} WHERE {_condition(source) if version.files else 'false'}"
+        )
+    return " UNION ALL ".join(parts)
+
+
+def _condition(source: Source) -> str:
+    if not source.selection.limits_time:
+        return "true"
+    cases = " ".join(
+        f"WHEN {literal(name)} THEN epoch_ns(_log_time) BETWEEN {span.first} AND {span.last}"
+        for name, span in source.spans.items()
+    )
+    return f"CASE _recording {cases} END" if cases else "false"
+
+
+def _recordings(source: Source) -> pa.Table:
+    def text(value: object) -> str | None:
+        return None if value is None else os.fsencode(str(value)).decode(errors="replace")
+
+    infos = source.recordings
+    return pa.table(
+        {
+            "_recording": pa.array([info.name for info in infos], pa.string()),
+            "path": pa.array([text(info.path) for info in infos], pa.string()),
+            "node_id": pa.array([info.node_id for info in infos], pa.string()),
+            "start": pa.array([info.start for info in infos], TIMESTAMP),
+            "end": pa.array([info.end for info in infos], TIMESTAMP),
+            "messages": pa.array([info.messages for info in infos], pa.int64()),
+        }
+    )
+
+
+def _listing(db: Any, views: list[tuple[str, str]]) -> Rows:
+    lines = [
+        {"view": name, "column": column, "type": kind}
+        for name, view in views
+        for column, kind, *_ in db.execute(f"DESCRIBE {view}").fetchall()
+    ]
+    batch = pa.RecordBatch.from_pylist(lines)
+    return Rows(batch.schema, iter([batch]))

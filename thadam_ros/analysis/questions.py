@@ -1,0 +1,206 @@
+"""The questions as Python functions. The package exports these names.
+
+Each takes a bag, a folder of bags or a data folder, and the keywords of `SourceOptions`. Each gives
+a table, or with `output` writes that file a little at a time. What cannot be read is logged.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypedDict
+
+import pyarrow as pa
+
+from thadam_ros.analysis.query.alignment import answer_align
+from thadam_ros.analysis.query.exporting import ExportQuestion, answer_export
+from thadam_ros.analysis.query.extraction import find_bulky
+from thadam_ros.analysis.query.images import write_images
+from thadam_ros.analysis.query.join_input import Matching
+from thadam_ros.analysis.query.plot import write_plot
+from thadam_ros.analysis.query.points import answer_points
+from thadam_ros.analysis.query.tf_tables import TfQuestion, answer_poses, answer_tree, write_tum
+from thadam_ros.analysis.query.views import answer_sql
+from thadam_ros.analysis.selection import Selection, optional_duration
+from thadam_ros.analysis.source import Source
+from thadam_ros.analysis.writing import Rows, Writer, save_rows, write_parquet, writer_for
+from thadam_ros.engine.offline.options import bag_config
+from thadam_ros.model.arrays import Ints, nanoseconds
+from thadam_ros.model.errors import UsageError, suggest
+from thadam_ros.model.instants import DurationLike, MomentLike
+from thadam_ros.model.warnings import Warnings
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+AnyPath = str | os.PathLike[str]
+_NOT_PARQUET = (".tsv", ".json", ".xlsx")
+
+
+class SourceOptions(TypedDict, total=False):
+    """Which part of a source is read, and where a bag's missing definitions are."""
+
+    recording: str | Sequence[str] | None
+    start: MomentLike | None
+    end: MomentLike | None
+    last: DurationLike | None
+    msg_dirs: AnyPath | Sequence[AnyPath]
+    distro: str | None
+
+
+@contextmanager
+def open_source(path: AnyPath, output: AnyPath | None, options: SourceOptions) -> Iterator[Source]:
+    """A source, whose problems are logged once the question is answered."""
+    known = SourceOptions.__annotations__
+    for name in options.keys() - known.keys():
+        raise TypeError(f"there is no keyword {name!r}; {suggest(name, known)}")
+    selection = Selection.of(
+        options.get("recording"), options.get("start"), options.get("end"), options.get("last")
+    )
+    folders = options.get("msg_dirs", ())
+    listed = [folders] if isinstance(folders, (str, os.PathLike)) else folders
+    definitions = bag_config(msg_dirs=list(map(Path, listed)), distro=options.get("distro"))
+    # Beside the output, because the default temporary folder is often held in memory.
+    beside = None if output is None else Path(output).resolve().parent
+    is_usable = beside and beside.is_dir() and not beside.is_relative_to(Path(path).resolve())
+    with Source(Path(path), selection, definitions, beside if is_usable else None) as source:
+        yield source
+    warn = Warnings()
+    for problem in source.problems:
+        warn(problem)
+
+
+def align_writer(output: Path, raw_text: bool) -> Writer:
+    """Parquet for any extension that names no other format."""
+    if output.suffix.lower() in _NOT_PARQUET:
+        raise UsageError(
+            f"{output} names a format that is not written; use .parquet, .csv or .jsonl"
+        )
+    return writer_for(output, raw_text, default=write_parquet)
+
+
+def _deliver(rows: Rows, output: AnyPath | None, writer: Writer | None) -> pa.Table | None:
+    if output is None or writer is None:
+        return rows.table()
+    save_rows(rows, Path(output), writer)
+    return None
+
+
+def _writer(output: AnyPath | None, raw_text: bool, **others: Writer) -> Writer | None:
+    return None if output is None else writer_for(Path(output), raw_text, **others)
+
+
+def sql(
+    source: AnyPath,
+    query: str | None = None,
+    *,
+    output: AnyPath | None = None,
+    raw_text: bool = False,
+    **options: Unpack[SourceOptions],
+) -> pa.Table | None:
+    """Run a DuckDB query, in which each dataset is a view. With none, list the views' columns."""
+    writer = _writer(output, raw_text)
+    with open_source(source, output, options) as opened, answer_sql(opened, query) as rows:
+        return _deliver(rows, output, writer)
+
+
+def export(
+    source: AnyPath,
+    signals: str | Sequence[str],
+    *,
+    on: str | None = None,
+    rate: float | None = None,
+    clock: str | None = None,
+    method: str = "previous",
+    tolerance: DurationLike | None = None,
+    namespace: str | None = None,
+    output: AnyPath | None = None,
+    raw_text: bool = False,
+    **options: Unpack[SourceOptions],
+) -> pa.Table | None:
+    """Signals side by side, with a row for each sample of the first, of `on`, or at `rate` Hz."""
+    writer = _writer(output, raw_text, html=write_plot)
+    matching = Matching(method, optional_duration("tolerance", tolerance))
+    texts = [signals] if isinstance(signals, str) else signals
+    question = ExportQuestion(texts, on, rate, clock, matching, namespace)
+    with open_source(source, output, options) as opened, answer_export(opened, question) as rows:
+        return _deliver(rows, output, writer)
+
+
+def align(
+    data_dir: AnyPath,
+    on: str,
+    others: str | Sequence[str] = (),
+    *,
+    clock: str | None = None,
+    method: str = "previous",
+    tolerance: DurationLike | None = None,
+    rate: float | None = None,
+    drop_bad: bool = False,
+    output: AnyPath | None = None,
+    raw_text: bool = False,
+    **options: Unpack[SourceOptions],
+) -> pa.Table | None:
+    """Match `others` to the rows of `on`, or all of them to a grid of `rate` Hz over its span."""
+    writer = None if output is None else align_writer(Path(output), raw_text)
+    matching = Matching(method, optional_duration("tolerance", tolerance))
+    names = [on, others] if isinstance(others, str) else [on, *others]
+    with (
+        open_source(data_dir, output, options) as opened,
+        answer_align(opened, names, matching, clock, rate, drop_bad) as rows,
+    ):
+        return _deliver(rows, output, writer)
+
+
+def lookup_transform(
+    source: AnyPath,
+    target: str,
+    frame: str,
+    times: Any = None,
+    *,
+    on: str | None = None,
+    rate: float | None = None,
+    max_gap: DurationLike | None = None,
+    namespace: str | None = None,
+    output: AnyPath | None = None,
+    **options: Unpack[SourceOptions],
+) -> pa.Table | None:
+    """The pose of `frame` in `target`. `times` are stamps, as nanoseconds or as timestamps."""
+    writer = _writer(output, False, tum=write_tum)
+    stamps = None if times is None else _stamps(times)
+    gap = optional_duration("max_gap", max_gap)
+    question = TfQuestion(target, frame, on, rate, stamps, gap, namespace)
+    with open_source(source, output, options) as opened:
+        return _deliver(answer_poses(opened, question), output, writer)
+
+
+def _stamps(times: Any) -> Ints:
+    array = times.combine_chunks() if isinstance(times, pa.ChunkedArray) else pa.array(times)
+    is_time = pa.types.is_timestamp(array.type) or pa.types.is_integer(array.type)
+    if len(array) and (array.null_count or not is_time):
+        raise UsageError("times must be whole nanoseconds or timestamps, with no nulls")
+    return nanoseconds(array if pa.types.is_timestamp(array.type) else array.cast(pa.int64()))
+
+
+def tf_tree(
+    source: AnyPath, *, namespace: str | None = None, **options: Unpack[SourceOptions]
+) -> pa.Table:
+    """Each edge of the TF tree, and whether it is static or else its rate and longest gap."""
+    with open_source(source, None, options) as opened:
+        return answer_tree(opened, namespace).table()
+
+
+def extract(
+    source: AnyPath, topic: str, output: AnyPath | None = None, **options: Unpack[SourceOptions]
+) -> pa.Table | None:
+    """Write an image topic's files into the folder `output`, or give a cloud topic's points."""
+    with open_source(source, output, options) as opened:
+        table, is_cloud = find_bulky(opened, topic)
+        if is_cloud:
+            return _deliver(answer_points(opened, table), output, _writer(output, False))
+        if output is None:
+            raise UsageError(f"{topic} holds images; name the folder to write them to")
+        write_images(opened, table, Path(output))
+        return None

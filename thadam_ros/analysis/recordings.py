@@ -1,0 +1,107 @@
+"""The recordings of a data folder: their names, spans and sizes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from thadam_ros.analysis.tables import StoredTable, open_file
+from thadam_ros.model.errors import UsageError, suggest
+from thadam_ros.store.catalog import CatalogDamagedError, reading_catalog
+from thadam_ros.store.listing import log_time_range
+
+
+@dataclass
+class RecordingInfo:
+    """One recording. `name` is what its rows have in `_recording`, and the times are log times."""
+
+    name: str
+    start: int | None = None
+    end: int | None = None
+    epoch: str = ""
+    path: Path | None = None
+    node_id: str | None = None
+    messages: int | None = None
+    problems: list[str] = field(default_factory=list)
+    left_out: dict[str, str] = field(default_factory=dict)
+    """A line on each topic that should have rows and has none."""
+
+    def widen(self, start: int, end: int) -> None:
+        """Take in more of its span."""
+        self.start = start if self.start is None else min(self.start, start)
+        self.end = end if self.end is None else max(self.end, end)
+
+
+def list_recordings(root: Path, tables: Sequence[StoredTable]) -> list[RecordingInfo]:
+    """Oldest first. The catalog knows the most, but a copy of the tables alone will do."""
+    found = {}
+    with suppress(CatalogDamagedError):
+        found = {info.name: info for info in _from_catalog(root)}
+    for path in (path for table in tables for path in table.files):
+        with suppress(FileNotFoundError):
+            footer = open_file(path).metadata
+            name = recording_of(footer)
+            info = found.setdefault(name, RecordingInfo(name))
+            if info.path is None or info.start is None:
+                info.widen(*log_time_range(footer))
+    return sorted(found.values(), key=lambda info: (info.start or 0, info.name))
+
+
+def recording_of(footer: pq.FileMetaData) -> str:
+    """The `_recording` of all the rows in one of our files."""
+    name: bytes = footer.metadata[b"thadam.wal_range"].rpartition(b":")[0]
+    return name.decode()
+
+
+def _from_catalog(root: Path) -> Iterator[RecordingInfo]:
+    with reading_catalog(root) as catalog:
+        if catalog is None:
+            return
+        entries = catalog.recordings()
+        live = catalog.live_settings()
+        feeds = {
+            name: versions[-1].feed for name, versions in catalog.schemas().items() if versions
+        }
+        by_topic: dict[str, Counter[object]] = {epoch: Counter() for epoch in entries}
+        left_out = {epoch: dict(entry.left_out) for epoch, entry in entries.items()}
+        for key, checkpoint in catalog.checkpoints().items():
+            for topic, why in checkpoint.unreadable.items():
+                left_out.setdefault(key.epoch, {})[topic] = f"{topic} is left out: {why}"
+            # Several tables may take one topic's messages.
+            feed = str(feeds.get(key.table) or key.dataset)
+            counts = by_topic.setdefault(key.epoch, Counter())
+            counts[feed] = max(counts[feed], checkpoint.counts.matched)
+    for epoch, entry in entries.items():
+        is_live = live is not None and live.epoch == epoch
+        yield RecordingInfo(
+            entry.id.name,
+            entry.start,
+            entry.end,
+            epoch,
+            entry.path,
+            node_id=entry.title if is_live else None,
+            messages=by_topic[epoch].total(),
+            problems=[line for line in entry.problems if not is_live or "/wal/" in line],
+            left_out=left_out[epoch],
+        )
+
+
+def recordings_named(recordings: Sequence[RecordingInfo], name: str) -> list[RecordingInfo]:
+    """Those with this name, bag path or title; or else those whose names begin so."""
+    path = Path(name).resolve()
+    exact = [
+        info
+        for info in recordings
+        if name in (info.name, info.name.rpartition("-")[0])
+        or (info.path and info.path.resolve() == path)
+    ]
+    found = exact or [info for info in recordings if name and info.name.startswith(name)]
+    if not found:
+        remedy = suggest(name, (info.name for info in recordings))
+        raise UsageError(f"there is no recording {name!r}; {remedy}")
+    return found

@@ -1,0 +1,54 @@
+"""Taking recordings out of a data folder."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from thadam_ros.analysis.recordings import RecordingInfo, list_recordings, recordings_named
+from thadam_ros.model.errors import ThadamError, UsageError
+from thadam_ros.store.folder import DataFolder
+from thadam_ros.store.listing import FileLister
+from thadam_ros.store.records import FileEntry, TableKey
+
+
+@dataclass(frozen=True)
+class Removal:
+    """One recording, and what of it would be deleted."""
+
+    recording: RecordingInfo
+    tables: list[TableKey]
+    files: list[FileEntry]
+
+
+def plan_removal(folder: DataFolder, names: Sequence[str]) -> list[Removal]:
+    """What removing these recordings would delete. Each name must mean just one."""
+    FileLister(folder).finish()
+    recordings = list_recordings(folder.root, [])
+    chosen = {}
+    for name in names:
+        found = recordings_named(recordings, name)
+        if len(found) > 1:
+            raise UsageError(f"{name} could be {', '.join(info.name for info in found)}; say which")
+        chosen[found[0].epoch] = found[0]
+    keys = folder.catalog.checkpoints()
+    plans = []
+    for epoch, info in chosen.items():
+        tables = [key for key in keys if key.epoch == epoch]
+        plans.append(
+            Removal(info, tables, [f for key in tables for f in folder.catalog.files(key)])
+        )
+    return plans
+
+
+def remove(folder: DataFolder, plans: Sequence[Removal]) -> None:
+    """Delete them in one commit. Live capture keeps its cursors, or the WAL would refill it."""
+    pending = folder.pending
+    for plan in plans:
+        pending.deleted_files += [file.path for file in plan.files]
+        if plan.recording.node_id is None:
+            pending.forgotten_tables += plan.tables
+            pending.forgotten_recordings.append(plan.recording.epoch)
+    folder.commit()
+    if folder.has_pending_moves:
+        raise ThadamError("some files cannot be deleted; fix that, and run `thadam recover`")

@@ -1,0 +1,202 @@
+"""What every reading command reads: a bag, a folder of bags, or a data folder.
+
+The topics that are needed of a bag are converted into a scratch data folder. So there is one way to
+answer each question, and a bag cannot give another answer than its converted folder.
+"""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from thadam_ros.analysis.recordings import RecordingInfo, list_recordings, recording_of
+from thadam_ros.analysis.selection import Selection, Span
+from thadam_ros.analysis.summary import is_data_folder
+from thadam_ros.analysis.tables import (
+    StoredTable,
+    find_tables,
+    matching_tables,
+    only_table,
+    open_file,
+)
+from thadam_ros.bags.bag import Bag
+from thadam_ros.bags.discovery import BagFiles
+from thadam_ros.bags.grouping import find_bags
+from thadam_ros.config.sources import BagConfig
+from thadam_ros.engine.offline.generated import convert_found
+from thadam_ros.generate.proposals import GenerationOptions, dataset_stem
+from thadam_ros.model.arrays import Mask, keep_rows, to_numpy
+from thadam_ros.model.columns import TIMESTAMP
+from thadam_ros.model.errors import INCOMPLETE, ThadamError, UsageError, suggest
+from thadam_ros.system.scratch import scratch_folder
+
+log = logging.getLogger(__name__)
+
+_ID_SUFFIX = r"(_[0-9a-f]{4}|_[A-Z]\w*)*"
+"""What a generated id has after its topic's name, if that name was taken or its type changed."""
+
+TopicTest = Callable[[str], bool]
+
+
+class IncompleteError(ThadamError):
+    """Input that a question needs cannot be read at all."""
+
+    exit_status = INCOMPLETE
+
+
+class Source:
+    """A source and a selection of it. Call `load` once, and close it when the answer is written."""
+
+    def __init__(
+        self,
+        path: Path,
+        selection: Selection,
+        definitions: BagConfig,
+        scratch_in: Path | None = None,
+    ) -> None:
+        self.path = path
+        self.selection = selection
+        self.root = path
+        """The data folder that holds its tables."""
+        self.tables: list[StoredTable] = []
+        self.recordings: list[RecordingInfo] = []
+        self.spans: dict[str, Span] = {}
+        """What is selected of each selected recording, by its name."""
+        self.problems: list[str] = []
+        """What it needed and could not read."""
+        self._definitions = definitions
+        self._scratch_in = scratch_in
+        self._topics: list[str] = []
+        self._left_out: dict[str, str] = {}
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> Source:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    @cached_property
+    def scratch(self) -> Path:
+        """A folder that is removed when the source is closed."""
+        return self._cleanup.enter_context(scratch_folder(self._scratch_in))
+
+    def load(self, is_needed: TopicTest, with_blobs: bool = False) -> None:
+        """Find its tables and recordings. Of a bag, only the needed topics get tables."""
+        if not is_data_folder(self.path):
+            self._convert(is_needed, with_blobs)
+        self.tables = find_tables(self.root)
+        self.recordings = self.selection.chosen(list_recordings(self.root, self.tables))
+        self.spans = {info.name: self.selection.span_of(info) for info in self.recordings}
+        self.problems += [problem for info in self.recordings for problem in info.problems]
+        if self.selection.recordings:
+            self.tables = [self._narrowed(table) for table in self.tables]
+        self._left_out = {
+            topic: line for info in self.recordings for topic, line in info.left_out.items()
+        } | self._left_out
+        self.problems += [line for topic, line in self._left_out.items() if is_needed(topic)]
+
+    def _convert(self, is_needed: TopicTest, with_blobs: bool) -> None:
+        self.root = self.scratch / "tables"
+        self.root.mkdir()
+        bags = self._chosen_bags(find_bags(self.path))
+        topics = set()
+        for files in bags:
+            with Bag(files) as bag:
+                topics |= {channel.topic for channel in bag.contents.counts}
+            self.problems += bag.problems
+        self._topics = sorted(topics)
+        # Topics that share an id go together, so that each gets the id that it always gets.
+        stems = {dataset_stem(topic).lower() for topic in topics if is_needed(topic)}
+        needed = [topic for topic in self._topics if dataset_stem(topic).lower() in stems]
+        if not needed:
+            return
+        everything = len(needed) == len(topics)
+        config = self._definitions.model_copy(update={} if everything else {"topics": needed})
+        with _without_notes():
+            samples = convert_found(bags, self.root, GenerationOptions(with_blobs), config)
+        self.problems += samples.problems
+        self._left_out = {
+            t: line for lines in samples.left_out.values() for t, line in lines.items()
+        }
+
+    def _chosen_bags(self, bags: Sequence[BagFiles]) -> list[BagFiles]:
+        if not self.selection.recordings:
+            return list(bags)
+        infos = [RecordingInfo(Bag(files).id.name, path=files.path) for files in bags]
+        chosen = self.selection.chosen(infos)
+        return [files for files, info in zip(bags, infos, strict=True) if info in chosen]
+
+    def _narrowed(self, table: StoredTable) -> StoredTable:
+        """A table with only the selected recordings' files, and still with its newest schema."""
+        versions = []
+        for version in table.versions:
+            own = [p for p in version.files if recording_of(open_file(p).metadata) in self.spans]
+            versions.append(replace(version, files=own, example=version.files[0]))
+        return replace(table, versions=versions)
+
+    def load_named(self, names: Collection[str], with_blobs: bool = False) -> None:
+        """`load` what these topics and dataset ids name."""
+        self.load(lambda topic: any(names_topic(name, topic) for name in names), with_blobs)
+
+    def table(self, name: str) -> StoredTable:
+        """The table of a topic or a dataset id. Raises, with the nearest name, if there is none."""
+        if found := matching_tables(self.tables, name):
+            return only_table(found, name)
+        for topic, line in self._left_out.items():
+            if names_topic(name, topic):
+                raise IncompleteError(line)
+        if not (self.tables or self._topics) and self.problems:
+            raise IncompleteError("\n".join(dict.fromkeys(self.problems)))
+        raise UsageError(f"there is no topic or dataset {name!r} with rows; {self.nearest(name)}")
+
+    def nearest(self, name: str) -> str:
+        """A remedy for a name that is no topic's and no dataset's."""
+        if name.startswith("/"):
+            topics = {topic for table in self.tables for topic in table.first_topics}
+            return suggest(name, sorted({*topics, *self._topics}))
+        ids = {table.dataset for table in self.tables}
+        return suggest(name, sorted({*ids, *map(dataset_stem, self._topics)}))
+
+    def is_selected(self, rows: pa.RecordBatch) -> Mask:
+        """Which rows are in the selection. They must all be of one recording, as a file's are."""
+        span = self.spans.get(rows["_recording"][0].as_py()) if len(rows) else None
+        if span is None:
+            return np.zeros(len(rows), bool)
+        times = to_numpy(rows["_log_time"].cast(TIMESTAMP))
+        selected: Mask = (times >= span.first) & (times <= span.last)
+        return selected
+
+    def selected_rows(self, table: StoredTable, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        """These columns of a table's selected rows, with `_recording` and `_log_time`."""
+        for rows in table.batches(list(dict.fromkeys([*names, "_recording", "_log_time"]))):
+            if len(selected := keep_rows(rows, self.is_selected(rows))):
+                yield selected
+
+
+def names_topic(name: str, topic: str) -> bool:
+    """Whether a name may be a topic's, or that of a dataset generated for it."""
+    stem = dataset_stem(topic).lower()
+    id = name.lower().removeprefix("parquet/")
+    suffix = name.removeprefix("parquet/")[len(stem) :] if id.startswith(stem) else "/"
+    return dataset_stem(name).lower() == stem or bool(re.fullmatch(_ID_SUFFIX, suffix))
+
+
+@contextmanager
+def _without_notes() -> Iterator[None]:
+    """Silence what conversion says of a pipeline that the user never sees."""
+    logger = logging.getLogger("thadam_ros")
+    level = logger.level
+    logger.setLevel(max(level, logging.WARNING))
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

@@ -1,0 +1,109 @@
+"""What the commands that ask a source something share: its options, and showing the answer."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from thadam_ros.cli.bag_options import add_definition_options
+from thadam_ros.cli.terminal import print_table, say
+from thadam_ros.model.errors import INCOMPLETE
+
+if TYPE_CHECKING:
+    from thadam_ros.analysis.source import Source
+    from thadam_ros.analysis.writing import Rows, Writer
+
+_SHOWN_ROWS = 40
+_CELL_WIDTH = 60
+
+
+def add_source_options(parser: argparse.ArgumentParser, dest: str = "source") -> None:
+    """Add SOURCE, and the options that select from it."""
+    parser.add_argument(
+        dest, type=Path, metavar="SOURCE", help="a bag, a folder of bags, or a data folder"
+    )
+    parser.add_argument(
+        "--recording", action="append", help="its name, the start of that, or its bag"
+    )
+    parser.add_argument("--start", metavar="TIME", help="an offset such as 10s, or a log time")
+    parser.add_argument("--end", metavar="TIME", help="the same, for the end")
+    parser.add_argument("--last", metavar="DURATION", help="only the end of each recording")
+    add_definition_options(parser)
+
+
+def add_output_options(parser: argparse.ArgumentParser, more: str = "") -> None:
+    """Add `-o` and `--raw-text`."""
+    formats = f".csv, .parquet or .jsonl{more}; without it a terminal gets a table, and a pipe CSV"
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help=formats)
+    parser.add_argument("--raw-text", action="store_true", help="in CSV, put no ' before a formula")
+
+
+def add_join_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that say how series are matched in time."""
+    parser.add_argument(
+        "--clock",
+        choices=("header", "publish", "log", "event", "sim"),
+        help="the default is event time if the domains agree, and else log time",
+    )
+    parser.add_argument("--method", choices=("previous", "nearest", "linear"), default="previous")
+    parser.add_argument("--tolerance", metavar="DURATION", help="samples further away give nulls")
+    parser.add_argument("--rate", type=float, metavar="HZ", help="make rows at this fixed rate")
+
+
+def source_of(args: argparse.Namespace, path: Path) -> AbstractContextManager[Source]:
+    """The source that the command line names."""
+    from thadam_ros.analysis.questions import SourceOptions, open_source
+
+    options: Any = {name: getattr(args, name) for name in SourceOptions.__annotations__}
+    return open_source(path, args.output, options)
+
+
+def chosen_writer(args: argparse.Namespace, **others: Writer) -> Writer | None:
+    """The writer of `-o`, which is checked before any work is done."""
+    from thadam_ros.analysis.writing import writer_for
+
+    return writer_for(args.output, args.raw_text, **others) if args.output else None
+
+
+def deliver(rows: Rows, source: Source, args: argparse.Namespace, writer: Writer | None) -> int:
+    """Write or show an answer, and return the exit status."""
+    from thadam_ros.analysis.writing import save_rows, write_csv
+
+    if writer:
+        count = save_rows(rows, args.output, writer)
+        say(f"{args.output}: {count:,} rows, {len(rows.schema)} columns")
+    elif sys.stdout.isatty():
+        _show(rows)
+    else:
+        sys.stdout.flush()
+        write_csv(rows, sys.stdout.buffer, args.raw_text)
+    return INCOMPLETE if source.problems else 0
+
+
+def _show(rows: Rows) -> None:
+    lines: list[Any] = []
+    total = 0
+    for batch in rows.batches:
+        lines += zip(*map(_cells, batch[: _SHOWN_ROWS - len(lines)].columns), strict=True)
+        total += len(batch)
+    print_table(rows.schema.names, lines)
+    if total > len(lines):
+        say(f"and {total - len(lines):,} more rows; -o or a pipe gets them all")
+
+
+def _cells(column: Any) -> list[Any]:
+    from thadam_ros.analysis.writing import as_text_column
+    from thadam_ros.signals.functions import holds_numbers
+
+    def cell(value: Any) -> Any:
+        if isinstance(value, float):
+            return f"{value:.6g}"
+        if isinstance(value, str) and len(value) > _CELL_WIDTH:
+            return value[: _CELL_WIDTH - 3] + "..."
+        return "" if value is None else value
+
+    shown = column if holds_numbers(column.type) else as_text_column(column)
+    return list(map(cell, shown.to_pylist()))

@@ -1,0 +1,52 @@
+"""Take recordings out of a data folder, after saying what will go. Their bags are not touched.
+
+example:
+  thadam remove out run_0412
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+
+from thadam_ros.cli.terminal import print_table, say
+from thadam_ros.model.errors import UsageError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data_dir", type=Path, metavar="DIR", help="the data folder")
+    parser.add_argument(
+        "recordings", nargs="+", metavar="RECORDING", help="its name, the start of that, or its bag"
+    )
+    parser.add_argument("--yes", action="store_true", help="do not ask; needed off a terminal")
+
+
+def run(args: argparse.Namespace) -> int:
+    from thadam_ros.analysis.removal import plan_removal, remove
+    from thadam_ros.model.options import format_size
+    from thadam_ros.store.catalog import Catalog
+    from thadam_ros.store.folder import DataFolder
+
+    Catalog(args.data_dir, writable=False).close()  # It refuses what is no data folder.
+    with DataFolder(args.data_dir) as folder:
+        plans = plan_removal(folder, args.recordings)
+        lines = []
+        for plan in plans:
+            rows = sum(file.rows for file in plan.files if not file.is_quarantine)
+            size = format_size(sum(file.size for file in plan.files))
+            lines.append((plan.recording.name, len(plan.tables), rows, len(plan.files), size))
+        print_table(("recording", "tables", "rows", "files", "size"), lines)
+        if not (args.yes or _is_confirmed()):
+            say("nothing was removed")
+            return 1
+        remove(folder, plans)
+    say(f"removed {len(plans)} recording(s)")
+    return 0
+
+
+def _is_confirmed() -> bool:
+    if not sys.stdin.isatty():
+        raise UsageError("nothing was removed; add --yes to delete this")
+    print("Delete this? [y/N] ", end="", flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
