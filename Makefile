@@ -40,6 +40,7 @@ bench: $(VENV)/.dev build/peers/.ready
 	$(BIN)/python -m compileall -q thadam_ros
 	$(BIN)/python benchmarks/convert.py
 	$(BIN)/python benchmarks/steps.py
+	$(BIN)/python benchmarks/questions.py
 	$(BIN)/python benchmarks/live.py
 
 $(VENV)/.base: setup.py

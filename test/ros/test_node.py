@@ -9,20 +9,13 @@ from functools import partial
 import pytest
 import yaml
 
-from support import SECOND, eventually, has_module
-from support.integers import INT32, flushed, logged, numbers, send, values
+from support import SECOND, eventually
+from support.integers import INT32, counts_losses, flushed, logged, numbers, send, values
 from support.pipelines import column, dataset, document, fields, save, sink, stored
 
 pytestmark = pytest.mark.live
 
 OFFERS = [{"reliable": False}, {}, {"latched": True}]
-
-
-def counts_losses():
-    """Whether the middleware gives sequence numbers. Cyclone and Humble's rclpy do not."""
-    from rclpy.utilities import get_rmw_implementation_identifier
-
-    return "fastrtps" in get_rmw_implementation_identifier() and has_module("rclpy.event_handler")
 
 
 def topic_counts(thadam, robot, topic="/n"):

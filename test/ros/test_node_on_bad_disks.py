@@ -7,7 +7,7 @@ import pytest
 
 from support import eventually
 from support.capture import spool_of
-from support.integers import INT32, flushed, numbers, send, values
+from support.integers import INT32, counts_losses, flushed, numbers, send, values
 from support.pipelines import sink
 
 pytestmark = pytest.mark.live
@@ -60,7 +60,7 @@ def test_the_node_outlives_its_file_system(ext4, robot):
     flushed(robot, 1)
     ext4.cut_off()
     send(publisher, range(1, 10))
-    wanted = ("/n", "received 10, dropped 9, lost upstream 0")
+    wanted = ("/n", f"received 10, dropped 9, lost upstream {0 if counts_losses() else 'unknown'}")
     robot.until(
         lambda: health and wanted in [(p.key, p.value) for p in health[-1].status[0].values]
     )

@@ -1,6 +1,6 @@
 """The smallest live workload: integers on a topic, into the dataset `d`."""
 
-from support import eventually
+from support import eventually, has_module
 from support.capture import wal_payloads
 from support.pipelines import column, dataset, document, fields, stored
 
@@ -14,6 +14,13 @@ def numbers(topic="/n", source=None, **sections):
         source=source,
         **sections,
     )
+
+
+def counts_losses():
+    """Whether the middleware gives sequence numbers. Cyclone and Humble's rclpy do not."""
+    from rclpy.utilities import get_rmw_implementation_identifier
+
+    return "fastrtps" in get_rmw_implementation_identifier() and has_module("rclpy.event_handler")
 
 
 def send(publisher, values):

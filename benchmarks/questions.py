@@ -1,0 +1,80 @@
+"""TF lookups, one signal beside a conversion, and memory on a long bag: questions.py [RUNS]."""
+
+from __future__ import annotations
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from common import SCRATCH, THADAM, compare, script
+from convert import made, mix_bag
+
+from thadam_ros.analysis.query.tf_buffer import POSE_COLUMNS, TfBuffer
+from thadam_ros.analysis.query.tf_lookup import OK, lookup
+from thadam_ros.analysis.query.tf_series import BATCH_ROWS
+from thadam_ros.model.arrays import timestamps
+
+OUT = SCRATCH / "out"
+SIGNAL = "/odom.twist.twist.linear.x"
+LOOKUPS = 1_000_000
+SAMPLES = 60_000
+PERIOD = 10**7
+
+
+def chain_of_five(folder: Path) -> TfBuffer:
+    """Five moving edges, each at 100 Hz for 600 s."""
+    rng = np.random.default_rng(1)
+    buffer = TfBuffer(folder)
+    stamps = timestamps(np.arange(SAMPLES) * PERIOD)
+    for edge in range(5):
+        poses = rng.normal(size=(7, SAMPLES))
+        poses[3:] /= np.linalg.norm(poses[3:], axis=0)
+        columns = dict(zip(POSE_COLUMNS, poses, strict=True))
+        columns |= {"parent": [f"f{edge}"] * SAMPLES, "child": [f"f{edge + 1}"] * SAMPLES}
+        columns |= {"_log_time": stamps, "_header_time": stamps}
+        buffer.add(pa.RecordBatch.from_pydict(columns), is_static=False)
+    buffer.finish()
+    return buffer
+
+
+def tf_lookups() -> None:
+    times = np.linspace(1, (SAMPLES - 1) * PERIOD, LOOKUPS).astype(np.int64)
+    with tempfile.TemporaryDirectory() as scratch:
+        buffer = chain_of_five(Path(scratch, "tf"))
+        began = time.process_time()
+        for start in range(0, LOOKUPS, BATCH_ROWS):
+            _, errors = lookup(buffer, "f0", "f5", times[start : start + BATCH_ROWS])
+            assert (errors == OK).all()
+        print(
+            f"a million TF lookups through five edges: {time.process_time() - began:.2f} s of CPU"
+        )
+
+
+def one_signal(runs: int) -> None:
+    bag = mix_bag()
+    commands = {
+        "convert": [*THADAM, "convert", bag, "-o", OUT],
+        "export one signal": [*THADAM, "export", bag, SIGNAL, "-o", OUT / "x.parquet"],
+    }
+    compare("600 s mix", commands, OUT, runs)
+
+
+def long_recording() -> None:
+    bag = made("mix_6000.mcap", script("make_mix.py", "{}", "6000"))
+    output = ["-o", OUT / "x.parquet"]
+    signals = ["/imu.orientation.@yaw.@unwrap", f"{SIGNAL}:linear"]
+    commands = {
+        "sql": [*THADAM, "sql", bag, "SELECT * FROM imu", *output],
+        "export": [*THADAM, "export", bag, *signals, *output],
+        "tf": [*THADAM, "tf", bag, "odom", "link_x_x_x_x", *output],
+    }
+    compare("6,000 s mix", commands, OUT, 1)
+
+
+if __name__ == "__main__":
+    tf_lookups()
+    one_signal(int(sys.argv[1]) if sys.argv[1:] else 5)
+    long_recording()
