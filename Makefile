@@ -41,6 +41,7 @@ bench: $(VENV)/.dev build/peers/.ready
 	$(BIN)/python benchmarks/convert.py
 	$(BIN)/python benchmarks/steps.py
 	$(BIN)/python benchmarks/questions.py
+	$(BIN)/python benchmarks/checks.py
 	$(BIN)/python benchmarks/live.py
 
 $(VENV)/.base: setup.py

@@ -13,13 +13,13 @@ EXTRAS = {
     "dask": ["dask[distributed]"],
     "iceberg": ["pyiceberg[sql-sqlite]>=0.11"],
     "mqtt": ["paho-mqtt>=2"],
-    "report": ["matplotlib>=3.7"],
+    "report": ["plotly>=5"],
 }
-EXTRAS["desk"] = [*EXTRAS["align"], *EXTRAS["report"], "pillow", "plotly>=5"]
+EXTRAS["desk"] = [*EXTRAS["align"], *EXTRAS["report"], "pillow"]
 EVERY_EXTRA = [requirement for extra in EXTRAS.values() for requirement in extra]
 # launch_testing's plugin crashes pytest 9.1 and later.
 PYTEST = ["pytest>=7,<9.1", "pytest-timeout", "pytest-xdist>=3.5"]
-TEST = [*PYTEST, "hypothesis", "jsonschema", "mcap-ros2-support"]
+TEST = [*PYTEST, "hypothesis", "jsonschema", "junitparser", "mcap-ros2-support", "playwright"]
 READERS = ["pandas", "polars", "psutil", "scipy", "evo", "pymap3d"]
 
 setup(
@@ -29,7 +29,7 @@ setup(
     license="Apache-2.0",
     python_requires=">=3.10",
     packages=find_packages(include=[NAME, f"{NAME}.*"]),
-    package_data={NAME: ["py.typed"]},
+    package_data={NAME: ["py.typed", "analysis/report/page.*"]},
     data_files=[
         ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),
         (f"share/{NAME}", ["package.xml"]),

@@ -9,7 +9,15 @@ from thadam_ros.model.errors import ConfigError, ThadamError, UsageError
 from thadam_ros.version import VERSION as __version__  # noqa: N811
 
 if TYPE_CHECKING:
-    from thadam_ros.analysis.questions import align, export, extract, lookup_transform, sql, tf_tree
+    from thadam_ros.analysis.questions import (
+        align,
+        check,
+        export,
+        extract,
+        lookup_transform,
+        sql,
+        tf_tree,
+    )
     from thadam_ros.analysis.tables import open_dataset
     from thadam_ros.api import convert, read_bag
     from thadam_ros.engine.result import Control, Result
@@ -22,6 +30,7 @@ __all__ = [
     "UsageError",
     "__version__",
     "align",
+    "check",
     "convert",
     "export",
     "extract",
@@ -37,7 +46,8 @@ _HOMES = {
     "Control": "engine.result",
     "Result": "engine.result",
     **dict.fromkeys(
-        ("align", "export", "extract", "lookup_transform", "sql", "tf_tree"), "analysis.questions"
+        ("align", "check", "export", "extract", "lookup_transform", "sql", "tf_tree"),
+        "analysis.questions",
     ),
     "convert": "api",
     "open_dataset": "analysis.tables",

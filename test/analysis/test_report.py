@@ -1,42 +1,147 @@
+"""The report, as a real browser with no network shows it."""
+
+import json
 import re
+import shutil
 
+import numpy as np
 import pytest
+from playwright.sync_api import sync_playwright
 
-from support import SECOND, T0
+import thadam_ros
+from support import SECOND, T0, require
 from support.bags import JOINTS, message, pose, poses, write_mcap
+from support.faults import write_robot
+from thadam_ros.analysis.thinning import Line
+
+QUIET = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+]
+RANGES = "[...document.querySelectorAll('.timed')].map((plot) => plot.layout.xaxis.range)"
 
 
-def report(tmp_path, thadam, messages, *flags):
-    thadam(
-        "convert",
-        write_mcap(tmp_path / "a.mcap", sorted(messages, key=lambda m: m.time)),
-        "-o",
-        tmp_path / "out",
-        *flags,
+@pytest.fixture
+def show(tmp_path, thadam):
+    """Opens the report on a source. Any console error or request fails the test."""
+    require(shutil.which("chromium"), "chromium is not installed")
+    complaints = []
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
+        page = browser.new_page(offline=True)
+        page.on("console", lambda line: line.type == "error" and complaints.append(line.text))
+        page.on("pageerror", complaints.append)
+        page.on("dialog", complaints.append)
+        page.on("request", lambda own: own.url.startswith("file:") or complaints.append(own.url))
+
+        def open_report(source):
+            assert thadam("report", source, "-o", tmp_path / "r.html")[0] == 0
+            page.goto((tmp_path / "r.html").as_uri())
+            return page
+
+        yield open_report
+        browser.close()
+    assert complaints == []
+
+
+def panels(tmp_path, thadam, messages):
+    assert (
+        thadam("report", write_mcap(tmp_path / "a.mcap", messages), "-o", tmp_path / "r.html")[0]
+        == 0
     )
-    assert thadam("report", tmp_path / "out", "-o", tmp_path / "r.html")[0] == 0
-    return (tmp_path / "r.html").read_text()
+    data = re.search(
+        '<script type="application/json">(.*?)</script>', (tmp_path / "r.html").read_text()
+    )
+    return {panel["title"]: panel for panel in json.loads(data[1])["panels"]}
 
 
-@pytest.mark.parametrize("flags", [(), ("--portable",)])
-def test_a_sound_recording_looks_good(flags, tmp_path, thadam):
-    page = report(tmp_path, thadam, poses(301), *flags)
-    assert [
-        "Looks good" in page,
-        "<td>301</td><td>100.0</td><td>0</td>" in page,
-        "Path driven" in page,
-    ] == [True] * 3
+def test_plots_zoom_together_and_a_finding_leads_to_its_time(show, tmp_path):
+    bag = write_robot(tmp_path / "a.mcap", gap=10, pose_jump=30, early_end=20, log_error=5)
+    page = show(bag)
+    messages = [own.message for own in thadam_ros.check(bag)]
+    assert page.locator(".findings li span:last-child").all_text_contents() == messages
+    titles = " ".join(page.locator("h3").all_text_contents())
+    for title in (
+        "Rates",
+        "Diagnostics",
+        "Logged",
+        "Joint",
+        "Latency",
+        "Battery",
+        "Path",
+        "GPS",
+        "TF tree",
+    ):
+        assert title in titles
+
+    plot = page.locator(".timed").first
+    plot.scroll_into_view_if_needed()
+    box = plot.bounding_box()
+    page.mouse.move(box["x"] + box["width"] * 0.3, box["y"] + 20)
+    page.mouse.down()
+    page.mouse.move(box["x"] + box["width"] * 0.5, box["y"] + 20, steps=5)
+    page.mouse.up()
+    page.wait_for_function(f"{RANGES}.every((range) => range[0] > 5)")
+    ranges = page.evaluate(RANGES)
+    assert (len(ranges) > 5, ranges) == (True, [ranges[0]] * len(ranges))
+
+    page.get_by_role("button", name="pose_jump").click()
+    page.wait_for_function(
+        f"{RANGES}.every(([start, end]) => 28 < start && start < 30.1 && 30.1 < end && end < 32)"
+    )
+    page.get_by_role("button", name="Show the whole recording").click()
+    page.wait_for_function(f"{RANGES}.every(([start, end]) => start === 0 && end > 39)")
 
 
-def test_gaps_findings_and_joints_are_shown_and_names_stay_text(tmp_path, thadam):
-    name = "<script>alert(1)</script> $\\x$"
+def test_names_and_log_messages_stay_text(show, tmp_path):
+    name = "</script><b>a</b><img src=x onerror=alert(1)>&amp;%{x}"
     joints = [message("/j", JOINTS, T0 + i * SECOND, name=[name], position=[i]) for i in range(5)]
-    page = report(
-        tmp_path,
-        thadam,
-        [*poses(100), *poses(100, start=T0 + 3 * SECOND), pose(T0, w=2.0, topic="/<b>"), *joints],
+    log = message(
+        "/rosout", "rcl_interfaces/msg/Log", T0 + 2 * SECOND, level=40, name=name, msg=name
     )
-    assert "/pose: 1 gap(s), the longest 2.0 s at 1.0 s" in page
-    assert "1 of 1 rows are bad, quaternion_not_unit" in page
-    assert "&lt;script&gt;alert(1)" in page
-    assert not re.search(r"<script|/<b>|(src|href)=\"[^#]", page)
+    page = show(
+        write_mcap(
+            tmp_path / "<i>.mcap", [*joints, log, pose(T0, w=2.0, topic="/<b>b</b>", frame=name)]
+        )
+    )
+    assert page.locator("body b, body img, svg a, tspan[style*=bold]").count() == 0
+    assert name in page.locator(".legend").all_text_contents()
+    assert {name, "/<b>b</b>"} <= set(page.locator(".annotation-text").all_text_contents())
+    for title in ("Logged warnings and errors", "Joint positions on /j"):
+        plot = page.locator(f"h3:text-is('{title}') ~ .timed")
+        plot.evaluate("(plot) => Plotly.Fx.hover(plot, [{ curveNumber: 0, pointNumber: 0 }])")
+        plot.locator(".hovertext").wait_for()
+        assert name.replace(" ", "") in plot.locator(".hovertext").text_content().replace(" ", "")
+
+
+def test_many_recordings_open_with_a_table(show, tmp_path):
+    for day in range(3):
+        write_mcap(
+            tmp_path / f"bags/{day}.mcap",
+            [*poses(300, start=T0 + day * 10**14), pose(T0 + day * 10**14, w=day, topic="/p")],
+        )
+    page = show(tmp_path / "bags")
+    results = page.locator(".overview td:last-child").all_text_contents()
+    assert [result[:6] for result in results] == ["Failed", "Passed", "Failed"]
+    assert page.locator(".timed").count() == 0
+    page.locator(".overview a").nth(2).click()
+    page.locator("#recording-2 .timed svg").first.wait_for()
+
+
+def test_a_steady_topic_looks_steady_and_each_frame_has_its_plot(tmp_path, thadam):
+    slow = poses(150, SECOND // 5, topic="/slow", frame="odom")
+    drawn = panels(tmp_path, thadam, sorted([*poses(3000), *slow], key=lambda own: own.time))
+    assert [set(row["y"]) for row in drawn["Rates and gaps"]["rows"]] == [{100}, {5}]
+    assert {"Path in the frame map", "Path in the frame odom"} <= drawn.keys()
+
+
+def test_thinning_keeps_spikes():
+    values = np.random.default_rng(0).normal(size=500_000)
+    values[[1234, 400_001]] = 50, -60
+    line = Line(1000)
+    for rows in np.array_split(np.arange(len(values)), 77):
+        line.add(rows.astype(float), values[rows])
+    line.thin(100)
+    assert (len(line.x) <= 100, {1234, 400_001} <= set(line.x)) == (True, True)

@@ -91,7 +91,7 @@ def test_align_on_a_full_disk(out, tmp_path, thadam):
 def test_ctrl_c_in_align(out, tmp_path):
     command = [*THADAM, "align", out, "--on", "pose", "--rate", "1e8", "-o", tmp_path / "w.parquet"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        eventually(lambda: any(tmp_path.glob(".thadam-*/0")))
+        eventually(lambda: any(tmp_path.glob(".thadam-*/scratch.db")))
         process.send_signal(signal.SIGINT)
         errors = process.communicate(timeout=60)[1]
     assert (process.returncode, "Traceback" in errors) == (130, False)

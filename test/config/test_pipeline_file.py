@@ -241,7 +241,7 @@ def test_validate_shows_columns_hash_and_memory(tmp_path, thadam):
                 fields(k="u8"), event_id={"key": ["k"]}, dedup={"window": "1s", "max_keys": keys}
             )
         )
-        out = thadam("validate", save(tmp_path / "p.yaml", content))[1]
+        out = thadam("validate", save(tmp_path / "p.yaml", content), "--verbose")[1]
         assert re.search(r"1000 +k +u8", out)
         assert parse(content).config_hash in out
         return float(re.search(r"memory estimate: ([\d.]+) MiB", out)[1])

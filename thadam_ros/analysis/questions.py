@@ -7,13 +7,14 @@ a table, or with `output` writes that file a little at a time. What cannot be re
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
 
 import pyarrow as pa
 
+from thadam_ros.analysis.checking.judging import Judge
 from thadam_ros.analysis.query.alignment import answer_align
 from thadam_ros.analysis.query.exporting import ExportQuestion, answer_export
 from thadam_ros.analysis.query.extraction import find_bulky
@@ -26,6 +27,9 @@ from thadam_ros.analysis.query.views import answer_sql
 from thadam_ros.analysis.selection import Selection, optional_duration
 from thadam_ros.analysis.source import Source
 from thadam_ros.analysis.writing import Rows, Writer, save_rows, write_parquet, writer_for
+from thadam_ros.checks.findings import Finding
+from thadam_ros.checks.options import Rules
+from thadam_ros.config.rules import load_rules, rules_from
 from thadam_ros.engine.offline.options import bag_config
 from thadam_ros.model.arrays import Ints, nanoseconds
 from thadam_ros.model.errors import UsageError, suggest
@@ -36,6 +40,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 AnyPath = str | os.PathLike[str]
+RulesLike = AnyPath | Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 _NOT_PARQUET = (".tsv", ".json", ".xlsx")
 
 
@@ -51,7 +56,9 @@ class SourceOptions(TypedDict, total=False):
 
 
 @contextmanager
-def open_source(path: AnyPath, output: AnyPath | None, options: SourceOptions) -> Iterator[Source]:
+def open_source(
+    path: AnyPath, output: AnyPath | None, options: SourceOptions, warns: bool = True
+) -> Iterator[Source]:
     """A source, whose problems are logged once the question is answered."""
     known = SourceOptions.__annotations__
     for name in options.keys() - known.keys():
@@ -67,7 +74,7 @@ def open_source(path: AnyPath, output: AnyPath | None, options: SourceOptions) -
     is_usable = beside and beside.is_dir() and not beside.is_relative_to(Path(path).resolve())
     with Source(Path(path), selection, definitions, beside if is_usable else None) as source:
         yield source
-    warn = Warnings()
+    warn = Warnings(quiet=not warns)
     for problem in source.problems:
         warn(problem)
 
@@ -204,3 +211,22 @@ def extract(
             raise UsageError(f"{topic} holds images; name the folder to write them to")
         write_images(opened, table, Path(output))
         return None
+
+
+def check(
+    source: AnyPath, rules: RulesLike = None, **options: Unpack[SourceOptions]
+) -> list[Finding]:
+    """What is wrong with each recording. It is good if no finding has the severity `error`.
+
+    `rules` is a file's path, or what such a file holds.
+    """
+    given = given_rules(rules)
+    with open_source(source, None, options, warns=False) as opened:
+        return Judge(opened, given).findings()
+
+
+def given_rules(rules: RulesLike) -> Rules:
+    """The rules that the user has named or passed, if any."""
+    if rules is None:
+        return Rules()
+    return load_rules(Path(rules)) if isinstance(rules, (str, os.PathLike)) else rules_from(rules)

@@ -14,6 +14,7 @@ from thadam_ros.analysis.tables import StoredTable, open_file
 from thadam_ros.model.errors import UsageError, suggest
 from thadam_ros.store.catalog import CatalogDamagedError, reading_catalog
 from thadam_ros.store.listing import log_time_range
+from thadam_ros.store.parquet_writer import EPOCH_DIGITS, FILE_NAME
 
 
 @dataclass
@@ -30,6 +31,9 @@ class RecordingInfo:
     problems: list[str] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)
     """A line on each topic that should have rows and has none."""
+    empty_topics: Sequence[str] = ()
+    not_captured: Sequence[str] = ()
+    """What a node has said of topics that it could not capture."""
 
     def widen(self, start: int, end: int) -> None:
         """Take in more of its span."""
@@ -42,14 +46,20 @@ def list_recordings(root: Path, tables: Sequence[StoredTable]) -> list[Recording
     found = {}
     with suppress(CatalogDamagedError):
         found = {info.name: info for info in _from_catalog(root)}
+    complete = {info.epoch[:EPOCH_DIGITS] for info in found.values() if info.start is not None}
     for path in (path for table in tables for path in table.files):
-        with suppress(FileNotFoundError):
-            footer = open_file(path).metadata
-            name = recording_of(footer)
-            info = found.setdefault(name, RecordingInfo(name))
-            if info.path is None or info.start is None:
-                info.widen(*log_time_range(footer))
+        if epoch_in_name(path) not in complete:
+            with suppress(FileNotFoundError):
+                footer = open_file(path).metadata
+                name = recording_of(footer)
+                found.setdefault(name, RecordingInfo(name)).widen(*log_time_range(footer))
     return sorted(found.values(), key=lambda info: (info.start or 0, info.name))
+
+
+def epoch_in_name(path: Path) -> str | None:
+    """The start of the epoch of a file's recording, unless the file has been renamed."""
+    name = FILE_NAME.fullmatch(path.name)
+    return name["epoch"] if name else None
 
 
 def recording_of(footer: pq.FileMetaData) -> str:
@@ -64,6 +74,8 @@ def _from_catalog(root: Path) -> Iterator[RecordingInfo]:
             return
         entries = catalog.recordings()
         live = catalog.live_settings()
+        is_listed = catalog.lists_all_files()
+        earlier_names = {run.node_id for run in catalog.node_runs()}
         feeds = {
             name: versions[-1].feed for name, versions in catalog.schemas().items() if versions
         }
@@ -78,16 +90,20 @@ def _from_catalog(root: Path) -> Iterator[RecordingInfo]:
             counts[feed] = max(counts[feed], checkpoint.counts.matched)
     for epoch, entry in entries.items():
         is_live = live is not None and live.epoch == epoch
+        # A node that was renamed has rows under each name, which only the footers tell apart.
+        has_span = not is_live or (is_listed and earlier_names <= {entry.title})
         yield RecordingInfo(
             entry.id.name,
-            entry.start,
-            entry.end,
+            entry.start if has_span else None,
+            entry.end if has_span else None,
             epoch,
             entry.path,
             node_id=entry.title if is_live else None,
             messages=by_topic[epoch].total(),
             problems=[line for line in entry.problems if not is_live or "/wal/" in line],
             left_out=left_out[epoch],
+            empty_topics=entry.empty_topics,
+            not_captured=[line for line in entry.problems if is_live and "/wal/" not in line],
         )
 
 

@@ -8,8 +8,11 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import NamedTuple
 
+import pyarrow as pa
+
 from thadam_ros.analysis.recordings import RecordingInfo, recordings_named
 from thadam_ros.engine.offline.options import bag_config
+from thadam_ros.model.arrays import keep_rows, nanoseconds
 from thadam_ros.model.errors import UsageError
 from thadam_ros.model.instants import (
     DurationLike,
@@ -30,6 +33,14 @@ class Span(NamedTuple):
     first: int
     last: int
     recording_start: int
+
+
+def within_span(rows: pa.RecordBatch, span: Span) -> pa.RecordBatch:
+    """The rows whose log times are in a span."""
+    if (span.first, span.last) == (-LATEST, LATEST):
+        return rows
+    times = nanoseconds(rows["_log_time"])
+    return keep_rows(rows, (times >= span.first) & (times <= span.last))
 
 
 @dataclass(frozen=True)

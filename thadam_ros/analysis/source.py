@@ -72,6 +72,8 @@ class Source:
         """What is selected of each selected recording, by its name."""
         self.problems: list[str] = []
         """What it needed and could not read."""
+        self.unconverted: list[RecordingInfo] = []
+        """The bags that gave no table at all."""
         self._definitions = definitions
         self._scratch_in = scratch_in
         self._topics: list[str] = []
@@ -95,6 +97,8 @@ class Source:
             self._convert(is_needed, with_blobs)
         self.tables = find_tables(self.root)
         self.recordings = self.selection.chosen(list_recordings(self.root, self.tables))
+        epochs = {info.epoch for info in self.recordings}
+        self.unconverted = [info for info in self.unconverted if info.epoch not in epochs]
         self.spans = {info.name: self.selection.span_of(info) for info in self.recordings}
         self.problems += [problem for info in self.recordings for problem in info.problems]
         if self.selection.recordings:
@@ -112,6 +116,7 @@ class Source:
         for files in bags:
             with Bag(files) as bag:
                 topics |= {channel.topic for channel in bag.contents.counts}
+                self.unconverted.append(_describe(bag))
             self.problems += bag.problems
         self._topics = sorted(topics)
         # Topics that share an id go together, so that each gets the id that it always gets.
@@ -124,6 +129,8 @@ class Source:
         with _without_notes():
             samples = convert_found(bags, self.root, GenerationOptions(with_blobs), config)
         self.problems += samples.problems
+        for files, info in zip(bags, self.unconverted, strict=True):
+            info.left_out = samples.left_out.get(files, {})
         self._left_out = {
             t: line for lines in samples.left_out.values() for t, line in lines.items()
         }
@@ -180,6 +187,20 @@ class Source:
         for rows in table.batches(list(dict.fromkeys([*names, "_recording", "_log_time"]))):
             if len(selected := keep_rows(rows, self.is_selected(rows))):
                 yield selected
+
+
+def _describe(bag: Bag) -> RecordingInfo:
+    contents = bag.contents
+    return RecordingInfo(
+        bag.id.name,
+        contents.start,
+        contents.end,
+        bag.id.epoch.hex(),
+        bag.files.path,
+        messages=contents.counts.total(),
+        problems=bag.problems,
+        empty_topics=contents.empty_topics,
+    )
 
 
 def names_topic(name: str, topic: str) -> bool:

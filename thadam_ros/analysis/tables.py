@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -113,10 +113,10 @@ def _read_in_parts(file: pq.ParquetFile, columns: list[str]) -> Iterator[pa.Reco
         yield from file.iter_batches(_BATCH_ROWS, [group], columns, use_threads=False)
 
 
-def open_file(path: Path) -> pq.ParquetFile:
+def open_file(path: Path, **options: Any) -> pq.ParquetFile:
     """Open a Parquet file. Raises ThadamError if it is damaged."""
     try:
-        return pq.ParquetFile(path)
+        return pq.ParquetFile(path, **options)
     except pa.ArrowException as error:
         raise ThadamError(f"{path} cannot be read: {error}") from error
 
@@ -130,6 +130,7 @@ def old_names_of(old: pa.Schema, new: pa.Schema) -> list[str | None]:
 def _reconciled(
     batch: pa.RecordBatch, old_names: list[str | None], schema: pa.Schema
 ) -> pa.RecordBatch:
+    """Rows of an older version, given the columns of `schema`."""
     arrays = [
         batch[name].cast(field.type, safe=False) if name else pa.nulls(len(batch), field.type)
         for name, field in zip(old_names, schema, strict=True)

@@ -41,6 +41,12 @@ class BagContents:
             contents.add(cls(start=int(batch.log_time.min()), end=int(batch.log_time.max())))
         return contents
 
+    @property
+    def empty_topics(self) -> tuple[str, ...]:
+        """The topics that it lists, and has no messages on."""
+        heard = {channel.topic for channel in self.counts}
+        return tuple(sorted({channel.topic for channel in self.advertised} - heard))
+
     def add(self, other: BagContents) -> None:
         """Count `other` in as well."""
         self.counts += other.counts

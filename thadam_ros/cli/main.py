@@ -23,6 +23,7 @@ COMMANDS = {
     "schema": "print the JSON Schema of the pipeline file",
     "inspect": "describe a data folder or a bag",
     "report": "write an HTML page about a recording's health",
+    "check": "say whether a recording is good",
     "export": "put signals side by side, as a table or a plot",
     "sql": "run a SQL query over bags or a data folder",
     "tf": "show the TF tree, or one frame's pose in another",

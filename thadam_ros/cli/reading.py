@@ -41,6 +41,12 @@ def add_output_options(parser: argparse.ArgumentParser, more: str = "") -> None:
     parser.add_argument("--raw-text", action="store_true", help="in CSV, put no ' before a formula")
 
 
+def add_rules_option(parser: argparse.ArgumentParser) -> None:
+    """Add `--rules`."""
+    about = "a pipeline file, or a file with only its expect and ignore lists"
+    parser.add_argument("--rules", type=Path, metavar="FILE", help=about)
+
+
 def add_join_options(parser: argparse.ArgumentParser) -> None:
     """Add the options that say how series are matched in time."""
     parser.add_argument(
@@ -53,12 +59,14 @@ def add_join_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rate", type=float, metavar="HZ", help="make rows at this fixed rate")
 
 
-def source_of(args: argparse.Namespace, path: Path) -> AbstractContextManager[Source]:
+def source_of(
+    args: argparse.Namespace, path: Path, warns: bool = True
+) -> AbstractContextManager[Source]:
     """The source that the command line names."""
     from thadam_ros.analysis.questions import SourceOptions, open_source
 
     options: Any = {name: getattr(args, name) for name in SourceOptions.__annotations__}
-    return open_source(path, args.output, options)
+    return open_source(path, args.output, options, warns)
 
 
 def chosen_writer(args: argparse.Namespace, **others: Writer) -> Writer | None:

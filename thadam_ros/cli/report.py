@@ -1,7 +1,7 @@
-"""Write one offline HTML page on a recording's rates, gaps, latency, quality, path and joints.
+"""Write one offline HTML page with the findings of `check`, and plots that zoom together.
 
 example:
-  thadam report out -o report.html
+  thadam report my_bag -o report.html
 """
 
 from __future__ import annotations
@@ -16,23 +16,22 @@ from thadam_ros.model.errors import INCOMPLETE
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     reading.add_source_options(parser, "data_dir")
+    reading.add_rules_option(parser)
     parser.add_argument(
         "-o", "--output", type=Path, required=True, metavar="FILE.html", help="the page"
     )
 
 
 def run(args: argparse.Namespace) -> int:
-    from thadam_ros.analysis.outputs import check_output
-    from thadam_ros.analysis.report import render_report
-    from thadam_ros.system.disk import replace_file
+    from thadam_ros.analysis.outputs import check_output, write_output
+    from thadam_ros.analysis.questions import given_rules
+    from thadam_ros.analysis.report.page import render_report
 
-    check_output(args.output)
+    check_output(args.output, inputs=[args.rules])
+    rules = given_rules(args.rules)
     with reading.source_of(args, args.data_dir) as source:
-        page = render_report(source).encode(errors="replace")
-    if args.output.exists() and not args.output.is_file():  # A pipe or a terminal.
-        args.output.write_bytes(page)
-    else:
-        replace_file(args.output.resolve(), page)
+        page = render_report(source, rules).encode(errors="replace")
+    write_output(args.output, page)
     say(args.output.absolute().as_uri())
     # A folder's problems were reported when it was made, and here they are the page's subject.
     return INCOMPLETE if source.problems and source.root != source.path else 0

@@ -10,7 +10,7 @@ import os
 import re
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -18,6 +18,7 @@ from pydantic_core import ErrorDetails
 from thadam_ros.config.file import PipelineFile
 from thadam_ros.config.sources import Tls
 from thadam_ros.model.errors import ConfigError, KeyPath, Problem, nearest, suggest
+from thadam_ros.model.options import Options
 from thadam_ros.text.yaml_tree import Map, Seq, YamlError, read_yaml
 from thadam_ros.transforms import STEPS
 
@@ -57,6 +58,9 @@ _TAG_DEPTH = 2
 """Where pydantic puts a union's tag in an error's path: after the section and the index."""
 
 
+Model = TypeVar("Model", bound=Options)
+
+
 class _Slot(NamedTuple):
     """A place for a value: a mapping and a key, or a list and an index."""
 
@@ -79,6 +83,8 @@ def read_options(text: str, name: str) -> PipelineFile:
 class Document:
     """A pipeline file's YAML, with the mistakes found in it so far and the line of each."""
 
+    has_version = True
+
     def __init__(self, text: str, name: str) -> None:
         self.name = name
         self.warnings: list[Problem] = []
@@ -91,18 +97,24 @@ class Document:
         except YamlError as error:
             problem = Problem((), "config.syntax", str(error), name, error.line)
             raise ConfigError([problem]) from None
+        self._check_root()
+        self._expand_text(self._root, ())
+
+    def _check_root(self) -> None:
         if not isinstance(self._root, Map):
             message = "this is not a pipeline; start from `thadam init`, or write version: 1"
-            raise ConfigError([Problem((), "config.invalid", message, name, 1)])
-        self._expand_text(self._root, ())
+            raise ConfigError([Problem((), "config.invalid", message, self.name, 1)])
 
     def options(self) -> PipelineFile:
         """The options that are left once the mistakes are taken out. Raises if too little is."""
+        return self._validate(PipelineFile)
+
+    def _validate(self, model: type[Model]) -> Model:
         self._repaired.clear()
         while True:
             allowed_keys: dict[int, list[str]] = {}
             try:
-                return PipelineFile.model_validate(self._root, context=allowed_keys)
+                return model.model_validate(self._root, context=allowed_keys)
             except ValidationError as failure:
                 errors = failure.errors(include_url=False)
             if not self._repair(errors, allowed_keys):
@@ -130,7 +142,7 @@ class Document:
             if error["type"] != "extra_forbidden" and (id(container), key) not in respelled:
                 self._report(error, route)
                 invalid.append(route[:-1] if error["type"] == "missing" else route)
-        if self._root.get("version") != 1:
+        if self.has_version and self._root.get("version") != 1:
             self._root["version"] = 1
             self._root.lines["version"] = 1
             invalid = [route for route in invalid if route and route[0].key != "version"]

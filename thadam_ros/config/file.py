@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Union
 
 from pydantic import Field
 
+from thadam_ros.checks.options import Rules
 from thadam_ros.config.sources import Source
 from thadam_ros.datasets.options import DatasetOptions
 from thadam_ros.model.options import Options, Size
@@ -29,7 +30,7 @@ class General(Options):
     min_free_disk: Size = Field(2**30, description="Below this nothing more is written.")
 
 
-class PipelineFile(Options):
+class PipelineFile(Rules):
     """A thadam_ros pipeline."""
 
     version: Literal[1]

@@ -35,7 +35,7 @@ def default_data_dir() -> Path:
     return Path(os.environ.get("ROS_HOME") or "~/.ros").expanduser() / "thadam"
 
 
-def read_pipeline_text(path: Path) -> str:
+def read_pipeline_text(path: Path, kind: str = "pipeline") -> str:
     """The text of a pipeline file. Raises UsageError if it cannot be read as text."""
     try:
         with path.open("rb") as stream:
@@ -44,7 +44,7 @@ def read_pipeline_text(path: Path) -> str:
             raise ValueError("it is larger than 4 MiB; split it into several pipelines")
         return decode_text(raw)
     except OSError as error:
-        raise UsageError(f"the pipeline file {path} cannot be read: {error.strerror}") from error
+        raise UsageError(f"the {kind} file {path} cannot be read: {error.strerror}") from error
     except ValueError as error:
         raise ConfigError([Problem((), "config.syntax", str(error), str(path))]) from None
 

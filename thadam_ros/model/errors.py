@@ -9,6 +9,8 @@ from dataclasses import dataclass, field, replace
 KeyPath = tuple[str | int, ...]
 INCOMPLETE = 3
 """The exit status of a command that finished, but could not read some of its input."""
+FAILED = 4
+"""The exit status of `check` on a recording with errors, and of `status` on a node in trouble."""
 INTERRUPTED = 130
 _MAX_CHOICES_SHOWN = 16
 

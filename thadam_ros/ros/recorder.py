@@ -27,7 +27,7 @@ from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.engine.live.capture import Capture
 from thadam_ros.engine.live.health import SILENT, Health
 from thadam_ros.model.errors import ThadamError
-from thadam_ros.model.times import SECOND
+from thadam_ros.model.times import LATEST, SECOND
 from thadam_ros.ros.graph import Graph, TopicSelection
 from thadam_ros.ros.shm_ports import repair_open_ports
 from thadam_ros.ros.sim_clock import SimClock
@@ -65,6 +65,7 @@ class Recorder:
         self._capture = capture
         self._new_files = new_files
         self._paused = False
+        self._paused_at = 0
         self._graph = Graph(node, selection, pipeline.paths(source.config.msg_dirs), capture.topics)
         self._sim_clock = SimClock(node) if sim_time else None
         self._health = Health(capture)
@@ -173,11 +174,20 @@ class Recorder:
 
     def _pause(self, paused: bool, reply: Any) -> Any:
         self.drain()
+        if paused and not self._paused:
+            self._paused_at = self._now()
+            self._capture.builder.pauses.append((self._paused_at, LATEST))
+        elif self._paused and not paused:
+            self._capture.builder.pauses.append((self._paused_at, self._now()))
         self._paused = paused
         reply.success = True
         reply.message = "paused" if paused else "capturing"
         log.info("%s", reply.message)
         return reply
+
+    def _now(self) -> int:
+        """The log time that a message would get."""
+        return self._sim_clock.now if self._sim_clock else time.time_ns()
 
     def _report(self) -> None:
         silent = self._graph.is_silent()
@@ -186,8 +196,7 @@ class Recorder:
         if not self._diagnostics.get_subscription_count():
             return
         array = DiagnosticArray()
-        now = self._sim_clock.now if self._sim_clock else time.time_ns()
-        array.header.stamp.sec, array.header.stamp.nanosec = divmod(now, SECOND)
+        array.header.stamp.sec, array.header.stamp.nanosec = divmod(self._now(), SECOND)
         array.status = [
             DiagnosticStatus(
                 level=bytes([condition.level]),

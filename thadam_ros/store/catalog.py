@@ -26,6 +26,7 @@ from thadam_ros.store.records import (
     LiveProgress,
     LiveSettings,
     NodeRun,
+    Pause,
     RecordingEntry,
     RunState,
     TableKey,
@@ -196,6 +197,8 @@ class Catalog:
                 tuple(self._json(row["problems"])),
                 tuple(self._json(row["openings"])),
                 self._json(row["left_out"]),
+                tuple(self._json(row["empty_topics"])),
+                row["expired_until"],
             )
             for row in self._select("SELECT * FROM recordings")
         }
@@ -204,6 +207,10 @@ class Catalog:
         """The files of one table of one recording, with those of its quarantine."""
         query = "SELECT * FROM files WHERE sink = ? AND dataset = ? AND epoch = ? ORDER BY path"
         return [_file(row) for row in self._select(query, *key)]
+
+    def files_of_recording(self, epoch: str) -> list[FileEntry]:
+        """The files of all of a recording's tables."""
+        return [_file(row) for row in self._select("SELECT * FROM files WHERE epoch = ?", epoch)]
 
     def has_file(self, path: str) -> bool:
         """Whether a file is listed."""
@@ -230,6 +237,10 @@ class Catalog:
         """The newest run of live capture, if there has been one."""
         rows = self._select("SELECT * FROM node_runs ORDER BY number DESC LIMIT 1")
         return _node_run(rows[0]) if rows else None
+
+    def pauses(self) -> list[Pause]:
+        """Every pause of live capture, oldest first."""
+        return [Pause(*row) for row in self._select("SELECT * FROM pauses ORDER BY run, started")]
 
     def live_settings(self) -> LiveSettings | None:
         """None if the folder has never been used for live capture."""

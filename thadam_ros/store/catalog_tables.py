@@ -18,7 +18,8 @@ _STATEMENTS = (
     """CREATE TABLE recordings (
         epoch TEXT PRIMARY KEY, title TEXT NOT NULL, path BLOB, topics TEXT,
         first_time INTEGER, last_time INTEGER, problems TEXT NOT NULL,
-        openings TEXT NOT NULL, left_out TEXT NOT NULL)""",
+        openings TEXT NOT NULL, left_out TEXT NOT NULL, empty_topics TEXT NOT NULL,
+        expired_until INTEGER)""",
     """CREATE TABLE splits (
         epoch TEXT NOT NULL, number INTEGER NOT NULL, fingerprint TEXT NOT NULL,
         PRIMARY KEY (epoch, number))""",
@@ -40,6 +41,9 @@ _STATEMENTS = (
     """CREATE TABLE node_runs (
         number INTEGER PRIMARY KEY, node_id TEXT NOT NULL, started INTEGER NOT NULL,
         ended INTEGER NOT NULL, first_position INTEGER NOT NULL, state TEXT NOT NULL)""",
+    """CREATE TABLE pauses (
+        run INTEGER NOT NULL, started INTEGER NOT NULL, ended INTEGER NOT NULL,
+        PRIMARY KEY (run, started))""",
     """CREATE TABLE topics (
         topic TEXT PRIMARY KEY, stored INTEGER NOT NULL, dropped INTEGER NOT NULL,
         paused INTEGER NOT NULL, lost INTEGER NOT NULL, loss_unknown INTEGER NOT NULL)""",
@@ -82,6 +86,13 @@ def _put(db: sqlite3.Connection, table: str, *row: object) -> None:
 
 
 def _forget(db: sqlite3.Connection, changes: Changes) -> None:
+    for path in changes.expired_files:
+        for epoch, end in db.execute("SELECT epoch, last_time FROM files WHERE path = ?", (path,)):
+            db.execute(
+                """UPDATE recordings SET expired_until = max(coalesce(expired_until, :end), :end)
+                WHERE epoch = :epoch""",
+                {"epoch": epoch, "end": end},
+            )
     for path in changes.deleted_files:
         db.execute("DELETE FROM files WHERE path = ?", (path,))
     for key in changes.forgotten_tables:
@@ -95,14 +106,15 @@ def _forget(db: sqlite3.Connection, changes: Changes) -> None:
 def _write_recording(db: sqlite3.Connection, recording: RecordingEntry) -> None:
     path = None if recording.path is None else os.fsencode(recording.path)
     topics = None if recording.topics is None else json.dumps(sorted(recording.topics))
-    facts = map(json.dumps, (recording.problems, recording.openings, recording.left_out))
+    facts = (recording.problems, recording.openings, recording.left_out, recording.empty_topics)
     db.execute(
-        """INSERT INTO recordings (epoch, title, path, topics, problems, openings, left_out)
-        VALUES (?, ?, ?, ?, ?, ?, ?)
+        """INSERT INTO recordings
+        (epoch, title, path, topics, problems, openings, left_out, empty_topics)
+        VALUES (?, ?, ?, ?, ?, ?, ?, ?)
         ON CONFLICT (epoch) DO UPDATE SET title = excluded.title, path = excluded.path,
         topics = excluded.topics, problems = excluded.problems, openings = excluded.openings,
-        left_out = excluded.left_out""",
-        (recording.epoch, recording.title, path, topics, *facts),
+        left_out = excluded.left_out, empty_topics = excluded.empty_topics""",
+        (recording.epoch, recording.title, path, topics, *map(json.dumps, facts)),
     )
     if recording.start is not None and recording.end is not None:
         _widen_span(db, recording.epoch, recording.start, recording.end)
@@ -148,6 +160,8 @@ def _write_live(db: sqlite3.Connection, changes: Changes) -> None:
     for run in changes.node_runs.values():
         facts = (run.node_id, run.start, run.end, run.first_position, run.state.value)
         _put(db, "node_runs", run.number, *facts)
+    for pause in changes.pauses:
+        _put(db, "pauses", *pause)
     if settings := changes.live_settings:
         db.execute("DELETE FROM live_settings")
         _put(db, "live_settings", settings.epoch, json.dumps(settings.pipeline))

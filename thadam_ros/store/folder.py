@@ -120,14 +120,15 @@ class DataFolder:
         self.pending.schemas[table] = versions
 
     def commit(
-        self, checkpoints: Sequence[Checkpoint] = (), deleted: Sequence[str] = ()
+        self, checkpoints: Sequence[Checkpoint] = (), expired: Sequence[str] = ()
     ) -> list[FileEntry]:
         """Save what is pending and these checkpoints, delete these files, and return the new ones.
 
         If this raises, nothing was committed, and what was pending still is.
         """
         changes = self.pending.copy()
-        changes.deleted_files += deleted
+        changes.deleted_files += expired
+        changes.expired_files += expired
         for checkpoint in checkpoints:
             changes.add_checkpoint(checkpoint)
         moves = {

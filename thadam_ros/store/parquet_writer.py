@@ -28,6 +28,8 @@ from thadam_ros.system import disk
 EPOCH_DIGITS = 16
 FILE_NAME = re.compile(r"[\w-]+-(?P<epoch>[0-9a-f]{16})-(?P<number>\d{6,})\.parquet", re.ASCII)
 """The recording's title, the start of its epoch, and the file's number within its table."""
+DROPS_ROWS_KEY = "thadam.drops_rows"
+"""In the footer of a table whose steps have dropped or merged rows."""
 _TITLE_LENGTH = 80
 _ARRAY_OVERHEAD = 500
 """What one small Arrow array costs beyond its buffers."""

@@ -115,6 +115,10 @@ class RecordingEntry:
     """For each split, the hashes of its first messages. Release 0.1 recorded none."""
     left_out: Mapping[str, str] = field(default_factory=dict)
     """A line for each topic that could be given no dataset."""
+    empty_topics: tuple[str, ...] = ()
+    """Those that its bag lists, and has no messages on."""
+    expired_until: int | None = None
+    """The last log time in any of its files that were deleted for age or for room."""
 
     @property
     def id(self) -> RecordingId:
@@ -153,6 +157,14 @@ class NodeRun:
     state: RunState = RunState.RUNNING
 
 
+class Pause(NamedTuple):
+    """Log times during which the node was paused. One that it never resumed from ends at LATEST."""
+
+    run: int
+    start: int
+    end: int
+
+
 @dataclass(frozen=True)
 class LiveSettings:
     """The live recording's epoch, and its pipeline as `Pipeline.stored` gives it."""
@@ -177,12 +189,15 @@ class Changes:
     """Entries for files that are in place already."""
     completes_listing: bool = False
     deleted_files: list[str] = field(default_factory=list)
+    expired_files: list[str] = field(default_factory=list)
+    """Those of `deleted_files` whose rows nothing replaces."""
     forgotten_tables: list[TableKey] = field(default_factory=list)
     forgotten_recordings: list[str] = field(default_factory=list)
     recordings: dict[str, RecordingEntry] = field(default_factory=dict)
     checkpoints: dict[TableKey, Checkpoint] = field(default_factory=dict)
     schemas: dict[str, list[SchemaVersion]] = field(default_factory=dict)
     node_runs: dict[int, NodeRun] = field(default_factory=dict)
+    pauses: list[Pause] = field(default_factory=list)
     live_settings: LiveSettings | None = None
     live_progress: LiveProgress | None = None
 

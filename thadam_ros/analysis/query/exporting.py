@@ -171,7 +171,7 @@ def _input(group: Sequence[_Column], matching: Matching) -> JoinInput:
     ] and "_position" in table.schema.names
 
     def pick(rows: pa.RecordBatch) -> tuple[Mask, NamedArrays]:
-        assets = _assets(rows, asset_columns) if has_memory else None
+        assets = assets_of(rows, asset_columns) if has_memory else None
         values: NamedArrays = {}
         for column in group:
             kept, members = column.bound.samples(rows, assets)
@@ -199,7 +199,8 @@ def _input(group: Sequence[_Column], matching: Matching) -> JoinInput:
     )
 
 
-def _assets(rows: pa.RecordBatch, names: Sequence[str]) -> list[str]:
+def assets_of(rows: pa.RecordBatch, names: Sequence[str]) -> list[str]:
+    """Each row's asset, which these text columns name."""
     return asset_keys(rows, tuple(Column(0, name, FieldType("str")) for name in names))
 
 
@@ -214,7 +215,7 @@ def _looked_up(column: _Column, batch: JoinedBatch, stamps: pa.Array) -> NamedAr
         rows = pa.RecordBatch.from_pydict(
             series.poses(recording, times) | envelope(recording, times, times)
         )
-        kept, members = column.bound.samples(rows, _assets(own, list(batch.keys)))
+        kept, members = column.bound.samples(rows, assets_of(own, list(batch.keys)))
         places = nullable(np.cumsum(kept) - 1, ~kept | is_null(own["stamp"]))
         parts.append({member: values.take(places) for member, values in members.items()})
     return {

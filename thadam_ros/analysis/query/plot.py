@@ -8,8 +8,9 @@ from typing import BinaryIO
 import numpy as np
 import pyarrow as pa
 
+from thadam_ros.analysis.thinning import Line
 from thadam_ros.analysis.writing import Rows
-from thadam_ros.model.arrays import Array, split_by, to_numpy
+from thadam_ros.model.arrays import split_by, to_numpy
 from thadam_ros.model.errors import UsageError
 from thadam_ros.signals.functions import holds_numbers
 from thadam_ros.system.extras import import_extra
@@ -17,37 +18,6 @@ from thadam_ros.system.extras import import_extra
 MAX_POINTS = 200_000
 """For the whole page. Past that, each stretch of a line keeps its lowest and its highest point."""
 MAX_LINES = 200
-
-
-class Line:
-    """The points of one line, thinned as they come so that spikes stay."""
-
-    def __init__(self, most: int) -> None:
-        self.x: Array = np.zeros(0)
-        self.y: Array = np.zeros(0)
-        self._most = most
-        self._stretch = 1
-
-    def add(self, x: Array, y: Array) -> None:
-        """Take in the next points."""
-        x, y = _extremes(x, y, self._stretch)
-        self.x = np.concatenate([self.x, x])
-        self.y = np.concatenate([self.y, y])
-        while len(self.x) > self._most:
-            self.x, self.y = _extremes(self.x, self.y, 4)
-            self._stretch = max(self._stretch * 2, 4)
-
-
-def _extremes(x: Array, y: Array, stretch: int) -> tuple[Array, Array]:
-    """The lowest and the highest point of each `stretch` points."""
-    if stretch <= 2 or not len(y):
-        return x, y
-    padded = np.append(y, np.full(-len(y) % stretch, np.nan)).reshape(-1, stretch)
-    lowest = np.where(np.isnan(padded), np.inf, padded).argmin(axis=1)
-    highest = np.where(np.isnan(padded), -np.inf, padded).argmax(axis=1)
-    starts = np.arange(len(padded)) * stretch
-    kept = np.unique([starts + lowest, starts + highest])
-    return x[kept], y[kept]
 
 
 def write_plot(rows: Rows, stream: BinaryIO) -> None:
@@ -68,7 +38,7 @@ def write_plot(rows: Rows, stream: BinaryIO) -> None:
                     )
                 line = lines.setdefault(label + name, Line(max(MAX_POINTS // len(drawn), 1000)))
                 values = to_numpy(own[name].cast(pa.float64(), safe=False), np.nan)
-                line.add(to_numpy(own["t"], np.nan), np.where(np.isfinite(values), values, np.nan))
+                line.add(to_numpy(own["t"], np.nan), values)
     figure = graphs.Figure(layout={"xaxis_title": "seconds into the recording", "showlegend": True})
     figure.update_layout(
         template="plotly_white", hovermode="x unified", legend_orientation="h", legend_y=1.1

@@ -69,6 +69,8 @@ class TableBuilder:
         self.folder = folder
         self.reported: deque[str] = deque()
         """Problems that the sources have met, for the catalog. Any thread may add to it."""
+        self.pauses: deque[tuple[int, int]] = deque()
+        """The log times at which pauses began and ended. Any thread may add to it."""
         used = [c.cursor for key, c in folder.catalog.checkpoints().items() if key.epoch == epoch]
         committed = end_of_frame(max([cursor, *used]))
         self.wal = Wal(folder.root / "wal", options.wal, options.pipeline.min_free_disk, committed)
@@ -142,6 +144,8 @@ class TableBuilder:
     def _record_reported(self) -> None:
         while self.reported:
             self.backlog.recording.add_problem(self.reported.popleft())
+        while self.pauses:
+            self._commits.note_pause(*self.pauses.popleft())
 
     def _recover_spool(self, may_drop: bool) -> None:
         """Take in what was waiting for the disk when the last process ended, making room for it."""

@@ -12,7 +12,7 @@ from thadam_ros.engine.tables.table import Table
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.store.committer import Committer
 from thadam_ros.store.folder import DataFolder
-from thadam_ros.store.records import Checkpoint, FileEntry, LiveProgress, NodeRun, RunState
+from thadam_ros.store.records import Checkpoint, FileEntry, LiveProgress, NodeRun, Pause, RunState
 from thadam_ros.system.disk import NoRoomError
 from thadam_ros.wal.log import Wal
 
@@ -40,6 +40,11 @@ class LiveCommits:
         self._new_topics = new_topics
         self._run = run
         self._on_file = on_file
+
+    def note_pause(self, start: int, end: int) -> None:
+        """Record a pause with the next commit, in place of any that began at the same time."""
+        if self._run:
+            self._folder.pending.pauses.append(Pause(self._run.number, start, end))
 
     def end_run(self, state: RunState) -> None:
         """Record with the next commit how this run of the node ended."""

@@ -58,8 +58,9 @@ class Conversion:
             if entry.epoch in begun:
                 # A recording keeps its first name, even if the bag has been renamed since.
                 known = self._recordings[entry.epoch]
-                topics = known.topics if entry.topics is None else entry.topics
-                entry = replace(entry, title=known.title, topics=topics, problems=known.problems)
+                entry = replace(entry, title=known.title, problems=known.problems)
+                if entry.topics is None:
+                    entry = replace(entry, topics=known.topics, empty_topics=known.empty_topics)
             self.record(entry)
         if not self._replacement:
             self._folder.commit()

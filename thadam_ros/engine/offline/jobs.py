@@ -83,7 +83,8 @@ def time_range(bag: Bag, config: BagConfig, warn: Callable[[str], None]) -> Time
 def with_contents(recording: RecordingEntry, contents: BagContents) -> RecordingEntry:
     """A recording's entry with the topics and the time span of its bag."""
     topics = frozenset(channel.topic for channel in contents.counts)
-    return replace(recording, topics=topics, start=contents.start, end=contents.end)
+    listed = replace(recording, topics=topics, empty_topics=contents.empty_topics)
+    return replace(listed, start=contents.start, end=contents.end)
 
 
 def run_job(

@@ -19,7 +19,7 @@ from thadam_ros.model.options import format_size
 from thadam_ros.store import quarantine
 from thadam_ros.store.layout import Layout
 from thadam_ros.store.options import ParquetOptions
-from thadam_ros.store.parquet_writer import Destination, ParquetWriter
+from thadam_ros.store.parquet_writer import DROPS_ROWS_KEY, Destination, ParquetWriter
 from thadam_ros.store.records import QUARANTINE, StagedFile, TableKey
 from thadam_ros.system import disk
 from thadam_ros.system.disk import Budget, NoRoomError
@@ -130,7 +130,8 @@ class _ParquetFiles(TableOutput):
         self._rejects: ParquetWriter | None = None
 
     def _footer(self) -> dict[str, str]:
-        return {
+        thinned = self._counts.filtered or self._counts.aggregated
+        return ({DROPS_ROWS_KEY: "true"} if thinned else {}) | {
             "thadam.version": VERSION,
             "thadam.format_version": str(PARQUET_FORMAT),
             "thadam.dataset": self._plan.id,

@@ -1,0 +1,51 @@
+"""A data folder as a day of live capture leaves it: make_day.py FOLDER [HZ].
+
+It has 40 topics of stamped vectors, each with a file for every 5 minutes.
+"""
+
+from __future__ import annotations
+
+import struct
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from thadam_ros.config.pipeline import Pipeline
+from thadam_ros.engine.live.capture import Capture
+from thadam_ros.model.batch import Channel
+from thadam_ros.wal.received import Received, Stream
+
+TOPICS = 40
+SECOND = 10**9
+FILE_SECONDS = 300
+MIDNIGHT = 20_600 * 86_400 * SECOND
+PIPELINE = """
+version: 1
+pipeline: { node_id: robot, min_free_disk: 64MiB }
+sources: [{ id: robot, kind: ros2_live, config: { auto_datasets: true } }]
+wal: { fsync: never }
+"""
+VECTOR = struct.Struct("<4siII12s3d")
+
+
+def main(root: Path, hertz: int) -> None:
+    capture = Capture(Pipeline.parse(PIPELINE, root / "day.yaml"), root)
+    kind = "geometry_msgs/msg/Vector3Stamped"
+    streams = [Stream(Channel(f"/sensor_{number}", kind)) for number in range(TOPICS)]
+    rng = np.random.default_rng(1)
+    for start in range(MIDNIGHT, MIDNIGHT + 86_400 * SECOND, FILE_SECONDS * SECOND):
+        stamps = range(start, start + FILE_SECONDS * SECOND, SECOND // hertz)
+        payloads = [
+            VECTOR.pack(b"\0\1\0\0", *divmod(stamp, SECOND), 10, b"base_link", *rng.normal(size=3))
+            for stamp in stamps
+        ]
+        for stream in streams:
+            times = np.array(stamps) + rng.integers(10**6, 3 * 10**6, len(stamps))
+            capture.wal.append(Received.of(stream, payloads, times.tolist()))
+        capture.flush()
+    capture.stop()
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 5)

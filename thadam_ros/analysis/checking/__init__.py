@@ -1,0 +1,1 @@
+"""Running the checks over a source, for `thadam check` and the report."""

@@ -1,0 +1,126 @@
+"""Writing rules that a source passes with a margin, for `check --init`."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from thadam_ros.analysis.checking.judging import Judge
+from thadam_ros.analysis.source import Source
+from thadam_ros.checks.findings import BUILT_IN_CODES
+from thadam_ros.checks.options import Expectation, Rules
+from thadam_ros.checks.periods import Period
+from thadam_ros.checks.recording import RecordingChecks
+from thadam_ros.checks.shapes import is_tf_topic
+from thadam_ros.checks.topics import TopicChecks
+from thadam_ros.generate.yaml_edit import flow
+from thadam_ros.model.times import SECOND
+from thadam_ros.model.topics import has_wildcard
+
+_RATE_MARGIN = 0.8
+_GAP_MARGIN = 2
+_LATENCY_MARGIN = 3
+_LEAST_LIMIT = SECOND // 10
+_FEWEST_MESSAGES = 3
+_INCIDENTAL = re.compile(r"(^|/)(rosout|parameter_events|events/\w+)$")
+_HEAD = """\
+# Rules for `thadam check SOURCE --rules FILE`, with a margin around what was measured.
+# Tighten or remove them to say what the robot must do.
+"""
+
+Limits = dict[str, float]
+
+
+def initial_rules(source: Source) -> str:
+    """The text of a rules file. With several recordings, it has what holds for them all."""
+    judge = Judge(source, Rules())
+    by_recording = []
+    errors = judge.general_findings()
+    for info in judge.recordings:
+        # A minimum that nothing falls below has the rate measured, and gives no finding.
+        topics = filter(None, (topic.strip("/") and topic for topic in judge.topics(info)))
+        probes = [Expectation.model_construct(topic=topic, min_rate=1e-30) for topic in topics]
+        judge.rules = Rules.model_construct(expect=probes)
+        verdict = judge.judge(info)
+        by_recording.append(dict(_limits(verdict.checks)))
+        errors += [
+            f for f in verdict.findings if f.severity == "error" and f.code in BUILT_IN_CODES
+        ]
+    rules = [
+        _rule(subject, [limits[subject] for limits in by_recording])
+        for subject in (by_recording[0] if by_recording else ())
+        if all(subject in limits for limits in by_recording)
+    ]
+    text = _HEAD + _listed("expect", rules)
+    if errors:
+        pairs = dict.fromkeys((own.code, own.topic) for own in errors)
+        ignored = [{"code": code} | ({"topic": topic} if topic else {}) for code, topic in pairs]
+        text += "\n# These errors are in the recording. Remove a line to have it fail the check.\n"
+        text += _listed("ignore", ignored)
+    return text
+
+
+def _limits(checks: RecordingChecks) -> Iterator[tuple[tuple[str, ...], Limits]]:
+    """What each topic does, under its name; and each TF edge, under its topic and frames."""
+    for topic, own in checks.topics.items():
+        heard = {period.run for period in own.periods}
+        is_everywhere = all(period.run in heard for period in checks.periods)
+        if is_everywhere and not _INCIDENTAL.search(topic) and not has_wildcard(topic):
+            yield (topic,), _topic_limits(own, checks.periods)
+    for topic, tree in checks.trees.items():
+        is_timed = topic in checks.topics and not checks.topics[topic].obstacle
+        for child, link in tree.links.items() if is_timed and checks.periods else ():
+            timings = [link.timing.get(period) for period in checks.periods]
+            if len(link.parents) == 1 and all(t and t.cadence.interval for t in timings):
+                longest = max(timing.silences.longest for timing in timings if timing)
+                yield (topic, link.parents[0], child), {"max_gap": longest}
+
+
+def _topic_limits(own: TopicChecks, periods: Sequence[Period]) -> Limits:
+    """Rates and gaps are only for a topic that flows all the time."""
+    judged = [own.periods[period] for period in periods if period in own.periods]
+    if own.obstacle or not own.rules or not judged or len(judged) < len(periods):
+        return {}
+    longest = max(part.rules[0].gaps.longest for part in judged)
+    lowest = min(slow.lowest for part in judged if (slow := part.rules[0].slow))
+    length = sum(period.judged_end - period.judged_start for period in periods)
+    count = sum(part.rules[0].messages for part in judged)
+    flows = count >= _FEWEST_MESSAGES and longest <= max(
+        3 * length / count, min(SECOND, length / 4)
+    )
+    if not (flows or all(map(own.is_steady, judged))) or not count or math.isinf(lowest):
+        return {}
+    limits = {"min_rate": lowest, "max_gap": longest}
+    if not own.latency.obstacle and not is_tf_topic(own.topic) and not own.is_event_driven:
+        # A rule's percentile is of one period, so the margin is on the very latest message.
+        share = 1.0 if len(periods) > 1 or count < 1000 else 0.998
+        limits["max_latency"] = max(own.latency.percentile(share), 0)
+    return limits
+
+
+def _rule(subject: tuple[str, ...], measured: Sequence[Limits]) -> dict[str, Any]:
+    topic, *frames = subject
+    rule: dict[str, Any] = {"tf": frames} if frames else {"topic": topic}
+    if frames and (namespace := topic.removesuffix("tf").strip("/")):
+        rule["namespace"] = namespace
+    shared = set.intersection(*map(set, measured))
+    if "min_rate" in shared:
+        rule["min_rate"] = _two_digits(_RATE_MARGIN * min(own["min_rate"] for own in measured))
+    for key, margin in (("max_gap", _GAP_MARGIN), ("max_latency", _LATENCY_MARGIN)):
+        if key in shared:
+            limit = max(margin * max(own[key] for own in measured), _LEAST_LIMIT)
+            milliseconds = int(_two_digits(limit / 1e6))
+            rule[key] = f"{milliseconds}ms" if limit < SECOND else f"{milliseconds / 1000:.10g}s"
+    return rule
+
+
+def _two_digits(number: float) -> float:
+    rounded = float(f"{number:.2g}")
+    return int(rounded) if rounded.is_integer() else rounded
+
+
+def _listed(key: str, entries: Sequence[Mapping[str, Any]]) -> str:
+    lines = "".join(f"  - {flow(entry)}\n" for entry in entries)
+    return f"{key}:\n{lines}" if lines else f"{key}: []\n"

@@ -1,0 +1,1 @@
+"""Rules and findings over batches: the same code for `check`, the report and live health."""

@@ -1,0 +1,195 @@
+"""Whether a topic keeps its own rate, with no rule to say what that is."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from thadam_ros.checks.findings import (
+    MAX_SPANS,
+    Episodes,
+    Finding,
+    finding,
+    format_rate,
+    format_span,
+)
+from thadam_ros.checks.periods import Period
+from thadam_ros.model.arrays import Ints, Mask, offsets_of
+from thadam_ros.model.times import LATEST, SECOND
+
+FIRST_INTERVALS = 50
+_FEWEST_INTERVALS = 15
+_GROUP = 10
+_GROUPED_INTERVALS = 200
+_TOLERANCE = 0.3
+_STEADY_SHARE = 0.9
+_SLOW_FACTOR = 1.8
+"""A little under 2, so that a halved rate is found in spite of jitter."""
+_DROP_SPAN = 10 * SECOND
+_DROP_INTERVALS = 5
+_GAP_FACTOR = 5
+_SHORTEST_GAP = SECOND // 5
+_LONG_SILENCE = SECOND
+_MAX_KEPT = 1_000_000
+
+
+class Cadence:
+    """Learns a stream's interval from its first messages, and then finds its gaps and slowdowns.
+
+    An interval is judged once the next ten seconds are known, since a slowdown is not many gaps.
+    """
+
+    def __init__(self, period: Period) -> None:
+        self.count = 0
+        self.first = 0
+        self.last = 0
+        self.interval: int | None = None
+        """The usual nanoseconds between messages, if the stream is steady."""
+        self.is_even = False
+        """Whether each interval is near that, and not only the mean of ten."""
+        self.longest_allowed = _SHORTEST_GAP
+        """The longest silence that is no gap."""
+        self.gaps = Episodes()
+        self.drops = Episodes()
+        self.slowest = 0.0
+        """The rate in Hz during the slowdowns."""
+        self._period = period
+        self._is_known = False
+        self._waiting: Ints = np.zeros(0, np.int64)
+        self._slow_until = -LATEST
+        self._long_silences: list[int] = []
+
+    def add(self, times: Ints) -> None:
+        """Take in the next rising log times."""
+        if not len(times):
+            return
+        if not self.count:
+            self.first = int(times[0])
+        self.count += len(times)
+        self.last = int(times[-1])
+        if self._is_known and self.interval is None:
+            return
+        self._waiting = np.concatenate([self._waiting[-_MAX_KEPT:], times])
+        if not self._is_known:
+            self._learn(is_last=False)
+        self._judge(is_last=False)
+
+    def finish(self) -> None:
+        """Judge what is left."""
+        if not self._is_known:
+            self._learn(is_last=True)
+        self._judge(is_last=True)
+
+    def _learn(self, is_last: bool) -> None:
+        """A recorder's first messages can come in a heap, so those after the grace count too."""
+        judged = self._period.judged(self._waiting)
+        if len(judged) <= _GROUPED_INTERVALS and not is_last:
+            return
+        self._is_known = True
+        grouped = judged[: _GROUPED_INTERVALS + 1]
+        for times in (self._waiting, judged):
+            self.interval = self.interval or _usual_interval(times[: FIRST_INTERVALS + 1])
+        self.is_even = self.interval is not None
+        if self.interval:
+            self.longest_allowed = max(_GAP_FACTOR * self.interval, _SHORTEST_GAP)
+        elif of_group := _usual_interval(grouped[::_GROUP]):
+            # A driver or a network delivers it in small heaps.
+            self.interval = max(of_group // _GROUP, 1)
+            self.longest_allowed = max(2 * of_group, _SHORTEST_GAP)
+
+    def _judge(self, is_last: bool) -> None:
+        times = self._waiting
+        if self.interval is None or len(times) < 2:
+            return
+        intervals = np.diff(times)
+        is_slow = intervals >= _SLOW_FACTOR * self.interval
+        ready = len(intervals)
+        if not is_last:
+            in_time = int(np.searchsorted(times, times[-1] - _DROP_SPAN))
+            ready = max(min(in_time, ready - _DROP_INTERVALS), 0)
+        slow = np.flatnonzero(is_slow[:ready])
+        if len(slow):
+            self._note_gaps(slow[~self._note_drops(slow, is_slow)])
+        self._waiting = times[ready:]
+
+    def _note_drops(self, slow: Ints, is_slow: Mask) -> Mask:
+        """Which of the slow intervals lie in ten seconds whose median interval is slow."""
+        times = self._waiting
+        ends = np.maximum(np.searchsorted(times, times[slow] + _DROP_SPAN), slow + _DROP_INTERVALS)
+        is_whole = ends < len(times)
+        ends = np.minimum(ends, len(times) - 1)
+        totals = offsets_of(is_slow)
+        begins_drop = is_whole & (2 * (totals[ends] - totals[slow]) > ends - slow)
+        if begins_drop.any():
+            first = slow[begins_drop]
+            rates = (ends[begins_drop] - first) * SECOND / (times[ends[begins_drop]] - times[first])
+            self.slowest = self.slowest or float(np.median(rates))
+        until = np.maximum.accumulate(np.where(begins_drop, times[ends], self._slow_until))
+        self._slow_until = int(until[-1])
+        in_drop: Mask = times[slow] < until
+        self.drops.add(times[slow[in_drop]], times[slow[in_drop] + 1])
+        return in_drop
+
+    def _note_gaps(self, slow: Ints) -> None:
+        starts = self._waiting[slow]
+        ends = self._waiting[slow + 1]
+        period = self._period
+        judged = np.minimum(ends, period.judged_end) - np.maximum(starts, period.judged_start)
+        is_gap = judged > self.longest_allowed
+        self.gaps.add(starts[is_gap], ends[is_gap])
+        lengths = (ends - starts)[is_gap]
+        longest = [*self._long_silences, *lengths[lengths > _LONG_SILENCE].tolist()]
+        self._long_silences = sorted(longest)[-MAX_SPANS:]
+
+    @property
+    def starts_late(self) -> bool:
+        """Whether a steady stream was silent at the period's start."""
+        return self.first - self._period.judged_start > self.longest_allowed
+
+    @property
+    def ends_early(self) -> bool:
+        """Whether a steady stream was silent at the period's end."""
+        return self._period.judged_end - self.last > self.longest_allowed
+
+    @property
+    def comes_in_bursts(self) -> bool:
+        """Whether it is silent more than once, and for much of the period."""
+        silences = list(self._long_silences)
+        silences += [self.first - self._period.start] if self.starts_late else []
+        silences += [self._period.end - self.last] if self.ends_early else []
+        return len(silences) > 1 and 3 * sum(silences) > self._period.end - self._period.start
+
+    def findings(self, topic: str) -> Iterator[Finding]:
+        """What a steady topic did wrong."""
+        assert self.interval
+        period = self._period
+        subject = f"{topic} ({format_rate(SECOND / self.interval)})"
+        if self.starts_late:
+            message = f"{subject} starts {format_span(self.first - period.start)} late"
+            yield finding("late_start", topic, message, Episodes.of(period.start, self.first))
+        if self.gaps:
+            yield finding("gap", topic, f"{subject} {describe_gaps(self.gaps)}", self.gaps)
+        if self.drops:
+            message = f"{subject} slows to {format_rate(self.slowest)}"
+            yield finding("rate_drop", topic, message, self.drops)
+        if self.ends_early:
+            message = f"{subject} stops {format_span(period.end - self.last)} before the end"
+            yield finding("early_end", topic, message, Episodes.of(self.last, period.end))
+
+
+def _usual_interval(times: Ints) -> int | None:
+    """The median interval, if nearly all of them are near it."""
+    intervals = np.diff(times)
+    if len(intervals) < _FEWEST_INTERVALS:
+        return None
+    median = int(np.median(intervals))
+    is_near = np.abs(intervals - median) <= _TOLERANCE * median
+    return median if median and is_near.mean() >= _STEADY_SHARE else None
+
+
+def describe_gaps(gaps: Episodes) -> str:
+    """The end of a sentence on a stream's silences."""
+    if gaps.count == 1:
+        return f"is silent for {format_span(gaps.longest)}"
+    return f"falls silent {gaps.count:,} times, for up to {format_span(gaps.longest)}"

@@ -1,0 +1,118 @@
+"""What a check finds, and how repeats of one fault are merged."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from thadam_ros.model.arrays import Ints
+from thadam_ros.model.times import LATEST, SECOND
+
+Severity = Literal["error", "warning"]
+
+_ERRORS = (
+    "damaged", "topic_unreadable", "messages_lost", "rejected", "bad_rows", "early_end",
+    "rate_drop", "stamp_backwards", "stamp_frozen", "not_finite", "tf_two_parents",
+)  # fmt: skip
+_WARNINGS = (
+    "topic_empty", "gap", "late_start", "mixed_clocks", "pose_jump", "tf_gap", "tf_disconnected",
+    "log_error", "diagnostic_error", "not_recording",
+)  # fmt: skip
+_RULES = ("topic", "min_rate", "max_rate", "max_gap", "max_latency", "signal", "min", "max", "tf")
+BUILT_IN_CODES = (*_ERRORS, *_WARNINGS)
+CODES = (*BUILT_IN_CODES, *(f"expect.{key}" for key in _RULES))
+MAX_SPANS = 100
+"""How many repeats of one finding are kept for drawing. All of them are counted."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing that is wrong with a recording. `start` and `end` are log times in nanoseconds."""
+
+    code: str
+    severity: Severity
+    topic: str | None
+    start: int | None
+    end: int | None
+    message: str
+    recording: str | None = None
+    spans: tuple[tuple[int, int], ...] = field(default=(), repr=False)
+    """The start and the end of its first repeats."""
+
+    def plain(self) -> dict[str, Any]:
+        """The finding as `check --json` prints it."""
+        keys = ("code", "severity", "recording", "topic", "start", "end", "message")
+        return {key: getattr(self, key) for key in keys}
+
+
+def finding(
+    code: str,
+    topic: str | None,
+    message: str,
+    when: Episodes | None = None,
+    severity: Severity | None = None,
+) -> Finding:
+    """A finding with its code's usual severity, unless another is given."""
+    severity = severity or ("error" if code in _ERRORS else "warning")
+    if not when:
+        return Finding(code, severity, topic, None, None, message)
+    return Finding(code, severity, topic, when.start, when.end, message, spans=tuple(when.spans))
+
+
+class Episodes:
+    """The repeats of one fault, in bounded memory. It is false until it has one."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.start = LATEST
+        self.end = -LATEST
+        self.longest = 0
+        self.spans: list[tuple[int, int]] = []
+
+    def __bool__(self) -> bool:
+        return self.count > 0
+
+    @classmethod
+    def of(cls, start: int, end: int) -> Episodes:
+        """A fault that happened once."""
+        episodes = cls()
+        episodes.add(np.array([start]), np.array([end]))
+        return episodes
+
+    def add(self, starts: Ints, ends: Ints | None = None) -> None:
+        """Take in more repeats, in order. Those less than a second apart are drawn as one."""
+        if not len(starts):
+            return
+        ends = starts if ends is None else ends
+        self.count += len(starts)
+        self.start = min(self.start, int(starts.min()))
+        self.end = max(self.end, int(ends.max()))
+        self.longest = max(self.longest, int((ends - starts).max()))
+        cuts = np.flatnonzero(starts[1:] - ends[:-1] > SECOND)[:MAX_SPANS]
+        firsts = starts[np.append(0, cuts + 1)].tolist()
+        lasts = ends[np.append(cuts, -1)].tolist()
+        for start, end in zip(firsts, lasts, strict=True):
+            if self.spans and self.spans[-1][0] <= start <= self.spans[-1][1] + SECOND:
+                self.spans[-1] = (self.spans[-1][0], max(end, self.spans[-1][1]))
+            elif len(self.spans) < MAX_SPANS:
+                self.spans.append((start, end))
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as `1 message` or `1,200 messages`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def format_rate(hertz: float) -> str:
+    """A rate for people to read, such as `40 Hz` or `0.52 Hz`."""
+    return f"{hertz:,.0f} Hz" if hertz >= 100 else f"{hertz:.3g} Hz"
+
+
+def format_span(nanoseconds: float) -> str:
+    """A duration for people to read, such as `52 ms` or `14.1 s`."""
+    for unit, size, limit in (("ms", 1e6, 0.9995e9), ("s", 1e9, 6e11), ("min", 6e10, 3.6e13)):
+        if abs(nanoseconds) < limit:
+            return f"{nanoseconds / size:.3g} {unit}"
+    return f"{nanoseconds / 3.6e12:,.1f} h"

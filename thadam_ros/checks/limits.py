@@ -1,0 +1,188 @@
+"""Measuring a stream against the limits of an `expect` rule.
+
+Each watcher judges a whole period for `check`, and the present moment for a running node.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import pyarrow as pa
+
+from thadam_ros.checks.findings import Episodes
+from thadam_ros.checks.options import Expectation
+from thadam_ros.model.arrays import Ints, Mask, any_leaf, is_null, scalars, to_numpy
+from thadam_ros.model.errors import UsageError
+from thadam_ros.model.times import DAY, LATEST, SECOND
+from thadam_ros.signals.functions import Members, holds_numbers
+from thadam_ros.transforms.compare import compare
+
+_LATENCY_EDGES = np.geomspace(1e3, DAY, 1200)
+_MAX_KEPT = 1_000_000
+
+
+class GapWatcher:
+    """Finds the silences that are longer than a limit, those at a period's ends included."""
+
+    def __init__(self, start: int, limit: int = LATEST) -> None:
+        self.last = start
+        self.longest = 0
+        self.gaps = Episodes()
+        self._limit = limit
+
+    def add(self, times: Ints) -> None:
+        """Take in the next rising times. The period's end is given as one more."""
+        if len(times):
+            before = np.append(self.last, times[:-1])
+            silences = times - before
+            self.gaps.add(before[silences > self._limit], times[silences > self._limit])
+            self.longest = max(self.longest, int(silences.max()))
+            self.last = int(times[-1])
+
+
+class RateWatcher:
+    """Measures the rate from each message to the first that is a window or more later.
+
+    So a steady topic has its exact rate, however few of its messages a window holds.
+    """
+
+    def __init__(self, window: int, low: float = 0, high: float = math.inf) -> None:
+        self.lowest = math.inf
+        self.highest = 0.0
+        self.outside = Episodes()
+        """The windows whose rate is below `low` or above `high`."""
+        self._window = window
+        self._low = low
+        self._high = high
+        self._times: Ints = np.zeros(0, np.int64)
+        self._has_measured = False
+
+    def add(self, times: Ints) -> None:
+        """Take in the next rising times."""
+        times = np.concatenate([self._times, times])
+        ends = np.searchsorted(times, times + self._window)
+        count = int(np.searchsorted(ends, len(times)))
+        self._measure(times, np.arange(count), ends[:count])
+        self._times = times[max(count - 1, 0) :][-_MAX_KEPT:]
+
+    def finish(self) -> None:
+        """A period that is shorter than the window is measured as a whole."""
+        times = self._times
+        if not self._has_measured and len(times) and times[-1] > times[0]:
+            self._measure(times, np.array([0]), np.array([len(times) - 1]))
+
+    def rate_until(self, now: int) -> float | None:
+        """The rate in the latest window. None until a whole one has passed."""
+        first = int(np.searchsorted(self._times, now - self._window, "right")) - 1
+        if first < 0:
+            return None
+        # As at a period's end, a minimum gets the benefit of a message that is about to come.
+        count = len(self._times) - first - 1
+        if self._low and count:
+            count += 1
+        return count * SECOND / (now - int(self._times[first]))
+
+    def _measure(self, times: Ints, starts: Ints, ends: Ints) -> None:
+        if not len(starts):
+            return
+        self._has_measured = True
+        rates = (ends - starts) * SECOND / (times[ends] - times[starts])
+        self.lowest = min(self.lowest, float(rates.min()))
+        self.highest = max(self.highest, float(rates.max()))
+        failing = np.flatnonzero((rates < self._low) | (rates > self._high))
+        if not len(failing):
+            return
+        onset = self._onset(times[starts[failing[0]] : ends[failing[0]] + 1])
+        self.outside.add(np.maximum(times[starts[failing]], onset), times[ends[failing]])
+
+    def _onset(self, window: Ints) -> int:
+        """Where in a failing window the messages begin to fall behind the limit, or run ahead."""
+        lead = np.arange(len(window)) - (self._low or self._high) * (window - window[0]) / SECOND
+        return int(window[np.argmax(lead) if self._low else np.argmin(lead)])
+
+
+class LatencyWatcher:
+    """Keeps a histogram of log time less header time, which is exact to 2%."""
+
+    def __init__(self, limit: int = LATEST) -> None:
+        self.count = 0
+        self.on_other_clock = 0
+        self.late = Episodes()
+        self._limit = limit
+        self._histogram = np.zeros(2 * len(_LATENCY_EDGES) + 1, np.int64)
+
+    def add(self, log_times: Ints, stamps: Ints) -> None:
+        """Take in messages. A stamp of 0 means that there is none."""
+        latencies = (log_times - stamps)[stamps != 0]
+        is_near = np.abs(latencies) < DAY
+        self.on_other_clock += int((~is_near).sum())
+        self.late.add(log_times[stamps != 0][is_near & (latencies > self._limit)])
+        near = latencies[is_near]
+        self.count += len(near)
+        bins = np.sign(near) * np.searchsorted(_LATENCY_EDGES, np.abs(near)) + len(_LATENCY_EDGES)
+        self._histogram += np.bincount(bins, minlength=len(self._histogram))
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why latency cannot be measured, if it cannot."""
+        if self.on_other_clock:
+            return "its stamps are on another clock than its log times"
+        return None if self.count else "it has no header stamps"
+
+    @property
+    def is_over(self) -> bool:
+        """Whether the 99th percentile is above the limit."""
+        return self.late.count > self.count // 100
+
+    def percentile(self, share: float) -> float:
+        """The nanoseconds within which this share of the messages arrived."""
+        place = int(np.searchsorted(np.cumsum(self._histogram), share * self.count))
+        signed = place - len(_LATENCY_EDGES)
+        return math.copysign(_LATENCY_EDGES[min(abs(signed), len(_LATENCY_EDGES) - 1)], signed)
+
+
+class RangeWatcher:
+    """Finds the samples of a signal that are below `min` or above `max`. NaN is both."""
+
+    def __init__(self, rule: Expectation) -> None:
+        self.samples = 0
+        self.last_sample: int | None = None
+        limits = {"min": rule.min, "max": rule.max}
+        self.limits = {key: limit for key, limit in limits.items() if limit is not None}
+        self.outside = {key: Episodes() for key in self.limits}
+        self.worst: dict[str, float] = {}
+        self._rule = rule
+
+    def add(self, log_times: Ints, members: Members) -> None:
+        """Take in samples. Each element of a list counts, and each column under a prefix."""
+        failing = {key: np.zeros(len(log_times), bool) for key in self.limits}
+        for column in members.values():
+            values = scalars(column)
+            if self.limits and not holds_numbers(values.type):
+                raise UsageError(f"it holds {values.type}, and not numbers; try .@number")
+            present = ~is_null(values)
+            if present.any():
+                self.samples += int(present.sum())
+                self.last_sample = int(log_times[-1])
+            for key in self.limits:
+                failing[key] |= any_leaf(column, self._beyond(key, values, present))
+        for key, rows in failing.items():
+            self.outside[key].add(log_times[rows])
+
+    def _beyond(self, key: str, values: pa.Array, present: Mask) -> Mask:
+        if not (pa.types.is_floating(values.type) or pa.types.is_integer(values.type)):
+            values = values.cast(pa.float64(), safe=False)
+        beyond: Mask = present & ~compare(values, "ge" if key == "min" else "le", self.limits[key])
+        if beyond.any():
+            numbers = np.append(to_numpy(values)[beyond], self.worst.get(key, np.nan))
+            self.worst[key] = float((np.fmin if key == "min" else np.fmax).reduce(numbers))
+        return beyond
+
+    def complaint(self, key: str) -> str:
+        """What the samples did to one of the limits, in words."""
+        side = "below" if key == "min" else "above"
+        limit = f"its {key} of {self.limits[key]:g}"
+        if math.isnan(self.worst[key]):
+            return f"{self._rule.signal} is NaN, which is not within {limit}"
+        return f"{self._rule.signal} reaches {self.worst[key]:g}, {side} {limit}"

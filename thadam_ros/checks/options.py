@@ -1,0 +1,119 @@
+"""The `expect` and `ignore` lists of a pipeline file or a rules file."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from pydantic import AfterValidator, Field, model_validator
+
+from thadam_ros.checks.findings import CODES, Finding, Severity
+from thadam_ros.model.errors import suggest
+from thadam_ros.model.options import Duration, Number, Options, PositiveDuration
+from thadam_ros.model.times import SECOND
+from thadam_ros.model.topics import TopicFilter, has_wildcard, matches
+from thadam_ros.signals.functions import FUNCTIONS
+from thadam_ros.signals.syntax import SignalError, parse_signal
+
+_KEYS = {
+    "topic": ("min_rate", "max_rate", "window", "max_gap", "max_latency"),
+    "signal": ("min", "max"),
+    "tf": ("max_gap", "namespace"),
+}
+
+
+def _check_topic(name: str) -> str:
+    if not name.strip("/") or has_wildcard(name) or "*" in name:
+        raise ValueError(f"{name!r} is not one topic's name; write one like /scan")
+    return name
+
+
+def _check_signal(text: str) -> str:
+    try:
+        signal = parse_signal(text)
+    except SignalError as error:
+        raise ValueError(str(error)) from None
+    for word in signal.functions:
+        if word.text not in FUNCTIONS:
+            raise ValueError(f"there is no function {word.text}; {suggest(word.text, FUNCTIONS)}")
+    return text
+
+
+def _check_code(code: str) -> str:
+    if code not in CODES:
+        raise ValueError(f"there is no finding {code!r}; {suggest(code, CODES)}")
+    return code
+
+
+TopicName = Annotated[str, AfterValidator(_check_topic)]
+SignalText = Annotated[str, AfterValidator(_check_signal)]
+
+
+class Expectation(Options):
+    """What a topic, a signal or a TF lookup must do. Give exactly one of those three."""
+
+    topic: TopicName | None = Field(None, description="This topic must have messages.")
+    signal: SignalText | None = Field(None, description="It must stay between min and max.")
+    tf: list[str] | None = Field(None, description="Two frames that TF must connect.")
+    min_rate: Number | None = Field(None, description="In Hz, over every window.")
+    max_rate: Number | None = Field(None, description="In Hz, over every window.")
+    window: PositiveDuration = 5 * SECOND
+    max_gap: PositiveDuration | None = Field(None, description="The longest silence allowed.")
+    max_latency: Duration | None = Field(
+        None, description="For the 99th percentile of log time less header time."
+    )
+    min: Number | None = None
+    max: Number | None = None
+    namespace: str | None = Field(None, description="Read this namespace's tf and tf_static.")
+    severity: Severity = "error"
+
+    @model_validator(mode="after")
+    def _check_keys(self) -> Expectation:
+        kinds = [kind for kind in _KEYS if getattr(self, kind) is not None]
+        if len(kinds) != 1:
+            raise ValueError("a rule is about one topic, one signal or one tf; give one of them")
+        allowed = _KEYS[kinds[0]]
+        given = self.model_fields_set - {*kinds, "severity"}
+        if others := sorted(given - set(allowed)):
+            raise ValueError(f"a {kinds[0]} rule has no {others[0]}; use {', '.join(allowed)}")
+        if empty := sorted(key for key in given if getattr(self, key) is None):
+            raise ValueError(f"{empty[0]} is empty; fill it in, or remove the key")
+        if self.tf is not None and len(self.tf) != 2:
+            raise ValueError("tf takes two frames; write it like [map, base_link]")
+        if any(rate is not None and rate <= 0 for rate in (self.min_rate, self.max_rate)):
+            raise ValueError("a rate must be above 0; write it in Hz")
+        for low, high in ((self.min, self.max), (self.min_rate, self.max_rate)):
+            if low is not None and high is not None and low > high:
+                raise ValueError("the minimum is above the maximum; swap them")
+        return self
+
+    def is_about(self, topic: str) -> bool:
+        """Whether it is a rule for this topic."""
+        return self.topic is not None and matches(self.topic, topic)
+
+
+class Ignore(Options):
+    """Findings that do not count: those with a code, those on some topics, or both."""
+
+    code: Annotated[str, AfterValidator(_check_code)] | None = None
+    topic: TopicFilter | None = None
+
+    @model_validator(mode="after")
+    def _check_keys(self) -> Ignore:
+        if self.code is None and self.topic is None:
+            raise ValueError("this would ignore everything; give a code or a topic")
+        return self
+
+    def covers(self, found: Finding) -> bool:
+        """Whether this finding is to be ignored."""
+        on_topic = self.topic is None or bool(found.topic and matches(self.topic, found.topic))
+        return on_topic and self.code in (None, found.code)
+
+
+class Rules(Options):
+    """What is expected of a recording."""
+
+    expect: list[Expectation] = Field([], max_length=10_000)
+    ignore: list[Ignore] = Field([], max_length=10_000)
+    grace: Duration = Field(
+        2 * SECOND, description="Timing is not judged this near to a recording's start or end."
+    )

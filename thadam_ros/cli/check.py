@@ -1,0 +1,77 @@
+"""Say whether a recording is good. The exit status is 4 if it has an error, and else 0.
+
+examples:
+  thadam check my_bag
+  thadam check good_bag --init > rules.yaml
+  thadam check bags/ --rules rules.yaml --junit results.xml
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+from collections.abc import Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from thadam_ros.cli import reading
+from thadam_ros.cli.terminal import say
+from thadam_ros.model.errors import FAILED, UsageError
+
+if TYPE_CHECKING:
+    from thadam_ros.checks.findings import Finding
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    reading.add_source_options(parser)
+    reading.add_rules_option(parser)
+    parser.add_argument("--strict", action="store_true", help="fail on warnings too")
+    parser.add_argument("--json", action="store_true", help="print the findings as JSON")
+    parser.add_argument("--junit", type=Path, metavar="FILE", help="also write them for a CI job")
+    parser.add_argument("--init", action="store_true", help="print rules that this source passes")
+    parser.set_defaults(output=None)
+
+
+def run(args: argparse.Namespace) -> int:
+    from thadam_ros.analysis.checking.judging import Judge
+    from thadam_ros.analysis.checking.junit import fails, junit_file
+    from thadam_ros.analysis.checking.survey import initial_rules
+    from thadam_ros.analysis.outputs import check_output, write_output
+    from thadam_ros.analysis.questions import given_rules
+
+    if args.init and (args.rules or args.json or args.junit or args.strict):
+        raise UsageError("--init only prints rules; check with them in a second command")
+    rules = given_rules(args.rules)
+    if args.junit:
+        check_output(args.junit, inputs=[args.rules])
+    with reading.source_of(args, args.source, warns=False) as source:
+        if args.init:
+            say(initial_rules(source).removesuffix("\n"))
+            return 0
+        judge = Judge(source, rules)
+        findings = judge.findings()
+    names = [info.name for info in judge.recordings]
+    passed = not any(fails(found, args.strict) for found in findings)
+    if args.junit:
+        write_output(args.junit, junit_file(names, findings, args.strict))
+    if args.json:
+        plain = [found.plain() for found in findings]
+        print(json.dumps({"passed": passed, "findings": plain}, indent=2))
+    else:
+        _show(findings, len(names), passed)
+    return 0 if passed else FAILED
+
+
+def _show(findings: Sequence[Finding], recordings: int, passed: bool) -> None:
+    from thadam_ros.checks.findings import counted
+
+    for recording, own in groupby(findings, lambda found: found.recording):
+        if recording and recordings > 1:
+            say(recording)
+        for found in own:
+            say(f"{found.severity}: {found.message} [{found.code}]".replace("\n", "\\n"))
+        say()
+    errors = sum(found.severity == "error" for found in findings)
+    tally = f"{counted(errors, 'error')} and {counted(len(findings) - errors, 'warning')}"
+    say(f"{'passed' if passed else 'FAILED'}: {tally} in {counted(recordings, 'recording')}")
