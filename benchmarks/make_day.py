@@ -26,13 +26,24 @@ pipeline: { node_id: robot, min_free_disk: 64MiB }
 sources: [{ id: robot, kind: ros2_live, config: { auto_datasets: true } }]
 wal: { fsync: never }
 """
+DEFINITION = b"""std_msgs/Header header
+float64 x
+float64 y
+float64 z
+===
+MSG: std_msgs/Header
+builtin_interfaces/Time stamp
+string frame_id
+"""
 VECTOR = struct.Struct("<4siII12s3d")
 
 
 def main(root: Path, hertz: int) -> None:
     capture = Capture(Pipeline.parse(PIPELINE, root / "day.yaml"), root)
-    kind = "geometry_msgs/msg/Vector3Stamped"
-    streams = [Stream(Channel(f"/sensor_{number}", kind)) for number in range(TOPICS)]
+    streams = [
+        Stream(Channel(f"/sensor_{number}", "robot_msgs/msg/Vector", "cdr", "ros2msg", DEFINITION))
+        for number in range(TOPICS)
+    ]
     rng = np.random.default_rng(1)
     for start in range(MIDNIGHT, MIDNIGHT + 86_400 * SECOND, FILE_SECONDS * SECOND):
         stamps = range(start, start + FILE_SECONDS * SECOND, SECOND // hertz)

@@ -25,6 +25,8 @@ BUILT_IN_CODES = (*_ERRORS, *_WARNINGS)
 CODES = (*BUILT_IN_CODES, *(f"expect.{key}" for key in _RULES))
 MAX_SPANS = 100
 """How many repeats of one finding are kept for drawing. All of them are counted."""
+_JOINED_WITHIN = 3 * SECOND // 2
+"""Enough to join the reports of a topic that is published once a second."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ class Episodes:
         return episodes
 
     def add(self, starts: Ints, ends: Ints | None = None) -> None:
-        """Take in more repeats, in order. Those less than a second apart are drawn as one."""
+        """Take in more repeats, in order. Those that are close together are drawn as one."""
         if not len(starts):
             return
         ends = starts if ends is None else ends
@@ -90,11 +92,11 @@ class Episodes:
         self.start = min(self.start, int(starts.min()))
         self.end = max(self.end, int(ends.max()))
         self.longest = max(self.longest, int((ends - starts).max()))
-        cuts = np.flatnonzero(starts[1:] - ends[:-1] > SECOND)[:MAX_SPANS]
+        cuts = np.flatnonzero(starts[1:] - ends[:-1] > _JOINED_WITHIN)[:MAX_SPANS]
         firsts = starts[np.append(0, cuts + 1)].tolist()
         lasts = ends[np.append(cuts, -1)].tolist()
         for start, end in zip(firsts, lasts, strict=True):
-            if self.spans and self.spans[-1][0] <= start <= self.spans[-1][1] + SECOND:
+            if self.spans and self.spans[-1][0] <= start <= self.spans[-1][1] + _JOINED_WITHIN:
                 self.spans[-1] = (self.spans[-1][0], max(end, self.spans[-1][1]))
             elif len(self.spans) < MAX_SPANS:
                 self.spans.append((start, end))
