@@ -9,6 +9,7 @@ from thadam_ros.model.errors import ConfigError, ThadamError, UsageError
 from thadam_ros.version import VERSION as __version__  # noqa: N811
 
 if TYPE_CHECKING:
+    from thadam_ros.analysis.dataset import open_dataset
     from thadam_ros.analysis.questions import (
         align,
         check,
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
         sql,
         tf_tree,
     )
-    from thadam_ros.analysis.tables import open_dataset
     from thadam_ros.api import convert, read_bag
     from thadam_ros.engine.result import Control, Result
 
@@ -50,7 +50,7 @@ _HOMES = {
         "analysis.questions",
     ),
     "convert": "api",
-    "open_dataset": "analysis.tables",
+    "open_dataset": "analysis.dataset",
     "read_bag": "api",
 }
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import pyarrow as pa
 
 from thadam_ros.config.pipeline import Pipeline
+from thadam_ros.config.triggers import parse_tags
 from thadam_ros.engine.offline.bag_runs import run_bags
 from thadam_ros.engine.offline.generated import convert_bags, made_portable, read_tables
 from thadam_ros.engine.offline.options import RunOptions, bag_config
@@ -40,6 +41,7 @@ def convert(
     jobs: int = 1,
     scheduler: str | None = None,
     overwrite: bool = False,
+    tags: Mapping[str, str] | None = None,
     control: Control | None = None,
 ) -> Result:
     """Convert bags to Parquet in `output`, as `thadam convert` does.
@@ -56,7 +58,9 @@ def convert(
         msg_dirs=_paths(msg_dirs),
         distro=distro,
     )
-    options = RunOptions(selection, overwrite, Workers(jobs, scheduler), control or Control())
+    labels = parse_tags(f"{key}={value}" for key, value in (tags or {}).items())
+    workers = Workers(jobs, scheduler)
+    options = RunOptions(selection, overwrite, workers, control or Control(), labels)
     if config is None:
         generation = GenerationOptions(with_blobs, joints_by_name)
         return convert_bags(_paths(bags), Path(output), generation, options, portable)

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from support import SECOND, T0
@@ -73,6 +73,7 @@ def test_slowdowns_and_gaps_equal_a_plain_model(stretches, cuts):
 @given(
     st.lists(st.tuples(st.sampled_from([0, 0, 100, -300]), st.integers(1, 15)), max_size=12), CUTS
 )
+@example([(-300, 1)], [1])
 def test_stamps_and_motion_do_not_depend_on_batches(stretches, cuts):
     steps = [step for step, count in stretches for _ in range(count)]
     stamps = times_of(steps)

@@ -98,7 +98,7 @@ def test_a_topic_that_is_both_cdr_and_json_has_two_tables_and_no_losses(tmp_path
     assert thadam("convert", tmp_path / "in", "-o", tmp_path / "out", "--strict")[0] == 0
     assert thadam("report", tmp_path / "out", "-o", tmp_path / "r.html")[0] == 0
     assert problems(thadam, tmp_path / "out") == []
-    assert "Looks good" in (tmp_path / "r.html").read_text()
+    assert "Passed, with no findings" in (tmp_path / "r.html").read_text()
 
 
 def json_table(tmp_path, values):

@@ -11,7 +11,7 @@ from support.capture import VALUES, capturing, live, put
 from support.folders import problems
 from support.pipelines import assert_files_listed, column, dataset, fields, sink, stored
 from thadam_ros import ThadamError
-from thadam_ros.engine.live.health import ERROR, Health
+from thadam_ros.store.status import ERROR
 
 
 def lose(root, how):
@@ -88,7 +88,7 @@ def test_a_table_thread_that_keeps_failing_is_an_error_and_waits(tmp_path, monke
     with capturing(live(sinks=[sink(rotation={"max_age": "1ms"})]), tmp_path / "data") as capture:
         monkeypatch.setattr(capture.builder, "step", lambda: turns.append(0) or 1 / 0)
         capture.start(threading.Event())
-        eventually(lambda: Health(capture).conditions(paused=False)[1].level == ERROR)
+        eventually(lambda: capture.health.conditions()[1].level == ERROR)
         for value in range(20):
             put(capture, [value], padding=2**19)
         assert len(turns) <= 3

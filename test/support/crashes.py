@@ -136,7 +136,7 @@ class Disk:
             "fsync", lambda fd: self.remember(Path(f"/proc/self/fd/{fd}").resolve())
         )
         os.write = lambda fd, data: self.torn(write, fd, data)
-        parquet_writer._OpenFile.write = self.before("parquet", parquet_writer._OpenFile.write)
+        parquet_writer.OpenFile.write = self.before("parquet", parquet_writer.OpenFile.write)
         transaction = catalog.Catalog.transaction
 
         @contextlib.contextmanager

@@ -78,7 +78,7 @@ def save(path, content):
 
 
 def parse(content, base=Path()):
-    return Pipeline.parse(text_of(content), base / "p.yaml")
+    return Pipeline.parse(text_of(content), base / "p.yaml", for_capture=True)
 
 
 def mistakes(content, base=Path()):

@@ -15,8 +15,8 @@ from support import T0
 from support.capture import capturing, live, put, received, spool_of
 from support.disks import tmpfs
 from support.pipelines import column, stored
-from thadam_ros.engine.live.health import ERROR, OK, WARN, Health
 from thadam_ros.model.batch import START, Channel
+from thadam_ros.store.status import ERROR, OK, WARN
 from thadam_ros.system import disk
 from thadam_ros.wal import queue, spool, wal_file
 from thadam_ros.wal.log import Wal
@@ -60,7 +60,7 @@ def crash_while_stalled(root, monkeypatch, content=None, at=0, share=0.0):
 
 
 def health(capture):
-    return Health(capture).conditions(paused=False)[0]
+    return capture.health.conditions()[0]
 
 
 @pytest.mark.parametrize("share", [0.0, 0.5, 1.0])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,9 @@ import pyarrow as pa
 from thadam_ros.analysis.iceberg_schemas import joint_schema, make_current
 from thadam_ros.analysis.tables import StoredTable, VersionFolder, find_tables
 from thadam_ros.model.errors import ThadamError, UsageError
+from thadam_ros.store.catalog import CATALOG
+from thadam_ros.store.folder import STATE
+from thadam_ros.store.registered import note_registered
 from thadam_ros.system.extras import import_extra
 
 REQUIREMENT = "pyiceberg[sql-sqlite]"
@@ -64,11 +68,18 @@ def register(
                 result.problems.append(f"{version.folder}: {_HOW_TO_GET_PORTABLE}")
         if versions:
             try:
+                _keep_from_compaction(data_dir.resolve(), versions)
                 added = _register(catalog, namespace, table, versions)
                 result.added[f"{namespace}.{table.dataset}"] = added
             except Exception as error:
                 result.problems.append(f"{table.name} was not registered: {error}")
     return result
+
+
+def _keep_from_compaction(root: Path, versions: list[VersionFolder]) -> None:
+    """A folder with no catalog, or one that is only to be read, is never compacted."""
+    if (root / CATALOG).exists() and os.access(root / STATE, os.W_OK):
+        note_registered(root, (path for version in versions for path in version.files))
 
 
 def _portable_versions(table: StoredTable) -> list[VersionFolder]:

@@ -24,7 +24,7 @@ from thadam_ros.analysis.query.plot import write_plot
 from thadam_ros.analysis.query.points import answer_points
 from thadam_ros.analysis.query.tf_tables import TfQuestion, answer_poses, answer_tree, write_tum
 from thadam_ros.analysis.query.views import answer_sql
-from thadam_ros.analysis.selection import Selection, optional_duration
+from thadam_ros.analysis.selection import Selection, TagsLike, optional_duration
 from thadam_ros.analysis.source import Source
 from thadam_ros.analysis.writing import Rows, Writer, save_rows, write_parquet, writer_for
 from thadam_ros.checks.findings import Finding
@@ -51,6 +51,7 @@ class SourceOptions(TypedDict, total=False):
     start: MomentLike | None
     end: MomentLike | None
     last: DurationLike | None
+    tag: TagsLike
     msg_dirs: AnyPath | Sequence[AnyPath]
     distro: str | None
 
@@ -64,7 +65,11 @@ def open_source(
     for name in options.keys() - known.keys():
         raise TypeError(f"there is no keyword {name!r}; {suggest(name, known)}")
     selection = Selection.of(
-        options.get("recording"), options.get("start"), options.get("end"), options.get("last")
+        options.get("recording"),
+        options.get("start"),
+        options.get("end"),
+        options.get("last"),
+        options.get("tag"),
     )
     folders = options.get("msg_dirs", ())
     listed = [folders] if isinstance(folders, (str, os.PathLike)) else folders

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pyarrow.parquet as pq
 
 from thadam_ros.analysis.tables import StoredTable, open_file
-from thadam_ros.model.errors import UsageError, suggest
+from thadam_ros.model.errors import ThadamError, UsageError, suggest
 from thadam_ros.store.catalog import CatalogDamagedError, reading_catalog
 from thadam_ros.store.listing import log_time_range
-from thadam_ros.store.parquet_writer import EPOCH_DIGITS, FILE_NAME
+from thadam_ros.store.parquet_writer import EPOCH_DIGITS, FILE_NAME, NODE_KEY
 
 
 @dataclass
@@ -34,11 +34,30 @@ class RecordingInfo:
     empty_topics: Sequence[str] = ()
     not_captured: Sequence[str] = ()
     """What a node has said of topics that it could not capture."""
+    root: Path = Path()
+    """The data folder that holds it."""
 
     def widen(self, start: int, end: int) -> None:
         """Take in more of its span."""
         self.start = start if self.start is None else min(self.start, start)
         self.end = end if self.end is None else max(self.end, end)
+
+
+def recordings_in(roots: Sequence[Path], tables: Sequence[StoredTable]) -> list[RecordingInfo]:
+    """Those of several data folders, oldest first. One that two folders hold is refused."""
+    found: dict[str, RecordingInfo] = {}
+    for root in roots:
+        own = [
+            replace(table, versions=[v for v in table.versions if v.folder.parents[1] == root])
+            for table in tables
+        ]
+        for info in list_recordings(root, own):
+            if (other := found.setdefault(info.name, info)) is not info:
+                raise UsageError(
+                    f"{other.root} and {root} both hold the recording {info.name}, whose rows "
+                    "would count twice; read one of them"
+                )
+    return sorted(found.values(), key=lambda info: (info.start or 0, info.name))
 
 
 def list_recordings(root: Path, tables: Sequence[StoredTable]) -> list[RecordingInfo]:
@@ -47,12 +66,23 @@ def list_recordings(root: Path, tables: Sequence[StoredTable]) -> list[Recording
     with suppress(CatalogDamagedError):
         found = {info.name: info for info in _from_catalog(root)}
     complete = {info.epoch[:EPOCH_DIGITS] for info in found.values() if info.start is not None}
+    opened = set()
     for path in (path for table in tables for path in table.files):
-        if epoch_in_name(path) not in complete:
-            with suppress(FileNotFoundError):
-                footer = open_file(path).metadata
-                name = recording_of(footer)
-                found.setdefault(name, RecordingInfo(name)).widen(*log_time_range(footer))
+        epoch = epoch_in_name(path)
+        if epoch in complete and epoch in opened:
+            continue
+        with suppress(FileNotFoundError, *([ThadamError] if epoch in complete else [])):
+            footer = open_file(path).metadata
+            name = recording_of(footer)
+            info = found.setdefault(name, RecordingInfo(name))
+            info.node_id = (
+                info.node_id or footer.metadata.get(NODE_KEY.encode(), b"").decode() or None
+            )
+            if epoch not in complete:
+                info.widen(*log_time_range(footer))
+            opened.add(epoch)
+    for info in found.values():
+        info.root = root
     return sorted(found.values(), key=lambda info: (info.start or 0, info.name))
 
 

@@ -9,7 +9,7 @@ from thadam_ros.analysis.recordings import RecordingInfo, list_recordings, recor
 from thadam_ros.model.errors import ThadamError, UsageError
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.store.listing import FileLister
-from thadam_ros.store.records import FileEntry, TableKey
+from thadam_ros.store.records import INCIDENTS, Attachment, FileEntry, TableKey
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,7 @@ class Removal:
     recording: RecordingInfo
     tables: list[TableKey]
     files: list[FileEntry]
+    incidents: list[Attachment]
 
 
 def plan_removal(folder: DataFolder, names: Sequence[str]) -> list[Removal]:
@@ -35,9 +36,9 @@ def plan_removal(folder: DataFolder, names: Sequence[str]) -> list[Removal]:
     plans = []
     for epoch, info in chosen.items():
         tables = [key for key in keys if key.epoch == epoch]
-        plans.append(
-            Removal(info, tables, [f for key in tables for f in folder.catalog.files(key)])
-        )
+        files = [file for key in tables for file in folder.catalog.files(key)]
+        incidents = [own for own in folder.catalog.attachments_of(epoch) if own.area == INCIDENTS]
+        plans.append(Removal(info, tables, files, incidents))
     return plans
 
 
@@ -46,6 +47,7 @@ def remove(folder: DataFolder, plans: Sequence[Removal]) -> None:
     pending = folder.pending
     for plan in plans:
         pending.deleted_files += [file.path for file in plan.files]
+        pending.deleted_files += [incident.path for incident in plan.incidents]
         if plan.recording.node_id is None:
             pending.forgotten_tables += plan.tables
             pending.forgotten_recordings.append(plan.recording.epoch)

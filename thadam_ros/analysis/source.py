@@ -1,4 +1,4 @@
-"""What every reading command reads: a bag, a folder of bags, or a data folder.
+"""What every reading command reads: a bag, a data folder, or a folder of either.
 
 The topics that are needed of a bag are converted into a scratch data folder. So there is one way to
 answer each question, and a bag cannot give another answer than its converted folder.
@@ -7,6 +7,7 @@ answer each question, and a bag cannot give another answer than its converted fo
 from __future__ import annotations
 
 import logging
+import os
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -17,25 +18,29 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from thadam_ros.analysis.recordings import RecordingInfo, list_recordings, recording_of
+from thadam_ros.analysis.fleet import data_folders, is_data_folder, united_tables
+from thadam_ros.analysis.recordings import (
+    RecordingInfo,
+    recording_of,
+    recordings_in,
+)
 from thadam_ros.analysis.selection import Selection, Span
-from thadam_ros.analysis.summary import is_data_folder
 from thadam_ros.analysis.tables import (
     StoredTable,
-    find_tables,
     matching_tables,
     only_table,
     open_file,
 )
+from thadam_ros.analysis.tagged import tagged_stretches, tags_table
 from thadam_ros.bags.bag import Bag
 from thadam_ros.bags.discovery import BagFiles
 from thadam_ros.bags.grouping import find_bags
 from thadam_ros.config.sources import BagConfig
 from thadam_ros.engine.offline.generated import convert_found
 from thadam_ros.generate.proposals import GenerationOptions, dataset_stem
-from thadam_ros.model.arrays import Mask, keep_rows, to_numpy
-from thadam_ros.model.columns import TIMESTAMP
+from thadam_ros.model.arrays import Mask, keep_rows, nanoseconds
 from thadam_ros.model.errors import INCOMPLETE, ThadamError, UsageError, suggest
+from thadam_ros.store.records import INCIDENTS
 from thadam_ros.system.scratch import scratch_folder
 
 log = logging.getLogger(__name__)
@@ -64,8 +69,9 @@ class Source:
     ) -> None:
         self.path = path
         self.selection = selection
-        self.root = path
-        """The data folder that holds its tables."""
+        self.roots: list[Path] = []
+        """The data folders that hold its tables."""
+        self.is_bags = False
         self.tables: list[StoredTable] = []
         self.recordings: list[RecordingInfo] = []
         self.spans: dict[str, Span] = {}
@@ -93,15 +99,22 @@ class Source:
 
     def load(self, is_needed: TopicTest, with_blobs: bool = False) -> None:
         """Find its tables and recordings. Of a bag, only the needed topics get tables."""
-        if not is_data_folder(self.path):
+        self.roots = data_folders(self.path)
+        if not self.roots:
             self._convert(is_needed, with_blobs)
-        self.tables = find_tables(self.root)
-        self.recordings = self.selection.chosen(list_recordings(self.root, self.tables))
+        self.tables = united_tables(self.roots, is_needed)
+        self.recordings = self.selection.chosen(recordings_in(self.roots, self.tables))
         epochs = {info.epoch for info in self.recordings}
         self.unconverted = [info for info in self.unconverted if info.epoch not in epochs]
         self.spans = {info.name: self.selection.span_of(info) for info in self.recordings}
+        if self.selection.tags:
+            tagged = tagged_stretches(tags_table(self.roots), self.recordings, self.selection.tags)
+            self.spans = {
+                name: self.spans[name]._replace(tagged=own) for name, own in tagged.items()
+            }
+            self.recordings = [info for info in self.recordings if info.name in tagged]
         self.problems += [problem for info in self.recordings for problem in info.problems]
-        if self.selection.recordings:
+        if self.selection.limits_recordings:
             self.tables = [self._narrowed(table) for table in self.tables]
         self._left_out = {
             topic: line for info in self.recordings for topic, line in info.left_out.items()
@@ -109,14 +122,16 @@ class Source:
         self.problems += [line for topic, line in self._left_out.items() if is_needed(topic)]
 
     def _convert(self, is_needed: TopicTest, with_blobs: bool) -> None:
-        self.root = self.scratch / "tables"
-        self.root.mkdir()
-        bags = self._chosen_bags(find_bags(self.path))
+        root = self.scratch / "tables"
+        root.mkdir()
+        self.roots = [root]
+        self.is_bags = True
+        bags = self._chosen_bags([bag for bag in find_bags(self.path) if not self._is_kept(bag)])
         topics = set()
         for files in bags:
             with Bag(files) as bag:
                 topics |= {channel.topic for channel in bag.contents.counts}
-                self.unconverted.append(_describe(bag))
+                self.unconverted.append(replace(_describe(bag), root=root))
             self.problems += bag.problems
         self._topics = sorted(topics)
         # Topics that share an id go together, so that each gets the id that it always gets.
@@ -127,13 +142,22 @@ class Source:
         everything = len(needed) == len(topics)
         config = self._definitions.model_copy(update={} if everything else {"topics": needed})
         with _without_notes():
-            samples = convert_found(bags, self.root, GenerationOptions(with_blobs), config)
+            samples = convert_found(bags, root, GenerationOptions(with_blobs), config)
         self.problems += samples.problems
         for files, info in zip(bags, self.unconverted, strict=True):
             info.left_out = samples.left_out.get(files, {})
         self._left_out = {
             t: line for lines in samples.left_out.values() for t, line in lines.items()
         }
+
+    def _is_kept(self, bag: BagFiles) -> bool:
+        """Whether a bag is an incident or a snapshot of some data folder under the source."""
+        top = Path(os.path.abspath(self.path))
+        return any(
+            folder.name in (INCIDENTS, "snapshots") and is_data_folder(folder.parent)
+            for folder in bag.path.parents
+            if folder.parent.is_relative_to(top)
+        )
 
     def _chosen_bags(self, bags: Sequence[BagFiles]) -> list[BagFiles]:
         if not self.selection.recordings:
@@ -147,7 +171,7 @@ class Source:
         versions = []
         for version in table.versions:
             own = [p for p in version.files if recording_of(open_file(p).metadata) in self.spans]
-            versions.append(replace(version, files=own, example=version.files[0]))
+            versions.append(version.with_files(own))
         return replace(table, versions=versions)
 
     def load_named(self, names: Collection[str], with_blobs: bool = False) -> None:
@@ -178,9 +202,7 @@ class Source:
         span = self.spans.get(rows["_recording"][0].as_py()) if len(rows) else None
         if span is None:
             return np.zeros(len(rows), bool)
-        times = to_numpy(rows["_log_time"].cast(TIMESTAMP))
-        selected: Mask = (times >= span.first) & (times <= span.last)
-        return selected
+        return span.holds(nanoseconds(rows["_log_time"]))
 
     def selected_rows(self, table: StoredTable, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
         """These columns of a table's selected rows, with `_recording` and `_log_time`."""

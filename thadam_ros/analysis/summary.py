@@ -10,8 +10,9 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from thadam_ros.analysis.recordings import RecordingInfo, list_recordings
-from thadam_ros.analysis.tables import TABLE_FILES, StoredTable, find_tables, open_file
+from thadam_ros.analysis.fleet import data_folders, united_tables
+from thadam_ros.analysis.recordings import RecordingInfo, recordings_in
+from thadam_ros.analysis.tables import StoredTable, open_file
 from thadam_ros.bags.bag import Bag
 from thadam_ros.bags.grouping import find_bags
 from thadam_ros.config.sources import BagConfig
@@ -39,11 +40,6 @@ class _Accounts:
     problems: list[str] = field(default_factory=list)
 
 
-def is_data_folder(path: Path) -> bool:
-    """Whether `path` has a catalog, or at least tables."""
-    return path.is_dir() and ((path / CATALOG).exists() or any(path.glob(TABLE_FILES)))
-
-
 def summarise_folder(root: Path) -> dict[str, Any]:
     """A data folder's tables, live topics and disk use.
 
@@ -53,7 +49,8 @@ def summarise_folder(root: Path) -> dict[str, Any]:
         accounts = _read_accounts(root) if (root / CATALOG).exists() else _Accounts()
     except CatalogDamagedError as error:
         accounts = _Accounts(problems=[str(error)])
-    stored = {table.name: table for table in find_tables(root)}
+    roots = data_folders(root)
+    stored = {table.name: table for table in united_tables(roots, lambda _: True)}
     tables = [
         {
             "table": name,
@@ -65,10 +62,10 @@ def summarise_folder(root: Path) -> dict[str, Any]:
     folders = sorted(entry for entry in root.iterdir() if entry.is_dir())
     return {
         "tables": tables,
-        "recordings": [_describe(info) for info in list_recordings(root, list(stored.values()))],
+        "recordings": [_describe(info) for info in recordings_in(roots, list(stored.values()))],
         "topics": {topic: count.summary() for topic, count in sorted(accounts.topics.items())},
         "problems": list(dict.fromkeys(accounts.problems)),
-        "disk": {folder.name: _bytes_under(folder) for folder in folders},
+        "disk": {folder.name: disk.bytes_under(folder, "") for folder in folders},
         "free_disk": disk.free_bytes(root),
     }
 
@@ -98,10 +95,6 @@ def _read_accounts(root: Path) -> _Accounts:
         accounts.problems += recording.problems
         accounts.problems += [f"{recording.path}: {line}" for line in recording.left_out.values()]
     return accounts
-
-
-def _bytes_under(folder: Path) -> int:
-    return sum(status.st_size for _, status in disk.files_under(folder, ""))
 
 
 def _files(table: StoredTable | None) -> dict[str, Any]:

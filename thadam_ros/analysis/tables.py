@@ -6,14 +6,13 @@ Only the Parquet files are consulted, so this works on a copy that has no catalo
 from __future__ import annotations
 
 import logging
-import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -22,12 +21,9 @@ from thadam_ros.model.columns import PARTITION
 from thadam_ros.model.errors import ThadamError, UsageError, suggest
 from thadam_ros.store.folder import RESERVED
 from thadam_ros.store.layout import FIELD_ID
-from thadam_ros.store.parquet_writer import FILE_NAME
+from thadam_ros.store.parquet_writer import FILE_NAME, numbers_in
 from thadam_ros.system.disk import check_utf8
 from thadam_ros.version import PARQUET_FORMAT
-
-if TYPE_CHECKING:
-    import pyarrow.dataset as ds
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +37,11 @@ def field_id(field: pa.Field) -> int:
     return int(field.metadata[FIELD_ID])
 
 
+def with_id(field: pa.Field, id: int) -> pa.Field:
+    """A stored column under another field ID."""
+    return field.with_metadata({**field.metadata, FIELD_ID: str(id)})
+
+
 @dataclass(frozen=True)
 class VersionFolder:
     """One folder of a table, whose files all have one schema."""
@@ -49,6 +50,12 @@ class VersionFolder:
     files: list[Path]
     example: Path | None = None
     """A file to take the schema from, if `files` are only some of the folder's."""
+    new_ids: Mapping[int, int] | None = None
+    """What its columns are known by in a table that several data folders make up."""
+
+    def with_files(self, files: list[Path]) -> VersionFolder:
+        """This version with only some of its files."""
+        return replace(self, files=files, example=self.example or self.files[0])
 
     @cached_property
     def schema(self) -> pa.Schema:
@@ -60,7 +67,9 @@ class VersionFolder:
             raise ThadamError(f"{path} was not written by thadam_ros; move it elsewhere")
         if int(format_version) > PARQUET_FORMAT:
             raise UsageError(f"{path} is from a newer release; upgrade thadam_ros")
-        return schema.remove_metadata()
+        if self.new_ids is None:
+            return schema.remove_metadata()
+        return pa.schema([with_id(own, self.new_ids.get(field_id(own), 0)) for own in schema])
 
 
 @dataclass(frozen=True)
@@ -70,6 +79,8 @@ class StoredTable:
     sink: str
     dataset: str
     versions: list[VersionFolder]
+    united: pa.Schema | None = None
+    """All its columns, if its versions are of several data folders."""
 
     @property
     def name(self) -> str:
@@ -78,8 +89,8 @@ class StoredTable:
 
     @property
     def schema(self) -> pa.Schema:
-        """The schema of its newest version."""
-        return self.versions[-1].schema
+        """The schema that its rows are read in: that of its newest version, unless it is united."""
+        return self.united or self.versions[-1].schema
 
     @property
     def files(self) -> list[Path]:
@@ -104,7 +115,7 @@ class StoredTable:
             for path in version.files:
                 with suppress(FileNotFoundError):  # A node may be making room as we read.
                     for batch in _read_in_parts(open_file(path), columns):
-                        yield _reconciled(batch, old_names, wanted)
+                        yield reconciled(batch, old_names, wanted)
 
 
 def _read_in_parts(file: pq.ParquetFile, columns: list[str]) -> Iterator[pa.RecordBatch]:
@@ -119,6 +130,17 @@ def open_file(path: Path, **options: Any) -> pq.ParquetFile:
         return pq.ParquetFile(path, **options)
     except pa.ArrowException as error:
         raise ThadamError(f"{path} cannot be read: {error}") from error
+    except FileNotFoundError:
+        if _has_been_merged(path):
+            raise ThadamError(f"{path.parent} was compacted as it was read; try again") from None
+        raise
+
+
+def _has_been_merged(path: Path) -> bool:
+    """Whether the rows of a file that is gone are in another now, and so must not be left out."""
+    name = FILE_NAME.fullmatch(path.name)
+    others = path.parent.glob(f"{name['stem']}-*_*.parquet") if name else ()
+    return any(numbers_in(path.name).start in numbers_in(other.name) for other in others)
 
 
 def old_names_of(old: pa.Schema, new: pa.Schema) -> list[str | None]:
@@ -127,7 +149,7 @@ def old_names_of(old: pa.Schema, new: pa.Schema) -> list[str | None]:
     return [names.get(field_id(field)) for field in new]
 
 
-def _reconciled(
+def reconciled(
     batch: pa.RecordBatch, old_names: list[str | None], schema: pa.Schema
 ) -> pa.RecordBatch:
     """Rows of an older version, given the columns of `schema`."""
@@ -204,51 +226,3 @@ def _tables_of_topic(tables: Sequence[StoredTable], topic: str) -> list[StoredTa
         if found := [table for table in holders if len(topics[table.name]) == 1] or named:
             return found
     return []
-
-
-def open_dataset(data_dir: str | os.PathLike[str], dataset: str) -> ds.Dataset:
-    """A dataset's finished files, with older schema versions given the newest one's columns.
-
-    Arrow can add, drop and widen columns as it scans, but not rename them, so a version from
-    before a rename is held in memory.
-    """
-    import pyarrow.dataset as ds
-
-    table = find_table(find_tables(Path(data_dir)), dataset)
-    newest = table.schema
-    parts = [_open_version(version, newest) for version in table.versions]
-    return parts[0] if len(parts) == 1 else ds.dataset(parts)
-
-
-def _open_version(version: VersionFolder, newest: pa.Schema) -> ds.Dataset:
-    import pyarrow.dataset as ds
-
-    day = pa.field(PARTITION, pa.string())
-
-    def scan(schema: pa.Schema) -> ds.Dataset:
-        return ds.dataset(
-            [str(path) for path in version.files],
-            schema.append(day),
-            "parquet",
-            partitioning=ds.partitioning(pa.schema([day]), flavor="hive"),
-            partition_base_dir=str(version.folder),
-        )
-
-    old = version.schema
-    if _can_scan_as(old, newest):
-        return scan(newest)
-    old_names = [*old_names_of(old, newest), PARTITION]
-    schema = newest.append(day)
-    batches = [_reconciled(batch, old_names, schema) for batch in scan(old).to_batches()]
-    return ds.InMemoryDataset(batches, schema)
-
-
-def _can_scan_as(old: pa.Schema, new: pa.Schema) -> bool:
-    """Whether Arrow, which matches columns by name, reads `old` files rightly as `new`."""
-    for old_name, field in zip(old_names_of(old, new), new, strict=True):
-        is_renamed = old_name and old_name != field.name
-        reuses_a_name = not old_name and field.name in old.names
-        if is_renamed or reuses_a_name:
-            return False
-    same_time_unit: bool = old.field(0).type == new.field(0).type
-    return same_time_unit

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from thadam_ros.bags.split import offers_latching
 from thadam_ros.model.batch import Channel
 
 MAGIC = b"\x89MCAP0\r\n"
@@ -106,7 +107,6 @@ class ChannelTable:
     def __init__(self) -> None:
         self.channels: list[Channel] = []
         self.index = np.full(2**16, -1, np.int32)
-        self.offered_qos: dict[int, str] = {}
         self._schemas: dict[int, tuple[str, str, bytes]] = {}
 
     def define(self, opcode: int, body: bytes) -> None:
@@ -129,7 +129,6 @@ class ChannelTable:
             raise MalformedError(f"the schema of {_text(topic)} is missing")
         type_name, schema_encoding, schema = self._schemas.get(schema_id, ("", "", b""))
         metadata = _text_map(raw_metadata)
-        self.offered_qos[channel_id] = metadata.get(QOS_KEY, "")
         channel = Channel(
             _text(topic),
             type_name,
@@ -138,8 +137,11 @@ class ChannelTable:
             schema,
             origin=metadata.get(ORIGIN_KEY, ""),
             is_mismatched=MISMATCH_KEY in metadata,
+            is_latched=offers_latching(metadata.get(QOS_KEY, "")),
         )
         known = int(self.index[channel_id])
+        if known >= 0 and channel.is_latched and self.channels[known] == channel:
+            self.channels[known] = channel  # A latching publisher may have joined since.
         if known < 0 or self.channels[known] != channel:
             self.index[channel_id] = len(self.channels)
             self.channels = [*self.channels, channel]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -14,6 +15,11 @@ Report = Callable[[str], None]
 """Is told of each part of a file that cannot be read."""
 Wanted = Callable[[Channel], bool]
 """Says whether a channel's messages are needed."""
+
+
+def offers_latching(qos_profiles: str) -> bool:
+    """Whether a bag's `offered_qos_profiles` has a transient-local one, in either spelling."""
+    return bool(re.search(r"durability:\s*(1\b|transient_local)", qos_profiles))
 
 
 def everything(channel: Channel) -> bool:

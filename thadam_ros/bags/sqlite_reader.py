@@ -11,7 +11,14 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from thadam_ros.bags.split import BATCH_BYTES, BagContents, Report, Wanted, everything
+from thadam_ros.bags.split import (
+    BATCH_BYTES,
+    BagContents,
+    Report,
+    Wanted,
+    everything,
+    offers_latching,
+)
 from thadam_ros.model.arrays import Ints
 from thadam_ros.model.batch import START, Channel, MessageBatch
 from thadam_ros.model.errors import UnreadableError
@@ -145,12 +152,19 @@ class SqliteSplit:
         except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
             raise UnreadableError(f"its list of topics cannot be read ({error})") from error
         definitions = _definitions(db)
+        offers = dict(_rows_or_empty(db, "SELECT rowid, offered_qos_profiles FROM topics"))
         channels = {}
         for topic_id, name, type_name, serialization in rows:
             encoding = _text(serialization) or "cdr"
             schema_encoding, schema = definitions.get(type_name, ("", b""))
+            is_latched = offers_latching(_text(offers.get(topic_id)))
             channels[topic_id] = Channel(
-                _text(name), _text(type_name), encoding, schema_encoding, schema
+                _text(name),
+                _text(type_name),
+                encoding,
+                schema_encoding,
+                schema,
+                is_latched=is_latched,
             )
         return channels
 

@@ -72,16 +72,17 @@ class RateWatcher:
         if not self._has_measured and len(times) and times[-1] > times[0]:
             self._measure(times, np.array([0]), np.array([len(times) - 1]))
 
-    def rate_until(self, now: int) -> float | None:
-        """The rate in the latest window. None until a whole one has passed."""
+    def failing_rate(self, now: int) -> float | None:
+        """The rate in the latest window, if a whole one has passed and is outside the limits."""
         first = int(np.searchsorted(self._times, now - self._window, "right")) - 1
         if first < 0:
             return None
-        # As at a period's end, a minimum gets the benefit of a message that is about to come.
         count = len(self._times) - first - 1
-        if self._low and count:
-            count += 1
-        return count * SECOND / (now - int(self._times[first]))
+        span = now - int(self._times[first])
+        # As at a period's end, a minimum gets the benefit of a message that is about to come.
+        is_slow = (count + 1) * SECOND < self._low * span
+        is_fast = count * SECOND > self._high * span
+        return count * SECOND / span if is_slow or is_fast else None
 
     def _measure(self, times: Ints, starts: Ints, ends: Ints) -> None:
         if not len(starts):
@@ -106,7 +107,9 @@ class LatencyWatcher:
     """Keeps a histogram of log time less header time, which is exact to 2%."""
 
     def __init__(self, limit: int = LATEST) -> None:
+        self.messages = 0
         self.count = 0
+        """How many of them have a stamp on the clock of their log time."""
         self.on_other_clock = 0
         self.late = Episodes()
         self._limit = limit
@@ -114,6 +117,7 @@ class LatencyWatcher:
 
     def add(self, log_times: Ints, stamps: Ints) -> None:
         """Take in messages. A stamp of 0 means that there is none."""
+        self.messages += len(stamps)
         latencies = (log_times - stamps)[stamps != 0]
         is_near = np.abs(latencies) < DAY
         self.on_other_clock += int((~is_near).sum())
@@ -147,7 +151,6 @@ class RangeWatcher:
 
     def __init__(self, rule: Expectation) -> None:
         self.samples = 0
-        self.last_sample: int | None = None
         limits = {"min": rule.min, "max": rule.max}
         self.limits = {key: limit for key, limit in limits.items() if limit is not None}
         self.outside = {key: Episodes() for key in self.limits}
@@ -162,9 +165,7 @@ class RangeWatcher:
             if self.limits and not holds_numbers(values.type):
                 raise UsageError(f"it holds {values.type}, and not numbers; try .@number")
             present = ~is_null(values)
-            if present.any():
-                self.samples += int(present.sum())
-                self.last_sample = int(log_times[-1])
+            self.samples += int(present.sum())
             for key in self.limits:
                 failing[key] |= any_leaf(column, self._beyond(key, values, present))
         for key, rows in failing.items():

@@ -27,7 +27,8 @@ def _check_topic(name: str) -> str:
     return name
 
 
-def _check_signal(text: str) -> str:
+def check_signal(text: str) -> str:
+    """Return `text` if it is a signal, or raise ValueError with the remedy."""
     try:
         signal = parse_signal(text)
     except SignalError as error:
@@ -45,7 +46,7 @@ def _check_code(code: str) -> str:
 
 
 TopicName = Annotated[str, AfterValidator(_check_topic)]
-SignalText = Annotated[str, AfterValidator(_check_signal)]
+SignalText = Annotated[str, AfterValidator(check_signal)]
 
 
 class Expectation(Options):

@@ -103,9 +103,13 @@ class Motion:
         if not valid.all():
             log_times = log_times[valid]
             axes = axes[:, valid]
-        if not len(log_times):
+        if len(log_times) and not self._last:
+            self._last = int(log_times[0]), axes[:, :1].copy()
+            log_times = log_times[1:]
+            axes = axes[:, 1:]
+        if not (len(log_times) and self._last):
             return
-        time, place = self._last or (int(log_times[0]), axes[:, :1])
+        time, place = self._last
         self._last = int(log_times[-1]), axes[:, -1:].copy()
         with np.errstate(all="ignore"):
             metres = np.sqrt((np.diff(axes, prepend=place) ** 2).sum(axis=0))
@@ -113,7 +117,7 @@ class Motion:
             if not len(moved):
                 self._step = (0.0, 1.0) if math.isinf(self._step[0]) else self._step
                 return
-            if moved[0] > 1 and math.isinf(self._step[0]):
+            if moved[0] > 0 and math.isinf(self._step[0]):
                 self._step = (0.0, 1.0)
             seconds = np.maximum(np.diff(log_times, prepend=time)[moved] / SECOND, 1e-9)
             self._find_jumps(log_times[moved], metres[moved], seconds)

@@ -28,14 +28,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--portable", action="store_true", help="for Spark, Athena and Iceberg")
     parser.add_argument("--jobs", type=int, default=1, metavar="N", help="convert N bags at once")
     parser.add_argument("--scheduler", metavar="ADDRESS", help="convert on this Dask cluster")
+    parser.add_argument(
+        "--tag",
+        dest="tags",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="label the bags",
+    )
     add_overwrite_option(parser)
     parser.add_argument("--strict", action="store_true", help="exit 3 if any message is rejected")
 
 
 def run(args: argparse.Namespace) -> int:
     from thadam_ros.api import convert
+    from thadam_ros.config.triggers import parse_tags
 
     options = {name: value for name, value in vars(args).items() if name != "strict"}
+    options["tags"] = parse_tags(args.tags)
     with controlled() as control:
         result = convert(**options, control=control)
     return conclude(result, args.strict)

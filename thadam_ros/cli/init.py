@@ -42,13 +42,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from thadam_ros.config.document import read_options
-    from thadam_ros.config.pipeline import Pipeline, default_data_dir, read_pipeline_text
+    from thadam_ros.config.pipeline import Pipeline, read_pipeline_text
     from thadam_ros.engine.offline.generated import draft_pipeline
     from thadam_ros.engine.offline.options import bag_config
     from thadam_ros.generate.known import read_history
     from thadam_ros.generate.pipeline_file import new_file
     from thadam_ros.generate.proposals import GenerationOptions
     from thadam_ros.system.disk import replace_file
+    from thadam_ros.system.home import default_data_dir
 
     if args.update and not args.output:
         raise UsageError("--update needs the file to update; name it with -o")

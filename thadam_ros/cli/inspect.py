@@ -33,10 +33,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from thadam_ros.analysis.summary import is_data_folder, summarise_bags, summarise_folder
+    from thadam_ros.analysis.fleet import data_folders
+    from thadam_ros.analysis.summary import summarise_bags, summarise_folder
     from thadam_ros.engine.offline.options import bag_config
 
-    if is_data_folder(args.path):
+    if data_folders(args.path):
         summary = summarise_folder(args.path)
         show: Callable[[dict[str, Any]], None] = partial(_show_folder, verbose=args.verbose)
     else:

@@ -23,7 +23,7 @@ _CELL_WIDTH = 60
 def add_source_options(parser: argparse.ArgumentParser, dest: str = "source") -> None:
     """Add SOURCE, and the options that select from it."""
     parser.add_argument(
-        dest, type=Path, metavar="SOURCE", help="a bag, a folder of bags, or a data folder"
+        dest, type=Path, metavar="SOURCE", help="a bag, a data folder, or a folder of either"
     )
     parser.add_argument(
         "--recording", action="append", help="its name, the start of that, or its bag"
@@ -31,6 +31,9 @@ def add_source_options(parser: argparse.ArgumentParser, dest: str = "source") ->
     parser.add_argument("--start", metavar="TIME", help="an offset such as 10s, or a log time")
     parser.add_argument("--end", metavar="TIME", help="the same, for the end")
     parser.add_argument("--last", metavar="DURATION", help="only the end of each recording")
+    parser.add_argument(
+        "--tag", action="append", metavar="KEY=VALUE", help="only what was recorded under this tag"
+    )
     add_definition_options(parser)
 
 

@@ -37,6 +37,8 @@ def run(args: argparse.Namespace) -> int:
             size = format_size(sum(file.size for file in plan.files))
             lines.append((plan.recording.name, len(plan.tables), rows, len(plan.files), size))
         print_table(("recording", "tables", "rows", "files", "size"), lines)
+        for incident in (incident for plan in plans for incident in plan.incidents):
+            say(f"and the incident {incident.path}")
         if not (args.yes or _is_confirmed()):
             say("nothing was removed")
             return 1

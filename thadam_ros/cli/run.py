@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import argparse
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -38,8 +38,11 @@ def run(args: argparse.Namespace) -> int:
     from thadam_ros.engine.offline.options import RunOptions
     from thadam_ros.engine.run import run_pipeline
 
-    pipeline = Pipeline.load(args.config)
-    data_dir = args.data_dir or pipeline.data_dir
+    def read() -> tuple[Pipeline, Path]:
+        pipeline = Pipeline.load(args.config, for_capture=not args.bag)
+        return pipeline, args.data_dir or pipeline.data_dir
+
+    pipeline, data_dir = read()
 
     def convert(bags: Sequence[Path]) -> Result:
         with controlled() as control:
@@ -51,20 +54,22 @@ def run(args: argparse.Namespace) -> int:
         args.bag,
         convert=convert,
         report=partial(conclude, strict=args.strict),
-        capture=partial(_capture, pipeline, data_dir),
+        capture=partial(_capture, pipeline, data_dir, read),
     )
 
 
-def _capture(pipeline: Pipeline, data_dir: Path) -> int:
-    if pipeline.ros_source:
-        try:
-            from thadam_ros.ros.main import capture_live
-        except ImportError as error:
-            raise ThadamError(
-                f"live capture needs ROS 2 ({error}); source its setup file, or give --bag"
-            ) from error
-    else:
-        from thadam_ros.mqtt.source import capture_live
+def _capture(pipeline: Pipeline, data_dir: Path, read: Callable[[], tuple[Pipeline, Path]]) -> int:
     stop = threading.Event()
+    if not pipeline.ros_source:
+        from thadam_ros.mqtt import source
+
+        with stop_on_signals(stop):
+            return source.capture_live(pipeline, data_dir, stop)
+    try:
+        from thadam_ros.ros.main import capture_live
+    except ImportError as error:
+        raise ThadamError(
+            f"live capture needs ROS 2 ({error}); source its setup file, or give --bag"
+        ) from error
     with stop_on_signals(stop):
-        return capture_live(pipeline, data_dir, stop)
+        return capture_live(pipeline, data_dir, stop, read)

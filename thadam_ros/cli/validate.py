@@ -3,6 +3,7 @@
 examples:
   thadam validate capture.yaml
   thadam validate capture.yaml --bag my_bag
+  thadam validate capture.yaml --data-dir ~/.ros/thadam
 """
 
 from __future__ import annotations
@@ -10,13 +11,24 @@ from __future__ import annotations
 import argparse
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from thadam_ros.cli.terminal import print_table, say
+from thadam_ros.model.errors import UsageError
+
+if TYPE_CHECKING:
+    from thadam_ros.config.pipeline import Pipeline
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", type=Path, metavar="CONFIG", help="the pipeline file")
     parser.add_argument("--bag", type=Path, help="check the pointers against this bag's types")
+    parser.add_argument(
+        "--data-dir",
+        type=Path,
+        metavar="DIR",
+        help="check that the node would start on this folder",
+    )
     parser.add_argument("--verbose", action="store_true", help="list each table's columns")
 
 
@@ -25,9 +37,11 @@ def run(args: argparse.Namespace) -> int:
     from thadam_ros.engine.offline.preflight import check_against_bag, memory_estimate
     from thadam_ros.model.options import format_size
 
-    pipeline = Pipeline.load(
-        args.config, partial(check_against_bag, args.bag) if args.bag else None
-    )
+    against_bag = partial(check_against_bag, args.bag) if args.bag else None
+    for_capture = bool(args.data_dir or not args.bag)
+    pipeline = Pipeline.load(args.config, against_bag, for_capture)
+    if for_capture and (args.data_dir or (pipeline.is_live and pipeline.options.pipeline.data_dir)):
+        _check_as_the_node_does(pipeline, args.data_dir or pipeline.data_dir)
     for table in pipeline.tables:
         say(f"{table.name}  <-  {table.match.topic}  ({len(table.columns)} columns)")
         if not args.verbose:
@@ -38,3 +52,16 @@ def run(args: argparse.Namespace) -> int:
     say(f"config hash: {pipeline.config_hash}")
     say(f"memory estimate: {format_size(memory_estimate(pipeline))}")
     return 0
+
+
+def _check_as_the_node_does(pipeline: Pipeline, data_dir: Path) -> None:
+    from thadam_ros.engine.live.reconfigure import check_can_start
+    from thadam_ros.generate.known import read_history
+    from thadam_ros.mqtt.source import check_mqtt_sources
+    from thadam_ros.store.folder import check_catalog_exists
+
+    if data_dir.exists() and not data_dir.is_dir():
+        raise UsageError(f"{data_dir} is not a folder")
+    check_catalog_exists(data_dir)
+    check_can_start(pipeline, data_dir, read_history(data_dir))
+    check_mqtt_sources(pipeline)

@@ -10,7 +10,7 @@ import os
 import re
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -18,7 +18,7 @@ from pydantic_core import ErrorDetails
 from thadam_ros.config.file import PipelineFile
 from thadam_ros.config.sources import Tls
 from thadam_ros.model.errors import ConfigError, KeyPath, Problem, nearest, suggest
-from thadam_ros.model.options import Options
+from thadam_ros.model.options import Model
 from thadam_ros.text.yaml_tree import Map, Seq, YamlError, read_yaml
 from thadam_ros.transforms import STEPS
 
@@ -30,6 +30,14 @@ _IGNORED = (
     "max_pending_bytes",
 )
 _IGNORED_IN_SOURCES = ("pace", "decode")
+_IGNORED_IN_SINKS = (
+    "pipeline",
+    "upload_concurrency",
+    "multipart_threshold",
+    "part_size",
+    "conditional_put",
+    "retry",
+)
 _PATH_KEYS = {
     "pipeline.data_dir",
     "sources.config.paths",
@@ -58,9 +66,6 @@ _TAG_DEPTH = 2
 """Where pydantic puts a union's tag in an error's path: after the section and the index."""
 
 
-Model = TypeVar("Model", bound=Options)
-
-
 class _Slot(NamedTuple):
     """A place for a value: a mapping and a key, or a list and an index."""
 
@@ -81,11 +86,14 @@ def read_options(text: str, name: str) -> PipelineFile:
 
 
 class Document:
-    """A pipeline file's YAML, with the mistakes found in it so far and the line of each."""
+    """A pipeline file's YAML, with the mistakes found in it so far and the line of each.
+
+    Unless it is `for_capture`, the config of its uploads is left out, and so needs no variables.
+    """
 
     has_version = True
 
-    def __init__(self, text: str, name: str) -> None:
+    def __init__(self, text: str, name: str, for_capture: bool = False) -> None:
         self.name = name
         self.warnings: list[Problem] = []
         self.excused: set[str] = set()
@@ -98,6 +106,10 @@ class Document:
             problem = Problem((), "config.syntax", str(error), name, error.line)
             raise ConfigError([problem]) from None
         self._check_root()
+        sinks = self._root.get("sinks")
+        for sink in sinks if isinstance(sinks, Seq) and not for_capture else ():
+            if _is_upload(sink):
+                sink.pop("config", None)
         self._expand_text(self._root, ())
 
     def _check_root(self) -> None:
@@ -189,7 +201,9 @@ class Document:
     def _unknown_key(self, route: _Route, allowed: list[str]) -> str | None:
         """Report a key that does not belong, and return the absent one that it misspells."""
         container, key = route[-1]
-        if key in _IGNORED or (key in _IGNORED_IN_SOURCES and route[0].key == "sources"):
+        is_of_source = key in _IGNORED_IN_SOURCES and route[0].key == "sources"
+        is_of_upload = key in _IGNORED_IN_SINKS and any(_is_upload(s.container) for s in route)
+        if key in _IGNORED or is_of_source or is_of_upload:
             problem = self._problem(route, "config.ignored", "this key has no effect here")
             self.warnings.append(replace(problem, file=self.name))
             return None
@@ -266,6 +280,10 @@ class Document:
         if (text == "~" or text.startswith("~/")) and _names_a_file(path):
             text = os.path.expanduser(text)
         return _ENV.sub(fill, text) if "$" in text else text
+
+
+def _is_upload(node: Any) -> bool:
+    return isinstance(node, Map) and node.get("kind") == "object_store"
 
 
 def _names_a_file(path: KeyPath) -> bool:

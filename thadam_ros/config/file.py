@@ -4,21 +4,35 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Union
 
-from pydantic import Field
+from pydantic import Discriminator, Field, Tag
 
 from thadam_ros.checks.options import Rules
 from thadam_ros.config.sources import Source
+from thadam_ros.config.triggers import IncidentOptions, Tags, TriggerOptions
 from thadam_ros.datasets.options import DatasetOptions
 from thadam_ros.model.options import Options, Size
 from thadam_ros.store.options import QuarantineOptions, SinkOptions
 from thadam_ros.transforms import STEPS
 from thadam_ros.transforms.base import StepOptions
+from thadam_ros.upload.options import UploadSink
 from thadam_ros.wal.options import WalOptions
 
 if TYPE_CHECKING:
     AnyStep = StepOptions
 else:
     AnyStep = Annotated[Union[tuple(STEPS)], Field(discriminator="kind")]  # noqa: UP007
+
+
+def _kind_of_sink(sink: Any) -> Any:
+    return (
+        sink.get("kind", "parquet") if isinstance(sink, dict) else getattr(sink, "kind", "parquet")
+    )
+
+
+AnySink = Annotated[
+    Annotated[SinkOptions, Tag("parquet")] | Annotated[UploadSink, Tag("object_store")],
+    Discriminator(_kind_of_sink),
+]
 
 
 class General(Options):
@@ -28,6 +42,7 @@ class General(Options):
     node_id: str | None = Field(None, min_length=1, description="The default is the host name.")
     data_dir: str | None = Field(None, description="The default is $ROS_HOME/thadam.")
     min_free_disk: Size = Field(2**30, description="Below this nothing more is written.")
+    tags: Tags = Field({}, max_length=1000, description="Labels for what is recorded.")
 
 
 class PipelineFile(Rules):
@@ -38,9 +53,11 @@ class PipelineFile(Rules):
     sources: list[Source] = Field(min_length=1)
     datasets: list[DatasetOptions] = []
     transforms: list[AnyStep] = []
-    sinks: list[SinkOptions] = Field([SinkOptions(id="parquet")], min_length=1)
+    sinks: list[AnySink] = Field([SinkOptions(id="parquet")], min_length=1)
     wal: WalOptions = WalOptions()
     quarantine: QuarantineOptions = QuarantineOptions()
+    triggers: list[TriggerOptions] = Field([], max_length=1000)
+    incidents: IncidentOptions = IncidentOptions()
 
 
 def json_schema() -> dict[str, Any]:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import base64
 import logging
-import os
 import socket
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,24 +14,26 @@ from thadam_ros.config.document import Document
 from thadam_ros.config.file import PipelineFile
 from thadam_ros.config.sources import BagSource, LiveSource, MqttSource
 from thadam_ros.config.tables import TablePlan
+from thadam_ros.config.triggers import MANUAL, FollowedTag
 from thadam_ros.datasets.options import DatasetOptions
 from thadam_ros.datasets.plan import DatasetPlan
 from thadam_ros.model.errors import Checks, ConfigError, Problem, UsageError
 from thadam_ros.model.instants import are_reversed
 from thadam_ros.model.options import digest
 from thadam_ros.store.folder import RESERVED
+from thadam_ros.store.options import SinkOptions
+from thadam_ros.store.records import INCIDENTS
+from thadam_ros.system.home import default_data_dir
 from thadam_ros.text.decoding import decode_text
 from thadam_ros.transforms.base import StepOptions
 from thadam_ros.transforms.lookup_table import MAX_TABLE_BYTES
+from thadam_ros.upload.options import UploadSink
 
 log = logging.getLogger(__name__)
 
 MAX_FILE_BYTES = 4 * 2**20
 
-
-def default_data_dir() -> Path:
-    """Where data goes when nothing says otherwise: `$ROS_HOME/thadam`."""
-    return Path(os.environ.get("ROS_HOME") or "~/.ros").expanduser() / "thadam"
+MoreChecks = Callable[["Pipeline", Checks], None]
 
 
 def read_pipeline_text(path: Path, kind: str = "pipeline") -> str:
@@ -65,6 +66,14 @@ class Pipeline:
         """The ids of the datasets that came from automatic capture."""
         self.node_id = options.pipeline.node_id or socket.gethostname()
         self.sources = {source.id: source for source in options.sources}
+        self.sinks = [sink for sink in options.sinks if isinstance(sink, SinkOptions)]
+        """Those that hold tables."""
+        self.uploads = {
+            sink.id: sink.config
+            for sink in options.sinks
+            if isinstance(sink, UploadSink) and sink.config
+        }
+        """There are none unless it was loaded for capture."""
         self.datasets = [
             DatasetPlan(dataset, checks.at("datasets", i))
             for i, dataset in enumerate(options.datasets)
@@ -72,27 +81,34 @@ class Pipeline:
         self._check_names(checks)
         self._check_sources(checks)
         self._check_references(checks)
+        self._check_uploads(checks)
+        self._check_triggers(checks)
         self.tables = list(self._tables(checks))
 
     @classmethod
     def load(
-        cls, path: Path, more_checks: Callable[[Pipeline, Checks], None] | None = None
+        cls, path: Path, more_checks: MoreChecks | None = None, for_capture: bool = False
     ) -> Pipeline:
         """Read and check a pipeline file. Raises ConfigError with every mistake."""
-        return cls.parse(read_pipeline_text(path), path, more_checks)
+        return cls.parse(read_pipeline_text(path), path, more_checks, for_capture)
 
     @classmethod
     def parse(
-        cls, text: str, path: Path, more_checks: Callable[[Pipeline, Checks], None] | None = None
+        cls, text: str, path: Path, more_checks: MoreChecks | None = None, for_capture: bool = False
     ) -> Pipeline:
         """Check the text of a pipeline file. Raises ConfigError with every mistake.
 
-        `path` is where the text is, or will be.
+        `path` is where the text is, or will be. Uploads are read only `for_capture`.
         """
-        document = Document(text, str(path))
+        document = Document(text, str(path), for_capture)
         options = document.options()
         checks = Checks(excused=frozenset(document.excused))
         pipeline = cls(options, path.absolute().parent, {}, checks)
+        for i, sink in enumerate(options.sinks):
+            lacks_config = isinstance(sink, UploadSink) and not sink.config
+            if for_capture and lacks_config and "config" not in checks.excused:
+                message = "an object_store sink needs its URL; add config: { url: ... }"
+                checks.at("sinks", i).error(message, "config.missing")
         if more_checks:
             more_checks(pipeline, checks)
         document.raise_errors(checks.problems)
@@ -108,12 +124,20 @@ class Pipeline:
         return pipeline
 
     def with_sink_options(self, options: dict[str, Any]) -> Pipeline:
-        """This pipeline with these keys changed in the config of every sink."""
-        sinks = []
-        for sink in self.options.sinks:
+        """This pipeline with these keys changed in the config of every Parquet sink."""
+        sinks = {sink.id: sink for sink in self.options.sinks}
+        for sink in self.sinks:
             config = sink.config.model_copy(update=options)
-            sinks.append(sink.model_copy(update={"config": config}))
-        return self.changed(sinks=sinks)
+            sinks[sink.id] = sink.model_copy(update={"config": config})
+        return self.changed(sinks=list(sinks.values()))
+
+    def with_labels(self, node_id: str | None, tags: Mapping[str, str]) -> Pipeline:
+        """This pipeline with another name for its node, if one is given, and with more tags."""
+        if not (node_id or tags):
+            return self
+        general = self.options.pipeline
+        changes = {"node_id": node_id or general.node_id, "tags": {**general.tags, **tags}}
+        return self.changed(pipeline=general.model_copy(update=changes))
 
     def stored(self) -> dict[str, Any]:
         """JSON-like data from which `restore` rebuilds it anywhere. It holds no credentials."""
@@ -152,6 +176,23 @@ class Pipeline:
     def ros_source(self) -> LiveSource | None:
         """Its `ros2_live` source, if it has one."""
         return next((s for s in self.options.sources if isinstance(s, LiveSource)), None)
+
+    @property
+    def is_automatic(self) -> bool:
+        """Whether it generates datasets for the topics that it has none for."""
+        return bool(self.ros_source and self.ros_source.config.auto_datasets)
+
+    @property
+    def fixed_tags(self) -> dict[str, str]:
+        """The tags that follow no signal."""
+        tags = self.options.pipeline.tags
+        return {key: value for key, value in tags.items() if isinstance(value, str)}
+
+    @property
+    def followed_tags(self) -> dict[str, str]:
+        """The signal of each tag that follows one."""
+        tags = self.options.pipeline.tags
+        return {key: tag.signal for key, tag in tags.items() if isinstance(tag, FollowedTag)}
 
     @property
     def is_live(self) -> bool:
@@ -194,12 +235,12 @@ class Pipeline:
             match = dataset.options.match
             siblings = [other for other in by_topic[match.source, match.topic] if other.id != name]
             place = checks.at("datasets", i)
-            sinks = [sink for sink in self.options.sinks if _allows(sink.config.datasets, name)]
+            sinks = [sink for sink in self.sinks if _allows(sink.config.datasets, name)]
             if not sinks:
                 if not checks.problems and not _lost_options(checks):
                     place.error(f"no sink takes {name}; add it to a sink's datasets, or remove it")
                 # Building a table is what checks its steps, so it needs some sink.
-                sinks = self.options.sinks[:1]
+                sinks = self.sinks[:1]
             for sink in sinks:
                 steps = [
                     (step, step_checks)
@@ -216,6 +257,7 @@ class Pipeline:
             "sources": options.sources,
             "datasets": options.datasets,
             "sinks": options.sinks,
+            "triggers": options.triggers,
         }
         for section, items in sections.items():
             seen: dict[str, int] = {}
@@ -225,7 +267,8 @@ class Pipeline:
                     message = f"{item.id!r} collides with {items[first].id!r} above; rename one"
                     checks.at(section, i, "id").error(message, "config.duplicate")
         for i, sink in enumerate(options.sinks):
-            if sink.id.lower() in RESERVED:
+            name = sink.id.lower()
+            if name in RESERVED or (name == INCIDENTS and options.triggers):
                 message = f"the folder {sink.id} is taken; choose another id"
                 checks.at("sinks", i, "id").error(message)
 
@@ -242,15 +285,14 @@ class Pipeline:
                 source.config.start, source.config.end
             ):
                 place.at("config", "start").error("start is after end; swap them")
-        automatic = self.ros_source and self.ros_source.config.auto_datasets
-        if not self.options.datasets and not automatic and not _lost_options(checks):
+        if not self.options.datasets and not self.is_automatic and not _lost_options(checks):
             message = "there are no datasets; add some, or set auto_datasets: true on a live source"
             checks.at("datasets").error(message, "config.missing")
 
     def _check_references(self, checks: Checks) -> None:
         options = self.options
         datasets = dict.fromkeys(dataset.id for dataset in options.datasets)
-        sinks = [sink.id for sink in options.sinks]
+        sinks = [sink.id for sink in self.sinks]
         for i, dataset in enumerate(options.datasets):
             source = self.sources.get(dataset.match.source)
             if source is None:
@@ -265,10 +307,38 @@ class Pipeline:
                 if name not in sinks:
                     checks.at("transforms", i, "sinks", j).unknown("sink", name, sinks)
         for i, sink in enumerate(options.sinks):
-            for j, name in enumerate(sink.config.datasets or ()):
+            listed = sink.config.datasets if isinstance(sink, SinkOptions) else None
+            for j, name in enumerate(listed or ()):
                 if name not in datasets:
                     place = checks.at("sinks", i, "config", "datasets", j)
                     place.unknown("dataset", name, datasets)
+
+    def _check_uploads(self, checks: Checks) -> None:
+        sinks = [sink.id for sink in self.sinks]
+        if not sinks and not _lost_options(checks):
+            message = "there is no Parquet sink to upload from; add { id: parquet, kind: parquet }"
+            checks.at("sinks").error(message, "config.missing")
+        targets = set()
+        for i, sink in enumerate(self.options.sinks):
+            if not (upload := self.uploads.get(sink.id)) or not isinstance(sink, UploadSink):
+                continue
+            place = checks.at("sinks", i, "config")
+            if upload.source and upload.source not in sinks:
+                place.at("from").unknown("Parquet sink", upload.source, sinks)
+            elif not upload.source and len(sinks) > 1 and "from" not in checks.excused:
+                place.error(f"say which sink to upload; add from: {sinks[0]}", "config.missing")
+            sent = (upload.target, upload.source or next(iter(sinks), None))
+            if sent in targets:
+                place.error(
+                    "a sink above sends the same files there; remove one", "config.duplicate"
+                )
+            targets.add(sent)
+
+    def _check_triggers(self, checks: Checks) -> None:
+        for i, trigger in enumerate(self.options.triggers):
+            if not trigger.when and trigger.id != MANUAL and "when" not in checks.excused:
+                message = f"only the trigger {MANUAL} fires with no test; add when"
+                checks.at("triggers", i).error(message, "config.missing")
 
 
 def _allows(listed: Sequence[str] | None, name: str) -> bool:

@@ -61,6 +61,7 @@ class LiveConfig(Options):
     exclude: list[TopicFilter] = []
     msg_dirs: list[str] = []
     auto_datasets: Switch = False
+    with_blobs: Switch = Field(False, description="Generate datasets for images and the like too.")
 
     def selects(self, topic: str) -> bool:
         """Whether `topics` and `exclude` let this topic in."""

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from thadam_ros.config.pipeline import Pipeline, read_pipeline_text
+from thadam_ros.config.sources import LiveConfig
 from thadam_ros.datasets.options import DatasetOptions
 from thadam_ros.generate.known import History
 from thadam_ros.generate.pipeline_file import GENERATED_FILE, add_datasets, known_tables, new_file
@@ -37,9 +38,9 @@ class AutoDatasets:
         else:
             self._text = new_file({"data_dir": "."}, LIVE_SOURCE)
 
-    def pipeline(self) -> Pipeline:
+    def pipeline(self, for_capture: bool = False) -> Pipeline:
         """The file as a pipeline of its own, which is what runs when there is no config."""
-        pipeline = Pipeline.parse(self._text, self._path)
+        pipeline = Pipeline.parse(self._text, self._path, for_capture=for_capture)
         pipeline.generated = frozenset(dataset.id for dataset in pipeline.options.datasets)
         return pipeline
 
@@ -82,8 +83,8 @@ class AutoDatasets:
         wanted = [sample for sample in samples if not _covered(user_datasets, sample.channel.topic)]
         may_save = self._take_in_edits()
         known = known_tables(self._text, str(self._path), self._history)
-        live = pipeline.ros_source.config.topics if pipeline.ros_source else None
-        options = options_for_node([topic.name for topic in live or ()])
+        live = pipeline.ros_source.config if pipeline.ros_source else LiveConfig()
+        options = options_for_node([topic.name for topic in live.topics or ()], live.with_blobs)
         proposals, problems = propose(wanted, options, known)
         if not proposals:
             return pipeline, problems
@@ -121,9 +122,10 @@ class AutoDatasets:
             self._is_saved = True
 
 
-def options_for_node(topics: Sequence[str]) -> GenerationOptions:
+def options_for_node(topics: Sequence[str], with_blobs: bool) -> GenerationOptions:
     """How the node generates datasets. A topic that is asked for by name keeps its bytes."""
     return GenerationOptions(
+        with_blobs,
         blob_topics=[topic for topic in topics if not has_wildcard(topic)],
         blob_remedy="to keep them, name the topic under topics before its dataset is generated",
     )

@@ -211,6 +211,13 @@ def _match(proposal: Proposal, source: str, ros_topics: set[str]) -> dict[str, A
     return match
 
 
+def dataset_options(proposal: Proposal) -> DatasetOptions:
+    """The dataset that a proposal would be in a file of its own."""
+    match = {"source": "any", "topic": "#"}
+    new = _new_dataset(proposal, "any", match, FieldIds(None, FIRST_FIELD_ID, ()))
+    return DatasetOptions.model_validate(new.data)
+
+
 def _new_dataset(proposal: Proposal, id: str, match: dict[str, Any], ids: FieldIds) -> _NewDataset:
     data: dict[str, Any] = {"id": id, "match": match, "decode": proposal.decode}
     if proposal.explode:

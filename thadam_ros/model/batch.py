@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import xxhash
@@ -33,6 +33,8 @@ class Channel:
     origin: str = ""
     is_mismatched: bool = False
     """Whether a publisher was known to have another definition of the type than `schema`."""
+    is_latched: bool = field(default=False, compare=False)
+    """Whether a publisher kept its last messages for those who subscribe later."""
 
     @property
     def type_key(self) -> str:
@@ -40,6 +42,16 @@ class Channel:
         if self.encoding != "cdr":
             return self.encoding
         return f"{self.type_name}@{xxhash.xxh3_64_hexdigest(self.schema)[:8]}"
+
+
+class Message(NamedTuple):
+    """One message by itself, for the few jobs that cannot be done in columns."""
+
+    log_time: int
+    channel: Channel
+    payload: bytes
+    publish_time: int = 0
+    sequence: int = 0
 
 
 @dataclass(frozen=True)
@@ -136,6 +148,21 @@ class MessageBatch:
         """The number of messages for each channel index that has any."""
         counts = np.bincount(self.channel)
         return {int(index): int(counts[index]) for index in np.flatnonzero(counts)}
+
+    def messages(self) -> Iterator[Message]:
+        """Each message in turn, with a copy of its bytes."""
+        return map(
+            Message,
+            self.log_time.tolist(),
+            map(self.channels.__getitem__, self.channel.tolist()),
+            map(self.payload, range(len(self))),
+            self.publish_time.tolist(),
+            self.sequence.tolist(),
+        )
+
+    def between(self, start: int, end: int) -> MessageBatch:
+        """The messages whose log times are in this span, which includes both ends."""
+        return self.keep((self.log_time >= start) & (self.log_time <= end))
 
     def payload(self, row: int) -> bytes:
         """A copy of one message's bytes."""

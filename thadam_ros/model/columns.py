@@ -66,6 +66,19 @@ class FieldType:
             raise ValueError(f"lists nest at most {MAX_LIST_DEPTH} deep; explode the outer one")
         return cls(base, depth)
 
+    @classmethod
+    def of(cls, kind: pa.DataType) -> FieldType:
+        """The type of an Arrow column, in memory or in a file of any dialect."""
+        if pa.types.is_list(kind):
+            return cls.of(kind.value_type).listed
+        if pa.types.is_dictionary(kind):
+            return cls.of(kind.value_type)
+        if pa.types.is_timestamp(kind):
+            return cls("ts")
+        if pa.types.is_decimal(kind):
+            return cls("u64")
+        return cls(next((base for base, own in ARROW_TYPES.items() if own == kind), "bytes"))
+
     def __str__(self) -> str:
         return "list<" * self.depth + self.base + ">" * self.depth
 

@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Callable, Mapping
 from decimal import Decimal
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -17,12 +17,14 @@ from pydantic import (
     Field,
     PlainSerializer,
     PlainValidator,
+    ValidationError,
     ValidationInfo,
     WithJsonSchema,
     model_validator,
 )
 
 from thadam_ros.model.columns import DERIVED_IDS, FieldType
+from thadam_ros.model.errors import UsageError
 from thadam_ros.model.times import NANOSECONDS, SECOND
 
 _DURATIONS = NANOSECONDS | {"m": 60 * SECOND, "h": 3600 * SECOND, "d": 86400 * SECOND}
@@ -58,6 +60,23 @@ class Options(BaseModel):
         Defaults are left out, so that a new option does not change any stored hash.
         """
         return self.model_dump(by_alias=True, exclude_defaults=True)
+
+
+Model = TypeVar("Model", bound=Options)
+
+
+def checked(model: type[Model], keys: Mapping[str, Any]) -> Model:
+    """Options from a command line or a call, where None means not given. Raises UsageError."""
+    try:
+        return model.model_validate(
+            {key: value for key, value in keys.items() if value is not None}
+        )
+    except ValidationError as failure:
+        lines = []
+        for error in failure.errors():
+            cause = error.get("ctx", {}).get("error", error["msg"])
+            lines.append(": ".join(map(str, (*error["loc"][:1], cause))))
+        raise UsageError("\n".join(lines)) from None
 
 
 def digest(*settings: object) -> str:

@@ -7,8 +7,8 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import closing
 from functools import lru_cache
 from pathlib import Path
 from queue import SimpleQueue
@@ -42,7 +42,8 @@ def capture_live(pipeline: Pipeline, data_dir: Path, stop: threading.Event) -> i
     capture = Capture(pipeline, data_dir)
     try:
         capture.start(stop)
-        with mqtt_sources(pipeline, capture):
+        with closing(MqttSources(capture)) as sources:
+            sources.follow(pipeline)
             log.info("writing to %s", capture.folder.root)
             stop.wait()
     finally:
@@ -50,14 +51,41 @@ def capture_live(pipeline: Pipeline, data_dir: Path, stop: threading.Event) -> i
     return status
 
 
-@contextmanager
-def mqtt_sources(pipeline: Pipeline, capture: Capture) -> Iterator[None]:
-    """Keep each of the pipeline's MQTT sources subscribed."""
-    with ExitStack() as running:
-        for source in pipeline.options.sources:
-            if isinstance(source, MqttSource) and source.config:
-                running.callback(Subscriber(source.id, source.config, pipeline, capture).close)
-        yield
+class MqttSources:
+    """Keeps each of a pipeline's MQTT sources subscribed, until it is closed."""
+
+    def __init__(self, capture: Capture) -> None:
+        self._capture = capture
+        self._running: dict[str, tuple[object, Subscriber]] = {}
+
+    def follow(self, pipeline: Pipeline) -> None:
+        """Have this pipeline's sources. One that is as it was keeps its connection."""
+        wanted = _configs(pipeline)
+        settings = {
+            id: (config, None if config.topics else {t.match.topic for t in pipeline.tables_of(id)})
+            for id, config in wanted.items()
+        }
+        for id, (before, _) in list(self._running.items()):
+            if settings.get(id) != before:
+                self._running.pop(id)[1].close()
+        for id in wanted.keys() - self._running.keys():
+            self._running[id] = settings[id], Subscriber(id, wanted[id], pipeline, self._capture)
+
+    def close(self) -> None:
+        """Store what has gathered, and leave the brokers."""
+        while self._running:
+            self._running.popitem()[1][1].close()
+
+
+def check_mqtt_sources(pipeline: Pipeline) -> None:
+    """Raise if a source's library or certificates cannot be loaded. Nothing is contacted."""
+    for id, config in _configs(pipeline).items():
+        _new_client(id, config, pipeline)
+
+
+def _configs(pipeline: Pipeline) -> dict[str, MqttConfig]:
+    sources = pipeline.options.sources
+    return {own.id: own.config for own in sources if isinstance(own, MqttSource) and own.config}
 
 
 class _Packet(NamedTuple):
@@ -131,6 +159,7 @@ class Subscriber:
             self._complain(f"refuses us ({reason})")
             return
         self._complaint = None
+        self._report(None)
         self._is_resumed = flags.session_present and self._memory.filters == list(self._filters)
         if self._filters:
             client.subscribe(list(self._filters.items()))
@@ -148,6 +177,7 @@ class Subscriber:
         for name, reason in zip(self._filters, reasons, strict=False):
             if reason.is_failure:
                 log.error("%s: the broker refuses the subscription to %s", self._id, name)
+                self._report(f"refuses the subscription to {name}")
                 continue
             if reason.value < self._filters[name]:
                 log.warning(
@@ -172,6 +202,12 @@ class Subscriber:
         if what != self._complaint:
             log.warning("%s: the broker at %s %s; trying again", self._id, self._broker, what)
         self._complaint = what
+        self._report(what)
+
+    def _report(self, what: str | None) -> None:
+        """Tell the capture's health what is wrong with the broker, if anything is."""
+        error = what and f"{self._id}: the broker at {self._broker} {what}"
+        self._capture.health.sources.errors[f"mqtt {self._id}"] = error
 
     def _on_message(self, client: Any, data: None, message: Any) -> None:
         try:
@@ -210,6 +246,7 @@ class Subscriber:
         """Store the new messages, and acknowledge all. False if the source closed first."""
         new = [delivery for delivery in deliveries if self._is_news(delivery)]
         messages = Received.concat([delivery.message for delivery in new])
+        self._capture.monitor.put(messages)
         for topic in messages.by_topic():
             self._capture.topics[topic].loss_unknown += 1
         packets = [delivery.packet for delivery in deliveries if delivery.packet]
@@ -281,6 +318,7 @@ class Subscriber:
             self._changed.notify_all()
         self._thread.join(_CLOSE_SECONDS)
         self._client.disconnect()
+        self._report(None)
 
 
 def _new_client(source_id: str, config: MqttConfig, pipeline: Pipeline) -> Any:

@@ -11,8 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from thadam_ros.config.sources import LiveConfig, LiveTopic
-from thadam_ros.generate.proposals import is_bulky
+from thadam_ros.engine.watch.selection import TopicSelection
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.messages.msg_text import render_bundle
 from thadam_ros.messages.types import full_name
@@ -20,11 +19,11 @@ from thadam_ros.model.batch import Channel
 from thadam_ros.model.errors import UnreadableError
 from thadam_ros.model.times import SECOND
 from thadam_ros.model.topic_counts import TopicCounts
-from thadam_ros.model.topics import has_wildcard, matches, matches_any
 from thadam_ros.model.warnings import Warnings
+from thadam_ros.ros.own import DIAGNOSTICS
 from thadam_ros.ros.publishers import Publisher, installed_type_hash, publishers_of
 from thadam_ros.ros.topic import QUIET_DRAINS, TopicCapture
-from thadam_ros.wal.received import Received
+from thadam_ros.wal.received import Received, Route
 
 log = logging.getLogger(__name__)
 
@@ -33,53 +32,6 @@ _TAKES_PER_LIFESPAN = 4
 _SHORTEST_PAUSE_SECONDS = 0.002
 _COUNTS_PER_POLL = 16
 """Asking about publishers is the costly part of a poll, so topics take turns."""
-
-
-class TopicSelection:
-    """Which topics a live source wants, and with which settings.
-
-    `matched` are the datasets' topic filters, which stand in for the config's if it has none.
-    """
-
-    def __init__(
-        self, config: LiveConfig, matched: Sequence[str], with_bulky: bool = False
-    ) -> None:
-        self._config = config
-        self._matched = matched
-        self._with_bulky = with_bulky
-        listed = [topic.name for topic in config.topics or ()]
-        self._named = [name for name in (*listed, *matched) if not has_wildcard(name)]
-        if listed:
-            self._filters = listed
-        elif config.auto_datasets:
-            self._filters = ["#"]
-        else:
-            self._filters = list(matched)
-
-    def names(self, topic: str) -> bool:
-        """Whether the topic is asked for by its own name, and not by a wildcard."""
-        return matches_any(self._named, topic)
-
-    def wants(self, topic: str) -> bool:
-        """Whether to capture a topic. It logs why, if the filters alone would have."""
-        if not matches_any(self._filters, topic) or matches_any(self._config.exclude, topic):
-            return False
-        is_internal = "/_" in topic or topic == "/parameter_events"
-        if is_internal and not self.names(topic):
-            log.info(
-                "%s is skipped: it is internal to ROS; list it under topics to capture it", topic
-            )
-            return False
-        return True
-
-    def wants_bulky(self, topic: str) -> bool:
-        """Whether to capture a topic even though it has images or the like."""
-        return self._with_bulky or self.names(topic) or matches_any(self._matched, topic)
-
-    def settings(self, topic: str) -> LiveTopic:
-        """The entry that names the topic, or else the first whose filter covers it."""
-        entries = [entry for entry in self._config.topics or () if matches(entry.name, topic)]
-        return min(entries, key=lambda entry: has_wildcard(entry.name), default=LiveTopic(name="#"))
 
 
 class Graph:
@@ -94,6 +46,10 @@ class Graph:
         """A line for each wanted topic that cannot be captured, for the caller to take."""
         self._node = node
         self._selection = selection
+        self._next_selection: deque[tuple[TopicSelection, Sequence[Path]]] = deque(maxlen=1)
+        self._published_at = dict.fromkeys(selection.named, time.monotonic())
+        """When each topic that is asked for by name last had a publisher."""
+        self.keeps_own_diagnostics = DIAGNOSTICS in selection.named
         self._counts = counts
         self._definitions = Definitions(msg_dirs)
         self._type_hash = cache(installed_type_hash)
@@ -107,8 +63,46 @@ class Graph:
         self._refused: set[tuple[str, str]] = set()
         self._failed: set[str] = set()
 
+    def select(self, selection: TopicSelection, msg_dirs: Sequence[Path]) -> None:
+        """Want these topics from the next poll on. One that is still wanted loses nothing."""
+        self._next_selection.append((selection, msg_dirs))
+
+    def _reselect(self, selection: TopicSelection, msg_dirs: Sequence[Path]) -> None:
+        self._selection = selection
+        self._definitions = Definitions(msg_dirs)
+        self.keeps_own_diagnostics = DIAGNOSTICS in selection.named
+        for known in (self._seen, self._refused, self._failed, self._to_count, self._to_review):
+            known.clear()
+        for topic, capture in list(self.captures.items()):
+            with self._guarded(topic):
+                type_name = capture.stream.channel.type_name
+                settings = selection.settings(topic)
+                route = selection.route(topic, type_name)
+                is_same_type = full_name(settings.type or type_name) == type_name
+                # Latched messages that went elsewhere are sent again only to a new subscription.
+                is_missed = capture.stream.latched and route is not capture.stream.route
+                if route and is_same_type and not is_missed:
+                    capture.configure(self._channel(topic, type_name), settings.qos, route)
+                else:
+                    self._close(topic)
+
+    def missing(self, seconds: float) -> tuple[list[str], list[str]]:
+        """The named topics that have had no publisher for this long, and those not captured."""
+        now = time.monotonic()
+        named = self._selection.named
+        published = set(filter(self._publisher_counts.get, named))
+        before = self._published_at
+        self._published_at = {t: now if t in published else before.get(t, now) for t in named}
+        refused = {topic for topic, _ in self._refused.copy()} | self._failed
+        return (
+            [topic for topic, at in self._published_at.items() if now - at > seconds],
+            sorted((published & refused) - self.captures.keys()),
+        )
+
     def poll(self) -> None:
         """Look for new topics, and for changes among some of the known ones' publishers."""
+        if self._next_selection:
+            self._reselect(*self._next_selection.pop())
         with self._guarded("the list of topics"):
             for topic, _ in self._node.get_topic_names_and_types():
                 if topic not in self._seen:
@@ -127,7 +121,7 @@ class Graph:
                 self._review(self._to_review[0])
 
     def _add(self, topic: str) -> None:
-        if self._selection.wants(topic):
+        if self._selection.may_want(topic):
             self._to_count.append(topic)
             self._to_review.append(topic)
             with self._guarded(topic):
@@ -188,25 +182,32 @@ class Graph:
         if (topic, type_name) in self._refused:
             return False
         self._refused.add((topic, type_name))
-        if is_bulky(type_name) and not self._selection.wants_bulky(topic):
+        route = self._selection.route(topic, type_name)
+        if route is None:
             log.info(
                 "%s is skipped: a %s is bulky; list it under topics to capture it", topic, type_name
             )
             return False
         try:
-            schema = render_bundle(self._definitions.of(Channel(topic, type_name))).encode()
-            channel = Channel(topic, type_name, "cdr", "ros2msg", schema)
+            channel = self._channel(topic, type_name)
             qos = self._selection.settings(topic).qos
             type_hash = self._type_hash(type_name)
             capture = TopicCapture(self._node, channel, type_hash, qos, self._counts[topic])
+            capture.configure(channel, qos, route)
             capture.follow(publishers)
         except (UnreadableError, RuntimeError, ImportError) as error:
             self._leave_out(f"{topic} is not captured: {error}")
             return False
         self._refused.remove((topic, type_name))
         self.captures[topic] = capture
-        log.info("capturing %s (%s)", topic, type_name)
+        log.info(
+            "%s %s (%s)", "watching" if route is Route.NOWHERE else "capturing", topic, type_name
+        )
         return True
+
+    def _channel(self, topic: str, type_name: str) -> Channel:
+        schema = render_bundle(self._definitions.of(Channel(topic, type_name))).encode()
+        return Channel(topic, type_name, "cdr", "ros2msg", schema)
 
     def is_quiet(self) -> bool:
         """Whether no topic has had a message lately."""

@@ -6,11 +6,12 @@ import time
 from pathlib import Path
 
 from thadam_ros.config.sources import BagConfig, LiveConfig
+from thadam_ros.engine.watch.selection import TopicSelection
 from thadam_ros.generate.sampling import TopicSample
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.batch import MessageBatch
 from thadam_ros.model.topic_counts import TopicCounts
-from thadam_ros.ros.graph import Graph, TopicSelection
+from thadam_ros.ros.graph import Graph
 from thadam_ros.ros.main import ros_node
 
 LISTEN_SECONDS = 4.0
@@ -19,7 +20,7 @@ LISTEN_SECONDS = 4.0
 def sample_live(choice: BagConfig, with_bulky: bool) -> tuple[list[TopicSample], bool]:
     """A sample of each topic that has a publisher, and whether any had to be left out."""
     selection = {"topics": choice.topics, "exclude": choice.exclude, "auto_datasets": True}
-    wanted = TopicSelection(LiveConfig.model_validate(selection), (), with_bulky)
+    wanted = TopicSelection(LiveConfig.model_validate(selection | {"with_blobs": with_bulky}))
     folders = [Path(folder) for folder in choice.msg_dirs]
     definitions = Definitions()
     samples: dict[str, TopicSample] = {}

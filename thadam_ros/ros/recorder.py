@@ -1,4 +1,4 @@
-"""The running node: its drain loop, its services and what it publishes.
+"""The running node: its drain loop, its services and its tags.
 
 The executor is only given a turn between drains, which costs much less than letting it run them
 from a timer. The graph is polled on another thread, because a new topic means importing its
@@ -9,29 +9,34 @@ from __future__ import annotations
 
 import json
 import logging
+import math
 import threading
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import NoneType
 from typing import Any
 
-from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
+from rcl_interfaces.msg import SetParametersResult
 from rclpy.executors import SingleThreadedExecutor
-from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.task import Future
-from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
 from thadam_ros.config.pipeline import Pipeline
+from thadam_ros.config.triggers import MANUAL, parse_tags
+from thadam_ros.engine.live.builder import News
 from thadam_ros.engine.live.capture import Capture
-from thadam_ros.engine.live.health import SILENT, Health
-from thadam_ros.model.errors import ThadamError
-from thadam_ros.model.times import LATEST, SECOND
-from thadam_ros.ros.graph import Graph, TopicSelection
+from thadam_ros.engine.live.health import QUIET_SECONDS, SILENT
+from thadam_ros.engine.watch.selection import TopicSelection, live_selection
+from thadam_ros.model.errors import ThadamError, UsageError
+from thadam_ros.model.times import LATEST
+from thadam_ros.ros.announcer import Announcer
+from thadam_ros.ros.graph import Graph
+from thadam_ros.ros.own import OwnMessages
 from thadam_ros.ros.shm_ports import repair_open_ports
 from thadam_ros.ros.sim_clock import SimClock
-from thadam_ros.store.records import FileEntry
 
 log = logging.getLogger(__name__)
 
@@ -39,54 +44,52 @@ DRAIN_SECONDS = 1 / 25
 """Quiet topics are drained half as often, which leaves 20 ms of the promised 100 to store them."""
 _DRAINS_PER_POLL = 8
 _SECONDS_PER_REPAIR = 3
-_SEGMENT_HISTORY = 1000
+_REPORT_SECONDS = 1.5
+"""Diagnostics follow each tick of the capture's health, and come by themselves if that is stuck."""
+_STUCK_POLL_SECONDS = 30
+TAG_PREFIX = "tags."
 
 
 class Recorder:
     """Drains a live source's topics into a capture, and speaks for the capture in ROS.
 
-    The capture puts each finished file into `new_files`, to be announced from this thread.
+    The capture puts each finished file and incident into `news`, to be announced from this thread.
+    `reload` reads the pipeline file again, and has the capture and the other sources follow it.
     """
 
     def __init__(
-        self,
-        node: Any,
-        pipeline: Pipeline,
-        capture: Capture,
-        new_files: deque[FileEntry],
-        sim_time: bool,
+        self, node: Any, capture: Capture, news: deque[News], reload: Callable[[], Pipeline]
     ) -> None:
-        source = pipeline.ros_source
-        assert source is not None
-        matched = [table.match.topic for table in pipeline.tables_of(source.id)]
-        selection = TopicSelection(source.config, matched)
         self._node = node
-        self._node_id = pipeline.node_id
         self._capture = capture
-        self._new_files = new_files
-        self._paused = False
+        self._state = capture.health.sources
+        self._news = news
+        self._reload_sources = reload
+        self._reloading = threading.Lock()
         self._paused_at = 0
-        self._graph = Graph(node, selection, pipeline.paths(source.config.msg_dirs), capture.topics)
-        self._sim_clock = SimClock(node) if sim_time else None
-        self._health = Health(capture)
+        self._graph = Graph(node, *_subscriptions(capture.pipeline), capture.topics)
+        self._sim_clock = SimClock(node) if node.get_parameter("use_sim_time").value else None
+        self._own = OwnMessages(node)
+        self._announcer = Announcer(node, capture.folder.root, capture.pipeline.node_id, self._own)
         self._executor = SingleThreadedExecutor(context=node.context)
         self._executor.add_node(node)
         self._answered: deque[Future] = deque()
         """The slow services whose threads have finished."""
-
-        self._diagnostics = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
-        history = QoSProfile(depth=_SEGMENT_HISTORY, durability=DurabilityPolicy.TRANSIENT_LOCAL)
-        self._segments = node.create_publisher(String, "~/segments", history)
+        self._reported_at = -math.inf
+        self._polled_at = time.monotonic()
         node.create_service(Trigger, "~/flush", self._slow_service(self._flush))
         node.create_service(Trigger, "~/snapshot", self._slow_service(self._snapshot))
+        node.create_service(Trigger, "~/reload", self._slow_service(self._reload))
+        node.create_service(Trigger, "~/trigger", lambda _, reply: self._trigger(reply))
         node.create_service(Trigger, "~/pause", lambda _, reply: self._pause(True, reply))
         node.create_service(Trigger, "~/resume", lambda _, reply: self._pause(False, reply))
+        node.add_on_set_parameters_callback(self._set_parameters)
 
     def run(self, stop: threading.Event, repairs_ports: bool) -> None:
         """Capture until `stop` is set. The clock that paces it is steady."""
         turn = 0
         due = time.monotonic()
-        reported_second = 0
+        repair_at = due + _SECONDS_PER_REPAIR if repairs_ports else math.inf
         with ThreadPoolExecutor(1, "thadam-graph") as watcher:
             polling = watcher.submit(self._graph.poll)
             while not stop.is_set():
@@ -96,13 +99,17 @@ class Recorder:
                 if turn % _DRAINS_PER_POLL == 0 and polling.done():
                     polling.result()
                     polling = watcher.submit(self._graph.poll)
+                    self._polled_at = due
                 elif turn % _DRAINS_PER_POLL == _DRAINS_PER_POLL // 2:
                     self._executor.spin_once(timeout_sec=0)
-                if int(due) != reported_second:
-                    reported_second = int(due)
+                if (
+                    self._capture.ticked_at > self._reported_at
+                    or due - self._reported_at > _REPORT_SECONDS
+                ):
                     self._report()
-                    if repairs_ports and reported_second % _SECONDS_PER_REPAIR == 0:
-                        watcher.submit(repair_open_ports)
+                if due >= repair_at:
+                    repair_at = due + _SECONDS_PER_REPAIR
+                    watcher.submit(repair_open_ports)
                 # The odd turns are only for busy topics.
                 step = 2 if is_even and self._graph.is_quiet() else 1
                 turn += step
@@ -111,37 +118,25 @@ class Recorder:
             self.drain()
 
     def drain(self, quiet_too: bool = True) -> None:
-        """Take the waiting messages, and hand them to the capture unless it is paused."""
+        """Take the waiting messages, and hand them to the capture."""
+        began = self._now()
         messages = self._graph.drain(quiet_too)
         if self._sim_clock:
             messages = self._sim_clock.restamp(messages)
-        if self._paused:
-            for topic, count in messages.by_topic().items():
-                self._capture.topics[topic].paused += count
-        else:
-            self._capture.queue.put(messages)
+        if messages:
+            keeps_diagnostics = self._graph.keeps_own_diagnostics
+            self._capture.put(*self._own.sift(messages, keeps_diagnostics))
+        if quiet_too:
+            self._capture.delivered_until = min(began, self._now())
 
     def catch_up(self) -> None:
         """Do what other threads have left for this one."""
-        while self._new_files:
-            self._announce(self._new_files.popleft())
+        while self._news:
+            self._announcer.announce(self._news.popleft())
         while self._graph.left_out:
             self._capture.builder.reported.append(self._graph.left_out.popleft())
         while self._answered:
             self._answered.popleft().set_result(None)
-
-    def _announce(self, file: FileEntry) -> None:
-        facts = {
-            "path": str(self._capture.folder.root / file.path),
-            "sink": file.key.sink,
-            "dataset": file.key.dataset,
-            "quarantine": file.is_quarantine,
-            "rows": file.rows,
-            "bytes": file.size,
-            "start": file.start,
-            "end": file.end,
-        }
-        self._segments.publish(String(data=json.dumps(facts)))
 
     def _slow_service(self, work: Callable[[], str]) -> Callable[[Any, Any], Awaitable[Any]]:
         """A service that waits for the disk. It does so on a thread, while drains go on."""
@@ -172,41 +167,86 @@ class Recorder:
     def _snapshot(self) -> str:
         return str(self._capture.snapshot())
 
+    def _reload(self) -> str:
+        with self._reloading:
+            try:
+                pipeline = self._reload_sources()
+            except (ThadamError, OSError) as error:
+                log.warning("the pipeline is not reloaded, and the old one goes on: %s", error)
+                raise
+            self._graph.select(*_subscriptions(pipeline))
+        log.info("the pipeline is reloaded")
+        return "reloaded"
+
+    def _trigger(self, reply: Any) -> Any:
+        self.drain()
+        reply.success = not self._state.is_paused
+        if reply.success:
+            self._capture.fire(MANUAL, self._now(), self._now())
+            reply.message = "fired; the incident is announced once its window has passed"
+        else:
+            reply.message = "the node is paused, and has nothing to keep; resume it first"
+        return reply
+
     def _pause(self, paused: bool, reply: Any) -> Any:
         self.drain()
-        if paused and not self._paused:
+        if paused and not self._state.is_paused:
             self._paused_at = self._now()
             self._capture.builder.pauses.append((self._paused_at, LATEST))
-        elif self._paused and not paused:
+            self._capture.wal.holes.open(self._paused_at)
+        elif self._state.is_paused and not paused:
             self._capture.builder.pauses.append((self._paused_at, self._now()))
-        self._paused = paused
+            self._capture.wal.holes.close(self._now())
+        self._state.is_paused = paused
         reply.success = True
         reply.message = "paused" if paused else "capturing"
         log.info("%s", reply.message)
         return reply
+
+    def _set_parameters(self, parameters: list[Any]) -> Any:
+        """A tag needs no declaration, and every other parameter does."""
+        try:
+            for name in (parameter.name for parameter in parameters):
+                if not (name.startswith(TAG_PREFIX) or self._node.has_parameter(name)):
+                    raise UsageError(f"there is no parameter {name}; a tag is set as tags.NAME")
+            tags = tags_in({parameter.name: parameter.value for parameter in parameters})
+        except UsageError as error:
+            return SetParametersResult(successful=False, reason=str(error))
+        self.drain()
+        self._capture.set_tags(tags, self._now())
+        return SetParametersResult(successful=True)
 
     def _now(self) -> int:
         """The log time that a message would get."""
         return self._sim_clock.now if self._sim_clock else time.time_ns()
 
     def _report(self) -> None:
-        silent = self._graph.is_silent()
-        if silent:
+        self._reported_at = time.monotonic()
+        state = self._state
+        state.is_silent = self._graph.is_silent()
+        if state.is_silent:
             self._graph.warn(SILENT)
-        if not self._diagnostics.get_subscription_count():
-            return
-        array = DiagnosticArray()
-        array.header.stamp.sec, array.header.stamp.nanosec = divmod(self._now(), SECOND)
-        array.status = [
-            DiagnosticStatus(
-                level=bytes([condition.level]),
-                name=f"{self._node.get_name()}: {condition.name}",
-                message=condition.message,
-                hardware_id=self._node_id,
-                values=[
-                    KeyValue(key=key, value=str(value)) for key, value in condition.values.items()
-                ],
+        state.unpublished, state.uncaptured = self._graph.missing(QUIET_SECONDS)
+        is_stuck = self._reported_at - self._polled_at > _STUCK_POLL_SECONDS
+        state.errors["graph"] = "the thread that finds topics is stuck" if is_stuck else None
+        self._announcer.report(self._capture.health, self._now())
+
+
+def tags_in(parameters: Mapping[str, Any]) -> dict[str, str]:
+    """The tags among some parameters' values. ROS may have made a number or a switch of one."""
+    pairs = []
+    for name, value in parameters.items():
+        if name.startswith(TAG_PREFIX):
+            if not isinstance(value, (str, int, float, NoneType)):
+                raise UsageError(f"{name} takes one value, and not a list")
+            text = (
+                "" if value is None else json.dumps(value) if not isinstance(value, str) else value
             )
-            for condition in self._health.conditions(self._paused, silent)
-        ]
-        self._diagnostics.publish(array)
+            pairs.append(f"{name.removeprefix(TAG_PREFIX)}={text}")
+    return parse_tags(pairs)
+
+
+def _subscriptions(pipeline: Pipeline) -> tuple[TopicSelection, list[Path]]:
+    """The topics to subscribe to, and the folders of their definitions."""
+    source = pipeline.ros_source
+    return live_selection(pipeline), pipeline.paths(source.config.msg_dirs if source else ())

@@ -19,7 +19,7 @@ from thadam_ros.ros.losses import LossCounter
 from thadam_ros.ros.publishers import Publisher, publishers_of
 from thadam_ros.ros.repeats import Repeats
 from thadam_ros.ros.take import RawSubscription, Taken, message_class
-from thadam_ros.wal.received import Received, Stream
+from thadam_ros.wal.received import Received, Route, Stream
 
 log = logging.getLogger(__name__)
 
@@ -77,6 +77,20 @@ class TopicCapture:
         self._repeats = Repeats()
         self._warned = Warnings()
         self._lock = threading.RLock()
+
+    def configure(self, channel: Channel, qos: Qos, route: Route) -> None:
+        """Go on with these settings. Subscriptions that they replace overlap with the new ones."""
+        with self._lock:
+            if channel != self.stream.channel:
+                self.stream = Stream(channel, self.stream.latched)
+                self._mismatched_stream = Stream(replace(channel, is_mismatched=True))
+            self.stream.route = route
+            self._mismatched_stream.route = route
+            if qos != self._qos:
+                self._qos = qos
+                self._depth = QueueDepth(qos.depth, is_bulky(channel.type_name))
+            if self._publishers:
+                self._subscribe(self._publishers)
 
     def follow(self, publishers: list[Publisher]) -> None:
         """Subscribe to suit these publishers. With none, wait as we are for their return."""

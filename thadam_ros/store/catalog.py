@@ -15,10 +15,12 @@ from typing import Any
 from thadam_ros.model.counts import TableCounts
 from thadam_ros.model.errors import ThadamError, UsageError
 from thadam_ros.model.topic_counts import TopicCount
+from thadam_ros.store.age import FolderClock, Reading
 from thadam_ros.store.catalog_tables import create_tables, write_changes
 from thadam_ros.store.history import SchemaVersion
 from thadam_ros.store.migration import migrate_from_format_1
 from thadam_ros.store.records import (
+    Attachment,
     Changes,
     Checkpoint,
     FileEntry,
@@ -67,6 +69,7 @@ class Catalog:
             self._db = _connect(f"{self._path.absolute().as_uri()}?mode={mode}")
             try:
                 self._prepare(writable)
+                self.clock = self._saved_clock()
             except BaseException:
                 self.close()
                 raise
@@ -89,6 +92,10 @@ class Catalog:
         elif version == 1:
             with self.transaction():
                 migrate_from_format_1(self._db)
+
+    def _saved_clock(self) -> FolderClock:
+        saved = self.select("SELECT clock FROM progress")[0][0]
+        return FolderClock(Reading(*self._json(saved)) if saved else None)
 
     def _version(self) -> int:
         version: int = self._db.execute("PRAGMA user_version").fetchone()[0]
@@ -135,17 +142,18 @@ class Catalog:
     def write(self, changes: Changes, moves: Moves) -> None:
         """Apply `changes` in one transaction. `moves` replace those on record."""
         with self.transaction():
-            write_changes(self._db, changes)
+            write_changes(self._db, changes, self.clock.read())
             self._db.execute("DELETE FROM moves")
             self._db.executemany("INSERT INTO moves VALUES (?, ?)", moves.items())
 
-    def _select(self, query: str, *values: object) -> list[Any]:
+    def select(self, query: str, *values: object) -> list[Any]:
+        """The rows of a query. It is for this package, which alone knows the tables."""
         with self._errors():
             return self._db.execute(query, values).fetchall()
 
     def check(self) -> None:
         """Read all of it, and raise CatalogDamagedError unless it is sound."""
-        if self._select("PRAGMA quick_check")[0][0] != "ok":
+        if self.select("PRAGMA quick_check")[0][0] != "ok":
             raise CatalogDamagedError(self._root, "is damaged")
         for read in (self.checkpoints, self.recordings, self.schemas, self.live_settings):
             read()
@@ -158,12 +166,12 @@ class Catalog:
 
     def moves(self) -> Moves:
         """The moves of the last commit, which a crash may have left undone."""
-        return dict(self._select("SELECT final, staged FROM moves"))
+        return dict(self.select("SELECT final, staged FROM moves"))
 
     def checkpoints(self) -> dict[TableKey, Checkpoint]:
         """Every checkpoint, without its states, which can be large."""
         found = {}
-        for row in self._select("SELECT * FROM checkpoints"):
+        for row in self.select("SELECT * FROM checkpoints"):
             key = _key(row)
             found[key] = Checkpoint(
                 key,
@@ -178,12 +186,12 @@ class Catalog:
     def with_states(self, checkpoint: Checkpoint) -> Checkpoint:
         """A stored checkpoint with its states, ready to go on from."""
         query = "SELECT stage, state FROM states WHERE sink = ? AND dataset = ? AND epoch = ?"
-        return replace(checkpoint, states=dict(self._select(query, *checkpoint.key)))
+        return replace(checkpoint, states=dict(self.select(query, *checkpoint.key)))
 
     def recordings(self) -> dict[str, RecordingEntry]:
         """Every recording, by its epoch."""
         splits = defaultdict(list)
-        for row in self._select("SELECT * FROM splits ORDER BY epoch, number"):
+        for row in self.select("SELECT * FROM splits ORDER BY epoch, number"):
             splits[row["epoch"]].append(row["fingerprint"])
         return {
             row["epoch"]: RecordingEntry(
@@ -200,59 +208,75 @@ class Catalog:
                 tuple(self._json(row["empty_topics"])),
                 row["expired_until"],
             )
-            for row in self._select("SELECT * FROM recordings")
+            for row in self.select("SELECT * FROM recordings")
         }
 
     def files(self, key: TableKey) -> list[FileEntry]:
         """The files of one table of one recording, with those of its quarantine."""
-        query = "SELECT * FROM files WHERE sink = ? AND dataset = ? AND epoch = ? ORDER BY path"
-        return [_file(row) for row in self._select(query, *key)]
+        return self.files_where("sink = ? AND dataset = ? AND epoch = ? ORDER BY path", *key)
 
     def files_of_recording(self, epoch: str) -> list[FileEntry]:
         """The files of all of a recording's tables."""
-        return [_file(row) for row in self._select("SELECT * FROM files WHERE epoch = ?", epoch)]
+        return self.files_where("epoch = ?", epoch)
+
+    def files_where(self, condition: str, *values: object) -> list[FileEntry]:
+        """The files that a SQL condition selects."""
+        now = self.clock.now()
+        rows = self.select(f"SELECT * FROM files WHERE {condition}", *values)
+        return [_file(row, now) for row in rows]
+
+    def attachments(self, area: str) -> list[Attachment]:
+        """The incidents or the files of tags, oldest first."""
+        query = "SELECT path, epoch, bytes, key FROM attachments WHERE area = ?"
+        return [Attachment(*row) for row in self.select(f"{query} ORDER BY written, path", area)]
+
+    def attachments_of(self, epoch: str) -> list[Attachment]:
+        """All that one recording has beside its tables."""
+        query = "SELECT path, epoch, bytes, key FROM attachments WHERE epoch = ? ORDER BY path"
+        return [Attachment(*row) for row in self.select(query, epoch)]
 
     def has_file(self, path: str) -> bool:
         """Whether a file is listed."""
-        return bool(self._select("SELECT 1 FROM files WHERE path = ?", path))
+        return bool(self.select("SELECT 1 FROM files WHERE path = ?", path))
 
     def lists_all_files(self) -> bool:
         """False from a migration until the files from before it have been listed."""
-        return bool(self._select("SELECT files_listed FROM progress")[0][0])
+        return bool(self.select("SELECT files_listed FROM progress")[0][0])
 
     def schemas(self) -> dict[str, list[SchemaVersion]]:
         """Each table's schema versions, oldest first."""
         found: dict[str, list[SchemaVersion]] = {}
-        for row in self._select("SELECT * FROM schemas ORDER BY name, version"):
+        for row in self.select("SELECT * FROM schemas ORDER BY name, version"):
             version = SchemaVersion.from_plain(self._json(row["description"]))
             found.setdefault(row["name"], []).append(version)
         return found
 
     def node_runs(self) -> list[NodeRun]:
         """Every run of live capture, oldest first."""
-        rows = self._select("SELECT * FROM node_runs ORDER BY number")
+        rows = self.select("SELECT * FROM node_runs ORDER BY number")
         return [_node_run(row) for row in rows]
 
     def last_node_run(self) -> NodeRun | None:
         """The newest run of live capture, if there has been one."""
-        rows = self._select("SELECT * FROM node_runs ORDER BY number DESC LIMIT 1")
+        rows = self.select("SELECT * FROM node_runs ORDER BY number DESC LIMIT 1")
         return _node_run(rows[0]) if rows else None
 
     def pauses(self) -> list[Pause]:
         """Every pause of live capture, oldest first."""
-        return [Pause(*row) for row in self._select("SELECT * FROM pauses ORDER BY run, started")]
+        return [Pause(*row) for row in self.select("SELECT * FROM pauses ORDER BY run, started")]
 
     def live_settings(self) -> LiveSettings | None:
         """None if the folder has never been used for live capture."""
-        rows = self._select("SELECT epoch, pipeline FROM live_settings")
+        rows = self.select("SELECT epoch, pipeline FROM live_settings")
         return LiveSettings(rows[0]["epoch"], self._json(rows[0]["pipeline"])) if rows else None
 
     def live_progress(self) -> LiveProgress:
         """How far the WAL has been counted, and the counts."""
         topics = {
-            topic: TopicCount(*counts) for topic, *counts in self._select("SELECT * FROM topics")
+            topic: TopicCount(*counts) for topic, *counts in self.select("SELECT * FROM topics")
         }
-        return LiveProgress(self._select("SELECT live_cursor FROM progress")[0][0], topics)
+        cursor, watch = self.select("SELECT live_cursor, watch FROM progress")[0]
+        return LiveProgress(cursor, topics, watch)
 
 
 @contextmanager
@@ -277,7 +301,7 @@ def _key(row: sqlite3.Row) -> TableKey:
     return TableKey(row["sink"], row["dataset"], row["epoch"])
 
 
-def _file(row: sqlite3.Row) -> FileEntry:
+def _file(row: sqlite3.Row, now: int) -> FileEntry:
     return FileEntry(
         row["path"],
         _key(row),
@@ -288,6 +312,8 @@ def _file(row: sqlite3.Row) -> FileEntry:
         row["first_position"],
         row["last_position"],
         FileState(row["state"]),
+        row["parts"],
+        now - row["written"],
     )
 
 

@@ -8,7 +8,15 @@ import sqlite3
 from collections.abc import Iterable
 
 from thadam_ros.model.batch import START
-from thadam_ros.store.records import Changes, Checkpoint, FileEntry, RecordingEntry
+from thadam_ros.store.age import Reading
+from thadam_ros.store.records import (
+    Changes,
+    Checkpoint,
+    FileEntry,
+    FileState,
+    RecordingEntry,
+    UploadState,
+)
 from thadam_ros.version import CATALOG_FORMAT
 
 _KEY = "sink TEXT NOT NULL, dataset TEXT NOT NULL, epoch TEXT NOT NULL"
@@ -32,8 +40,22 @@ _STATEMENTS = (
     f"""CREATE TABLE files (
         path TEXT PRIMARY KEY, {_KEY}, rows INTEGER NOT NULL, bytes INTEGER NOT NULL,
         first_time INTEGER NOT NULL, last_time INTEGER NOT NULL,
-        first_position INTEGER NOT NULL, last_position INTEGER NOT NULL, state TEXT NOT NULL)""",
-    "CREATE INDEX files_by_table ON files (sink, dataset, epoch)",
+        first_position INTEGER NOT NULL, last_position INTEGER NOT NULL, state TEXT NOT NULL,
+        parts INTEGER NOT NULL, area TEXT NOT NULL, written INTEGER NOT NULL)""",
+    "CREATE INDEX files_by_table ON files (sink, dataset, epoch, written)",
+    "CREATE INDEX files_by_age ON files (area, written)",
+    """CREATE TABLE attachments (
+        path TEXT PRIMARY KEY, epoch TEXT NOT NULL, bytes INTEGER NOT NULL, key TEXT NOT NULL,
+        area TEXT NOT NULL, written INTEGER NOT NULL)""",
+    # These let a commit know its room, and housekeeping its work, without reading all of `files`.
+    "CREATE TABLE usage (area TEXT PRIMARY KEY, bytes INTEGER NOT NULL)",
+    """CREATE TABLE loose_days (
+        folder TEXT PRIMARY KEY, sink TEXT NOT NULL, written INTEGER NOT NULL)""",
+    "CREATE TABLE upload_targets (url TEXT, area TEXT, PRIMARY KEY (url, area))",
+    """CREATE TABLE outbox (
+        path TEXT NOT NULL, url TEXT NOT NULL, area TEXT NOT NULL, bytes INTEGER NOT NULL,
+        written INTEGER NOT NULL, state TEXT NOT NULL, PRIMARY KEY (path, url))""",
+    "CREATE INDEX outbox_by_age ON outbox (url, area, written)",
     "CREATE TABLE IF NOT EXISTS moves (final TEXT PRIMARY KEY, staged TEXT)",
     """CREATE TABLE schemas (
         name TEXT NOT NULL, version INTEGER NOT NULL, description TEXT NOT NULL,
@@ -49,7 +71,9 @@ _STATEMENTS = (
         paused INTEGER NOT NULL, lost INTEGER NOT NULL, loss_unknown INTEGER NOT NULL)""",
     # These two have at most one row.
     "CREATE TABLE live_settings (epoch TEXT NOT NULL, pipeline TEXT NOT NULL)",
-    "CREATE TABLE progress (live_cursor INTEGER NOT NULL, files_listed INTEGER NOT NULL)",
+    """CREATE TABLE progress (
+        live_cursor INTEGER NOT NULL, files_listed INTEGER NOT NULL, watch TEXT NOT NULL,
+        deleted_unsent INTEGER NOT NULL, clock TEXT)""",
 )
 
 
@@ -57,22 +81,33 @@ def create_tables(db: sqlite3.Connection, files_listed: bool) -> None:
     """Make the tables. `states` and `moves` are as in format 1, and may be there already."""
     for statement in _STATEMENTS:
         db.execute(statement)
-    db.execute("INSERT INTO progress VALUES (?, ?)", (START, files_listed))
+    db.execute("INSERT INTO progress VALUES (?, ?, '{}', 0, NULL)", (START, files_listed))
     db.execute(f"PRAGMA user_version = {CATALOG_FORMAT}")
 
 
-def write_changes(db: sqlite3.Connection, changes: Changes) -> None:
+def write_changes(db: sqlite3.Connection, changes: Changes, clock: Reading) -> None:
     """Apply `changes` within the caller's transaction."""
+    now = clock.folder_time
+    db.execute(
+        "UPDATE progress SET clock = ?, deleted_unsent = deleted_unsent + ?",
+        (json.dumps(clock), changes.deleted_unsent),
+    )
     for recording in changes.recordings.values():
         _write_recording(db, recording)
-    _write_files(db, changes.found_files)
+    _write_files(db, changes.found_files, now)
     if changes.completes_listing:
         db.execute("UPDATE progress SET files_listed = 1")
     _forget(db, changes)
 
     for checkpoint in changes.checkpoints.values():
         _write_checkpoint(db, checkpoint)
-    _write_files(db, [file.entry for file in changes.staged_files])
+    _write_files(db, [file.entry for file in changes.staged_files], now)
+    for attachment in changes.attachments.values():
+        _put(db, "attachments", *attachment, attachment.area, now)
+        _enqueue(db, attachment.path, attachment.area, attachment.size, now)
+    for folder in changes.compacted_days:
+        db.execute("DELETE FROM loose_days WHERE folder = ?", (folder,))
+    _write_uploads(db, changes)
     for name, versions in changes.schemas.items():
         db.execute("DELETE FROM schemas WHERE name = ?", (name,))
         for number, version in enumerate(versions, 1):
@@ -93,8 +128,13 @@ def _forget(db: sqlite3.Connection, changes: Changes) -> None:
                 WHERE epoch = :epoch""",
                 {"epoch": epoch, "end": end},
             )
-    for path in changes.deleted_files:
-        db.execute("DELETE FROM files WHERE path = ?", (path,))
+    for path in changes.gone_files:
+        _free_room_of(db, path)
+        db.execute("UPDATE files SET state = ? WHERE path = ?", (FileState.GONE.value, path))
+    for path in (*changes.deleted_files, *changes.merged_files):
+        _free_room_of(db, path)
+        for table in ("files", "attachments", "outbox"):
+            db.execute(f"DELETE FROM {table} WHERE path = ?", (path,))
     for key in changes.forgotten_tables:
         db.execute(f"DELETE FROM checkpoints WHERE {_IS_KEY}", key)
         db.execute(f"DELETE FROM states WHERE {_IS_KEY}", key)
@@ -148,10 +188,56 @@ def _write_checkpoint(db: sqlite3.Connection, checkpoint: Checkpoint) -> None:
         _put(db, "states", *checkpoint.key, stage, state)
 
 
-def _write_files(db: sqlite3.Connection, files: Iterable[FileEntry]) -> None:
+def _free_room_of(db: sqlite3.Connection, path: str) -> None:
+    query = "SELECT bytes, area FROM files WHERE path = ? AND state != ?"
+    for size, area in db.execute(query, (path, FileState.GONE.value)).fetchall():
+        db.execute("UPDATE usage SET bytes = bytes - ? WHERE area = ?", (size, area))
+
+
+def _enqueue(db: sqlite3.Connection, path: str, area: str, size: int, written: int) -> None:
+    db.execute(
+        """INSERT OR REPLACE INTO outbox
+        SELECT ?, url, area, ?, ?, ? FROM upload_targets WHERE area = ?""",
+        (path, size, written, UploadState.WAITING.value, area),
+    )
+
+
+def _write_uploads(db: sqlite3.Connection, changes: Changes) -> None:
+    """A file that has no row in the outbox of one of its area's targets has been sent there."""
+    for url, area in changes.upload_targets:
+        db.execute("INSERT OR IGNORE INTO upload_targets VALUES (?, ?)", (url, area))
+        for table in ("files", "attachments"):
+            db.execute(
+                f"""INSERT OR IGNORE INTO outbox
+                SELECT path, ?, area, bytes, written, ? FROM {table} WHERE area = ?""",
+                (url, UploadState.WAITING.value, area),
+            )
+    for url, path, state in changes.uploads:
+        if state is UploadState.SENT:
+            db.execute("DELETE FROM outbox WHERE path = ? AND url = ?", (path, url))
+        else:
+            query = "UPDATE outbox SET state = ? WHERE path = ? AND url = ?"
+            db.execute(query, (state.value, path, url))
+
+
+def _write_files(db: sqlite3.Connection, files: Iterable[FileEntry], now: int) -> None:
     for file in files:
+        written = now - file.age
         ranges = (file.start, file.end, file.first_position, file.last_position)
-        _put(db, "files", file.path, *file.key, file.rows, file.size, *ranges, file.state.value)
+        facts = (file.rows, file.size, *ranges, file.state.value, file.parts, file.area, written)
+        _free_room_of(db, file.path)
+        _put(db, "files", file.path, *file.key, *facts)
+        db.execute(
+            """INSERT INTO usage VALUES (?, ?)
+            ON CONFLICT (area) DO UPDATE SET bytes = bytes + excluded.bytes""",
+            (file.area, file.size),
+        )
+        db.execute(
+            """INSERT INTO loose_days VALUES (?, ?, ?)
+            ON CONFLICT (folder) DO UPDATE SET written = max(written, excluded.written)""",
+            (file.path.rpartition("/")[0], file.key.sink, written),
+        )
+        _enqueue(db, file.path, file.area, file.size, written)
         if file.rows:
             _widen_span(db, file.key.epoch, file.start, file.end)
 
@@ -166,6 +252,8 @@ def _write_live(db: sqlite3.Connection, changes: Changes) -> None:
         db.execute("DELETE FROM live_settings")
         _put(db, "live_settings", settings.epoch, json.dumps(settings.pipeline))
     if progress := changes.live_progress:
-        db.execute("UPDATE progress SET live_cursor = ?", (progress.cursor,))
+        db.execute(
+            "UPDATE progress SET live_cursor = ?, watch = ?", (progress.cursor, progress.watch)
+        )
         for topic, count in progress.topics.items():
             _put(db, "topics", topic, *vars(count).values())

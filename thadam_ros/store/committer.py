@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import logging
-from collections import Counter
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.model.options import format_size
-from thadam_ros.store.folder import DataFolder
 from thadam_ros.store.options import SinkOptions
-from thadam_ros.store.parquet_writer import FILE_NAME
-from thadam_ros.store.records import Checkpoint, FileEntry, TableKey
+from thadam_ros.store.records import Checkpoint, FileEntry, FileState, TableKey
+from thadam_ros.store.stock import Stock
 from thadam_ros.system import disk
 from thadam_ros.system.disk import NoRoomError
 
@@ -34,15 +32,15 @@ class CommitResult(NamedTuple):
 class Committer:
     """Takes checkpoints to a data folder. A table that has no room holds up no other."""
 
-    def __init__(self, folder: DataFolder, sinks: Sequence[SinkOptions]) -> None:
-        self._folder = folder
+    def __init__(self, stock: Stock, sinks: Sequence[SinkOptions]) -> None:
+        self._stock = stock
+        self._folder = stock.folder
         self._sinks = sinks
 
     def commit(self, checkpoints: Sequence[Checkpoint], all_or_none: bool = False) -> CommitResult:
         """Commit those that fit, with what is pending. If this raises, nothing was committed."""
-        # Each budget is counted afresh, as users may have emptied its folder since the last time.
         budgets = {
-            sink.id: _SinkBudget(self._folder, sink, sink.config.max_disk)
+            sink.id: _SinkBudget(self._stock, sink, sink.config.max_disk)
             for sink in self._sinks
             if sink.config.max_disk
         }
@@ -60,10 +58,13 @@ class Committer:
                 refused[checkpoint.key] = error
                 self.discard(checkpoint)
         evicted = [path for budget in budgets.values() for path in budget.evicted]
-        files = self._folder.commit(accepted, evicted)
+        unsent = sum(budget.unsent for budget in budgets.values())
+        files = self._folder.commit(accepted, evicted, unsent)
         for sink, budget in budgets.items():
             if budget.evicted:
                 log.info("%s is full: its %d oldest files were deleted", sink, len(budget.evicted))
+            if budget.unsent:
+                log.warning("%d of them had not been uploaded [upload.dropped]", budget.unsent)
         return CommitResult(files, refused)
 
     def discard(self, checkpoint: Checkpoint) -> None:
@@ -80,57 +81,71 @@ class Committer:
 class _SinkBudget:
     """A sink's room during one commit. The files in `evicted` are deleted by that commit."""
 
-    def __init__(self, folder: DataFolder, sink: SinkOptions, limit: int) -> None:
-        self.evicted: list[str] = []
-        self._folder = folder
+    def __init__(self, stock: Stock, sink: SinkOptions, limit: int) -> None:
+        self.evicted: dict[str, int] = {}
+        """Their sizes, by their paths."""
+        self.unsent = 0
+        self._stock = stock
         self._sink = sink
         self._limit = limit
         self._claimed = 0
+        self._replaced = set(stock.folder.pending.deleted_files)
 
     @cached_property
-    def _stored(self) -> dict[Path, int]:
-        """The size of each file that this commit leaves, oldest first."""
-        root = self._folder.root
-        replaced = {root / path for path in self._folder.pending.deleted_files}
-        files = list(disk.files_under(root / self._sink.id))
-        files.sort(key=lambda file: (file[0].parent.name, file[1].st_mtime_ns))
-        return {path: status.st_size for path, status in files if path not in replaced}
+    def _replaced_bytes(self) -> int:
+        files = self._files() if self._replaced else ()
+        return sum(file.size for file in files if file.path in self._replaced)
+
+    def _files(self) -> Iterator[FileEntry]:
+        files = self._stock.inventory.oldest_first(self._sink.id)
+        return (file for file in files if file.state is not FileState.GONE)
 
     def claim(self, checkpoint: Checkpoint) -> None:
         """Find room for a checkpoint's files, or raise NoRoomError."""
         size = sum(file.entry.size for file in checkpoint.files if not file.entry.is_quarantine)
         if not size:
             return
-        excess = sum(self._stored.values()) + self._claimed + size - self._limit
+        freed = self._replaced_bytes + sum(self.evicted.values())
+        room = self._limit + freed - self._claimed - size
+        excess = self._stock.inventory.usage(self._sink.id, room) - room
+        chosen: dict[str, FileEntry] = {}
+        for file in self._expendable(checkpoint.key.dataset) if excess > 0 else ():
+            if not any(file.path in taken for taken in (chosen, self.evicted, self._replaced)):
+                chosen[file.path] = file
+                excess -= file.size
+            if excess <= 0:
+                break
         if excess > 0 and self._sink.config.on_full == "block":
             raise NoRoomError(
                 f"the sink {self._sink.id} is at its max_disk of {format_size(self._limit)}; "
                 "move finished files away, or raise it [sink.full]"
             )
-        for path in self._expendable(checkpoint.key.dataset) if excess > 0 else ():
-            self.evicted.append(str(path.relative_to(self._folder.root)))
-            excess -= self._stored.pop(path)
-            if excess <= 0:
-                break
+        self.evicted |= {path: file.size for path, file in chosen.items()}
+        self.unsent += sum(map(self._stock.is_waiting, chosen.values()))
         self._claimed += size
 
-    def _expendable(self, growing: str) -> list[Path]:
-        """Our own files, oldest first, less the newest few of each dataset.
+    def _expendable(self, growing: str) -> Iterator[FileEntry]:
+        """The files that have been uploaded and, under `drop_oldest`, then the others."""
+        stock = self._stock
+        yield from (f for f in stock.sent_files(self._sink.id) if f.state is not FileState.GONE)
+        if self._sink.config.on_full == "drop_oldest":
+            newest = cache(partial(self._newest, growing))
+            for file in self._files():
+                if file.path not in newest(file.key.dataset) and not stock.is_kept(file):
+                    yield file
+
+    def _newest(self, growing: str, dataset: str) -> set[str]:
+        """A dataset's newest few files.
 
         A topic such as /tf_static is written once, and all that comes later needs it. Only the
         dataset that is `growing` can do without its newest file.
         """
-        datasets = {
-            path: path.parents[1].name.partition(".")[0]
-            for path in self._stored
-            if FILE_NAME.fullmatch(path.name)
-        }
-        share = self._limit * _KEPT_SHARE / max(len(set(datasets.values())), 1)
-        newer_bytes = Counter[str]()
-        expendable = []
-        for path, dataset in reversed(datasets.items()):
-            is_newest = dataset not in newer_bytes and dataset != growing
-            newer_bytes[dataset] += self._stored[path]
-            if not is_newest and newer_bytes[dataset] > share:
-                expendable.append(path)
-        return expendable[::-1]
+        inventory = self._stock.inventory
+        room = self._limit * _KEPT_SHARE / max(len(inventory.datasets(self._sink.id)), 1)
+        kept: set[str] = set()
+        for file in inventory.newest_first(self._sink.id, dataset):
+            room -= file.size
+            if room < 0 and (kept or dataset == growing):
+                break
+            kept.add(file.path)
+        return kept

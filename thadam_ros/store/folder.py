@@ -19,6 +19,8 @@ import logging
 import os
 import re
 import shutil
+import threading
+import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -27,6 +29,7 @@ from pathlib import Path
 from thadam_ros.model.columns import PARTITION
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.store.catalog import CATALOG, Catalog, CatalogDamagedError, Moves
+from thadam_ros.store.exchange import DayDraft
 from thadam_ros.store.history import SchemaVersion
 from thadam_ros.store.parquet_writer import FILE_NAME
 from thadam_ros.store.records import (
@@ -47,20 +50,23 @@ RESERVED = (QUARANTINE, "wal", STATE, "snapshots")
 LIVE_SETTINGS = f"{STATE}/live.json"
 """A copy of the catalog's live settings, from which a lost catalog is rebuilt."""
 _STAGED_NAME = re.compile(
-    r"[0-9a-f]{32}\.(staged|spill)|attempt-[0-9a-f]{32}|snapshot_[\d_-]{19}(-[0-9a-f]{4})?"
+    r"[0-9a-f]{32}\.(staged|spill)|(attempt|day|bag)-[0-9a-f]{32}"
+    r"|snapshot_[\d_-]{19}(-[0-9a-f]{4})?"
 )
 
 
 class DataFolder:
     """Holds a data folder's lock and its catalog, and commits to it.
 
-    Whatever is put into `pending` is saved with the next commit that succeeds.
+    Whatever is put into `pending` is saved with the next commit that succeeds. Threads that share
+    it use its catalog only under `lock`.
     """
 
     def __init__(self, root: Path) -> None:
         disk.check_utf8(root)
         self.root = root.absolute()
         self.pending = Changes()
+        self.lock = threading.RLock()
         try:
             with ExitStack() as cleanup:
                 (self.root / STAGING).mkdir(parents=True, exist_ok=True)
@@ -119,31 +125,44 @@ class DataFolder:
         self.schemas[table] = versions
         self.pending.schemas[table] = versions
 
+    def new_staged_bag(self) -> Path:
+        """A name in staging for a bag's folder."""
+        return self.root / STAGING / f"bag-{uuid.uuid4().hex}"
+
     def commit(
-        self, checkpoints: Sequence[Checkpoint] = (), expired: Sequence[str] = ()
+        self, checkpoints: Sequence[Checkpoint] = (), expired: Sequence[str] = (), unsent: int = 0
     ) -> list[FileEntry]:
         """Save what is pending and these checkpoints, delete these files, and return the new ones.
 
-        If this raises, nothing was committed, and what was pending still is.
+        `unsent` of the files were waiting for upload. If this raises, nothing was committed, and
+        what was pending still is.
         """
         changes = self.pending.copy()
-        changes.deleted_files += expired
-        changes.expired_files += expired
+        changes.expire(expired)
+        changes.deleted_unsent += unsent
         for checkpoint in checkpoints:
             changes.add_checkpoint(checkpoint)
+        for epoch in changes.forgotten_recordings:
+            changes.deleted_files += [own.path for own in self.catalog.attachments_of(epoch)]
+        self.commit_apart(changes)
+        self.pending = Changes()
+        return [file.entry for file in changes.staged_files]
+
+    def commit_apart(self, changes: Changes, more_moves: Moves | None = None) -> None:
+        """Save these changes alone. What is pending stays so, as it may need the WAL synced."""
         moves = {
             **self._moves,
             **dict.fromkeys(changes.deleted_files),
+            **(more_moves or {}),
+            **{own.path: staged for staged, own in changes.attachments.items()},
             **{file.entry.path: file.staged for file in changes.staged_files},
         }
         self._sync_staging(moves)
         if changes.live_settings:
             self._copy_live_settings(changes.live_settings)
         self.catalog.write(changes, moves)
-        self.pending = Changes()
         self._moves = moves
         self._make_moves()
-        return [file.entry for file in changes.staged_files]
 
     def _copy_live_settings(self, settings: LiveSettings) -> None:
         path = self.root / LIVE_SETTINGS
@@ -173,14 +192,32 @@ class DataFolder:
             log.error("the folders of new files cannot be synced yet: %s", error)
             return
         self._moves = {final: staged for final, staged in self._moves.items() if final not in done}
+        for folder in {Path(final).parent for final, staged in done.items() if staged is None}:
+            if folder.name.startswith(f"{PARTITION}="):
+                with suppress(OSError):  # It has other files.
+                    os.rmdir(self.root / folder)
 
     def _move(self, final: str, staged: str | None) -> None:
         target = self.root / final
         if staged is None:
-            target.unlink(missing_ok=True)
-        elif (self.root / staged).exists():
+            self._delete(target)
+        elif not (self.root / staged).exists():
+            return
+        elif draft := DayDraft.holding(self.root / staged):
+            draft.exchange_with(target.parent)
+        else:
             target.parent.mkdir(parents=True, exist_ok=True)
             os.rename(self.root / staged, target)
+
+    def _delete(self, path: Path) -> None:
+        if not path.is_dir():
+            path.unlink(missing_ok=True)
+            return
+        # An incident vanishes whole.
+        doomed = self.new_staged_bag()
+        os.rename(path, doomed)
+        disk.sync(path.parent)
+        shutil.rmtree(doomed, ignore_errors=True)
 
     def _sync_staging(self, moves: Moves) -> None:
         folders = _folders_above(filter(None, moves.values()))

@@ -129,7 +129,7 @@ def _conflict_code(old: Column, new: Column, is_retired: bool) -> str | None:
     if not old.type.widens_to(new.type):
         is_narrower = old.type.is_number and _kind(old.type) == _kind(new.type)
         return "schema.narrowing" if is_narrower else "schema.kind"
-    return "schema.unit" if old.unit != new.unit else None
+    return "schema.unit" if old.unit and old.unit != new.unit else None
 
 
 def _kind(type: FieldType) -> tuple[int, bool, bool]:

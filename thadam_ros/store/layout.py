@@ -29,8 +29,6 @@ _ZSTD_LEVEL = 1
 _FINGERPRINT_DIGITS = 16
 _DICTIONARY = "RLE_DICTIONARY"
 _DELTA = "DELTA_BINARY_PACKED"
-_PORTABLE = Dialect(micros=True, signed=True, underscore=True)
-"""Its files keep to the encodings that every engine knows."""
 
 
 def stored_name(name: str, dialect: Dialect) -> str:
@@ -114,7 +112,7 @@ class Layout:
             codecs[path] = codec
             if encoding == _DICTIONARY:
                 dictionary.append(path)
-            elif encoding and self._dialect != _PORTABLE:
+            elif encoding and not self._dialect.is_portable:  # Not every engine knows the others.
                 encodings[path] = encoding
             if encoding == _DELTA or column.role == "identity" or column.name == "_quality_status":
                 statistics.append(path)

@@ -10,9 +10,10 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from thadam_ros.model.columns import PARTITION
+from thadam_ros.store.age import age_by_wall_clock
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.store.history import folder_name
-from thadam_ros.store.parquet_writer import EPOCH_DIGITS, FILE_NAME
+from thadam_ros.store.parquet_writer import EPOCH_DIGITS, FILE_NAME, numbers_in
 from thadam_ros.store.records import QUARANTINE, FileEntry, FileState, TableKey
 
 FILES_PER_STEP = 200
@@ -66,15 +67,21 @@ class FileLister:
 
 def read_entry(root: Path, path: str, key: TableKey) -> FileEntry:
     """A finished file's entry, from its footer."""
-    size = (root / path).stat().st_size
+    status = (root / path).stat()
+    parts = len(numbers_in(Path(path).name))
+    age = age_by_wall_clock(status.st_mtime_ns)
+    unreadable = FileEntry(
+        path, key, 0, status.st_size, 0, 0, 0, 0, FileState.UNREADABLE, parts, age
+    )
     try:
         footer = pq.read_metadata(root / path)
         span = footer.metadata[b"thadam.wal_range"].rpartition(b":")[2]
         first, last = map(int, span.split(b"-"))
         start, end = log_time_range(footer)
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
-        return FileEntry(path, key, 0, size, 0, 0, 0, 0, FileState.UNREADABLE)
-    return FileEntry(path, key, footer.num_rows, size, start, end, first, last)
+        return unreadable
+    ranges = (start, end, first, last)
+    return FileEntry(path, key, footer.num_rows, status.st_size, *ranges, parts=parts, age=age)
 
 
 def log_time_range(footer: pq.FileMetaData) -> tuple[int, int]:

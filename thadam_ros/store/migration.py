@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from thadam_ros.model.topic_counts import TopicCount
+from thadam_ros.store.age import FolderClock
 from thadam_ros.store.catalog_tables import create_tables, write_changes
 from thadam_ros.store.history import SchemaVersion
 from thadam_ros.store.records import Changes, LiveProgress, LiveSettings, RecordingEntry
@@ -27,7 +28,7 @@ def migrate_from_format_1(db: sqlite3.Connection) -> None:
     db.execute("INSERT INTO checkpoints SELECT * FROM chains")
     db.execute("DROP TABLE chains")
     db.execute("DROP TABLE notes")
-    write_changes(db, _changes_from(notes))
+    write_changes(db, _changes_from(notes), FolderClock(None).read())
 
 
 def _changes_from(notes: Mapping[str, Any]) -> Changes:

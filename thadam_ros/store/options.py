@@ -11,9 +11,11 @@ from thadam_ros.model.options import (
     AMOUNT_SCHEMA,
     MIB,
     Count,
+    Duration,
     Id,
     OnFull,
     Options,
+    PositiveDuration,
     PositiveSize,
     Size,
     Switch,
@@ -56,6 +58,11 @@ class Dialect:
     signed: bool = False
     underscore: bool = False
 
+    @property
+    def is_portable(self) -> bool:
+        """Whether every engine reads such files."""
+        return self.micros and self.signed and self.underscore
+
 
 class ParquetOptions(Options):
     """Which datasets a Parquet sink takes, and how it writes them."""
@@ -66,6 +73,12 @@ class ParquetOptions(Options):
     rotation: Rotation = Rotation()
     max_disk: PositiveSize | None = None
     on_full: OnFull = "block"
+    keep_for: PositiveDuration | None = Field(
+        None, description="Live only. Delete files this long after they were written."
+    )
+    compact_after: Duration | None = Field(
+        None, description="Live only. Merge a day's files once it has had no new one for this long."
+    )
     timestamp_unit: Literal["nanos", "micros"] = "nanos"
     unsigned: Literal["native", "signed"] = "native"
     column_names: Literal["dotted", "underscore"] = "dotted"

@@ -26,8 +26,16 @@ from thadam_ros.store.records import FileEntry, StagedFile, TableKey
 from thadam_ros.system import disk
 
 EPOCH_DIGITS = 16
-FILE_NAME = re.compile(r"[\w-]+-(?P<epoch>[0-9a-f]{16})-(?P<number>\d{6,})\.parquet", re.ASCII)
-"""The recording's title, the start of its epoch, and the file's number within its table."""
+FILE_NAME = re.compile(
+    r"(?P<stem>[\w-]+-(?P<epoch>[0-9a-f]{16}))-(?P<number>\d{6,})(?:_(?P<last>\d{6,}))?\.parquet",
+    re.ASCII,
+)
+"""The recording's title, the start of its epoch, and the file's number within its table.
+
+A merged file has the numbers of its first part and its last.
+"""
+RANGE_KEY = "thadam.wal_range"
+NODE_KEY = "thadam.node_id"
 DROPS_ROWS_KEY = "thadam.drops_rows"
 """In the footer of a table whose steps have dropped or merged rows."""
 _TITLE_LENGTH = 80
@@ -35,6 +43,20 @@ _ARRAY_OVERHEAD = 500
 """What one small Arrow array costs beyond its buffers."""
 _FEW_BATCHES = 8
 """Up to this many are written as they are. More are quicker to write once they are joined."""
+
+
+def file_name(recording: RecordingId, number: int) -> str:
+    """The name of a recording's file with this number."""
+    title = re.sub(r"[^A-Za-z0-9_-]+", "_", recording.title)[:_TITLE_LENGTH].lstrip("_-")
+    return f"{title or 'bag'}-{recording.epoch.hex()[:EPOCH_DIGITS]}-{number:06d}.parquet"
+
+
+def numbers_in(name: str) -> range:
+    """The numbers that a file stands for: none if it is not named as ours, or several if merged."""
+    match = FILE_NAME.fullmatch(name)
+    if not match:
+        return range(0)
+    return range(int(match["number"]), int(match["last"] or match["number"]) + 1)
 
 
 @dataclass(frozen=True)
@@ -53,8 +75,7 @@ class Destination:
 
     def final_path(self, day: int, number: int) -> str:
         """Where the table's file of this number goes, given its rows' day since 1970."""
-        title = re.sub(r"[^A-Za-z0-9_-]+", "_", self.recording.title)[:_TITLE_LENGTH].lstrip("_-")
-        name = f"{title or 'bag'}-{self.key.epoch[:EPOCH_DIGITS]}-{number:06d}.parquet"
+        name = file_name(self.recording, number)
         date = format_time(day * DAY).partition("T")[0]
         return f"{self.folder}/{PARTITION}={date}/{name}"
 
@@ -84,7 +105,7 @@ class ParquetWriter:
         self._spilled_sizes: list[int] = []
         self._waiting_rows = 0
         self._waiting_bytes = 0
-        self._file: _OpenFile | None = None
+        self._file: OpenFile | None = None
 
     def add(self, rows: pa.RecordBatch) -> None:
         """Take more rows, and write as many row groups as they complete."""
@@ -171,13 +192,14 @@ class ParquetWriter:
         if not self._room() or file.size >= self._options.rotation.max_bytes:
             self._close_file()
 
-    def _write(self, rows: pa.Table, day: int) -> _OpenFile:
+    def _write(self, rows: pa.Table, day: int) -> OpenFile:
         group = self._layout.for_writing(rows)
         if self._file is None:
             path = self._destination.new_staged_path(".staged")
             options = self._layout.writer_options(group, self._options.compression)
-            self._file = _OpenFile(path, day, group.schema, options)
-        self._file.write(group, _integers(rows["_log_time"]), _integers(rows["_position"]))
+            self._file = OpenFile(path, day, group.schema, options)
+        self._file.write(group)
+        self._file.widen(_integers(rows["_log_time"]), _integers(rows["_position"]))
         return self._file
 
     def _close_file(self) -> None:
@@ -190,7 +212,7 @@ class ParquetWriter:
         footer = {
             **self._footer(),
             "thadam.schema_fp": self._layout.fingerprint,
-            "thadam.wal_range": f"{destination.recording.name}:{first}-{last}",
+            RANGE_KEY: f"{destination.recording.name}:{first}-{last}",
         }
         file.close(self._layout.schema, footer)
         entry = FileEntry(
@@ -212,7 +234,7 @@ def _integers(column: pa.ChunkedArray) -> Ints:
     return np.concatenate([to_numpy(chunk) for chunk in column.chunks])
 
 
-class _OpenFile:
+class OpenFile:
     """One Parquet file being written, and the extremes of its row groups' times and positions."""
 
     def __init__(self, path: Path, day: int, schema: pa.Schema, options: dict[str, object]) -> None:
@@ -233,18 +255,24 @@ class _OpenFile:
 
     @property
     def size(self) -> int:
+        """The bytes written so far."""
         return self.path.stat().st_size
 
-    def write(self, group: pa.Table, times: Ints, positions: Ints) -> None:
+    def write(self, group: pa.Table) -> None:
+        """Add one row group."""
         self._writer.write_table(group, row_group_size=len(group))
         if hasattr(os, "posix_fadvise"):
             # This starts the write-back now, so the sync at the end has little left to wait for.
             os.posix_fadvise(self._sink.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         self.rows += len(group)
+
+    def widen(self, times: Ints, positions: Ints) -> None:
+        """Take note of the log times and the positions of a row group."""
         self.times += [int(times.min()), int(times.max())]
         self.positions += [int(positions.min()), int(positions.max())]
 
     def close(self, schema: pa.Schema, footer: dict[str, str]) -> None:
+        """Finish the file and sync it."""
         # Readers get the plain schema, with units, and not the one with dictionaries in it.
         embedded = base64.b64encode(schema.with_metadata(footer).serialize())
         self._writer.add_key_value_metadata({**footer, "ARROW:schema": embedded})
@@ -253,6 +281,7 @@ class _OpenFile:
         disk.sync(self.path)
 
     def abandon(self) -> None:
+        """Delete it."""
         disk.discard(self.path)
         with suppress(OSError, pa.ArrowException):
             self._writer.close()

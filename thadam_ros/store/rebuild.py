@@ -6,6 +6,7 @@ import json
 import os
 import time
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +14,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from thadam_ros.model.columns import ARROW_TYPES, INDEX_FIELD_ID, Column, FieldType
+from thadam_ros.model.columns import INDEX_FIELD_ID, Column, FieldType
 from thadam_ros.model.counts import TableCounts
 from thadam_ros.store.catalog import CATALOG, Catalog, CatalogDamagedError
 from thadam_ros.store.folder import (
@@ -24,12 +25,14 @@ from thadam_ros.store.folder import (
     locked,
 )
 from thadam_ros.store.history import SchemaVersion
+from thadam_ros.store.incidents import read_incidents
 from thadam_ros.store.layout import FIELD_ID
 from thadam_ros.store.listing import read_entry
 from thadam_ros.store.options import Dialect
-from thadam_ros.store.parquet_writer import FILE_NAME
+from thadam_ros.store.parquet_writer import FILE_NAME, numbers_in
 from thadam_ros.store.records import (
     REBUILT,
+    Attachment,
     Changes,
     Checkpoint,
     FileEntry,
@@ -38,11 +41,11 @@ from thadam_ros.store.records import (
     RecordingEntry,
     TableKey,
 )
+from thadam_ros.store.tags import tag_files
 from thadam_ros.system import disk
 
 _DRAFT = f"{STATE}/catalog.new"
 _ENVELOPE_IDS = range(1, INDEX_FIELD_ID)
-_BASES = {kind: base for base, kind in ARROW_TYPES.items()} | {pa.decimal128(20, 0): "u64"}
 _COUNTS_LOST = (
     "the catalog was rebuilt from the files: it counts only the rows that were there, and open "
     "windows and what dedup, sample and on_change remembered are lost"
@@ -91,12 +94,14 @@ def _changes_from_files(root: Path) -> Changes:
         file = read_entry(root, str(path.relative_to(root)), key)
         changes.found_files.append(file)
         earlier = changes.checkpoints.get(key, Checkpoint(key, REBUILT))
-        changes.checkpoints[key] = _with_file(earlier, file, int(name["number"]))
+        changes.checkpoints[key] = _with_file(earlier, file, numbers_in(path.name)[-1])
         title = path.name[: name.start("epoch") - 1]
         changes.recordings.setdefault(epoch, RecordingEntry(epoch, title))
         number = int(version) if version.isdigit() else 1
         if file.rows and not file.is_quarantine and number not in versions[key.table]:
             versions[key.table][number] = _version_of(pq.read_schema(path))
+    for attachment in _attachments_on_disk(root, changes.recordings, live_epoch):
+        changes.attachments[attachment.path] = attachment
     for key in changes.checkpoints:
         found = versions[key.table]
         unknown = SchemaVersion((), Dialect())
@@ -104,6 +109,21 @@ def _changes_from_files(root: Path) -> Changes:
             found.get(n + 1, unknown) for n in range(max(found, default=0))
         ]
     return changes
+
+
+def _attachments_on_disk(
+    root: Path, epochs: Iterable[str], live_epoch: str
+) -> Iterator[Attachment]:
+    """The files of tags, and the incidents. Each names its recording by the start of its epoch."""
+    by_start = {epoch[:8]: epoch for epoch in (*epochs, live_epoch)}
+    for path in tag_files(root):
+        if name := FILE_NAME.fullmatch(path.name):
+            epoch = by_start.get(name["epoch"][:8], "")
+            yield Attachment(str(path.relative_to(root)), epoch, path.stat().st_size)
+    for path, incident in read_incidents(root, lambda _: None).items():
+        epoch = by_start.get(incident.recording[-8:], "")
+        size = disk.bytes_under(path, "")
+        yield Attachment(str(path.relative_to(root)), epoch, size, incident.key)
 
 
 def _saved_live_settings(root: Path) -> LiveSettings | None:
@@ -132,14 +152,8 @@ def _version_of(schema: pa.Schema) -> SchemaVersion:
         id = int(field.metadata[FIELD_ID])
         if id not in _ENVELOPE_IDS:
             unit = field.metadata.get(b"unit")
-            columns.append(Column(id, field.name, _field_type(field.type), unit and unit.decode()))
+            columns.append(Column(id, field.name, FieldType.of(field.type), unit and unit.decode()))
     return SchemaVersion(tuple(columns), Dialect(is_portable, is_portable, is_portable))
-
-
-def _field_type(kind: pa.DataType) -> FieldType:
-    if pa.types.is_list(kind):
-        return _field_type(kind.value_type).listed
-    return FieldType("ts" if pa.types.is_timestamp(kind) else _BASES[kind])
 
 
 def _set_wal_aside(root: Path) -> str:

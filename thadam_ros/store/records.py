@@ -16,6 +16,8 @@ from thadam_ros.store.history import SchemaVersion
 
 QUARANTINE = "quarantine"
 WHOLLY_REJECTED_REMEDY = "check the definition (--distro, --msg-dir) and the dataset's fields"
+INCIDENTS = "incidents"
+TAGS = "_thadam/tags"
 REBUILT = "rebuilt"
 """The `settings` of a checkpoint that was made from footers, after the catalog was lost."""
 
@@ -39,6 +41,8 @@ class FileState(Enum):
     PRESENT = "present"
     UNREADABLE = "unreadable"
     """It has one of our names, but no footer from which to learn its rows and ranges."""
+    GONE = "gone"
+    """It was not there when its room was counted."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,15 @@ class FileEntry:
     first_position: int
     last_position: int
     state: FileState = FileState.PRESENT
+    parts: int = 1
+    """How many files were merged to make it."""
+    age: int = field(default=0, compare=False)
+    """The nanoseconds since it was written, as of when this entry was made."""
+
+    @property
+    def area(self) -> str:
+        """Its top folder: its sink's, or the quarantine."""
+        return self.path.partition("/")[0]
 
     @property
     def is_quarantine(self) -> bool:
@@ -66,6 +79,40 @@ class StagedFile(NamedTuple):
 
     staged: str
     entry: FileEntry
+
+
+class Attachment(NamedTuple):
+    """What a recording has beside its tables: an incident's folder, or a file of tags."""
+
+    path: str
+    epoch: str
+    size: int
+    key: str = ""
+    """For an incident, a hash of what it was cut for."""
+
+    @property
+    def area(self) -> str:
+        """`INCIDENTS` or `TAGS`."""
+        return self.path.rpartition("/")[0]
+
+
+class UploadState(Enum):
+    """How far a file has got on its way to one URL."""
+
+    WAITING = "waiting"
+    TRIED = "tried"
+    """It may be there already."""
+    STUCK = "stuck"
+    """It cannot be sent, and is not tried again until the next start."""
+    SENT = "sent"
+
+
+class UploadUpdate(NamedTuple):
+    """A file's new state for one URL."""
+
+    url: str
+    path: str
+    state: UploadState
 
 
 @dataclass(frozen=True)
@@ -175,10 +222,14 @@ class LiveSettings:
 
 @dataclass(frozen=True)
 class LiveProgress:
-    """Each live topic's counts, and the cursor up to which the WAL is counted in them."""
+    """Each live topic's counts, and the cursor up to which the WAL is counted in them.
+
+    `watch` is the state of the triggers and tags at that cursor, as JSON.
+    """
 
     cursor: int = START
     topics: Mapping[str, TopicCount] = field(default_factory=dict)
+    watch: str = "{}"
 
 
 @dataclass
@@ -191,6 +242,17 @@ class Changes:
     deleted_files: list[str] = field(default_factory=list)
     expired_files: list[str] = field(default_factory=list)
     """Those of `deleted_files` whose rows nothing replaces."""
+    deleted_unsent: int = 0
+    """How many of `deleted_files` were waiting for upload."""
+    gone_files: list[str] = field(default_factory=list)
+    merged_files: list[str] = field(default_factory=list)
+    """Those whose rows are now in one of `found_files`."""
+    compacted_days: list[str] = field(default_factory=list)
+    attachments: dict[str, Attachment] = field(default_factory=dict)
+    """By where each is staged. One that is in place already is under its own path."""
+    upload_targets: list[tuple[str, str]] = field(default_factory=list)
+    """URLs that are to get all of an area from now on: a sink, `INCIDENTS` or `TAGS`."""
+    uploads: list[UploadUpdate] = field(default_factory=list)
     forgotten_tables: list[TableKey] = field(default_factory=list)
     forgotten_recordings: list[str] = field(default_factory=list)
     recordings: dict[str, RecordingEntry] = field(default_factory=dict)
@@ -211,6 +273,11 @@ class Changes:
     def add_checkpoint(self, checkpoint: Checkpoint) -> None:
         """Save a checkpoint, with the files of any that it supersedes."""
         self.checkpoints[checkpoint.key] = checkpoint.after(self.checkpoints.get(checkpoint.key))
+
+    def expire(self, paths: Sequence[str]) -> None:
+        """Delete these files, whose rows nothing replaces."""
+        self.deleted_files += paths
+        self.expired_files += paths
 
     @property
     def staged_files(self) -> list[StagedFile]:

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import ctypes
 import errno
 import os
 import shutil
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from thadam_ros.model.errors import ThadamError, UsageError
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
+
+
+_AT_FDCWD = -100
+_RENAME_EXCHANGE = 2
 
 
 class NoRoomError(ThadamError):
@@ -73,6 +78,16 @@ def link_or_copy(source: Path, target: Path) -> None:
         shutil.copyfile(source, target)
 
 
+def exchange(first: Path, second: Path) -> None:
+    """Swap two paths in one step."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    if not hasattr(libc, "renameat2"):
+        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
+    if libc.renameat2(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE):
+        code = ctypes.get_errno()
+        raise OSError(code, os.strerror(code), str(second))
+
+
 def discard(path: Path) -> None:
     """Remove a file that nothing depends on, if that can be done."""
     with suppress(OSError):
@@ -98,24 +113,29 @@ def files_under(folder: Path, suffix: str = ".parquet") -> Iterator[tuple[Path, 
                     yield path, path.stat()
 
 
-class Budget:
-    """The bytes that a folder's Parquet files may take."""
+def bytes_under(folder: Path, suffix: str = ".parquet") -> int:
+    """The size of all the files with this suffix at any depth of `folder`."""
+    return sum(status.st_size for _, status in files_under(folder, suffix))
 
-    def __init__(self, folder: Path, limit: int) -> None:
-        self.folder = folder
+
+class Budget:
+    """The bytes that some files may take. `measure` gives those that they do."""
+
+    def __init__(self, measure: Callable[[], int], limit: int) -> None:
+        self.measure = measure
         self.limit = limit
         self._used: int | None = None
         self._lock = threading.Lock()
 
     def recount(self) -> None:
-        """Look at the folder again before the next decision."""
+        """Measure again before the next decision."""
         self._used = None
 
     @property
     def room(self) -> int:
         """The bytes that are left; negative if the folder is over its limit."""
         if self._used is None:
-            self._used = sum(status.st_size for _, status in files_under(self.folder))
+            self._used = self.measure()
         return self.limit - self._used
 
     def reserve(self, size: int) -> bool:

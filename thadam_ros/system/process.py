@@ -89,14 +89,15 @@ def _tune_allocator() -> None:
 
 @contextmanager
 def stop_on_signals(stop: threading.Event) -> Iterator[None]:
-    """Turn SIGINT and SIGTERM into `stop`, so that work in hand can be committed."""
+    """Turn SIGINT, SIGTERM and SIGHUP into `stop`, so that work in hand can be committed."""
 
     def request_stop(*_: object) -> None:
         # This runs on the main thread, which may be holding the event's lock at that moment.
         threading.Thread(target=stop.set).start()
 
     previous = {}
-    for number in (signal.SIGINT, signal.SIGTERM):
+    is_under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
+    for number in (signal.SIGINT, signal.SIGTERM, *([] if is_under_nohup else [signal.SIGHUP])):
         previous[number] = signal.signal(number, request_stop)
     try:
         yield

@@ -99,7 +99,7 @@ def _field_test(node: dict[str, Any], setup: StepSetup) -> Predicate:
     if column is None:
         return _nothing
     try:
-        return _column_test(column, node)
+        return column_test(column, node)
     except ValueError as error:
         return _refuse(setup, str(error))
 
@@ -121,7 +121,8 @@ def _tested_values(rows: pa.RecordBatch, name: str) -> pa.Array:
     return rows[name] if name == "_quality_status" else values_of(rows, name)
 
 
-def _column_test(column: Column, node: dict[str, Any]) -> Predicate:
+def column_test(column: Column, node: dict[str, Any]) -> Predicate:
+    """The predicate for one test of a column. Raises ValueError if the two do not fit."""
     name = column.name
     test, value = next((key, value) for key, value in node.items() if key != "field")
     if test == "null":
@@ -137,7 +138,7 @@ def _column_test(column: Column, node: dict[str, Any]) -> Predicate:
     if column.type.depth:
         raise ValueError(f"{column.name} is a list; test it with min, max or null")
     if test == "ne":
-        equal = _column_test(column, {"eq": value})
+        equal = column_test(column, {"eq": value})
         return lambda rows: ~equal(rows)
     if test == "in":
         return _membership(column, value)

@@ -17,11 +17,12 @@ from pathlib import Path
 from thadam_ros.model.batch import RECORD_BITS
 from thadam_ros.model.options import format_size
 from thadam_ros.system import disk
-from thadam_ros.wal.latched import LatchedMessages
+from thadam_ros.wal.holes import Holes
+from thadam_ros.wal.latched import LatchedStore, is_latched
 from thadam_ros.wal.options import WalOptions
 from thadam_ros.wal.reader import WalFile, list_files
 from thadam_ros.wal.received import Received
-from thadam_ros.wal.repair import rewrite, seal_crashed
+from thadam_ros.wal.repair import rewrite, seal_crashed, valid_extent
 from thadam_ros.wal.wal_file import MAX_CHANNELS, WalFileWriter
 
 log = logging.getLogger(__name__)
@@ -38,17 +39,16 @@ class Wal:
         """Open the WAL and cut off what a crash tore. `committed` is the greatest cursor."""
         self.folder = folder
         self.options = options
-        self._min_free = min_free
-        self._file_bytes = min(options.segment_bytes, options.max_disk // _MIN_FILES)
+        self.min_free = min_free
+        self.holes = Holes()
+        """When this process has lost or removed messages."""
+        self.latched = LatchedStore(folder / ".latched")
         self._lock = threading.Lock()
         self._sync_lock = threading.Lock()
         self._writer: WalFileWriter | None = None
-        self._latched = LatchedMessages()
 
         folder.mkdir(exist_ok=True)
-        found = list_files(folder)
-        for file in found:
-            _repair(file)
+        found = [_repaired(file) for file in list_files(folder)]
         self._files = [file for file in found if file.frames]
         self._unsynced = {folder.parent, folder, *(file.path for file in self._files)}
         self.end = max([committed, *(file.end for file in self._files)])
@@ -75,44 +75,52 @@ class Wal:
         return sum(file.size for file in self.files)
 
     @property
+    def file_bytes(self) -> int:
+        """The size at which a file is sealed."""
+        return min(self.options.segment_bytes, self.options.max_disk // _MIN_FILES)
+
+    @property
     def next_frame(self) -> int:
         """The number that the next frame will get."""
         return (self.end + 1) >> RECORD_BITS
 
     def is_crowded(self) -> bool:
         """Whether room should be made now, so that appends need not be refused."""
-        if self.size > _CROWDED_SHARE * self.options.max_disk:
-            return True
-        floor = self._min_free + self._file_bytes
-        return bool(self._files) and disk.free_bytes(self.folder) < floor
+        is_large = self.size > _CROWDED_SHARE * self.options.max_disk
+        return is_large or (bool(self._files) and self.is_short_of_disk())
+
+    def is_short_of_disk(self) -> bool:
+        """Whether one more file would take the disk to its `min_free_disk`."""
+        return disk.free_bytes(self.folder) < self.min_free + self.file_bytes
 
     def append(self, messages: Received) -> None:
         """Write the messages as one frame, or raise and write none of them."""
         size = messages.size
         self._check_room(size)
         with self._lock:
-            frame = self.next_frame
             writer = self._writer_for(messages)
             try:
                 writer.append(messages)
             except OSError:
                 self._seal()
                 raise
-            file = replace(self._files[-1], size=writer.size, frames=writer.summary.frames)
+            summary = writer.summary
+            file = replace(
+                self._files[-1], size=writer.size, frames=summary.frames, times=summary.time_range
+            )
             self._files[-1] = file
             self._unsynced.add(file.path)
             self.end = file.end
             self.appended += size
-            self._latched.remember(frame, messages)
-            if writer.size >= self._file_bytes:
+            if writer.size >= self.file_bytes:
                 self._seal()
 
     def _check_room(self, size: int) -> None:
         if self.size + size > self.options.max_disk:
             limit = format_size(self.options.max_disk)
             raise disk.NoRoomError(f"the WAL is at its max_disk of {limit} [wal.full]")
-        if self._min_free and disk.free_bytes(self.folder) - size < self._min_free:
-            limit = format_size(self._min_free)
+        if self.min_free and disk.free_bytes(self.folder) - size < self.min_free:
+            limit = format_size(self.min_free)
             raise disk.NoRoomError(f"the disk is at its min_free_disk of {limit} [disk.low]")
 
     def _writer_for(self, messages: Received) -> WalFileWriter:
@@ -124,11 +132,6 @@ class Wal:
             self._files.append(WalFile(path, self.next_frame))
             self._unsynced.add(self.folder)
         return self._writer
-
-    def latched_before(self, frame: int) -> Received:
-        """The last messages of latched topics that came before `frame`."""
-        with self._lock:
-            return self._latched.before(frame)
 
     def roll(self) -> None:
         """Seal the file being written. The next append starts another."""
@@ -142,7 +145,9 @@ class Wal:
         self._writer = None
         with suppress(OSError):
             writer.seal()
-        file = replace(self._files[-1], closed_at=time.monotonic())
+        streams = writer.summary.channel_ids
+        has_latched = any(stream.latched or is_latched(stream.channel) for stream in streams)
+        file = replace(self._files[-1], closed_at=time.monotonic(), may_be_latched=has_latched)
         self._files[-1] = file
         self._unsynced.add(file.path)
         if not file.frames:
@@ -191,7 +196,11 @@ class Wal:
         return None
 
     def remove(self, file: WalFile) -> None:
-        """Delete a closed file."""
+        """Delete a closed file, keeping its latched messages."""
+        if file.may_be_latched:
+            self.latched.keep_from(file.path)
+        if file.times:
+            self.holes.add(*file.times)
         with suppress(FileNotFoundError):
             os.unlink(file.path)
         self._failed_syncs.discard(file.path)
@@ -199,11 +208,13 @@ class Wal:
             self._files = [other for other in self._files if other.path != file.path]
 
 
-def _repair(file: WalFile) -> None:
+def _repaired(file: WalFile) -> WalFile:
     if not file.frames:
         disk.discard(file.path)
     elif not (file.sealed or file.is_damaged):
         try:
             seal_crashed(file.path, file.size, file.frames)
+            return replace(file, times=valid_extent(file.path).times)
         except OSError as error:
             log.warning("%s cannot be sealed, but is still read: %s", file.path, error)
+    return file

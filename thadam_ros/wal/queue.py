@@ -61,16 +61,20 @@ class _Frame:
 class WalQueue:
     """Takes messages from the sources, and gets them into the WAL or counts them as dropped.
 
-    One thread writes, and another syncs, so a slow fsync does not hold back the next write.
+    One thread writes, and another syncs, so a slow fsync does not hold back the next write. With
+    no `spool`, what waits for the disk dies with the process.
     """
 
     def __init__(
-        self, wal: Wal, spool: Spool, topics: TopicCounts, on_write: Callable[[], None]
+        self, wal: Wal, spool: Spool | None, topics: TopicCounts, on_write: Callable[[], None]
     ) -> None:
         self.drop_reason: str | None = None
         """Why messages are being dropped right now."""
         self.spool_error: str | None = None
         """Why some of the waiting messages would die with the process."""
+        self.sync_error: str | None = None
+        self.writing_since: float | None = None
+        """On the steady clock: when the write that is under way began."""
         self.queued_bytes = 0
         """The memory that waits for the disk."""
         self._wal = wal
@@ -86,11 +90,11 @@ class WalQueue:
         self._dropped = 0
         self._last_warning = -math.inf
         self._closed = threading.Event()
-        self._threads = [
+        self.threads = [
             threading.Thread(target=self._write_loop, name="thadam-wal-write", daemon=True),
             threading.Thread(target=self._sync_loop, name="thadam-wal-sync", daemon=True),
         ]
-        for thread in self._threads:
+        for thread in self.threads:
             thread.start()
 
     def put(self, messages: Received, receipt: Receipt | None = None) -> None:
@@ -113,17 +117,17 @@ class WalQueue:
                 self._accepted += len(frames)
                 self.queued_bytes += memory
                 self._changed.notify_all()
-                if receipt is None and (is_behind or not self.wait(GRACE_SECONDS)):
-                    self._copy_to_spool(first_place, frames)
+                if self._spool and not receipt and (is_behind or not self.wait(GRACE_SECONDS)):
+                    self._copy_to_spool(self._spool, first_place, frames)
                 return
         self._refuse(messages, receipt, _STALLED)
 
-    def _copy_to_spool(self, first_place: int, frames: Sequence[_Frame]) -> None:
+    def _copy_to_spool(self, spool: Spool, first_place: int, frames: Sequence[_Frame]) -> None:
         try:
             for place, frame in enumerate(frames, first_place):
                 # After one that has no copy, more copies would hide a gap in what is recovered.
                 if place >= self._handled and not self.spool_error:
-                    self._spool.add(place, frame.messages)
+                    spool.add(place, frame.messages)
         except (OSError, NoRoomError) as error:
             self.spool_error = f"{error} [wal.stalled]"
 
@@ -139,7 +143,7 @@ class WalQueue:
         with self._changed:
             self._closed.set()
             self._changed.notify_all()
-        for thread in self._threads:
+        for thread in self.threads:
             thread.join(max(deadline - time.monotonic(), 0))
         lost = []
         with self._changed:
@@ -147,7 +151,7 @@ class WalQueue:
             while len(self._queue) > 1:  # The first is the writing thread's to finish.
                 frame = self._queue.pop()
                 self._accepted -= 1
-                if self._accepted not in self._spool:
+                if not (self._spool and self._accepted in self._spool):
                     lost.append(frame)
         for frame in reversed(lost):
             self._refuse(frame.messages, frame.receipt, _STALLED)
@@ -160,10 +164,14 @@ class WalQueue:
                 if not self._queue:
                     return
                 frame = self._queue[0]
-                self._spool.begin(self._handled)
+                if self._spool:
+                    self._spool.begin(self._handled)
+            self.writing_since = time.monotonic()
             self._write(frame)
+            self.writing_since = None
             with self._changed:
-                self._spool.finish(self._handled)
+                if self._spool:
+                    self._spool.finish(self._handled)
                 self._queue.popleft()
                 self.queued_bytes -= frame.memory
                 self._handled += 1
@@ -192,7 +200,8 @@ class WalQueue:
     def _refuse(self, messages: Received, receipt: Receipt | None, why: str) -> None:
         with self._changed:
             self.drop_reason = why
-            if receipt is None:
+            if receipt is None and messages:
+                self._wal.holes.add(min(messages.log_time), max(messages.log_time))
                 self._topics.add_dropped(messages.by_topic())
                 self._dropped += len(messages)
         if time.monotonic() - self._last_warning >= _REMINDER_SECONDS:
@@ -205,17 +214,16 @@ class WalQueue:
 
     def _sync_loop(self) -> None:
         policy = self._wal.options.fsync
-        if not isinstance(policy, FsyncInterval):
-            return
-        failing = False
-        while not self._closed.wait(policy.interval / SECOND):
+        seconds = policy.interval / SECOND if isinstance(policy, FsyncInterval) else None
+        while not self._closed.wait(seconds):
             try:
                 self._wal.sync()
-                failing = False
+                self.sync_error = None
             except OSError as error:
-                if not failing:
-                    log.error("the WAL cannot be synced: %s [wal.write_failed]", error)
-                failing = True
+                message = f"the WAL cannot be synced: {error} [wal.write_failed]"
+                if not self.sync_error:
+                    log.error("%s", message)
+                self.sync_error = message
 
 
 def _split(messages: Received) -> list[_Frame]:

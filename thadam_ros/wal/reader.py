@@ -31,12 +31,28 @@ class WalFile:
     size: int = 0
     sealed: bool = False
     is_damaged: bool = False
+    times: tuple[int, ...] = ()
+    """Its least and its greatest log time, if they are known."""
+    may_be_latched: bool = True
     closed_at: float = field(default_factory=time.monotonic)
 
     @property
     def end(self) -> int:
         """The cursor after its last message."""
         return ((self.first_frame + self.frames) << RECORD_BITS) - 1
+
+    def may_overlap(self, start: int, end: int) -> bool:
+        """Whether it may have messages in this span of log time."""
+        return not self.times or (self.times[0] <= end and self.times[1] >= start)
+
+
+def files_before(files: Sequence[WalFile], log_time: int) -> Sequence[WalFile]:
+    """The first of these files, which were written before the clock last came to this time."""
+    begun = [i for i, file in enumerate(files) if file.times and file.times[0] < log_time]
+    if not begun:
+        return ()
+    has_ended = files[begun[-1]].times[1] < log_time
+    return files[: begun[-1] + has_ended]
 
 
 def list_files(folder: Path) -> list[WalFile]:
@@ -46,8 +62,7 @@ def list_files(folder: Path) -> list[WalFile]:
         if re.fullmatch(r"\d{12}", path.stem, re.ASCII):
             with suppress(FileNotFoundError):
                 check_version(path)
-                size, frames, sealed, is_damaged = valid_extent(path)
-                files.append(WalFile(path, int(path.stem), frames, size, sealed, is_damaged))
+                files.append(WalFile(path, int(path.stem), **valid_extent(path)._asdict()))
     return files
 
 

@@ -5,11 +5,22 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from itertools import accumulate, chain
 from typing import Any
 
 from thadam_ros.bags.mcap_format import MESSAGE_HEAD
 from thadam_ros.model.batch import Channel
+
+
+class Route(Enum):
+    """Where a live topic's messages are written."""
+
+    WAL = auto()
+    RING = auto()
+    """Only incidents want them."""
+    NOWHERE = auto()
+    """Only their timing or their values are watched."""
 
 
 @dataclass(eq=False)
@@ -18,6 +29,7 @@ class Stream:
 
     channel: Channel
     latched: bool = False
+    route: Route = Route.WAL
 
 
 @dataclass(frozen=True)
@@ -76,6 +88,16 @@ class Received:
     def take(self, rows: Sequence[int]) -> Received:
         """The messages at these indexes."""
         return Received(*(list(map(column.__getitem__, rows)) for column in self._columns))
+
+    def by_route(self) -> dict[Route, Received]:
+        """The messages of each route that has any."""
+        routes = {stream: stream.route for stream in set(self.stream)}
+        if len(distinct := set(routes.values())) == 1:
+            return {distinct.pop(): self}
+        rows: dict[Route, list[int]] = {}
+        for row, stream in enumerate(self.stream):
+            rows.setdefault(routes[stream], []).append(row)
+        return {route: self.take(own) for route, own in rows.items()}
 
     @property
     def size(self) -> int:

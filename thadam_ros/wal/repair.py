@@ -8,6 +8,8 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from thadam_ros.bags import mcap_format as mcap
 from thadam_ros.bags.split import BATCH_BYTES
 from thadam_ros.model.batch import START, Channel
@@ -31,6 +33,9 @@ class Extent(NamedTuple):
     frames: int
     sealed: bool = False
     is_damaged: bool = False
+    times: tuple[int, ...] = ()
+    """Its least and its greatest log time, if they are known."""
+    may_be_latched: bool = True
 
 
 def wal_format(path: Path) -> int | None:
@@ -54,8 +59,11 @@ def valid_extent(path: Path) -> Extent:
     """How far a file's frames go. Those of a sealed file are not checked until they are read."""
     with path.open("rb") as stream:
         size = os.fstat(stream.fileno()).st_size
-        if summary := mcap.read_summary(stream.fileno(), size, mcap.ChannelTable()):
-            return Extent(size, summary.chunks, sealed=True)
+        table = mcap.ChannelTable()
+        if summary := mcap.read_summary(stream.fileno(), size, table):
+            times = (summary.start, summary.end)
+            is_latched = any(channel.is_latched for channel in table.channels)
+            return Extent(size, summary.chunks, True, times=times, may_be_latched=is_latched)
     return _scanned_extent(path, size)
 
 
@@ -82,10 +90,8 @@ def rewrite(path: Path, size: int) -> bool:
 
 def _streams(table: mcap.ChannelTable) -> dict[int, Stream]:
     """Each channel id's stream."""
-    return {
-        id: Stream(table.channels[table.index[id]], latched=bool(qos))
-        for id, qos in table.offered_qos.items()
-    }
+    channels = {id: table.channels[table.index[id]] for id in np.flatnonzero(table.index >= 0)}
+    return {int(id): Stream(channel, channel.is_latched) for id, channel in channels.items()}
 
 
 def read_messages(path: Path, known: KnownStreams) -> Received:

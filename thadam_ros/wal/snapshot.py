@@ -9,22 +9,19 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
-
-import yaml
 
 from thadam_ros.bags.mcap_reader import McapSplit
 from thadam_ros.bags.split import BagContents
+from thadam_ros.model.batch import Message
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.system import disk
+from thadam_ros.wal.bag_folder import OTHERS_BAG, finish_bag
+from thadam_ros.wal.latched import as_received
 from thadam_ros.wal.log import Wal
 from thadam_ros.wal.reader import WalFile
-from thadam_ros.wal.received import Received
 from thadam_ros.wal.repair import read_messages
-from thadam_ros.wal.wal_file import LATCHED_QOS, write_whole
+from thadam_ros.wal.wal_file import write_whole
 
-_ANY_FRAME = 2**62
-_MQTT_BAG = "mqtt"
 _Splits = dict[Path, BagContents]
 
 
@@ -37,7 +34,7 @@ def take_snapshot(wal: Wal, root: Path, staging: Path) -> Path:
     wal.roll()
     wal.sync()
     files = wal.closed_files()
-    latched = wal.latched_before(files[0].first_frame if files else _ANY_FRAME)
+    latched = wal.latched.messages()
     if not files and not latched:
         raise ThadamError("the WAL is empty; set wal.retain_for to keep recent messages in it")
     snapshots = root / "snapshots"
@@ -45,12 +42,11 @@ def take_snapshot(wal: Wal, root: Path, staging: Path) -> Path:
     draft.mkdir()
     try:
         splits = _write_splits(draft, files, latched)
-        latched_topics = set(wal.latched_before(_ANY_FRAME).by_topic())
         encodings = {channel.encoding for own in splits.values() for channel in own.counts}
         if len(encodings) > 1:
             splits, others = _part_by_encoding(draft, splits)
-            _finish_bag(draft / _MQTT_BAG, others, set())
-        _finish_bag(draft, splits, latched_topics)
+            finish_bag(draft / OTHERS_BAG, others)
+        finish_bag(draft, splits)
         snapshots.mkdir(exist_ok=True)
         os.rename(draft, snapshots / draft.name)
     finally:
@@ -60,18 +56,11 @@ def take_snapshot(wal: Wal, root: Path, staging: Path) -> Path:
     return snapshots / draft.name
 
 
-def _finish_bag(bag: Path, splits: _Splits, latched_topics: set[str]) -> None:
-    metadata = {"rosbag2_bagfile_information": _metadata(splits, latched_topics)}
-    (bag / "metadata.yaml").write_text(yaml.safe_dump(metadata, sort_keys=False))
-    for path in (*bag.iterdir(), bag):
-        disk.sync(path)
-
-
 def _part_by_encoding(bag: Path, splits: _Splits) -> tuple[_Splits, _Splits]:
     """Move what is not CDR into the inner bag, and return the splits of the outer and the inner."""
     outer: _Splits = {}
     inner: _Splits = {}
-    (bag / _MQTT_BAG).mkdir()
+    (bag / OTHERS_BAG).mkdir()
     for split, contents in splits.items():
         if all(channel.encoding == "cdr" for channel in contents.counts):
             outer[split] = contents
@@ -79,7 +68,7 @@ def _part_by_encoding(bag: Path, splits: _Splits) -> tuple[_Splits, _Splits]:
         messages = read_messages(split, {})
         split.unlink()
         is_ros = [stream.channel.encoding == "cdr" for stream in messages.stream]
-        other = bag / _MQTT_BAG / f"{_MQTT_BAG}_{len(inner)}.mcap"
+        other = bag / OTHERS_BAG / f"{OTHERS_BAG}_{len(inner)}.mcap"
         for path, own, wanted in ((split, outer, True), (other, inner, False)):
             if rows := [row for row, flag in enumerate(is_ros) if flag == wanted]:
                 write_whole(path, messages.take(rows))
@@ -95,7 +84,7 @@ def _free_name(snapshots: Path) -> str:
     return name
 
 
-def _write_splits(bag: Path, files: Sequence[WalFile], latched: Received) -> _Splits:
+def _write_splits(bag: Path, files: Sequence[WalFile], latched: Sequence[Message]) -> _Splits:
     """Put the latched messages and then the files into `bag`, and return what each split holds."""
     splits = {}
     for number, file in enumerate(files, 1 if latched else 0):
@@ -105,48 +94,12 @@ def _write_splits(bag: Path, files: Sequence[WalFile], latched: Received) -> _Sp
     if not latched:
         return splits
     # Logged at the snapshot's start, or a player would wait out the hours in between.
-    start = next((contents.start or 0 for contents in splits.values()), max(latched.log_time))
+    newest = max(message.log_time for message in latched)
+    start = next((contents.start or 0 for contents in splits.values()), newest)
     first = bag / f"{bag.name}_0.mcap"
-    write_whole(first, replace(latched, log_time=[start] * len(latched)))
+    write_whole(first, replace(as_received(latched), log_time=[start] * len(latched)))
     return {first: _contents(first), **splits}
 
 
 def _contents(split: Path) -> BagContents:
     return McapSplit(split, lambda _: None).read_contents()
-
-
-def _metadata(splits: _Splits, latched: set[str]) -> dict[str, Any]:
-    """Version 5, which every rosbag2 since Humble reads."""
-
-    def span(contents: BagContents) -> dict[str, Any]:
-        return {
-            "starting_time": {"nanoseconds_since_epoch": contents.start or 0},
-            "duration": {"nanoseconds": (contents.end or 0) - (contents.start or 0)},
-            "message_count": contents.counts.total(),
-        }
-
-    total = BagContents()
-    for contents in splits.values():
-        total.add(contents)
-    topics = [
-        {
-            "topic_metadata": {
-                "name": channel.topic,
-                "type": channel.type_name,
-                "serialization_format": channel.encoding,
-                "offered_qos_profiles": LATCHED_QOS if channel.topic in latched else "",
-            },
-            "message_count": count,
-        }
-        for channel, count in total.counts.items()
-    ]
-    return {
-        "version": 5,
-        "storage_identifier": "mcap",
-        **span(total),
-        "topics_with_message_count": topics,
-        "compression_format": "",
-        "compression_mode": "",
-        "relative_file_paths": [split.name for split in splits],
-        "files": [{"path": split.name, **span(contents)} for split, contents in splits.items()],
-    }

@@ -26,10 +26,10 @@ from support.pipelines import (
 )
 from thadam_ros import open_dataset
 from thadam_ros.engine.live.capture import Capture
-from thadam_ros.engine.live.health import ERROR, OK, Health
 from thadam_ros.model.batch import Channel
 from thadam_ros.model.errors import ConfigError
 from thadam_ros.store import catalog
+from thadam_ros.store.status import ERROR, OK
 from thadam_ros.system import disk
 from thadam_ros.wal.received import Received, Stream
 
@@ -157,10 +157,10 @@ def test_a_failed_table_is_skipped_forward_and_harms_no_other(tmp_path):
     ) as capture:
         fill(capture)
         assert ["parquet/broken" in error for error in capture.flush()] == [True]
-        assert Health(capture).conditions(paused=False)[1].level == ERROR
+        assert capture.health.conditions()[1].level == ERROR
         (tmp_path / "parquet/broken").unlink()
         assert capture.flush() == []
-        assert Health(capture).conditions(paused=False)[1].level == OK
+        assert capture.health.conditions()[1].level == OK
     assert column(stored(tmp_path), "v") == list(range(300))
     assert 0 < (skipped := tally(capture, 1).skipped) < 300
     assert column(stored(tmp_path, "broken"), "v") == list(range(skipped, 300))

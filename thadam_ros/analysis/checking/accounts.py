@@ -170,7 +170,7 @@ def reject_findings(
                 seen.add(str(path.parents[1].relative_to(root / QUARANTINE)))
                 times = nanoseconds(rows["_log_time"])
                 is_own = to_numpy(pc.equal(rows["_recording"], info.name))
-                kept = is_own & (times >= span.first) & (times <= span.last)
+                kept = is_own & span.holds(times)
                 if kept.any():
                     own = keep_rows(rows, kept)
                     for key, chosen in group_rows(own, ["topic", "error_code"]):

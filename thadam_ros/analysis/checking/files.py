@@ -14,7 +14,7 @@ from thadam_ros.analysis.recordings import epoch_in_name, recording_of
 from thadam_ros.analysis.source import Source
 from thadam_ros.analysis.tables import StoredTable, VersionFolder, open_file
 from thadam_ros.model.arrays import concat_rows
-from thadam_ros.store.parquet_writer import EPOCH_DIGITS, FILE_NAME
+from thadam_ros.store.parquet_writer import EPOCH_DIGITS, numbers_in
 
 _BATCH_ROWS = 65_536
 _BATCH_BYTES = 16 * 2**20
@@ -27,7 +27,7 @@ def split_by_recording(source: Source) -> dict[str, list[StoredTable]]:
     names = {
         info.epoch[:EPOCH_DIGITS]: info.name
         for info in source.recordings
-        if by_epoch[info.name[-8:]] == 1 and not source.selection.recordings
+        if by_epoch[info.name[-8:]] == 1 and not source.selection.limits_recordings
     }
     found: dict[str, list[StoredTable]] = {info.name: [] for info in source.recordings}
     for table in source.tables:
@@ -39,8 +39,7 @@ def split_by_recording(source: Source) -> dict[str, list[StoredTable]]:
                     files.setdefault(name, {}).setdefault(number, []).append(path)
         for name in files.keys() & found.keys():
             versions = [
-                VersionFolder(v.folder, files[name].get(number, []), v.example or v.files[0])
-                for number, v in enumerate(table.versions)
+                v.with_files(files[name].get(number, [])) for number, v in enumerate(table.versions)
             ]
             found[name].append(replace(table, versions=versions))
     return found
@@ -72,18 +71,17 @@ def large_batches(table: StoredTable, names: Sequence[str]) -> Iterator[pa.Recor
 
 
 def _row_groups(table: StoredTable, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
-    *older, newest = table.versions
-    for version in older:
-        only = replace(table, versions=[version, replace(newest, files=[])])
-        yield from only.batches(names) if version.files else ()
-    labels = [name for name in names if table.schema.field(name).type == pa.string()]
-    for path in sorted(newest.files, key=_number_of):
+    for version in table.versions:
+        if version.files and version.schema.equals(table.schema, check_metadata=True):
+            yield from _read_as_they_are(version, names)
+        elif version.files:
+            yield from replace(table, versions=[version], united=table.schema).batches(names)
+
+
+def _read_as_they_are(version: VersionFolder, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    labels = [name for name in names if version.schema.field(name).type == pa.string()]
+    for path in sorted(version.files, key=lambda path: numbers_in(path.name).start):
         with suppress(FileNotFoundError):  # A node may be making room as we read.
             file = open_file(path, read_dictionary=labels, pre_buffer=False)
             for group in range(file.num_row_groups):
                 yield from file.read_row_group(group, names, use_threads=False).to_batches()
-
-
-def _number_of(path: Path) -> int:
-    name = FILE_NAME.fullmatch(path.name)
-    return int(name["number"]) if name else 0

@@ -67,7 +67,7 @@ class Judge:
         self.recordings = [*source.recordings, *source.unconverted]
         self.rules = rules
         self._source = source
-        self._accounts = AccountsReader(source.root)
+        self._accounts = {root: AccountsReader(root) for root in source.roots}
         self._tables = split_by_recording(source)
         self._signals = SignalRules(source, rules.expect)
         if not self.recordings and not self.general_findings():
@@ -76,7 +76,9 @@ class Judge:
     def general_findings(self) -> list[Finding]:
         """What is wrong with the source, and belongs to no one recording."""
         known = {line for info in self.recordings for line in info.problems}
-        lines = dict.fromkeys([self._accounts.problem, *self._source.problems])
+        lines = dict.fromkeys(
+            [*(own.problem for own in self._accounts.values()), *self._source.problems]
+        )
         others = [line for line in lines if line and line not in known and "left out" not in line]
         return self._kept([finding("damaged", None, line) for line in others])
 
@@ -89,8 +91,8 @@ class Judge:
         source = self._source
         tables = self._tables.get(info.name, [])
         span = source.spans.get(info.name) or source.selection.span_of(info)
-        accounts = self._accounts.of(info)
-        timeline = Timeline(source.root, info, tables, accounts, span, self.rules.grace)
+        accounts = self._accounts[info.root].of(info)
+        timeline = Timeline(info.root, info, tables, accounts, span, self.rules.grace)
         checks = RecordingChecks(timeline.periods, self.rules.expect)
         obstacles = {table.name: timing_obstacle(table, accounts) for table in tables}
         obstacles |= {name: f"some files of {name} are gone" for name in timeline.incomplete}
@@ -105,7 +107,7 @@ class Judge:
             *checks.findings(),
             *self._signals.findings(info.name, tables, span),
             *loss_findings(accounts, checks.topics, is_whole=not source.selection.limits_time),
-            *reject_findings(source.root, info, accounts, span),
+            *reject_findings(info.root, info, accounts, span),
             *timeline.downtime,
         ]
         kept = self._kept(found)

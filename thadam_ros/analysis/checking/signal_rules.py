@@ -48,7 +48,7 @@ class SignalRules:
                     assets = assets_of(batch, levels) if bound.has_memory else None
                     kept, members = bound.samples(batch, assets)
                     times = nanoseconds(batch["_log_time"])[kept]
-                    is_in = (times >= span.first) & (times <= span.last)
+                    is_in = span.holds(times)
                     watcher.add(times[is_in], {k: v.filter(is_in) for k, v in members.items()})
                 bound.check_matched()
             except ThadamError as error:

@@ -14,6 +14,7 @@ from thadam_ros.analysis.checking.accounts import Accounts
 from thadam_ros.analysis.recordings import RecordingInfo
 from thadam_ros.analysis.selection import Span
 from thadam_ros.analysis.tables import StoredTable, open_file
+from thadam_ros.analysis.tagged import intersection
 from thadam_ros.checks.findings import Episodes, Finding, finding, format_span
 from thadam_ros.checks.periods import Period
 from thadam_ros.model.arrays import Ints, keep_rows, nanoseconds, to_numpy
@@ -44,12 +45,11 @@ class Timeline:
         self._span = span
         self._first_positions = np.array([run.first_position for run in accounts.runs], np.int64)
 
-        first = max(span.first, self._whole_from(tables))
-        last = min(span.last, self._whole_until())
+        whole = intersection(span.stretches, [(self._whole_from(tables), self._whole_until())])
         periods = [
-            Period(max(start, first), min(end, last), grace, run)
+            Period(first, last, grace, run)
             for run, start, end in self._stretches(info)
-            if max(start, first) <= min(end, last)
+            for first, last in intersection(whole, [(start, end)])
         ]
         long_enough = [period for period in periods if period.end - period.start > 2 * grace]
         self.periods = long_enough or sorted(periods, key=lambda p: p.end - p.start)[-1:]
@@ -110,11 +110,12 @@ class Timeline:
             yield number, start, end
 
     def _note_downtime(self, start: int, end: int, why: str) -> None:
-        start = max(start, self._span.first)
-        end = min(end, self._span.last)
-        if start < end:
-            message = f"nothing was recorded for {format_span(end - start)}: the node {why}"
-            self.downtime.append(finding("not_recording", None, message, Episodes.of(start, end)))
+        for first, last in intersection(self._span.stretches, [(start, end)]):
+            if first < last:
+                message = f"nothing was recorded for {format_span(last - first)}: the node {why}"
+                self.downtime.append(
+                    finding("not_recording", None, message, Episodes.of(first, last))
+                )
 
     def _extents(self) -> dict[int, tuple[int, int]]:
         """The first and the last log time of each run's rows."""
@@ -138,7 +139,7 @@ class Timeline:
 
     def split(self, rows: pa.RecordBatch) -> Iterator[tuple[Period, pa.RecordBatch]]:
         """The rows of each period. Those of no period go to one that is not judged."""
-        if not self._accounts.runs and self.periods:
+        if not self._accounts.runs and len(self.periods) == 1:
             yield self.periods[0], rows
             return
         runs = self._runs_of(to_numpy(rows["_position"]))

@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -90,7 +89,7 @@ class _Dataset:
         levels = levels_of(schema)
         fields = [f for f in schema if not f.name.startswith("_") and f.name not in levels]
         fields.append(schema.field("_quality_status"))
-        joints = _columns_by_joint(source.root, table)
+        joints = _columns_by_joint(table)
         of_joints = {name for columns in joints for name in columns}
         own = [field.name for field in fields if field.name not in of_joints]
         matching = matching.with_options(signal)
@@ -134,12 +133,13 @@ def _input(
     return JoinInput(table, columns, pick, types, matching, after_reading=tested.check_matched)
 
 
-def _columns_by_joint(root: Path, table: StoredTable) -> list[list[str]]:
+def _columns_by_joint(table: StoredTable) -> list[list[str]]:
     """The columns that were read `by_name`, a list for each name."""
     schema = table.schema
     origins: dict[int, str] = {}
     with suppress(CatalogDamagedError):
-        for version in read_history(root).get(table.name, ()):
+        history = {} if table.united else read_history(table.versions[0].folder.parents[1])
+        for version in history.get(table.name, ()):
             origins |= {column.id: column.origin for column in version.columns if column.origin}
     joints: dict[str, list[str]] = {}
     for field in schema:

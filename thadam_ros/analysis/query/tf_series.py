@@ -76,7 +76,7 @@ class TfSeries:
         edge = self._edges[recording]
         if edge is None:
             span = self._source.spans[recording]
-            time = np.array([max(span.first, span.recording_start)])
+            time = np.array([max(span.bounds[0], span.recording_start)])
             yield time, time
             return
         for start in range(0, edge.count, BATCH_ROWS):

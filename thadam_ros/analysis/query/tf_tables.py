@@ -20,7 +20,6 @@ from thadam_ros.analysis.tables import StoredTable
 from thadam_ros.analysis.writing import Rows
 from thadam_ros.model.arrays import (
     Ints,
-    Mask,
     is_null,
     keep_rows,
     nanoseconds,
@@ -100,7 +99,7 @@ def _timing(history: SampleFile, parent: int, span: Span) -> dict[str, Any]:
     ends: list[int] = []
     for start in range(0, history.count, BATCH_ROWS):
         stamps, records = history.part(start, BATCH_ROWS)
-        own = stamps[(records["parent"] == parent) & _within(records["log_time"], span)]
+        own = stamps[(records["parent"] == parent) & span.holds(records["log_time"])]
         if len(own):
             count += len(own)
             longest = max(longest, int(np.diff(own, prepend=ends[-1] if ends else own[0]).max()))
@@ -109,10 +108,6 @@ def _timing(history: SampleFile, parent: int, span: Span) -> dict[str, Any]:
         return {"transforms": count}
     rate = (count - 1) * SECOND / (ends[1] - ends[0])
     return {"transforms": count, "rate": rate, "longest_gap": longest / SECOND}
-
-
-def _within(log_times: Ints, span: Span) -> Mask:
-    return (log_times >= span.first) & (log_times <= span.last)
 
 
 def answer_poses(source: Source, question: TfQuestion) -> Rows:
@@ -177,7 +172,7 @@ def _own_times(source: Source, series: TfSeries, question: TfQuestion) -> _Times
 
 def _selected_stamps(source: Source, series: TfSeries, name: str) -> _Times:
     for stamps, log_times in series.stamps(name):
-        if (own := _within(log_times, source.spans[name])).any():
+        if (own := source.spans[name].holds(log_times)).any():
             yield name, stamps[own], int(log_times[own][0])
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import glob
-import os
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -12,11 +11,11 @@ from typing import Any
 
 import pyarrow as pa
 
+from thadam_ros.analysis.query.built_in import built_in_tables
 from thadam_ros.analysis.query.database import database, literal, quoted, read_result
 from thadam_ros.analysis.source import Source, names_topic
 from thadam_ros.analysis.tables import StoredTable, old_names_of
 from thadam_ros.analysis.writing import Rows
-from thadam_ros.model.columns import TIMESTAMP
 from thadam_ros.model.errors import UsageError
 
 _BATCH_ROWS = 8192
@@ -70,12 +69,16 @@ def _create_views(db: Any, source: Source) -> list[tuple[str, str]]:
         if table.dataset not in names:
             names[table.dataset] = quoted(table.dataset)
             db.execute(f"CREATE VIEW IF NOT EXISTS {quoted(table.dataset)} AS FROM {view}")
-    db.register("incoming", _recordings(source))
     db.execute("CREATE SCHEMA IF NOT EXISTS thadam")
-    db.execute("CREATE TABLE thadam.recordings AS FROM incoming")
-    db.unregister("incoming")
-    db.execute("CREATE VIEW IF NOT EXISTS recordings AS FROM thadam.recordings")
-    return list({**names, "recordings": "recordings"}.items())
+    taken = {name.lower() for name in names}
+    for name, rows in built_in_tables(source).items():
+        db.register("incoming", rows)
+        db.execute(f"CREATE TABLE IF NOT EXISTS thadam.{name} AS FROM incoming")
+        db.unregister("incoming")
+        db.execute(f"CREATE VIEW IF NOT EXISTS {name} AS FROM thadam.{name}")
+        shown = f"thadam.{name}" if name in taken else name
+        names[shown] = shown
+    return list(names.items())
 
 
 def _select(table: StoredTable, source: Source) -> str:
@@ -100,28 +103,13 @@ def _select(table: StoredTable, source: Source) -> str:
 def _condition(source: Source) -> str:
     if not source.selection.limits_time:
         return "true"
-    cases = " ".join(
-        f"WHEN {literal(name)} THEN epoch_ns(_log_time) BETWEEN {span.first} AND {span.last}"
-        for name, span in source.spans.items()
-    )
-    return f"CASE _recording {cases} END" if cases else "false"
-
-
-def _recordings(source: Source) -> pa.Table:
-    def text(value: object) -> str | None:
-        return None if value is None else os.fsencode(str(value)).decode(errors="replace")
-
-    infos = source.recordings
-    return pa.table(
-        {
-            "_recording": pa.array([info.name for info in infos], pa.string()),
-            "path": pa.array([text(info.path) for info in infos], pa.string()),
-            "node_id": pa.array([info.node_id for info in infos], pa.string()),
-            "start": pa.array([info.start for info in infos], TIMESTAMP),
-            "end": pa.array([info.end for info in infos], TIMESTAMP),
-            "messages": pa.array([info.messages for info in infos], pa.int64()),
-        }
-    )
+    cases = []
+    for name, span in source.spans.items():
+        tests = [
+            f"epoch_ns(_log_time) BETWEEN {first} AND {last}" for first, last in span.stretches
+        ]
+        cases.append(f"WHEN {literal(name)} THEN {' OR '.join(tests) or 'false'}")
+    return f"CASE _recording {' '.join(cases)} END" if cases else "false"
 
 
 def _listing(db: Any, views: list[tuple[str, str]]) -> Rows:

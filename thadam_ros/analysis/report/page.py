@@ -82,7 +82,8 @@ def _traces_for(info: RecordingInfo, source: Source) -> Traces:
     assert info.start is not None
     span = source.spans.get(info.name) or source.selection.span_of(info)
     end = info.end or info.start
-    return Traces(info.start, min(max(info.start, span.first), end), min(end, span.last))
+    first, last = span.bounds
+    return Traces(info.start, min(max(info.start, first), end), min(end, last))
 
 
 def _overview_note(recordings: Sequence[RecordingInfo]) -> str:

@@ -6,30 +6,50 @@ import logging
 import os
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.engine.live.backlog import Backlog
 from thadam_ros.engine.live.commits import LiveCommits
 from thadam_ros.engine.live.follower import WalFollower
-from thadam_ros.engine.live.new_topics import NewTopics, is_automatic
-from thadam_ros.engine.live.reconfigure import LivePipeline, live_plans
+from thadam_ros.engine.live.housekeeping import upload_targets
+from thadam_ros.engine.live.new_topics import NewTopics
+from thadam_ros.engine.live.reconfigure import (
+    LivePipeline,
+    check_can_replace,
+    check_can_start,
+    with_generated,
+)
 from thadam_ros.engine.live.recording import LiveRecording
 from thadam_ros.engine.live.retention import WalRetention
-from thadam_ros.engine.tables.schemas import check_schemas
+from thadam_ros.engine.live.watcher import LiveWatcher
+from thadam_ros.engine.tables.table import Table
 from thadam_ros.engine.tables.table_set import TableSet
 from thadam_ros.generate.automatic import AutoDatasets
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.model.topic_counts import TopicCounts
 from thadam_ros.store.folder import DataFolder
+from thadam_ros.store.incidents import Incident
 from thadam_ros.store.listing import FileLister
 from thadam_ros.store.records import FileEntry, NodeRun, RunState
+from thadam_ros.store.stock import Stock
 from thadam_ros.system.disk import NoRoomError
 from thadam_ros.wal.log import Wal
 from thadam_ros.wal.reader import end_of_frame
 from thadam_ros.wal.spool import Spool
 
 log = logging.getLogger(__name__)
+
+
+class NewIncident(NamedTuple):
+    """An incident that is in place. `path` is relative to the data folder."""
+
+    path: str
+    facts: Incident
+
+
+News = FileEntry | NewIncident
 
 
 class TableBuilder:
@@ -42,31 +62,38 @@ class TableBuilder:
         self,
         folder: DataFolder,
         wanted: Pipeline | None,
-        on_file: Callable[[FileEntry], None] = lambda file: None,
+        announce: Callable[[News], None] = lambda news: None,
     ) -> None:
         """Go on under `wanted`, as a run of the node. With None, only recover what is there.
 
-        If the settings have changed, the backlog gets the old ones.
+        If the settings have changed, the backlog gets the old ones. `announce` is told of each
+        file and incident once it is in place.
         """
         stored = folder.catalog.live_settings()
         former = Pipeline.restore(stored.pipeline) if stored else None
         automatic = None
-        if is_automatic(former) or is_automatic(wanted):
+        if any(pipeline and pipeline.is_automatic for pipeline in (former, wanted)):
             automatic = AutoDatasets(folder.root, folder.schemas)
-        current = _with_generated(wanted, automatic) if wanted else former
+        current = with_generated(wanted, automatic) if wanted else former
         if current is None:
             raise ThadamError(f"{folder.root} has never been used for live capture")
         if wanted:
-            check_schemas(folder, live_plans(current))
+            check_can_start(wanted, folder.root, folder.schemas)
         is_changed = former is not None and _row_settings(former) != _row_settings(current)
         if former and is_changed:
             # The old settings have one chance at the backlog, which a full sink must not cost them.
             former = former.with_sink_options({"max_disk": None})
 
         epoch = stored.epoch if stored else os.urandom(16).hex()
-        cursor = folder.catalog.live_progress().cursor
+        saved = folder.catalog.live_progress()
+        cursor = saved.cursor
         options = current.options
         self.folder = folder
+        self.topics = TopicCounts(saved.topics)
+        """Each live topic's counts, which the sources add to."""
+        self._announce = announce
+        self._end = cursor
+        """Where the WAL ended at the last step."""
         self.reported: deque[str] = deque()
         """Problems that the sources have met, for the catalog. Any thread may add to it."""
         self.pauses: deque[tuple[int, int]] = deque()
@@ -77,11 +104,19 @@ class TableBuilder:
         self.spool = Spool(self.wal, epoch)
         self.backlog = Backlog(self.wal, folder, LiveRecording(folder, epoch))
         self.live = LivePipeline(former or current, folder, self.backlog, cursor)
-        new_topics = NewTopics(self.live, automatic, self.backlog.recording)
+        self.watcher = LiveWatcher(former or current, folder, self.backlog, saved, self.topics)
+        self.stock = Stock(folder)
+        self.stock.is_kept = self.watcher.holds_latched
+        self.stock.targets = upload_targets(current)
+        self._new_topics = NewTopics(self.live, automatic, self.backlog.recording)
         run = _new_run(folder, current, self.wal) if wanted else None
-        self._commits = LiveCommits(folder, self.wal, self.live, new_topics, run, on_file)
-        self.follower = WalFollower(self.backlog, self.live, new_topics, self._commits)
-        self._retention = WalRetention(self.backlog, self.live, self.follower, self._commits)
+        self.commits = LiveCommits(self.stock, self.wal, self.live, self._new_topics, run, announce)
+        self.follower = WalFollower(
+            self.backlog, self.live, self._new_topics, self.watcher, self.commits, self.topics
+        )
+        self._retention = WalRetention(
+            self.backlog, self.live, self.follower, self.watcher, self.commits
+        )
         self.lister = FileLister(folder)
 
         last_run = folder.catalog.last_node_run()
@@ -94,8 +129,8 @@ class TableBuilder:
             if is_changed:
                 log.info("the pipeline has changed; its backlog is finished under the old settings")
                 self.follower.advance()
-                current = _with_generated(wanted, automatic)
-            self.live.adopt(current, self.follower.cursor)
+                current = with_generated(wanted, automatic)
+            self._adopt(current)
         self.follower.commit()
         if not folder.catalog.live_settings():
             raise ThadamError(
@@ -107,28 +142,68 @@ class TableBuilder:
         """The tables of the present pipeline."""
         return self.live.tables
 
-    @property
-    def topics(self) -> TopicCounts:
-        """Each live topic's counts, which the sources add to."""
-        return self.follower.topics
+    def reload(self, wanted: Pipeline) -> None:
+        """Finish the backlog, and go on under `wanted`. If it is refused, nothing has changed."""
+        folder = self.folder
+        check_can_replace(self.live.pipeline, wanted)
+        self.follower.advance(retry_now=True)
+        self._new_topics.save()
+        check_can_start(wanted, folder.root, folder.schemas)
+        automatic = AutoDatasets(folder.root, folder.schemas) if wanted.is_automatic else None
+        self._adopt(with_generated(wanted, automatic))
+        self._new_topics.restart(automatic)
+        self.follower.commit()
 
-    def step(self) -> None:
-        """Do what is due: read the WAL, commit the tables whose time has come, and trim it."""
-        self._record_reported()
-        self.follower.advance()
+    def _adopt(self, pipeline: Pipeline) -> None:
+        self.live.adopt(pipeline, self.follower.cursor)
+        self.wal.min_free = pipeline.options.pipeline.min_free_disk
+        self.watcher.adopt(pipeline)
+        self.stock.targets = upload_targets(pipeline)
+
+    def step(self, now: int | None = None) -> None:
+        """Do what is due: read the WAL, cut incidents, commit tables, and trim the WAL.
+
+        `now` is a log time by which the WAL has all that was received.
+        """
+        self._advance(now)
+        self.watcher.cut_due(self.follower.deadline)
         self.lister.step()
         due = self.tables.due()
         if due or self.folder.pending:
-            self.follower.commit(due)
+            self._commit(due)
         self._retention.trim()
+
+    def _advance(self, now: int | None, retry_now: bool = False) -> None:
+        self._record_reported()
+        end = self.wal.end
+        self.follower.advance(retry_now)
+        # A time from before the last message must not be taken for a clock that went back.
+        if now and self.follower.cursor >= end and (now > self.watcher.now or self._end == end):
+            self.watcher.advance(now, self.follower.cursor)
+        self._end = self.follower.cursor
+
+    def _commit(self, tables: Iterable[Table]) -> None:
+        self.follower.commit(tables)
+        while self.watcher.cut and not (self.folder.pending or self.folder.has_pending_moves):
+            incident = NewIncident(*self.watcher.cut.pop(0))
+            remark = "" if incident.facts.complete else ", which lacks part of its window"
+            log.info("kept the incident %s%s", self.folder.root / incident.path, remark)
+            self._announce(incident)
+
+    def finish_incidents(self, now: int | None = None) -> list[str]:
+        """Cut every incident that has fired, with what there is. Returns what stood in the way."""
+        self._advance(now)
+        if self.follower.cursor >= self.wal.end:
+            self.watcher.cut_due(self.follower.deadline, everything=True)
+        self._commit(())
+        return list(filter(None, [self.watcher.error, self.commits.error]))
 
     def flush(self, close_windows: bool = False) -> list[str]:
         """Put all that the WAL has into finished files, and return what stood in the way."""
-        self._record_reported()
-        self.follower.advance(retry_now=True)
+        self._advance(None, retry_now=True)
         if close_windows:
             self.tables.finish()
-        self.follower.commit(self.tables)
+        self._commit(self.tables)
         self._retention.trim()
         errors = [f"{table.plan.name}: {table.error}" for table in self.tables if table.error]
         if self.folder.has_pending_moves:
@@ -137,7 +212,7 @@ class TableBuilder:
 
     def close(self, state: RunState = RunState.STOPPED) -> None:
         """Record how the run ended, and drop what is not committed. The WAL still has that."""
-        self._commits.end_run(state)
+        self.commits.end_run(state)
         self.follower.commit()
         self.tables.close()
 
@@ -145,7 +220,7 @@ class TableBuilder:
         while self.reported:
             self.backlog.recording.add_problem(self.reported.popleft())
         while self.pauses:
-            self._commits.note_pause(*self.pauses.popleft())
+            self.commits.note_pause(*self.pauses.popleft())
 
     def _recover_spool(self, may_drop: bool) -> None:
         """Take in what was waiting for the disk when the last process ended, making room for it."""
@@ -171,13 +246,10 @@ class TableBuilder:
         log.warning("%d messages from before the restart are dropped: %s", dropped.total(), why)
 
 
-def _with_generated(pipeline: Pipeline, automatic: AutoDatasets | None) -> Pipeline:
-    return automatic.merged(pipeline) if automatic and is_automatic(pipeline) else pipeline
-
-
 def _row_settings(pipeline: Pipeline) -> object:
-    """All that decides which rows the WAL's messages give."""
-    return pipeline.config_hash, pipeline.node_id, pipeline.ros_source
+    """All that decides which rows, incidents and tags the WAL's messages give."""
+    watched = (pipeline.options.triggers, pipeline.followed_tags)
+    return pipeline.config_hash, pipeline.node_id, pipeline.ros_source, watched
 
 
 def _new_run(folder: DataFolder, pipeline: Pipeline, wal: Wal) -> NodeRun:

@@ -1,4 +1,4 @@
-"""Live capture without its sources: the queue before the WAL, and the thread of the tables."""
+"""Live capture without its sources: the queues before the logs, and the threads behind them."""
 
 from __future__ import annotations
 
@@ -6,16 +6,24 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from thadam_ros.config.pipeline import Pipeline
-from thadam_ros.engine.live.builder import TableBuilder
+from thadam_ros.engine.live.builder import News, TableBuilder
+from thadam_ros.engine.live.health import Health
+from thadam_ros.engine.live.housekeeping import Housekeeping, housekeeping_settings
+from thadam_ros.engine.live.monitor import Monitor
+from thadam_ros.model.errors import ThadamError
+from thadam_ros.model.times import SECOND
 from thadam_ros.store.folder import STAGING, DataFolder
-from thadam_ros.store.records import FileEntry, RunState
+from thadam_ros.store.records import RunState
+from thadam_ros.store.status import StatusFile
 from thadam_ros.system import disk
+from thadam_ros.wal.events import Event
 from thadam_ros.wal.queue import WalQueue
+from thadam_ros.wal.received import Received, Route
 from thadam_ros.wal.snapshot import take_snapshot
 
 log = logging.getLogger(__name__)
@@ -28,50 +36,160 @@ _STOP_SECONDS = 4.0
 """Launch sends SIGTERM five seconds after SIGINT."""
 _BACKLOG_SECONDS = 2.4
 """How much of that may go to reading the backlog, which leaves time to commit it."""
+_INCIDENT_SECONDS = 3.3
+"""When an incident that is still being cut is left for the next start."""
 _FLUSH_SECONDS = 60.0
+_TICK_SECONDS = 1.0
+_CATCH_UP_SECONDS = 0.2
+_UNDRAINED = SECOND // 4
+"""How long a source that does not report its clock may hold a message."""
 
 
 class Capture:
-    """Owns a data folder, and turns the messages that sources put into `queue` into its tables.
+    """Owns a data folder, and turns the messages that sources `put` into its tables.
 
-    `start` has a thread call `step`. Without it, tables are built only when the caller asks.
+    `start` has threads call `step` and `tick`. Without it, they run only when the caller asks.
     """
 
     def __init__(
         self,
         pipeline: Pipeline,
         data_dir: Path,
-        on_file: Callable[[FileEntry], None] = lambda file: None,
+        announce: Callable[[News], None] = lambda news: None,
     ) -> None:
         with ExitStack() as cleanup:
             self.folder = cleanup.enter_context(DataFolder(data_dir))
-            self.builder = TableBuilder(self.folder, pipeline, on_file)
+            self.builder = TableBuilder(self.folder, pipeline, announce)
             cleanup.pop_all()
+        self.pipeline = pipeline
         self.wal = self.builder.wal
         self.topics = self.builder.topics
+        self.monitor = Monitor(pipeline)
+        self.housekeeping = Housekeeping(self.builder.stock, pipeline)
+        self.health = Health(self)
         self.free_bytes = disk.free_bytes(self.folder.root)
         self.error: str | None = None
         """Why the tables' thread failed at its last turn."""
+        self.delivered_until: int | None = None
+        """A log time by which the ROS source has put all that it received. It sets this."""
+        self.stepping_since: float | None = None
+        self.ticked_at = time.monotonic()
         self._is_removed = False
-        self._building = threading.Lock()
+        self._building = self.folder.lock
         self._wake = threading.Event()
         self._stopping = threading.Event()
         self._appended_at_step = 0
         self._wake_bytes = min(_WAKE_BYTES, self.wal.options.max_disk // 16)
         self._thread = threading.Thread(target=self._work, name="thadam-tables", daemon=True)
+        self._ticker = threading.Thread(target=self._watch, name="thadam-health", daemon=True)
         self.queue = WalQueue(self.wal, self.builder.spool, self.topics, self._on_write)
+        self._ring_queue: WalQueue | None = None
+        self._open_ring()
 
-    def start(self, stop: threading.Event) -> None:
-        """Build the tables in the background from now on. If the folder is removed, set `stop`."""
+    def _open_ring(self) -> None:
+        ring = self.builder.watcher.ring
+        if ring and not self._ring_queue:
+            self._ring_queue = WalQueue(ring, None, self.topics, lambda: None)
+
+    def start(self, stop: threading.Event, sim_time: bool = False) -> None:
+        """Work in the background from now on. If the folder is removed, set `stop`."""
         self._stop = stop
+        self.delivered_until = 0 if sim_time else None
+        now = 0 if sim_time else time.time_ns()
+        if now:
+            self.builder.watcher.begin_at(now)
+        self.set_tags(self.pipeline.fixed_tags, now)
         self._thread.start()
+        self._ticker.start()
+        self.housekeeping.start()
+
+    def put(self, messages: Received, is_own: bool = False) -> None:
+        """Take messages, each to where its stream goes. `is_own` says that the node sent them."""
+        routes = messages.by_route()
+        is_paused = self.health.sources.is_paused
+        for route in Route:
+            if not (own := routes.get(route)):
+                continue
+            if is_paused and route is not Route.NOWHERE:
+                for topic, count in own.by_topic().items():
+                    self.topics[topic].paused += count
+            elif route is Route.WAL:
+                self.queue.put(own)
+            elif route is Route.RING and self._ring_queue and self.builder.watcher.ring:
+                self.builder.watcher.ring.topics.update(s.channel.topic for s in set(own.stream))
+                self._ring_queue.put(own)
+            self.monitor.put(own, is_own)
+
+    def set_tags(self, tags: Mapping[str, str], log_time: int) -> None:
+        """Label what is recorded from now on. An empty value ends a tag."""
+        if tags:
+            self.queue.put(Event(tags=dict(tags)).at(log_time))
+
+    def fire(self, trigger: str, fired: int, log_time: int) -> None:
+        """Have a trigger fire at the log time `fired`, which is `log_time` or a little before."""
+        self.queue.put(Event(fired={trigger: fired}).at(log_time))
+        self._wake.set()
+
+    def _now(self) -> int:
+        if self.delivered_until is None:
+            return time.time_ns() - _UNDRAINED
+        return self.delivered_until
 
     def step(self) -> None:
         """Take one turn at the tables, on the caller's thread."""
         self._appended_at_step = self.wal.appended
+        now = self._now() if self._thread.is_alive() else None
+        queues = filter(None, (self.queue, self._ring_queue))
+        is_written = all(queue.wait(_CATCH_UP_SECONDS) for queue in queues)
         with self._building:
-            self.builder.step()
+            self.builder.step(now if is_written else None)
+            self.housekeeping.expire()
             self.free_bytes = disk.free_bytes(self.folder.root)
+
+    def tick(self) -> None:
+        """Judge the present moment, on the caller's thread."""
+        now = self._now()
+        for trigger, fired in self.monitor.tick(now):
+            if not self.health.sources.is_paused:
+                self.fire(trigger, fired, now)
+        self.ticked_at = time.monotonic()
+
+    def _watch(self) -> None:
+        with closing(StatusFile(self.folder.root)) as status:
+            while True:
+                self.tick()
+                status.write(self.pipeline.node_id, self.health.conditions())
+                if self._stopping.wait(_TICK_SECONDS):
+                    return
+
+    def ended_threads(self) -> list[str]:
+        """The names of those that should be running, and are not."""
+        chores = [chore.thread for chore in self.housekeeping.chores.values()]
+        of_ring = self._ring_queue.threads if self._ring_queue else ()
+        threads = (self._thread, self._ticker, *self.queue.threads, *of_ring, *filter(None, chores))
+        ended = [thread.name for thread in threads if thread.ident and not thread.is_alive()]
+        return [] if self._stopping.is_set() or self.housekeeping.is_stopped else ended
+
+    def reload(self, pipeline: Pipeline) -> None:
+        """Go on under another pipeline. If that is refused, raise and go on as before."""
+        self.queue.wait(_FLUSH_SECONDS)
+        old = self.housekeeping
+        with self._building:
+            if self._stopping.is_set():
+                raise ThadamError("the node is stopping")
+            self.builder.reload(pipeline)
+            self._open_ring()
+            if housekeeping_settings(pipeline) != housekeeping_settings(self.pipeline):
+                self.housekeeping = Housekeeping(self.builder.stock, pipeline)
+            new_tags = pipeline.fixed_tags.items() - self.pipeline.fixed_tags.items()
+            self.pipeline = pipeline
+        self.monitor.adopt(pipeline)
+        self.set_tags(dict(sorted(new_tags)), self._now())
+        if self.housekeeping is not old:
+            old.stop()
+            if self._thread.is_alive():
+                self.housekeeping.start()
+        self._wake.set()
 
     def _on_write(self) -> None:
         if self.wal.appended - self._appended_at_step >= self._wake_bytes:
@@ -84,7 +202,9 @@ class Capture:
                 self._stop.set()
                 return
             try:
+                self.stepping_since = time.monotonic()
                 self.step()
+                self.stepping_since = None
                 self.error = None
             except Exception as error:  # Capture goes on, and the WAL keeps the backlog.
                 self.error = f"tables cannot be built for now: {error!r} [table.failed]"
@@ -104,7 +224,9 @@ class Capture:
         if not (self.builder.lister.is_done or self.folder.pending):
             return _SHORTEST_PAUSE_SECONDS
         due_at = min((table.due_at for table in self.builder.tables), default=math.inf)
-        return min(max(due_at - time.monotonic(), _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
+        for_incident = max(self.builder.watcher.seconds_until_due(), _CATCH_UP_SECONDS)
+        pause = min(due_at - time.monotonic(), for_incident, _LONGEST_PAUSE_SECONDS)
+        return max(pause, _SHORTEST_PAUSE_SECONDS)
 
     def flush(self, timeout: float = _FLUSH_SECONDS) -> list[str]:
         """Put all that has been received into finished files. Returns what stood in the way."""
@@ -131,13 +253,14 @@ class Capture:
     def stop(self) -> int:
         """Commit what can be in the time that launch allows, and return the exit status."""
         self._stopping.set()
+        now = self._now() if self._thread.is_alive() else None
         self.builder.follower.deadline.set(_BACKLOG_SECONDS)
         self._wake.set()
 
         # On its own thread, so that a stalled disk cannot keep the process from ending.
         outcomes: list[list[str]] = []
         closer = threading.Thread(
-            target=lambda: outcomes.append(self._close()), name="thadam-stop", daemon=True
+            target=lambda: outcomes.append(self._close(now)), name="thadam-stop", daemon=True
         )
         closer.start()
         closer.join(_STOP_SECONDS)
@@ -159,9 +282,16 @@ class Capture:
             log.error("messages that had not reached the disk will not outlast a reboot")
         return 1
 
-    def _close(self) -> list[str]:
+    def _close(self, now: int | None) -> list[str]:
+        began = time.monotonic()
+        self.housekeeping.stop()
         is_written = self.queue.close(_STOP_SECONDS / 2)
         self.wal.roll()
+        if self._ring_queue and self.builder.watcher.ring:
+            self._ring_queue.close(_CATCH_UP_SECONDS)
+            self.builder.watcher.ring.roll()
+        if self._ticker.is_alive():
+            self._ticker.join(_CATCH_UP_SECONDS)
         if self._thread.is_alive():
             self._thread.join()
         if self._check_removed() and self.folder.is_removed():
@@ -173,6 +303,8 @@ class Capture:
         if not is_written:
             errors.append("the disk was too slow for the last messages [wal.stalled]")
         with self._building:
+            self.builder.follower.deadline.set(began + _INCIDENT_SECONDS - time.monotonic())
+            errors += self.builder.finish_incidents(now if is_written else None)
             self.builder.close(RunState.FAILED if errors else RunState.STOPPED)
-        self.folder.close()
+            self.folder.close()
         return errors

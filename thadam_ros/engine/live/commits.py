@@ -11,8 +11,16 @@ from thadam_ros.engine.live.reconfigure import LivePipeline
 from thadam_ros.engine.tables.table import Table
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.store.committer import Committer
-from thadam_ros.store.folder import DataFolder
-from thadam_ros.store.records import Checkpoint, FileEntry, LiveProgress, NodeRun, Pause, RunState
+from thadam_ros.store.records import (
+    QUARANTINE,
+    Checkpoint,
+    FileEntry,
+    LiveProgress,
+    NodeRun,
+    Pause,
+    RunState,
+)
+from thadam_ros.store.stock import Stock
 from thadam_ros.system.disk import NoRoomError
 from thadam_ros.wal.log import Wal
 
@@ -25,21 +33,26 @@ class LiveCommits:
 
     def __init__(
         self,
-        folder: DataFolder,
+        stock: Stock,
         wal: Wal,
         live: LivePipeline,
         new_topics: NewTopics,
         run: NodeRun | None,
         on_file: Callable[[FileEntry], None],
     ) -> None:
-        self.saved = folder.catalog.live_progress()
+        self.saved = stock.folder.catalog.live_progress()
         """The progress that the catalog has."""
-        self._folder = folder
+        self.error: str | None = None
+        """Why the last commit failed, if no table was in it to say so."""
+        self._stock = stock
+        self._folder = stock.folder
         self._wal = wal
         self._live = live
         self._new_topics = new_topics
         self._run = run
         self._on_file = on_file
+        quarantine = live.output.quarantine
+        quarantine.measure = lambda: stock.inventory.usage(QUARANTINE, quarantine.limit * 9 // 10)
 
     def note_pause(self, start: int, end: int) -> None:
         """Record a pause with the next commit, in place of any that began at the same time."""
@@ -63,7 +76,7 @@ class LiveCommits:
         folder.pending.live_progress = progress
         if self._run:
             folder.pending.node_runs[self._run.number] = replace(self._run, end=time.time_ns())
-        committer = Committer(folder, self._live.pipeline.options.sinks)
+        committer = Committer(self._stock, self._live.pipeline.sinks)
         try:
             self._wal.sync()
             self._new_topics.save()
@@ -73,6 +86,7 @@ class LiveCommits:
             return
 
         self.saved = progress
+        self.error = None
         for table, checkpoint in checkpoints.items():
             if table.key in result.refused:
                 table.fail(result.refused[table.key])
@@ -92,7 +106,8 @@ class LiveCommits:
             # A transaction that reports an error may have been stored all the same.
             self._folder.pending.add_checkpoint(table.checkpoint)
         if not checkpoints:
-            self._live.warn(f"the catalog could not be updated: {error}")
+            self.error = f"the catalog could not be updated: {error}"
+            self._live.warn(self.error)
 
     def is_saved(self) -> bool:
         """Whether the catalog has the checkpoint that each table would go back to."""

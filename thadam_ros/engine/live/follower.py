@@ -2,46 +2,38 @@
 
 from __future__ import annotations
 
-import math
-import time
 from collections.abc import Iterable
 
 from thadam_ros.engine.live.backlog import Backlog
 from thadam_ros.engine.live.commits import LiveCommits
+from thadam_ros.engine.live.deadline import Deadline
 from thadam_ros.engine.live.new_topics import NewTopics
 from thadam_ros.engine.live.reconfigure import LivePipeline
+from thadam_ros.engine.live.watcher import LiveWatcher
 from thadam_ros.engine.tables.table import Table
 from thadam_ros.model.batch import START, MessageBatch
 from thadam_ros.model.topic_counts import TopicCounts
 from thadam_ros.store.records import LiveProgress
+from thadam_ros.wal.events import is_event
 from thadam_ros.wal.reader import end_of_frame
-
-
-class Deadline:
-    """When work must stop, because the process must end. Any thread may set it."""
-
-    def __init__(self) -> None:
-        self._at = math.inf
-
-    def set(self, seconds: float) -> None:
-        """Allow this much more time."""
-        self._at = time.monotonic() + seconds
-
-    @property
-    def has_passed(self) -> bool:
-        """Whether the time is up."""
-        return time.monotonic() > self._at
 
 
 class WalFollower:
     """Feeds the tables what the WAL has for them, and counts each message once as stored."""
 
     def __init__(
-        self, backlog: Backlog, live: LivePipeline, new_topics: NewTopics, commits: LiveCommits
+        self,
+        backlog: Backlog,
+        live: LivePipeline,
+        new_topics: NewTopics,
+        watcher: LiveWatcher,
+        commits: LiveCommits,
+        topics: TopicCounts,
     ) -> None:
         self.cursor = commits.saved.cursor
         """How far the WAL has been read at least once. Tables in error may be behind it."""
-        self.topics = TopicCounts(commits.saved.topics)
+        self._topics = topics
+        self._watcher = watcher
         self.deadline = Deadline()
         self._backlog = backlog
         self._live = live
@@ -59,9 +51,9 @@ class WalFollower:
         after = self.slowest()
         for batch in self._backlog.batches(files, after):
             until = end_of_frame(int(batch.position[-1]))
-            self._count(batch.after(self.cursor))
-            self._live.tables.feed(batch, after, until)
+            self._meet(batch.after(self.cursor))
             self.cursor = max(self.cursor, until)
+            self._live.tables.feed(batch, after, until)
             after = until
             # A table that is retrying commits after one batch, so that failing again wastes little.
             if retrying := self._live.tables.retrying():
@@ -80,11 +72,14 @@ class WalFollower:
 
     def commit(self, tables: Iterable[Table] = (), everything: bool = True) -> None:
         """Commit these tables, and in any case the counts and whatever else is pending."""
-        progress = LiveProgress(self.cursor, self.topics.snapshot())
+        progress = LiveProgress(self.cursor, self._topics.snapshot(), self._watcher.save())
         self._commits.commit(tables, progress, everything)
 
-    def _count(self, unread: MessageBatch) -> None:
+    def _meet(self, unread: MessageBatch) -> None:
+        """Do what is done once for each message, however often tables read it."""
         if len(unread):
             self._new_topics.add_datasets(unread, self.cursor)
+            self._watcher.feed(unread)
             for index, count in unread.counts().items():
-                self.topics[unread.channels[index].topic].stored += count
+                if not is_event(channel := unread.channels[index]):
+                    self._topics[channel.topic].stored += count

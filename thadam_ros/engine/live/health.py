@@ -4,27 +4,39 @@ from __future__ import annotations
 
 import math
 import time
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from thadam_ros.engine.live.capture import Capture
+from thadam_ros.model.times import SECOND
 from thadam_ros.model.topic_counts import describe_loss
+from thadam_ros.store.status import ERROR, OK, WARN, Condition
 
-OK = 0
-WARN = 1
-ERROR = 2
+if TYPE_CHECKING:
+    from thadam_ros.engine.live.capture import Capture
+
 SILENT = "topics have publishers, but no message has arrived yet [ros.silent]"
+QUIET_SECONDS = 10
 _RECENT_SECONDS = 10
+_STALLED_WRITE_SECONDS = 5
+_STUCK_TABLES_SECONDS = 300
+_CHORE_PATIENCE_SECONDS = 60
+
+_Note = tuple[int, str]
 
 
-@dataclass(frozen=True)
-class Condition:
-    """One status of `/diagnostics`."""
+@dataclass
+class SourceState:
+    """What the sources say of themselves. Each replaces a value whole, from its own thread."""
 
-    name: str
-    level: int
-    message: str
-    values: dict[str, Any]
+    is_paused: bool = False
+    is_silent: bool = False
+    unpublished: Sequence[str] = ()
+    """The topics that the pipeline names, and that have long had no publisher."""
+    uncaptured: Sequence[str] = ()
+    """Those that it names, and that have publishers but cannot be subscribed to."""
+    errors: dict[str, str | None] = field(default_factory=dict)
+    """What is failing, by its name."""
 
 
 class _Rise(NamedTuple):
@@ -41,14 +53,21 @@ class Health:
     """
 
     def __init__(self, capture: Capture) -> None:
+        self.sources = SourceState()
         self._capture = capture
         self._rises: dict[str, _Rise] = {}
 
-    def conditions(self, paused: bool, silent: bool = False) -> list[Condition]:
-        """The condition of the way into the WAL, and that of the tables."""
-        return [self._intake(paused, silent), self._tables()]
+    def conditions(self) -> list[Condition]:
+        """Those of the way into the WAL and of the tables, and of what else the pipeline has."""
+        capture = self._capture
+        conditions = [self._intake(), self._tables()]
+        if capture.pipeline.options.expect:
+            conditions.append(self._rules())
+        if capture.housekeeping.chores:
+            conditions.append(self._housekeeping())
+        return conditions
 
-    def _intake(self, paused: bool, silent: bool) -> Condition:
+    def _intake(self) -> Condition:
         capture = self._capture
         values: dict[str, Any] = {
             "wal_bytes": capture.wal.size,
@@ -64,28 +83,52 @@ class Health:
             )
             if self._rose_lately(f"topic {topic}", count.dropped + count.lost):
                 losing.append(topic)
-        level, message = self._intake_verdict(paused, silent, losing)
-        return Condition("capture", level, message, values)
+        for topic, activity in capture.monitor.activity.items():
+            values[f"{topic} rate_hz"] = round(activity.rate, 2)
+            values[f"{topic} age_s"] = round(max(capture.ticked_at - activity.heard_at, 0), 2)
+        errors = [(ERROR, error) for error in self._intake_errors() if error]
+        warnings = [(WARN, warning) for warning in self._intake_warnings(losing)]
+        return _condition("capture", [*errors, *warnings], "capturing", values)
 
-    def _intake_verdict(self, paused: bool, silent: bool, losing: list[str]) -> tuple[int, str]:
-        if reason := self._capture.queue.drop_reason:
-            return ERROR, f"dropping messages: {reason}"
+    def _intake_errors(self) -> Iterator[str | None]:
+        queue = self._capture.queue
+        if queue.drop_reason:
+            yield f"dropping messages: {queue.drop_reason}"
+        elif _seconds_since(queue.writing_since) > _STALLED_WRITE_SECONDS:
+            yield "the disk has stopped taking messages [wal.stalled]"
+        yield queue.sync_error
+        yield from self.sources.errors.copy().values()
+        yield from (f"the thread {name} has ended" for name in self._capture.ended_threads())
+
+    def _intake_warnings(self, losing: list[str]) -> Iterator[str]:
+        sources = self.sources
         if error := self._capture.queue.spool_error:
-            return WARN, f"a crash would lose what waits for the disk: {error}"
-        if paused:
-            return WARN, "paused"
-        if silent:
-            return WARN, SILENT
+            yield f"a crash would lose what waits for the disk: {error}"
+        if sources.is_paused:
+            yield "paused"
+            return
+        if sources.is_silent:
+            yield SILENT
+        elif _seconds_since(self._capture.monitor.heard_at) > QUIET_SECONDS:
+            yield f"no message has arrived for {QUIET_SECONDS} s"
+        if sources.unpublished:
+            yield f"nobody publishes {', '.join(sources.unpublished)}"
+        if sources.uncaptured:
+            yield f"{', '.join(sources.uncaptured)} cannot be captured; the log says why"
         if losing:
-            return WARN, f"losing messages on {', '.join(losing)}"
-        return OK, "capturing"
+            yield f"losing messages on {', '.join(losing)}"
 
     def _tables(self) -> Condition:
-        error = self._capture.error
-        level = ERROR if error else OK
-        notes = [error] if error else []
+        capture = self._capture
+        builder = capture.builder
+        watcher = builder.watcher
+        errors = [capture.error, builder.commits.error, watcher.error]
+        errors += watcher.watch.problems.copy().values()
+        if _seconds_since(capture.stepping_since) > _STUCK_TABLES_SECONDS:
+            errors.append("the tables have been busy for minutes [table.failed]")
+        notes = [(ERROR, error) for error in errors if error]
         values = {}
-        for table in self._capture.builder.tables:
+        for table in builder.tables:
             name = table.plan.name
             counts = table.counts
             values[name] = (
@@ -93,12 +136,38 @@ class Health:
                 f"rejected {counts.quarantined}, skipped {counts.skipped}, files {counts.files}"
             )
             if table.error:
-                level = ERROR
-                notes.append(f"{name}: {table.error}")
+                notes.append((ERROR, f"{name}: {table.error}"))
             elif self._rose_lately(f"table {name}", counts.quarantined):
-                level = max(level, WARN)
-                notes.append(f"{name} is rejecting messages")
-        return Condition("tables", level, "; ".join(notes) or "writing", values)
+                notes.append((WARN, f"{name} is rejecting messages"))
+            elif self._rose_lately(f"skipped {name}", counts.skipped):
+                notes.append((WARN, f"{name} cannot read its messages"))
+        return _condition("tables", notes, "writing", values)
+
+    def _rules(self) -> Condition:
+        notes = [
+            (ERROR if found.severity == "error" else WARN, f"{found.message} [{found.code}]")
+            for found in self._capture.monitor.findings
+        ]
+        return _condition("expect", notes, "every rule holds", {})
+
+    def _housekeeping(self) -> Condition:
+        housekeeping = self._capture.housekeeping
+        notes = []
+        for chore in housekeeping.chores.values():
+            if error := chore.error:
+                is_lasting = _seconds_since(chore.failing_since) > _CHORE_PATIENCE_SECONDS
+                notes.append((WARN if is_lasting else OK, error))
+        values: dict[str, Any] = {}
+        for id, backlog in housekeeping.backlogs.items():
+            values[f"{id} backlog_files"] = backlog.files
+            values[f"{id} backlog_bytes"] = backlog.size
+            values[f"{id} backlog_age_s"] = backlog.age // SECOND
+            if problems := list(housekeeping.uploaders[id].problems.copy().values()):
+                more = f", and {len(problems) - 1} more cannot be sent" if problems[1:] else ""
+                notes.append((WARN, problems[0] + more))
+        if housekeeping.backlogs:
+            values["deleted_unsent"] = housekeeping.deleted_unsent
+        return _condition("housekeeping", notes, "working", values)
 
     def _rose_lately(self, name: str, total: int) -> bool:
         now = time.monotonic()
@@ -106,3 +175,14 @@ class Health:
         rise = _Rise(total, now if total > last.total else last.at)
         self._rises[name] = rise
         return now - rise.at < _RECENT_SECONDS
+
+
+def _seconds_since(moment: float | None) -> float:
+    return 0 if moment is None else time.monotonic() - moment
+
+
+def _condition(
+    name: str, notes: Sequence[_Note], otherwise: str, values: dict[str, Any]
+) -> Condition:
+    level = max((level for level, _ in notes), default=OK)
+    return Condition(name, level, "; ".join(text for _, text in notes) or otherwise, values)

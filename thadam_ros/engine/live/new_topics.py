@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.engine.live.reconfigure import LivePipeline
 from thadam_ros.engine.live.recording import LiveRecording
 from thadam_ros.generate.automatic import AutoDatasets
@@ -12,11 +11,6 @@ from thadam_ros.generate.sampling import TopicSample
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.batch import Channel, MessageBatch
 from thadam_ros.model.errors import ThadamError
-
-
-def is_automatic(pipeline: Pipeline | None) -> bool:
-    """Whether a pipeline generates datasets for the topics that it has none for."""
-    return bool(pipeline and pipeline.ros_source and pipeline.ros_source.config.auto_datasets)
 
 
 class NewTopics:
@@ -31,9 +25,14 @@ class NewTopics:
         self._definitions = Definitions()
         self._sampled: set[Channel] = set()
 
+    def restart(self, automatic: AutoDatasets | None) -> None:
+        """Look at every channel afresh, since the pipeline has been read again."""
+        self._automatic = automatic
+        self._sampled.clear()
+
     def add_datasets(self, batch: MessageBatch, cursor: int) -> None:
         """Give the new channels of `batch` their tables, which start at `cursor`, before it."""
-        if not (self._automatic and is_automatic(self._live.pipeline)):
+        if not (self._automatic and self._live.pipeline.is_automatic):
             return
         samples = self._sample_new_channels(batch)
         if not samples:
@@ -61,6 +60,9 @@ class NewTopics:
             channel = batch.channels[index]
             if channel not in self._sampled and not channel.origin:
                 self._sampled.add(channel)
+                source = self._live.pipeline.ros_source
+                if not (source and source.config.selects(channel.topic)):
+                    continue  # It is in the WAL only for a trigger or a tag.
                 sample = TopicSample.of(channel, self._definitions)
                 sample.observe(batch.keep(batch.channel == index), self._definitions)
                 samples.append(sample)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.sources import BagSource
@@ -14,14 +15,18 @@ from thadam_ros.engine.live.backlog import Backlog
 from thadam_ros.engine.tables.output import ParquetOutput
 from thadam_ros.engine.tables.processor import stage_of
 from thadam_ros.engine.tables.routing import by_origin
-from thadam_ros.engine.tables.schemas import register_schemas, resume_schemas
+from thadam_ros.engine.tables.schemas import check_schemas, register_schemas, resume_schemas
 from thadam_ros.engine.tables.table import Table, TableSetup
 from thadam_ros.engine.tables.table_set import TableSet
+from thadam_ros.generate.automatic import AutoDatasets
+from thadam_ros.generate.known import History
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.batch import RecordingId
+from thadam_ros.model.errors import UsageError
 from thadam_ros.model.warnings import Warnings
 from thadam_ros.store.folder import STAGING, DataFolder
 from thadam_ros.store.records import Checkpoint, LiveSettings, TableKey
+from thadam_ros.upload.uploader import check_not_inside
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +38,37 @@ def live_plans(pipeline: Pipeline) -> list[TablePlan]:
         for table in pipeline.tables
         if not isinstance(pipeline.sources[table.match.source], BagSource)
     ]
+
+
+def with_generated(pipeline: Pipeline, automatic: AutoDatasets | None) -> Pipeline:
+    """`pipeline` with the datasets that have been generated for it, if it wants any."""
+    return automatic.merged(pipeline) if automatic and pipeline.is_automatic else pipeline
+
+
+def check_can_start(pipeline: Pipeline, root: Path, history: History) -> None:
+    """Raise for whatever would keep a pipeline from capturing into a folder with this history."""
+    automatic = AutoDatasets(root, history) if pipeline.is_automatic else None
+    check_schemas(root, history, live_plans(with_generated(pipeline, automatic)))
+    for upload in pipeline.uploads.values():
+        check_not_inside(upload, root)
+
+
+def check_can_replace(old: Pipeline, new: Pipeline) -> None:
+    """Raise UsageError if going from one pipeline to the other takes a restart."""
+    fixed = {
+        "node_id": (old.node_id, new.node_id),
+        "wal": (old.options.wal, new.options.wal),
+        "a bag source": (_bag_sources(old), _bag_sources(new)),
+    }
+    for what, (before, after) in fixed.items():
+        if before != after:
+            raise UsageError(f"{what} has changed, which takes a restart; put it back, or restart")
+    if not new.is_live:
+        raise UsageError("the pipeline has no live source any more; add one")
+
+
+def _bag_sources(pipeline: Pipeline) -> list[BagSource]:
+    return [source for source in pipeline.options.sources if isinstance(source, BagSource)]
 
 
 class LivePipeline:
@@ -52,7 +88,8 @@ class LivePipeline:
         self._epoch = backlog.recording.epoch
 
         plans = live_plans(pipeline)
-        self.output = ParquetOutput(folder.root, STAGING, resume_schemas(folder, plans), pipeline)
+        folders = resume_schemas(folder, plans)
+        self.output = ParquetOutput(folder.root, STAGING, folders, pipeline, pipeline.node_id)
         setup = self._setup(pipeline)
         stored = folder.catalog.checkpoints()
         tables = []
@@ -88,6 +125,7 @@ class LivePipeline:
                 self._folder.pending.add_checkpoint(wound_up[name])
 
         self.output.configure(folders, pipeline)
+        self.output.node_id = pipeline.node_id
         setup = self._setup(pipeline)
         tables = []
         for name, plan in plans.items():

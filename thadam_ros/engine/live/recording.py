@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from thadam_ros.model.batch import RecordingId
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.store.records import RecordingEntry
 
@@ -19,6 +20,11 @@ class LiveRecording:
         """Those that this process has met."""
         self._folder = folder
         self._entry = folder.catalog.recordings().get(epoch) or RecordingEntry(epoch, "")
+
+    @property
+    def id(self) -> RecordingId:
+        """The name and the epoch that its rows carry."""
+        return self._entry.id
 
     def set_title(self, title: str) -> None:
         """Name it after the node."""

@@ -27,7 +27,7 @@ def recover(data_dir: Path, close_windows: bool = False) -> Result:
 def _finish_backlog(builder: TableBuilder, close_windows: bool) -> Result:
     before = sum(table.checkpoint.counts.written for table in builder.tables)
     try:
-        errors = builder.flush(close_windows)
+        errors = [*builder.flush(close_windows), *builder.finish_incidents()]
     finally:
         builder.tables.close()
     if errors:

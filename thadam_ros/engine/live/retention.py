@@ -8,6 +8,7 @@ from thadam_ros.engine.live.backlog import Backlog
 from thadam_ros.engine.live.commits import LiveCommits
 from thadam_ros.engine.live.follower import WalFollower
 from thadam_ros.engine.live.reconfigure import LivePipeline
+from thadam_ros.engine.live.watcher import LiveWatcher
 from thadam_ros.engine.tables.table import Table, TableState
 from thadam_ros.model.times import SECOND
 from thadam_ros.wal.reader import WalFile
@@ -17,17 +18,26 @@ class WalRetention:
     """Decides which of the WAL's files may go, and what to give up when it is crowded."""
 
     def __init__(
-        self, backlog: Backlog, live: LivePipeline, follower: WalFollower, commits: LiveCommits
+        self,
+        backlog: Backlog,
+        live: LivePipeline,
+        follower: WalFollower,
+        watcher: LiveWatcher,
+        commits: LiveCommits,
     ) -> None:
         self._wal = backlog.wal
         self._backlog = backlog
         self._live = live
         self._follower = follower
+        self._watcher = watcher
         self._commits = commits
 
     def trim(self) -> None:
         """Remove the files that are done with, and more of them if the WAL is crowded."""
         self._remove_committed()
+        self._watcher.trim_ring()
+        if self._watcher.ring and self._wal.is_short_of_disk():
+            self._watcher.ring.clear()
         while self._wal.is_crowded() and not self._follower.deadline.has_passed:
             if not self._wal.closed_files():
                 self._wal.roll()
@@ -42,7 +52,8 @@ class WalRetention:
         retain_seconds = (self._wal.options.retain_for or 0) / SECOND
         cursors = [table.checkpoint.cursor for table in self._live.tables]
         committed = min([self._commits.saved.cursor, *cursors])
-        for file in self._wal.closed_files():
+        closed = self._wal.closed_files()
+        for file in self._watcher.expendable(self._wal.files)[: len(closed)]:
             if file.end > committed or time.monotonic() - file.closed_at < retain_seconds:
                 return
             self._wal.remove(file)

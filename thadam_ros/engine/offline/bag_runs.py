@@ -31,6 +31,7 @@ from thadam_ros.engine.offline.sources import (
     sample_bags,
     source_bags,
 )
+from thadam_ros.engine.offline.watching import BagWatch
 from thadam_ros.engine.result import Result
 from thadam_ros.generate.automatic import AutoDatasets
 from thadam_ros.model.errors import UsageError
@@ -39,7 +40,7 @@ from thadam_ros.model.topics import has_wildcard
 from thadam_ros.model.warnings import Warnings
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.store.listing import FileLister
-from thadam_ros.store.records import RecordingEntry
+from thadam_ros.store.records import Changes, RecordingEntry
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +55,7 @@ def run_bags(
     check_outside(data_dir, (bag.files for bag in work))
     with DataFolder(data_dir) as folder:
         live = pipeline.ros_source
-        if not (bags and live and live.config.auto_datasets):
+        if not (bags and live and pipeline.is_automatic):
             return BagRun(pipeline, folder, work, BagSamples(), options).run()
 
         own = [bag for bag in work if bag.source == live.id]
@@ -86,6 +87,7 @@ class BagRun:
         samples: BagSamples,
         options: RunOptions,
     ) -> None:
+        pipeline = pipeline.with_labels(options.node_id, options.tags)
         self._pipeline = pipeline
         self._folder = folder
         self._options = options
@@ -158,10 +160,26 @@ class BagRun:
             else:
                 self._run_here(jobs)
             result = self._conversion.finish(self._options.control.stop.is_set())
+            self._watch_bags()
+            result.interrupted = self._options.control.stop.is_set()
         finally:
             self._folder.sweep()
         result.add_problems(self._problems)
         return result
+
+    def _watch_bags(self) -> None:
+        """Add the incidents and the tags of each recording that the folder now has."""
+        options = self._options
+        if not (self._pipeline.options.triggers or self._pipeline.options.pipeline.tags):
+            return
+        self._folder.pending = Changes()  # What a refused replacement has left must not be saved.
+        recordings = self._folder.catalog.recordings()
+        for bag, request in self._work:
+            recording = recordings.get(request.recording.epoch)
+            if recording and not options.control.stop.is_set():
+                watch = BagWatch(self._pipeline, self._folder, bag, recording)
+                watch.run(options.overwrite, options.control)
+                self._problems += watch.problems
 
     def _job(self, bag: SourceBag, request: Request) -> Job | None:
         starts = self._conversion.start(request)
@@ -169,7 +187,8 @@ class BagRun:
             return None
         recording = self._conversion.recording(request)
         folders = self._conversion.folders
-        return Job(bag.files, bag.config, recording, starts, self._folder.root, folders)
+        node_id = self._pipeline.options.pipeline.node_id
+        return Job(bag.files, bag.config, recording, starts, self._folder.root, folders, node_id)
 
     def _run_here(self, jobs: Sequence[Job]) -> None:
         for number, job in enumerate(jobs):

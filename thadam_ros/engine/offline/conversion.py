@@ -18,6 +18,7 @@ from thadam_ros.model.errors import ThadamError
 from thadam_ros.store.committer import Committer
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.store.records import Changes, Checkpoint, RecordingEntry, TableKey
+from thadam_ros.store.stock import Stock
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ class Conversion:
     ) -> None:
         self._folder = folder
         self._requests = requests
-        self._committer = Committer(folder, pipeline.options.sinks)
+        self._committer = Committer(Stock(folder), pipeline.sinks)
         self._former = folder.catalog.recordings()
         self._recordings = dict(self._former)
         stored = folder.catalog.checkpoints()
@@ -154,7 +155,7 @@ class Conversion:
     def _missing_files(self, key: TableKey) -> int:
         """How many of a table's committed files have since been moved or deleted."""
         files = [file for file in self._folder.catalog.files(key) if not file.is_quarantine]
-        present = sum((self._folder.root / file.path).exists() for file in files)
+        present = sum(file.parts for file in files if (self._folder.root / file.path).exists())
         return max(self._checkpoints[key].counts.files - present, 0)
 
     def _topics_left_out(self, request: Request) -> Iterator[str]:

@@ -39,6 +39,8 @@ class Job:
     starts: Sequence[Checkpoint]
     root: Path
     folders: Mapping[str, str]
+    node_id: str | None
+    """The robot's name, if the user has given it."""
 
 
 class JobUpdate(NamedTuple):
@@ -101,7 +103,7 @@ def run_job(
         definitions = bag_definitions(bag, config, pipeline.base)
         setup = TableSetup(
             DatasetContext(recording.id, pipeline.node_id, definitions, naming(job.files, warn)),
-            ParquetOutput(job.root, staging, job.folders, pipeline),
+            ParquetOutput(job.root, staging, job.folders, pipeline, job.node_id),
         )
         run = run_recording(
             bag,

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-
-from pydantic import ValidationError
 
 from thadam_ros.config.sources import BagConfig
 from thadam_ros.engine.offline.workers import Workers
 from thadam_ros.engine.result import Control
 from thadam_ros.model.errors import UsageError
 from thadam_ros.model.instants import MomentLike, are_reversed
+from thadam_ros.model.options import checked
 
 
 @dataclass(frozen=True)
@@ -24,6 +23,8 @@ class RunOptions:
     overwrite: bool = False
     workers: Workers = field(default_factory=Workers)
     control: Control = field(default_factory=Control)
+    tags: Mapping[str, str] = field(default_factory=dict)
+    node_id: str | None = None
 
 
 def overridden(config: BagConfig, overrides: BagConfig) -> BagConfig:
@@ -54,15 +55,7 @@ def bag_config(
         "msg_dirs": folders or None,
         "distro": distro,
     }
-    given = {key: value for key, value in keys.items() if value is not None}
-    try:
-        config = BagConfig.model_validate(given)
-    except ValidationError as failure:
-        lines = []
-        for error in failure.errors():
-            cause = error.get("ctx", {}).get("error", error["msg"])
-            lines.append(f"{error['loc'][0]}: {cause}")
-        raise UsageError("\n".join(lines)) from None
+    config = checked(BagConfig, keys)
     if are_reversed(config.start, config.end):
         raise UsageError("the start is after the end; swap them")
     return config

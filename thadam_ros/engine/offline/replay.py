@@ -72,7 +72,7 @@ def replay(
         starts = [(plans[start.key.table], start) for start in conversion.start(request)]
         setup = TableSetup(
             DatasetContext(wal.id, node_id, Definitions(), Warnings()),
-            ParquetOutput(folder.root, STAGING, conversion.folders, pipeline),
+            ParquetOutput(folder.root, STAGING, conversion.folders, pipeline, node_id),
         )
         run = run_recording(wal, starts, setup, by_origin(pipeline), TimeRange(), control)
         with closing(run):

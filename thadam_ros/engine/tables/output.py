@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -19,7 +20,7 @@ from thadam_ros.model.options import format_size
 from thadam_ros.store import quarantine
 from thadam_ros.store.layout import Layout
 from thadam_ros.store.options import ParquetOptions
-from thadam_ros.store.parquet_writer import DROPS_ROWS_KEY, Destination, ParquetWriter
+from thadam_ros.store.parquet_writer import DROPS_ROWS_KEY, NODE_KEY, Destination, ParquetWriter
 from thadam_ros.store.records import QUARANTINE, StagedFile, TableKey
 from thadam_ros.system import disk
 from thadam_ros.system.disk import Budget, NoRoomError
@@ -74,14 +75,23 @@ class Output(Protocol):
 
 
 class ParquetOutput:
-    """Staged files in a data folder. `folders` gives each table's, by the table's name."""
+    """Staged files in a data folder. `folders` gives each table's, by the table's name.
+
+    `node_id` is the robot's name, if the rows are known to be from it.
+    """
 
     def __init__(
-        self, root: Path, staging: str, folders: Mapping[str, str], pipeline: Pipeline
+        self,
+        root: Path,
+        staging: str,
+        folders: Mapping[str, str],
+        pipeline: Pipeline,
+        node_id: str | None,
     ) -> None:
         self.root = root
         self.staging = staging
-        self.quarantine = Budget(root / QUARANTINE, 0)
+        self.node_id = node_id
+        self.quarantine = Budget(partial(disk.bytes_under, root / QUARANTINE), 0)
         self.configure(folders, pipeline)
 
     def configure(self, folders: Mapping[str, str], pipeline: Pipeline) -> None:
@@ -120,6 +130,7 @@ class _ParquetFiles(TableOutput):
         self._output = output
         self._plan = plan
         self._warn = context.warn
+        self._node_id = output.node_id
         self._counts = counts
         self._destination = Destination(
             output.root, output.staging, output.folders[plan.name], key, context.recording
@@ -131,7 +142,8 @@ class _ParquetFiles(TableOutput):
 
     def _footer(self) -> dict[str, str]:
         thinned = self._counts.filtered or self._counts.aggregated
-        return ({DROPS_ROWS_KEY: "true"} if thinned else {}) | {
+        optional = {DROPS_ROWS_KEY: "true" if thinned else None, NODE_KEY: self._node_id}
+        return {key: value for key, value in optional.items() if value} | {
             "thadam.version": VERSION,
             "thadam.format_version": str(PARQUET_FORMAT),
             "thadam.dataset": self._plan.id,

@@ -13,6 +13,7 @@ from thadam_ros.config.tables import TablePlan
 from thadam_ros.model.arrays import Array, offsets_of
 from thadam_ros.model.batch import Channel, MessageBatch
 from thadam_ros.model.topics import has_wildcard
+from thadam_ros.wal.events import is_event
 
 FromSource = Callable[[str, Channel], bool]
 """Whether the source with this id delivers this channel."""
@@ -25,7 +26,7 @@ def by_origin(pipeline: Pipeline) -> FromSource:
         source = pipeline.sources[source_id]
         if isinstance(source, MqttSource):
             is_foreign = bool(channel.origin) and channel.origin not in pipeline.sources
-            return is_foreign or channel.origin == source_id
+            return (is_foreign and not is_event(channel)) or channel.origin == source_id
         return not channel.origin and source.config.selects(channel.topic)
 
     return delivers

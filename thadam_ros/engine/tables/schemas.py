@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Collection, Sequence
+from pathlib import Path
 
 import pyarrow as pa
 
 from thadam_ros.config.tables import TablePlan
+from thadam_ros.generate.known import History
 from thadam_ros.model.columns import TIME_COLUMNS
 from thadam_ros.model.errors import ConfigError, Problem
 from thadam_ros.store.folder import DataFolder
@@ -18,24 +20,24 @@ log = logging.getLogger(__name__)
 
 
 def check_schemas(
-    folder: DataFolder, tables: Sequence[TablePlan], fresh: Collection[str] = ()
+    root: Path, history: History, tables: Sequence[TablePlan], fresh: Collection[str] = ()
 ) -> None:
     """Raise ConfigError if a table cannot follow its earlier files. Those in `fresh` have none."""
-    by_folded_name = {name.lower(): name for name in folder.schemas}
+    by_folded_name = {name.lower(): name for name in history}
     problems = []
     for table in tables:
-        versions = [] if table.name in fresh else _history(folder, table)
+        versions = [] if table.name in fresh else _history(history, table)
         if found := list(conflicts(versions, table.columns)):
             more = f", and {len(found) - 1} more columns conflict" if found[1:] else ""
             remedy = "put it back, give it a new id, or use another data folder"
             message = f"{table.name}: {found[0].message}{more}; {remedy}"
-            problems.append(Problem((), found[0].code, message, str(folder.root)))
+            problems.append(Problem((), found[0].code, message, str(root)))
         other = by_folded_name.get(table.name.lower(), table.name)
         if other != table.name:
             message = (
                 f"{table.name} differs from the existing {other} by letter case alone; rename it"
             )
-            problems.append(Problem((), "config.duplicate", message, str(folder.root)))
+            problems.append(Problem((), "config.duplicate", message, str(root)))
     if problems:
         raise ConfigError(problems)
 
@@ -44,7 +46,7 @@ def register_schemas(
     folder: DataFolder, tables: Sequence[TablePlan], fresh: Collection[str] = ()
 ) -> dict[str, str]:
     """Record the tables' schemas for the next commit, and return the folder that each one gets."""
-    check_schemas(folder, tables, fresh)
+    check_schemas(folder.root, folder.schemas, tables, fresh)
     for table in tables:
         if table.name in fresh:
             folder.set_schemas(table.name, [])
@@ -55,16 +57,16 @@ def resume_schemas(folder: DataFolder, tables: Sequence[TablePlan]) -> dict[str,
     """The folders of tables that go on with a backlog. Each keeps its version, even if old."""
     folders = {}
     for table in tables:
-        versions = enumerate(_history(folder, table), 1)
+        versions = enumerate(_history(folder.schemas, table), 1)
         own = [number for number, version in versions if version == _version_of(table)]
         folders[table.name] = folder_name(table.name, own[-1]) if own else _register(folder, table)
     return folders
 
 
-def _history(folder: DataFolder, table: TablePlan) -> list[SchemaVersion]:
+def _history(history: History, table: TablePlan) -> list[SchemaVersion]:
     """A table's versions. One that was rebuilt from files is known by what its files show."""
     current = _version_of(table)
-    versions = folder.schemas.get(table.name, [])
+    versions = history.get(table.name, [])
     return [current if not old.feed and _looks_alike(old, current) else old for old in versions]
 
 
@@ -81,7 +83,7 @@ def _version_of(table: TablePlan) -> SchemaVersion:
 
 
 def _register(folder: DataFolder, table: TablePlan) -> str:
-    versions = _history(folder, table)
+    versions = _history(folder.schemas, table)
     current = _version_of(table)
     if versions and (doubt := next(doubts(versions[-1], current), None)):
         log.warning("%s: %s", table.name, doubt)

@@ -1,0 +1,58 @@
+"""A stored table as an Arrow dataset, for other libraries to read."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.dataset as ds
+
+from thadam_ros.analysis.fleet import data_folders, united_tables
+from thadam_ros.analysis.tables import VersionFolder, find_table, old_names_of, reconciled
+from thadam_ros.model.columns import PARTITION
+
+
+def open_dataset(data_dir: str | os.PathLike[str], dataset: str) -> ds.Dataset:
+    """A dataset's finished files, with older schema versions given the newest one's columns.
+
+    Arrow can add, drop and widen columns as it scans, but not rename them, so a version from
+    before a rename is held in memory.
+    """
+    roots = data_folders(Path(data_dir)) or [Path(data_dir)]
+    tables = united_tables(roots, lambda name: dataset.removeprefix("parquet/") == name)
+    table = find_table(tables, dataset)
+    parts = [_open_version(version, table.schema) for version in table.versions]
+    return parts[0] if len(parts) == 1 else ds.dataset(parts)
+
+
+def _open_version(version: VersionFolder, newest: pa.Schema) -> ds.Dataset:
+    day = pa.field(PARTITION, pa.string())
+
+    def scan(schema: pa.Schema) -> ds.Dataset:
+        return ds.dataset(
+            [str(path) for path in version.files],
+            schema.append(day),
+            "parquet",
+            partitioning=ds.partitioning(pa.schema([day]), flavor="hive"),
+            partition_base_dir=str(version.folder),
+        )
+
+    old = version.schema
+    if _can_scan_as(old, newest):
+        return scan(newest)
+    old_names = [*old_names_of(old, newest), PARTITION]
+    schema = newest.append(day)
+    batches = [reconciled(batch, old_names, schema) for batch in scan(old).to_batches()]
+    return ds.InMemoryDataset(batches, schema)
+
+
+def _can_scan_as(old: pa.Schema, new: pa.Schema) -> bool:
+    """Whether Arrow, which matches columns by name, reads `old` files rightly as `new`."""
+    for old_name, field in zip(old_names_of(old, new), new, strict=True):
+        is_renamed = old_name and old_name != field.name
+        reuses_a_name = not old_name and field.name in old.names
+        if is_renamed or reuses_a_name:
+            return False
+    same_time_unit: bool = old.field(0).type == new.field(0).type
+    return same_time_unit

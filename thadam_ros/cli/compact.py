@@ -1,0 +1,36 @@
+"""Merge each day's small files into large ones. The rows and their order stay as they are.
+
+example:
+  thadam compact ~/.ros/thadam
+"""
+
+from __future__ import annotations
+
+import argparse
+import logging
+from pathlib import Path
+
+from thadam_ros.cli.terminal import controlled, say
+from thadam_ros.model.errors import INCOMPLETE, INTERRUPTED
+
+log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data_dir", type=Path, metavar="DIR", help="the data folder")
+    parser.add_argument(
+        "--portable-too", action="store_true", help="also merge files that Iceberg may refer to"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from thadam_ros.engine.chores import compact
+
+    with controlled() as control:
+        done = compact(args.data_dir, args.portable_too, control)
+    say(f"merged {done.before:,} files into {done.after:,}")
+    for problem in done.problems:
+        log.warning("%s", problem)
+    if control.stop.is_set():
+        return INTERRUPTED
+    return INCOMPLETE if done.problems else 0

@@ -1,0 +1,49 @@
+"""Copy a data folder's finished files and incidents to a store. A second run sends what is new.
+
+The keys are those of the AWS library: $AWS_ACCESS_KEY_ID and $AWS_SECRET_ACCESS_KEY, or ~/.aws.
+
+examples:
+  thadam upload ~/.ros/thadam s3://fleet/robot-07 --endpoint https://s3.example.com --max-rate 2MB
+  thadam upload ~/.ros/thadam file:///media/usb/robot-07
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+from pathlib import Path
+
+from thadam_ros.cli.terminal import controlled, say
+from thadam_ros.model.errors import INCOMPLETE, INTERRUPTED
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data_dir", type=Path, metavar="DIR", help="the data folder")
+    parser.add_argument("url", metavar="URL", help="s3://, gs:// or file://")
+    parser.add_argument("--from", metavar="SINK", help="only this sink's files")
+    parser.add_argument(
+        "--endpoint", metavar="URL", help="the default is $AWS_ENDPOINT_URL, or AWS"
+    )
+    parser.add_argument("--region", help="the default is $AWS_REGION, or us-east-1")
+    parser.add_argument("--allow-http", action="store_true", help="allow an http endpoint")
+    parser.add_argument("--max-rate", metavar="SIZE", help="bytes a second, such as 2MB")
+    parser.add_argument(
+        "--no-incidents", dest="incidents", action="store_false", help="send only the tables"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from thadam_ros.engine.chores import upload
+    from thadam_ros.model.options import checked, format_size
+    from thadam_ros.upload.options import UploadOptions
+
+    if args.url.startswith("s3:") and not args.endpoint:
+        args.endpoint = os.getenv("AWS_ENDPOINT_URL_S3") or os.getenv("AWS_ENDPOINT_URL")
+    given = {key: value for key, value in vars(args).items() if key != "data_dir"}
+    options = checked(UploadOptions, given)
+    with controlled() as control:
+        uploader = upload(args.data_dir, options, control)
+    say(f"sent {uploader.sent.files:,} files, {format_size(uploader.sent.size)}, to {options.url}")
+    if control.stop.is_set():
+        return INTERRUPTED
+    return INCOMPLETE if uploader.problems else 0

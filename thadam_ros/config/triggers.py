@@ -1,0 +1,155 @@
+"""The `triggers` and `incidents` sections of the pipeline file, and its tags."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from thadam_ros.checks.options import SignalText, TopicName, check_signal
+from thadam_ros.model.errors import UsageError
+from thadam_ros.model.options import (
+    MIB,
+    Duration,
+    Id,
+    Options,
+    PositiveDuration,
+    PositiveSize,
+    Switch,
+)
+from thadam_ros.model.times import SECOND
+from thadam_ros.model.topics import TopicFilter
+from thadam_ros.signals.syntax import parse_signal
+from thadam_ros.transforms.filter import MAX_SET_MEMBERS
+
+MANUAL = "manual"
+_TAG_KEY = re.compile(r"\w[\w.-]{0,127}")
+
+
+def _check_raw_signal(text: str) -> str:
+    if parse_signal(text).frames:
+        raise ValueError("a TF lookup cannot be followed here; use a signal of one topic")
+    return text
+
+
+def _check_literal(value: Any) -> Any:
+    if not isinstance(value, (bool, int, float, str)):
+        raise ValueError("this must be one value; write a number, true, false or text")
+    return value
+
+
+RawSignalText = Annotated[SignalText, AfterValidator(_check_raw_signal)]
+Value = Annotated[Any, AfterValidator(_check_literal)]
+
+
+def topic_of(signal: str) -> str:
+    """The topic that a signal begins with."""
+    return parse_signal(signal).source.text
+
+
+class When(Options):
+    """A signal and one test of it, or a topic and how long it has been silent."""
+
+    signal: RawSignalText | None = None
+    eq: Value = None
+    ne: Value = None
+    lt: Value = None
+    le: Value = None
+    gt: Value = None
+    ge: Value = None
+    among: list[Value] | None = Field(None, alias="in", min_length=1, max_length=MAX_SET_MEMBERS)
+    null: Switch | None = None
+    min: Value = None
+    max: Value = None
+    topic: TopicName | None = None
+    silent_for: PositiveDuration | None = None
+
+    @model_validator(mode="after")
+    def _check_keys(self) -> When:
+        keys = set(self.plain())
+        is_one_test = len(self.test) == 1 or set(self.test) == {"min", "max"}
+        is_of_signal = "signal" in keys and is_one_test and not keys & {"topic", "silent_for"}
+        if not is_of_signal and keys != {"topic", "silent_for"}:
+            raise ValueError(
+                "give a signal and one test, like { signal: /estop.data, eq: true }, "
+                "or a topic and silent_for"
+            )
+        return self
+
+    @property
+    def test(self) -> dict[str, Any]:
+        """The test of its signal, as a `filter` step spells it."""
+        others = ("signal", "topic", "silent_for")
+        return {key: value for key, value in self.plain().items() if key not in others}
+
+
+class TriggerOptions(Options):
+    """When an incident is kept, and what of it."""
+
+    id: Id
+    when: When | None = Field(None, description="Only the trigger called manual may have none.")
+    before: Duration = 30 * SECOND
+    after: Duration = 10 * SECOND
+    hold: Duration = Field(0, description="How long the test must stay true.")
+    cooldown: Duration = Field(0, description="How long after firing it does not fire again.")
+    max_length: Duration = Field(300 * SECOND, description="Windows merge up to this length.")
+    topics: list[TopicFilter] | None = Field(
+        None, min_length=1, description="The default is all that are captured."
+    )
+
+
+class IncidentOptions(Options):
+    """How much room incidents may take."""
+
+    max_disk: PositiveSize = 2048 * MIB
+    ring_max_disk: PositiveSize = Field(
+        1024 * MIB, description="For the recent messages of topics that no table wants."
+    )
+
+
+class FollowedTag(Options):
+    """A tag that has the last value of a signal."""
+
+    signal: RawSignalText
+
+
+def check_tag_key(key: str) -> str:
+    """Return `key` if it can be a tag's, or raise ValueError with the remedy."""
+    if not _TAG_KEY.fullmatch(key):
+        raise ValueError(f"{key!r} is not a tag's name; use up to 128 letters, digits, _, . or -")
+    return key
+
+
+def _tag_value(value: Any) -> Any:
+    """Give one message for a wrong value, where pydantic would give one for each form."""
+    if isinstance(value, dict) and set(value) == {"signal"} and isinstance(value["signal"], str):
+        _check_raw_signal(check_signal(value["signal"]))
+    elif type(value) is int:
+        return str(value)
+    elif not isinstance(value, (str, FollowedTag)):
+        raise ValueError("write a tag's value as text in quotes, or like { signal: /mission.data }")
+    return value
+
+
+Tags = dict[
+    Annotated[str, AfterValidator(check_tag_key)],
+    Annotated[str | FollowedTag, BeforeValidator(_tag_value)],
+]
+
+
+def parse_tags(pairs: Iterable[str]) -> dict[str, str]:
+    """Tags from texts such as `mission=m42`. Raises UsageError."""
+    tags: dict[str, str] = {}
+    for pair in pairs:
+        key, separator, value = (part.strip() for part in pair.partition("="))
+        try:
+            if not separator:
+                raise ValueError(f"{pair!r} is not a tag; write it like mission=m42")
+            value.encode()
+            if tags.setdefault(check_tag_key(key), value) != value:
+                raise ValueError(f"the tag {key} is given two values; give one")
+        except ValueError as error:
+            raise UsageError(str(error)) from None
+    return tags

@@ -1,0 +1,109 @@
+"""Compaction and upload by hand, on a folder that no node owns."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from thadam_ros.config.pipeline import Pipeline
+from thadam_ros.engine.result import Control
+from thadam_ros.generate.pipeline_file import GENERATED_FILE
+from thadam_ros.model.errors import ThadamError, UsageError, suggest
+from thadam_ros.store.catalog import Catalog
+from thadam_ros.store.compaction import Compacted, Compactor, StoppedError
+from thadam_ros.store.folder import DataFolder
+from thadam_ros.store.history import folder_name
+from thadam_ros.store.listing import FileLister
+from thadam_ros.store.options import ParquetOptions
+from thadam_ros.store.stock import Stock
+from thadam_ros.upload.destinations import SendError
+from thadam_ros.upload.options import UploadOptions
+from thadam_ros.upload.uploader import Uploader, check_not_inside
+
+log = logging.getLogger(__name__)
+
+_RETRY_SECONDS = (1, 2, 4)
+_POLL_SECONDS = 0.1
+
+
+@contextmanager
+def _owning(data_dir: Path) -> Iterator[Stock]:
+    Catalog(data_dir, writable=False).close()  # It refuses what is no data folder.
+    with DataFolder(data_dir) as folder:
+        FileLister(folder).finish()
+        yield Stock(folder)
+
+
+def _sinks_of(folder: DataFolder) -> list[str]:
+    return sorted({table.partition("/")[0] for table in folder.schemas})
+
+
+def compact(data_dir: Path, portable_too: bool, control: Control) -> Compacted:
+    """Merge every day of every sink."""
+    with _owning(data_dir) as stock, Compactor(stock, 0, control.stop) as compactor:
+        folder = stock.folder
+        configs = _sink_options(folder)
+        days = [(sink, day) for sink in _sinks_of(folder) for day in stock.inventory.all_days(sink)]
+        portable = {
+            folder_name(table, number)
+            for table, versions in folder.schemas.items()
+            for number, version in enumerate(versions, 1)
+            if version.dialect.is_portable and not portable_too
+        }
+        chosen = [(sink, day) for sink, day in days if day.rpartition("/")[0] not in portable]
+        if len(chosen) < len(days):
+            log.info("Iceberg may refer to the portable tables' files; --portable-too merges them")
+        with suppress(StoppedError):
+            for number, (sink, day) in enumerate(chosen):
+                control.progress(number / len(chosen), 0)
+                compactor.compact(day, configs.get(sink, ParquetOptions()))
+        return compactor.done
+
+
+def _sink_options(folder: DataFolder) -> dict[str, ParquetOptions]:
+    """Each sink's options, by the pipeline that the folder keeps, if it keeps one."""
+    if settings := folder.catalog.live_settings():
+        pipeline = Pipeline.restore(settings.pipeline)
+    elif (folder.root / GENERATED_FILE).exists():
+        pipeline = Pipeline.load(folder.root / GENERATED_FILE)
+    else:
+        return {}
+    return {sink.id: sink.config for sink in pipeline.sinks}
+
+
+def upload(data_dir: Path, options: UploadOptions, control: Control) -> Uploader:
+    """Send all that the URL has not been sent, and return the uploader, which knows how it went."""
+    check_not_inside(options, data_dir)
+    with _owning(data_dir) as stock:
+        sinks = _sinks_of(stock.folder)
+        if options.source and options.source not in sinks:
+            remedy = suggest(options.source, sinks)
+            raise UsageError(f"there is no sink {options.source!r}; {remedy}")
+        uploader = Uploader(stock, options, options.areas(sinks), control.stop)
+        # On a thread, so that Ctrl-C need not wait for a slow file.
+        with ThreadPoolExecutor(1) as pool, closing(uploader):
+            sending = pool.submit(_send_all, uploader, control.stop)
+            while not control.stop.is_set() and not wait([sending], _POLL_SECONDS).done:
+                pass
+        if not control.stop.is_set():
+            sending.result()
+        return uploader
+
+
+def _send_all(uploader: Uploader, stop: threading.Event) -> None:
+    pauses = iter(_RETRY_SECONDS)
+    while True:
+        try:
+            if not uploader.step():
+                return
+            pauses = iter(_RETRY_SECONDS)
+        except SendError as error:
+            pause = next(pauses, None)
+            if pause is None or stop.wait(pause):
+                raise ThadamError(
+                    f"{uploader.options.url} cannot be written to: {error}; run again to go on"
+                ) from error

@@ -1,0 +1,130 @@
+"""A pipeline's `expect` rules and `silent_for` triggers, judged on messages as they arrive."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from thadam_ros.checks.findings import Finding
+from thadam_ros.checks.options import Expectation
+from thadam_ros.checks.present import PresentRange, PresentTiming
+from thadam_ros.config.pipeline import Pipeline
+from thadam_ros.config.tables import TablePlan
+from thadam_ros.engine.tables.processor import TableProcessor
+from thadam_ros.engine.watch.raw import RawRows, RawSamples, RawSignal, passing_context, schema_of
+from thadam_ros.engine.watch.triggers import silence_of
+from thadam_ros.messages.definitions import Definitions
+from thadam_ros.model.arrays import Ints, nanoseconds
+from thadam_ros.model.batch import Channel, MessageBatch
+from thadam_ros.model.counts import TableCounts
+from thadam_ros.model.errors import ThadamError
+from thadam_ros.model.topics import matches, matches_any
+from thadam_ros.signals.series import BoundSignal
+from thadam_ros.signals.syntax import Signal, parse_signal
+
+
+class _TableSignal:
+    """A signal that names a dataset, and so has its steps' columns too."""
+
+    def __init__(self, signal: Signal, plan: TablePlan, definitions: Definitions) -> None:
+        self.takes = plan.takes
+        self._signal = signal
+        self._plan = plan
+        self._processor = TableProcessor(plan, passing_context(definitions), TableCounts(), {})
+        self._bound: BoundSignal | None = None
+
+    def samples(self, batch: MessageBatch) -> Iterator[RawSamples]:
+        self._bound = self._bound or BoundSignal(self._signal, schema_of(self._plan.columns))
+        if len(own := batch.on(self.takes)):
+            yield from (
+                RawSamples.of(self._bound, rows) for rows in self._processor.process(own).rows
+            )
+
+
+class LiveRules:
+    """Judges from the log time `start` on, after the pipeline's `grace`."""
+
+    def __init__(self, pipeline: Pipeline, start: int) -> None:
+        self._pipeline = pipeline
+        self._definitions = Definitions()
+        options = pipeline.options
+        begin = start + options.grace
+        self._timings = [
+            (rule.topic, PresentTiming(rule, rule.topic, begin))
+            for rule in options.expect
+            if rule.topic
+        ]
+        self._stamps = {
+            topic: RawRows(topic, self._definitions, lambda _: ())
+            for topic, timing in self._timings
+            if timing.rule.max_latency is not None
+        }
+        self._ranges = [own for rule in options.expect if (own := self._range(rule, begin))]
+        self._silences = [
+            (trigger.id, trigger.when.topic, silence)
+            for trigger in options.triggers
+            if trigger.when and trigger.when.topic and (silence := silence_of(trigger))
+        ]
+        self._timed = [topic for topic, _ in self._timings]
+        self._timed += [topic for _, topic, _ in self._silences]
+        self._fired: list[tuple[str, int]] = []
+
+    def _range(
+        self, rule: Expectation, begin: int
+    ) -> tuple[RawSignal | _TableSignal, PresentRange] | None:
+        if not rule.signal or (signal := parse_signal(rule.signal)).frames:
+            return None
+        source = signal.source.text
+        plan = next((plan for plan in self._pipeline.tables if plan.id == source), None)
+        judge = PresentRange(rule, source, begin)
+        if plan:
+            return _TableSignal(signal, plan, self._definitions), judge
+        return RawSignal(rule.signal, self._definitions), judge
+
+    def needs_times(self, channel: Channel) -> bool:
+        """Whether any rule or trigger times this channel."""
+        return matches_any(self._timed, channel.topic)
+
+    def needs_payloads(self, channel: Channel) -> bool:
+        """Whether any rule reads this channel's messages."""
+        is_read = any(signal.takes(channel) for signal, _ in self._ranges)
+        return is_read or matches_any(self._stamps, channel.topic)
+
+    def add_times(self, topic: str, log_times: Ints) -> None:
+        """Take in the log times of a topic's next messages."""
+        for name, timing in self._timings:
+            if matches(name, topic):
+                timing.add(log_times)
+        for id, name, silence in self._silences:
+            if matches(name, topic):
+                self._fired += [(id, time) for time in silence.add(log_times)]
+
+    def add_messages(self, batch: MessageBatch) -> None:
+        """Take in the next messages of the channels that are read."""
+        for topic, timing in self._timings:
+            if timing.rule.max_latency is not None:
+                try:
+                    for rows in self._stamps[topic].rows(batch):
+                        times = nanoseconds(rows["_log_time"])
+                        timing.latency.add(times, nanoseconds(rows["_header_time"]))
+                except ThadamError:
+                    timing.latency.messages += 1  # With no stamp, which it will report.
+        for signal, judge in self._ranges:
+            try:
+                for samples in signal.samples(batch):
+                    judge.watcher.add(samples.log_times, samples.members)
+                    judge.obstacle = None
+            except ThadamError as error:
+                judge.obstacle = str(error)
+
+    def firings(self, now: int) -> list[tuple[str, int]]:
+        """The triggers that have fired by this log time, and when. Each is given once."""
+        fired = self._fired
+        self._fired = []
+        return fired + [(id, time) for id, _, own in self._silences for time in own.advance(now)]
+
+    def findings(self, now: int) -> list[Finding]:
+        """The rules that are broken at this log time."""
+        found = [finding for _, timing in self._timings for finding in timing.findings(now)]
+        found += [finding for _, judge in self._ranges for finding in judge.findings(now)]
+        ignore = self._pipeline.options.ignore
+        return [finding for finding in found if not any(rule.covers(finding) for rule in ignore)]

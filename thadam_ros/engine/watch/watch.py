@@ -1,0 +1,161 @@
+"""A pipeline's triggers and tags, over the messages of one recording."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict
+from operator import attrgetter, itemgetter
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from thadam_ros.config.pipeline import Pipeline
+from thadam_ros.config.triggers import MANUAL, TriggerOptions, When
+from thadam_ros.engine.watch.raw import RawSamples, RawSignal
+from thadam_ros.engine.watch.triggers import Edge, Window, Windows, passing_messages
+from thadam_ros.messages.definitions import Definitions
+from thadam_ros.model.arrays import to_numpy
+from thadam_ros.model.batch import START, MessageBatch
+from thadam_ros.model.errors import ThadamError
+from thadam_ros.model.options import digest
+from thadam_ros.store.tags import TagChange
+from thadam_ros.wal.events import events_in
+
+
+class _SignalTrigger:
+    """A trigger that tests a signal. It goes on from what was `saved` of the same test."""
+
+    def __init__(
+        self,
+        options: TriggerOptions,
+        when: When,
+        definitions: Definitions,
+        saved: Mapping[str, Any],
+    ) -> None:
+        assert when.signal
+        self.options = options
+        self.when = when
+        self.key = digest(options.id, when.plain(), options.hold)
+        is_true, due, memory = saved.get(self.key, (False, None, "[]"))
+        self.edge = Edge(options.hold, is_true, due)
+        self.signal = RawSignal(when.signal, definitions, memory)
+
+
+class Watch:
+    """Turns messages into incidents' windows and changes of tags.
+
+    Silences are not its job: the caller reports them with `fire`, or as events among the messages.
+    `saved` is what `save` gave, under this pipeline or another.
+    """
+
+    def __init__(
+        self, pipeline: Pipeline, definitions: Definitions, saved: Mapping[str, Any]
+    ) -> None:
+        self.triggers = {MANUAL: TriggerOptions(id=MANUAL)}
+        self.triggers |= {trigger.id: trigger for trigger in pipeline.options.triggers}
+        pending = [Window(**window) for window in saved.get("windows", ())]
+        self.windows = Windows(pending, dict(saved.get("last_fired", {})))
+        self.tags: dict[str, str] = dict(saved.get("tags", {}))
+        self.tag_changes = [TagChange(*change) for change in saved.get("tag_changes", ())]
+        """Those that the caller has not taken yet."""
+        self.problems: dict[str, str] = {}
+        """Why some triggers or tags cannot be followed at present, by their names."""
+        self._clock_start: int = saved.get("clock_start", START)
+        self._testing = [
+            _SignalTrigger(trigger, trigger.when, definitions, saved.get("tests", {}))
+            for trigger in self.triggers.values()
+            if trigger.when and trigger.when.signal
+        ]
+        self._following = {
+            key: RawSignal(signal, definitions) for key, signal in pipeline.followed_tags.items()
+        }
+
+    @property
+    def signals(self) -> dict[str, RawSignal]:
+        """Those that it reads, by the names of their triggers and tags."""
+        of_triggers = {f"the trigger {own.options.id}": own.signal for own in self._testing}
+        return of_triggers | {f"the tag {key}": signal for key, signal in self._following.items()}
+
+    def feed(self, batch: MessageBatch) -> None:
+        """Take in the next messages."""
+        firings: list[tuple[str, int]] = []
+        changes = []
+        for position, log_time, event in events_in(batch):
+            firings += event.fired.items()
+            changes += [TagChange(*tag, log_time, position) for tag in event.tags.items()]
+        for trigger in self._testing:
+            name = f"the trigger {trigger.options.id}"
+            with self._reporting(name):
+                for samples in trigger.signal.samples(batch):
+                    times = trigger.edge.add(*passing_messages(trigger.when, samples))
+                    firings += [(trigger.options.id, time) for time in times]
+                    self.problems.pop(name, None)
+        for key, signal in self._following.items():
+            with self._reporting(f"the tag {key}"):
+                for samples in signal.samples(batch):
+                    changes += _changes(key, samples)
+                    self.problems.pop(f"the tag {key}", None)
+        for id, time in sorted(firings, key=itemgetter(1)):
+            self.fire(id, time)
+        for change in sorted(changes, key=attrgetter("position")):
+            self.set_tag(change)
+
+    @contextmanager
+    def _reporting(self, name: str) -> Iterator[None]:
+        """Whatever goes wrong with one trigger or tag, the others and the tables go on."""
+        try:
+            yield
+        except Exception as error:
+            why = str(error) if isinstance(error, ThadamError) else repr(error)
+            self.problems[name] = f"{name} cannot be followed: {why} [signal.unreadable]"
+
+    def fire(self, id: str, time: int) -> None:
+        """Fire a trigger at this log time."""
+        if id in self.triggers:
+            self.windows.fire(self.triggers[id], time, self._clock_start)
+
+    def set_tag(self, change: TagChange) -> None:
+        """Give a tag a value, which is a change only if it has another."""
+        if self.tags.get(change.key, "") != change.value:
+            self.tag_changes.append(change)
+            self.tags = {k: v for k, v in (self.tags | {change.key: change.value}).items() if v}
+
+    def advance(self, now: int) -> None:
+        """Learn that all messages up to this log time have been fed."""
+        for trigger in self._testing:
+            for time in trigger.edge.advance(now):
+                self.fire(trigger.options.id, time)
+
+    def set_clock_back(self, last_position: int, by: int) -> None:
+        """Learn that the clock went back by this much, after this position."""
+        self.windows.close_all(last_position)
+        self._clock_start = last_position
+        for trigger in self._testing:
+            if trigger.edge.due is not None:
+                trigger.edge.due -= by
+
+    def save(self) -> dict[str, Any]:
+        """Its state, as data that JSON can hold."""
+        return {
+            "windows": [asdict(window) for window in self.windows.pending],
+            "last_fired": self.windows.last_fired,
+            "tags": self.tags,
+            "tag_changes": self.tag_changes,
+            "clock_start": self._clock_start,
+            "tests": {t.key: (t.edge.is_true, t.edge.due, t.signal.save()) for t in self._testing},
+        }
+
+
+def _changes(key: str, samples: RawSamples) -> Iterator[TagChange]:
+    """The first sample, and each that differs from the one before. A null changes nothing."""
+    values = samples.only_values()
+    if pa.types.is_list(values.type):
+        raise ThadamError("it is a list; pick one element")
+    rows = np.flatnonzero(to_numpy(values.is_valid()))
+    texts = values.take(rows).cast(pa.string())
+    differs = np.append(True, to_numpy(pc.not_equal(texts[1:], texts[:-1])))[: len(rows)]
+    for row, text in zip(rows[differs], texts.filter(differs).to_pylist(), strict=True):
+        yield TagChange(key, text, int(samples.log_times[row]), int(samples.positions[row]))

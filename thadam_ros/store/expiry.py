@@ -1,0 +1,89 @@
+"""Deleting finished files and incidents: for their age, once sent, or for room."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+
+from thadam_ros.model.options import format_size
+from thadam_ros.store.records import (
+    INCIDENTS,
+    QUARANTINE,
+    Attachment,
+    Changes,
+    FileEntry,
+    FileState,
+)
+from thadam_ros.store.stock import Stock
+
+log = logging.getLogger(__name__)
+
+FILES_PER_COMMIT = 2000
+
+
+def expire_old(stock: Stock, sink: str, keep_for: int) -> int:
+    """Delete some of a sink's files and rejects that are this old, and return how many."""
+    inventory = stock.inventory
+    rejects = (f for f in inventory.oldest_first(QUARANTINE, keep_for) if f.key.sink == sink)
+    if stock.targets.get(sink):
+        return _delete(stock, chain(stock.sent_files(sink, keep_for), rejects))
+    old = (file for file in inventory.oldest_first(sink, keep_for) if not stock.is_kept(file))
+    return _delete(stock, chain(old, rejects))
+
+
+def expire_sent(stock: Stock, sink: str, keep_for: int) -> int:
+    """Delete some of a sink's files that are this old and uploaded, and return how many."""
+    return _delete(stock, stock.sent_files(sink, keep_for))
+
+
+def _delete(stock: Stock, files: Iterable[FileEntry]) -> int:
+    changes = Changes()
+    changes.expire([file.path for file in islice(files, FILES_PER_COMMIT)])
+    if changes:
+        stock.folder.commit_apart(changes)
+    return len(changes.deleted_files)
+
+
+def free_room(stock: Stock, sinks: Sequence[str], wanted: int) -> None:
+    """Delete the oldest of what has been uploaded, until `wanted` bytes are freed."""
+    changes = Changes()
+    freed = 0
+    for file in islice(_sent(stock, sinks), FILES_PER_COMMIT):
+        if freed >= wanted:
+            break
+        changes.expire([file.path])
+        freed += file.size
+    if changes:
+        stock.folder.commit_apart(changes)
+        log.info("the disk is nearly full: %s that was uploaded is deleted", format_size(freed))
+
+
+def _sent(stock: Stock, sinks: Sequence[str]) -> Iterator[FileEntry | Attachment]:
+    for sink in sinks:
+        yield from (file for file in stock.sent_files(sink) if file.state is not FileState.GONE)
+    yield from filter(stock.is_sent, stock.folder.catalog.attachments(INCIDENTS)[:-1])
+
+
+def limit_incidents(stock: Stock, max_disk: int) -> None:
+    """Past `max_disk`, delete the oldest incidents: sent ones first, and never the newest."""
+    folder = stock.folder
+    listed = folder.catalog.attachments(INCIDENTS)
+    if sum(incident.size for incident in listed) <= max_disk:
+        return
+    present = [incident for incident in listed if (folder.root / incident.path).exists()]
+    changes = Changes(deleted_files=[own.path for own in set(listed) - set(present)])
+    excess = sum(incident.size for incident in present) - max_disk
+    notes = []
+    for incident in sorted(present[:-1], key=stock.is_waiting):
+        if excess <= 0:
+            break
+        excess -= incident.size
+        changes.deleted_files.append(incident.path)
+        is_unsent = stock.is_waiting(incident)
+        changes.deleted_unsent += is_unsent
+        notes.append((incident.path, ", and had not been uploaded [upload.dropped]" * is_unsent))
+    if changes:
+        folder.commit_apart(changes)
+    for path, remark in notes:
+        log.warning("incidents are at their max_disk, so %s was deleted%s", path, remark)

@@ -1,0 +1,1 @@
+"""Copying finished files and incidents to an object store, each whole and once."""

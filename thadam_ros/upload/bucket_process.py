@@ -1,0 +1,96 @@
+"""The process that talks to S3 or Google Cloud Storage. Each line of its input is a request.
+
+Arrow publishes an object when its stream is closed or collected, however little was written, and
+has no way to abandon one. Ending the process is that way. It also keeps a hung connection from
+holding up the node's exit.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import threading
+from functools import partial
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any, BinaryIO
+from urllib.parse import urlsplit
+
+import pyarrow as pa
+import pyarrow.fs
+
+from thadam_ros.upload.pace import Pace
+from thadam_ros.upload.transfer import transfer
+
+_MAX_UNSENT_BYTES = 20 * 2**20
+_CONNECT_SECONDS = 10
+_STALLED_SECONDS = 60
+
+
+def _connect(settings: dict[str, Any]) -> pyarrow.fs.FileSystem:
+    endpoint = urlsplit(settings["endpoint"] or "")
+    where = {"endpoint_override": endpoint.netloc or None, "scheme": endpoint.scheme or "https"}
+    if settings["scheme"] == "gs":
+        return pyarrow.fs.GcsFileSystem(**where)
+    # With no region, the AWS library would look for one on the network.
+    region = settings["region"] or os.getenv("AWS_REGION") or os.getenv("AWS_DEFAULT_REGION")
+    return pyarrow.fs.S3FileSystem(
+        access_key=settings["access_key_id"],
+        secret_key=settings["secret_access_key"],
+        region=region or "us-east-1",
+        connect_timeout=_CONNECT_SECONDS,
+        request_timeout=_STALLED_SECONDS,
+        retry_strategy=pyarrow.fs.AwsStandardS3RetryStrategy(max_attempts=1),
+        allow_delayed_open=True,
+        **where,
+    )
+
+
+def _write(
+    store: pyarrow.fs.FileSystem, held: list[object], source: BinaryIO, key: str, pace: Pace
+) -> None:
+    stream = store.open_output_stream(key, compression=None)
+    held.append(stream)
+    unsent = 0
+    for block in pace.blocks(source):
+        unsent += stream.write(block)
+        if unsent >= _MAX_UNSENT_BYTES:
+            stream.flush()
+            unsent = 0
+    stream.close()
+    held.clear()
+
+
+def _read_requests(requests: SimpleQueue[dict[str, Any]]) -> None:
+    """The input ends when the parent does, even if it is killed."""
+    try:
+        for line in sys.stdin:
+            requests.put(json.loads(line))
+    finally:
+        os._exit(0)
+
+
+def main() -> None:
+    """Answer each request with a line. After an error in the middle of an object, end."""
+    requests: SimpleQueue[dict[str, Any]] = SimpleQueue()
+    threading.Thread(target=_read_requests, args=(requests,), daemon=True).start()
+    settings = requests.get()
+    pace = Pace(settings["max_rate"])
+    store = None
+    held: list[object] = []
+    while not held:
+        request = requests.get()
+        try:
+            store = store or _connect(settings)
+            write = partial(_write, store, held)
+            outcome = transfer(store, write, Path(request["path"]), request["keys"], pace)
+            reply: dict[str, object] = {"outcome": outcome}
+        except (OSError, pa.ArrowException, ImportError) as error:
+            reply = {"error": str(error), "ends": bool(held)}
+        print(json.dumps(reply), flush=True)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    main()

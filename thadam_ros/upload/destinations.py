@@ -1,0 +1,138 @@
+"""The places that files are sent to: a bucket, or a folder on this machine."""
+
+from __future__ import annotations
+
+import json
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO, Protocol
+
+import pyarrow.fs
+
+from thadam_ros.model.errors import ThadamError
+from thadam_ros.system import disk
+from thadam_ros.upload.options import UploadOptions
+from thadam_ros.upload.pace import Pace
+from thadam_ros.upload.transfer import Outcome, transfer
+
+
+class SendError(ThadamError):
+    """The store cannot take a file now. The message holds no secret."""
+
+
+class Destination(Protocol):
+    """One URL."""
+
+    def send(self, path: Path, names: list[str]) -> Outcome:
+        """Send a file under the first name, unless any of them is taken. Raises SendError."""
+
+    def close(self) -> None:
+        """Give up the file in hand, if there is one. Any thread may call it."""
+
+
+def destination_of(options: UploadOptions) -> Destination:
+    """The destination that a sink names. Nothing is contacted until a file is sent."""
+    return _Folder(options) if options.url.startswith("file:") else _Bucket(options)
+
+
+class _Folder:
+    """A folder, such as a mounted drive. A file is written under a hidden name and renamed."""
+
+    def __init__(self, options: UploadOptions) -> None:
+        self._root = Path(options.url.removeprefix("file://"))
+        self._pace = Pace(options.max_rate)
+        self._is_closed = False
+
+    def send(self, path: Path, names: list[str]) -> Outcome:
+        keys = [str(self._root / name) for name in names]
+        try:
+            return transfer(pyarrow.fs.LocalFileSystem(), self._write, path, keys, self._pace)
+        except OSError as error:
+            raise SendError(str(error)) from error
+
+    def _write(self, source: BinaryIO, key: str, pace: Pace) -> None:
+        target = Path(key)
+        draft = target.with_name(f".{target.name}.new")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("wb") as stream:
+                for block in pace.blocks(source):
+                    if self._is_closed:
+                        raise SendError("the upload was stopped")
+                    stream.write(block)
+            disk.sync(draft)
+            draft.rename(target)
+        finally:
+            disk.discard(draft)
+        for folder in target.parents:
+            if folder.is_relative_to(self._root.parent):
+                disk.sync(folder)
+
+    def close(self) -> None:
+        self._is_closed = True
+
+
+class _Bucket:
+    """A bucket, which a process of its own talks to. That is started when it is needed."""
+
+    def __init__(self, options: UploadOptions) -> None:
+        scheme, _, self._prefix = options.url.partition("://")
+        self._secrets = {
+            name: secret.get_secret_value() if (secret := getattr(options, name)) else None
+            for name in ("access_key_id", "secret_access_key")
+        }
+        shared = {name: getattr(options, name) for name in ("endpoint", "region", "max_rate")}
+        self._settings = {"scheme": scheme, **shared, **self._secrets}
+        self._lock = threading.Lock()
+        self._process: subprocess.Popen[str] | None = None
+        self._is_closed = False
+
+    def send(self, path: Path, names: list[str]) -> Outcome:
+        request = {"path": str(path), "keys": [f"{self._prefix}/{name}" for name in names]}
+        try:
+            process = self._running()
+            assert process.stdout is not None
+            print(json.dumps(request), file=process.stdin, flush=True)
+            reply = json.loads(process.stdout.readline())
+        except (OSError, ValueError):
+            reply = {"error": "the process that uploads has ended", "ends": True}
+        if "outcome" in reply:
+            outcome: Outcome = reply["outcome"]
+            return outcome
+        if reply["ends"]:
+            self._end_process()
+        message = " ".join(reply["error"].split())
+        for secret in filter(None, self._secrets.values()):
+            message = message.replace(secret, "***")
+        raise SendError(message)
+
+    def _running(self) -> subprocess.Popen[str]:
+        with self._lock:
+            if self._is_closed:
+                raise SendError("the upload was stopped")
+            if self._process is None:
+                self._process = subprocess.Popen(
+                    [sys.executable, "-m", "thadam_ros.upload.bucket_process"],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.DEVNULL,
+                    text=True,
+                    start_new_session=True,
+                )
+                print(json.dumps(self._settings), file=self._process.stdin, flush=True)
+            return self._process
+
+    def _end_process(self) -> None:
+        with self._lock:
+            process = self._process
+            self._process = None
+        if process:
+            with suppress(OSError), process:
+                process.kill()
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._end_process()

@@ -1,0 +1,118 @@
+"""The `object_store` sink of the pipeline file."""
+
+from __future__ import annotations
+
+import ipaddress
+from contextlib import suppress
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
+
+from thadam_ros.model.options import Duration, Id, Options, PositiveSize, Switch, parse_duration
+from thadam_ros.store.records import INCIDENTS, TAGS
+
+_FORMS = "write s3://bucket/folder, gs://bucket/folder or file:///folder"
+
+
+def _check_url(text: str) -> str:
+    """No message repeats the URL, since a wrong one may hold a password."""
+    scheme, separator, rest = text.partition("://")
+    if scheme not in ("s3", "gs", "file") or not separator or not rest.strip("/"):
+        raise ValueError(f"this is not a store's URL; {_FORMS}")
+    if (scheme == "file") != rest.startswith("/"):
+        raise ValueError(f"this URL has the wrong number of slashes; {_FORMS}")
+    if scheme != "file" and ("@" in rest or "?" in rest):
+        raise ValueError("a URL holds no keys or options; use access_key_id and the other keys")
+    parts = [part for part in rest.split("/") if part]
+    if scheme != "file" and {".", ".."} & set(parts):
+        raise ValueError(f"a bucket has no . or .. folders; {_FORMS}")
+    return f"{scheme}://{'/' * (scheme == 'file')}{'/'.join(parts)}"
+
+
+def _check_endpoint(text: str) -> str:
+    with suppress(ValueError):
+        url = urlsplit(text.strip())
+        is_bare = not (url.username or url.password or url.query or url.path.strip("/"))
+        if url.scheme in ("http", "https") and url.hostname and url.port != 0 and is_bare:
+            return f"{url.scheme}://{url.netloc}"
+    raise ValueError(
+        "this is not an endpoint; write https://host or https://host:port, and no more"
+    )
+
+
+def _is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"
+
+
+class KeepFor(Options):
+    """How long after it was written a file that has been sent is deleted."""
+
+    keep_for: Duration
+
+
+class UploadOptions(Options):
+    """What is copied where, how fast, and what becomes of the local files."""
+
+    source: Id | None = Field(
+        None, alias="from", description="The default is the one Parquet sink."
+    )
+    url: Annotated[str, AfterValidator(_check_url)]
+    endpoint: Annotated[str, AfterValidator(_check_endpoint)] | None = None
+    region: str | None = None
+    allow_http: Switch = Field(False, description="Allow an http endpoint on another host.")
+    access_key_id: SecretStr | None = Field(None, exclude=True)
+    secret_access_key: SecretStr | None = Field(None, exclude=True)
+    local_retention: KeepFor | Literal["keep_until_pressure", "delete_after_upload"] = (
+        "keep_until_pressure"
+    )
+    max_rate: PositiveSize | None = Field(None, description="Bytes a second.")
+    incidents: Switch = Field(True, description="Send incidents too, ahead of tables.")
+
+    @field_validator("local_retention", mode="before")
+    @classmethod
+    def _check_retention(cls, value: Any) -> Any:
+        """Give one message for a wrong value, where pydantic would give one for each form."""
+        if isinstance(value, dict) and set(value) == {"keep_for"}:
+            parse_duration(value["keep_for"])
+        elif value not in ("keep_until_pressure", "delete_after_upload"):
+            raise ValueError("write keep_until_pressure, delete_after_upload or { keep_for: 7d }")
+        return value
+
+    @model_validator(mode="after")
+    def _check_access(self) -> UploadOptions:
+        if bool(self.access_key_id) != bool(self.secret_access_key):
+            raise ValueError("give both access_key_id and secret_access_key, or neither")
+        if self.access_key_id and not self.url.startswith("s3:"):
+            raise ValueError("access keys are for s3:// alone; remove them")
+        url = urlsplit(self.endpoint or "")
+        if url.scheme == "http" and not (self.allow_http or _is_loopback(url.hostname or "")):
+            raise ValueError("an http endpoint is not encrypted; use https, or set allow_http")
+        return self
+
+    @property
+    def target(self) -> str:
+        """What tells this destination from every other. Two servers may have one bucket's name."""
+        return f"{self.url} at {self.endpoint}" if self.endpoint else self.url
+
+    @property
+    def keep_sent_for(self) -> int | None:
+        """The age at which a file that has been sent is deleted, if there is one."""
+        if isinstance(self.local_retention, KeepFor):
+            return self.local_retention.keep_for
+        return 0 if self.local_retention == "delete_after_upload" else None
+
+    def areas(self, sinks: list[str]) -> list[str]:
+        """What it sends, most urgent first. Unless `from` is given, that is all of `sinks`."""
+        first = [TAGS, INCIDENTS] if self.incidents else [TAGS]
+        return list(dict.fromkeys([*first, *([self.source] if self.source else sinks)]))
+
+
+class UploadSink(Options):
+    """Copies another sink's finished files to an object store. Its config is never stored."""
+
+    id: Id
+    kind: Literal["object_store"]
+    config: UploadOptions | None = Field(None, exclude=True)

@@ -1,0 +1,142 @@
+"""Writing a folder that rosbag2 plays: its metadata.yaml, and indexed MCAP splits."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import yaml
+from mcap.writer import CompressionType, Writer
+
+from thadam_ros.bags import mcap_format as mcap
+from thadam_ros.bags.split import BagContents
+from thadam_ros.model.batch import Channel, Message
+from thadam_ros.system import disk
+from thadam_ros.version import VERSION
+from thadam_ros.wal.latched import is_latched
+from thadam_ros.wal.wal_file import LATCHED_QOS
+
+OTHERS_BAG = "mqtt"
+"""rosbag2 plays no bag of mixed encodings, so what is not CDR goes into this one, inside it."""
+SPLIT_BYTES = 128 * 2**20
+
+Splits = Mapping[Path, BagContents]
+
+
+def write_bag(folder: Path, name: str, messages: Iterable[Message]) -> None:
+    """Write these messages as a new bag, and sync it. Its splits are named after `name`."""
+    with ExitStack() as cleanup:
+        outer = _BagWriter(folder, name, cleanup)
+        inner = None
+        for message in messages:
+            if message.channel.encoding == "cdr":
+                outer.add(message)
+            else:
+                inner = inner or _BagWriter(folder / OTHERS_BAG, OTHERS_BAG, cleanup)
+                inner.add(message)
+        for writer in filter(None, (inner, outer)):
+            writer.finish()
+
+
+class _BagWriter:
+    """One bag, a split at a time."""
+
+    def __init__(self, folder: Path, name: str, cleanup: ExitStack) -> None:
+        folder.mkdir()
+        self._folder = folder
+        self._name = name
+        self._cleanup = cleanup
+        self._splits: dict[Path, BagContents] = {}
+        self._begin_split()
+
+    def _begin_split(self) -> None:
+        path = self._folder / f"{self._name}_{len(self._splits)}.mcap"
+        self._stream = self._cleanup.enter_context(path.open("wb"))
+        self._writer = Writer(self._stream, compression=CompressionType.NONE)
+        self._writer.start("ros2", f"thadam_ros {VERSION}")
+        self._ids: dict[Channel, int] = {}
+        self._size = 0
+        self._contents = BagContents()
+        self._splits[path] = self._contents
+
+    def _end_split(self) -> None:
+        writer: Any = self._writer
+        writer.finish()
+        self._stream.close()
+
+    def add(self, message: Message) -> None:
+        if self._size >= SPLIT_BYTES:
+            self._end_split()
+            self._begin_split()
+        time, channel, payload, publish_time, sequence = message
+        id = self._ids.get(channel) or self._register(channel)
+        self._writer.add_message(id, time, payload, publish_time, sequence)
+        self._size += len(payload)
+        contents = self._contents
+        contents.counts[channel] += 1
+        contents.start = time if contents.start is None else min(contents.start, time)
+        contents.end = max(contents.end or 0, time)
+
+    def _register(self, channel: Channel) -> int:
+        schema = 0
+        if channel.type_name:
+            definition = (channel.type_name, channel.schema_encoding, channel.schema)
+            schema = self._writer.register_schema(*definition)
+        metadata = {mcap.QOS_KEY: LATCHED_QOS if is_latched(channel) else ""}
+        if channel.is_mismatched:
+            metadata[mcap.MISMATCH_KEY] = "true"
+        id = self._writer.register_channel(channel.topic, channel.encoding, schema, metadata)
+        self._ids[channel] = id
+        return id
+
+    def finish(self) -> None:
+        self._end_split()
+        finish_bag(self._folder, self._splits)
+
+
+def finish_bag(bag: Path, splits: Splits) -> None:
+    """Write a bag's metadata.yaml, and sync all of it."""
+    metadata = {"rosbag2_bagfile_information": _metadata(splits)}
+    (bag / "metadata.yaml").write_text(yaml.safe_dump(metadata, sort_keys=False))
+    for path in (*bag.iterdir(), bag):
+        disk.sync(path)
+
+
+def _metadata(splits: Splits) -> dict[str, Any]:
+    """Version 5, which every rosbag2 since Humble reads."""
+    total = BagContents()
+    for contents in splits.values():
+        total.add(contents)
+    latched = {c.topic for own in splits.values() for c in own.counts if is_latched(c)}
+    return {
+        "version": 5,
+        "storage_identifier": "mcap",
+        **_span(total),
+        "topics_with_message_count": [
+            {"topic_metadata": _topic(channel, latched), "message_count": count}
+            for channel, count in total.counts.items()
+        ],
+        "compression_format": "",
+        "compression_mode": "",
+        "relative_file_paths": [split.name for split in splits],
+        "files": [{"path": split.name, **_span(contents)} for split, contents in splits.items()],
+    }
+
+
+def _span(contents: BagContents) -> dict[str, Any]:
+    return {
+        "starting_time": {"nanoseconds_since_epoch": contents.start or 0},
+        "duration": {"nanoseconds": (contents.end or 0) - (contents.start or 0)},
+        "message_count": contents.counts.total(),
+    }
+
+
+def _topic(channel: Channel, latched: Collection[str]) -> dict[str, str]:
+    return {
+        "name": channel.topic,
+        "type": channel.type_name,
+        "serialization_format": channel.encoding,
+        "offered_qos_profiles": LATCHED_QOS if channel.topic in latched else "",
+    }

@@ -1,0 +1,65 @@
+"""The ring: a second log, for the topics that only incidents want, such as cameras."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from thadam_ros.model.batch import START
+from thadam_ros.model.topic_counts import TopicCounts
+from thadam_ros.system.disk import NoRoomError
+from thadam_ros.wal.log import Wal
+from thadam_ros.wal.options import FsyncInterval, WalOptions
+from thadam_ros.wal.received import Received
+
+RING = "state/ring"
+_SPARE_WAL_FILES = 4
+"""The ring leaves room for this many, so that it gives way before the WAL is crowded."""
+
+
+class Ring(Wal):
+    """Makes room for each new frame by itself, and so never waits for a table."""
+
+    def __init__(self, root: Path, max_disk: int, main: Wal, topics: TopicCounts) -> None:
+        super().__init__(root / RING, _options(max_disk, main), 0, START)
+        self.wanted: Sequence[tuple[int, int]] = ()
+        """The windows of the incidents that are not cut yet. Their files are the last to go."""
+        self.topics: set[str] = set()
+        """Those that this process has been given."""
+        self._counts = topics
+        self.configure(max_disk, main)
+
+    def configure(self, max_disk: int, main: Wal) -> None:
+        """Keep to this budget from now on."""
+        self.options = _options(max_disk, main)
+        self.min_free = main.min_free + _SPARE_WAL_FILES * main.file_bytes
+
+    def append(self, messages: Received) -> None:
+        super().append(messages)
+        for topic, count in messages.by_topic().items():
+            self._counts[topic].stored += count
+
+    def _check_room(self, size: int) -> None:
+        while True:
+            try:
+                return super()._check_room(size)
+            except NoRoomError as error:
+                if not self.files:
+                    raise NoRoomError("the incidents' ring has no room [ring.full]") from error
+            if not self.closed_files():
+                self.roll()
+            files = self.closed_files()
+            spare = [f for f in files if not any(f.may_overlap(*span) for span in self.wanted)]
+            for file in (spare or files)[:1]:
+                self.remove(file)
+
+    def clear(self) -> None:
+        """Remove all that it holds."""
+        self.roll()
+        for file in self.closed_files():
+            self.remove(file)
+
+
+def _options(max_disk: int, main: Wal) -> WalOptions:
+    fsync = FsyncInterval() if main.options.fsync == "always" else main.options.fsync
+    return main.options.model_copy(update={"max_disk": max_disk, "fsync": fsync})
