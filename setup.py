@@ -19,7 +19,16 @@ EXTRAS["desk"] = [*EXTRAS["align"], *EXTRAS["report"], "pillow"]
 EVERY_EXTRA = [requirement for extra in EXTRAS.values() for requirement in extra]
 # launch_testing's plugin crashes pytest 9.1 and later.
 PYTEST = ["pytest>=7,<9.1", "pytest-timeout", "pytest-xdist>=3.5"]
-TEST = [*PYTEST, "hypothesis", "jsonschema", "junitparser", "mcap-ros2-support", "playwright"]
+S3_SERVER = ["moto[s3]", "flask", "flask-cors"]
+TEST = [
+    *PYTEST,
+    *S3_SERVER,
+    "hypothesis",
+    "jsonschema",
+    "junitparser",
+    "mcap-ros2-support",
+    "playwright",
+]
 READERS = ["pandas", "polars", "psutil", "scipy", "evo", "pymap3d"]
 
 setup(

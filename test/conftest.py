@@ -32,6 +32,7 @@ logging.setLoggerClass(logging.Logger)
 os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
 os.environ["ROS_LOCALHOST_ONLY"] = "1"
 os.environ["ROS_DOMAIN_ID"] = "19"
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 if Path(sys.prefix, "share", "ament_index").is_dir():
     os.environ.setdefault("AMENT_PREFIX_PATH", sys.prefix)
@@ -127,6 +128,34 @@ def thadam(capsys):
         return (status, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    from support.s3 import running_moto
+
+    with running_moto() as port:
+        yield port
+
+
+@pytest.fixture
+def s3(s3_server):
+    """An empty bucket on a real S3 protocol, behind a link that can be cut and slowed."""
+    from support.s3 import Store
+
+    with Store(s3_server) as store:
+        yield store
+
+
+@pytest.fixture
+def elapse(monkeypatch):
+    """`elapse(nanoseconds)` has that much time pass over every data folder, at once."""
+    from thadam_ros.store import age
+
+    real = age.uptime
+    skipped = []
+    monkeypatch.setattr(age, "uptime", lambda: real() + sum(skipped))
+    return skipped.append
 
 
 @pytest.fixture

@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 import sys
-from functools import partial
 
 import psutil
 import pyarrow as pa
@@ -91,8 +90,9 @@ def test_align_on_a_full_disk(out, tmp_path, thadam):
 
 def test_ctrl_c_in_align(out, tmp_path):
     command = [*THADAM, "align", out, "--on", "pose", "--rate", "1e8", "-o", tmp_path / "w.parquet"]
-    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A background job ignores it.
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heed) as process:
+    # A background job's children inherit an ignored SIGINT.
+    heeding = ["env", "--default-signal=INT", *command]
+    with subprocess.Popen(heeding, stderr=subprocess.PIPE, text=True) as process:
         eventually(lambda: any(tmp_path.glob(".thadam-*/scratch.db")))
         process.send_signal(signal.SIGINT)
         errors = process.communicate(timeout=60)[1]

@@ -45,3 +45,10 @@ def test_at_every_operation_of_a_migration(crash):
     report = crash("migration")
     assert set(report["deaths"]) >= COMMIT
     assert report["rows"] == {"sampled/d": 4, "changes/d": 3, "sums/d": 3}
+
+
+def test_at_every_operation_of_incidents_reload_compaction_expiry_and_upload(crash):
+    report = crash("unattended")
+    assert set(report["deaths"]) >= COMMIT | {"exchange", "unlink"}
+    both = {f"{place}/{name}": 2 for place in ("data", "bucket") for name in ("incidents", "tags")}
+    assert report["rows"] == {"bucket/parquet/d": 90, "data/kept/d": 68, **both}

@@ -15,10 +15,12 @@ import random
 import shutil
 import sys
 import traceback
+from dataclasses import replace
 from pathlib import Path
 
 from support import ROOT, SECOND, T0
 from support.bags import json_message
+from support.incidents import incidents, messages_in
 from support.pipelines import (
     Outcome,
     assert_files_listed,
@@ -30,10 +32,13 @@ from support.pipelines import (
     stored,
 )
 from thadam_ros.engine.live.builder import TableBuilder
+from thadam_ros.engine.live.housekeeping import Housekeeping
 from thadam_ros.engine.live.recover import recover
 from thadam_ros.model.batch import Channel
-from thadam_ros.store import catalog, parquet_writer
+from thadam_ros.store import catalog, compaction, parquet_writer
 from thadam_ros.store.folder import DataFolder
+from thadam_ros.store.tags import read_tags, tag_files
+from thadam_ros.system import disk
 from thadam_ros.wal.received import Received, Stream
 
 DIED = 9
@@ -78,6 +83,12 @@ def frames():
         yield Received.concat(messages)
 
 
+def rows(root):
+    """Each table's rows, by its folder. Reading every file also shows that none is partial."""
+    folders = {path.parents[1] for path in root.glob("**/ingest_date=*/*")}
+    return {str(folder.relative_to(root)): stored(folder, "", "") for folder in folders}
+
+
 class CaptureScenario:
     """Like a source that can resend, it goes on from the last frame that the WAL kept."""
 
@@ -102,8 +113,12 @@ class CaptureScenario:
             assert builder.flush(close_windows=True) == []
             builder.close()
 
-    def is_on_the_way(self, seen, before, after):
-        return all(rows == after[table][: len(rows)] for table, rows in seen.items())
+    def outcome(self, root):
+        assert_files_listed(root)
+        return rows(root)
+
+    def is_on_the_way(self, root, after):
+        return all(own == after[table][: len(own)] for table, own in rows(root).items())
 
 
 class MigrationScenario(CaptureScenario):
@@ -118,7 +133,104 @@ class MigrationScenario(CaptureScenario):
     recover = work
 
 
-SCENARIOS = {"capture": CaptureScenario(), "migration": MigrationScenario()}
+class UnattendedScenario:
+    """Incidents, tags, a reload, compaction, expiry and upload, with the bucket on the same disk."""
+
+    RELOAD_AT = 3
+
+    def pipeline(self, root, is_reloaded):
+        cloud = {"url": f"file://{root}/bucket", "from": "parquet"}
+        sinks = [
+            sink(compact_after="0s", **({"keep_for": "1ns"} if is_reloaded else {})),
+            sink("kept", compact_after="0s"),
+            {"id": "cloud", "kind": "object_store", "config": cloud},
+        ]
+        when = {"signal": "/a/t.n", "in": [10, 11, 12, 13, 64, 65, 66, 67]}
+        content = document(
+            dataset(fields(n="i32")),
+            [{"kind": "sample", "every_n": 2, "sinks": ["kept"]}] * is_reloaded,
+            kind="ros2_live",
+            sinks=sinks,
+            triggers=[{"id": "t", "when": when, "before": "2s", "after": "3s", "cooldown": "5s"}],
+            pipeline={"tags": {"late": {"signal": "/b/t.late"}}},
+            wal={"segment_bytes": 1500},
+        )
+        return parse(content)
+
+    def frames(self):
+        streams = [Stream(Channel(f"/{name}/t", "", "json")) for name in "ab"]
+        for frame in range(6):
+            numbers = range(frame * 15, frame * 15 + 15)
+            payloads = [json.dumps({"n": n, "late": n > 50}).encode() for n in numbers]
+            times = [T0 + n * SECOND // 3 for n in numbers]
+            yield replace(
+                Received.of(None, payloads, times), stream=[streams[n % 2] for n in numbers]
+            )
+
+    def prepare(self, root):
+        compaction.LISTING_SECONDS = 0
+        with DataFolder(root / "data") as folder:
+            TableBuilder(folder, self.pipeline(root, False))
+
+    def recover(self, root):
+        with DataFolder(root / "data") as folder:
+            assert TableBuilder(folder, None).flush() == []
+
+    def work(self, root):
+        compaction.LISTING_SECONDS = 0
+        with DataFolder(root / "data") as folder:
+            first = TableBuilder(folder, None).wal.next_frame
+            pipeline = self.pipeline(root, first >= self.RELOAD_AT)
+            builder = TableBuilder(folder, pipeline)
+            for number, messages in list(enumerate(self.frames()))[first:]:
+                if number == self.RELOAD_AT:
+                    builder.reload(pipeline := self.pipeline(root, True))
+                builder.wal.append(messages)
+                builder.step()
+                builder.flush()
+                if number == 1:
+                    self.keep_house(builder, pipeline)
+            assert builder.flush() == builder.finish_incidents() == []
+            self.keep_house(builder, pipeline)
+            builder.close()
+
+    def keep_house(self, builder, pipeline):
+        housekeeping = Housekeeping(builder.stock, pipeline)
+        housekeeping.expire()
+        for name in ("", "cloud", ""):
+            while housekeeping.chores[name].turn():
+                pass
+        housekeeping.expire()
+
+    def outcome(self, root):
+        assert_files_listed(root / "data")
+        found = rows(root)
+        for place in ("data", "bucket"):
+            bags = [incident["bag"] for incident in incidents(root / place)]
+            found[f"{place}/incidents"] = [(bag.name, messages_in(bag / "mqtt")) for bag in bags]
+            found[f"{place}/tags"] = read_tags(tag_files(root / place)).to_pylist()
+        return found
+
+    def is_on_the_way(self, root, after):
+        """No row is doubled in either place, and none is in neither."""
+        seen = rows(root)
+        local, remote = (seen.get(f"{place}/parquet/d", []) for place in ("data", "bucket"))
+        whole = after["bucket/parquet/d"]
+        reached = whole.index(local[-1]) + 1 if local else len(remote)
+        kept = seen.get("data/kept/d", [])
+        return (
+            remote == whole[: len(remote)]
+            and local == whole[reached - len(local) : reached]
+            and reached - len(local) <= len(remote)
+            and kept == after["data/kept/d"][: len(kept)]
+        )
+
+
+SCENARIOS = {
+    "capture": CaptureScenario(),
+    "migration": MigrationScenario(),
+    "unattended": UnattendedScenario(),
+}
 
 
 class Disk:
@@ -135,6 +247,7 @@ class Disk:
         os.fsync = self.before(
             "fsync", lambda fd: self.remember(Path(f"/proc/self/fd/{fd}").resolve())
         )
+        disk.exchange = self.before("exchange", disk.exchange)
         os.write = lambda fd, data: self.torn(write, fd, data)
         parquet_writer.OpenFile.write = self.before("parquet", parquet_writer.OpenFile.write)
         transaction = catalog.Catalog.transaction
@@ -144,7 +257,7 @@ class Disk:
             with transaction(own):
                 yield
                 self.step("in transaction")
-            self.remember(root / catalog.CATALOG)
+            self.remember(own._path)
             self.step("after transaction")
 
         catalog.Catalog.transaction = watched
@@ -221,12 +334,6 @@ def fresh(source, target):
     return Path(shutil.copytree(source, target))
 
 
-def rows(root):
-    """Each table's rows, by its folder. Reading every file also shows that none is partial."""
-    folders = {path.parents[1] for path in root.glob("**/ingest_date=*/*")}
-    return {str(folder.relative_to(root)): stored(folder, "", "") for folder in folders}
-
-
 def limits(operations, share):
     """Every operation's number, or a seeded sample that has one of each kind."""
     numbers = range(len(operations))
@@ -242,16 +349,14 @@ def main(folder, scenario, mode, share):
     start.mkdir()
     Outcome(PIPELINE, [json_message("/a/t", T0, {"n": 1})])  # So that no child loads anything.
     attempt(start, scenario.prepare)
-    before = rows(start)
     operations = attempt(fresh(start, work), scenario.work)
-    after = rows(work)
+    after = scenario.outcome(work)
 
     def crash_and_go_on(origin, doomed_work, limit):
         operation = attempt(fresh(origin, work), doomed_work, mode, limit)[-1]
-        assert scenario.is_on_the_way(rows(work), before, after), (origin, limit, operation)
+        assert scenario.is_on_the_way(work, after), (origin, limit, operation)
         attempt(work, scenario.work)
-        assert rows(work) == after, (origin, limit, operation)
-        assert_files_listed(work)
+        assert scenario.outcome(work) == after, (origin, limit, operation)
         return operation
 
     deaths = [crash_and_go_on(start, scenario.work, n) for n in limits(operations, share)]

@@ -1,0 +1,264 @@
+"""Triggers, on bags and behind the WAL, against a plain model of their rules."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from rosbags.rosbag2 import Reader
+
+import thadam_ros
+from support import SECOND, T0
+from support.bags import STRING, db3, message, pose, write_mcap
+from support.capture import capturing
+from support.incidents import Streams, incidents, messages_in, windows
+from support.pipelines import dataset, document, fields, mistakes, save
+from thadam_ros.cli.main import main
+from thadam_ros.engine.live.recover import recover
+
+BOOL = "std_msgs/msg/Bool"
+IMAGE = "sensor_msgs/msg/CompressedImage"
+ESTOP = {
+    "id": "estop",
+    "when": {"signal": "/estop.data", "eq": True},
+    "before": "3s",
+    "after": "2s",
+}
+POSES = dataset(fields(pose__position__x="f64"), "/pose", decode="ros2")
+
+
+def pipeline(*triggers, **sections):
+    return document(POSES, kind="ros2_live", triggers=list(triggers), **sections)
+
+
+def at(seconds):
+    return T0 + round(seconds * SECOND)
+
+
+def robot(presses=(20,), seconds=40):
+    """A pose and a picture twice a second, two static transforms, and an e-stop each second."""
+    messages = [
+        message(
+            "/tf_static", "tf2_msgs/msg/TFMessage", at(0), transforms=[{"child_frame_id": name}]
+        )
+        for name in "ab"
+    ]
+    for half in range(2 * seconds):
+        time = at(half / 2)
+        messages += [pose(time, half), message("/camera", IMAGE, time + 1, data=[half % 256] * 900)]
+        if half % 2 == 0:
+            messages.append(message("/estop", BOOL, time, data=half // 2 in presses))
+    return sorted(messages, key=lambda own: own.time)
+
+
+def expected(messages, start, end, topics):
+    static = [(m.topic, at(start), m.data) for m in messages if m.topic == "/tf_static"]
+    inside = [m for m in messages if at(start) <= m.time <= at(end) and m.topic in topics]
+    return static + [(m.topic, m.time, m.data) for m in inside]
+
+
+def capture_all(content, root, messages, crash=False, size=7):
+    streams = Streams(latched=["/tf_static"], ring=["/camera", "/tf_static"])
+    with capturing(content, root, crash) as capture:
+        for first in range(0, len(messages), size):
+            capture.put(streams(messages[first : first + size]))
+            capture.step()
+    return capture
+
+
+WITH_CAMERA = pipeline(ESTOP | {"topics": ["#", "/camera"]}, wal={"segment_bytes": 2000})
+
+
+@pytest.mark.parametrize("source", ["mcap", "db3", "live"])
+def test_an_incident_has_its_window_its_camera_and_the_latched_messages(source, tmp_path, thadam):
+    messages = robot()
+    root = tmp_path / "data"
+    if source == "live":
+        capture_all(WITH_CAMERA, root, messages)
+        assert len(list(root.glob("state/ring/*.mcap"))) < 45  # Its first 40 have been trimmed.
+    else:
+        bag = (write_mcap if source == "mcap" else db3)(tmp_path / f"a.{source}", messages)
+        for _ in range(2):
+            config = save(tmp_path / "p.yaml", WITH_CAMERA)
+            assert thadam("run", config, "--bag", bag, "--data-dir", root)[0] == 0
+    (incident,) = incidents(root)
+    assert incident["bag"].name == "20260528T202700.000Z_estop"
+    assert messages_in(incident["bag"]) == expected(
+        messages, 17, 22, {"/pose", "/camera", "/estop"}
+    )
+    with Reader(incident["bag"]) as reader:
+        assert {c.topic: c.msgcount for c in reader.connections}["/camera"] == 10
+    assert thadam_ros.read_bag(incident["bag"])["/pose"].num_rows == 11
+    query = "SELECT trigger, epoch_ns(fired) AS fired, path, complete FROM thadam.incidents"
+    row = {"trigger": "estop", "fired": at(20), "path": str(incident["bag"]), "complete": True}
+    assert thadam_ros.sql(root, query).to_pylist() == [row]
+    assert thadam_ros.sql(root, "SELECT count(*) AS n FROM d").to_pylist() == [{"n": 80}]
+
+
+def model(values, hold, cooldown, before, after, max_length):
+    """One value a second. Every setting is in seconds."""
+    found = []
+    last = None
+    for turn in range(len(values)):
+        is_edge = values[turn] and (turn == 0 or not values[turn - 1])
+        fired = turn + hold
+        if not is_edge or fired > len(values) - 1 or not all(values[turn : int(fired) + 1]):
+            continue
+        if last is not None and fired - last < cooldown:
+            continue
+        last = fired
+        if found and fired - before <= found[-1][3] and fired + after - found[-1][2] <= max_length:
+            found[-1] = (*found[-1][:3], fired + after)
+        else:
+            found.append(("t", fired, fired - before, fired + after))
+    return found
+
+
+@settings(max_examples=25)
+@given(
+    st.lists(st.booleans(), min_size=1, max_size=30),
+    st.fixed_dictionaries(
+        {
+            "hold": st.sampled_from([0, 0, 0.5, 1.5]),
+            "cooldown": st.sampled_from([0, 0, 3, 5]),
+            "before": st.sampled_from([0, 1, 4]),
+            "after": st.sampled_from([0, 1, 3]),
+            "max_length": st.sampled_from([2, 9, 300]),
+        }
+    ),
+    st.integers(1, 9),
+    st.integers(0, 30),
+)
+def test_windows_equal_the_models_in_a_bag_and_live_through_a_crash(
+    values, seconds, size, crash_at
+):
+    trigger = {"id": "t", "when": ESTOP["when"]} | {key: f"{own}s" for key, own in seconds.items()}
+    messages = [message("/estop", BOOL, at(i), data=value) for i, value in enumerate(values)]
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        config = save(folder / "p.yaml", pipeline(trigger))
+        thadam_ros.convert(write_mcap(folder / "a.mcap", messages), folder / "desk", config=config)
+        capture_all(pipeline(trigger), folder / "live", messages[:crash_at], True, size)
+        capture_all(pipeline(trigger), folder / "live", messages[crash_at:], False, size)
+        assert windows(folder / "desk") == windows(folder / "live") == model(values, **seconds)
+        pairs = zip(incidents(folder / "desk"), incidents(folder / "live"), strict=True)
+        assert all(messages_in(desk["bag"]) == messages_in(live["bag"]) for desk, live in pairs)
+
+
+def test_a_crash_inside_after_gives_the_incident_once_and_says_that_it_is_short(tmp_path):
+    messages = [own for own in robot() if own.time <= at(21)]
+    capture_all(WITH_CAMERA, root := tmp_path / "data", messages, crash=True)
+    assert not incidents(root)
+    for _ in range(2):
+        assert recover(root).exit_status() == 0
+    (incident,) = incidents(root)
+    assert messages_in(incident["bag"]) == expected(
+        messages, 17, 22, {"/pose", "/camera", "/estop"}
+    )
+    assert not incident["complete"]
+
+
+@pytest.mark.parametrize(
+    "small", [{"incidents": {"ring_max_disk": 8000}}, {"wal": {"max_disk": 6000}}], ids=str
+)
+def test_a_log_that_cannot_hold_the_window_costs_no_row_and_is_owned_up_to(small, tmp_path):
+    content = pipeline(ESTOP | {"topics": ["#", "/camera"], "before": "15s"}, **small)
+    capture_all(content, root := tmp_path / "data", robot(), size=3)
+    assert [incident["complete"] for incident in incidents(root)] == [False]
+    assert thadam_ros.open_dataset(root, "d").count_rows() == 80
+    if "incidents" in small:
+        assert len(list(root.glob("parquet/d/*/*"))) == 1
+
+
+def test_a_clock_that_goes_back_ends_the_window_and_mixes_no_runs(tmp_path):
+    first = [own for own in robot(presses=[8]) if own.time <= at(9)]
+    second = [pose(at(i), 100 + i) for i in range(20)] + [message("/estop", BOOL, at(1))]
+    second.append(message("/estop", BOOL, at(8), data=True))
+    second.sort(key=lambda own: own.time)
+    capture_all(pipeline(ESTOP), root := tmp_path / "data", first + second, size=50)
+    found = {
+        own["complete"]: thadam_ros.read_bag(own["bag"])["/pose"]["pose.position.x"].to_pylist()
+        for own in incidents(root)
+    }
+    assert found == {False: list(range(10, 19)), True: list(range(105, 111))}
+
+
+def test_silence_fires_in_a_bag_once_for_each_stop_and_not_before_the_first_message(tmp_path):
+    scans = [message("/scan", STRING, at(i)) for i in (10, 11, 12, 20, 21)]
+    bag = write_mcap(tmp_path / "a.mcap", sorted(robot() + scans, key=lambda own: own.time))
+    trigger = {"id": "lost", "when": {"topic": "/scan", "silent_for": "2s"}}
+    config = save(tmp_path / "p.yaml", pipeline(trigger | {"before": "1s", "after": "1s"}))
+    thadam_ros.convert(bag, tmp_path / "out", config=config)
+    assert windows(tmp_path / "out") == [("lost", 14, 13, 15), ("lost", 23, 22, 24)]
+
+
+def test_trying_another_trigger_adds_incidents_and_overwrite_drops_the_old(tmp_path, thadam):
+    bag = write_mcap(tmp_path / "a.mcap", robot())
+    out = tmp_path / "out"
+    moved = {"id": "far", "when": {"signal": "/pose.pose.position.@norm", "gt": 59}}
+    for triggers, flags, ids in (
+        ([ESTOP], [], ["estop"]),
+        ([moved], [], ["estop", "far"]),
+        ([moved], ["--overwrite"], ["far"]),
+    ):
+        config = save(tmp_path / "p.yaml", pipeline(*triggers))
+        assert thadam("run", config, "--bag", bag, "--data-dir", out, *flags)[0] == 0
+        assert [incident["trigger"] for incident in incidents(out)] == ids
+    assert [(own["fired"], own["complete"]) for own in incidents(out)] == [(at(30), False)]
+    assert main(["remove", str(out), "a", "--yes"]) == 0
+    assert not incidents(out)
+
+
+@pytest.mark.parametrize(
+    ("when", "words"),
+    [
+        ({"signal": "/estop.date", "eq": True}, "did you mean 'data'"),
+        ({"signal": "/estop.data", "eq": "yes"}, "write true or false"),
+        ({"signal": "/pose.pose.position", "gt": 1}, "add one of x, y, z"),
+    ],
+)
+def test_a_trigger_that_cannot_be_followed_says_so(when, words, tmp_path, thadam):
+    content = pipeline({"id": "t", "when": when})
+    arguments = (
+        save(tmp_path / "p.yaml", content),
+        "--bag",
+        write_mcap(tmp_path / "a.mcap", robot()),
+    )
+    status, _, errors = thadam("run", *arguments, "--data-dir", tmp_path / "out")
+    assert (status, words in errors) == (3, True)
+    tables = capture_all(content, tmp_path / "data", robot()).health.conditions()[1]
+    assert (tables.level, words in tables.message) == (2, True)
+    assert thadam_ros.open_dataset(tmp_path / "data", "d").count_rows() == 80
+
+
+@pytest.mark.parametrize(
+    ("trigger", "words"),
+    [
+        ({"id": "t"}, "add when"),
+        ({"id": "t", "when": {"signal": "/a.b"}}, "give a signal and one test"),
+        ({"id": "t", "when": {"signal": "/a.b", "gt": 1, "lt": 2}}, "give a signal and one test"),
+        ({"id": "t", "when": {"topic": "/a"}}, "a topic and silent_for"),
+        ({"id": "t", "when": {"signal": "tf[a,b].translation.x", "gt": 1}}, "TF lookup"),
+        ({"id": "t", "when": {"signal": "/a.b", "eq": [1]}}, "must be one value"),
+    ],
+)
+def test_mistakes_in_a_trigger_are_named(trigger, words):
+    assert words in mistakes(pipeline(trigger))
+
+
+def test_past_max_disk_the_oldest_go_and_never_the_newest(tmp_path, caplog):
+    content = pipeline(ESTOP, incidents={"max_disk": 1})
+    capture_all(content, root := tmp_path / "data", robot(presses=(5, 15, 25)))
+    assert windows(root) == [("estop", 25, 22, 27)]
+    assert caplog.text.count("incidents are at their max_disk") == 2
+
+
+def test_a_rebuilt_catalog_knows_the_incidents(tmp_path, thadam):
+    capture_all(pipeline(ESTOP), root := tmp_path / "data", robot())
+    (root / "state/catalog.sqlite").unlink()
+    shutil.rmtree(root / "wal")
+    assert thadam("recover", root)[0] == 3
+    assert thadam("upload", root, f"file://{tmp_path}/copy")[0] == 0
+    assert windows(tmp_path / "copy") == [("estop", 20, 17, 22)]
