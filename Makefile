@@ -42,6 +42,7 @@ bench: $(VENV)/.dev build/peers/.ready
 	$(BIN)/python benchmarks/steps.py
 	$(BIN)/python benchmarks/questions.py
 	$(BIN)/python benchmarks/checks.py
+	$(BIN)/python benchmarks/month.py
 	$(BIN)/python benchmarks/live.py
 
 $(VENV)/.base: setup.py

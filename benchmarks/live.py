@@ -1,4 +1,4 @@
-"""Live capture beside `ros2 bag record` and a take loop: live.py [mix] [fast] [idle] [soak]."""
+"""Live capture beside `ros2 bag record` and a take loop: live.py [PART...]."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ import psutil
 from common import (
     DOMAIN_ID,
     LIVE_TYPES,
+    ROOT,
     SCRATCH,
     THADAM,
     Command,
@@ -41,8 +42,8 @@ class Run:
     """None for a program that stores nothing."""
 
 
-def node(config_text: str) -> Command:
-    config = OUT.with_suffix(".yaml")
+def node(config_text: str, name: str = "capture") -> Command:
+    config = OUT.with_suffix(f".{name}.yaml")
     config.parent.mkdir(parents=True, exist_ok=True)
     config.write_text(config_text)
     parameters = ["-p", f"config:={config}", "-p", f"data_dir:={OUT}"]
@@ -89,7 +90,7 @@ def kept() -> int | None:
         return None
     summary = json.loads(subprocess.check_output([*THADAM, "inspect", OUT, "--json"]))
     if "tables" in summary:
-        return sum(table["rows"] for table in summary["tables"])
+        return sum(table["rows"] for table in summary["tables"] if "rosout" not in table["table"])
     return sum(topic["messages"] for topic in summary["bags"][0]["topics"])
 
 
@@ -110,13 +111,17 @@ def record(command: Command, seconds: float, speed: int) -> Run:
     )
 
 
-def side_by_side(args: argparse.Namespace, speed: int) -> None:
+def peers() -> dict[str, Command]:
     commands = {
         "thadam_capture": node(shipped_config()),
         "bare take loop": script("live_parts.py", "take"),
     }
     if shutil.which("ros2"):
         commands["ros2 bag record"] = ["ros2", "bag", "record", "-o", OUT, "--topics", *LIVE_TYPES]
+    return commands
+
+
+def side_by_side(args: argparse.Namespace, speed: int, commands: dict[str, Command]) -> None:
     results: dict[str, list[Run]] = {name: [] for name in commands}
     for _ in range(args.runs):
         for name, command in commands.items():
@@ -133,11 +138,20 @@ def side_by_side(args: argparse.Namespace, speed: int) -> None:
 
 
 def mix(args: argparse.Namespace) -> None:
-    side_by_side(args, 1)
+    side_by_side(args, 1, peers())
 
 
 def fast(args: argparse.Namespace) -> None:
-    side_by_side(args, 10)
+    side_by_side(args, 10, peers())
+
+
+def unattended(args: argparse.Namespace) -> None:
+    """config/robot.yaml, uploading to a folder."""
+    text = (ROOT / "config/robot.yaml").read_text().replace("1GiB", "64MiB")
+    text = text.replace("s3://fleet/robot-07", f"file://{OUT}.copy").replace("endpoint:", "# ")
+    configs = {"capture.yaml": node(shipped_config()), "robot.yaml": node(text, "robot")}
+    side_by_side(args, 1, configs)
+    shutil.rmtree(f"{OUT}.copy", ignore_errors=True)
 
 
 def idle(args: argparse.Namespace) -> None:
@@ -173,9 +187,9 @@ def soak(args: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (mix, fast, idle, soak)}
+    parts = {part.__name__: part for part in (mix, fast, unattended, idle, soak)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["mix", "fast", "idle"])
+    parser.add_argument("parts", nargs="*", default=["mix", "fast", "unattended", "idle"])
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=20)
     parser.add_argument("--minutes", type=int, default=20)

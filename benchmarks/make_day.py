@@ -38,22 +38,30 @@ string frame_id
 VECTOR = struct.Struct("<4siII12s3d")
 
 
+STREAMS = [
+    Stream(Channel(f"/sensor_{number}", "robot_msgs/msg/Vector", "cdr", "ros2msg", DEFINITION))
+    for number in range(TOPICS)
+]
+
+
+def append_seconds(capture: Capture, start: int, seconds: int, hertz: int) -> None:
+    rng = np.random.default_rng(start)
+    stamps = range(start, start + seconds * SECOND, SECOND // hertz)
+    payloads = [
+        VECTOR.pack(b"\0\1\0\0", *divmod(stamp, SECOND), 10, b"base_link", *rng.normal(size=3))
+        for stamp in stamps
+    ]
+    parts = []
+    for stream in STREAMS:
+        times = np.array(stamps) + rng.integers(10**6, 3 * 10**6, len(stamps))
+        parts.append(Received.of(stream, payloads, times.tolist()))
+    capture.wal.append(Received.merge(parts))
+
+
 def main(root: Path, hertz: int) -> None:
     capture = Capture(Pipeline.parse(PIPELINE, root / "day.yaml"), root)
-    streams = [
-        Stream(Channel(f"/sensor_{number}", "robot_msgs/msg/Vector", "cdr", "ros2msg", DEFINITION))
-        for number in range(TOPICS)
-    ]
-    rng = np.random.default_rng(1)
     for start in range(MIDNIGHT, MIDNIGHT + 86_400 * SECOND, FILE_SECONDS * SECOND):
-        stamps = range(start, start + FILE_SECONDS * SECOND, SECOND // hertz)
-        payloads = [
-            VECTOR.pack(b"\0\1\0\0", *divmod(stamp, SECOND), 10, b"base_link", *rng.normal(size=3))
-            for stamp in stamps
-        ]
-        for stream in streams:
-            times = np.array(stamps) + rng.integers(10**6, 3 * 10**6, len(stamps))
-            capture.wal.append(Received.of(stream, payloads, times.tolist()))
+        append_seconds(capture, start, FILE_SECONDS, hertz)
         capture.flush()
     capture.stop()
 

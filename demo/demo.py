@@ -23,6 +23,10 @@ CONFIG = DATA / "capture.yaml"
 TICKS = 5 * robot.RATE
 QUEUE_DEPTH = 100
 SUBSCRIBE_SECONDS = 30
+TRIGGERS = """
+triggers:
+  - { id: estop, when: { signal: /estop.data, eq: true }, before: 2s, after: 1s }
+"""
 
 
 def capture_live() -> None:
@@ -113,18 +117,31 @@ def show(dataset: str, columns: list[str]) -> None:
     print_table(["row", *names], lines, "  ")
 
 
+def show_incident() -> None:
+    """Print the bag that the emergency stop has left."""
+    (incident,) = thadam_ros.sql(DATA, "SELECT trigger, path, complete FROM incidents").to_pylist()
+    bag = Path(incident["path"])
+    whole = "all" if incident["complete"] else "part"
+    print(f"\nThe trigger {incident['trigger']} kept {whole} of the 3 s around it as a bag:")
+    print(f"  ros2 bag play {bag.relative_to(ROOT)}")
+    counts = [[topic, len(table)] for topic, table in thadam_ros.read_bag(bag).items()]
+    print_table(["topic", "messages"], counts, "  ")
+
+
 def main() -> None:
     """Capture the robot into a fresh demo_data folder, and show what was written."""
     shutil.rmtree(DATA, ignore_errors=True)
     DATA.mkdir()
     shipped = (ROOT / "config/capture.yaml").read_text()
-    CONFIG.write_text(shipped.replace("1GiB", "1MiB").replace("name: capture", "node_id: demo"))
+    changed = shipped.replace("1GiB", "1MiB").replace("name: capture", "node_id: demo")
+    CONFIG.write_text(changed + TRIGGERS)
     if importlib.util.find_spec("rclpy"):
         capture_live()
     else:
         convert_generated_bag()
     show("pose", ["header.frame_id", "pose.position.x", "pose.orientation.w"])
     show("joints", ["name", "position"])
+    show_incident()
     print(f"\nNext: .venv/bin/thadam inspect {DATA.name}")
 
 

@@ -13,7 +13,8 @@ RATE = 50
 SECOND = 10**9
 POSE = "geometry_msgs/msg/PoseStamped"
 JOINTS = "sensor_msgs/msg/JointState"
-TOPICS = {"/robot_pose": POSE, "/joint_states": JOINTS}
+SWITCH = "std_msgs/msg/Bool"
+TOPICS = {"/robot_pose": POSE, "/joint_states": JOINTS, "/estop": SWITCH}
 STORE = get_typestore(Stores.ROS2_JAZZY)
 
 
@@ -25,6 +26,7 @@ MISSING_ANGLE = 60
 NAN_POSITION = 90
 REPEATED_JOINT = 120
 LOCALISATION_DROPOUT = range(140, 170)
+EMERGENCY_STOP = 175
 MISSING_FRAME = 200
 
 
@@ -37,6 +39,8 @@ def messages(tick: int, now: int) -> Iterator[tuple[str, bytes]]:
     if tick not in LOCALISATION_DROPOUT:
         yield "/robot_pose", bytes(STORE.serialize_cdr(_pose(header, tick, phase), POSE))
     yield "/joint_states", bytes(STORE.serialize_cdr(_joint_state(header, tick, phase), JOINTS))
+    if tick == EMERGENCY_STOP:
+        yield "/estop", bytes(STORE.serialize_cdr(STORE.types[SWITCH](True), SWITCH))
 
 
 def _pose(header: Any, tick: int, phase: float) -> Any:

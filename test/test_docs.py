@@ -85,7 +85,9 @@ def test_links_lead_somewhere(page):
 
 def test_every_error_code_is_explained():
     source = "".join(path.read_text() for path in (ROOT / "thadam_ros").rglob("*.py"))
-    families = "config|decode|schema|enrich|disk|sink|wal|table|ros"
+    families = (
+        "config|decode|schema|enrich|disk|sink|wal|table|ros|signal|incident|ring|compact|upload"
+    )
     used = set(re.findall(rf'"((?:{families})\.[a-z_]+)"', source)) | set(
         re.findall(rf' \[((?:{families})\.[a-z_]+)\]"', source)
     )

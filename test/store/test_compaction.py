@@ -42,7 +42,7 @@ def names(root):
 
 @pytest.mark.parametrize("portable", [False, True])
 def test_rows_order_schema_and_lineage_are_unchanged(portable, tmp_path, thadam):
-    messages = poses(300, step=DAY // 200) + [message("/s", STRING, T0, data="x")]
+    messages = [*poses(300, step=DAY // 200), message("/s", STRING, T0, data="x")]
     bag = write_mcap(tmp_path / "a.mcap", messages)
     thadam("init", bag, "-o", config := tmp_path / "p.yaml")
     small = sink(portable=portable, rotation={"max_rows": 20})

@@ -45,7 +45,8 @@ def test_age_is_since_writing_and_a_leap_is_none(tmp_path, elapse, monkeypatch):
         add_files(capture, [1])
         elapse(DAY)
         add_files(capture, [2])
-        monkeypatch.setattr(time, "time_ns", lambda now=time.time_ns(): now + 4000 * DAY)
+        later = time.time_ns() + 4000 * DAY
+        monkeypatch.setattr(time, "time_ns", lambda: later)
         assert left(capture) == [0, 1, 2]
     with capturing(content, root) as capture:
         assert left(capture) == [0, 1, 2]
