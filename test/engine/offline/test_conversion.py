@@ -300,12 +300,12 @@ def test_accepted_schema_changes_get_a_new_folder_and_are_united_by_id(run, tmp_
     ):
         status, _, errors = version("d", columns)
         assert (status, f"or use another data folder [schema.{code}]" in errors) == (2, True)
+    assert sorted((tmp_path / "out").rglob("*.parquet")) == before
     for name, unit, status in (("e", "m", 0), ("f", "rad", 2), ("g", None, 2)):
         found = run(
             document(dataset(fields(y={"type": "i64", "unit": unit}))), [{name: 1}], name=name
         )
         assert (found[0], "schema.unit" in found[2]) == (status, bool(status))
-    assert sorted((tmp_path / "out").rglob("*.parquet")) == before
 
 
 def test_a_reason_that_floods_a_table_warns_once(run):

@@ -12,16 +12,18 @@ import pyarrow as pa
 from thadam_ros.model.errors import ThadamError, UsageError
 from thadam_ros.system.extras import import_extra
 
-MEMORY_LIMIT = "256MB"
+QUERY_MEMORY = "256MB"
+JOIN_MEMORY = "192MB"
+"""Less than a user's query gets, since a join's values pass through memory beside it."""
 _THREADS = 2
 
 
 @contextmanager
-def database(scratch: Path, purpose: str) -> Iterator[Any]:
+def database(scratch: Path, purpose: str, memory_limit: str) -> Iterator[Any]:
     """A new database in `scratch`, whose errors come out as ours."""
     duckdb = import_extra("duckdb", "duckdb", purpose)
     settings = {
-        "memory_limit": MEMORY_LIMIT,
+        "memory_limit": memory_limit,
         "threads": _THREADS,
         "temp_directory": str(scratch / "spill"),
         "autoinstall_known_extensions": False,

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from thadam_ros.analysis.query.clocks import CLOCKS, SimTime, choose_clocks
-from thadam_ros.analysis.query.database import database, read_result
+from thadam_ros.analysis.query.database import JOIN_MEMORY, database, read_result
 from thadam_ros.analysis.query.interpolation import NamedArrays
 from thadam_ros.analysis.query.join_input import METHODS, JoinInput, ValueSpool
 from thadam_ros.analysis.query.matching import SubjectVariety, match
@@ -90,7 +90,7 @@ def joined(
         sim_time = SimTime(
             next(iter(matching_tables(source.tables, "/clock")), None), source.scratch
         )
-    with database(source.scratch, purpose) as db:
+    with database(source.scratch, purpose, JOIN_MEMORY) as db:
         yield _Join(db, source, inputs, rate).run(clocks, sim_time)
 
 

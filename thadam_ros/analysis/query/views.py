@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from thadam_ros.analysis.query.built_in import built_in_tables
-from thadam_ros.analysis.query.database import database, literal, quoted, read_result
+from thadam_ros.analysis.query.database import QUERY_MEMORY, database, literal, quoted, read_result
 from thadam_ros.analysis.source import Source, names_topic
 from thadam_ros.analysis.tables import StoredTable, old_names_of
 from thadam_ros.analysis.writing import Rows
@@ -32,7 +32,7 @@ def answer_sql(source: Source, query: str | None) -> Iterator[Rows]:
     source.load(
         lambda topic: bool(_WANTS_ALL.search(text)) or any(names_topic(w, topic) for w in words)
     )
-    with database(source.scratch, "sql") as db:
+    with database(source.scratch, "sql", QUERY_MEMORY) as db:
         names = _create_views(db, source)
         if query is None:
             yield _listing(db, names)
