@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from thadam_ros.config.pipeline import Pipeline
-from thadam_ros.config.triggers import parse_tags
+from thadam_ros.config.triggers import checked_tags
 from thadam_ros.engine.offline.bag_runs import run_bags
 from thadam_ros.engine.offline.generated import convert_bags, made_portable, read_tables
 from thadam_ros.engine.offline.options import RunOptions, bag_config
@@ -58,7 +58,7 @@ def convert(
         msg_dirs=_paths(msg_dirs),
         distro=distro,
     )
-    labels = parse_tags(f"{key}={value}" for key, value in (tags or {}).items())
+    labels = checked_tags((key, str(value)) for key, value in (tags or {}).items())
     workers = Workers(jobs, scheduler)
     options = RunOptions(selection, overwrite, workers, control or Control(), labels)
     if config is None:

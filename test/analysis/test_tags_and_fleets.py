@@ -9,10 +9,12 @@ import pytest
 import thadam_ros
 from support import SECOND, T0
 from support.bags import STRING, message, poses, write_mcap
-from support.capture import capturing, live, put
+from support.capture import capturing, live, put, received
 from support.incidents import Streams
-from support.pipelines import dataset, fields, save
+from support.pipelines import column, dataset, fields, save, stored
 from thadam_ros import UsageError
+from thadam_ros.model.batch import Channel
+from thadam_ros.wal.received import Stream
 
 
 def values(source, **selection):
@@ -70,13 +72,38 @@ def test_a_tag_follows_a_topic_live_and_in_a_bag(tmp_path):
     )
 
 
-def test_tags_on_a_clock_that_went_back_are_refused_and_not_guessed(tmp_path):
-    for mission in ("m1", "m2"):
+@pytest.mark.parametrize("second_start", [20, 7, 0])
+@pytest.mark.parametrize("is_at_launch", [True, False])
+def test_tags_on_a_clock_that_went_back_are_refused_and_not_guessed(
+    second_start, is_at_launch, tmp_path
+):
+    stream = Stream(Channel("/t", "", "json"))
+    for mission, first in (("m1", 0), ("m2", second_start)):
         with capturing(live(), tmp_path / "data") as capture:
-            capture.set_tags({"mission": mission}, 0)
-            put(capture, [1, 2], start=0)
-    with pytest.raises(UsageError, match="went back"):
-        values(tmp_path / "data", tag="mission=m2")
+            tags = {"mission": mission, "site": "lab"}
+            capture.set_tags(tags if is_at_launch else {}, 0)
+            for value in (first + 1, first + 10):
+                capture.put(received([value], start=0, stream=stream))
+                capture.set_tags(tags, value * SECOND)
+    if is_at_launch:
+        assert len(values(tmp_path / "data", tag="site=lab")) == 4
+    if second_start == 20:
+        assert values(tmp_path / "data", tag="mission=m2") == [21, 30]
+    else:
+        with pytest.raises(UsageError, match="went back"):
+            values(tmp_path / "data", tag="mission=m2")
+
+
+def test_a_pause_keeps_the_state_that_holds_when_it_ends(tmp_path):
+    texts = dataset(fields(data="str"), "/+", decode="ros2")
+    content = live(texts, pipeline={"tags": {"m": {"signal": "/mission.data"}}})
+    said = [("/mission", "a"), ("/map", "new"), ("/chat", "private"), ("/mission", "b")]
+    with capturing(content, tmp_path / "data") as capture:
+        capture.pause(T0)
+        capture.put(Streams(latched=["/map"])([message(t, STRING, T0, data=d) for t, d in said]))
+        capture.resume(T0 + SECOND)
+    assert tags(tmp_path / "data") == [("m", "b", 1)]
+    assert sorted(column(stored(tmp_path / "data"), "data")) == ["b", "new"]
 
 
 def test_convert_labels_whole_bags_and_can_label_them_again(tmp_path, thadam):
@@ -122,7 +149,8 @@ def test_robots_with_other_ids_and_columns_are_united_by_name(tmp_path, thadam):
     ]
     assert values(fleet, recording="r2") == [10, 11]
     assert thadam_ros.open_dataset(fleet, "d").to_table()["q"].to_pylist() == [None] * 4 + [10, 11]
-    assert thadam_ros.sql(fleet, "FROM incidents").num_rows == 3
+    shutil.copytree(second / "incidents", fleet / "just begun/incidents")
+    assert thadam_ros.sql(fleet, "FROM incidents").num_rows == 4
     assert len(json.loads(thadam("inspect", fleet, "--json")[1])["recordings"]) == 2
     assert thadam("check", fleet)[1].endswith("in 2 recordings\n")
     shutil.copytree(first, fleet / "r1 copy")

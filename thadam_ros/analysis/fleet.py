@@ -5,6 +5,7 @@ Each robot generates its own field IDs, so across folders the columns are united
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -16,6 +17,9 @@ from thadam_ros.analysis.tables import TABLE_FILES, StoredTable, field_id, find_
 from thadam_ros.bags.discovery import identify
 from thadam_ros.model.errors import UsageError
 from thadam_ros.store.catalog import CATALOG
+from thadam_ros.store.records import INCIDENTS
+
+log = logging.getLogger(__name__)
 
 _DEEPEST = 3
 
@@ -30,16 +34,24 @@ def data_folders(path: Path) -> list[Path]:
     if is_data_folder(path):
         return [path]
     found: dict[Path, Path] = {}
+    with_incidents_alone = []
+    bags: list[Path] = []
     for parent, children, names in os.walk(path, followlinks=True):
         folder = Path(parent)
         if is_data_folder(folder):
             found.setdefault(folder.resolve(), folder)
             children.clear()
-        elif any(name[0] != "." and identify(folder / name) for name in names):
-            return []
+        elif any(folder.glob(f"{INCIDENTS}/*T*Z*_*")):  # An upload that has not come to its tables.
+            with_incidents_alone.append(folder)
+            children.remove(INCIDENTS)
+        elif not bags:
+            bags = [folder / name for name in names if name[0] != "." and identify(folder / name)]
         is_deepest = len(folder.relative_to(path).parts) >= _DEEPEST
         children[:] = [] if is_deepest else sorted(name for name in children if name[0] != ".")
-    return list(found.values())
+    if found and bags:
+        example = next(iter(found.values()))
+        log.warning("%s has bags, so data folders in it, such as %s, are not read", path, example)
+    return [*found.values(), *with_incidents_alone] if found and not bags else []
 
 
 def united_tables(roots: Sequence[Path], is_needed: Callable[[str], bool]) -> list[StoredTable]:

@@ -78,6 +78,9 @@ def _holding(
     """When one key had any of these values. An empty one stands for every value."""
     stretches = []
     end = TagChange("", "", LATEST, LATEST)
+    # A value that has held since the first message holds whatever the clock did.
+    if len({change.value for change in changes}) == 1 and changes[0].position == 0:
+        changes = [changes[0]._replace(log_time=min(change.log_time for change in changes))]
     for change, following in pairwise([*changes, end]):
         if following.log_time < change.log_time or following.log_time == 0:
             raise UsageError(

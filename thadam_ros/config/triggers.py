@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -139,14 +139,20 @@ Tags = dict[
 ]
 
 
-def parse_tags(pairs: Iterable[str]) -> dict[str, str]:
+def parse_tags(texts: Sequence[str]) -> dict[str, str]:
     """Tags from texts such as `mission=m42`. Raises UsageError."""
+    for text in texts:
+        if "=" not in text:
+            raise UsageError(f"{text!r} is not a tag; write it like mission=m42")
+    parts = (text.partition("=") for text in texts)
+    return checked_tags((key.strip(), value.strip()) for key, _, value in parts)
+
+
+def checked_tags(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Tags from their keys and values. Raises UsageError."""
     tags: dict[str, str] = {}
-    for pair in pairs:
-        key, separator, value = (part.strip() for part in pair.partition("="))
+    for key, value in pairs:
         try:
-            if not separator:
-                raise ValueError(f"{pair!r} is not a tag; write it like mission=m42")
             value.encode()
             if tags.setdefault(check_tag_key(key), value) != value:
                 raise ValueError(f"the tag {key} is given two values; give one")

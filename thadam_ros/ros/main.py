@@ -16,6 +16,7 @@ import rclpy
 from rclpy.signals import SignalHandlerOptions
 
 from thadam_ros.config.pipeline import Pipeline
+from thadam_ros.config.sources import MqttSource
 from thadam_ros.engine.live.builder import News
 from thadam_ros.engine.live.capture import Capture
 from thadam_ros.engine.offline.bag_runs import run_bags
@@ -97,6 +98,8 @@ def _capture(
     read_again: ReadAgain,
     repairs_ports: bool,
 ) -> int:
+    sim_time = bool(node.get_parameter("use_sim_time").value)
+    _check_one_clock(pipeline, sim_time)
     news: deque[News] = deque()
     capture = Capture(pipeline, data_dir, news.append)
     mqtt = MqttSources(capture)
@@ -105,6 +108,7 @@ def _capture(
         new, new_dir = read_again()
         if new_dir.resolve() != data_dir.resolve():
             raise UsageError("data_dir has changed, which takes a restart; put it back, or restart")
+        _check_one_clock(new, sim_time)
         check_mqtt_sources(new)
         capture.reload(new)
         mqtt.follow(new)
@@ -112,7 +116,7 @@ def _capture(
 
     recorder = None
     try:
-        capture.start(stop, bool(node.get_parameter("use_sim_time").value))
+        capture.start(stop, sim_time)
         with closing(mqtt):
             mqtt.follow(pipeline)
             favour_latency()
@@ -124,6 +128,16 @@ def _capture(
     if recorder:
         recorder.catch_up()
     return status
+
+
+def _check_one_clock(pipeline: Pipeline, sim_time: bool) -> None:
+    options = pipeline.options
+    has_mqtt = any(isinstance(source, MqttSource) for source in options.sources)
+    if sim_time and has_mqtt and (options.triggers or options.expect or options.pipeline.tags):
+        raise UsageError(
+            "MQTT messages are logged on the wall clock, so under use_sim_time triggers, rules "
+            "and tags cannot place them; capture MQTT with another node"
+        )
 
 
 def run_node(arguments: Sequence[str]) -> int:

@@ -49,7 +49,7 @@ class Parameters:
         self.with_blobs = given["with_blobs"]
         listed = given["tags"] if isinstance(given["tags"], list) else str(given["tags"]).split(",")
         by_name = node.get_parameters_by_prefix(TAG_PREFIX.rstrip("."))
-        self.tags = parse_tags(pair for pair in map(str, listed) if pair.strip())
+        self.tags = parse_tags([pair for pair in map(str, listed) if pair.strip()])
         self.tags |= tags_in({TAG_PREFIX + key: own.value for key, own in by_name.items()})
         self._data_dir = _path(given["data_dir"])
 

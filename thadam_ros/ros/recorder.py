@@ -25,13 +25,12 @@ from rclpy.task import Future
 from std_srvs.srv import Trigger
 
 from thadam_ros.config.pipeline import Pipeline
-from thadam_ros.config.triggers import MANUAL, parse_tags
+from thadam_ros.config.triggers import MANUAL, checked_tags
 from thadam_ros.engine.live.builder import News
 from thadam_ros.engine.live.capture import Capture
 from thadam_ros.engine.live.health import QUIET_SECONDS, SILENT
 from thadam_ros.engine.watch.selection import TopicSelection, live_selection
 from thadam_ros.model.errors import ThadamError, UsageError
-from thadam_ros.model.times import LATEST
 from thadam_ros.ros.announcer import Announcer
 from thadam_ros.ros.graph import Graph
 from thadam_ros.ros.own import OwnMessages
@@ -66,7 +65,6 @@ class Recorder:
         self._news = news
         self._reload_sources = reload
         self._reloading = threading.Lock()
-        self._paused_at = 0
         self._graph = Graph(node, *_subscriptions(capture.pipeline), capture.topics)
         self._sim_clock = SimClock(node) if node.get_parameter("use_sim_time").value else None
         self._own = OwnMessages(node)
@@ -190,14 +188,10 @@ class Recorder:
 
     def _pause(self, paused: bool, reply: Any) -> Any:
         self.drain()
-        if paused and not self._state.is_paused:
-            self._paused_at = self._now()
-            self._capture.builder.pauses.append((self._paused_at, LATEST))
-            self._capture.wal.holes.open(self._paused_at)
-        elif self._state.is_paused and not paused:
-            self._capture.builder.pauses.append((self._paused_at, self._now()))
-            self._capture.wal.holes.close(self._now())
-        self._state.is_paused = paused
+        if paused:
+            self._capture.pause(self._now())
+        else:
+            self._capture.resume(self._now())
         reply.success = True
         reply.message = "paused" if paused else "capturing"
         log.info("%s", reply.message)
@@ -242,8 +236,8 @@ def tags_in(parameters: Mapping[str, Any]) -> dict[str, str]:
             text = (
                 "" if value is None else json.dumps(value) if not isinstance(value, str) else value
             )
-            pairs.append(f"{name.removeprefix(TAG_PREFIX)}={text}")
-    return parse_tags(pairs)
+            pairs.append((name.removeprefix(TAG_PREFIX), text))
+    return checked_tags(pairs)
 
 
 def _subscriptions(pipeline: Pipeline) -> tuple[TopicSelection, list[Path]]:

@@ -66,15 +66,18 @@ class Outbox:
             self._folder.commit_apart(Changes(uploads=updates))
 
     def retry_stuck(self, url: str) -> None:
-        """Give the files that could not be sent another turn."""
+        """Give the files that could not be sent another turn, if they are there."""
         query = "SELECT path FROM outbox WHERE url = ? AND state = ?"
         rows = self._catalog.select(query, url, _STUCK)
-        self.mark(url, {path: UploadState.TRIED for (path,) in rows})
+        present = [path for (path,) in rows if (self._folder.root / path).exists()]
+        self.mark(url, dict.fromkeys(present, UploadState.TRIED))
 
     def backlog(self, url: str, areas: Collection[str]) -> Backlog:
-        """What of these areas waits for a URL."""
-        query = "SELECT count(*), total(bytes), min(written) FROM outbox WHERE url = ? AND area = ?"
-        rows = [row for area in areas if (row := self._catalog.select(query, url, area)[0])[0]]
+        """What of these areas waits for a URL, and can be sent."""
+        query = """SELECT count(*), total(bytes), min(written) FROM outbox
+            WHERE url = ? AND area = ? AND state != ?"""
+        totals = [self._catalog.select(query, url, area, _STUCK)[0] for area in areas]
+        rows = [row for row in totals if row[0]]
         now = self._catalog.clock.now()
         return Backlog(
             sum(files for files, _, _ in rows),

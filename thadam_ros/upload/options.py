@@ -5,7 +5,7 @@ from __future__ import annotations
 import ipaddress
 from contextlib import suppress
 from typing import Annotated, Any, Literal
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
 
@@ -24,7 +24,7 @@ def _check_url(text: str) -> str:
         raise ValueError(f"this URL has the wrong number of slashes; {_FORMS}")
     if scheme != "file" and ("@" in rest or "?" in rest):
         raise ValueError("a URL holds no keys or options; use access_key_id and the other keys")
-    parts = [part for part in rest.split("/") if part]
+    parts = [part for part in (unquote(rest) if scheme == "file" else rest).split("/") if part]
     if scheme != "file" and {".", ".."} & set(parts):
         raise ValueError(f"a bucket has no . or .. folders; {_FORMS}")
     return f"{scheme}://{'/' * (scheme == 'file')}{'/'.join(parts)}"

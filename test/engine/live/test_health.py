@@ -9,7 +9,7 @@ from support import SECOND, T0, eventually
 from support.bags import pose
 from support.capture import capturing, live, put, received
 from support.incidents import Streams, windows
-from support.pipelines import dataset, fields
+from support.pipelines import dataset, fields, parse
 from thadam_ros.engine.live import health
 from thadam_ros.store.status import ERROR, OK, WARN
 
@@ -105,3 +105,30 @@ def test_a_thread_that_has_ended_is_an_error(tmp_path, monkeypatch):
         put(capture, [1])
         eventually(lambda: "thadam-health has ended" in capture.health.conditions()[0].message)
         assert capture.health.conditions()[0].level == ERROR
+
+
+def test_a_reload_forgets_no_silence_and_no_broken_rule(tmp_path):
+    lost = {"id": "lost", "when": {"topic": "/pose", "silent_for": "3s"}}
+    content = live(POSES, triggers=[lost], expect=[{"topic": "/pose", "max_gap": "1s"}], grace="0s")
+    with capturing(content, tmp_path / "d") as capture:
+        capture.put(Streams()([pose(T0)]))
+        for second in range(6):
+            capture.delivered_until = T0 + second * SECOND
+            capture.reload(
+                parse(content | {"triggers": [lost, {"id": "manual"}][: 1 + second % 2]})
+            )
+            capture.tick()
+        assert "silent for 5 s" in capture.health.conditions()[-1].message
+    assert [window[:2] for window in windows(tmp_path / "d")] == [("lost", 3)]
+
+
+def test_only_stored_messages_on_a_running_clock_are_ok(tmp_path):
+    with capturing(live(POSES), tmp_path / "d") as capture:
+        capture.monitor.heard_at -= 60
+        capture.started_at -= 60
+        capture.delivered_until = 0
+        capture.put(Streams(ring=["/pose"])([pose(0)]))
+        message = capture.health.conditions()[0].message
+    assert (
+        message == "no message has arrived for 10 s; use_sim_time is on, and /clock has not begun"
+    )

@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,7 @@ from support import SECOND, T0
 from support.bags import STRING, db3, message, pose, write_mcap
 from support.capture import capturing
 from support.incidents import Streams, incidents, messages_in, windows
-from support.pipelines import dataset, document, fields, mistakes, save
+from support.pipelines import dataset, document, fields, mistakes, parse, save
 from thadam_ros.cli.main import main
 from thadam_ros.engine.live.recover import recover
 
@@ -262,3 +263,39 @@ def test_a_rebuilt_catalog_knows_the_incidents(tmp_path, thadam):
     assert thadam("recover", root)[0] == 3
     assert thadam("upload", root, f"file://{tmp_path}/copy")[0] == 0
     assert windows(tmp_path / "copy") == [("estop", 20, 17, 22)]
+
+
+def sent_at(messages):
+    """As a drain gives them, with the times at which they were published."""
+    received = Streams(latched=["/estop"])(messages)
+    return replace(received, publish_time=[T0 - 9 + i for i in range(len(messages))])
+
+
+def test_latched_history_that_is_heard_again_fires_nothing(tmp_path):
+    for start in (10, 50):
+        history = [message("/estop", BOOL, at(start + i), data=not i) for i in range(2)]
+        with capturing(pipeline(ESTOP), tmp_path / "data") as capture:
+            capture.put(sent_at(history))
+    assert windows(tmp_path / "data") == [("estop", 10, 7, 12)]
+
+
+def test_a_hold_does_not_run_on_while_the_node_is_down(tmp_path):
+    content = pipeline(ESTOP | {"hold": "8s"})
+    capture_all(content, tmp_path / "data", [message("/estop", BOOL, at(0), data=True)])
+    capture_all(content, tmp_path / "data", [pose(at(60)), pose(at(80))])
+    assert not incidents(tmp_path / "data")
+
+
+@pytest.mark.parametrize("mishap", [None, "reload", "pause", "loss"])
+def test_what_the_node_knows_it_has_missed_makes_an_incident_incomplete(mishap, tmp_path):
+    streams = Streams()
+    with capturing(pipeline(ESTOP), tmp_path / "data") as capture:
+        for own in (own for own in robot() if own.topic in ("/pose", "/estop")):
+            is_now = own.time == at(18.5)
+            capture.put(replace(streams([own]), after_gap=[is_now and mishap == "loss"]))
+            if is_now and mishap == "reload":
+                capture.reload(parse(pipeline(ESTOP | {"topics": ["#", "/camera"]})))
+            elif is_now and mishap == "pause":
+                capture.pause(own.time)
+                capture.resume(own.time + 1)
+    assert [incident["complete"] for incident in incidents(tmp_path / "data")] == [not mishap]

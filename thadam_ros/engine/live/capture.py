@@ -8,20 +8,24 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing, suppress
+from itertools import compress
 from pathlib import Path
 
 from thadam_ros.config.pipeline import Pipeline
+from thadam_ros.config.triggers import topic_of
 from thadam_ros.engine.live.builder import News, TableBuilder
 from thadam_ros.engine.live.health import Health
+from thadam_ros.engine.live.held import HeldMessages
 from thadam_ros.engine.live.housekeeping import Housekeeping, housekeeping_settings
 from thadam_ros.engine.live.monitor import Monitor
 from thadam_ros.model.errors import ThadamError
-from thadam_ros.model.times import SECOND
+from thadam_ros.model.times import LATEST, SECOND
 from thadam_ros.store.folder import STAGING, DataFolder
 from thadam_ros.store.records import RunState
 from thadam_ros.store.status import StatusFile
 from thadam_ros.system import disk
 from thadam_ros.wal.events import Event
+from thadam_ros.wal.log import Wal
 from thadam_ros.wal.queue import WalQueue
 from thadam_ros.wal.received import Received, Route
 from thadam_ros.wal.snapshot import take_snapshot
@@ -74,6 +78,9 @@ class Capture:
         """A log time by which the ROS source has put all that it received. It sets this."""
         self.stepping_since: float | None = None
         self.ticked_at = time.monotonic()
+        self.started_at = time.monotonic()
+        self._held = HeldMessages()
+        self._paused_at = 0
         self._is_removed = False
         self._building = self.folder.lock
         self._wake = threading.Event()
@@ -106,19 +113,53 @@ class Capture:
     def put(self, messages: Received, is_own: bool = False) -> None:
         """Take messages, each to where its stream goes. `is_own` says that the node sent them."""
         routes = messages.by_route()
-        is_paused = self.health.sources.is_paused
         for route in Route:
-            if not (own := routes.get(route)):
-                continue
-            if is_paused and route is not Route.NOWHERE:
-                for topic, count in own.by_topic().items():
-                    self.topics[topic].paused += count
-            elif route is Route.WAL:
-                self.queue.put(own)
-            elif route is Route.RING and self._ring_queue and self.builder.watcher.ring:
-                self.builder.watcher.ring.topics.update(s.channel.topic for s in set(own.stream))
-                self._ring_queue.put(own)
-            self.monitor.put(own, is_own)
+            if own := routes.get(route):
+                if route is not Route.NOWHERE:
+                    self._store(own, route)
+                self.monitor.put(own, is_sign_of_life=route is Route.WAL and not is_own)
+
+    def _store(self, messages: Received, route: Route) -> None:
+        ring = self.builder.watcher.ring
+        if self.health.sources.is_paused:
+            for topic, count in messages.by_topic().items():
+                self.topics[topic].paused += count
+            self._held.add(messages, list(map(topic_of, self.pipeline.followed_tags.values())))
+        elif route is Route.WAL:
+            self._note_losses(messages, self.wal)
+            self.queue.put(messages)
+        elif ring and self._ring_queue:
+            self._note_losses(messages, ring)
+            ring.topics.update(stream.channel.topic for stream in set(messages.stream))
+            self._ring_queue.put(messages)
+
+    def _note_losses(self, messages: Received, source: Wal) -> None:
+        """What was lost on the way here was sent since its topic was last heard."""
+        for row in (
+            compress(range(len(messages)), messages.after_gap) if any(messages.after_gap) else ()
+        ):
+            silence = self.monitor.seconds_since(messages.stream[row].channel.topic)
+            source.holes.add(messages.log_time[row] - int(silence * SECOND), messages.log_time[row])
+
+    def pause(self, log_time: int) -> None:
+        """Count the messages that are `put` from now on, and do not store them."""
+        if not self.health.sources.is_paused:
+            self.health.sources.is_paused = True
+            self._paused_at = log_time
+            self.builder.pauses.append((log_time, LATEST))
+            self.wal.holes.open(log_time)
+
+    def resume(self, log_time: int) -> None:
+        """End a pause, with the latched messages that came during it."""
+        if self.health.sources.is_paused:
+            self.health.sources.is_paused = False
+            self.builder.pauses.append((self._paused_at, log_time))
+            self.wal.holes.close(log_time)
+            held = self._held.release(log_time)
+            for topic, count in held.by_topic().items():
+                self.topics[topic].paused -= count
+            for route, own in held.by_route().items():
+                self._store(own, route)
 
     def set_tags(self, tags: Mapping[str, str], log_time: int) -> None:
         """Label what is recorded from now on. An empty value ends a tag."""

@@ -111,6 +111,9 @@ class Health:
             yield SILENT
         elif _seconds_since(self._capture.monitor.heard_at) > QUIET_SECONDS:
             yield f"no message has arrived for {QUIET_SECONDS} s"
+        has_no_clock = self._capture.delivered_until == 0
+        if has_no_clock and _seconds_since(self._capture.started_at) > QUIET_SECONDS:
+            yield "use_sim_time is on, and /clock has not begun"
         if sources.unpublished:
             yield f"nobody publishes {', '.join(sources.unpublished)}"
         if sources.uncaptured:

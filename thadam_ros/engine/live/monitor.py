@@ -38,14 +38,13 @@ class Monitor:
         self.findings: list[Finding] = []
         """The rules that were broken at the last tick."""
         self.heard_at = time.monotonic()
-        """When a message last came from anyone but the node itself."""
+        """When a message for the WAL last came from anyone but the node itself."""
         self._counts = Counter[str]()
         self._last_heard: dict[str, float] = {}
         self._history = deque([(time.monotonic(), Counter[str]())], _RATE_TICKS + 1)
         self._waiting: deque[Received] = deque(maxlen=_MAX_WAITING)
         self._now = 0
         self._rules: LiveRules | None = None
-        self._judged = pipeline
         self.adopt(pipeline)
 
     def adopt(self, pipeline: Pipeline) -> None:
@@ -56,17 +55,22 @@ class Monitor:
             lambda stream: probe.needs_times(stream.channel) or probe.needs_payloads(stream.channel)
         )
 
-    def put(self, messages: Received, is_own: bool = False) -> None:
+    def put(self, messages: Received, is_sign_of_life: bool = True) -> None:
         """Take note of messages that have arrived."""
         now = time.monotonic()
         counts = Counter(messages.stream)
         for stream, count in counts.items():
             self._counts[stream.channel.topic] += count
             self._last_heard[stream.channel.topic] = now
-        if counts and not is_own:
+        if counts and is_sign_of_life:
             self.heard_at = now
         if any(map(self._is_watched, counts)):
             self._waiting.append(messages)
+
+    def seconds_since(self, topic: str) -> float:
+        """How long ago a topic was last heard, or 0 if it never was."""
+        now = time.monotonic()
+        return now - self._last_heard.get(topic, now)
 
     def tick(self, now: int) -> list[tuple[str, int]]:
         """Judge at a log time by which all was `put`. Returns the silences that fired, and when.
@@ -77,13 +81,12 @@ class Monitor:
         parts = [self._waiting.popleft() for _ in range(len(self._waiting))]
         pipeline = self._pipeline
         has_jumped = now < self._now - CLOCK_JUMP
-        if has_jumped or _rule_settings(pipeline) != _rule_settings(self._judged):
-            self._rules = None
         self._now = now
-        self._judged = pipeline
         if not now or has_jumped:
+            self._rules = None
             return []
-        self._rules = self._rules or LiveRules(pipeline, now)
+        if not self._rules or self._rules.pipeline is not pipeline:
+            self._rules = LiveRules(pipeline, now, self._rules)
         if parts:
             _feed(self._rules, parts)
         self.findings = self._rules.findings(now)
@@ -98,11 +101,6 @@ class Monitor:
             topic: Activity((counts[topic] - before[topic]) / max(now - then, 1e-3), heard_at)
             for topic, heard_at in self._last_heard.copy().items()
         }
-
-
-def _rule_settings(pipeline: Pipeline) -> object:
-    options = pipeline.options
-    return options.expect, options.ignore, options.grace, options.triggers, pipeline.config_hash
 
 
 def _feed(rules: LiveRules, parts: list[Received]) -> None:

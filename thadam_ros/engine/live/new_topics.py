@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from thadam_ros.engine.live.reconfigure import LivePipeline
 from thadam_ros.engine.live.recording import LiveRecording
+from thadam_ros.engine.watch.selection import live_selection
 from thadam_ros.generate.automatic import AutoDatasets
 from thadam_ros.generate.sampling import TopicSample
 from thadam_ros.messages.definitions import Definitions
@@ -56,13 +57,14 @@ class NewTopics:
 
     def _sample_new_channels(self, batch: MessageBatch) -> list[TopicSample]:
         samples = []
+        selection = None
         for index in batch.counts():
             channel = batch.channels[index]
             if channel not in self._sampled and not channel.origin:
                 self._sampled.add(channel)
-                source = self._live.pipeline.ros_source
-                if not (source and source.config.selects(channel.topic)):
-                    continue  # It is in the WAL only for a trigger or a tag.
+                selection = selection or live_selection(self._live.pipeline)
+                if selection.is_only_followed(channel):
+                    continue
                 sample = TopicSample.of(channel, self._definitions)
                 sample.observe(batch.keep(batch.channel == index), self._definitions)
                 samples.append(sample)

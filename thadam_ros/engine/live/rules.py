@@ -11,7 +11,7 @@ from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.tables import TablePlan
 from thadam_ros.engine.tables.processor import TableProcessor
 from thadam_ros.engine.watch.raw import RawRows, RawSamples, RawSignal, passing_context, schema_of
-from thadam_ros.engine.watch.triggers import silence_of
+from thadam_ros.engine.watch.triggers import Silence, silence_of
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.arrays import Ints, nanoseconds
 from thadam_ros.model.batch import Channel, MessageBatch
@@ -41,15 +41,21 @@ class _TableSignal:
 
 
 class LiveRules:
-    """Judges from the log time `start` on, after the pipeline's `grace`."""
+    """Judges from the log time `start` on, after the pipeline's `grace`.
 
-    def __init__(self, pipeline: Pipeline, start: int) -> None:
-        self._pipeline = pipeline
+    A rule or a trigger that `former` had too goes on from where it was.
+    """
+
+    def __init__(self, pipeline: Pipeline, start: int, former: LiveRules | None = None) -> None:
+        self.pipeline = pipeline
         self._definitions = Definitions()
         options = pipeline.options
         begin = start + options.grace
-        self._timings = [
-            (rule.topic, PresentTiming(rule, rule.topic, begin))
+        timings = {repr(own.rule): own for _, own in former._timings} if former else {}
+        ranges = {repr(own.rule): own for _, own in former._ranges} if former else {}
+        silences = {(id, t, own.limit): own for id, t, own in former._silences} if former else {}
+        self._timings: list[tuple[str, PresentTiming]] = [
+            (rule.topic, timings.get(repr(rule)) or PresentTiming(rule, rule.topic, begin))
             for rule in options.expect
             if rule.topic
         ]
@@ -58,11 +64,14 @@ class LiveRules:
             for topic, timing in self._timings
             if timing.rule.max_latency is not None
         }
-        self._ranges = [own for rule in options.expect if (own := self._range(rule, begin))]
-        self._silences = [
-            (trigger.id, trigger.when.topic, silence)
+        new_ranges = filter(None, (self._range(rule, begin) for rule in options.expect))
+        self._ranges: list[tuple[RawSignal | _TableSignal, PresentRange]] = [
+            (signal, ranges.get(repr(judge.rule), judge)) for signal, judge in new_ranges
+        ]
+        self._silences: list[tuple[str, str, Silence]] = [
+            (trigger.id, topic, silences.get((trigger.id, topic, silence.limit), silence))
             for trigger in options.triggers
-            if trigger.when and trigger.when.topic and (silence := silence_of(trigger))
+            if trigger.when and (topic := trigger.when.topic) and (silence := silence_of(trigger))
         ]
         self._timed = [topic for topic, _ in self._timings]
         self._timed += [topic for _, topic, _ in self._silences]
@@ -74,7 +83,7 @@ class LiveRules:
         if not rule.signal or (signal := parse_signal(rule.signal)).frames:
             return None
         source = signal.source.text
-        plan = next((plan for plan in self._pipeline.tables if plan.id == source), None)
+        plan = next((plan for plan in self.pipeline.tables if plan.id == source), None)
         judge = PresentRange(rule, source, begin)
         if plan:
             return _TableSignal(signal, plan, self._definitions), judge
@@ -126,5 +135,5 @@ class LiveRules:
         """The rules that are broken at this log time."""
         found = [finding for _, timing in self._timings for finding in timing.findings(now)]
         found += [finding for _, judge in self._ranges for finding in judge.findings(now)]
-        ignore = self._pipeline.options.ignore
+        ignore = self.pipeline.options.ignore
         return [finding for finding in found if not any(rule.covers(finding) for rule in ignore)]

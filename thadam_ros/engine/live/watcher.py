@@ -42,6 +42,9 @@ _LATE_MESSAGES = SECOND // 4
 _LATE_FIRINGS = 3 * SECOND // 2
 """A silence is found only once a second, so its event comes up to this long after its time."""
 _SPARE_PRE_ROLL = 5 * SECOND
+_SUBSCRIBING = SECOND
+_BRIEF_ABSENCE = 2 * SECOND
+"""A `hold` runs on through a restart that is no longer than this."""
 _RETRY_SECONDS = 10.0
 
 
@@ -74,6 +77,7 @@ class LiveWatcher:
         self._warn = Warnings()
         self._retry_at = 0.0
         self._has_jumped = False
+        self._restarted_after: int | None = self._wal.end
         self._unseen_until: int | None = self._wal.end
         """The last position from before this process, until that has been passed."""
         self._latched = {
@@ -84,12 +88,20 @@ class LiveWatcher:
 
     def adopt(self, pipeline: Pipeline) -> None:
         """Go on under another pipeline. Incidents that are under way keep their windows."""
+        wanted = self._wanted
         self._configure(pipeline, self.watch.save())
+        if self._wanted != wanted:  # A topic may be new, and so lack its past.
+            self._wal.holes.add(-LATEST, self.now + _SUBSCRIBING)
 
     def _configure(self, pipeline: Pipeline, state: dict[str, object]) -> None:
         options = pipeline.options
         self.watch = Watch(pipeline, Definitions(), state)
         self._selection = live_selection(pipeline)
+        self._wanted = (
+            pipeline.ros_source,
+            self._selection.named,
+            [t.topics for t in options.triggers],
+        )
         self._is_on_ros_time = pipeline.ros_source is not None
         self._pre_roll: int | None = None
         if options.triggers:
@@ -115,12 +127,14 @@ class LiveWatcher:
             jumps = np.flatnonzero(peaks - timed.log_time > CLOCK_JUMP)
             count = int(jumps[0]) if len(jumps) else len(timed)
             last = int(timed.position[count]) - 1 if len(jumps) else int(batch.position[-1])
+            if len(timed):
+                self._note_restart(int(timed.log_time[0]), int(timed.position[0]) - 1)
             self.watch.feed(batch.keep(batch.position <= last))
             if count:
                 self._note_beginning(timed.take(slice(count)))
-                self.advance(int(peaks[count - 1]), last)
+                self._set_clock(int(peaks[count - 1]), last)
             if len(jumps):
-                self.advance(int(timed.log_time[count]), last)
+                self._set_clock(int(timed.log_time[count]), last)
             batch = batch.after(last)
         for problem in self.watch.problems.values():
             self._warn(problem)
@@ -136,10 +150,21 @@ class LiveWatcher:
         if self._unseen_until is not None and len(own := batch.after(self._unseen_until)):
             self.begin_at(int(own.log_time[0]) - 1)
 
+    def _note_restart(self, now: int, cursor: int) -> None:
+        if self._restarted_after is not None and cursor >= self._restarted_after:
+            self._restarted_after = None
+            if now - self.now > _BRIEF_ABSENCE:
+                self.watch.advance(self.now)
+                self.watch.cancel_holds()
+
     def advance(self, now: int, cursor: int) -> None:
         """Learn that the clock showed `now` when the WAL ended at `cursor`."""
+        self._note_restart(now, cursor)
+        self._set_clock(now, cursor)
+
+    def _set_clock(self, now: int, cursor: int) -> None:
         if now < self.now - CLOCK_JUMP:
-            self.watch.set_clock_back(cursor, self.now - now)
+            self.watch.set_clock_back(cursor, self.now, now)
             self._wal.holes.clear()
             self._wal.holes.add(-LATEST, now - 1)
             self._has_jumped = True

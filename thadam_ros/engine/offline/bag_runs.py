@@ -170,7 +170,8 @@ class BagRun:
     def _watch_bags(self) -> None:
         """Add the incidents and the tags of each recording that the folder now has."""
         options = self._options
-        if not (self._pipeline.options.triggers or self._pipeline.options.pipeline.tags):
+        file = self._pipeline.options
+        if not (file.triggers or file.pipeline.tags or options.overwrite):
             return
         self._folder.pending = Changes()  # What a refused replacement has left must not be saved.
         recordings = self._folder.catalog.recordings()

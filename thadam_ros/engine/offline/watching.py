@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -74,6 +74,7 @@ class BagWatch:
         fixed = [TagChange(*tag, start, START) for tag in pipeline.fixed_tags.items()]
         if not (pipeline.options.triggers or pipeline.followed_tags):
             self._save_tags(fixed)
+            self._drop_others((), overwrite)
             return
         with Bag(self._source.files, self._source.config.reader) as bag:
             definitions = bag_definitions(bag, self._source.config, pipeline.base)
@@ -165,13 +166,15 @@ class BagWatch:
                 raise NoRoomError(f"{folder.root} has no room for an incident [disk.low]")
             after = next((own.after for own in self._stretches if own.end >= window.start), START)
             self._cut(bag, definitions, window, latched.until(after), after)
-        if stale := [path for key, path in known.items() if key not in wanted]:
-            if overwrite:
-                folder.commit_apart(Changes(deleted_files=stale))
-            else:
-                log.info(
-                    "%d incidents are from other triggers; --overwrite deletes them", len(stale)
-                )
+        self._drop_others(wanted, overwrite)
+
+    def _drop_others(self, keys: Collection[str], overwrite: bool) -> None:
+        own = self._folder.catalog.attachments_of(self._recording.epoch)
+        others = [bag.path for bag in own if bag.area == INCIDENTS and bag.key not in keys]
+        if others and overwrite:
+            self._folder.commit_apart(Changes(deleted_files=others))
+        elif others:
+            log.info("%d incidents are from other triggers; --overwrite deletes them", len(others))
 
     def _cut(
         self,

@@ -72,6 +72,11 @@ class TopicSelection:
             return Route.RING
         return Route.NOWHERE if matches_any(self._timed, topic) else None
 
+    def is_only_followed(self, channel: Channel) -> bool:
+        """Whether a channel is in the WAL for a trigger or a tag, and for no table."""
+        is_followed = matches_any(self._followed, channel.topic)
+        return is_followed and not self._is_for_tables(channel.topic, channel.type_name)
+
     def _is_for_tables(self, topic: str, type_name: str) -> bool:
         if not matches_any(self._filters, topic) or matches_any(self._config.exclude, topic):
             return False

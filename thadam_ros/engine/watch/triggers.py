@@ -61,7 +61,7 @@ class Silence:
     """Finds when a topic that has been heard has then been silent for longer than `limit`."""
 
     def __init__(self, limit: int) -> None:
-        self._limit = limit
+        self.limit = limit
         self._last: int | None = None
 
     def add(self, times: Ints) -> list[int]:
@@ -70,16 +70,16 @@ class Silence:
             return []
         before = np.append(times[0] if self._last is None else self._last, times[:-1])
         self._last = int(times[-1])
-        fired: list[int] = (before[times - before > self._limit] + self._limit).tolist()
+        fired: list[int] = (before[times - before > self.limit] + self.limit).tolist()
         return fired
 
     def advance(self, now: int) -> list[int]:
         """Learn that there is no more message until this time."""
         last = self._last
-        if last is None or now - last <= self._limit:
+        if last is None or now - last <= self.limit:
             return []
         self._last = None
-        return [last + self._limit]
+        return [last + self.limit]
 
 
 def silence_of(trigger: TriggerOptions) -> Silence | None:

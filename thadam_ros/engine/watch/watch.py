@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import xxhash
 
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.triggers import MANUAL, TriggerOptions, When
@@ -23,6 +25,8 @@ from thadam_ros.model.errors import ThadamError
 from thadam_ros.model.options import digest
 from thadam_ros.store.tags import TagChange
 from thadam_ros.wal.events import events_in
+
+_REMEMBERED_MESSAGES = 512
 
 
 class _SignalTrigger:
@@ -63,6 +67,12 @@ class Watch:
         """Those that the caller has not taken yet."""
         self.problems: dict[str, str] = {}
         """Why some triggers or tags cannot be followed at present, by their names."""
+        self._changed_at: dict[str, int] = dict(saved.get("changed_at", {}))
+        self._latest: int = saved.get("latest", 0)
+        self._repeated_until: int = saved.get("repeated_until", -1)
+        """The clock has been set back from this time, so it shows those before it again."""
+        self._heard = deque[int](saved.get("heard", ()), _REMEMBERED_MESSAGES)
+        """Hashes of the last latched messages, which each new subscription is sent again."""
         self._clock_start: int = saved.get("clock_start", START)
         self._testing = [
             _SignalTrigger(trigger, trigger.when, definitions, saved.get("tests", {}))
@@ -85,7 +95,11 @@ class Watch:
         changes = []
         for position, log_time, event in events_in(batch):
             firings += event.fired.items()
-            changes += [TagChange(*tag, log_time, position) for tag in event.tags.items()]
+            # As a node starts, a simulated clock shows 0 until it is heard.
+            time = log_time or (self._latest and self._latest + 1)
+            changes += [TagChange(*tag, time, position) for tag in event.tags.items()]
+        self._latest = int(batch.on(lambda c: not c.origin).log_time.max(initial=self._latest))
+        batch = self._without_repeats(batch)
         for trigger in self._testing:
             name = f"the trigger {trigger.options.id}"
             with self._reporting(name):
@@ -103,6 +117,19 @@ class Watch:
         for change in sorted(changes, key=attrgetter("position")):
             self.set_tag(change)
 
+    def _without_repeats(self, batch: MessageBatch) -> MessageBatch:
+        signals = self.signals.values()
+        latched = batch.on(lambda c: c.is_latched and any(own.takes(c) for own in signals))
+        latched = latched.keep(latched.publish_time != 0)
+        repeats = []
+        for position, message in zip(latched.position.tolist(), latched.messages(), strict=True):
+            mark = xxhash.xxh3_64_intdigest(message.payload, seed=message.publish_time)
+            if mark in self._heard:
+                repeats.append(position)
+            else:
+                self._heard.append(mark)
+        return batch.keep(~np.isin(batch.position, repeats)) if repeats else batch
+
     @contextmanager
     def _reporting(self, name: str) -> Iterator[None]:
         """Whatever goes wrong with one trigger or tag, the others and the tables go on."""
@@ -119,9 +146,23 @@ class Watch:
 
     def set_tag(self, change: TagChange) -> None:
         """Give a tag a value, which is a change only if it has another."""
-        if self.tags.get(change.key, "") != change.value:
-            self.tag_changes.append(change)
-            self.tags = {k: v for k, v in (self.tags | {change.key: change.value}).items() if v}
+        before = self.tags.get(change.key, "")
+        if before == change.value:
+            return
+        if change.log_time <= self._repeated_until:
+            # A row out of order tells readers that log times cannot say which value held.
+            self.tag_changes.append(
+                change._replace(value=before, log_time=self._repeated_until + 1)
+            )
+        self.tag_changes.append(change)
+        self.tags[change.key] = change.value
+        self._changed_at[change.key] = change.log_time
+
+    def cancel_holds(self) -> None:
+        """Nobody has been watching, so a test that was true for too short a time begins afresh."""
+        for trigger in self._testing:
+            if trigger.edge.due is not None:
+                trigger.edge = Edge(trigger.options.hold)
 
     def advance(self, now: int) -> None:
         """Learn that all messages up to this log time have been fed."""
@@ -129,13 +170,18 @@ class Watch:
             for time in trigger.edge.advance(now):
                 self.fire(trigger.options.id, time)
 
-    def set_clock_back(self, last_position: int, by: int) -> None:
-        """Learn that the clock went back by this much, after this position."""
+    def set_clock_back(self, last_position: int, before: int, now: int) -> None:
+        """Learn that the clock went back, after this position."""
+        self._repeated_until = max(self._repeated_until, before)
+        self._latest = now
+        for key in [key for key, at in self._changed_at.items() if at > now]:
+            self.tag_changes.append(TagChange(key, self.tags[key], now, last_position))
+            self._changed_at[key] = now
         self.windows.close_all(last_position)
         self._clock_start = last_position
         for trigger in self._testing:
             if trigger.edge.due is not None:
-                trigger.edge.due -= by
+                trigger.edge.due -= before - now
 
     def save(self) -> dict[str, Any]:
         """Its state, as data that JSON can hold."""
@@ -144,6 +190,10 @@ class Watch:
             "last_fired": self.windows.last_fired,
             "tags": self.tags,
             "tag_changes": self.tag_changes,
+            "changed_at": self._changed_at,
+            "latest": self._latest,
+            "repeated_until": self._repeated_until,
+            "heard": list(self._heard),
             "clock_start": self._clock_start,
             "tests": {t.key: (t.edge.is_true, t.edge.due, t.signal.save()) for t in self._testing},
         }
