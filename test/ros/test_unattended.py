@@ -286,19 +286,26 @@ def test_the_robots_file_turns_red_when_a_sensor_stops_and_green_when_it_returns
     heard = robot.listen(DiagnosticArray, "/diagnostics")
 
     def becomes(level):
-        heard.clear()
-        robot.until(lambda: heard and max(own.level for own in heard[-1].status) == bytes([level]))
-        return heard[-1].header.stamp.sec + heard[-1].header.stamp.nanosec / SECOND
+        """The seconds until the node says so."""
+        since = time.time()
+
+        def stamp():
+            return heard[-1].header.stamp.sec + heard[-1].header.stamp.nanosec / SECOND
+
+        def worst():
+            return max(own.level for own in heard[-1].status)
+
+        robot.until(lambda: heard and stamp() > since and worst() == bytes([level]))
+        return stamp() - since
 
     workload = publish(robot, 100)
     logged(robot, 3000, "/imu")
     becomes(0)
     eventually(lambda: status() == 0)
     workload.send_signal(signal.SIGSTOP)
-    stopped = time.time()
-    print(f"red after {becomes(2) - stopped:.2f} s")
+    print(f"red after {becomes(2):.2f} s")
     assert status() == 4
     assert heard[-1].status[0].name == f"{'/r7/' if is_launched else ''}thadam_capture: capture"
     workload.send_signal(signal.SIGCONT)
-    becomes(0)
+    print(f"green after {becomes(0):.2f} s")
     eventually(lambda: status() == 0)

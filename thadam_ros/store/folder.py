@@ -205,7 +205,7 @@ class DataFolder:
             return
         elif draft := DayDraft.holding(self.root / staged):
             draft.exchange_with(target.parent)
-        else:
+        elif not target.is_dir():  # After a power cut, an incident may be under both its names.
             target.parent.mkdir(parents=True, exist_ok=True)
             os.rename(self.root / staged, target)
 
