@@ -46,6 +46,7 @@ setup(
         (f"share/{NAME}/config", glob("config/*.*")),
     ],
     install_requires=[
+        "apsw>=3.44",
         "lz4",
         "mcap>=1.1",
         "numpy>=1.21.5",

@@ -1,4 +1,4 @@
-"""Conversion beside its peers: convert.py [mix] [sqlite3] [shapes] [memory] [startup]."""
+"""Conversion beside its peers: convert.py [PART...]."""
 
 from __future__ import annotations
 
@@ -61,6 +61,20 @@ def sqlite3(runs: int) -> None:
     compare("600 s mix as sqlite3", commands, OUT, runs)
 
 
+def camera(runs: int) -> None:
+    """A minute of the workload, with and without 5 GB of images whose bytes go into no table."""
+    minute = made("mix_60.mcap", script("make_mix.py", "{}", "60"))
+    as_sqlite = made("mix_60_sqlite3", script("make_bags.py", "sqlite3", minute, "{}"))
+    commands = {
+        "MCAP": ours(minute),
+        "MCAP with images": ours(made("camera.mcap", script("make_camera.py", minute, "{}"))),
+        "sqlite3": ours(as_sqlite),
+        "sqlite3 with images": ours(made("camera_sqlite3", script("make_camera.py", minute, "{}"))),
+        "the middle of 600 s": ours(mix_bag(), "--start", "270s", "--end", "330s"),
+    }
+    compare("60 s of the mix", commands, OUT, runs)
+
+
 def shapes(runs: int) -> None:
     sizes = {"strings": 150_000, "arrays": 400_000, "scans": 15_000, "200 topics": 200_000}
     for shape, size in sizes.items():
@@ -89,7 +103,7 @@ def startup(runs: int) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (mix, sqlite3, shapes, memory, startup)}
+    parts = {part.__name__: part for part in (mix, sqlite3, camera, shapes, memory, startup)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--runs", type=int, default=5)

@@ -16,8 +16,9 @@ import xxhash
 from thadam_ros.bags.compression import inflate_file, inflate_messages
 from thadam_ros.bags.discovery import BagFile, BagFiles
 from thadam_ros.bags.mcap_reader import McapSplit
+from thadam_ros.bags.needs import EVERYTHING, Needs
 from thadam_ros.bags.rosbag2_reader import Rosbag2Split
-from thadam_ros.bags.split import BATCH_BYTES, BagContents, Report, Split, Wanted, everything
+from thadam_ros.bags.split import BATCH_BYTES, BagContents, Report, Split
 from thadam_ros.bags.sqlite_reader import SqliteSplit, apply_journal, is_in_wal_mode, torn_bytes
 from thadam_ros.model.batch import START, MessageBatch, RecordingId
 from thadam_ros.model.errors import UnreadableError
@@ -106,7 +107,7 @@ class Bag:
         return (number + split.progress) / len(self.files.files)
 
     def batches(
-        self, after: int = START, wanted: Wanted = everything, batch_bytes: int = BATCH_BYTES
+        self, after: int = START, needs: Needs = EVERYTHING, batch_bytes: int = BATCH_BYTES
     ) -> Iterator[MessageBatch]:
         """The messages past position `after`, split by split. Unwanted ones may be left out."""
         for number, file in enumerate(self.files.files[:MAX_SPLITS]):
@@ -116,7 +117,7 @@ class Bag:
             with self._reporting(file) as report:
                 split = self._open(file, report)
                 self._reading = number, split
-                for batch in split.batches(max(after - first, START), wanted, batch_bytes):
+                for batch in split.batches(max(after - first, START), needs, batch_bytes):
                     if not len(batch):
                         continue
                     if batch.position[-1] >> SPLIT_SHIFT:

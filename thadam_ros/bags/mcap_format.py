@@ -79,6 +79,8 @@ class ChunkHead:
     compression: str
     start: int
     end: int
+    first_time: int
+    last_time: int
 
     @classmethod
     def read(cls, fd: int, offset: int) -> ChunkHead | None:
@@ -87,7 +89,7 @@ class ChunkHead:
         head = os.pread(fd, CHUNK_HEAD.size + _MAX_COMPRESSION_NAME + 8, offset)
         if len(head) < CHUNK_HEAD.size:
             return None
-        opcode, length, _, _, size, crc, name_size = CHUNK_HEAD.unpack_from(head)
+        opcode, length, first_time, last_time, size, crc, name_size = CHUNK_HEAD.unpack_from(head)
         name_end = CHUNK_HEAD.size + name_size
         head_size = name_end + 8
         if opcode != CHUNK or head_size > len(head):
@@ -98,7 +100,7 @@ class ChunkHead:
             return None
         compression = _text(head[CHUNK_HEAD.size : name_end])
         start = offset + head_size
-        return cls(size, crc, compression, start, start + stored_size)
+        return cls(size, crc, compression, start, start + stored_size, first_time, last_time)
 
 
 class ChannelTable:

@@ -6,11 +6,13 @@ import os
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from thadam_ros.bags import mcap_format as mcap
 from thadam_ros.bags.mcap_format import MESSAGE_FIELDS, MESSAGE_HEAD, MIN_MESSAGE_LENGTH, RECORD
+from thadam_ros.bags.needs import SPANNED_BYTES, sparse_buffer
 from thadam_ros.bags.split import Report
 from thadam_ros.model.arrays import Array, Ints, gather, offsets_of, ranks_of
 from thadam_ros.model.batch import RECORD_BITS, MessageBatch
@@ -34,8 +36,17 @@ class Records:
     gaps: list[int] = field(default_factory=list)
 
 
-def read_index(fd: int, offset: int, size: int) -> tuple[list[int], Ints, int]:
-    """The channel ids and sorted offsets in the message indexes at `offset`, and their end."""
+class ChunkIndex(NamedTuple):
+    """The message indexes after a chunk. `offsets` are sorted, and `end` is a file offset."""
+
+    channel_ids: list[int]
+    offsets: Ints
+    log_times: Ints
+    end: int
+
+
+def read_index(fd: int, offset: int, size: int) -> ChunkIndex:
+    """The message indexes at `offset`."""
     block = b""
     at = 0
     channel_ids = []
@@ -58,9 +69,9 @@ def read_index(fd: int, offset: int, size: int) -> tuple[list[int], Ints, int]:
             entries.append(block[head_end : head_end + entry_bytes])
         at = end
     if not entries:
-        return channel_ids, _NO_INDEX, offset + at
-    message_offsets = np.frombuffer(b"".join(entries), "<i8")[1::2]
-    return channel_ids, np.sort(message_offsets), offset + at
+        return ChunkIndex(channel_ids, _NO_INDEX, _NO_INDEX, offset + at)
+    pairs = np.frombuffer(b"".join(entries), "<i8")
+    return ChunkIndex(channel_ids, np.sort(pairs[1::2]), pairs[::2], offset + at)
 
 
 def indexed_records(data: Array, index: Ints) -> Records | None:
@@ -135,20 +146,30 @@ class BatchBuilder:
         self._report = report
         self._buffer: Array = np.empty(0, np.uint8)
         self._used = 0
+        self._held = 0
+        """How much of what is used has been written to, which hollow messages make less."""
         self._frames: list[tuple[int, int, Records]] = []
 
-    def reserve(self, size: int) -> Array:
-        """Room to write a frame into. If the buffer has too little, its batch is finished first."""
-        if self._used + size > len(self._buffer):
+    def reserve(self, size: int, hollow_bytes: int = 0) -> Array:
+        """Room to write a frame into. If the buffer has too little, its batch is finished first.
+
+        `hollow_bytes` of the frame will not be written.
+        """
+        is_full = self._frames and self._held + size - hollow_bytes > self._batch_bytes
+        if is_full or self._used + size > len(self._buffer):
             self.flush()
-            self._buffer = np.empty(max(size, self._batch_bytes), np.uint8)
+            if hollow_bytes:
+                self._buffer = sparse_buffer(max(size, SPANNED_BYTES))
+            else:
+                self._buffer = np.empty(max(size, self._batch_bytes), np.uint8)
         return self._buffer[self._used : self._used + size]
 
-    def add(self, frame: int, records: Records) -> None:
+    def add(self, frame: int, records: Records, hollow_bytes: int = 0) -> None:
         """Keep the frame that was written to the last reservation."""
         if len(records.offsets):
             self._frames.append((frame, self._used, records))
             self._used += records.end
+            self._held += records.end - hollow_bytes
 
     def flush(self) -> None:
         """Finish a batch of the frames that were added, if there are any."""
@@ -156,6 +177,7 @@ class BatchBuilder:
             self.ready.append(self._batch())
         self._buffer = self._buffer[:0]
         self._used = 0
+        self._held = 0
         self._frames = []
 
     def _batch(self) -> MessageBatch:

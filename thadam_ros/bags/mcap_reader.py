@@ -14,20 +14,26 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from thadam_ros.bags import mcap_format as mcap
 from thadam_ros.bags.compression import COMPRESSIONS, Inflater
 from thadam_ros.bags.mcap_format import MESSAGE_HEAD, MIN_MESSAGE_LENGTH, RECORD, ChunkHead
 from thadam_ros.bags.mcap_frames import (
     BatchBuilder,
+    ChunkIndex,
     Records,
     indexed_records,
     read_index,
     walk_records,
     without_zeroed_end,
 )
-from thadam_ros.bags.split import BATCH_BYTES, BagContents, Report, Wanted, everything
+from thadam_ros.bags.mcap_hollow import find_hollows, read_around
+from thadam_ros.bags.needs import EVERYTHING, HOLLOW_FROM, Needs
+from thadam_ros.bags.split import BATCH_BYTES, BagContents, Report
 from thadam_ros.model.arrays import Ints
 from thadam_ros.model.batch import MAX_MESSAGE_BYTES, RECORD_BITS, START, MessageBatch
+from thadam_ros.model.errors import UnreadableError
 
 _UNCHUNKED_FRAME_BYTES = 2**20
 _MAX_TRUSTED_SIZE = 32 * 2**20
@@ -70,10 +76,10 @@ class McapSplit:
         return contents
 
     def batches(
-        self, after: int = START, wanted: Wanted = everything, batch_bytes: int = BATCH_BYTES
+        self, after: int = START, needs: Needs = EVERYTHING, batch_bytes: int = BATCH_BYTES
     ) -> Iterator[MessageBatch]:
         self._scan = McapScan(self._path, self._report)
-        return self._scan.batches(after, wanted, batch_bytes)
+        return self._scan.batches(after, needs, batch_bytes)
 
 
 class McapScan:
@@ -86,6 +92,8 @@ class McapScan:
         self._path = path
         self._report = report
         self._inflater = Inflater()
+        self._hollow: dict[int, int] = {}
+        """The file offset of each hollow message's payload, by its position."""
         self._chunks_found = 0
         self._messages_found = 0
         self._skipped = False
@@ -101,27 +109,43 @@ class McapScan:
         return 1.0 if self._finished else min(self.offset / max(self._size, 1), 1.0)
 
     def batches(
-        self, after: int = START, wanted: Wanted = everything, batch_bytes: int = BATCH_BYTES
+        self, after: int = START, needs: Needs = EVERYTHING, batch_bytes: int = BATCH_BYTES
     ) -> Iterator[MessageBatch]:
         """The messages past position `after`. Unwanted ones may be left out."""
         builder = BatchBuilder(self.table, batch_bytes, self._report_damage)
         with self._path.open("rb", buffering=0) as stream:
+            fd = stream.fileno()
             while not self._finished and self.offset + RECORD.size <= self._size:
-                self._read_next(stream.fileno(), builder, after, wanted)
+                self._read_next(fd, builder, after, needs)
                 while builder.ready:
-                    yield builder.ready.pop(0).after(after)
-        builder.flush()
-        yield from (batch.after(after) for batch in builder.ready)
+                    yield self._filled(fd, builder.ready.pop(0), needs).after(after)
+            builder.flush()
+            yield from (self._filled(fd, batch, needs).after(after) for batch in builder.ready)
         self._check_complete()
 
-    def _read_next(self, fd: int, builder: BatchBuilder, after: int, wanted: Wanted) -> None:
+    def _filled(self, fd: int, batch: MessageBatch, needs: Needs) -> MessageBatch:
+        """`batch` without its hollow messages that nobody wants, and with any that need more."""
+        if not self._hollow:
+            return batch
+        is_hollow = np.isin(batch.position, list(self._hollow))
+        offsets = {at: self._hollow.pop(at) for at in batch.position[is_hollow].tolist()}
+        hollow = batch.keep(is_hollow).on(needs.wanted)
+        lacking = hollow.keep(needs.to_fill(hollow))
+        for position, start, size in zip(
+            lacking.position, lacking.start, lacking.size, strict=True
+        ):
+            if os.preadv(fd, [batch.data[start : start + size].data], offsets[position]) < size:
+                raise UnreadableError("it was cut short while it was being read")
+        return batch.keep(~is_hollow | np.isin(batch.position, hollow.position))
+
+    def _read_next(self, fd: int, builder: BatchBuilder, after: int, needs: Needs) -> None:
         """Read or pass over what stands at `offset`, and move past it."""
         head = os.pread(fd, RECORD.size, self.offset).ljust(RECORD.size, b"\0")
         opcode, length = RECORD.unpack(head)
         end = self.offset + RECORD.size + length
         chunk = ChunkHead.read(fd, self.offset) if opcode == mcap.CHUNK else None
         if chunk:
-            self._read_chunk(fd, chunk, end, builder, after, wanted)
+            self._read_chunk(fd, chunk, end, builder, after, needs)
         elif (opcode, length) in _CLOSING_RECORDS:
             self._finished = True
         elif end > self._size or opcode in (0, mcap.CHUNK, mcap.DATA_END, mcap.FOOTER):
@@ -136,28 +160,64 @@ class McapScan:
             self.offset = end
 
     def _read_chunk(
-        self, fd: int, chunk: ChunkHead, end: int, builder: BatchBuilder, after: int, wanted: Wanted
+        self, fd: int, chunk: ChunkHead, end: int, builder: BatchBuilder, after: int, needs: Needs
     ) -> None:
         """Move past a chunk and its indexes, and load it unless it is known not to be needed."""
         chunk_offset = self.offset
         frame = self.frame
         self.frame += 1
         self._chunks_found += 1
-        channel_ids, index, self.offset = read_index(fd, min(end, self._size), self._size)
+        index = read_index(fd, min(end, self._size), self._size)
+        self.offset = index.end
         may_skip = self.summary is not None and end <= self._size
-        if may_skip and (self._all_unwanted(channel_ids, wanted) or frame < after >> RECORD_BITS):
+        if may_skip and (frame < after >> RECORD_BITS or self._is_needless(chunk, index, needs)):
             self._skipped = True
             return
-        problem = self._load_chunk(fd, chunk, index, frame, builder)
+        if may_skip and self._load_hollow(fd, chunk, index.offsets, frame, builder, needs):
+            return
+        problem = self._load_chunk(fd, chunk, index.offsets, frame, builder)
         if problem:
             self._report_damage(f"the chunk at byte {chunk_offset:,} {problem}")
 
-    def _all_unwanted(self, channel_ids: list[int], wanted: Wanted) -> bool:
-        """Whether a chunk's indexes name channels, and each is defined and is not wanted."""
-        indexes = self.table.index[channel_ids].tolist()
-        if not indexes:
+    def _is_needless(self, chunk: ChunkHead, index: ChunkIndex, needs: Needs) -> bool:
+        """Whether a chunk's indexes show that it has no wanted channel, or no wanted time."""
+        places = self.table.index[index.channel_ids].tolist()
+        if not places or min(places) < 0:
             return False
-        return all(i >= 0 and not wanted(self.table.channels[i]) for i in indexes)
+        # No checksum covers these times, so the chunk's head and its indexes must agree on them.
+        is_outside = chunk.last_time < needs.start or chunk.first_time > needs.end
+        times = index.log_times
+        if is_outside and (times.min(), times.max()) == (chunk.first_time, chunk.last_time):
+            return True
+        return not any(needs.wanted(self.table.channels[place]) for place in places)
+
+    def _load_hollow(
+        self,
+        fd: int,
+        chunk: ChunkHead,
+        index: Ints,
+        frame: int,
+        builder: BatchBuilder,
+        needs: Needs,
+    ) -> bool:
+        """Add a chunk with its large messages hollow, if it has any and no checksum to verify."""
+        is_plain = not (chunk.compression or chunk.crc) and chunk.size == chunk.end - chunk.start
+        if not (is_plain and len(index) and HOLLOW_FROM <= chunk.size <= MAX_MESSAGE_BYTES):
+            return False
+        hollows = find_hollows(fd, chunk, index, self.table, needs)
+        if not hollows:
+            return False
+        unread = sum(hollow.end - hollow.start for hollow in hollows)
+        room = builder.reserve(chunk.size, unread)
+        records = read_around(fd, chunk, hollows, room) and indexed_records(room, index)
+        if not records:
+            return False
+        builder.add(frame, records, unread)
+        self._messages_found += len(index)
+        for record, _, _ in hollows:
+            payload = chunk.start + int(index[record]) + MESSAGE_HEAD.size
+            self._hollow[frame << RECORD_BITS | record] = payload
+        return True
 
     def _load_chunk(
         self, fd: int, chunk: ChunkHead, index: Ints, frame: int, builder: BatchBuilder

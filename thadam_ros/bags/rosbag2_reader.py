@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from thadam_ros.bags.split import BATCH_BYTES, BagContents, Report, Wanted, everything
+from thadam_ros.bags.needs import EVERYTHING, Needs
+from thadam_ros.bags.split import BATCH_BYTES, BagContents, Report
 from thadam_ros.model.batch import START, Channel, MessageBatch
 from thadam_ros.model.errors import UnreadableError
 
@@ -34,7 +35,7 @@ class Rosbag2Split:
         return BagContents.of(self.batches())
 
     def batches(
-        self, after: int = START, wanted: Wanted = everything, batch_bytes: int = BATCH_BYTES
+        self, after: int = START, needs: Needs = EVERYTHING, batch_bytes: int = BATCH_BYTES
     ) -> Iterator[MessageBatch]:
         reader = self._open()
         total = reader.get_metadata().message_count

@@ -8,23 +8,17 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from thadam_ros.bags.needs import EVERYTHING, Needs
 from thadam_ros.model.batch import START, Channel, MessageBatch
 
 BATCH_BYTES = 20 * 2**20
 Report = Callable[[str], None]
 """Is told of each part of a file that cannot be read."""
-Wanted = Callable[[Channel], bool]
-"""Says whether a channel's messages are needed."""
 
 
 def offers_latching(qos_profiles: str) -> bool:
     """Whether a bag's `offered_qos_profiles` has a transient-local one, in either spelling."""
     return bool(re.search(r"durability:\s*(1\b|transient_local)", qos_profiles))
-
-
-def everything(channel: Channel) -> bool:
-    """The `Wanted` that accepts every channel."""
-    return True
 
 
 @dataclass
@@ -77,6 +71,6 @@ class Split(Protocol):
         """The file's channels, message counts and time range."""
 
     def batches(
-        self, after: int = START, wanted: Wanted = everything, batch_bytes: int = BATCH_BYTES
+        self, after: int = START, needs: Needs = EVERYTHING, batch_bytes: int = BATCH_BYTES
     ) -> Iterator[MessageBatch]:
         """Messages past position `after`, in stored order. Unwanted ones may be left out."""

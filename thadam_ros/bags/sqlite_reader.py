@@ -4,33 +4,37 @@ from __future__ import annotations
 
 import sqlite3
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from thadam_ros.bags.split import (
-    BATCH_BYTES,
-    BagContents,
-    Report,
-    Wanted,
-    everything,
-    offers_latching,
+from thadam_ros.bags.needs import (
+    EVERYTHING,
+    HEAD_BYTES,
+    HOLLOW_FROM,
+    SPANNED_BYTES,
+    Needs,
+    Part,
+    sparse_buffer,
 )
-from thadam_ros.model.arrays import Ints
+from thadam_ros.bags.split import BATCH_BYTES, BagContents, Report, offers_latching
+from thadam_ros.bags.sqlite_rows import BlobReader, RowHeads, payloads, row_heads
+from thadam_ros.model.arrays import Ints, Mask, offsets_of
 from thadam_ros.model.batch import START, Channel, MessageBatch
 from thadam_ros.model.errors import UnreadableError
 
 MAGIC = b"SQLite format 3\0"
-MAX_ROW_ID = 2**49 - 1
 _ROW_BYTES = 64
 """What a message costs in a batch, beyond its payload."""
 _MAX_FAILED_SEEKS = 10_000
 _FIRST_ROW_LIMIT = 1024
 _ROW_LIMIT_GROWTH = 16
 _ROW_LIMIT_SHRINKAGE = 4
+_ROW_LIMIT_SLACK = 16
 _NO_TOPIC = 2**62
 """Ends the sorted topic ids, so that a search past the last one still lands on an entry."""
 
@@ -42,24 +46,77 @@ _MAX_PAGE_BYTES = 65_536
 """The header writes this page size as 1."""
 
 
-class _RowHeads(NamedTuple):
-    """Everything about some rows of the messages table but their payloads."""
+class _Selection:
+    """Makes batches of those rows of one file that are needed."""
 
-    ids: Ints
-    topics: Ints
-    times: Ints
-    sizes: Ints
+    def __init__(
+        self, db: sqlite3.Connection, blobs: BlobReader, by_id: dict[int, Channel], needs: Needs
+    ) -> None:
+        self._db = db
+        self._blobs = blobs
+        self._needs = needs
+        self._topic_ids = np.array([*by_id, _NO_TOPIC])
+        self._channels = list(by_id.values())
 
-    def first(self, count: int) -> _RowHeads:
-        """The first `count` rows."""
-        return _RowHeads(*(column[:count] for column in self))
+    def _places(self, heads: RowHeads) -> Ints:
+        return np.searchsorted(self._topic_ids[:-1], heads.topics)
+
+    def has_known_topics(self, heads: RowHeads) -> Mask:
+        """Which rows name a topic that is listed."""
+        known: Mask = self._topic_ids[self._places(heads)] == heads.topics
+        return known
+
+    def next_batch(self, heads: RowHeads, batch_bytes: int) -> tuple[int, MessageBatch]:
+        """How many of these rows make a batch of about `batch_bytes`, and that batch."""
+        needs = self._needs
+        parts = [*map(needs.part, self._channels), Part.NOTHING]
+        places = self._places(heads)
+        is_wanted = np.array([part is not Part.NOTHING for part in parts])[places]
+        is_wanted &= self.has_known_topics(heads)
+        if (needs.start, needs.end) != (EVERYTHING.start, EVERYTHING.end):
+            is_wanted &= (heads.times >= needs.start) & (heads.times <= needs.end)
+        is_hollow = np.array([part is not Part.WHOLE for part in parts])[places]
+        is_hollow &= is_wanted & (heads.sizes >= HOLLOW_FROM)
+        spanned = heads.sizes * is_wanted
+        held = np.where(is_hollow, HEAD_BYTES, spanned) + _ROW_BYTES
+        fits = (np.cumsum(held) <= batch_bytes) & (np.cumsum(spanned) <= SPANNED_BYTES)
+        count = max(int(fits.sum()), 1)
+        rows = np.flatnonzero(is_wanted[:count])
+        return count, self._batch(heads.take(rows), is_hollow[rows], len(rows) == count)
+
+    def _batch(self, heads: RowHeads, is_hollow: Mask, is_every_row: bool) -> MessageBatch:
+        has_hollows = bool(is_hollow.any())
+        whole = heads.take(~is_hollow)
+        data = payloads(self._db, whole, is_every_row and not has_hollows, heads.ids[is_hollow])
+        places = self._places(heads)
+        batch = MessageBatch.packed(
+            self._channels, places, data, heads.sizes, heads.times, heads.ids
+        )
+        if not has_hollows:
+            return batch
+        # The hollow ones lie after all the others.
+        order = np.argsort(is_hollow, kind="stable")
+        batch.start[order] = offsets_of(heads.sizes[order])[:-1]
+        buffer = sparse_buffer(int(heads.sizes.sum()))
+        buffer[: len(data)] = batch.data
+        batch = replace(batch, data=buffer)
+        hollow = batch.keep(is_hollow)
+        self._read_each(hollow, self._needs.part)
+        self._read_each(hollow.keep(self._needs.to_fill(hollow)), lambda _: Part.WHOLE)
+        return batch
+
+    def _read_each(self, batch: MessageBatch, part_of: Callable[[Channel], Part]) -> None:
+        for row, row_id in enumerate(batch.position.tolist()):
+            room = batch.data[batch.start[row] :][: batch.size[row]]
+            self._blobs.read(row_id, part_of(batch.channels[batch.channel[row]]), room)
 
 
 class SqliteSplit:
     """An sqlite3 file as one split of a bag. A message's position is its row id."""
 
     def __init__(self, path: Path, report: Report) -> None:
-        self._path = path
+        # `immutable` keeps SQLite from creating lock or journal files beside the user's bag.
+        self._uri = f"{path.absolute().as_uri()}?mode=ro&immutable=1"
         self._report = report
         self.progress = 0.0
 
@@ -84,40 +141,29 @@ class SqliteSplit:
         return contents
 
     def batches(
-        self, after: int = START, wanted: Wanted = everything, batch_bytes: int = BATCH_BYTES
+        self, after: int = START, needs: Needs = EVERYTHING, batch_bytes: int = BATCH_BYTES
     ) -> Iterator[MessageBatch]:
-        with closing(self._connect()) as db:
-            by_id = dict(sorted(self._channels(db).items()))
-            topic_ids = np.array([*by_id, _NO_TOPIC])
-            channels = list(by_id.values())
+        with closing(self._connect()) as db, closing(BlobReader(self._uri)) as blobs:
+            selection = _Selection(db, blobs, dict(sorted(self._channels(db).items())), needs)
             last_id = _last_row_id(db)
-            for heads, data in self._runs(db, after, batch_bytes):
-                indexes = np.searchsorted(topic_ids[:-1], heads.topics)
-                known = topic_ids[indexes] == heads.topics
-                if not known.all():
+            for heads, batch in self._runs(db, selection, after, batch_bytes):
+                if not selection.has_known_topics(heads).all():
                     self._report("some messages name a topic that is not listed, and are left out")
                 self.progress = heads.ids[-1] / max(last_id, heads.ids[-1], 1)
-                batch = MessageBatch.packed(
-                    channels, indexes, data, heads.sizes, heads.times, heads.ids
-                )
-                yield batch.keep(known)
+                yield batch
 
     def _runs(
-        self, db: sqlite3.Connection, after: int, batch_bytes: int
-    ) -> Iterator[tuple[_RowHeads, bytes]]:
-        """Runs of rows of about `batch_bytes`. A damaged page costs only the rows on it."""
+        self, db: sqlite3.Connection, selection: _Selection, after: int, batch_bytes: int
+    ) -> Iterator[tuple[RowHeads, MessageBatch]]:
+        """Runs of rows, and a batch of each. A damaged page costs only the rows on it."""
         limit = _FIRST_ROW_LIMIT
         failures = 0
         while failures < _MAX_FAILED_SEEKS:
             try:
-                heads = _row_heads(db, after, limit)
+                heads = row_heads(db, after, limit)
                 if not len(heads.ids):
                     return
-                costs = np.cumsum(heads.sizes + _ROW_BYTES)
-                fitting = int(np.searchsorted(costs, batch_bytes, "right"))
-                heads = heads.first(max(fitting, 1))
-                last_id = int(heads.ids[-1])
-                data = _payloads(db, after, last_id, int(heads.sizes.sum()))
+                count, batch = selection.next_batch(heads, batch_bytes)
             except (sqlite3.DatabaseError, UnicodeDecodeError):
                 if limit == 1:
                     if not failures:
@@ -126,16 +172,17 @@ class SqliteSplit:
                     failures += 1
                 limit = max(limit // _ROW_LIMIT_SHRINKAGE, 1)
                 continue
-            yield heads, data
-            rows_per_batch = int(len(costs) * batch_bytes / costs[-1]) + 1
-            limit = min(rows_per_batch, _ROW_LIMIT_GROWTH * limit)
-            after = last_id
+            yield heads.take(slice(count)), batch
+            if count < len(heads.ids):
+                limit = count + count // _ROW_LIMIT_SLACK + 1
+            else:
+                held = np.minimum(batch.size, HOLLOW_FROM).sum() + _ROW_BYTES * count
+                limit = min(int(count * batch_bytes / held) + 1, _ROW_LIMIT_GROWTH * limit)
+            after = int(heads.ids[count - 1])
             failures = 0
 
     def _connect(self) -> sqlite3.Connection:
-        # `immutable` keeps SQLite from creating lock or journal files beside the user's bag.
-        uri = f"{self._path.absolute().as_uri()}?mode=ro&immutable=1"
-        db = sqlite3.connect(uri, uri=True, check_same_thread=False)
+        db = sqlite3.connect(self._uri, uri=True, check_same_thread=False)
         db.text_factory = bytes
         _rows_or_empty(db, "PRAGMA trusted_schema = OFF")
         _rows_or_empty(db, "PRAGMA writable_schema = ON")  # Lets a file that was cut short open.
@@ -185,35 +232,6 @@ def _last_row_id(db: sqlite3.Connection) -> int:
     if not rows:
         return 0
     return rows[0][0] or 0
-
-
-def _row_heads(db: sqlite3.Connection, after: int, limit: int) -> _RowHeads:
-    """The ids, topics, times and sizes of some rows. SQLite joins them, so Python sees no row."""
-    columns = db.execute(
-        "SELECT group_concat(id), group_concat(topic), group_concat(time), group_concat(size)"
-        " FROM (SELECT rowid AS id, CAST(ifnull(topic_id, -1) AS INTEGER) AS topic,"
-        " CAST(ifnull(timestamp, 0) AS INTEGER) AS time, ifnull(length(data), 0) AS size"
-        f" FROM messages WHERE rowid > ? AND rowid <= {MAX_ROW_ID} ORDER BY rowid LIMIT ?)",
-        (after, limit),
-    ).fetchone()
-    table = np.array([np.fromstring(text or b"", np.int64, sep=",") for text in columns])
-    heads = _RowHeads(*table)
-    if (np.diff(heads.ids, prepend=after) <= 0).any():
-        raise sqlite3.DatabaseError("rows are out of order")
-    return heads
-
-
-def _payloads(db: sqlite3.Connection, after: int, last: int, size: int) -> bytes:
-    """The payloads of a range of rows end to end, which must come to `size` bytes."""
-    rows = "FROM messages WHERE rowid > ? AND rowid <= ?"
-    query = f"SELECT CAST(group_concat(data, '') AS BLOB) {rows}"
-    data = db.execute(query, (after, last)).fetchone()[0] or b""
-    if len(data) != size:  # Older versions of SQLite stop joining at a zero byte.
-        fetched = db.execute(f"SELECT CAST(data AS BLOB) {rows}", (after, last))
-        data = b"".join(payload or b"" for (payload,) in fetched)
-    if len(data) != size:
-        raise sqlite3.DatabaseError("a payload is not a blob")
-    return bytes(data)
 
 
 def torn_bytes(path: Path) -> int:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from thadam_ros.bags.bag import Bag
-from thadam_ros.bags.split import Wanted
+from thadam_ros.bags.needs import Needs, Wanted
 from thadam_ros.generate.json_shapes import Shape
 from thadam_ros.messages.codecs import codec_for, decoder_for
 from thadam_ros.messages.definitions import Definitions
@@ -122,7 +122,7 @@ def first_messages(bag: Bag, channels: Collection[Channel]) -> dict[Channel, Mes
     found: dict[Channel, MessageBatch] = {}
     waiting = set(channels)
     for batch in (
-        bag.batches(wanted=waiting.__contains__, batch_bytes=_BATCH_BYTES) if waiting else ()
+        bag.batches(needs=Needs(waiting.__contains__), batch_bytes=_BATCH_BYTES) if waiting else ()
     ):
         for index in batch.counts():
             channel = batch.channels[index]
@@ -147,7 +147,7 @@ def sample_bag(
     waiting = {channel for channel, sample in samples.items() if not sample.is_complete}
     if not waiting:
         return list(samples.values())
-    for batch in bag.batches(wanted=waiting.__contains__, batch_bytes=_BATCH_BYTES):
+    for batch in bag.batches(needs=Needs(waiting.__contains__), batch_bytes=_BATCH_BYTES):
         for index in batch.counts():
             channel = batch.channels[index]
             if channel in waiting:

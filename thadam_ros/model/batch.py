@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 import xxhash
@@ -180,24 +180,3 @@ class RecordingId:
     def name(self) -> str:
         """The title and the start of the epoch, as the `_recording` column shows them."""
         return f"{self.title}-{self.epoch.hex()[:8]}"
-
-
-class Recording(Protocol):
-    """A finite run of messages that can be read again from any position."""
-
-    @property
-    def id(self) -> RecordingId:
-        """What tells this recording from every other."""
-
-    @property
-    def problems(self) -> list[str]:
-        """What could not be read so far."""
-
-    @property
-    def progress(self) -> float:
-        """How much has been read, from 0 to 1."""
-
-    def batches(
-        self, after: int, wanted: Callable[[Channel], bool], batch_bytes: int
-    ) -> Iterator[MessageBatch]:
-        """The messages past position `after`. Unwanted ones may be left out."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from thadam_ros.bags.split import Wanted
+from thadam_ros.bags.needs import Needs
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.datasets.dataset import DatasetContext
 from thadam_ros.engine.offline.conversion import Conversion
@@ -42,7 +42,7 @@ class WalRecording:
         self.problems: list[str] = []
         self.progress = 0.0
 
-    def batches(self, after: int, wanted: Wanted, batch_bytes: int) -> Iterator[MessageBatch]:
+    def batches(self, after: int, needs: Needs, batch_bytes: int) -> Iterator[MessageBatch]:
         reader = WalReader(lambda path, what: self.problems.append(f"{path}: {what}"))
         for done, file in enumerate(self.files):
             self.progress = done / len(self.files)

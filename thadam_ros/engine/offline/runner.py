@@ -2,17 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
+from thadam_ros.bags.needs import Needs
 from thadam_ros.bags.split import BATCH_BYTES
 from thadam_ros.config.tables import TablePlan
+from thadam_ros.engine.offline.needs import TableNeeds
 from thadam_ros.engine.result import Control
 from thadam_ros.engine.tables.routing import FromSource
 from thadam_ros.engine.tables.table import Table, TableSetup
 from thadam_ros.engine.tables.table_set import TableSet
-from thadam_ros.model.batch import MessageBatch, Recording
+from thadam_ros.model.batch import MessageBatch
+from thadam_ros.model.times import LATEST
 from thadam_ros.store.records import Checkpoint
+
+
+class Recording(Protocol):
+    """A finite run of messages that can be read again from any position."""
+
+    @property
+    def progress(self) -> float:
+        """How much has been read, from 0 to 1."""
+
+    def batches(self, after: int, needs: Needs, batch_bytes: int) -> Iterator[MessageBatch]:
+        """The messages past position `after`. What is not needed may be left out."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +62,9 @@ def run_recording(
     running = [Table(plan, setup, start) for plan, start in starts]
     with TableSet(running, delivers, threaded=True) as tables:
         cursor = tables.cursor()
-        for batch in recording.batches(cursor, tables.wants, BATCH_BYTES) if running else ():
+        end = LATEST if times.end is None else times.end
+        needs = TableNeeds(tables, setup.context.definitions, times.start or 0, end)
+        for batch in recording.batches(cursor, needs, BATCH_BYTES) if running else ():
             setup.output.check_room()
             last = int(batch.position[-1])
             tables.feed(times.select(batch), cursor, last)

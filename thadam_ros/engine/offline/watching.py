@@ -10,7 +10,7 @@ from functools import cache
 from typing import NamedTuple
 
 from thadam_ros.bags.bag import Bag
-from thadam_ros.bags.split import Wanted
+from thadam_ros.bags.needs import Wanted
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.sources import LiveConfig, LiveTopic
 from thadam_ros.engine.offline.jobs import bag_definitions, time_range

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
+from thadam_ros.config.tables import TablePlan
 from thadam_ros.engine.tables.routing import FromSource, Router
 from thadam_ros.engine.tables.table import Table, TableState
 from thadam_ros.engine.tables.write_pool import WritePool
@@ -54,6 +55,10 @@ class TableSet:
     def wants(self, channel: Channel) -> bool:
         """Whether any table takes this channel's messages."""
         return self._router.wants(channel)
+
+    def plans_for(self, channel: Channel) -> list[TablePlan]:
+        """Those of the tables that take this channel's messages."""
+        return [self._tables[number].plan for number in self._router.tables_for(channel)]
 
     def route(self, batch: MessageBatch) -> dict[Table, MessageBatch]:
         """The messages of each table that has any."""
