@@ -10,6 +10,8 @@ from support import SECOND, T0
 from support.bags import db3, message, pose, write_mcap
 from support.pipelines import dataset, document, fields, plain, save, stored
 from thadam_ros.bags import compression, mcap_hollow, sqlite_rows
+from thadam_ros.bags.bag import Bag
+from thadam_ros.bags.grouping import find_bags
 from thadam_ros.bags.needs import HOLLOW_FROM, Part
 
 IMAGE = "sensor_msgs/msg/Image"
@@ -129,3 +131,11 @@ def test_chunks_are_skipped_by_time_only_if_their_head_and_index_agree(tmp_path,
         time = (T0 + number * SECOND).to_bytes(8, "little")
         bag.write_bytes(data.replace(time, (T0 + 599 * SECOND).to_bytes(8, "little"), 1))
         assert read(start="300s", end="310s") == list(range(300, 311))
+
+
+def test_one_huge_chunk_comes_in_batches_of_the_size_asked_for(tmp_path):
+    poses = [pose(T0 + number, number) for number in range(1000)]
+    with Bag(find_bags(write_mcap(tmp_path / "a.mcap", poses, chunk_size=2**30))[0]) as bag:
+        batches = list(bag.batches(batch_bytes=10_000))
+    assert max(batch.size.sum() for batch in batches) < 10_000
+    assert [own.payload for batch in batches for own in batch.messages()] == [p.data for p in poses]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 
 import pyarrow as pa
@@ -20,7 +21,11 @@ def open_dataset(data_dir: str | os.PathLike[str], dataset: str) -> ds.Dataset:
     before a rename is held in memory.
     """
     roots = data_folders(Path(data_dir)) or [Path(data_dir)]
-    tables = united_tables(roots, lambda name: dataset.removeprefix("parquet/") == name)
+    # Given an id, no other table's files need be listed.
+    id = re.fullmatch(r"(?:[\w-]+/)?([\w-]+)", dataset)
+    tables = united_tables(roots, lambda _: True, id[1]) if id else []
+    if not any(dataset in (table.dataset, table.name) for table in tables):
+        tables = united_tables(roots, lambda name: name == dataset)
     table = find_table(tables, dataset)
     parts = [_open_version(version, table.schema) for version in table.versions]
     return parts[0] if len(parts) == 1 else ds.dataset(parts)

@@ -54,14 +54,16 @@ def data_folders(path: Path) -> list[Path]:
     return [*found.values(), *with_incidents_alone] if found and not bags else []
 
 
-def united_tables(roots: Sequence[Path], is_needed: Callable[[str], bool]) -> list[StoredTable]:
-    """The tables of these folders.
+def united_tables(
+    roots: Sequence[Path], is_needed: Callable[[str], bool], dataset: str = ""
+) -> list[StoredTable]:
+    """The tables of these folders, or just those of one dataset.
 
     One whose columns clash is refused if its id or a topic of it is needed, and else left out.
     """
     by_name: dict[str, dict[Path, StoredTable]] = {}
     for root in roots:
-        for table in find_tables(root):
+        for table in find_tables(root, dataset):
             by_name.setdefault(table.name, {})[root] = table
     tables = []
     for parts in by_name.values():

@@ -27,7 +27,8 @@ from thadam_ros.version import PARQUET_FORMAT
 
 log = logging.getLogger(__name__)
 
-TABLE_FILES = f"*/*/{PARTITION}=*/[!._]*.parquet"
+_DAY_FILES = f"{PARTITION}=*/[!._]*.parquet"
+TABLE_FILES = f"*/*/{_DAY_FILES}"
 _BATCH_ROWS = 32_768
 _VERSION_FOLDER = re.compile(r"(?P<dataset>[^.]+)(?:\.v(?P<number>[0-9]+))?")
 
@@ -160,13 +161,15 @@ def reconciled(
     return pa.RecordBatch.from_arrays(arrays, schema=schema)
 
 
-def find_tables(data_dir: Path) -> list[StoredTable]:
-    """The tables that have files."""
+def find_tables(data_dir: Path, dataset: str = "") -> list[StoredTable]:
+    """The tables that have files, or just those of one dataset."""
     if not data_dir.is_dir():
         raise UsageError(f"{data_dir} is not a folder")
     check_utf8(data_dir)
     found: dict[tuple[str, str], dict[int, VersionFolder]] = {}
-    for path in sorted(data_dir.glob(TABLE_FILES)):
+    folders = [dataset, f"{dataset}.v*"] if dataset else ["*"]
+    patterns = [f"*/{folder}/{_DAY_FILES}" for folder in folders]
+    for path in sorted(path for pattern in patterns for path in data_dir.glob(pattern)):
         folder = path.parents[1]
         sink = folder.parent.name
         match = _VERSION_FOLDER.fullmatch(folder.name)

@@ -202,6 +202,7 @@ class BatchBuilder:
             sequence=heads["sequence"].astype(np.int64),
             position=np.repeat(frame_positions, counts) + ranks_of(counts),
             after_gap=after_gap,
+            hollow_bytes=self._used - self._held,
         )
         if batch.channel.min() < 0:
             self._report("some messages name a channel that is never defined, and are left out")

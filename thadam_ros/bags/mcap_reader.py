@@ -12,6 +12,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +32,7 @@ from thadam_ros.bags.mcap_frames import (
 from thadam_ros.bags.mcap_hollow import find_hollows, read_around
 from thadam_ros.bags.needs import EVERYTHING, HOLLOW_FROM, Needs
 from thadam_ros.bags.split import BATCH_BYTES, BagContents, Report
-from thadam_ros.model.arrays import Ints
+from thadam_ros.model.arrays import Ints, offsets_of
 from thadam_ros.model.batch import MAX_MESSAGE_BYTES, RECORD_BITS, START, MessageBatch
 from thadam_ros.model.errors import UnreadableError
 
@@ -118,15 +119,27 @@ class McapScan:
             while not self._finished and self.offset + RECORD.size <= self._size:
                 self._read_next(fd, builder, after, needs)
                 while builder.ready:
-                    yield self._filled(fd, builder.ready.pop(0), needs).after(after)
+                    yield from self._parts(
+                        fd, builder.ready.pop(0).after(after), needs, batch_bytes
+                    )
             builder.flush()
-            yield from (self._filled(fd, batch, needs).after(after) for batch in builder.ready)
+            for batch in builder.ready:
+                yield from self._parts(fd, batch.after(after), needs, batch_bytes)
         self._check_complete()
+
+    def _parts(
+        self, fd: int, batch: MessageBatch, needs: Needs, batch_bytes: int
+    ) -> Iterator[MessageBatch]:
+        """A batch of one huge chunk is given a part at a time, since rows take far more memory."""
+        if self._hollow:
+            yield self._filled(fd, batch, needs)
+            return
+        numbers = offsets_of(batch.size + MESSAGE_HEAD.size)[:-1] // batch_bytes
+        cuts = [0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist(), len(batch)]
+        yield from (batch.take(slice(*bounds)) for bounds in pairwise(cuts))
 
     def _filled(self, fd: int, batch: MessageBatch, needs: Needs) -> MessageBatch:
         """`batch` without its hollow messages that nobody wants, and with any that need more."""
-        if not self._hollow:
-            return batch
         is_hollow = np.isin(batch.position, list(self._hollow))
         offsets = {at: self._hollow.pop(at) for at in batch.position[is_hollow].tolist()}
         hollow = batch.keep(is_hollow).on(needs.wanted)

@@ -99,7 +99,9 @@ class _Selection:
         batch.start[order] = offsets_of(heads.sizes[order])[:-1]
         buffer = sparse_buffer(int(heads.sizes.sum()))
         buffer[: len(data)] = batch.data
-        batch = replace(batch, data=buffer)
+        batch = replace(
+            batch, data=buffer, hollow_bytes=int((heads.sizes[is_hollow] - HEAD_BYTES).sum())
+        )
         hollow = batch.keep(is_hollow)
         self._read_each(hollow, self._needs.part)
         self._read_each(hollow.keep(self._needs.to_fill(hollow)), lambda _: Part.WHOLE)

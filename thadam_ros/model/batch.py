@@ -71,6 +71,8 @@ class MessageBatch:
     sequence: Ints
     position: Ints
     after_gap: Mask
+    hollow_bytes: int = 0
+    """How much of `data` a reader has passed over, which takes no memory."""
 
     @classmethod
     def of(
@@ -126,6 +128,7 @@ class MessageBatch:
             self.sequence[rows],
             self.position[rows],
             self.after_gap[rows],
+            self.hollow_bytes,
         )
 
     def keep(self, mask: Mask) -> MessageBatch:

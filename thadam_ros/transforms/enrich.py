@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from pathlib import PurePath
 from typing import Any, Literal
 
@@ -11,7 +12,7 @@ from pydantic import Field, field_validator
 
 from thadam_ros.datasets.units import parse_unit
 from thadam_ros.model.arrays import is_null, keep_rows, with_columns
-from thadam_ros.model.columns import Column, check_distinct, derived_id
+from thadam_ros.model.columns import Column, FieldType, check_distinct, derived_id
 from thadam_ros.model.options import ColumnName, FieldId, Options, Type
 from thadam_ros.transforms.base import Step, StepContext, StepOptions, StepSetup, values_of
 from thadam_ros.transforms.lookup_table import LookupTable, read_table
@@ -98,11 +99,10 @@ class Enrich(Step):
         options = self._options
         key_column = options.key.column or options.key.field
         value_columns = [entry.column or entry.name for entry in options.add]
-        table = read_table(raw, file_format, key_column, value_columns)
-        if key:
-            self._keys = pa.array(_distinct_keys(table, key_column, key), key.type.arrow)
-        for entry, column in zip(options.add, value_columns, strict=True):
-            self._values[entry.name] = pa.array(table.values(column, entry.type), entry.type.arrow)
+        kinds = tuple(entry.type for entry in options.add)
+        wanted = tuple(zip(value_columns, kinds, strict=True))
+        self._keys, values = _parsed(raw, file_format, key_column, key, wanted)
+        self._values = {entry.name: own for entry, own in zip(options.add, values, strict=True)}
 
     def apply(self, rows: pa.RecordBatch, context: StepContext) -> pa.RecordBatch:
         table_rows = pc.index_in(values_of(rows, self._options.key.field), value_set=self._keys)
@@ -120,6 +120,20 @@ class Enrich(Step):
 
     def memory_estimate(self) -> int:
         return sum(array.nbytes for array in (self._keys, *self._values.values()))
+
+
+@lru_cache(maxsize=8)
+def _parsed(
+    raw: bytes,
+    file_format: str,
+    key_column: str,
+    key: Column | None,
+    wanted: tuple[tuple[str, FieldType], ...],
+) -> tuple[pa.Array, list[pa.Array]]:
+    """A file's keys and wanted columns. Each sink and each bag has a step of its own that asks."""
+    table = read_table(raw, file_format, key_column, [name for name, _ in wanted])
+    keys = pa.array(_distinct_keys(table, key_column, key), key.type.arrow) if key else pa.nulls(0)
+    return keys, [pa.array(table.values(name, kind), kind.arrow) for name, kind in wanted]
 
 
 def _distinct_keys(table: LookupTable, name: str, key: Column) -> list[Any]:
