@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import json
 import os
 import shutil
 import signal
@@ -119,8 +120,8 @@ def show(dataset: str, columns: list[str]) -> None:
 
 def show_incident() -> None:
     """Print the bag that the emergency stop has left."""
-    (incident,) = thadam_ros.sql(DATA, "SELECT trigger, path, complete FROM incidents").to_pylist()
-    bag = Path(incident["path"])
+    (bag,) = (DATA / "incidents").iterdir()
+    incident = json.loads((bag / "incident.json").read_text())
     whole = "all" if incident["complete"] else "part"
     print(f"\nThe trigger {incident['trigger']} kept {whole} of the 3 s around it as a bag:")
     print(f"  ros2 bag play {bag.relative_to(ROOT)}")
