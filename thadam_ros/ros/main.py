@@ -72,6 +72,9 @@ def _create_node(name: str, repairs_ports: bool) -> Any:
                 allow_undeclared_parameters=True,
                 automatically_declare_parameters_from_overrides=True,
             )
+        # A parameter that is declared from its override may have any type.
+        if not isinstance(node.get_parameter("use_sim_time").value, bool):
+            raise TypeError("use_sim_time is true or false")
     except Exception as error:  # rclpy's errors have no common base.
         raise ThadamError(
             f"the ROS node cannot be created: {error}; check its name and parameters, "

@@ -69,7 +69,7 @@ class LatchedStore:
 
     def keep_from(self, wal_file: Path) -> None:
         """Take in a file that is about to be removed. A full disk does not stand in the way."""
-        draft = self._path.with_suffix(".new")
+        draft = self._path.with_name(f".{self._path.name}.new")
         with self._lock, suppress(OSError):
             self._read(wal_file)
             if messages := self._latched.messages():

@@ -35,6 +35,9 @@ _MIN_FILES = 8
 class Wal:
     """Appends frames to the newest file, and keeps the list of files and their budget."""
 
+    LATCHED_FILE = "state/wal.latched"
+    """From the folder above its own."""
+
     def __init__(self, folder: Path, options: WalOptions, min_free: int, committed: int) -> None:
         """Open the WAL and cut off what a crash tore. `committed` is the greatest cursor."""
         self.folder = folder
@@ -42,7 +45,7 @@ class Wal:
         self.min_free = min_free
         self.holes = Holes()
         """When this process has lost or removed messages."""
-        self.latched = LatchedStore(folder / ".latched")
+        self.latched = LatchedStore(folder.parent / self.LATCHED_FILE)
         self._lock = threading.Lock()
         self._sync_lock = threading.Lock()
         self._writer: WalFileWriter | None = None

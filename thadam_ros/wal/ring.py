@@ -20,6 +20,8 @@ _SPARE_WAL_FILES = 4
 class Ring(Wal):
     """Makes room for each new frame by itself, and so never waits for a table."""
 
+    LATCHED_FILE = "ring.latched"
+
     def __init__(self, root: Path, max_disk: int, main: Wal, topics: TopicCounts) -> None:
         super().__init__(root / RING, _options(max_disk, main), 0, START)
         self.wanted: Sequence[tuple[int, int]] = ()

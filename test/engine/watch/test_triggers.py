@@ -13,7 +13,7 @@ from rosbags.rosbag2 import Reader
 import thadam_ros
 from support import SECOND, T0
 from support.bags import STRING, db3, message, pose, write_mcap
-from support.capture import capturing
+from support.capture import capturing, wal_payloads
 from support.incidents import Streams, incidents, messages_in, windows
 from support.pipelines import dataset, document, fields, mistakes, parse, save
 from thadam_ros.cli.main import main
@@ -299,3 +299,16 @@ def test_what_the_node_knows_it_has_missed_makes_an_incident_incomplete(mishap, 
                 capture.pause(own.time)
                 capture.resume(own.time + 1)
     assert [incident["complete"] for incident in incidents(tmp_path / "data")] == [not mishap]
+
+
+def test_latched_messages_outlast_their_files_and_a_crash(tmp_path):
+    messages = [own for own in robot() if own.time <= at(21) and own.topic != "/camera"]
+    root = tmp_path / "data"
+    with capturing(pipeline(ESTOP, wal={"max_disk": 6000}), root, crash=True) as capture:
+        streams = Streams(latched=["/tf_static"])
+        for own in messages:
+            capture.put(streams([own]))
+            capture.step()
+    assert not list(wal_payloads(root, "/tf_static"))
+    recover(root)
+    assert messages_in(incidents(root)[0]["bag"])[:2] == expected(messages, 17, 22, ())
