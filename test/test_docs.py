@@ -92,4 +92,5 @@ def test_every_error_code_is_explained():
         re.findall(rf' \[((?:{families})\.[a-z_]+)\]"', source)
     )
     listed = (ROOT / "docs/operations.md").read_text().partition("## Error codes")[2]
-    assert used - {"incident.json"} == set(re.findall(rf"`((?:{families})\.[a-z_]+)`", listed))
+    file_names = {"incident.json", "ring.latched"}
+    assert used - file_names == set(re.findall(rf"`((?:{families})\.[a-z_]+)`", listed))
