@@ -39,6 +39,7 @@ bench: export THADAM_PEERS_BIN := $(abspath build/peers/bin)
 bench: $(VENV)/.dev build/peers/.ready
 	$(BIN)/python -m compileall -q thadam_ros
 	$(BIN)/python benchmarks/convert.py
+	$(BIN)/python benchmarks/growth.py
 	$(BIN)/python benchmarks/steps.py
 	$(BIN)/python benchmarks/questions.py
 	$(BIN)/python benchmarks/checks.py

@@ -19,6 +19,8 @@ START = 1_780_000_000 * SECOND
 """When every generated bag begins, in nanoseconds since 1970."""
 CHUNK_BYTES = 768 * 1024
 """The default of `ros2 bag record`."""
+JSON = "json"
+"""The type of a message that is JSON text."""
 
 
 class Message(NamedTuple):
@@ -97,10 +99,13 @@ def write_mcap(
     store = get_typestore(Stores.ROS2_JAZZY)
     channels: dict[str, int] = {}
     with path.open("wb") as stream:
-        writer = McapWriter(stream, chunk_size=CHUNK_BYTES, **options)
+        writer = McapWriter(stream, **{"chunk_size": CHUNK_BYTES} | options)
         writer.start(profile="ros2")
 
         def register(topic: str, type_name: str) -> None:
+            if type_name == JSON:
+                channels[topic] = writer.register_channel(topic, "json", 0)
+                return
             definition, _ = store.generate_msgdef(type_name, ros_version=2)
             schema = writer.register_schema(type_name, "ros2msg", definition.encode())
             channels[topic] = writer.register_channel(topic, "cdr", schema)

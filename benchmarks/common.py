@@ -9,8 +9,12 @@ import subprocess
 import sys
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
+
+import psutil
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent
@@ -62,14 +66,30 @@ def keep_to_loopback() -> None:
     os.environ.setdefault("AMENT_PREFIX_PATH", sys.prefix)  # for the rclpy wheels
 
 
-def measure(command: Command, output: Path) -> Cost:
-    """The cost of a whole process that writes into the folder `output`."""
+def peak_of_workers(process: psutil.Process) -> float:
+    """The most megabytes that a process and its children had at once. Shared pages count once."""
+    peak = 0
+    while process.status() != psutil.STATUS_ZOMBIE:
+        with suppress(psutil.Error):
+            family = [process, *process.children(recursive=True)]
+            peak = max(peak, sum(member.memory_full_info().pss for member in family))
+        time.sleep(0.01)
+    return peak / 1e6
+
+
+def measure(command: Command, output: Path, weigh: bool = False) -> Cost:
+    """The cost of a command that writes into the folder `output`.
+
+    With `weigh`, the memory of all its processes is watched, which slows it.
+    """
     shutil.rmtree(output, ignore_errors=True)
     output.mkdir(parents=True)
     os.sync()
     began = time.perf_counter()
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
-    errors = process.stderr.read() if process.stderr else b""
+    with ThreadPoolExecutor(1) as pool:
+        workers_mb = pool.submit(peak_of_workers, psutil.Process(process.pid)) if weigh else None
+        errors = process.stderr.read() if process.stderr else b""
     _, status, usage = os.wait4(process.pid, 0)
     wall = time.perf_counter() - began
     if status:
@@ -78,7 +98,7 @@ def measure(command: Command, output: Path) -> Cost:
     return Cost(
         wall=wall,
         cpu=usage.ru_utime + usage.ru_stime,
-        peak_mb=usage.ru_maxrss * 1024 / 1e6,
+        peak_mb=max(usage.ru_maxrss * 1024 / 1e6, workers_mb.result() if workers_mb else 0),
         output_mb=size / 1e6,
     )
 
@@ -92,5 +112,6 @@ def compare(title: str, commands: Mapping[str, Command], output: Path, runs: int
     print(f"\n{title}, median of {runs}\n{'':28} wall s   CPU s  peak MB  output MB")
     for name, own in costs.items():
         columns = zip(*map(astuple, own), strict=True)
-        medians = map(statistics.median, columns)
-        print(f"{name:28}{Cost(*medians)}", flush=True)
+        median = Cost(*map(statistics.median, columns))
+        peak_mb = measure(commands[name], output, weigh=True).peak_mb
+        print(f"{name:28}{replace(median, peak_mb=peak_mb)}", flush=True)

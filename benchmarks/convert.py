@@ -33,10 +33,13 @@ def ours(bag: Path, *flags: str | Path) -> Command:
 
 
 def peer(name: str, bag: Path) -> Command:
-    if name == "rerun":
-        options = ["-d", "ros2_reflection", "-o", OUT / "a.rrd"]
-        return [PEERS_BIN / "rerun", "mcap", "convert", bag, *options]
     return [PEERS_BIN / "python", HERE / "peers.py", name, bag, OUT]
+
+
+def rerun_own(bag: Path) -> Command:
+    """Rerun's command, which writes its own Arrow format and not Parquet."""
+    options = ["-d", "ros2_reflection", "-o", OUT / "a.rrd"]
+    return [PEERS_BIN / "rerun", "mcap", "convert", bag, *options]
 
 
 def mix(runs: int) -> None:
@@ -47,10 +50,12 @@ def mix(runs: int) -> None:
     tables = made("tables", script("floor.py", converted, "{}"))
     commands = {
         "thadam convert": ours(bag),
+        "thadam convert --jobs 1": ours(bag, "--jobs", "1"),
         "thadam run capture.yaml": [*THADAM, "run", config, "--bag", bag, "--data-dir", OUT],
         "floor": script("floor.py", bag, tables, OUT),
-        "rerun": peer("rerun", bag),
-        "roboto": peer("roboto", bag),
+        "rerun mcap convert": rerun_own(bag),
+        "peers.py rerun": peer("rerun", bag),
+        "peers.py roboto": peer("roboto", bag),
     }
     compare(f"600 s mix, {bag.stat().st_size / 1e6:.1f} MB", commands, OUT, runs)
 
@@ -81,21 +86,10 @@ def shapes(runs: int) -> None:
         bag = shaped(shape, size)
         commands = {
             "thadam convert": ours(bag),
-            "rerun": peer("rerun", bag),
-            "roboto": peer("roboto", bag),
+            "rerun mcap convert": rerun_own(bag),
+            "peers.py rerun": peer("rerun", bag),
         }
         compare(f"{shape}, {size:,} messages", commands, OUT, runs)
-
-
-def memory(runs: int) -> None:
-    """Peak memory should not grow with ten times the messages."""
-    sizes = {"blobs": 30, "paths": 500, "500 topics": 1_000_000}
-    for shape, size in sizes.items():
-        commands = {
-            f"{count:,} messages": ours(shaped(shape, count), "--with-blobs")
-            for count in (size, 10 * size)
-        }
-        compare(shape, commands, OUT, runs)
 
 
 def startup(runs: int) -> None:
@@ -103,7 +97,7 @@ def startup(runs: int) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (mix, sqlite3, camera, shapes, memory, startup)}
+    parts = {part.__name__: part for part in (mix, sqlite3, camera, shapes, startup)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--runs", type=int, default=5)

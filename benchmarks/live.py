@@ -30,6 +30,11 @@ from common import (
 )
 
 OUT = SCRATCH / f"live-{os.getpid()}"
+SOURCE = {"id": "robot", "kind": "ros2_live", "config": {"auto_datasets": True}}
+AUTOMATIC = json.dumps({"version": 1, "pipeline": {"min_free_disk": 0}, "sources": [SOURCE]})
+"""What the node does with no config, on a disk with any room."""
+LOADS = {"1,700 msg/s": ["1"], "17,000 msg/s": ["10"], "40 topics at 10 Hz": ["--robot"]}
+"""The arguments of publish_mix.py for each load."""
 
 
 @dataclass(frozen=True)
@@ -72,9 +77,9 @@ def peak_mb(process: psutil.Popen) -> float:
     return int(kibibytes) * 1024 / 1e6
 
 
-def publish(seconds: float, speed: int) -> subprocess.Popen[str]:
+def publish(seconds: float, load: str) -> subprocess.Popen[str]:
     """Returns once the messages have begun."""
-    command = script("publish_mix.py", str(seconds), str(speed))
+    command = script("publish_mix.py", str(seconds), *LOADS[load])
     publisher = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
     errors = ""
     for line in publisher.stderr or ():
@@ -90,14 +95,18 @@ def kept() -> int | None:
         return None
     summary = json.loads(subprocess.check_output([*THADAM, "inspect", OUT, "--json"]))
     if "tables" in summary:
-        return sum(table["rows"] for table in summary["tables"] if "rosout" not in table["table"])
+        return sum(
+            table["rows"]
+            for table in summary["tables"]
+            if not any(own in table["table"] for own in ("rosout", "parameter_events"))
+        )
     return sum(topic["messages"] for topic in summary["bags"][0]["topics"])
 
 
-def record(command: Command, seconds: float, speed: int) -> Run:
+def record(command: Command, seconds: float, load: str) -> Run:
     shutil.rmtree(OUT, ignore_errors=True)
     with running(command) as process:
-        publisher = publish(seconds, speed)
+        publisher = publish(seconds, load)
         before = cpu_seconds(process)
         published = json.loads(publisher.communicate()[0])
         used = cpu_seconds(process) - before
@@ -121,12 +130,12 @@ def peers() -> dict[str, Command]:
     return commands
 
 
-def side_by_side(args: argparse.Namespace, speed: int, commands: dict[str, Command]) -> None:
+def side_by_side(args: argparse.Namespace, load: str, commands: dict[str, Command]) -> None:
     results: dict[str, list[Run]] = {name: [] for name in commands}
     for _ in range(args.runs):
         for name, command in commands.items():
-            results[name].append(record(command, args.seconds, speed))
-    print(f"\n{1700 * speed:,} msg/s for {args.seconds:g} s, median of {args.runs}")
+            results[name].append(record(command, args.seconds, load))
+    print(f"\n{load} for {args.seconds:g} s, median of {args.runs}")
     for name, runs in results.items():
         share = statistics.median(run.core_share for run in runs)
         peak = statistics.median(run.peak_mb for run in runs)
@@ -138,11 +147,22 @@ def side_by_side(args: argparse.Namespace, speed: int, commands: dict[str, Comma
 
 
 def mix(args: argparse.Namespace) -> None:
-    side_by_side(args, 1, peers())
+    side_by_side(args, "1,700 msg/s", peers())
 
 
 def fast(args: argparse.Namespace) -> None:
-    side_by_side(args, 10, peers())
+    side_by_side(args, "17,000 msg/s", peers())
+
+
+def robot(args: argparse.Namespace) -> None:
+    """Many slow topics, with no config."""
+    commands = {
+        "thadam_capture": node(AUTOMATIC),
+        "bare take loop": script("live_parts.py", "take_robot"),
+    }
+    if args.against:
+        commands[args.against.name] = ["env", "-C", args.against, *node(AUTOMATIC)]
+    side_by_side(args, "40 topics at 10 Hz", commands)
 
 
 def unattended(args: argparse.Namespace) -> None:
@@ -150,15 +170,13 @@ def unattended(args: argparse.Namespace) -> None:
     text = (ROOT / "config/robot.yaml").read_text().replace("1GiB", "64MiB")
     text = text.replace("s3://fleet/robot-07", f"file://{OUT}.copy").replace("endpoint:", "# ")
     configs = {"capture.yaml": node(shipped_config()), "robot.yaml": node(text, "robot")}
-    side_by_side(args, 1, configs)
+    side_by_side(args, "1,700 msg/s", configs)
     shutil.rmtree(f"{OUT}.copy", ignore_errors=True)
 
 
 def idle(args: argparse.Namespace) -> None:
     shutil.rmtree(OUT, ignore_errors=True)
-    source = {"id": "robot", "kind": "ros2_live", "config": {"auto_datasets": True}}
-    text = json.dumps({"version": 1, "pipeline": {"min_free_disk": 0}, "sources": [source]})
-    with running(script("live_parts.py", "silent")), running(node(text)) as process:
+    with running(script("live_parts.py", "silent")), running(node(AUTOMATIC)) as process:
         time.sleep(8)  # Start-up and discovery are not counted.
         shares = []
         for _ in range(args.runs):
@@ -173,7 +191,7 @@ def soak(args: argparse.Namespace) -> None:
     print("\nsoak at 1,700 msg/s with 5 s rotation\nminute  resident MB  threads  open files")
     text = shipped_config().replace("max_age: 5m", "max_age: 5s")
     with running(node(text)) as process:
-        publisher = publish(60 * args.minutes + 5, 1)
+        publisher = publish(60 * args.minutes + 5, "1,700 msg/s")
         for minute in range(1, args.minutes + 1):
             time.sleep(60)
             resident = process.memory_info().rss / 1e6
@@ -187,9 +205,10 @@ def soak(args: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (mix, fast, unattended, idle, soak)}
+    parts = {part.__name__: part for part in (mix, fast, robot, unattended, idle, soak)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["mix", "fast", "unattended", "idle"])
+    parser.add_argument("parts", nargs="*", default=["mix", "fast", "robot", "unattended", "idle"])
+    parser.add_argument("--against", type=Path, help="another checkout, to run `robot` in too")
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=20)
     parser.add_argument("--minutes", type=int, default=20)

@@ -2,13 +2,25 @@
 
 from __future__ import annotations
 
+import json
 import sys
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from bag_files import MILLISECOND, START, Cdr, Message, image, read_mcap, write_mcap, write_sqlite
+from bag_files import (
+    JSON,
+    MILLISECOND,
+    SECOND,
+    START,
+    Cdr,
+    Message,
+    image,
+    read_mcap,
+    write_mcap,
+    write_sqlite,
+)
 
 NO_ROTATION = np.array([0.0, 0.0, 0.0, 1.0])
 POSES_IN_A_PATH = 5000
@@ -93,7 +105,45 @@ def blobs(count: int) -> Iterator[Message]:
             yield message(number, "/cloud", "sensor_msgs/msg/PointCloud2", cdr.payload())
 
 
+def grids(side: int) -> Iterator[Message]:
+    cells = rng.choice(np.array([-1, 0, 100], np.int8), side * side, p=[0.5, 0.49, 0.01])
+    for number in range(3):
+        cdr = stamped(number).raw(bytes(12))  # the map's load time and resolution
+        cdr.uint32(side).uint32(side).arrays(np.zeros(3), NO_ROTATION).sequence(cells)
+        yield message(number, "/map", "nav_msgs/msg/OccupancyGrid", cdr.payload())
+
+
+def assets(count: int) -> Iterator[Message]:
+    """Ten readings from each of so many sensors, one every second."""
+    for number in range(10 * count):
+        time = START + number * SECOND // count
+        cdr = Cdr().header(time, f"sensor{number % count}").arrays(rng.random(2))
+        yield Message("/heat", "sensor_msgs/msg/Temperature", time, time, cdr.payload())
+
+
+def json_lines(count: int) -> Iterator[Message]:
+    for number, values in enumerate(rng.random((count, 8))):
+        content = {"number": number, "mode": "run", "cells": [{"volts": v} for v in values]}
+        yield message(number, "/battery", JSON, json.dumps(content).encode())
+
+
+def write_namespaces(folder: Path, count: int) -> None:
+    """A bag for each of so many robots, with ten topics under the robot's own name."""
+    folder.mkdir()
+    for robot in range(count):
+        own = (
+            each._replace(
+                topic=f"/fleet{robot}{each.topic}", log_time=each.log_time + robot * SECOND
+            )
+            for each in poses(1000, topics=10)
+        )
+        write_mcap(folder / f"fleet{robot}x.mcap", own)
+
+
 SHAPES = {
+    "grids": grids,
+    "assets": assets,
+    "json": json_lines,
     "strings": strings,
     "arrays": arrays,
     "scans": scans,
@@ -107,5 +157,9 @@ if __name__ == "__main__":
     shape, size, out = sys.argv[1:]
     if shape == "sqlite3":
         write_sqlite(Path(out), read_mcap(Path(size)))
+    elif shape == "namespaces":
+        write_namespaces(Path(out), int(size))
+    elif shape == "one chunk":
+        write_mcap(Path(out), poses(int(size), topics=1), chunk_size=2**31)
     else:
         write_mcap(Path(out), SHAPES[shape](int(size)))

@@ -17,7 +17,7 @@ from collections.abc import Collection
 from itertools import cycle, islice
 
 import rclpy
-from bag_files import SECOND
+from bag_files import SECOND, Message
 from common import LIVE_TYPES, keep_to_loopback
 from make_mix import ticks
 from rclpy.publisher import Publisher
@@ -39,15 +39,30 @@ def wait_for_subscribers(publishers: Collection[Publisher], count: int) -> None:
     time.sleep(1)  # The other side of a match may complete a little later.
 
 
-def publish(seconds: float, speed: float, subscribers: int) -> None:
-    loop = [
+def workload() -> list[list[Message]]:
+    """The messages of each millisecond."""
+    return [
         [message for message in tick if message.topic in LIVE_TYPES] for tick in ticks(LOOP_SECONDS)
     ]
+
+
+def robot() -> list[list[Message]]:
+    """Forty topics at 10 Hz, ten of each of the workload's types, spread evenly in time."""
+    loop: list[list[Message]] = [[] for _ in range(1000 * LOOP_SECONDS)]
+    for number, tick in enumerate(workload()[::10]):
+        for place, message in enumerate(tick):
+            topic = f"/part{number % 10}{message.topic}"
+            loop[10 * number + 5 * place // 2].append(message._replace(topic=topic))
+    return loop
+
+
+def publish(loop: list[list[Message]], seconds: float, speed: float, subscribers: int) -> None:
+    types = {message.topic: message.type for tick in loop for message in tick}
     rclpy.init()
     node = rclpy.create_node("mix_publisher")
     publishers = {
         topic: node.create_publisher(message_class(type_name), topic, DEPTH)
-        for topic, type_name in LIVE_TYPES.items()
+        for topic, type_name in types.items()
     }
     wait_for_subscribers(publishers.values(), subscribers)
     print("publishing", file=sys.stderr, flush=True)
@@ -74,9 +89,10 @@ def main() -> None:
     parser.add_argument("seconds", type=float)
     parser.add_argument("speed", type=float, nargs="?", default=1, help="1 is 1,700 msg/s")
     parser.add_argument("--subscribers", type=int, default=1, help="how many to wait for")
+    parser.add_argument("--robot", action="store_true", help="40 topics at 10 Hz instead")
     args = parser.parse_args()
     keep_to_loopback()
-    publish(args.seconds, args.speed, args.subscribers)
+    publish(robot() if args.robot else workload(), args.seconds, args.speed, args.subscribers)
 
 
 if __name__ == "__main__":
