@@ -1,8 +1,10 @@
 """What readers pass over changes no row. Small and checksummed messages, read whole, say so."""
 
 import random
+import struct
 
 import pytest
+from mcap.reader import make_reader
 from mcap.writer import CompressionType
 
 import thadam_ros
@@ -139,3 +141,18 @@ def test_one_huge_chunk_comes_in_batches_of_the_size_asked_for(tmp_path):
         batches = list(bag.batches(batch_bytes=10_000))
     assert max(batch.size.sum() for batch in batches) < 10_000
     assert [own.payload for batch in batches for own in batch.messages()] == [p.data for p in poses]
+
+
+@pytest.mark.parametrize("has_crc", [True, False])
+def test_an_index_that_disagrees_with_the_summary_hides_no_message(has_crc, tmp_path):
+    own = [pose(T0 + n, n, topic="/rare" if n % 100 == 50 else "/pose") for n in range(300)]
+    bag = write_mcap(tmp_path / "a.mcap", own, chunk_size=1000, enable_crcs=has_crc)
+    with bag.open("rb") as stream:
+        indexes = make_reader(stream).get_summary().chunk_indexes
+    offset = next(i.message_index_offsets[2] for i in indexes if 2 in i.message_index_offsets)
+    entry = struct.pack("<HQ", 2, offset)
+    data = bag.read_bytes()
+    assert data.count(entry) == 1
+    bag.write_bytes(data.replace(entry, struct.pack("<HQ", 1, offset)))
+    rows = thadam_ros.read_bag(bag, "/rare")["/rare"]
+    assert rows["pose.position.x"].to_pylist() == [50, 150, 250]

@@ -4,25 +4,25 @@ from __future__ import annotations
 
 import errno
 import os
-import shutil
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 import xxhash
 
-from thadam_ros.bags.compression import inflate_file, inflate_messages
+from thadam_ros.bags.compression import inflate_messages
+from thadam_ros.bags.copies import Copies, journals_of, readable_copy
 from thadam_ros.bags.discovery import BagFile, BagFiles
 from thadam_ros.bags.mcap_reader import McapSplit
 from thadam_ros.bags.needs import EVERYTHING, Needs
 from thadam_ros.bags.rosbag2_reader import Rosbag2Split
 from thadam_ros.bags.split import BATCH_BYTES, BagContents, Report, Split
-from thadam_ros.bags.sqlite_reader import SqliteSplit, apply_journal, is_in_wal_mode, torn_bytes
+from thadam_ros.bags.sqlite_reader import SqliteSplit, is_in_wal_mode, torn_bytes
 from thadam_ros.model.batch import START, MessageBatch, RecordingId
 from thadam_ros.model.errors import UnreadableError
-from thadam_ros.system.scratch import scratch_folder
+from thadam_ros.model.times import LATEST
 
 SPLIT_SHIFT = 49
 """A position in a bag is `split << SPLIT_SHIFT | position in the split`."""
@@ -34,18 +34,20 @@ _SAMPLE_BYTES = 16_384
 
 
 class Bag:
-    """Reads a bag and never writes into it. Close it to free any decompressed copy."""
+    """Reads a bag and never writes into it. Close it to free any decompressed copy.
 
-    def __init__(self, files: BagFiles, reader: str = "auto") -> None:
+    Its batches end at position `until`.
+    """
+
+    def __init__(self, files: BagFiles, reader: str = "auto", until: int = LATEST) -> None:
         self.files = files
         folder = files.files[0].path.parent if files.files else files.path
         self.problems = [f"{folder / name}: this split is missing" for name in files.missing]
         if files.problem:
             self.problems.append(f"{files.path}: {files.problem}")
         self._reader = reader
-        self._cleanup = ExitStack()
-        self._scratch: Path | None = None
-        self._copied: Path | None = None
+        self._until = until
+        self._copies = Copies()
         self._reading: tuple[int, Split] | None = None
         if len(files.files) > MAX_SPLITS:
             self.problems.append(f"{files.path}: only its first {MAX_SPLITS:,} splits are read")
@@ -58,9 +60,7 @@ class Bag:
 
     def close(self) -> None:
         """Remove the scratch copy, if there is one."""
-        self._cleanup.close()
-        self._scratch = None
-        self._copied = None
+        self._copies.close()
 
     @cached_property
     def split_fingerprints(self) -> list[str]:
@@ -69,7 +69,7 @@ class Bag:
         for file in self.files.files:
             with self._reporting(file):
                 if file.path.stat().st_size:
-                    fingerprints += map(_fingerprint, (file.path, *_journals(file.path)))
+                    fingerprints += map(_fingerprint, (file.path, *journals_of(file.path)))
         return fingerprints
 
     @cached_property
@@ -106,18 +106,33 @@ class Bag:
         number, split = self._reading
         return (number + split.progress) / len(self.files.files)
 
+    def position_at(self, share: float) -> int:
+        """A position with about this share of the bag's bytes up to it."""
+        files = self.files.files[:MAX_SPLITS]
+        sizes = [file.path.stat().st_size for file in files]
+        before = share * sum(sizes)
+        for number, (file, size) in enumerate(zip(files, sizes, strict=True)):
+            if before < size:
+                with self._reporting(file) as report:
+                    inside = self._open(file, report).position_at(before / size)
+                    return (number << SPLIT_SHIFT) + inside
+            before -= size
+        return START
+
     def batches(
         self, after: int = START, needs: Needs = EVERYTHING, batch_bytes: int = BATCH_BYTES
     ) -> Iterator[MessageBatch]:
         """The messages past position `after`, split by split. Unwanted ones may be left out."""
         for number, file in enumerate(self.files.files[:MAX_SPLITS]):
             first = number << SPLIT_SHIFT
-            if after >> SPLIT_SHIFT > number:
+            if after + 1 >> SPLIT_SHIFT > number or self._until < first:
                 continue
             with self._reporting(file) as report:
                 split = self._open(file, report)
                 self._reading = number, split
-                for batch in split.batches(max(after - first, START), needs, batch_bytes):
+                until = self._until - first
+                for read in split.batches(max(after - first, START), needs, batch_bytes, until):
+                    batch = read.keep(read.position <= until)
                     if not len(batch):
                         continue
                     if batch.position[-1] >> SPLIT_SHIFT:
@@ -165,44 +180,14 @@ class Bag:
         is_database = file.storage == "sqlite3"
         if not (file.compressed or (is_database and self._needs_copy(file.path))):
             return file.path
-        if self._copied != file.path or not self._scratch:
-            self.close()
-            self._scratch = self._cleanup.enter_context(scratch_folder())
-        copy = self._scratch / ("split.db3" if is_database else "split.mcap")
-        if self._copied != file.path:
-            _copy_and_repair(file, copy, report)
-            self._copied = file.path
-        return copy
+        return readable_copy(file, self._copies, report)
 
     def _needs_copy(self, database: Path) -> bool:
         """Whether a database needs repair, or reading it would make files beside it."""
         with database.open("rb") as stream:
             # rosbag2 makes lock files beside a database that is in SQLite's WAL mode.
             gets_locks = self._reader == "rosbag2_py" and is_in_wal_mode(stream)
-        return gets_locks or bool(_journals(database) or torn_bytes(database))
-
-
-def _copy_and_repair(file: BagFile, copy: Path, report: Report) -> None:
-    """Write a decompressed copy of `file`, with no torn page and with its journal applied."""
-    if file.compressed:
-        inflate_file(file.path, copy, report)
-    else:
-        for source in (file.path, *_journals(file.path)):
-            suffix = source.name.removeprefix(file.path.name)
-            shutil.copyfile(source, f"{copy}{suffix}")
-    if file.storage == "sqlite3":
-        torn = torn_bytes(copy)
-        if torn:
-            os.truncate(copy, copy.stat().st_size - torn)
-            report("it is cut short in the middle of a page")
-    if _journals(copy):
-        apply_journal(copy)
-
-
-def _journals(path: Path) -> list[Path]:
-    """The SQLite journals beside `path` that are not empty."""
-    sidecars = (Path(f"{path}{suffix}") for suffix in ("-wal", "-journal"))
-    return [sidecar for sidecar in sidecars if sidecar.is_file() and sidecar.stat().st_size]
+        return gets_locks or bool(journals_of(database) or torn_bytes(database))
 
 
 def _fingerprint(path: Path) -> str:

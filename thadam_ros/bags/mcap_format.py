@@ -22,6 +22,7 @@ CHANNEL = 0x04
 MESSAGE = 0x05
 CHUNK = 0x06
 MESSAGE_INDEX = 0x07
+CHUNK_INDEX = 0x08
 STATISTICS = 0x0B
 DATA_END = 0x0F
 GAP = 0x80
@@ -153,13 +154,14 @@ class ChannelTable:
 
 @dataclass
 class Summary:
-    """The Statistics record. `counts` is by channel id."""
+    """The Statistics record, and each Chunk Index record unparsed. `counts` is by channel id."""
 
     messages: int
     chunks: int
     start: int
     end: int
     counts: dict[int, int] = field(default_factory=dict)
+    chunk_indexes: list[bytes] = field(default_factory=list)
 
 
 def read_summary(fd: int, size: int, table: ChannelTable) -> Summary | None:
@@ -168,11 +170,14 @@ def read_summary(fd: int, size: int, table: ChannelTable) -> Summary | None:
     if section is None:
         return None
     summary = None
+    chunk_indexes = []
     try:
         # In order of opcode, so that schemas come before the channels that name them.
         for opcode, body in sorted(_summary_records(section), key=lambda record: record[0]):
             if opcode == STATISTICS:
                 summary = _parse_statistics(body)
+            elif opcode == CHUNK_INDEX:
+                chunk_indexes.append(body)
             else:
                 table.define(opcode, body)
     except (MalformedError, struct.error):
@@ -182,6 +187,7 @@ def read_summary(fd: int, size: int, table: ChannelTable) -> Summary | None:
     used_ids = [channel_id for channel_id, count in summary.counts.items() if count]
     if any(table.index[channel_id] < 0 for channel_id in used_ids):
         return None
+    summary.chunk_indexes = chunk_indexes
     return summary
 
 
@@ -212,7 +218,7 @@ def _summary_records(section: bytes) -> Iterator[tuple[int, bytes]]:
     while at + RECORD.size <= len(section):
         opcode, length = RECORD.unpack_from(section, at)
         at += RECORD.size + length
-        if opcode in (SCHEMA, CHANNEL, STATISTICS):
+        if opcode in (SCHEMA, CHANNEL, CHUNK_INDEX, STATISTICS):
             yield opcode, section[at - length : at]
 
 

@@ -21,7 +21,7 @@ _INDEX_HEAD = struct.Struct("<BQHI")
 _MIN_INDEX_LENGTH = _INDEX_HEAD.size - RECORD.size
 _INDEX_ENTRY_BYTES = 16
 """An entry is a log time and then an offset, of 8 bytes each."""
-_INDEX_BLOCK = 2**16
+_INDEX_BLOCK = 2**13
 _MAX_INDEX_BYTES = 64 * 2**20
 _NO_INDEX = np.zeros(0, np.int64)
 
@@ -39,9 +39,7 @@ class Records:
 class ChunkIndex(NamedTuple):
     """The message indexes after a chunk. `offsets` are sorted, and `end` is a file offset."""
 
-    channel_ids: list[int]
     offsets: Ints
-    log_times: Ints
     end: int
 
 
@@ -49,14 +47,13 @@ def read_index(fd: int, offset: int, size: int) -> ChunkIndex:
     """The message indexes at `offset`."""
     block = b""
     at = 0
-    channel_ids = []
     entries = []
     while offset + at + _INDEX_HEAD.size <= size:
         head_end = at + _INDEX_HEAD.size
         if head_end > len(block):
-            block += os.pread(fd, _INDEX_BLOCK if at else _INDEX_HEAD.size, offset + len(block))
+            block += os.pread(fd, _INDEX_BLOCK, offset + len(block))
         head = block[at:head_end].ljust(_INDEX_HEAD.size, b"\0")
-        opcode, length, channel_id, entry_bytes = _INDEX_HEAD.unpack(head)
+        opcode, length, _, entry_bytes = _INDEX_HEAD.unpack(head)
         if opcode != mcap.MESSAGE_INDEX or entry_bytes % _INDEX_ENTRY_BYTES:
             break
         end = at + RECORD.size + length
@@ -64,14 +61,10 @@ def read_index(fd: int, offset: int, size: int) -> ChunkIndex:
             break
         if end > len(block):
             block += os.pread(fd, end - len(block) + _INDEX_BLOCK, offset + len(block))
-        if entry_bytes:
-            channel_ids.append(channel_id)
-            entries.append(block[head_end : head_end + entry_bytes])
+        entries.append(block[head_end : head_end + entry_bytes])
         at = end
-    if not entries:
-        return ChunkIndex(channel_ids, _NO_INDEX, _NO_INDEX, offset + at)
     pairs = np.frombuffer(b"".join(entries), "<i8")
-    return ChunkIndex(channel_ids, np.sort(pairs[1::2]), pairs[::2], offset + at)
+    return ChunkIndex(np.sort(pairs[1::2]), offset + at)
 
 
 def indexed_records(data: Array, index: Ints) -> Records | None:

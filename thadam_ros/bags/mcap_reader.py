@@ -12,6 +12,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 
@@ -22,7 +23,6 @@ from thadam_ros.bags.compression import COMPRESSIONS, Inflater
 from thadam_ros.bags.mcap_format import MESSAGE_HEAD, MIN_MESSAGE_LENGTH, RECORD, ChunkHead
 from thadam_ros.bags.mcap_frames import (
     BatchBuilder,
-    ChunkIndex,
     Records,
     indexed_records,
     read_index,
@@ -30,11 +30,13 @@ from thadam_ros.bags.mcap_frames import (
     without_zeroed_end,
 )
 from thadam_ros.bags.mcap_hollow import find_hollows, read_around
+from thadam_ros.bags.mcap_listing import ListedChunk, list_chunks
 from thadam_ros.bags.needs import EVERYTHING, HOLLOW_FROM, Needs
 from thadam_ros.bags.split import BATCH_BYTES, BagContents, Report
 from thadam_ros.model.arrays import Ints, offsets_of
 from thadam_ros.model.batch import MAX_MESSAGE_BYTES, RECORD_BITS, START, MessageBatch
 from thadam_ros.model.errors import UnreadableError
+from thadam_ros.model.times import LATEST
 
 _UNCHUNKED_FRAME_BYTES = 2**20
 _MAX_TRUSTED_SIZE = 32 * 2**20
@@ -76,33 +78,47 @@ class McapSplit:
                 contents.add(BagContents(counts, scan.summary.start, scan.summary.end))
         return contents
 
+    def position_at(self, share: float) -> int:
+        chunks = len(McapScan(self._path, self._report).listing)
+        return (round(share * chunks) << RECORD_BITS) - 1
+
     def batches(
-        self, after: int = START, needs: Needs = EVERYTHING, batch_bytes: int = BATCH_BYTES
+        self,
+        after: int = START,
+        needs: Needs = EVERYTHING,
+        batch_bytes: int = BATCH_BYTES,
+        until: int = LATEST,
     ) -> Iterator[MessageBatch]:
-        self._scan = McapScan(self._path, self._report)
+        self._scan = McapScan(self._path, self._report, until)
         return self._scan.batches(after, needs, batch_bytes)
 
 
 class McapScan:
-    """One pass over a file."""
+    """One pass over a file. Chunks that are past position `until` need not be read."""
 
-    def __init__(self, path: Path, report: Report) -> None:
+    def __init__(self, path: Path, report: Report, until: int = LATEST) -> None:
         self.table = mcap.ChannelTable()
         self.frame = 0
         self.offset = len(mcap.MAGIC)
         self._path = path
         self._report = report
+        self._last_frame = until >> RECORD_BITS
         self._inflater = Inflater()
         self._hollow: dict[int, int] = {}
         """The file offset of each hollow message's payload, by its position."""
         self._chunks_found = 0
         self._messages_found = 0
-        self._skipped = False
+        self._has_counted_all = True
         self._damaged = False
         self._finished = False
         with path.open("rb") as stream:
             self._size = os.fstat(stream.fileno()).st_size
             self.summary = mcap.read_summary(stream.fileno(), self._size, self.table)
+
+    @cached_property
+    def listing(self) -> dict[int, ListedChunk]:
+        """The chunks by their offsets, if the summary lists them in a way that can be trusted."""
+        return list_chunks(self.summary) if self.summary else {}
 
     @property
     def progress(self) -> float:
@@ -180,11 +196,18 @@ class McapScan:
         frame = self.frame
         self.frame += 1
         self._chunks_found += 1
+        is_in_range = after >> RECORD_BITS <= frame <= self._last_frame
+        listed = self.listing.get(chunk_offset)
+        is_listed = listed is not None and end <= listed.end <= self._size
+        if listed and is_listed and not (is_in_range and self._is_needed(chunk, listed, needs)):
+            self.offset = listed.end
+            self._messages_found += listed.messages
+            return
         index = read_index(fd, min(end, self._size), self._size)
         self.offset = index.end
         may_skip = self.summary is not None and end <= self._size
-        if may_skip and (frame < after >> RECORD_BITS or self._is_needless(chunk, index, needs)):
-            self._skipped = True
+        if may_skip and not is_in_range:
+            self._has_counted_all = False
             return
         if may_skip and self._load_hollow(fd, chunk, index.offsets, frame, builder, needs):
             return
@@ -192,17 +215,15 @@ class McapScan:
         if problem:
             self._report_damage(f"the chunk at byte {chunk_offset:,} {problem}")
 
-    def _is_needless(self, chunk: ChunkHead, index: ChunkIndex, needs: Needs) -> bool:
-        """Whether a chunk's indexes show that it has no wanted channel, or no wanted time."""
-        places = self.table.index[index.channel_ids].tolist()
-        if not places or min(places) < 0:
-            return False
-        # No checksum covers these times, so the chunk's head and its indexes must agree on them.
-        is_outside = chunk.last_time < needs.start or chunk.first_time > needs.end
-        times = index.log_times
-        if is_outside and (times.min(), times.max()) == (chunk.first_time, chunk.last_time):
+    def _is_needed(self, chunk: ChunkHead, listed: ListedChunk, needs: Needs) -> bool:
+        """Whether a chunk may have a wanted channel at a wanted time."""
+        # A summary need not have a checksum, so the chunk's own head must agree on the times.
+        if (chunk.first_time, chunk.last_time) != (listed.first_time, listed.last_time):
             return True
-        return not any(needs.wanted(self.table.channels[place]) for place in places)
+        if chunk.last_time < needs.start or chunk.first_time > needs.end:
+            return False
+        table = self.table
+        return any(needs.wanted(table.channels[table.index[id]]) for id in listed.channel_ids)
 
     def _load_hollow(
         self,
@@ -335,7 +356,9 @@ class McapScan:
             self._report(
                 f"only {self._chunks_found:,} of its {self.summary.chunks:,} chunks were found"
             )
-        elif self.summary and not self._skipped and self._messages_found < self.summary.messages:
+        elif (
+            self.summary and self._has_counted_all and self._messages_found < self.summary.messages
+        ):
             found = self._messages_found
             listed = self.summary.messages
             self._report(f"only {found:,} of its {listed:,} messages were found")

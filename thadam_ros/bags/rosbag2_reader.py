@@ -13,6 +13,7 @@ from thadam_ros.bags.needs import EVERYTHING, Needs
 from thadam_ros.bags.split import BATCH_BYTES, BagContents, Report
 from thadam_ros.model.batch import START, Channel, MessageBatch
 from thadam_ros.model.errors import UnreadableError
+from thadam_ros.model.times import LATEST
 
 _MESSAGE_BYTES = 200
 """What a message costs as Python objects, beyond its payload."""
@@ -34,8 +35,15 @@ class Rosbag2Split:
     def read_contents(self) -> BagContents:
         return BagContents.of(self.batches())
 
+    def position_at(self, share: float) -> int:
+        return START
+
     def batches(
-        self, after: int = START, needs: Needs = EVERYTHING, batch_bytes: int = BATCH_BYTES
+        self,
+        after: int = START,
+        needs: Needs = EVERYTHING,
+        batch_bytes: int = BATCH_BYTES,
+        until: int = LATEST,
     ) -> Iterator[MessageBatch]:
         reader = self._open()
         total = reader.get_metadata().message_count

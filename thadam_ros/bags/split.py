@@ -10,6 +10,7 @@ from typing import Protocol
 
 from thadam_ros.bags.needs import EVERYTHING, Needs
 from thadam_ros.model.batch import START, Channel, MessageBatch
+from thadam_ros.model.times import LATEST
 
 BATCH_BYTES = 20 * 2**20
 Report = Callable[[str], None]
@@ -70,7 +71,17 @@ class Split(Protocol):
     def read_contents(self) -> BagContents:
         """The file's channels, message counts and time range."""
 
+    def position_at(self, share: float) -> int:
+        """A position with about this share of the file up to it. It is START if none is known."""
+
     def batches(
-        self, after: int = START, needs: Needs = EVERYTHING, batch_bytes: int = BATCH_BYTES
+        self,
+        after: int = START,
+        needs: Needs = EVERYTHING,
+        batch_bytes: int = BATCH_BYTES,
+        until: int = LATEST,
     ) -> Iterator[MessageBatch]:
-        """Messages past position `after`, in stored order. Unwanted ones may be left out."""
+        """Messages past position `after`, in stored order.
+
+        Those that are unwanted, or past position `until`, may be left out.
+        """

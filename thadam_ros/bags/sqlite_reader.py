@@ -22,10 +22,11 @@ from thadam_ros.bags.needs import (
     sparse_buffer,
 )
 from thadam_ros.bags.split import BATCH_BYTES, BagContents, Report, offers_latching
-from thadam_ros.bags.sqlite_rows import BlobReader, RowHeads, payloads, row_heads
+from thadam_ros.bags.sqlite_rows import MAX_ROW_ID, BlobReader, RowHeads, payloads, row_heads
 from thadam_ros.model.arrays import Ints, Mask, offsets_of
 from thadam_ros.model.batch import START, Channel, MessageBatch
 from thadam_ros.model.errors import UnreadableError
+from thadam_ros.model.times import LATEST
 
 MAGIC = b"SQLite format 3\0"
 _ROW_BYTES = 64
@@ -142,8 +143,16 @@ class SqliteSplit:
                 return BagContents.of(self.batches())
         return contents
 
+    def position_at(self, share: float) -> int:
+        with closing(self._connect()) as db:
+            return round(share * min(_last_row_id(db), MAX_ROW_ID)) - 1
+
     def batches(
-        self, after: int = START, needs: Needs = EVERYTHING, batch_bytes: int = BATCH_BYTES
+        self,
+        after: int = START,
+        needs: Needs = EVERYTHING,
+        batch_bytes: int = BATCH_BYTES,
+        until: int = LATEST,
     ) -> Iterator[MessageBatch]:
         with closing(self._connect()) as db, closing(BlobReader(self._uri)) as blobs:
             selection = _Selection(db, blobs, dict(sorted(self._channels(db).items())), needs)
@@ -153,6 +162,8 @@ class SqliteSplit:
                     self._report("some messages name a topic that is not listed, and are left out")
                 self.progress = heads.ids[-1] / max(last_id, heads.ids[-1], 1)
                 yield batch
+                if heads.ids[-1] >= until:
+                    return
 
     def _runs(
         self, db: sqlite3.Connection, selection: _Selection, after: int, batch_bytes: int
