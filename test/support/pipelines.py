@@ -157,10 +157,9 @@ class Outcome:
             if start in restarts:
                 self.tally = TableCounts.from_plain(json.loads(json.dumps(self.tally.plain())))
                 stages = TableProcessor(table, context, self.tally, stages.save())
-            produced += map(
-                stages.process, router.split(batch_of(messages[start:end], start)).values()
-            )
-        produced.append(stages.finish())
+            for batch in router.split(batch_of(messages[start:end], start)).values():
+                produced += stages.process(batch)
+        produced += stages.finish()
         self.arrow = table.layout.for_reading([rows for part in produced for rows in part.rows])
         self.arrow.validate(full=True)
         self.rows = plain(self.arrow)

@@ -36,6 +36,7 @@ def run(args: argparse.Namespace) -> int:
     from thadam_ros.config.pipeline import Pipeline
     from thadam_ros.engine.offline.preflight import check_against_bag, memory_estimate
     from thadam_ros.model.options import format_size
+    from thadam_ros.transforms.assets import MAX_ASSETS
 
     against_bag = partial(check_against_bag, args.bag) if args.bag else None
     for_capture = bool(args.data_dir or not args.bag)
@@ -50,7 +51,12 @@ def run(args: argparse.Namespace) -> int:
         print_table(("id", "column", "type", "unit"), rows, indent="  ")
         say()
     say(f"config hash: {pipeline.config_hash}")
-    say(f"memory estimate: {format_size(memory_estimate(pipeline))}")
+    estimate = memory_estimate(pipeline)
+    say(f"memory estimate: {format_size(estimate)}")
+    if each := sum(table.bytes_per_asset for table in pipeline.tables):
+        most = format_size(estimate + MAX_ASSETS * each)
+        say(f"  and up to {format_size(each)} more for each asset that its steps follow:")
+        say(f"  {most} in all at the limit of {MAX_ASSETS:,} assets")
     return 0
 
 

@@ -15,6 +15,7 @@ from thadam_ros.model.columns import Columns
 from thadam_ros.transforms.base import Step, StepContext, StepOptions, StepSetup, values_of
 
 MAX_ASSETS = 100_000
+_STATE_BYTES = 700
 
 
 class AssetOptions(StepOptions):
@@ -110,6 +111,9 @@ class Selector(Step, Generic[State]):
         self._assets.move_to_end(key)
         if len(self._assets) > MAX_ASSETS:
             self._assets.popitem(last=False)
+
+    def bytes_per_asset(self) -> int:
+        return _STATE_BYTES if self._by else 0
 
     def save(self) -> bytes:
         return json.dumps([(key, state.saved()) for key, state in self._assets.items()]).encode()

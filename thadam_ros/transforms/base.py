@@ -149,6 +149,15 @@ class Step:
         """Give up any rows held back, because nothing more will come."""
         return None
 
+    def more(self, context: StepContext) -> pa.RecordBatch | None:
+        """The next rows that were too many for `apply` or `finish` to return in one batch."""
+        return None
+
+    @property
+    def has_state(self) -> bool:
+        """Whether its rows can depend on earlier ones."""
+        return type(self).save is not Step.save
+
     def held_positions(self) -> Ints:
         """The `_position` of each row held back. Only a step that holds ROWS is asked."""
         raise NotImplementedError
@@ -163,4 +172,8 @@ class Step:
 
     def memory_estimate(self) -> int:
         """The bytes that it keeps whatever the input."""
+        return 0
+
+    def bytes_per_asset(self) -> int:
+        """The most bytes that each asset adds, if there can be many."""
         return 0

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import json
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 import numpy as np
@@ -30,11 +33,14 @@ from thadam_ros.model.quality import Status, add_finding
 from thadam_ros.transforms.assets import AssetOptions, asset_columns, asset_keys, plain_values
 from thadam_ros.transforms.base import Holds, Step, StepContext, StepSetup
 from thadam_ros.transforms.window_clock import JUMPED, PARTIAL, WindowClock, WindowUpdate
+from thadam_ros.transforms.window_spans import Closings, Spans, in_pieces
 from thadam_ros.transforms.window_sums import Accumulator, Groups, Partials, select
 
 MAX_OVERLAP = 1000
-_MAX_PAIRS = 200_000
-"""How many (partial, window) pairs are held at once."""
+_ASSET_BYTES = 1000
+_PARTIAL_BYTES = 500
+_ENTRY_BYTES = 40
+"""The memory for an asset, each of its partials and each number in one, with working copies."""
 _BOUNDS = tuple(
     Column(derived_id(name), name, FieldType("ts")) for name in ("window_start", "window_end")
 )
@@ -77,7 +83,8 @@ class WindowOptions(AssetOptions):
 class Window(Step):
     """Turns each asset's rows into one row for each window, given out when the window closes.
 
-    Open windows are partials keyed by run and window, over a pool of the rows that they cite.
+    Open windows are partials, each for a run's windows from `window` to `until`, over a pool of
+    the rows that they cite.
     """
 
     options_type = WindowOptions
@@ -105,6 +112,8 @@ class Window(Step):
         )
         self._open: Partials | None = None
         self._pool: pa.RecordBatch | None = None
+        self._closed: deque[Iterator[pa.RecordBatch]] = deque()
+        """The rows of closed windows that have yet to be passed on."""
 
     def _output_columns(self, setup: StepSetup) -> Columns:
         results = []
@@ -152,6 +161,22 @@ class Window(Step):
         with np.errstate(all="ignore"):
             return self._emit(self._clock.finish(), context)
 
+    def more(self, context: StepContext) -> pa.RecordBatch | None:
+        with np.errstate(all="ignore"):
+            while self._closed:
+                if rows := next(self._closed[0], None):
+                    context.counts.window_rows += len(rows)
+                    return rows
+                self._closed.popleft()
+        return None
+
+    def bytes_per_asset(self) -> int:
+        if not self._by:
+            return 0
+        partials = math.ceil((self._options.size + self._options.allowed_lateness) / self._slide)
+        entries = sum(accumulator.entry_count for accumulator in self._accumulators.values())
+        return _ASSET_BYTES + partials * (_PARTIAL_BYTES + entries * _ENTRY_BYTES)
+
     def _add_to_pool(self, rows: pa.RecordBatch) -> Ints:
         """Keep the columns that a window's row may copy. Returns the rows' indexes in the pool."""
         envelope = [name for name in rows.schema.names if name.startswith("_")]
@@ -182,17 +207,11 @@ class Window(Step):
         return partials
 
     def _add_to_windows(self, partials: Partials) -> None:
-        # Rows that join the same windows are merged first, so overlap costs little.
-        merged = self._merge(partials, (_RUN, "window", "until"))
-        window_counts = merged.pop("until") - merged["window"] + 1
-        chunk_size = _MAX_PAIRS // int(window_counts.max())
-        for first in range(0, len(window_counts), chunk_size):
-            counts = window_counts[first : first + chunk_size]
-            pairs = select(merged, first + owners_of(counts))
-            pairs["window"] = pairs["window"] + ranks_of(counts)
-            if self._open is not None:
-                pairs = {name: np.concatenate([self._open[name], pairs[name]]) for name in pairs}
-            self._open = self._merge(pairs, (_RUN, "window"))
+        keys = (_RUN, "window", "until")
+        new = self._merge(partials, keys)
+        if old := self._open:
+            new = self._merge({name: np.concatenate([old[name], new[name]]) for name in new}, keys)
+        self._open = new
 
     def _merge(self, partials: Partials, keys: tuple[str, ...]) -> Partials:
         groups = Groups(partials, keys)
@@ -210,27 +229,40 @@ class Window(Step):
         return merged
 
     def _emit(self, update: WindowUpdate, context: StepContext) -> pa.RecordBatch | None:
-        """The rows of the windows that `update` closes, which are then forgotten."""
-        if self._open is None or self._pool is None:
-            return None
-        partials = self._open
-        result = None
-        if update.closings:
-            closing_runs, floors, closing_rows, why = np.array(update.closings, np.int64).T
-            closing_of = _first_closing(partials[_RUN], partials["window"], closing_runs, floors)
-            closed = np.flatnonzero(closing_of >= 0)
-            if len(closed):
-                closings = closing_of[closed]
-                runs = closing_runs[closings]
-                ranks = _asset_ranks(runs, update.keys)
-                windows = partials["window"][closed]
-                order = np.lexsort((runs, ranks, windows, closing_rows[closings]))
-                in_order = select(partials, closed[order])
-                result = self._window_rows(in_order, self._pool, why[closings[order]])
-                context.counts.window_rows += len(result)
-            partials = select(partials, closing_of < 0)
-        self._open, self._pool = _without_uncited_rows(partials, self._pool)
-        return result
+        """The first rows of the windows that `update` closes. `more` gives the others."""
+        if self._open is not None and self._pool is not None:
+            partials = self._open
+            if update.closings:
+                closings = Closings(*np.array(update.closings, np.int64).T)
+                runs = partials[_RUN]
+                spans = Spans(np.arange(len(runs)), runs, partials["window"], partials["until"])
+                closed, still_open = spans.cut(closings.floors_of(runs))
+                pieces = in_pieces(closed, closings)
+                self._closed.append(self._rows_of(pieces, partials, self._pool, update.keys))
+                partials = select(partials, still_open.partials) | {"window": still_open.firsts}
+            self._open, self._pool = _without_uncited_rows(partials, self._pool)
+        return self.more(context)
+
+    def _rows_of(
+        self,
+        pieces: Iterable[tuple[Spans, Closings]],
+        partials: Partials,
+        pool: pa.RecordBatch,
+        keys: dict[int, str],
+    ) -> Iterator[pa.RecordBatch]:
+        """A row for each window of each piece. `keys` gives the asset of each closing run."""
+        numbers, asset_ranks = _asset_ranks(keys)
+        for spans, closings in pieces:
+            owners = owners_of(spans.lengths)
+            pairs = select(partials, spans.partials[owners])
+            pairs["window"] = spans.firsts[owners] + ranks_of(spans.lengths)
+            windows = self._merge(pairs, (_RUN, "window"))
+            runs = windows[_RUN]
+            closing_of = closings.first_above(runs, windows["window"])
+            ranks = asset_ranks[np.searchsorted(numbers, runs)]
+            order = np.lexsort((runs, ranks, windows["window"], closings.rows[closing_of]))
+            reasons = closings.reasons[closing_of[order]]
+            yield self._window_rows(select(windows, order), pool, reasons)
 
     def _window_rows(self, closed: Partials, pool: pa.RecordBatch, why: Ints) -> pa.RecordBatch:
         start = closed["window"] * self._slide
@@ -272,6 +304,8 @@ class Window(Step):
             partials_size, _ = head["sizes"]
             partials = from_ipc(tables[:partials_size])
             self._open = {name: to_numpy(partials[name]) for name in partials.schema.names}
+            # Release 0.1 saved a partial for each single window.
+            self._open.setdefault("until", self._open["window"])
             self._pool = from_ipc(tables[partials_size:])
 
 
@@ -287,15 +321,22 @@ def _without_uncited_rows(
 ) -> tuple[Partials, pa.RecordBatch]:
     """The partials renumbered, over a pool of only the rows that they cite."""
     citing = [name for name in partials if name.endswith("_row")]
-    cited = np.unique(np.concatenate([partials[name] for name in citing]))
-    renumbered = {name: np.searchsorted(cited, partials[name]) for name in citing}
-    return partials | renumbered, _compacted(pool.take(cited))
+    is_cited = np.zeros(len(pool), bool)
+    for name in citing:
+        is_cited[partials[name]] = True
+    places = np.cumsum(is_cited) - 1
+    renumbered = {name: places[partials[name]] for name in citing}
+    return partials | renumbered, _compacted(pool.filter(is_cited))
 
 
 def _compacted(rows: pa.RecordBatch) -> pa.RecordBatch:
     """`rows` with no dictionary entry that they do not use, so that the pool cannot creep."""
     names = [field.name for field in rows.schema if pa.types.is_dictionary(field.type)]
-    encoded = {name: rows[name].dictionary_decode().dictionary_encode() for name in names}
+    encoded = {}
+    for name in names:
+        used = rows[name].indices.dictionary_encode()
+        words = rows[name].dictionary.take(used.dictionary)
+        encoded[name] = pa.DictionaryArray.from_arrays(used.indices, words)
     return with_columns(rows, encoded)
 
 
@@ -315,30 +356,11 @@ def _result_column(aggregate: Aggregate, setup: StepSetup) -> Column:
     return Column(aggregate.id or derived_id(aggregate.name), aggregate.name, kind, unit)
 
 
-def _first_closing(runs: Ints, windows: Ints, closing_runs: Ints, floors: Ints) -> Ints:
-    """For each window, the first closing of its run whose floor is above it, or -1."""
-    closing_count = len(floors)
-    # Closings and windows are sorted together, by run and then by floor or window number.
-    all_runs = np.concatenate([closing_runs, runs])
-    order = np.lexsort((np.concatenate([floors, windows]), all_runs))
-    # The sort is stable, so a closing at a window's own number comes before it and is passed.
-    closing_places = np.append(np.flatnonzero(order < closing_count), len(order))
-    window_places = np.flatnonzero(order >= closing_count)
-    next_places = closing_places[np.searchsorted(closing_places, window_places)]
-    next_closings = np.append(order, -1)[next_places]
-    sorted_windows = order[window_places] - closing_count
-    same_run = (next_closings >= 0) & (all_runs[next_closings] == runs[sorted_windows])
-    closing_of = np.empty(len(runs), np.int64)
-    closing_of[sorted_windows] = np.where(same_run, next_closings, -1)
-    return closing_of
-
-
-def _asset_ranks(runs: Ints, keys: dict[int, str]) -> Ints:
-    """For each run, the rank of its asset when assets are ordered by their values."""
-    numbers, places = np.unique(runs, return_inverse=True)
-    run_keys = [keys[number] for number in numbers.tolist()]
-    ranks = {key: rank for rank, key in enumerate(sorted(set(run_keys), key=_sort_key))}
-    return np.array([ranks[key] for key in run_keys], np.int64)[places]
+def _asset_ranks(keys: dict[int, str]) -> tuple[Ints, Ints]:
+    """The runs in order, and the rank of each one's asset when assets are ordered by value."""
+    numbers = sorted(keys)
+    ranks = {key: rank for rank, key in enumerate(sorted(set(keys.values()), key=_sort_key))}
+    return np.array(numbers, np.int64), np.array([ranks[keys[run]] for run in numbers], np.int64)
 
 
 def _sort_key(asset_key: str) -> list[tuple[Any, ...]]:

@@ -69,6 +69,11 @@ class Accumulator:
         self._prefix = prefix
         self._needs = sorted({need for function in functions for need in _NEEDS[function]})
 
+    @property
+    def entry_count(self) -> int:
+        """How many numbers it keeps in each partial."""
+        return 1 + sum(3 if need in ("first", "last") else 1 for need in self._needs)
+
     def start(self, values: Array, present: Mask, times: Ints, rows: Ints) -> Partials:
         """One partial for each row. A value that is not `present` adds nothing."""
         zeroed = np.where(present, values, 0.0)

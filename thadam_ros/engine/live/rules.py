@@ -36,7 +36,9 @@ class _TableSignal:
         self._bound = self._bound or BoundSignal(self._signal, schema_of(self._plan.columns))
         if len(own := batch.on(self.takes)):
             yield from (
-                RawSamples.of(self._bound, rows) for rows in self._processor.process(own).rows
+                RawSamples.of(self._bound, rows)
+                for result in self._processor.process(own)
+                for rows in result.rows
             )
 
 

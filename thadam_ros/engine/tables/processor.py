@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 
@@ -85,19 +85,43 @@ class TableProcessor:
         self._payloads = {name: from_ipc(states[name]) for name in self._holders if name in states}
         """For each step that holds rows back, the messages that those came from."""
 
-    def process(self, batch: MessageBatch) -> ProcessedBatch:
-        """Process the table's next messages."""
+    @property
+    def summarises(self) -> bool:
+        """Whether a step makes rows of its own. A few messages may then give any number."""
+        return self._first_summary < len(self._steps)
+
+    def process(self, batch: MessageBatch) -> Iterator[ProcessedBatch]:
+        """What the table's next messages give. All of it must be taken before any other call."""
         rows, rejects = self.dataset.process(batch, self.counts)
         trip = _Pass(StepContext(self.counts, rejects), StepContext(self.counts))
         self._pass_on(rows, 0, trip)
-        return self._conclude(trip, batch)
+        yield self._conclude(trip, batch)
+        yield from self._overflow()
 
-    def finish(self, first_step: int = 0) -> ProcessedBatch:
+    def finish(self, first_step: int = 0) -> Iterator[ProcessedBatch]:
         """Empty the steps from `first_step` on, each through those after it."""
-        trip = _Pass(StepContext(self.counts), StepContext(self.counts))
         for number in range(first_step, len(self._steps)):
-            rows = self._steps[number].finish(self._context(number, trip))
-            self._pass_on(rows, number + 1, trip)
+            if given := self._draw(number, self._steps[number].finish):
+                yield given
+            yield from self._overflow()
+
+    def _overflow(self, first_step: int = 0) -> Iterator[ProcessedBatch]:
+        """The rows that steps had no room to return. Later steps go first, so none pile up."""
+        for number in reversed(range(first_step, len(self._steps))):
+            while given := self._draw(number, self._steps[number].more):
+                yield given
+                yield from self._overflow(number + 1)
+
+    def _draw(
+        self, number: int, give: Callable[[StepContext], pa.RecordBatch | None]
+    ) -> ProcessedBatch | None:
+        """Take what one step gives, if anything, through the steps after it."""
+        trip = _Pass(StepContext(self.counts), StepContext(self.counts))
+        context = self._context(number, trip)
+        rows = give(context)
+        if rows is None and not context.rejects:
+            return None
+        self._pass_on(rows, number + 1, trip)
         return self._conclude(trip, None)
 
     def remedy(self, reason: str) -> str | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 
@@ -40,11 +40,17 @@ class TableWriter:
 
     def process(self, batch: MessageBatch) -> Callable[[], None]:
         """Compute the rows of these messages. What is returned writes them, on any thread."""
-        return partial(self.output.add, self._processor.process(batch))
+        results = self._processor.process(batch)
+        # Summaries may be too many to hold, so they are computed only as they are written.
+        return partial(self._write, results if self._processor.summarises else list(results))
 
     def finish(self, first_step: int = 0) -> None:
         """Write what the steps from `first_step` on are holding back."""
-        self.output.add(self._processor.finish(first_step))
+        self._write(self._processor.finish(first_step))
+
+    def _write(self, results: Iterable[ProcessedBatch]) -> None:
+        for result in results:
+            self.output.add(result)
 
     def is_at(self, checkpoint: Checkpoint) -> bool:
         """Whether a new checkpoint would say nothing that this one does not."""
