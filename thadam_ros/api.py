@@ -38,7 +38,7 @@ def convert(
     with_blobs: bool = False,
     joints_by_name: bool = False,
     portable: bool = False,
-    jobs: int = 1,
+    jobs: int | None = None,
     scheduler: str | None = None,
     overwrite: bool = False,
     tags: Mapping[str, str] | None = None,
@@ -48,7 +48,7 @@ def convert(
 
     Input that cannot be read does not raise: it is listed in the result's `problems`.
     """
-    if jobs < 1:
+    if jobs is not None and jobs < 1:
         raise UsageError("jobs must be at least 1")
     selection = bag_config(
         topics=_filters(topics),

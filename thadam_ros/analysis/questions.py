@@ -79,7 +79,7 @@ def open_source(
     is_usable = beside and beside.is_dir() and not beside.is_relative_to(Path(path).resolve())
     with Source(Path(path), selection, definitions, beside if is_usable else None) as source:
         yield source
-    warn = Warnings(quiet=not warns)
+    warn = Warnings(None if warns else lambda _: None)
     for problem in source.problems:
         warn(problem)
 

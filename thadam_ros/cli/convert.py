@@ -26,7 +26,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--start", metavar="TIME", help="an offset such as 10s, or a log time")
     parser.add_argument("--end", metavar="TIME", help="the same, for the last message")
     parser.add_argument("--portable", action="store_true", help="for Spark, Athena and Iceberg")
-    parser.add_argument("--jobs", type=int, default=1, metavar="N", help="convert N bags at once")
+    parser.add_argument(
+        "--jobs",
+        type=int,
+        metavar="N",
+        help="use N processes, each with a bag of its own if there are several; "
+        "by default, bags are converted in turn and a large one uses every core",
+    )
     parser.add_argument("--scheduler", metavar="ADDRESS", help="convert on this Dask cluster")
     parser.add_argument(
         "--tag",

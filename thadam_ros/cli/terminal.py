@@ -62,7 +62,9 @@ def controlled() -> Iterator[Control]:
             bars.TimeRemainingColumn(),
             bars.TextColumn("left"),
         )
-        with bars.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        # It has no thread to refresh it, because a process with threads cannot fork its workers.
+        console = Console(stderr=True)
+        with bars.Progress(*columns, console=console, transient=True, auto_refresh=False) as bar:
             task = bar.add_task("reading", total=None)
             began = time.monotonic()
             read = 0
@@ -71,7 +73,7 @@ def controlled() -> Iterator[Control]:
                 nonlocal read
                 read += messages
                 rate = f"{read / (time.monotonic() - began):,.0f} msg/s"
-                bar.update(task, total=1, completed=share, description=rate)
+                bar.update(task, total=1, completed=share, description=rate, refresh=True)
 
             yield Control(stop, advance)
 

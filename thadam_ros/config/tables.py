@@ -58,8 +58,11 @@ class TablePlan:
         self.settings = digest(self.stage_keys[-1], astuple(sink.config.dialect))
 
         dedup = dataset.options.dedup
+        self.has_state = bool(dedup) or any(step.has_state for step in built)
+        """Whether a row can depend on the messages before its own."""
         self.state_bytes = dedup.max_keys * BYTES_PER_KEY if dedup else 0
         self.state_bytes += sum(step.memory_estimate() for step in built)
+        self.bytes_per_asset = sum(step.bytes_per_asset() for step in built)
         if sink.config.dialect.underscore:
             self._check_stored_names(checks)
 

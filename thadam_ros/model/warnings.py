@@ -6,6 +6,7 @@ import logging
 import re
 import time
 from collections import Counter
+from collections.abc import Callable
 
 log = logging.getLogger(__name__)
 
@@ -19,12 +20,14 @@ _PARTICULARS = re.compile(r"(?<!\S)\S*?(?:[\d/_.']\S*|:(?!\S)| is (?:null|left o
 class Warnings:
     """Logs each distinct message once, and only the first few of many that are alike.
 
-    A `quiet` one only collects them, in `given`.
+    With `forward`, it logs nothing, and passes each distinct message on.
     """
 
-    def __init__(self, quiet: bool = False, level: int = logging.WARNING) -> None:
+    def __init__(
+        self, forward: Callable[[str], object] | None = None, level: int = logging.WARNING
+    ) -> None:
         self.given: dict[str, None] = {}
-        self._quiet = quiet
+        self._forward = forward
         self._level = level
         self._alike = Counter[str]()
         self._counted_since = time.monotonic()
@@ -33,7 +36,8 @@ class Warnings:
         if message in self.given or len(self.given) >= _MAX_WARNINGS:
             return
         self.given[message] = None
-        if self._quiet:
+        if self._forward:
+            self._forward(message)
             return
         count = self._count_alike(message)
         if count < _MAX_ALIKE:

@@ -138,6 +138,11 @@ class Budget:
             self._used = self.measure()
         return self.limit - self._used
 
+    def share_among(self, processes: int) -> None:
+        """Leave this process only its share of the room."""
+        if processes > 1:
+            self.reserve(max(self.room, 0) * (processes - 1) // processes)
+
     def reserve(self, size: int) -> bool:
         """Count `size` more bytes as used if they fit, and say whether they did."""
         with self._lock:

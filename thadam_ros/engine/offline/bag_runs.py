@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+from thadam_ros.bags.bag import Bag
+from thadam_ros.bags.copies import keeping_copies
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.sources import BagConfig
 from thadam_ros.config.tables import TablePlan
 from thadam_ros.engine.offline.conversion import Conversion
+from thadam_ros.engine.offline.forked import run_shares, usable_cores
 from thadam_ros.engine.offline.identity import (
     BagIdentity,
     RecordingIndex,
@@ -19,9 +22,10 @@ from thadam_ros.engine.offline.identity import (
     warn_of_shared_ends,
     without_copies,
 )
-from thadam_ros.engine.offline.jobs import Job, run_job, with_contents
+from thadam_ros.engine.offline.jobs import Job, JobUpdate, run_job, with_contents
 from thadam_ros.engine.offline.options import RunOptions
 from thadam_ros.engine.offline.request import Request
+from thadam_ros.engine.offline.shares import divide
 from thadam_ros.engine.offline.sources import (
     BagSamples,
     SourceBag,
@@ -32,7 +36,7 @@ from thadam_ros.engine.offline.sources import (
     source_bags,
 )
 from thadam_ros.engine.offline.watching import BagWatch
-from thadam_ros.engine.result import Result
+from thadam_ros.engine.result import Control, Result
 from thadam_ros.generate.automatic import AutoDatasets
 from thadam_ros.model.errors import UsageError
 from thadam_ros.model.options import digest
@@ -45,6 +49,7 @@ from thadam_ros.store.records import Changes, RecordingEntry
 log = logging.getLogger(__name__)
 
 
+@keeping_copies()
 def run_bags(
     pipeline: Pipeline, data_dir: Path, bags: Sequence[Path], options: RunOptions
 ) -> Result:
@@ -155,7 +160,7 @@ class BagRun:
         self._conversion.begin()
         jobs = [job for bag, request in self._work if (job := self._job(bag, request))]
         try:
-            if self._options.workers.is_parallel:
+            if self._options.workers.take_whole_bags(len(jobs)):
                 self._run_on_workers(jobs)
             else:
                 self._run_here(jobs)
@@ -196,9 +201,28 @@ class BagRun:
             control = self._options.control.for_part(number, len(jobs))
             if control.stop.is_set():
                 return
-            with closing(run_job(self._pipeline, job, control, self._warn)) as updates:
+            with closing(self._run_job(job, control)) as updates:
                 for update in updates:
                     self._conversion.commit(*update)
+
+    def _run_job(self, job: Job, control: Control) -> Generator[JobUpdate, None, None]:
+        """Convert a bag on several cores if that pays, and else in this process."""
+        pipeline = self._pipeline
+        cores = usable_cores(self._options.workers.processes)
+        config = job.config
+        is_whole = config.start is None and config.end is None and config.reader != "rosbag2_py"
+        # A sink's budget must see each file as it comes.
+        if cores > 1 and is_whole and not any(sink.config.max_disk for sink in pipeline.sinks):
+            with Bag(job.files, config.reader) as bag:
+                contents = self._samples.contents.get(job.files) or bag.contents
+                listed = replace(job, recording=with_contents(job.recording, contents))
+                starts = listed.starts_by_table(pipeline)
+                shares = [] if bag.problems else divide(bag, contents, starts, cores)
+            if not bag.problems:
+                job = replace(listed, starts=list(starts.values()))
+                if shares:
+                    return run_shares(pipeline, job, shares, control, self._warn)
+        return run_job(pipeline, job, control, self._warn)
 
     def _run_on_workers(self, jobs: Sequence[Job]) -> None:
         control = self._options.control

@@ -12,6 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from thadam_ros.bags.bag import Bag
+from thadam_ros.bags.copies import keeping_copies
 from thadam_ros.bags.discovery import BagFiles
 from thadam_ros.bags.grouping import find_bags
 from thadam_ros.config.document import read_options
@@ -97,6 +98,7 @@ def made_portable(pipeline: Pipeline) -> Pipeline:
     return pipeline.with_sink_options(ParquetOptions.model_validate({"portable": True}).plain())
 
 
+@keeping_copies()
 def convert_bags(
     bags: Sequence[Path],
     data_dir: Path,
@@ -136,6 +138,7 @@ def convert_bags(
     return result
 
 
+@keeping_copies()
 def convert_found(
     recordings: Sequence[BagFiles], data_dir: Path, generation: GenerationOptions, config: BagConfig
 ) -> BagSamples:
@@ -180,6 +183,7 @@ def _file_to_extend(path: Path, bags: list[str], config: BagConfig, portable: bo
     return editor.text()
 
 
+@keeping_copies()
 def read_tables(
     path: Path, config: BagConfig, generation: GenerationOptions
 ) -> dict[str, pa.Table]:

@@ -14,6 +14,7 @@ from thadam_ros.bags.discovery import BagFiles
 from thadam_ros.bags.split import BagContents
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.sources import BagConfig
+from thadam_ros.config.tables import TablePlan
 from thadam_ros.datasets.dataset import DatasetContext
 from thadam_ros.engine.offline.runner import TimeRange, run_recording
 from thadam_ros.engine.result import Control
@@ -24,6 +25,7 @@ from thadam_ros.generate.distro import guess_distro
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.model.instants import log_time_of, mistaken_offset
+from thadam_ros.model.times import LATEST
 from thadam_ros.model.warnings import Warnings
 from thadam_ros.store.folder import STAGING
 from thadam_ros.store.records import Changes, Checkpoint, RecordingEntry
@@ -41,6 +43,16 @@ class Job:
     folders: Mapping[str, str]
     node_id: str | None
     """The robot's name, if the user has given it."""
+    until: int = LATEST
+    """The position at which it ends."""
+    peers: int = 1
+    """How many jobs are working on the bag at once, each with a core of its own."""
+
+    def starts_by_table(self, pipeline: Pipeline) -> dict[TablePlan, Checkpoint]:
+        """Where each table starts that the recording's topics feed."""
+        starts = {start.key.table: start for start in self.starts}
+        wanted = [table for table in pipeline.tables if table.name in starts]
+        return {table: starts[table.name] for table in fed_by(wanted, self.recording.topics or ())}
 
 
 class JobUpdate(NamedTuple):
@@ -94,24 +106,24 @@ def run_job(
 ) -> Generator[JobUpdate, None, None]:
     """Convert a bag. The caller commits each update, or closes the generator if it cannot."""
     config = job.config
-    with Bag(job.files, config.reader) as bag:
+    with Bag(job.files, config.reader, job.until) as bag:
+        if job.recording.topics is None:
+            job = replace(job, recording=with_contents(job.recording, bag.contents))
         recording = job.recording
-        if recording.topics is None:
-            recording = with_contents(recording, bag.contents)
-        starts = {start.key.table: start for start in job.starts}
-        wanted = [table for table in pipeline.tables if table.name in starts]
         definitions = bag_definitions(bag, config, pipeline.base)
-        setup = TableSetup(
-            DatasetContext(recording.id, pipeline.node_id, definitions, naming(job.files, warn)),
-            ParquetOutput(job.root, staging, job.folders, pipeline, job.node_id),
+        output = ParquetOutput(job.root, staging, job.folders, pipeline, job.node_id)
+        output.quarantine.share_among(job.peers)
+        context = DatasetContext(
+            recording.id, pipeline.node_id, definitions, naming(job.files, warn)
         )
         run = run_recording(
             bag,
-            [(table, starts[table.name]) for table in fed_by(wanted, recording.topics or ())],
-            setup,
+            list(job.starts_by_table(pipeline).items()),
+            TableSetup(context, output),
             lambda _, channel: config.selects(channel.topic),
             time_range(bag, config, naming(job.files, warn)),
             control,
+            threaded=job.peers == 1,
         )
         with closing(run):
             for checkpoints in run:
@@ -126,9 +138,10 @@ def stage_job(settings: dict[str, Any], job: Job) -> StagedJob:
     (job.root / staging).mkdir()
     batch_sizes: list[int] = []
     control = Control(progress=lambda _, messages: batch_sizes.append(messages))
-    warn = Warnings(quiet=True)
+    warnings: list[str] = []
+    warn = Warnings(warnings.append)
     update = merge_updates(run_job(Pipeline.restore(settings), job, control, warn, staging))
-    return StagedJob(update, list(warn.given), sum(batch_sizes))
+    return StagedJob(update, warnings, sum(batch_sizes))
 
 
 def merge_updates(updates: Iterable[JobUpdate]) -> JobUpdate:

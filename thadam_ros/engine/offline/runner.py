@@ -53,6 +53,7 @@ def run_recording(
     delivers: FromSource,
     times: TimeRange,
     control: Control,
+    threaded: bool = True,
 ) -> Generator[list[Checkpoint], None, None]:
     """Take each table from its checkpoint to the end, or until told to stop.
 
@@ -60,7 +61,7 @@ def run_recording(
     before it asks for the next, and closes the generator if it cannot.
     """
     running = [Table(plan, setup, start) for plan, start in starts]
-    with TableSet(running, delivers, threaded=True) as tables:
+    with TableSet(running, delivers, threaded) as tables:
         cursor = tables.cursor()
         end = LATEST if times.end is None else times.end
         needs = TableNeeds(tables, setup.context.definitions, times.start or 0, end)

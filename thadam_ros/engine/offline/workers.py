@@ -25,13 +25,13 @@ JobOutcome = tuple[Job, StagedJob | BaseException]
 class Workers:
     """Who converts the bags: local processes, or the workers of a dask.distributed scheduler."""
 
-    processes: int = 1
+    processes: int | None = None
+    """By default, bags are done in turn and each large one is shared among the cores."""
     scheduler: str | None = None
 
-    @property
-    def is_parallel(self) -> bool:
-        """Whether the work leaves this process."""
-        return self.processes > 1 or self.scheduler is not None
+    def take_whole_bags(self, bags: int) -> bool:
+        """Whether each of so many bags goes to a worker of its own."""
+        return self.scheduler is not None or min(self.processes or 1, bags) > 1
 
     def stage(
         self, settings: dict[str, Any], jobs: Sequence[Job], control: Control
@@ -58,7 +58,7 @@ class Workers:
     ) -> Iterator[JobOutcome]:
         """Run jobs from `queue` until it is empty or the executor breaks."""
         running: dict[Future[StagedJob], Job] = {}
-        at_once = len(queue) if self.scheduler else self.processes
+        at_once = len(queue) if self.scheduler else self.processes or 1
         while (queue or running) and not control.stop.is_set():
             try:
                 while queue and len(running) < at_once:
@@ -76,7 +76,7 @@ class Workers:
         return future.exception() or future.result()
 
     def _executor(self) -> AbstractContextManager[Executor]:
-        return _dask(self.scheduler) if self.scheduler else _processes(self.processes)
+        return _dask(self.scheduler) if self.scheduler else _processes(self.processes or 1)
 
 
 @contextmanager
