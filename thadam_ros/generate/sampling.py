@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -63,7 +64,7 @@ class TopicSample:
         except UnreadableError as error:
             return cls(channel, problem=str(error))
 
-    @property
+    @cached_property
     def stamp_path(self) -> tuple[str, ...] | None:
         """Where a ROS type has its stamp: in a header, or else at the top as /rosout has."""
         if self.message is None:

@@ -56,6 +56,13 @@ def leaves_of(message: MessageType, above: Tokens = ()) -> Iterator[Leaf]:
 
 def member_at(root: Member, tokens: Tokens) -> Member:
     """The member that a pointer ends on. Raises NoSuchPathError."""
+    member = _find_member(root, tokens)
+    if member is None:
+        raise NoSuchPathError(_explain_missing(root, tokens))
+    return member
+
+
+def _find_member(root: Member, tokens: Tokens) -> Member | None:
     member = root
     for token in split_dots(tokens):
         if member.length is not None and (token == "*" or array_index(token) is not None):
@@ -64,7 +71,7 @@ def member_at(root: Member, tokens: Tokens) -> Member:
             assert isinstance(member.type, MessageType)
             member = member.type.by_name[token]
         else:
-            raise NoSuchPathError(_explain_missing(root, tokens))
+            return None
     return member
 
 
@@ -82,10 +89,7 @@ def natural_type(root: Member, tokens: Tokens) -> FieldType | None:
 
 def holds_stamp(root: Member, tokens: Tokens) -> bool:
     """Whether a pointer leads to a single ROS time."""
-    try:
-        return natural_type(root, tokens) == FieldType("ts")
-    except NoSuchPathError:
-        return False
+    return bool(_find_member(root, tokens)) and natural_type(root, tokens) == FieldType("ts")
 
 
 def _explain_missing(root: Member, tokens: Tokens) -> str:

@@ -27,7 +27,7 @@ def prepare_process() -> None:
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     _tune_allocator()
     # Imports make many objects and no garbage, and batches make few objects at all.
-    gc.set_threshold(100_000)
+    gc.set_threshold(500_000)
     atexit.register(gc.freeze)
     # Each table may hold a file open, and a bag can have thousands of topics.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

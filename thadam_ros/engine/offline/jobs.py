@@ -123,7 +123,7 @@ def run_job(
             lambda _, channel: config.selects(channel.topic),
             time_range(bag, config, naming(job.files, warn)),
             control,
-            threaded=job.peers == 1,
+            is_alone=job.peers == 1,
         )
         with closing(run):
             for checkpoints in run:

@@ -53,19 +53,21 @@ def run_recording(
     delivers: FromSource,
     times: TimeRange,
     control: Control,
-    threaded: bool = True,
+    is_alone: bool = True,
 ) -> Generator[list[Checkpoint], None, None]:
     """Take each table from its checkpoint to the end, or until told to stop.
 
     It yields checkpoints as files fill, and once more at the end. The caller commits each list
-    before it asks for the next, and closes the generator if it cannot.
+    before it asks for the next, and closes the generator if it cannot. Unless it `is_alone`,
+    other processes have the other cores, so it uses no threads and less memory.
     """
     running = [Table(plan, setup, start) for plan, start in starts]
-    with TableSet(running, delivers, threaded) as tables:
+    with TableSet(running, delivers, threaded=is_alone) as tables:
+        batch_bytes = BATCH_BYTES if is_alone else BATCH_BYTES // 2
         cursor = tables.cursor()
         end = LATEST if times.end is None else times.end
         needs = TableNeeds(tables, setup.context.definitions, times.start or 0, end)
-        for batch in recording.batches(cursor, needs, BATCH_BYTES) if running else ():
+        for batch in recording.batches(cursor, needs, batch_bytes) if running else ():
             setup.output.check_room()
             last = int(batch.position[-1])
             tables.feed(times.select(batch), cursor, last)
