@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Sequence
 from statistics import median_low
 
@@ -23,14 +22,18 @@ class QueueDepth:
     def __init__(self, fixed: int | None, is_bulky: bool) -> None:
         self.value = fixed or (MIN_DEPTH if is_bulky else MAX_DEPTH)
         self._is_fixed = bool(fixed) or is_bulky
-        self._sizes: deque[int] = deque(maxlen=_SIZES)
+        self._sizes: list[int] = []
 
     def update(self, payloads: Sequence[bytes]) -> bool:
         """Take in the latest messages, and say whether the depth has changed."""
-        self._sizes.extend(map(len, payloads[-_SIZES:]))
-        if self._is_fixed or len(self._sizes) < _SIZES:
+        if self._is_fixed:
             return False
-        fitting = min(max(QUEUE_BYTES // max(median_low(self._sizes), 1), MIN_DEPTH), MAX_DEPTH)
+        self._sizes += map(len, payloads[-_SIZES:])
+        if len(self._sizes) < _SIZES:
+            return False
+        usual = median_low(self._sizes[-_SIZES:])
+        self._sizes.clear()
+        fitting = min(max(QUEUE_BYTES // max(usual, 1), MIN_DEPTH), MAX_DEPTH)
         if self.value / 2 <= fitting <= self.value * 2:
             return False
         self.value = fitting

@@ -210,8 +210,8 @@ class Graph:
         return Channel(topic, type_name, "cdr", "ros2msg", schema)
 
     def is_quiet(self) -> bool:
-        """Whether no topic has had a message lately."""
-        return all(c.empty_drains >= QUIET_DRAINS for c in list(self.captures.values()))
+        """Whether no topic has been busy lately."""
+        return all(c.calm_drains >= QUIET_DRAINS for c in list(self.captures.values()))
 
     def is_silent(self) -> bool:
         """Whether there are publishers, and yet nothing has ever come from any of them.
@@ -227,7 +227,7 @@ class Graph:
         """Every topic's waiting messages, merged by receive time with each topic's order kept."""
         parts = [self._left_over.popleft() for _ in range(len(self._left_over))]
         captures = list(self.captures.values())
-        parts += self._drain_each(c for c in captures if quiet_too or c.empty_drains < QUIET_DRAINS)
+        parts += self._drain_each(c for c in captures if quiet_too or c.calm_drains < QUIET_DRAINS)
         return Received.merge(parts)
 
     def wait(self, until: float) -> None:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from array import array
 from collections import deque
+from itertools import repeat
+from operator import add, lshift
 
 from xxhash import xxh3_64_intdigest
 
-from thadam_ros.ros.take import Taken
+from thadam_ros.ros.take import Taken, TakenColumns
 
 _REMEMBERED = 10_000
 """Twice the deepest queue, which is as far as one subscription can lag another."""
 _SEQUENCE_SHIFT = 40
-_UINT64_MASK = 2**64 - 1
 
 
 class Repeats:
@@ -31,31 +32,29 @@ class Repeats:
         if self._seen is None:
             self._seen = {key for keys in self._recent for key in keys}
 
-    def without_repeats(self, taken: list[Taken]) -> list[Taken]:
+    def without_repeats(self, taken: list[Taken]) -> TakenColumns | None:
         """The messages that are not repeats, which are remembered in their turn."""
-        keys = _keys(taken)
+        columns = TakenColumns.of(taken)
+        keys = _keys(columns)
         seen = self._seen
         if seen is not None:
             new = {key: item for key, item in zip(keys, taken, strict=True) if key not in seen}
+            if not new:
+                return None
             keys = list(new)
-            taken = list(new.values())
+            columns = TakenColumns.of(list(new.values()))
             seen.update(keys)
-        if keys:
-            self._recent.append(array("Q", keys))
-            self._count += len(keys)
+        self._recent.append(array("Q", keys))
+        self._count += len(keys)
         while self._count > _REMEMBERED + len(keys):
             oldest = self._recent.popleft()
             self._count -= len(oldest)
             if seen is not None:
                 seen.difference_update(oldest)
-        return taken
+        return columns
 
 
-def _keys(taken: list[Taken]) -> list[int]:
+def _keys(taken: TakenColumns) -> list[int]:
     """For each message, a hash of its bytes, when it was sent and its publisher's count."""
-    keys = []
-    for payload, info in taken:
-        sequence = info.get("publication_sequence_number") or 0
-        seed = (info["source_timestamp"] + (sequence << _SEQUENCE_SHIFT)) & _UINT64_MASK
-        keys.append(xxh3_64_intdigest(payload, seed))
-    return keys
+    seeds = map(add, taken.sent, map(lshift, taken.numbers, repeat(_SEQUENCE_SHIFT)))
+    return list(map(xxh3_64_intdigest, taken.payloads, seeds))  # It wraps a seed to 64 bits.

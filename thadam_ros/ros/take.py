@@ -7,9 +7,11 @@ from __future__ import annotations
 
 import importlib
 import time
+from collections.abc import Sequence
 from functools import partial
 from itertools import islice
-from typing import Any
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 from rclpy.callback_groups import CallbackGroup
 from rclpy.qos import DurabilityPolicy, HistoryPolicy, QoSProfile, ReliabilityPolicy
@@ -24,6 +26,31 @@ except ImportError:  # Humble
 
 Taken = tuple[bytes, dict[str, Any]]
 """A serialised message, and the middleware's facts about it."""
+
+
+_RECEIVED = itemgetter("received_timestamp")
+_SENT = itemgetter("source_timestamp")
+_NUMBER = itemgetter("publication_sequence_number")
+
+
+class TakenColumns(NamedTuple):
+    """Some messages and the facts about them. A number is 0 if the middleware gives none."""
+
+    payloads: Sequence[bytes]
+    infos: Sequence[dict[str, Any]]
+    received: list[int]
+    sent: list[int]
+    numbers: list[int]
+
+    @classmethod
+    def of(cls, taken: Sequence[Taken]) -> TakenColumns:
+        """The columns of at least one message."""
+        payloads, infos = zip(*taken, strict=True)
+        has_numbers = "publication_sequence_number" in infos[0]
+        numbers = list(map(_NUMBER, infos)) if has_numbers else [0] * len(infos)
+        if not all(numbers):
+            numbers = [number or 0 for number in numbers]
+        return cls(payloads, infos, list(map(_RECEIVED, infos)), list(map(_SENT, infos)), numbers)
 
 
 class _NeverRun(CallbackGroup):  # type: ignore[misc]

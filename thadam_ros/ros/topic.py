@@ -14,7 +14,7 @@ from thadam_ros.model.batch import Channel
 from thadam_ros.model.times import SECOND
 from thadam_ros.model.topic_counts import TopicCount
 from thadam_ros.model.warnings import Warnings
-from thadam_ros.ros.depth import QueueDepth
+from thadam_ros.ros.depth import MIN_DEPTH, QueueDepth
 from thadam_ros.ros.losses import LossCounter
 from thadam_ros.ros.publishers import Publisher, publishers_of
 from thadam_ros.ros.repeats import Repeats
@@ -24,6 +24,7 @@ from thadam_ros.wal.received import Received, Route, Stream
 log = logging.getLogger(__name__)
 
 QUIET_DRAINS = 10
+_FEW_MESSAGES = 4
 _OVERLAP_SECONDS = 2.0
 _SHORT_LIFESPAN = SECOND // 4
 _LOST = "some messages were lost on the way here; see lost upstream in `thadam inspect`"
@@ -55,8 +56,8 @@ class TopicCapture:
     ) -> None:
         """`type_hash` is that of the channel's definition, if it is known."""
         self.stream = Stream(channel)
-        self.empty_drains = 0
-        """How many drains in a row have found nothing."""
+        self.calm_drains = 0
+        """How many drains in a row have found so little that half as many would have done."""
         self.silent_since: float | None = time.monotonic()
         """When it began, until its first message."""
         self.lifespan = 0
@@ -66,6 +67,7 @@ class TopicCapture:
         self._is_mismatched = False
         self._has_met_mismatch = False
         """Whether a publisher of another definition may have left messages in the queue."""
+        self._empty_drains = 0
         self._node = node
         self._qos = qos
         self._losses = LossCounter(count)
@@ -152,7 +154,9 @@ class TopicCapture:
             if self._unwanted_since:
                 self._retire()
             messages = self._received(taken) if taken else None
-            self.empty_drains = 0 if taken else self.empty_drains + 1
+            self._empty_drains = 0 if taken else self._empty_drains + 1
+            few = _FEW_MESSAGES if self._depth.value >= MIN_DEPTH else 0
+            self.calm_drains = 0 if len(taken) > few else self.calm_drains + 1
             self._has_met_mismatch = self._is_mismatched
             return messages
 
@@ -161,12 +165,11 @@ class TopicCapture:
         in_order = len(self._subscriptions) == 1
         if not in_order:
             taken.sort(key=lambda item: item[1]["received_timestamp"])
-        taken = self._repeats.without_repeats(taken)
-        if not taken:
+        new = self._repeats.without_repeats(taken)
+        if new is None:
             return None
-        payloads, infos = zip(*taken, strict=True)
-        numbers = [info.get("publication_sequence_number") or 0 for info in infos]
-        may_be_another = self.empty_drains >= QUIET_DRAINS or not self._losses.continues(numbers)
+        payloads, infos, received, sent, numbers = new
+        may_be_another = self._empty_drains >= QUIET_DRAINS or not self._losses.continues(numbers)
         if may_be_another and (self._type_hash or numbers[0]):
             self.follow(publishers_of(self._node, self.stream.channel.topic))
         gaps = self._losses.gaps(numbers, infos, in_order)
@@ -174,12 +177,12 @@ class TopicCapture:
             self._warn(_LOST)
         if self._depth.update(payloads):
             self._subscribe(self._publishers)
+        stream = self._mismatched_stream if self._has_met_mismatch else self.stream
         return Received(
-            stream=[self._mismatched_stream if self._has_met_mismatch else self.stream]
-            * len(taken),
+            stream=[stream] * len(payloads),
             payload=payloads,
-            log_time=[info["received_timestamp"] for info in infos],
-            publish_time=[max(info["source_timestamp"], 0) for info in infos],
+            log_time=received,
+            publish_time=sent if min(sent) >= 0 else [max(time, 0) for time in sent],
             sequence=numbers,
             after_gap=gaps,
         )

@@ -6,7 +6,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
 from itertools import accumulate, chain
+from operator import itemgetter
 from typing import Any
 
 from thadam_ros.bags.mcap_format import MESSAGE_HEAD
@@ -32,7 +34,7 @@ class Stream:
     route: Route = Route.WAL
 
 
-@dataclass(frozen=True)
+@dataclass
 class Received:
     """Messages in the order received, as columns of equal length.
 
@@ -68,7 +70,10 @@ class Received:
         together = cls.concat(parts)
         if len(parts) <= 1:
             return together
-        times = [time for part in parts for time in accumulate(part.log_time, max)]
+        times: list[int] = []
+        for part in parts:
+            is_in_order = part.log_time == sorted(part.log_time)
+            times += part.log_time if is_in_order else accumulate(part.log_time, max)
         return together.take(sorted(range(len(times)), key=times.__getitem__))
 
     @property
@@ -87,7 +92,9 @@ class Received:
 
     def take(self, rows: Sequence[int]) -> Received:
         """The messages at these indexes."""
-        return Received(*(list(map(column.__getitem__, rows)) for column in self._columns))
+        if len(rows) < 2:
+            return Received(*([column[row] for row in rows] for column in self._columns))
+        return Received(*map(itemgetter(*rows), self._columns))
 
     def by_route(self) -> dict[Route, Received]:
         """The messages of each route that has any."""
@@ -99,7 +106,7 @@ class Received:
             rows.setdefault(routes[stream], []).append(row)
         return {route: self.take(own) for route, own in rows.items()}
 
-    @property
+    @cached_property
     def size(self) -> int:
         """The bytes that they take in the WAL."""
         return sum(map(len, self.payload)) + MESSAGE_HEAD.size * len(self)

@@ -13,6 +13,8 @@ import zlib
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import compress, repeat
+from operator import add, and_
 from pathlib import Path
 from typing import Any
 
@@ -139,24 +141,21 @@ def write_whole(path: Path, messages: Received) -> int:
 
 
 def _message_records(messages: Received, ids: Mapping[Stream, int]) -> list[bytes]:
-    pack = mcap.MESSAGE_HEAD.pack
-    parts = []
-    for stream, payload, log_time, publish_time, sequence, after_gap in zip(
-        messages.stream,
-        messages.payload,
+    """The head of each message's record, and then its payload."""
+    heads = map(
+        mcap.MESSAGE_HEAD.pack,
+        repeat(mcap.MESSAGE),
+        map(add, map(len, messages.payload), repeat(_MESSAGE_FIELDS_BYTES)),
+        map(ids.__getitem__, messages.stream),
+        map(and_, messages.sequence, repeat(0xFFFFFFFF)),
         messages.log_time,
         messages.publish_time,
-        messages.sequence,
-        messages.after_gap,
-        strict=True,
-    ):
-        if after_gap:
-            parts.append(_GAP)
-        length = len(payload) + _MESSAGE_FIELDS_BYTES
-        head = pack(
-            mcap.MESSAGE, length, ids[stream], sequence & 0xFFFFFFFF, log_time, publish_time
-        )
-        parts += head, payload
+    )
+    parts = [b""] * (2 * len(messages))
+    parts[::2] = heads
+    parts[1::2] = messages.payload
+    for row in compress(range(len(messages)), messages.after_gap):
+        parts[2 * row] = _GAP + parts[2 * row]
     return parts
 
 

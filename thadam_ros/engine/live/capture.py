@@ -33,7 +33,10 @@ from thadam_ros.wal.snapshot import take_snapshot
 log = logging.getLogger(__name__)
 
 _SHORTEST_PAUSE_SECONDS = 0.01
-_LONGEST_PAUSE_SECONDS = 5.0
+_USUAL_PAUSE_SECONDS = 5.0
+_PAUSE_SECONDS_PER_TABLE = 0.75
+_MAX_TABLES_PAUSE_SECONDS = 30.0
+"""A turn costs each table the same however few its messages, so many tables take fewer turns."""
 _WAKE_BYTES = 6 * 2**20
 """Once the WAL has grown by this much, the tables do not wait for their next turn."""
 _STOP_SECONDS = 4.0
@@ -250,7 +253,7 @@ class Capture:
             except Exception as error:  # Capture goes on, and the WAL keeps the backlog.
                 self.error = f"tables cannot be built for now: {error!r} [table.failed]"
                 self.builder.live.warn(self.error)
-                self._stopping.wait(_LONGEST_PAUSE_SECONDS)
+                self._stopping.wait(_USUAL_PAUSE_SECONDS)
                 continue
             if not self._stopping.is_set():
                 self._wake.wait(self._pause())
@@ -266,8 +269,15 @@ class Capture:
             return _SHORTEST_PAUSE_SECONDS
         due_at = min((table.due_at for table in self.builder.tables), default=math.inf)
         for_incident = max(self.builder.watcher.seconds_until_due(), _CATCH_UP_SECONDS)
-        pause = min(due_at - time.monotonic(), for_incident, _LONGEST_PAUSE_SECONDS)
+        pause = min(due_at - time.monotonic(), for_incident, self._usual_pause())
         return max(pause, _SHORTEST_PAUSE_SECONDS)
+
+    def _usual_pause(self) -> float:
+        tables = list(self.builder.tables)
+        if self.pipeline.options.triggers or any(table.error for table in tables):
+            return _USUAL_PAUSE_SECONDS
+        for_tables = min(len(tables) * _PAUSE_SECONDS_PER_TABLE, _MAX_TABLES_PAUSE_SECONDS)
+        return max(for_tables, _USUAL_PAUSE_SECONDS)
 
     def flush(self, timeout: float = _FLUSH_SECONDS) -> list[str]:
         """Put all that has been received into finished files. Returns what stood in the way."""

@@ -63,7 +63,7 @@ def run_recording(
     """
     running = [Table(plan, setup, start) for plan, start in starts]
     with TableSet(running, delivers, threaded=is_alone) as tables:
-        batch_bytes = BATCH_BYTES if is_alone else BATCH_BYTES // 2
+        batch_bytes = BATCH_BYTES if is_alone else BATCH_BYTES * 3 // 4
         cursor = tables.cursor()
         end = LATEST if times.end is None else times.end
         needs = TableNeeds(tables, setup.context.definitions, times.start or 0, end)
