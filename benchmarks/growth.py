@@ -9,7 +9,9 @@ import subprocess
 from common import SCRATCH, THADAM, compare
 from convert import OUT, ours, shaped
 
-WINDOW = {
+WINDOWS = {"rare assets": "60s", "assets": "10s"}
+"""The size of the window over each shape. In the second, every slide has a row of every asset."""
+WINDOW_PIPELINE = {
     "version": 1,
     "pipeline": {"min_free_disk": "64MiB"},
     "sources": [{"id": "bag", "kind": "rosbag2"}],
@@ -29,7 +31,7 @@ WINDOW = {
             "kind": "window",
             "dataset": "heat",
             "by": ["header.frame_id"],
-            "size": "10s",
+            "size": "SIZE",
             "slide": "1s",
             "aggregates": [{"field": "temperature", "fn": "mean"}],
         }
@@ -52,24 +54,23 @@ def shape(name: str, runs: int) -> None:
     compare(name, commands, OUT, runs)
 
 
-def window(runs: int) -> None:
-    """A sliding window in which every asset has a row in every slide, which is the worst case."""
+def window(name: str, runs: int) -> None:
     config = SCRATCH / "window.yaml"
-    config.write_text(json.dumps(WINDOW))
+    config.write_text(json.dumps(WINDOW_PIPELINE).replace("SIZE", WINDOWS[name]))
     run = [*THADAM, "run", config, "--data-dir", OUT, "--bag"]
-    commands = {f"{size:,} assets": [*run, shaped("assets", size)] for size in (10_000, 100_000)}
-    compare("window", commands, OUT, runs)
+    commands = {f"{size:,} assets": [*run, shaped(name, size)] for size in (10_000, 100_000)}
+    compare(f"a window of {WINDOWS[name]} that slides by 1s over {name}", commands, OUT, runs)
     subprocess.run([*THADAM, "validate", config], check=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=[*SIZES, "window"])
+    parser.add_argument("parts", nargs="*", default=[*SIZES, *WINDOWS])
     parser.add_argument("--runs", type=int, default=3)
     args = parser.parse_args()
     SCRATCH.mkdir(parents=True, exist_ok=True)
     for part in args.parts:
-        if part == "window":
-            window(args.runs)
+        if part in WINDOWS:
+            window(part, args.runs)
         else:
             shape(part, args.runs)

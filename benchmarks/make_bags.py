@@ -113,9 +113,9 @@ def grids(side: int) -> Iterator[Message]:
         yield message(number, "/map", "nav_msgs/msg/OccupancyGrid", cdr.payload())
 
 
-def assets(count: int) -> Iterator[Message]:
-    """Ten readings from each of so many sensors, one every second."""
-    for number in range(10 * count):
+def assets(count: int, readings: int) -> Iterator[Message]:
+    """Some readings from each of so many sensors, one every second."""
+    for number in range(readings * count):
         time = START + number * SECOND // count
         cdr = Cdr().header(time, f"sensor{number % count}").arrays(rng.random(2))
         yield Message("/heat", "sensor_msgs/msg/Temperature", time, time, cdr.payload())
@@ -142,7 +142,8 @@ def write_namespaces(folder: Path, count: int) -> None:
 
 SHAPES = {
     "grids": grids,
-    "assets": assets,
+    "rare assets": partial(assets, readings=1),
+    "assets": partial(assets, readings=10),
     "json": json_lines,
     "strings": strings,
     "arrays": arrays,

@@ -4,7 +4,7 @@ import pytest
 
 from support import T0
 from support.bags import json_message
-from support.pipelines import Outcome, dataset, document, fields, mistakes, parse
+from support.pipelines import Outcome, dataset, document, fields, mistakes, parse, save
 
 COLUMNS = fields(n="i32", u="u64", f="f32", s="str", l="list<f64>", b="bool", t="ts")
 ROWS = [
@@ -239,3 +239,16 @@ def test_a_predicate_nests_32_deep():
     assert nested(32).tables
     with pytest.raises(ConfigError, match="32 deep"):
         nested(33)
+
+
+def test_validate_says_what_many_assets_would_take(thadam, tmp_path):
+    step = {"kind": "window", "size": "10s", "slide": "1s", "aggregates": [{"fn": "count"}]}
+    said = []
+    for by in ([], ["k"]):
+        config = save(tmp_path / "p.yaml", document(dataset(fields(k="i32")), [step | {"by": by}]))
+        said.append(thadam("validate", config)[1].partition("memory estimate: ")[2].split("\n"))
+    assert said[0] == ["176.0 MiB", ""]
+    assert said[1][1:3] == [
+        "  and up to 8.2 KiB more for each asset that its steps follow:",
+        "  977.1 MiB in all at the limit of 100,000 assets",
+    ]

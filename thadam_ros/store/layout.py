@@ -21,6 +21,8 @@ _SIGNED = {"u8": pa.int16(), "u16": pa.int32(), "u32": pa.int64(), "u64": pa.dec
 _LABELS = pa.dictionary(pa.int32(), pa.string())
 _RISING = ("_position", "_sequence")
 _SAMPLE_VALUES = 2048
+_HUGE_LIST = 16_000_000
+"""Arrow encodes a row at once. For a list such as a large map, deltas take the least memory."""
 _VALUES_PER_ENTRY = 4
 """A dictionary pays if each of its entries stands for this many values."""
 _MIN_NOISE_BYTES = 4096
@@ -139,6 +141,8 @@ def _encoding(column: Column, values: pa.Array, compression: str) -> tuple[str |
     if pa.types.is_dictionary(values.type):
         return _DICTIONARY, codec
     head = values[:_SAMPLE_VALUES]
+    if column.type.is_integer and len(scalars(values[:1])) >= _HUGE_LIST:
+        return _DELTA, codec
     sample = scalars(head)[:_SAMPLE_VALUES]
     is_number_list = column.type.is_number and column.type.depth > 0
     if is_number_list and codec == "zstd" and head[1:].equals(head[:-1]):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -169,6 +170,11 @@ class Step:
     def load(self, state: bytes) -> None:
         """Go on from a state that `save` returned, in this release or an earlier one."""
         raise NotImplementedError
+
+    def undoer(self) -> Callable[[], None]:
+        """A function that puts the step back as it is now."""
+        state = self.save()
+        return (lambda: None) if state is None else partial(self.load, state)
 
     def memory_estimate(self) -> int:
         """The bytes that it keeps whatever the input."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal
 
 import numpy as np
@@ -20,6 +20,7 @@ from thadam_ros.model.arrays import (
     concat_rows,
     from_ipc,
     is_null,
+    keep_rows,
     owners_of,
     ranks_of,
     timestamps,
@@ -38,7 +39,7 @@ from thadam_ros.transforms.window_sums import Accumulator, Groups, Partials, sel
 
 MAX_OVERLAP = 1000
 _ASSET_BYTES = 1000
-_PARTIAL_BYTES = 500
+_PARTIAL_BYTES = 700
 _ENTRY_BYTES = 40
 """The memory for an asset, each of its partials and each number in one, with working copies."""
 _BOUNDS = tuple(
@@ -210,7 +211,11 @@ class Window(Step):
         keys = (_RUN, "window", "until")
         new = self._merge(partials, keys)
         if old := self._open:
-            new = self._merge({name: np.concatenate([old[name], new[name]]) for name in new}, keys)
+            # Only a partial that ends no earlier than some new one can share its windows.
+            may_join = old["until"] >= new["until"].min()
+            recent = select(old, may_join)
+            new = self._merge({key: np.concatenate([recent[key], new[key]]) for key in new}, keys)
+            new = {key: np.concatenate([old[key][~may_join], new[key]]) for key in new}
         self._open = new
 
     def _merge(self, partials: Partials, keys: tuple[str, ...]) -> Partials:
@@ -286,6 +291,19 @@ class Window(Step):
         rows = add_finding(rows, why == PARTIAL, Status.uncertain, 0, "window_partial")
         return add_finding(rows, why == JUMPED, Status.uncertain, 0, "clock_jump")
 
+    def undoer(self) -> Callable[[], None]:
+        # The partials and the pool are replaced and never changed, so they need no copy.
+        clock = self._clock.save()
+        partials = self._open
+        pool = self._pool
+
+        def undo() -> None:
+            self._clock.load(clock)
+            self._open = partials
+            self._pool = pool
+
+        return undo
+
     def save(self) -> bytes:
         """A line of JSON, then the partials and the pool as Arrow streams."""
         tables = []
@@ -326,7 +344,7 @@ def _without_uncited_rows(
         is_cited[partials[name]] = True
     places = np.cumsum(is_cited) - 1
     renumbered = {name: places[partials[name]] for name in citing}
-    return partials | renumbered, _compacted(pool.filter(is_cited))
+    return partials | renumbered, _compacted(keep_rows(pool, is_cited))
 
 
 def _compacted(rows: pa.RecordBatch) -> pa.RecordBatch:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -128,11 +128,18 @@ class BagRun:
         readable = [identity for identity in identities if identity.files.files]
         kept, problems = without_copies(readable, self._known)
         self._problems += problems
+        settings = {
+            table: own
+            for table in self._pipeline.tables_of(bags[0].source)
+            if (own := _bag_settings(table, bags[0].config, self._pipeline.node_id))
+        }
         for identity in kept:
             bag = bags[0]._replace(files=identity.files)
-            self._work.append((bag, self._request(bag, identity)))
+            self._work.append((bag, self._request(bag, identity, settings)))
 
-    def _request(self, bag: SourceBag, identity: BagIdentity) -> Request:
+    def _request(
+        self, bag: SourceBag, identity: BagIdentity, of_source: Mapping[TablePlan, str]
+    ) -> Request:
         entry = identity.entry
         earlier = self._index.same_as(identity)
         if identity.is_snapshot:
@@ -143,10 +150,9 @@ class BagRun:
                 warn_of_overlap(
                     identity, {e.epoch: e for e in (*self._known.values(), *asked)}.values()
                 )
-        settings = {}
-        for table in self._pipeline.tables_of(bag.source):
-            if own := _bag_settings(table, bag.config, self._pipeline.node_id):
-                settings[table] = _with_types_taken(own, table, identity)
+        settings = {
+            table: _with_types_taken(own, table, identity) for table, own in of_source.items()
+        }
         return Request(replace(entry, left_out=self._left_out(entry, bag)), settings, earlier)
 
     def _left_out(self, entry: RecordingEntry, bag: SourceBag) -> dict[str, str]:
@@ -239,6 +245,8 @@ class BagRun:
 
 def _with_types_taken(settings: str, table: TablePlan, bag: BagIdentity) -> str:
     """`settings`, and which of the bag's types go to another dataset or are listed in this one."""
+    if not (table.siblings or table.match.types):
+        return settings
     listing = [table.match, *(sibling.match for sibling in table.siblings)]
     if not any(match.types for match in listing):
         return settings

@@ -39,13 +39,12 @@ def apply_guarded(step: Step, rows: pa.RecordBatch, context: StepContext) -> pa.
 
 
 def _apply_or_undo(step: Step, rows: pa.RecordBatch, context: StepContext) -> pa.RecordBatch | None:
-    state = step.save()
+    undo = step.undoer()
     trial = StepContext(TableCounts())
     try:
         result = step.apply(rows, trial)
     except Exception:
-        if state is not None:
-            step.load(state)
+        undo()
         raise
     context.rejects += trial.rejects
     for name in _STEP_COUNTS:
