@@ -2,15 +2,17 @@
 
 The topics and values are those of make_mix.py, less /tf. It waits until every topic has its
 subscribers. Header stamps are the wall clock and unique on each topic, so a reader can count losses
-and duplicates. Discovery is confined to this host.
+and duplicates. Discovery is confined to this host. SIGUSR1 makes it finish early.
 """
 
 from __future__ import annotations
 
 import argparse
 import json
+import signal
 import struct
 import sys
+import threading
 import time
 from collections import Counter
 from collections.abc import Collection
@@ -58,6 +60,8 @@ def robot() -> list[list[Message]]:
 
 def publish(loop: list[list[Message]], seconds: float, speed: float, subscribers: int) -> None:
     types = {message.topic: message.type for tick in loop for message in tick}
+    finish = threading.Event()
+    signal.signal(signal.SIGUSR1, lambda *_: finish.set())
     rclpy.init()
     node = rclpy.create_node("mix_publisher")
     publishers = {
@@ -71,6 +75,8 @@ def publish(loop: list[list[Message]], seconds: float, speed: float, subscribers
     tick_rate = 1000 * speed
     start = time.monotonic()
     for number, tick in enumerate(islice(cycle(loop), int(seconds * tick_rate))):
+        if finish.is_set():
+            break
         wait = start + number / tick_rate - time.monotonic()
         if wait > 0:
             time.sleep(wait)

@@ -120,7 +120,7 @@ def assert_same_from_the_bag(robot, live, thadam):
 
 def test_twenty_reloads_under_the_workload_lose_and_double_nothing(robot):
     node = robot.capture(shipped_config())
-    workload = publish(robot, 22)
+    workload = publish(robot, 200)
     logged(robot, 100, "/imu")
     extra = dataset(fields(header__frame_id="str"), "/imu", id="extra", decode="ros2")
     extra["match"]["source"] = "robot"
@@ -138,6 +138,7 @@ def test_twenty_reloads_under_the_workload_lose_and_double_nothing(robot):
         reply = robot.call("reload")
         assert reply.success == is_accepted, reply.message
     assert workload.poll() is None
+    workload.send_signal(signal.SIGUSR1)
     sent = counts_sent(workload)
     assert robot.stop(node, signal.SIGHUP) == 0
     assert_captured(robot.data, sent)

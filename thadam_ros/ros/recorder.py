@@ -40,7 +40,7 @@ from thadam_ros.ros.sim_clock import SimClock
 log = logging.getLogger(__name__)
 
 DRAIN_SECONDS = 1 / 25
-"""Slow topics are drained half as often, which leaves 20 ms of the promised 100 to store them."""
+"""Slow topics are drained half as often. What waits for a drain is what `kill -9` costs."""
 _DRAINS_PER_POLL = 8
 _SECONDS_PER_REPAIR = 3
 _REPORT_SECONDS = 1.5
