@@ -1,4 +1,5 @@
 import re
+import sys
 from glob import glob
 from pathlib import Path
 
@@ -7,6 +8,12 @@ from setuptools import find_packages, setup
 NAME = "thadam_ros"
 HERE = Path(__file__).resolve().parent
 VERSION = re.search(r'^VERSION = "(.+)"', (HERE / NAME / "version.py").read_text(), re.M)[1]
+
+# colcon runs this file with the system's Python. The programs that it installs must start the one
+# that `make robot` gave the libraries to, and setuptools takes their first line from here.
+ROBOT_PYTHON = HERE / ".venv-robot/bin/python"
+if ROBOT_PYTHON.exists():
+    sys.executable = str(ROBOT_PYTHON)
 
 EXTRAS = {
     "align": ["duckdb>=1.1"],

@@ -1,86 +1,74 @@
-"""The manual's examples are run, and its links and error codes are checked."""
+"""The manual is current and complete, and its links lead somewhere."""
 
-import json
 import re
-import textwrap
+import shlex
 
 import pytest
 
 from support import ROOT
-from support.bags import json_message, message
-from support.pipelines import Outcome, parse, same
-from thadam_ros.model.options import parse_duration
-from thadam_ros.transforms import STEPS
+from support.manual import DOCS, PAGES
+from thadam_ros.cli.main import COMMANDS, command_parser
+from tools import reference
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-HEAD = "version: 1\nsources: [{ id: robot, kind: ros2_live }]\n"
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
-def blocks(path, language):
-    return re.findall(rf"```{language}\n(.*?)```", path.read_text(), re.DOTALL)
+def prose(page):
+    return re.sub(r"(?s)```.*?```", "", page.read_text())
 
 
-def examples(name):
-    found = re.findall(
-        r"```yaml\n([^`]*)```\n\n```text\n([^`]*)```", (ROOT / "docs" / name).read_text()
+def test_the_reference_pages_are_current():
+    stored = {path: path.read_text() for path in reference.FOLDER.iterdir()}
+    assert stored == reference.pages(), "run `make docs`"
+
+
+def test_every_released_key_is_in_the_reference():
+    released = (ROOT / "test/released_interface.txt").read_text()
+    keys = set(re.findall(r"(?m)^config \S*\.(\w+)$", released)) - {"kind", "config"}
+    listed = re.findall(
+        r"(?m)^\| \[?`(?:\S*\.)?(\w+)`", (reference.FOLDER / "pipeline.md").read_text()
     )
-    return [
-        pytest.param(name, *example, id=re.search(r": (\w+)", example[0])[1]) for example in found
-    ]
+    assert len(keys) > 100
+    assert keys - set(listed) == set()
 
 
-@pytest.mark.parametrize(
-    ("page", "settings", "story"), [*examples("datasets.md"), *examples("transforms.md")]
-)
-def test_an_example_gives_the_rows_that_it_shows(page, settings, story, tmp_path):
-    if page == "transforms.md":
-        (tmp_path / "robots.csv").write_text(blocks(ROOT / "docs" / page, "csv")[0])
-        settings = f"{blocks(ROOT / 'docs' / page, 'yaml')[0]}transforms:\n{textwrap.indent(settings, '  ')}"
-    messages = []
-    for at, topic, kind, content in re.findall(
-        r"(?m)^in +(\S+) (\S+) (?:(\S+/\S+) )?(\{.*)", story
-    ):
-        time, value = parse_duration(at), json.loads(content)
-        messages.append(
-            message(topic, kind, time, **value) if kind else json_message(topic, time, value)
-        )
-    result = Outcome(f"{HEAD}datasets:\n{settings}", messages, base=tmp_path)
-    shown = [json.loads(row) for row in re.findall(r"(?m)^out +(.*)", story)]
-    assert shown
-    assert same(
-        [{name: row[name] for name in own} for row, own in zip(result.rows, shown, strict=True)],
-        shown,
-    )
-    assert list(result.rejects.values()) == re.findall(r"(?m)^rejected (.*)", story)
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_commands_help_has_examples_that_it_accepts(name):
+    parser = command_parser(name)
+    examples = re.findall(rf"(?m)^ +thadam {name}\b([^>\n]*)", parser.format_help())
+    assert examples
+    for example in examples:
+        parser.parse_args(shlex.split(example))
+    assert all(action.help for action in parser._actions)
 
 
-def test_every_kind_of_step_has_an_example():
-    shown = {
-        kind
-        for example in examples("transforms.md")
-        for kind in re.findall(r"kind: (\w+)", example.values[1])
-    }
-    assert len(shown) == len(STEPS)
-
-
-def test_whole_pipelines_are_valid(monkeypatch):
-    monkeypatch.setenv("BROKER_PASSWORD", "x")
-    whole = [
-        block for page in PAGES for block in blocks(page, "yaml") if block.startswith("version:")
-    ]
-    assert len([parse(block) for block in whole]) >= 3
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@each_page
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
         target = page.parent / path if path else page
         assert target.exists()
         if anchor:
-            headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
+            headings = re.findall(r"(?m)^#+ (.*)", prose(target))
             assert anchor in [
                 re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings
             ]
+
+
+def test_the_readme_links_to_every_page():
+    linked = set(re.findall(r"\]\((docs/[^)#]*\.md)", PAGES[0].read_text()))
+    assert linked == {str(page.relative_to(ROOT)) for page in PAGES[1:]}
+
+
+@each_page
+def test_every_column_has_a_heading(page):
+    for headings in re.findall(r"(?m)^\|(.*)\|\n\|---", prose(page)):
+        assert all(heading.strip() for heading in headings.split("|")), headings
+
+
+@each_page
+def test_wal_is_spelt_out_by_the_paragraph_that_first_has_it(page):
+    before, wal, after = page.read_text().partition("WAL")
+    assert not wal or "write-ahead log" in " ".join((before + after.partition("\n\n")[0]).split())
 
 
 def test_every_error_code_is_explained():
@@ -88,9 +76,8 @@ def test_every_error_code_is_explained():
     families = (
         "config|decode|schema|enrich|disk|sink|wal|table|ros|signal|incident|ring|compact|upload"
     )
-    used = set(re.findall(rf'"((?:{families})\.[a-z_]+)"', source)) | set(
-        re.findall(rf' \[((?:{families})\.[a-z_]+)\]"', source)
-    )
-    listed = (ROOT / "docs/operations.md").read_text().partition("## Error codes")[2]
+    code = rf"((?:{families})\.[a-z_]+)"
+    used = {*re.findall(rf'"{code}"', source), *re.findall(rf' \[{code}\]"', source)}
+    listed = (DOCS / "troubleshooting.md").read_text().partition("## Error codes")[2]
     file_names = {"incident.json", "ring.latched"}
-    assert used - file_names == set(re.findall(rf"`((?:{families})\.[a-z_]+)`", listed))
+    assert used - file_names == set(re.findall(f"`{code}`", listed))

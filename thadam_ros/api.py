@@ -44,9 +44,14 @@ def convert(
     tags: Mapping[str, str] | None = None,
     control: Control | None = None,
 ) -> Result:
-    """Convert bags to Parquet in `output`, as `thadam convert` does.
+    """Convert bags to Parquet in the data folder `output`, as `thadam convert` does.
 
-    Input that cannot be read does not raise: it is listed in the result's `problems`.
+    The keywords are the command's options. Input that cannot be read does not raise an error: it
+    is listed in the result's `problems`. Pass a `Control` to follow the progress or to stop it.
+
+    >>> result = thadam_ros.convert("bags", "out", tags={"site": "lab"})
+    >>> result.tables["parquet/odom"].written, result.problems
+    (402, [])
     """
     if jobs is not None and jobs < 1:
         raise UsageError("jobs must be at least 1")
@@ -84,9 +89,14 @@ def read_bag(
     start: MomentLike | None = None,
     end: MomentLike | None = None,
 ) -> dict[str, pa.Table]:
-    """Each topic of a bag as the table that `convert` would write, in memory.
+    """Read a bag into memory, with each topic as the table that `convert` would write.
 
-    What cannot be read is logged as a warning and left out.
+    The tables are keyed by topic. If a topic has a second table, for another type or encoding,
+    that one is under its dataset's id. What cannot be read is logged as a warning and left out.
+
+    >>> tables = thadam_ros.read_bag("bags/monday.mcap", ["/cmd_vel"], end="1s")
+    >>> tables["/cmd_vel"]["linear.x"].to_pylist()
+    [0.5, 0.5, 0.5]
     """
     selection = bag_config(
         topics=_filters(topics), start=start, end=end, msg_dirs=_paths(msg_dirs), distro=distro

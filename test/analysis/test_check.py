@@ -7,12 +7,12 @@ import junitparser
 import pytest
 
 import thadam_ros
+from demo.circling_robot import link
 from support import SECOND, T0
 from support.bags import JOINTS, TF, message, pose, poses, write_mcap
 from support.capture import capturing, live, put
 from support.faults import FAULTS, robot_messages, write_robot
 from support.pipelines import dataset, document, fields, save
-from support.robot_bag import link
 from thadam_ros.model.times import LATEST
 
 MS = 10**6

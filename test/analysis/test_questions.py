@@ -15,6 +15,8 @@ import pytest
 from PIL import Image
 
 import thadam_ros
+from demo.circling_robot import heading, jpeg, recording
+from demo.messages import write_bag
 from support import SECOND, T0
 from support.bags import (
     JOINTS,
@@ -38,7 +40,6 @@ from support.pipelines import (
     save,
     stored,
 )
-from support.robot_bag import heading, jpeg, write_fleet
 from thadam_ros.analysis.query import join
 from thadam_ros.analysis.query.plot import Line
 
@@ -47,7 +48,9 @@ X = "/pose.pose.position.x"
 
 @pytest.fixture(scope="module")
 def fleet(tmp_path_factory):
-    write_fleet(folder := tmp_path_factory.mktemp("fleet"))
+    folder = tmp_path_factory.mktemp("fleet")
+    write_bag(folder / "monday.mcap", recording(T0, speed=0.5))
+    write_bag(folder / "tuesday.mcap", recording(T0 + 86_400 * SECOND, speed=0.8))
     return folder
 
 

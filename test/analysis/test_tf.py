@@ -10,10 +10,10 @@ from rosbags.highlevel import AnyReader
 from scipy.spatial.transform import Rotation
 
 import thadam_ros
+from demo.circling_robot import link, recording
 from support import ROOT, SECOND, T0
 from support.bags import STORE, TF, message, write_mcap
 from support.pipelines import column, plain
-from support.robot_bag import link, write_robot_bag
 from thadam_ros.analysis.query.tf_buffer import POSE_COLUMNS
 
 DEBIAN_PYTHON = "/usr/bin/python3"
@@ -194,7 +194,7 @@ def test_evo_reads_the_trajectory(tmp_path, thadam, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))  # evo writes its settings there.
     from evo.tools.file_interface import read_tum_trajectory_file
 
-    bag = write_robot_bag(tmp_path / "a.mcap")
+    bag = write_mcap(tmp_path / "a.mcap", recording(T0, speed=0.5))
     assert thadam("tf", bag, "odom", "base_link", "-o", tmp_path / "a.tum")[0] == 0
     trajectory = read_tum_trajectory_file(tmp_path / "a.tum")
     assert (trajectory.num_poses, trajectory.check()[0]) == (201, True)

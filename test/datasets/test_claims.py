@@ -8,13 +8,13 @@ from mcap.writer import CompressionType
 from rosbags.typesys import Stores, get_typestore
 
 import thadam_ros
+from demo.messages import build
 from support import SECOND, T0, require_module
 from support.bags import (
     JOINTS,
     POSE,
     TF,
     Message,
-    build,
     db3,
     json_message,
     message,

@@ -4,57 +4,19 @@ import dataclasses
 import json
 import sqlite3
 from contextlib import closing
-from typing import NamedTuple
 
 import numpy as np
 from mcap.writer import Writer
-from rosbags.typesys import Stores, get_typestore
 
+from demo.messages import STORE, Message, message
 from support import SECOND, T0
 
-STORE = get_typestore(Stores.ROS2_JAZZY)
 POSE, JOINTS, TF = (
     "geometry_msgs/msg/PoseStamped",
     "sensor_msgs/msg/JointState",
     "tf2_msgs/msg/TFMessage",
 )
 STRING = "std_msgs/msg/String"
-
-
-class Message(NamedTuple):
-    topic: str
-    type: str
-    time: int
-    data: bytes
-
-
-def build(type_name, values, store=STORE):
-    """A rosbags message from nested dicts. What is left out is zero or empty."""
-
-    def make(kind, detail, value):
-        if kind.name == "NAME":
-            if isinstance(value, int):
-                value = dict(zip(("sec", "nanosec"), divmod(value, SECOND), strict=True))
-            return build(detail, value or {}, store)
-        if kind.name == "BASE":
-            return value if value is not None else "" if detail[0] == "string" else 0
-        (inner, inner_detail), length = detail
-        value = [None] * (length if kind.name == "ARRAY" else 0) if value is None else value
-        items = [make(inner, inner_detail, item) for item in value]
-        plain = inner.name == "BASE" and inner_detail[0] != "string"
-        return (
-            np.array(items, {"byte": "u1", "char": "u1"}.get(inner_detail[0], inner_detail[0]))
-            if plain
-            else items
-        )
-
-    fields = store.fielddefs[type_name][1]
-    return store.types[type_name](**{name: make(*node, values.get(name)) for name, node in fields})
-
-
-def message(topic, type_name, time, little_endian=True, **values):
-    data = STORE.serialize_cdr(build(type_name, values), type_name, little_endian=little_endian)
-    return Message(topic, type_name, time, bytes(data))
 
 
 def pose(time, x=0.0, w=1.0, frame="map", topic="/pose", stamp=None):

@@ -3,9 +3,9 @@
 import math
 import random
 
+from demo.circling_robot import link
 from support import SECOND, T0
 from support.bags import JOINTS, STRING, TF, message, write_mcap
-from support.robot_bag import link
 
 SECONDS = 40
 IMU = "sensor_msgs/msg/Imu"

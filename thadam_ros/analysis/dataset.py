@@ -15,10 +15,16 @@ from thadam_ros.model.columns import PARTITION
 
 
 def open_dataset(data_dir: str | os.PathLike[str], dataset: str) -> ds.Dataset:
-    """A dataset's finished files, with older schema versions given the newest one's columns.
+    """Open one table of a data folder, without reading its rows yet.
 
-    Arrow can add, drop and widen columns as it scans, but not rename them, so a version from
-    before a rename is held in memory.
+    `dataset` is a dataset's id or its exact topic, or `sink/dataset` if several sinks have it.
+    Files of older schema versions are given the newest one's columns. Arrow can add, drop and
+    widen columns as it scans, but not rename them, so a version from before a rename is held in
+    memory.
+
+    >>> _ = thadam_ros.convert("bags", "out")
+    >>> thadam_ros.open_dataset("out", "/odom").count_rows()
+    402
     """
     roots = data_folders(Path(data_dir)) or [Path(data_dir)]
     # Given an id, no other table's files need be listed.

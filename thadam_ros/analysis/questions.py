@@ -1,8 +1,4 @@
-"""The questions as Python functions. The package exports these names.
-
-Each takes a bag, a folder of bags or a data folder, and the keywords of `SourceOptions`. Each gives
-a table, or with `output` writes that file a little at a time. What cannot be read is logged.
-"""
+"""The questions as Python functions. The package exports these names."""
 
 from __future__ import annotations
 
@@ -45,7 +41,16 @@ _NOT_PARQUET = (".tsv", ".json", ".xlsx")
 
 
 class SourceOptions(TypedDict, total=False):
-    """Which part of a source is read, and where a bag's missing definitions are."""
+    """The keywords that choose what is read from a source, as the commands' options do.
+
+    A source is a bag, a data folder, or a folder of either. What cannot be read of it is logged as
+    a warning. A function with an `output` writes that file a little at a time and returns None,
+    and otherwise it returns a table.
+
+    A duration can be text such as `"100ms"`, a number of seconds or a `timedelta`. As `start` or
+    `end`, such text and a `timedelta` are offsets into each recording, while a `datetime` or a
+    number is a log time.
+    """
 
     recording: str | Sequence[str] | None
     start: MomentLike | None
@@ -112,7 +117,11 @@ def sql(
     raw_text: bool = False,
     **options: Unpack[SourceOptions],
 ) -> pa.Table | None:
-    """Run a DuckDB query, in which each dataset is a view. With none, list the views' columns."""
+    """Run a DuckDB query, in which each dataset is a view. With none, list the views' columns.
+
+    >>> thadam_ros.sql("bags", "SELECT count(*) AS messages FROM odom").to_pylist()
+    [{'messages': 402}]
+    """
     writer = _writer(output, raw_text)
     with open_source(source, output, options) as opened, answer_sql(opened, query) as rows:
         return _deliver(rows, output, writer)
@@ -132,7 +141,15 @@ def export(
     raw_text: bool = False,
     **options: Unpack[SourceOptions],
 ) -> pa.Table | None:
-    """Signals side by side, with a row for each sample of the first, of `on`, or at `rate` Hz."""
+    """Put signals side by side, as `thadam export` does.
+
+    There is a row for each sample of the first signal, for each message of the topic `on`, or at
+    `rate` Hz. An `output` that ends in `.html` is a plot.
+
+    >>> table = thadam_ros.export("bags/monday.mcap", ["speed=/cmd_vel.linear.x"], last="500ms")
+    >>> table.select(["t", "speed"]).to_pylist()
+    [{'t': 19.5, 'speed': 0.5}, {'t': 20.0, 'speed': 0.5}]
+    """
     writer = _writer(output, raw_text, html=write_plot)
     matching = Matching(method, optional_duration("tolerance", tolerance))
     texts = [signals] if isinstance(signals, str) else signals
@@ -155,7 +172,15 @@ def align(
     raw_text: bool = False,
     **options: Unpack[SourceOptions],
 ) -> pa.Table | None:
-    """Match `others` to the rows of `on`, or all of them to a grid of `rate` Hz over its span."""
+    """Join whole datasets in time, as `thadam align` does. `data_dir` may be any source.
+
+    The datasets `others` are matched to the rows of `on`. With `rate`, all of them are matched to
+    a grid of that many Hz over the span of `on`.
+
+    >>> wide = thadam_ros.align("bags/monday.mcap", "odom", ["cmd_vel"], end="200ms")
+    >>> wide["cmd_vel._age"].to_pylist()
+    [0.0, 0.1, 0.2]
+    """
     writer = None if output is None else align_writer(Path(output), raw_text)
     matching = Matching(method, optional_duration("tolerance", tolerance))
     names = [on, others] if isinstance(others, str) else [on, *others]
@@ -179,7 +204,15 @@ def lookup_transform(
     output: AnyPath | None = None,
     **options: Unpack[SourceOptions],
 ) -> pa.Table | None:
-    """The pose of `frame` in `target`. `times` are stamps, as nanoseconds or as timestamps."""
+    """Look up the pose of `frame` in `target` over time, as `thadam tf` does.
+
+    `times` are the stamps to look up, as nanoseconds or timestamps, such as another table's
+    `time` column. A lookup that fails gives nulls, and says why in the column `error`.
+
+    >>> poses = thadam_ros.lookup_transform("bags/monday.mcap", "map", "odom", rate=0.1)
+    >>> poses["translation.x"].to_pylist()
+    [5.0, 5.1, 5.2]
+    """
     writer = _writer(output, False, tum=write_tum)
     stamps = None if times is None else _stamps(times)
     gap = optional_duration("max_gap", max_gap)
@@ -199,7 +232,11 @@ def _stamps(times: Any) -> Ints:
 def tf_tree(
     source: AnyPath, *, namespace: str | None = None, **options: Unpack[SourceOptions]
 ) -> pa.Table:
-    """Each edge of the TF tree, and whether it is static or else its rate and longest gap."""
+    """List each edge of the TF tree, and whether it is static or else its rate and longest gap.
+
+    >>> thadam_ros.tf_tree("bags/monday.mcap")["child"].to_pylist()
+    ['odom', 'base_link', 'camera', 'lidar']
+    """
     with open_source(source, None, options) as opened:
         return answer_tree(opened, namespace).table()
 
@@ -207,7 +244,12 @@ def tf_tree(
 def extract(
     source: AnyPath, topic: str, output: AnyPath | None = None, **options: Unpack[SourceOptions]
 ) -> pa.Table | None:
-    """Write an image topic's files into the folder `output`, or give a cloud topic's points."""
+    """Write an image topic's files into the new folder `output`, or give a cloud topic's points.
+
+    >>> points = thadam_ros.extract("bags/monday.mcap", "/points", last=1)
+    >>> points.select(["x", "y", "z"]).to_pylist()
+    [{'x': 1.0, 'y': 0.0, 'z': 20.0}, {'x': 0.0, 'y': 2.0, 'z': 20.0}]
+    """
     with open_source(source, output, options) as opened:
         table, is_cloud = find_bulky(opened, topic)
         if is_cloud:
@@ -221,9 +263,13 @@ def extract(
 def check(
     source: AnyPath, rules: RulesLike = None, **options: Unpack[SourceOptions]
 ) -> list[Finding]:
-    """What is wrong with each recording. It is good if no finding has the severity `error`.
+    """Find what is wrong with each recording. It is good if no finding has the severity `error`.
 
-    `rules` is a file's path, or what such a file holds.
+    `rules` is a rules file's path, or what such a file holds.
+
+    >>> rules = {"expect": [{"topic": "/odom", "min_rate": 50}]}
+    >>> [found.code for found in thadam_ros.check("bags/monday.mcap", rules)]
+    ['expect.min_rate']
     """
     given = given_rules(rules)
     with open_source(source, None, options, warns=False) as opened:

@@ -31,15 +31,22 @@ _JOINED_WITHIN = 3 * SECOND // 2
 
 @dataclass(frozen=True)
 class Finding:
-    """One thing that is wrong with a recording. `start` and `end` are log times in nanoseconds."""
+    """One thing that is wrong with a recording."""
 
     code: str
+    """Its kind, such as `gap` or `expect.min_rate`."""
     severity: Severity
+    """`error` or `warning`."""
     topic: str | None
+    """The topic, if it is about one."""
     start: int | None
+    """When it began, as a log time in nanoseconds."""
     end: int | None
+    """When its last repeat ended."""
     message: str
+    """What happened, in words."""
     recording: str | None = None
+    """The name of the recording."""
     spans: tuple[tuple[int, int], ...] = field(default=(), repr=False)
     """The start and the end of its first repeats."""
 

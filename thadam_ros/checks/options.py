@@ -52,20 +52,36 @@ SignalText = Annotated[str, AfterValidator(check_signal)]
 class Expectation(Options):
     """What a topic, a signal or a TF lookup must do. Give exactly one of those three."""
 
-    topic: TopicName | None = Field(None, description="This topic must have messages.")
-    signal: SignalText | None = Field(None, description="It must stay between min and max.")
-    tf: list[str] | None = Field(None, description="Two frames that TF must connect.")
-    min_rate: Number | None = Field(None, description="In Hz, over every window.")
-    max_rate: Number | None = Field(None, description="In Hz, over every window.")
-    window: PositiveDuration = 5 * SECOND
-    max_gap: PositiveDuration | None = Field(None, description="The longest silence allowed.")
-    max_latency: Duration | None = Field(
-        None, description="For the 99th percentile of log time less header time."
+    topic: TopicName | None = Field(None, description="A topic that must have messages.")
+    signal: SignalText | None = Field(
+        None, description="A signal whose every sample must be between `min` and `max`. NaN is not."
     )
-    min: Number | None = None
-    max: Number | None = None
-    namespace: str | None = Field(None, description="Read this namespace's tf and tf_static.")
-    severity: Severity = "error"
+    tf: list[str] | None = Field(None, description="Two frames that TF must connect.")
+    min_rate: Number | None = Field(
+        None, description="The lowest rate of the `topic` over any `window`, in Hz."
+    )
+    max_rate: Number | None = Field(
+        None, description="The highest rate of the `topic` over any `window`, in Hz."
+    )
+    window: PositiveDuration = Field(
+        5 * SECOND, description="The span over which rates are measured."
+    )
+    max_gap: PositiveDuration | None = Field(
+        None,
+        description="The longest silence of the `topic`, or of any edge between the `tf` "
+        "frames. Silences before the first message and after the last count.",
+    )
+    max_latency: Duration | None = Field(
+        None,
+        description="99% of the messages of the `topic` must be logged at most this long after "
+        "their header stamps.",
+    )
+    min: Number | None = Field(None, description="The lowest value of the `signal`.")
+    max: Number | None = Field(None, description="The highest value of the `signal`.")
+    namespace: str | None = Field(
+        None, description="For a `tf` rule, read this namespace's `tf` and `tf_static`."
+    )
+    severity: Severity = Field("error", description="What a broken rule counts as.")
 
     @model_validator(mode="after")
     def _check_keys(self) -> Expectation:
@@ -95,8 +111,12 @@ class Expectation(Options):
 class Ignore(Options):
     """Findings that do not count: those with a code, those on some topics, or both."""
 
-    code: Annotated[str, AfterValidator(_check_code)] | None = None
-    topic: TopicFilter | None = None
+    code: Annotated[str, AfterValidator(_check_code)] | None = Field(
+        None, description="The code of the findings to hide."
+    )
+    topic: TopicFilter | None = Field(
+        None, description="A filter for the topics whose findings are hidden."
+    )
 
     @model_validator(mode="after")
     def _check_keys(self) -> Ignore:
@@ -113,8 +133,17 @@ class Ignore(Options):
 class Rules(Options):
     """What is expected of a recording."""
 
-    expect: list[Expectation] = Field([], max_length=10_000)
-    ignore: list[Ignore] = Field([], max_length=10_000)
+    expect: list[Expectation] = Field(
+        [],
+        max_length=10_000,
+        description="Rules that a recording must keep. `thadam check --rules` judges a "
+        "recording by them, and the node its own health.",
+    )
+    ignore: list[Ignore] = Field(
+        [], max_length=10_000, description="Findings of `thadam check` that do not count."
+    )
     grace: Duration = Field(
-        2 * SECOND, description="Timing is not judged this near to a recording's start or end."
+        2 * SECOND,
+        description="Timing is not judged this near to the start or the end of a recording, up "
+        "to a quarter of its length.",
     )

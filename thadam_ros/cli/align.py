@@ -15,7 +15,10 @@ from thadam_ros.cli import reading
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     reading.add_source_options(parser, "data_dir")
     parser.add_argument(
-        "--on", required=True, metavar="A", help="the dataset whose rows or span is used"
+        "--on",
+        required=True,
+        metavar="A",
+        help="the dataset that gives the rows, or with --rate the span of time",
     )
     parser.add_argument(
         "--with",
@@ -24,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="extend",
         default=[],
         metavar="B",
-        help="the datasets to match to it, each with any :METHOD:TOLERANCE of its own",
+        help="the datasets to match to it; each may end in a :METHOD:TOLERANCE of its own",
     )
     reading.add_join_options(parser)
     parser.add_argument(

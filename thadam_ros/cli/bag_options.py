@@ -24,7 +24,8 @@ class _ExtendFilters(argparse.Action):
 
 def add_definition_options(parser: argparse.ArgumentParser) -> None:
     """Add the options that supply message definitions which a bag lacks."""
-    parser.add_argument(
+    group = parser.add_argument_group("bags with no message definitions")
+    group.add_argument(
         "--msg-dir",
         dest="msg_dirs",
         type=Path,
@@ -33,7 +34,7 @@ def add_definition_options(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="a package or workspace with definitions that the bag lacks; may be repeated",
     )
-    parser.add_argument("--distro", help="the ROS distro that recorded a bag with no definitions")
+    group.add_argument("--distro", help="the ROS distro that recorded the bag, such as humble")
 
 
 def add_generation_options(parser: argparse.ArgumentParser) -> None:
@@ -45,13 +46,24 @@ def add_generation_options(parser: argparse.ArgumentParser) -> None:
         )
     add_definition_options(parser)
     parser.add_argument(
-        "--with-blobs", action="store_true", help="keep image and point cloud bytes"
+        "--with-blobs", action="store_true", help="keep the bytes of images and point clouds"
     )
-    parser.add_argument("--joints-by-name", action="store_true", help="add columns for each joint")
+    parser.add_argument(
+        "--joints-by-name",
+        action="store_true",
+        help="add a column for each joint, such as position.elbow",
+    )
+
+
+def add_time_options(options: argparse._ActionsContainer) -> None:
+    """Add `--start` and `--end`, to a parser or to one of its groups."""
+    forms = "an offset such as 10s, or a log time such as 2026-06-01T09:00:00Z"
+    options.add_argument("--start", metavar="TIME", help=f"where to begin: {forms}")
+    options.add_argument("--end", metavar="TIME", help="where to end, in the same forms")
 
 
 def add_overwrite_option(parser: argparse.ArgumentParser) -> None:
     """Add `--overwrite`."""
     parser.add_argument(
-        "--overwrite", action="store_true", help="replace rows that were made before"
+        "--overwrite", action="store_true", help="replace the rows that an earlier run made"
     )

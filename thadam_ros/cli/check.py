@@ -28,8 +28,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     reading.add_rules_option(parser)
     parser.add_argument("--strict", action="store_true", help="fail on warnings too")
     parser.add_argument("--json", action="store_true", help="print the findings as JSON")
-    parser.add_argument("--junit", type=Path, metavar="FILE", help="also write them for a CI job")
-    parser.add_argument("--init", action="store_true", help="print rules that this source passes")
+    parser.add_argument(
+        "--junit",
+        type=Path,
+        metavar="FILE",
+        help="also write the findings as a JUnit file, for a CI job",
+    )
+    parser.add_argument(
+        "--init", action="store_true", help="print rules that this source passes with a margin"
+    )
     parser.set_defaults(output=None)
 
 

@@ -2,7 +2,7 @@
 
 examples:
   thadam convert my_bag -o out
-  thadam convert all_bags/ -o out --topics /odom /imu/# --jobs 4
+  thadam convert all_bags/ -o out --topics /odom '/imu/#' --jobs 4
 """
 
 from __future__ import annotations
@@ -10,7 +10,11 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from thadam_ros.cli.bag_options import add_generation_options, add_overwrite_option
+from thadam_ros.cli.bag_options import (
+    add_generation_options,
+    add_overwrite_option,
+    add_time_options,
+)
 from thadam_ros.cli.terminal import conclude, controlled
 
 
@@ -19,13 +23,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "bags", nargs="+", type=Path, metavar="BAG", help="a bag, or a folder of bags"
     )
     parser.add_argument(
-        "-o", "--output", type=Path, required=True, metavar="DIR", help="the data folder"
+        "-o", "--output", type=Path, required=True, metavar="DIR", help="the data folder to write"
     )
-    parser.add_argument("--config", type=Path, help="use this pipeline, and generate none")
+    parser.add_argument(
+        "--config",
+        type=Path,
+        metavar="FILE",
+        help="use this pipeline file, instead of generating DIR/pipeline.yaml",
+    )
     add_generation_options(parser)
-    parser.add_argument("--start", metavar="TIME", help="an offset such as 10s, or a log time")
-    parser.add_argument("--end", metavar="TIME", help="the same, for the last message")
-    parser.add_argument("--portable", action="store_true", help="for Spark, Athena and Iceberg")
+    add_time_options(parser)
+    parser.add_argument(
+        "--portable", action="store_true", help="write files that Spark, Athena and Iceberg read"
+    )
     parser.add_argument(
         "--jobs",
         type=int,
@@ -40,10 +50,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="KEY=VALUE",
-        help="label the bags",
+        help="label the bags, so that --tag can select them later; may be repeated",
     )
     add_overwrite_option(parser)
-    parser.add_argument("--strict", action="store_true", help="exit 3 if any message is rejected")
+    parser.add_argument(
+        "--strict", action="store_true", help="exit with 3 if any message is rejected"
+    )
 
 
 def run(args: argparse.Namespace) -> int:

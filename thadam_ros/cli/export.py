@@ -14,13 +14,18 @@ from thadam_ros.cli import reading
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     reading.add_source_options(parser)
-    parser.add_argument("signals", nargs="+", metavar="SIGNAL", help="the first one gives the rows")
+    parser.add_argument(
+        "signals",
+        nargs="+",
+        metavar="SIGNAL",
+        help="a topic and a field, such as /odom.twist.twist.linear.x; the first gives the rows",
+    )
     parser.add_argument(
         "--on", metavar="TOPIC", help="make a row for each of this topic's messages"
     )
     reading.add_join_options(parser)
     parser.add_argument("--namespace", help="for tf[...], read this namespace's tf and tf_static")
-    reading.add_output_options(parser, ", or .html for a plot")
+    reading.add_output_options(parser, ", or a plot as .html")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -16,7 +16,9 @@ from thadam_ros.model.errors import INCOMPLETE, UsageError
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     reading.add_source_options(parser)
-    parser.add_argument("topic", metavar="TOPIC", help="of Image, CompressedImage or PointCloud2")
+    parser.add_argument(
+        "topic", metavar="TOPIC", help="a topic of Image, CompressedImage or PointCloud2"
+    )
     reading.add_output_options(parser, " for points, or a new folder for images")
 
 

@@ -21,8 +21,13 @@ log = logging.getLogger(__name__)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data_dir", type=Path, metavar="DIR", help="the data folder")
     parser.add_argument("--catalog", required=True, metavar="NAME", help="a PyIceberg catalog")
-    parser.add_argument("--namespace", required=True, metavar="NS", help="created if it is new")
-    parser.add_argument("--sink", help="needed only if several sinks are portable")
+    parser.add_argument(
+        "--namespace",
+        required=True,
+        metavar="NS",
+        help="the tables' namespace, which is created if it is new",
+    )
+    parser.add_argument("--sink", help="whose files to register, if several sinks are portable")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -33,9 +33,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     source.add_argument(
         "--live", action="store_true", help="listen to the live topics for a moment"
     )
-    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="the default is stdout")
     parser.add_argument(
-        "--update", action="store_true", help="add what is new to FILE, keeping edits"
+        "-o",
+        "--output",
+        type=Path,
+        metavar="FILE",
+        help="the file to write; the default is standard output",
+    )
+    parser.add_argument(
+        "--update", action="store_true", help="add what is new to FILE, and keep your edits"
     )
     add_generation_options(parser)
 

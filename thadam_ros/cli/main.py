@@ -9,6 +9,7 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 from typing import NoReturn
 
 from thadam_ros.model.errors import INTERRUPTED, ThadamError, UsageError, printable, suggest
@@ -33,8 +34,8 @@ COMMANDS = {
     "status": "show how the node on a data folder is",
     "compact": "merge each day's small files into large ones",
     "upload": "copy finished files and incidents to an object store",
-    "recover": "turn what a crash left in the WAL into Parquet",
-    "replay": "run the retained WAL through another pipeline",
+    "recover": "turn what a crash left in the write-ahead log into Parquet",
+    "replay": "run a data folder's recent messages through another pipeline",
     "iceberg": "register finished files in Iceberg tables",
 }
 
@@ -59,7 +60,8 @@ def main(argv: Sequence[str], prog: str = "thadam", owns_process: bool = False) 
         return error.exit_status
     except ModuleNotFoundError as error:
         _print_error(
-            f"{error}; install thadam_ros with pip, as its README shows, to get its libraries"
+            f"{error}; install thadam_ros as its README shows, with pip or `make robot`, "
+            "to get its libraries"
         )
         return 1
     except BrokenPipeError:
@@ -92,21 +94,28 @@ def _dispatch(argv: list[str], prog: str, owns_process: bool) -> int:
     name, *options = argv
     if name not in COMMANDS:
         parser.error(f"there is no command {name!r}; {suggest(name, COMMANDS)}")
-    command = importlib.import_module(f"thadam_ros.cli.{name}")
-    command_parser = argparse.ArgumentParser(
-        f"{prog} {name}",
-        description=command.__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    command.add_arguments(command_parser)
-    arguments = (
-        command_parser.parse_intermixed_args(options)
-        if name in _INTERMIXED
-        else command_parser.parse_args(options)
-    )
+    parser = command_parser(name, prog)
+    parse = parser.parse_intermixed_args if name in _INTERMIXED else parser.parse_args
+    arguments = parse(options)
     if owns_process:
         import_arrow_without_pandas()
-    return int(command.run(arguments))
+    return int(_module_of(name).run(arguments))
+
+
+def command_parser(name: str, prog: str = "thadam") -> argparse.ArgumentParser:
+    """The parser of one of `COMMANDS`. Its description is the docstring of the command's module."""
+    module = _module_of(name)
+    parser = argparse.ArgumentParser(
+        f"{prog} {name}",
+        description=module.__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    module.add_arguments(parser)
+    return parser
+
+
+def _module_of(command: str) -> ModuleType:
+    return importlib.import_module(f"thadam_ros.cli.{command}")
 
 
 def _top_parser(prog: str) -> argparse.ArgumentParser:

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from thadam_ros.cli.bag_options import add_definition_options
+from thadam_ros.cli.bag_options import add_definition_options, add_time_options
 from thadam_ros.cli.terminal import print_table, say
 from thadam_ros.model.errors import INCOMPLETE
 
@@ -25,28 +25,40 @@ def add_source_options(parser: argparse.ArgumentParser, dest: str = "source") ->
     parser.add_argument(
         dest, type=Path, metavar="SOURCE", help="a bag, a data folder, or a folder of either"
     )
-    parser.add_argument(
-        "--recording", action="append", help="its name, the start of that, or its bag"
+    group = parser.add_argument_group("selecting from the source")
+    group.add_argument(
+        "--recording",
+        action="append",
+        help="only this recording: its name, the start of that, or its bag; may be repeated",
     )
-    parser.add_argument("--start", metavar="TIME", help="an offset such as 10s, or a log time")
-    parser.add_argument("--end", metavar="TIME", help="the same, for the end")
-    parser.add_argument("--last", metavar="DURATION", help="only the end of each recording")
-    parser.add_argument(
-        "--tag", action="append", metavar="KEY=VALUE", help="only what was recorded under this tag"
+    add_time_options(group)
+    group.add_argument(
+        "--last", metavar="DURATION", help="only this much of the end of each recording"
+    )
+    group.add_argument(
+        "--tag",
+        action="append",
+        metavar="KEY=VALUE",
+        help="only what was recorded under this tag; may be repeated",
     )
     add_definition_options(parser)
 
 
 def add_output_options(parser: argparse.ArgumentParser, more: str = "") -> None:
     """Add `-o` and `--raw-text`."""
-    formats = f".csv, .parquet or .jsonl{more}; without it a terminal gets a table, and a pipe CSV"
-    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help=formats)
-    parser.add_argument("--raw-text", action="store_true", help="in CSV, put no ' before a formula")
+    formats = f"a .csv, .parquet or .jsonl file{more}"
+    otherwise = "without it, a terminal gets a table and a pipe gets CSV"
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help=f"{formats}; {otherwise}")
+    parser.add_argument(
+        "--raw-text",
+        action="store_true",
+        help="in CSV, put no ' before text that a spreadsheet would run as a formula",
+    )
 
 
 def add_rules_option(parser: argparse.ArgumentParser) -> None:
     """Add `--rules`."""
-    about = "a pipeline file, or a file with only its expect and ignore lists"
+    about = "also judge by the expect and ignore lists of this file, which may be a pipeline file"
     parser.add_argument("--rules", type=Path, metavar="FILE", help=about)
 
 
@@ -55,10 +67,18 @@ def add_join_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--clock",
         choices=("header", "publish", "log", "event", "sim"),
-        help="the default is event time if the domains agree, and else log time",
+        help="which time to match on; the default is event time if all of it is on one clock, "
+        "and else log time",
     )
-    parser.add_argument("--method", choices=("previous", "nearest", "linear"), default="previous")
-    parser.add_argument("--tolerance", metavar="DURATION", help="samples further away give nulls")
+    parser.add_argument(
+        "--method",
+        choices=("previous", "nearest", "linear"),
+        default="previous",
+        help="which sample a row gets; the default is previous",
+    )
+    parser.add_argument(
+        "--tolerance", metavar="DURATION", help="a sample further from a row than this gives nulls"
+    )
     parser.add_argument("--rate", type=float, metavar="HZ", help="make rows at this fixed rate")
 
 

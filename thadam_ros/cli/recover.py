@@ -1,4 +1,6 @@
-"""Turn what a crash left in the WAL into Parquet. It needs no ROS and no pipeline file.
+"""Turn what a crash left in the write-ahead log (WAL) into Parquet.
+
+The node does this by itself when it starts. This command needs no ROS and no pipeline file.
 
 example:
   thadam recover ~/.ros/thadam
@@ -14,7 +16,11 @@ from thadam_ros.cli.terminal import conclude
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data_dir", type=Path, metavar="DIR", help="the data folder")
-    parser.add_argument("--close-windows", action="store_true", help="emit open windows as partial")
+    parser.add_argument(
+        "--close-windows",
+        action="store_true",
+        help="also write the open windows of window steps, as partial",
+    )
 
 
 def run(args: argparse.Namespace) -> int:

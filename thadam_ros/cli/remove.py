@@ -17,9 +17,14 @@ from thadam_ros.model.errors import UsageError
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data_dir", type=Path, metavar="DIR", help="the data folder")
     parser.add_argument(
-        "recordings", nargs="+", metavar="RECORDING", help="its name, the start of that, or its bag"
+        "recordings",
+        nargs="+",
+        metavar="RECORDING",
+        help="a recording's name, the start of that, or its bag",
     )
-    parser.add_argument("--yes", action="store_true", help="do not ask; needed off a terminal")
+    parser.add_argument(
+        "--yes", action="store_true", help="delete without asking, as a script must"
+    )
 
 
 def run(args: argparse.Namespace) -> int:

@@ -1,4 +1,6 @@
-"""Run the WAL that a data folder retains through another pipeline.
+"""Run a data folder's recent messages through another pipeline.
+
+They are read from its write-ahead log (WAL), which keeps them for as long as wal.retain_for says.
 
 example:
   thadam replay ~/.ros/thadam --config other.yaml -o replayed
@@ -15,9 +17,11 @@ from thadam_ros.cli.terminal import conclude, controlled
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data_dir", type=Path, metavar="DIR", help="the data folder to read")
-    parser.add_argument("--config", type=Path, required=True, help="the pipeline file")
     parser.add_argument(
-        "-o", "--output", type=Path, required=True, metavar="DIR2", help="the one to write"
+        "--config", type=Path, required=True, metavar="FILE", help="the pipeline file"
+    )
+    parser.add_argument(
+        "-o", "--output", type=Path, required=True, metavar="DIR2", help="the data folder to write"
     )
     add_overwrite_option(parser)
 

@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     reading.add_source_options(parser, "data_dir")
     reading.add_rules_option(parser)
     parser.add_argument(
-        "-o", "--output", type=Path, required=True, metavar="FILE.html", help="the page"
+        "-o", "--output", type=Path, required=True, metavar="FILE.html", help="the page to write"
     )
 
 

@@ -26,10 +26,14 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", type=Path, metavar="CONFIG", help="the pipeline file")
-    parser.add_argument("--data-dir", type=Path, metavar="DIR", help="write here instead")
+    parser.add_argument(
+        "--data-dir", type=Path, metavar="DIR", help="write here, instead of the file's data_dir"
+    )
     parser.add_argument("--bag", type=Path, help="read this bag in place of the ROS source")
     add_overwrite_option(parser)
-    parser.add_argument("--strict", action="store_true", help="exit 3 if any message is rejected")
+    parser.add_argument(
+        "--strict", action="store_true", help="exit with 3 if any message is rejected"
+    )
 
 
 def run(args: argparse.Namespace) -> int:

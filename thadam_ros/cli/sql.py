@@ -2,7 +2,7 @@
 
 examples:
   thadam sql my_bag 'SELECT max("twist.twist.linear.x") FROM odom'
-  thadam sql all_bags/ 'FROM recordings' -o recordings.csv
+  thadam sql all_bags/ 'SELECT * FROM recordings' -o recordings.csv
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from thadam_ros.cli import reading
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     reading.add_source_options(parser)
-    parser.add_argument("query", nargs="?", metavar="QUERY", help="one SELECT")
+    parser.add_argument("query", nargs="?", metavar="QUERY", help="one query that only reads")
     reading.add_output_options(parser)
 
 

@@ -27,9 +27,15 @@ _OF_TOPICS = ("rate_hz", "age_s")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "data_dir", nargs="?", type=Path, metavar="DIR", help="the default is $ROS_HOME/thadam"
+        "data_dir",
+        nargs="?",
+        type=Path,
+        metavar="DIR",
+        help="the node's data folder; the default is ~/.ros/thadam, or $ROS_HOME/thadam",
     )
-    parser.add_argument("--json", action="store_true", help="print it as JSON")
+    parser.add_argument(
+        "--json", action="store_true", help="print running, level, node_id and conditions as JSON"
+    )
     parser.add_argument("--watch", action="store_true", help="show it again each second")
 
 

@@ -20,9 +20,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("frame", nargs="?", metavar="FRAME", help="the frame whose pose is wanted")
     parser.add_argument("--on", metavar="TOPIC", help="look up at this topic's header stamps")
     parser.add_argument("--rate", type=float, metavar="HZ", help="look up at this fixed rate")
-    parser.add_argument("--max-gap", metavar="DURATION", help="fail between samples further apart")
+    parser.add_argument(
+        "--max-gap",
+        metavar="DURATION",
+        help="fail a lookup between samples further apart than this",
+    )
     parser.add_argument("--namespace", help="read this namespace's tf and tf_static")
-    reading.add_output_options(parser, ", or .tum for evo")
+    reading.add_output_options(parser, ", or a trajectory for evo as .tum")
 
 
 def run(args: argparse.Namespace) -> int:

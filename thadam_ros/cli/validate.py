@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", type=Path, metavar="CONFIG", help="the pipeline file")
-    parser.add_argument("--bag", type=Path, help="check the pointers against this bag's types")
+    parser.add_argument(
+        "--bag", type=Path, help="check that this bag's messages have the fields that are read"
+    )
     parser.add_argument(
         "--data-dir",
         type=Path,

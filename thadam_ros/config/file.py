@@ -38,26 +38,72 @@ AnySink = Annotated[
 class General(Options):
     """Settings for the whole pipeline: what it is called, and where it writes."""
 
-    name: str | None = None
-    node_id: str | None = Field(None, min_length=1, description="The default is the host name.")
-    data_dir: str | None = Field(None, description="The default is $ROS_HOME/thadam.")
-    min_free_disk: Size = Field(2**30, description="Below this nothing more is written.")
-    tags: Tags = Field({}, max_length=1000, description="Labels for what is recorded.")
+    name: str | None = Field(None, description="A label for people. It has no effect.")
+    node_id: str | None = Field(
+        None,
+        min_length=1,
+        description="The robot's name, which begins each live file's name. The default is the "
+        "host name.",
+    )
+    data_dir: str | None = Field(
+        None,
+        description="The data folder. The default is `$ROS_HOME/thadam`, which is usually "
+        "`~/.ros/thadam`.",
+    )
+    min_free_disk: Size = Field(
+        2**30, description="Nothing more is written while the disk has less room than this."
+    )
+    tags: Tags = Field(
+        {},
+        max_length=1000,
+        description="Labels for what is recorded. Each is a fixed value, which is set at every "
+        "start, or follows a signal.",
+    )
 
 
 class PipelineFile(Rules):
     """A thadam_ros pipeline."""
 
-    version: Literal[1]
-    pipeline: General = General()
-    sources: list[Source] = Field(min_length=1)
-    datasets: list[DatasetOptions] = []
-    transforms: list[AnyStep] = []
-    sinks: list[AnySink] = Field([SinkOptions(id="parquet")], min_length=1)
-    wal: WalOptions = WalOptions()
-    quarantine: QuarantineOptions = QuarantineOptions()
-    triggers: list[TriggerOptions] = Field([], max_length=1000)
-    incidents: IncidentOptions = IncidentOptions()
+    version: Literal[1] = Field(description="The version of this file's format.")
+    pipeline: General = Field(
+        General(), description="What the pipeline is called, and where it writes."
+    )
+    sources: list[Source] = Field(
+        min_length=1,
+        description="Where messages come from: one `ros2_live` source at most, and any number "
+        "of the other kinds. Bags are read first.",
+    )
+    datasets: list[DatasetOptions] = Field(
+        [],
+        description="The tables to make. A pipeline needs at least one unless `auto_datasets` "
+        "is on.",
+    )
+    transforms: list[AnyStep] = Field(
+        [],
+        description="Steps that check, filter or change the rows of a dataset, in the order "
+        "listed.",
+    )
+    sinks: list[AnySink] = Field(
+        [SinkOptions(id="parquet")],
+        min_length=1,
+        description="Where the tables go. The default is one Parquet sink called `parquet`.",
+    )
+    wal: WalOptions = Field(
+        WalOptions(),
+        description="The write-ahead log (WAL), which holds live messages until they are in "
+        "Parquet files.",
+    )
+    quarantine: QuarantineOptions = Field(
+        QuarantineOptions(), description="The tables of rejected messages."
+    )
+    triggers: list[TriggerOptions] = Field(
+        [],
+        max_length=1000,
+        description="Events around which the messages are kept as a bag, called an incident.",
+    )
+    incidents: IncidentOptions = Field(
+        IncidentOptions(), description="How much room incidents may take."
+    )
 
 
 def json_schema() -> dict[str, Any]:

@@ -39,29 +39,58 @@ Instant = Annotated[Moment, BeforeValidator(parse_moment), AMOUNT_SCHEMA]
 class Qos(Options):
     """The quality of service to subscribe with. What is left out follows the publishers."""
 
-    reliability: Literal["reliable", "best_effort"] | None = None
-    durability: Literal["volatile", "transient_local"] | None = None
-    depth: int | None = Field(None, strict=True, ge=1, le=4999)
+    reliability: Literal["reliable", "best_effort"] | None = Field(
+        None, description="The reliability to ask for."
+    )
+    durability: Literal["volatile", "transient_local"] | None = Field(
+        None, description="The durability to ask for."
+    )
+    depth: int | None = Field(
+        None,
+        strict=True,
+        ge=1,
+        le=4999,
+        description="How many messages may wait to be taken, from 1 to 4,999. By default it "
+        "follows their size.",
+    )
 
 
 class LiveTopic(Options):
     """A topic to capture, or a filter that matches several."""
 
-    name: TopicFilter
-    type: str | None = Field(None, description="Which type to take if the topic has several.")
-    qos: Qos = Qos()
+    name: TopicFilter = Field(description="A topic, or a topic filter.")
+    type: str | None = Field(
+        None, description="Which message type to take if the topic has several."
+    )
+    qos: Qos = Field(
+        Qos(),
+        description="The quality of service to subscribe with. What is left out follows the "
+        "publishers.",
+    )
 
 
 class LiveConfig(Options):
     """Which live topics to capture, and where to find message definitions."""
 
     topics: list[Annotated[LiveTopic, or_text(LiveTopic, "name")]] | None = Field(
-        None, description="The default is what the datasets match."
+        None,
+        description="The topics to capture. Plain text stands for `name`. The default is what "
+        "the datasets match.",
     )
-    exclude: list[TopicFilter] = []
-    msg_dirs: list[str] = []
-    auto_datasets: Switch = False
-    with_blobs: Switch = Field(False, description="Generate datasets for images and the like too.")
+    exclude: list[TopicFilter] = Field([], description="Filters for topics to leave out.")
+    msg_dirs: list[str] = Field(
+        [],
+        description="Folders of message definitions, which are searched before the sourced "
+        "workspace.",
+    )
+    auto_datasets: Switch = Field(
+        False, description="Generate a dataset for each topic that has none."
+    )
+    with_blobs: Switch = Field(
+        False,
+        description="Also capture images, point clouds and the like, and keep their bytes in "
+        "generated datasets.",
+    )
 
     def selects(self, topic: str) -> bool:
         """Whether `topics` and `exclude` let this topic in."""
@@ -72,14 +101,30 @@ class LiveConfig(Options):
 class BagConfig(Options):
     """Which bags to read, and which of their topics and times."""
 
-    paths: list[str] = []
-    topics: list[TopicFilter] | None = None
-    exclude: list[TopicFilter] = []
-    start: Instant | None = None
-    end: Instant | None = None
-    msg_dirs: list[str] = []
-    distro: Annotated[str, AfterValidator(check_distro)] | None = None
-    reader: Literal["auto", "native", "rosbag2_py"] = "auto"
+    paths: list[str] = Field(
+        [], description="Bag files, bag folders, or folders to search for bags."
+    )
+    topics: list[TopicFilter] | None = Field(
+        None, description="Filters for the topics to read. The default is all of them."
+    )
+    exclude: list[TopicFilter] = Field([], description="Filters for topics to leave out.")
+    start: Instant | None = Field(
+        None, description="The first log time to read, or an offset such as `10s`."
+    )
+    end: Instant | None = Field(
+        None, description="The last log time to read, or an offset such as `2m`."
+    )
+    msg_dirs: list[str] = Field(
+        [], description="Folders with the message definitions that the bags lack."
+    )
+    distro: Annotated[str, AfterValidator(check_distro)] | None = Field(
+        None, description="The ROS distro that recorded bags with no definitions, such as `humble`."
+    )
+    reader: Literal["auto", "native", "rosbag2_py"] = Field(
+        "auto",
+        description="`auto` reads MCAP and sqlite3 natively, and other storage through "
+        "`rosbag2_py`.",
+    )
 
     def selects(self, topic: str) -> bool:
         """Whether `topics` and `exclude` let this topic in."""
@@ -90,16 +135,18 @@ class BagConfig(Options):
 class MqttTopic(Options):
     """An MQTT topic filter to subscribe to."""
 
-    filter: TopicFilter
-    qos: Literal[0, 1] = 1
+    filter: TopicFilter = Field(description="A topic filter.")
+    qos: Literal[0, 1] = Field(1, description="The MQTT quality of service.")
 
 
 class Tls(Options):
     """The certificates for a TLS connection to the broker."""
 
-    ca_file: str | None = Field(None, description="The default is the system's certificates.")
-    cert_file: str | None = None
-    key_file: str | None = None
+    ca_file: str | None = Field(
+        None, description="The certificates to trust. The default is the system's."
+    )
+    cert_file: str | None = Field(None, description="A client certificate.")
+    key_file: str | None = Field(None, description="The key of the client certificate.")
 
 
 class MqttConfig(Options):
@@ -108,37 +155,55 @@ class MqttConfig(Options):
     It is never stored, so that credentials stay out of the data folder.
     """
 
-    url: Annotated[SecretStr, AfterValidator(_check_url)] = Field(exclude=True)
-    client_id: str | None = Field(None, description="The default is thadam-<node_id>-<source id>.")
-    topics: list[Annotated[MqttTopic, or_text(MqttTopic, "filter")]] | None = Field(
-        None, description="The default is what the datasets match."
+    url: Annotated[SecretStr, AfterValidator(_check_url)] = Field(
+        exclude=True, description="`mqtt://host:1883`, or `mqtts://host:8883` for TLS."
     )
-    clean_start: Switch = False
-    username: SecretStr | None = Field(None, exclude=True)
-    password: SecretStr | None = Field(None, exclude=True)
-    tls: Tls | None = None
+    client_id: str | None = Field(
+        None,
+        description="Keep it fixed, because the broker keeps the session under it. The default "
+        "is `thadam-<node_id>-<source id>`.",
+    )
+    topics: list[Annotated[MqttTopic, or_text(MqttTopic, "filter")]] | None = Field(
+        None,
+        description="The topics to subscribe to. Plain text stands for `filter`. The default is "
+        "what the datasets match.",
+    )
+    clean_start: Switch = Field(
+        False, description="Discard what the broker queued while this client was away."
+    )
+    username: SecretStr | None = Field(
+        None,
+        exclude=True,
+        description="The default is the one in the URL. It reaches no log or stored file.",
+    )
+    password: SecretStr | None = Field(
+        None,
+        exclude=True,
+        description="The default is the one in the URL. It reaches no log or stored file.",
+    )
+    tls: Tls | None = Field(None, description="The certificates for a TLS connection.")
 
 
 class LiveSource(Options):
     """Messages from live ROS 2 topics."""
 
-    id: Id
+    id: Id = Field(description="The name by which datasets refer to this source.")
     kind: Literal["ros2_live"]
     config: LiveConfig = LiveConfig()
 
 
 class BagSource(Options):
-    """Messages from recorded bags."""
+    """Messages from recorded bags. The kind `mcap` is the same as `rosbag2`."""
 
-    id: Id
-    kind: Annotated[Literal["rosbag2", "mcap"], Field(description="The two are the same.")]
+    id: Id = Field(description="The name by which datasets refer to this source.")
+    kind: Literal["rosbag2", "mcap"]
     config: BagConfig = BagConfig()
 
 
 class MqttSource(Options):
     """JSON messages from an MQTT broker."""
 
-    id: Id
+    id: Id = Field(description="The name by which datasets refer to this source.")
     kind: Literal["mqtt"]
     config: MqttConfig | None = Field(None, exclude=True)
 

@@ -52,19 +52,33 @@ def topic_of(signal: str) -> str:
 class When(Options):
     """A signal and one test of it, or a topic and how long it has been silent."""
 
-    signal: RawSignalText | None = None
-    eq: Value = None
-    ne: Value = None
-    lt: Value = None
-    le: Value = None
-    gt: Value = None
-    ge: Value = None
-    among: list[Value] | None = Field(None, alias="in", min_length=1, max_length=MAX_SET_MEMBERS)
-    null: Switch | None = None
-    min: Value = None
-    max: Value = None
-    topic: TopicName | None = None
-    silent_for: PositiveDuration | None = None
+    signal: RawSignalText | None = Field(
+        None, description="A signal of one topic. Give one test of it, or both `min` and `max`."
+    )
+    eq: Value = Field(None, description="The signal equals this.")
+    ne: Value = Field(None, description="The signal does not equal this.")
+    lt: Value = Field(None, description="The signal is less than this.")
+    le: Value = Field(None, description="The signal is at most this.")
+    gt: Value = Field(None, description="The signal is greater than this.")
+    ge: Value = Field(None, description="The signal is at least this.")
+    among: list[Value] | None = Field(
+        None,
+        alias="in",
+        min_length=1,
+        max_length=MAX_SET_MEMBERS,
+        description="The signal is one of these.",
+    )
+    null: Switch | None = Field(None, description="Whether the signal has no value.")
+    min: Value = Field(None, description="The signal, or every element of it, is at least this.")
+    max: Value = Field(None, description="The signal, or every element of it, is at most this.")
+    topic: TopicName | None = Field(
+        None, description="A topic whose silence fires the trigger. Give `silent_for` too."
+    )
+    silent_for: PositiveDuration | None = Field(
+        None,
+        description="How long the `topic` must be silent. It counts only once the topic has "
+        "been heard.",
+    )
 
     @model_validator(mode="after")
     def _check_keys(self) -> When:
@@ -88,31 +102,53 @@ class When(Options):
 class TriggerOptions(Options):
     """When an incident is kept, and what of it."""
 
-    id: Id
-    when: When | None = Field(None, description="Only the trigger called manual may have none.")
-    before: Duration = 30 * SECOND
-    after: Duration = 10 * SECOND
-    hold: Duration = Field(0, description="How long the test must stay true.")
-    cooldown: Duration = Field(0, description="How long after firing it does not fire again.")
-    max_length: Duration = Field(300 * SECOND, description="Windows merge up to this length.")
+    id: Id = Field(description="The trigger's name, which ends the name of each of its incidents.")
+    when: When | None = Field(
+        None,
+        description="The trigger fires when this test turns true, or if it is true of the first "
+        "sample. Only the trigger called `manual` may have none.",
+    )
+    before: Duration = Field(
+        30 * SECOND, description="How much log time before the firing is kept."
+    )
+    after: Duration = Field(10 * SECOND, description="How much log time after the firing is kept.")
+    hold: Duration = Field(
+        0, description="How long the test must stay true before the trigger fires."
+    )
+    cooldown: Duration = Field(
+        0, description="How long after firing the trigger does not fire again."
+    )
+    max_length: Duration = Field(
+        300 * SECOND,
+        description="Overlapping incidents of this trigger are merged, up to this length.",
+    )
     topics: list[TopicFilter] | None = Field(
-        None, min_length=1, description="The default is all that are captured."
+        None,
+        min_length=1,
+        description="Filters for the topics to keep, which may name topics that no table wants. "
+        "`#` by itself takes no images or point clouds. The default is all that are captured.",
     )
 
 
 class IncidentOptions(Options):
     """How much room incidents may take."""
 
-    max_disk: PositiveSize = 2048 * MIB
+    max_disk: PositiveSize = Field(
+        2048 * MIB,
+        description="Past this, the oldest incidents are deleted. Uploaded ones go first, and "
+        "the newest stays.",
+    )
     ring_max_disk: PositiveSize = Field(
-        1024 * MIB, description="For the recent messages of topics that no table wants."
+        1024 * MIB,
+        description="The room for the recent messages of topics that only incidents want. Give "
+        "it their data rate times `before` plus `after`, with some to spare.",
     )
 
 
 class FollowedTag(Options):
     """A tag that has the last value of a signal."""
 
-    signal: RawSignalText
+    signal: RawSignalText = Field(description="The signal whose last value the tag has.")
 
 
 def check_tag_key(key: str) -> str:

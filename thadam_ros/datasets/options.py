@@ -57,10 +57,18 @@ class Match(Options):
     """Which messages belong to the dataset."""
 
     source: str = Field(description="The id of a source.")
-    topic: TopicFilter = Field("#", description="+ is one level, and a final # the rest.")
-    exact: Switch = Field(False, description="With this, imu does not match /imu.")
+    topic: TopicFilter = Field(
+        "#", description="A topic filter, in which `+` is one level and a final `#` is the rest."
+    )
+    exact: Switch = Field(
+        False,
+        description="Compare the topic as it is written, so that `imu` does not also match `/imu`.",
+    )
     types: list[str] | None = Field(
-        None, min_length=1, description="Only these types, which the topic's other datasets leave."
+        None,
+        min_length=1,
+        description="The only message types to take. Other datasets with the same `topic` then "
+        "leave these alone.",
     )
 
     def accepts(self, topic: str) -> bool:
@@ -76,53 +84,103 @@ class Match(Options):
 class Level(Options):
     """A text column, made from the topic, that says which asset a row is from."""
 
-    id: int = Field(strict=True, ge=100, le=199)
-    template: str = Field(description="Text with {topic.N}, {recording} or {node_id} in it.")
+    id: int = Field(strict=True, ge=100, le=199, description="The column's id, from 100 to 199.")
+    template: str = Field(
+        description="Text that may hold `{topic.N}`, `{recording}` and `{node_id}`."
+    )
 
 
 class EventId(Options):
     """Makes the event ID a hash of a key, instead of the message's place in the recording."""
 
-    key: list[str] = Field(min_length=1, description="Identity levels and fields to hash.")
+    key: list[str] = Field(
+        min_length=1,
+        description="The identity levels and fields to hash. A null among them rejects the "
+        "message.",
+    )
 
 
 class Dedup(Options):
     """Drops a message whose event ID was seen a short while ago. It needs `event_id`."""
 
-    window: PositiveDuration = Field(description="How long an ID is remembered, in ingest time.")
-    max_keys: Count = Field(100_000, description="The oldest IDs are forgotten past this many.")
+    window: PositiveDuration = Field(
+        description="How long an event ID is remembered after it is first seen, in log time."
+    )
+    max_keys: Count = Field(
+        100_000,
+        description="Past this many, the oldest IDs are forgotten. Each takes up to 180 bytes.",
+    )
 
 
 class Explode(Options):
     """Makes one row for each element of an array, instead of one for each message."""
 
-    path: PointerText = Field(description="The array that gives one row for each element.")
-    index_field: ColumnName | None = Field(None, description="A column for the element's index.")
+    path: PointerText = Field(description="A pointer to the array.")
+    index_field: ColumnName | None = Field(
+        None, description="The name of a column for the element's index."
+    )
 
 
 class Time(Options):
     """Where a row's `_event_time` comes from. Give exactly one of `field` and `attr`."""
 
-    field: PointerText | None = None
-    attr: Attribute | None = None
-    unit: Literal["s", "ms", "us", "ns", "rfc3339"] | None = None
-    domain: Literal["utc", "tai", "monotonic", "sim", "unknown", "auto"] = "utc"
-    max_skew: Duration | None = None
-    default_offset: Annotated[str, AfterValidator(_offset)] | None = None
+    field: PointerText | None = Field(None, description="A pointer to the time in the message.")
+    attr: Attribute | None = Field(
+        None,
+        description="One of the message's own times. `log_time` is the same as `mcap.log_time`, "
+        "and the other two are the same as `mcap.publish_time`. All work for every source.",
+    )
+    unit: Literal["s", "ms", "us", "ns", "rfc3339"] | None = Field(
+        None,
+        description="How the `field` is written. A JSON field needs it. Fractions keep every "
+        "digit.",
+    )
+    domain: Literal["utc", "tai", "monotonic", "sim", "unknown", "auto"] = Field(
+        "utc", description="The clock that the time is on. `auto` judges each row by its own time."
+    )
+    max_skew: Duration | None = Field(
+        None, description="Flag a `utc` time that is further than this from the log time."
+    )
+    default_offset: Annotated[str, AfterValidator(_offset)] | None = Field(
+        None,
+        description="The UTC offset, such as `+02:00`, of RFC 3339 text that has none. Without "
+        "it, such text is rejected.",
+    )
 
 
 class FieldOptions(Options):
     """One column of the dataset: its id, name and type, and where in the message it is read."""
 
-    id: FieldId
-    name: ColumnName
-    type: Type
-    source: PointerText | None = Field(None, alias="from", description="The default is /<name>.")
-    required: Switch = False
-    unit: str | None = Field(None, description="A UCUM code; on a ts, how the time is encoded.")
-    convert_to: str | None = None
-    by_name: str | None = Field(None, description="Take the element that has this name.")
-    as_text: Switch = Field(False, description="Store a JSON value of any kind as text.")
+    id: FieldId = Field(description="The column's identity for good, from 1000 to 4,194,303.")
+    name: ColumnName = Field(
+        description="The column's name. It may have dots, and is still one flat column."
+    )
+    type: Type = Field(
+        description="`bool`, `i8` to `i64`, `u8` to `u64`, `f32`, `f64`, `str`, `bytes`, `ts` "
+        "for a time, or `list<T>` up to 8 deep."
+    )
+    source: PointerText | None = Field(
+        None,
+        alias="from",
+        description="A pointer to the value in the message. The default is `/<name>`.",
+    )
+    required: Switch = Field(
+        False, description="Reject a message that has no value, instead of storing null."
+    )
+    unit: str | None = Field(
+        None,
+        description="The value's unit, as a UCUM code such as `m/s`. On a `ts`, it is how the "
+        "time is written, as in `time.unit`.",
+    )
+    convert_to: str | None = Field(None, description="The unit to store the value in.")
+    by_name: str | None = Field(
+        None, description="Take the element whose entry in the neighbouring `name` array is this."
+    )
+    as_text: Switch = Field(
+        False,
+        description="Store a JSON value of any kind in a `str`: text as it is, and anything "
+        "else as JSON.",
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -151,15 +209,41 @@ def origin_of(pointer: Pointer, by_name: str | None) -> str:
 class DatasetOptions(Options):
     """A table of typed rows: which messages it takes, and the columns that it makes of them."""
 
-    id: Id
-    match: Match
-    decode: Literal["ros2", "json"] = "ros2"
-    identity: dict[LevelName, Level] = Field({}, max_length=MAX_LEVELS)
-    event_id: EventId | None = None
-    dedup: Dedup | None = None
-    explode: Explode | None = None
-    time: Time = Field(Time(attr="mcap.log_time"), description="The default is the log time.")
-    fields: list[FieldOptions] = Field(max_length=MAX_FIELDS)
+    id: Id = Field(description="The table's name.")
+    match: Match = Field(description="Which messages belong to the dataset.")
+    decode: Literal["ros2", "json"] = Field(
+        "ros2",
+        description="How the messages are encoded. JSON may be a JSON channel of an MCAP file, "
+        "an MQTT payload, or the text of a `std_msgs/String`.",
+    )
+    identity: dict[LevelName, Level] = Field(
+        {},
+        max_length=MAX_LEVELS,
+        description="Up to 32 text columns, by name, that say which robot or other asset a row "
+        "is from.",
+    )
+    event_id: EventId | None = Field(
+        None,
+        description="Makes the event ID a hash of a key, instead of the message's place in the "
+        "recording.",
+    )
+    dedup: Dedup | None = Field(
+        None,
+        description="Drops a message whose event ID was seen a short while ago. It needs "
+        "`event_id`.",
+    )
+    explode: Explode | None = Field(
+        None,
+        description="Makes a row for each element of an array, instead of one for each message.",
+    )
+    time: Time = Field(
+        Time(attr="mcap.log_time"),
+        description="Where `_event_time` comes from. Give one of `field` and `attr`. The "
+        "default is the log time.",
+    )
+    fields: list[FieldOptions] = Field(
+        max_length=MAX_FIELDS, description="The table's own columns, up to 4,096 of them."
+    )
 
     def canonical(self) -> dict[str, Any]:
         """Data that is equal for equal settings, however they were spelt."""

@@ -17,10 +17,12 @@ def _ignore_progress(share: float, messages: int) -> None:
 
 @dataclass(frozen=True)
 class Control:
-    """The caller's hold on a run. `progress` gets the share done and the messages just read."""
+    """Lets the caller follow a conversion, and stop it."""
 
     stop: threading.Event = field(default_factory=threading.Event)
+    """Set it, from any thread, to stop. The same call resumes later."""
     progress: Callable[[float, int], None] = _ignore_progress
+    """It is called with the share that is done, from 0 to 1, and the messages just read."""
 
     def for_part(self, number: int, parts: int) -> Control:
         """The control of one of several equal parts of the run, counted from 0."""
@@ -36,12 +38,16 @@ class Result:
     """What a data folder now holds for the recordings that were asked for."""
 
     data_dir: Path
+    """The data folder."""
     tables: dict[str, TableCounts] = field(default_factory=dict)
-    """By the table's folder, relative to `data_dir`."""
+    """Each table's counts, by its folder in `data_dir`. They include `written`, `flagged`,
+    `quarantined`, `files`, and all that `thadam inspect` shows."""
     problems: list[str] = field(default_factory=list)
     """Input that could not be read."""
     added_rows: int = 0
+    """How many rows this run added."""
     interrupted: bool = False
+    """Whether it was stopped before the end."""
     missing_files: int = 0
     """How many of the tables' files have been moved away or deleted since they were written."""
 

@@ -53,7 +53,7 @@ class Problem:
 
 
 class ConfigError(UsageError):
-    """Every mistake found in a pipeline file."""
+    """A pipeline file has mistakes. `problems` gives each one's line, code and message."""
 
     def __init__(self, problems: Sequence[Problem]) -> None:
         super().__init__(problems)

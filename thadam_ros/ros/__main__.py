@@ -15,7 +15,8 @@ def main() -> None:
         from thadam_ros.ros.main import run_node
     except ImportError as error:
         sys.exit(
-            f"error: the node cannot start ({error}); source ROS 2, and install as the README shows"
+            f"error: the node cannot start ({error}); source ROS 2, run `make robot` in "
+            "thadam_ros's folder, and build the workspace again"
         )
     sys.exit(run_node(sys.argv[1:]))
 

@@ -26,28 +26,39 @@ from thadam_ros.model.times import SECOND
 _PORTABLE = {"timestamp_unit": "micros", "unsigned": "signed", "column_names": "underscore"}
 
 
-def _seconds_or_duration(value: object) -> int:
+def seconds_or_duration(value: object) -> int:
+    """The nanoseconds in a duration, or in a bare number of seconds."""
     return parse_duration(f"{value:f}s" if type(value) in (int, float) else value)
 
 
 class QuarantineOptions(Options):
     """How much room the rejected messages may take."""
 
-    max_disk: Size = 256 * MIB
+    max_disk: Size = Field(
+        256 * MIB, description="Past this, rejected messages are counted and not stored."
+    )
 
 
 class Rotation(Options):
     """When a file is finished and the next one begun."""
 
-    max_bytes: PositiveSize = 128 * MIB
-    max_rows: Count | None = None
+    max_bytes: PositiveSize = Field(
+        128 * MIB, description="A file is finished after the row group that takes it to this size."
+    )
+    max_rows: Count | None = Field(
+        None, description="A file is finished at exactly this many rows."
+    )
     max_age: Annotated[
         int,
         Field(gt=0),
-        BeforeValidator(_seconds_or_duration),
+        BeforeValidator(seconds_or_duration),
         PlainSerializer(lambda nanoseconds: f"{nanoseconds}ns"),
         AMOUNT_SCHEMA,
-    ] = 300 * SECOND
+    ] = Field(
+        300 * SECOND,
+        description="In live capture, a file is finished this long after it was begun. A bare "
+        "number is seconds.",
+    )
 
 
 @dataclass(frozen=True)
@@ -67,22 +78,55 @@ class Dialect:
 class ParquetOptions(Options):
     """Which datasets a Parquet sink takes, and how it writes them."""
 
-    datasets: list[str] | None = Field(None, description="The default is all of them.")
-    compression: Literal["zstd", "snappy", "lz4", "none", "auto"] = "auto"
-    row_group_bytes: PositiveSize = 8 * MIB
-    rotation: Rotation = Rotation()
-    max_disk: PositiveSize | None = None
-    on_full: OnFull = "block"
+    datasets: list[str] | None = Field(
+        None,
+        description="The ids of the datasets that go into this sink. The default is all of them.",
+    )
+    compression: Literal["zstd", "snappy", "lz4", "none", "auto"] = Field(
+        "auto",
+        description="`auto` is zstd, except on event IDs and on float columns where it saves "
+        "under a tenth.",
+    )
+    row_group_bytes: PositiveSize = Field(
+        8 * MIB,
+        description="How many bytes of rows, before encoding, are gathered and then written at "
+        "once.",
+    )
+    rotation: Rotation = Field(
+        Rotation(), description="When a file is finished and the next one begun."
+    )
+    max_disk: PositiveSize | None = Field(
+        None,
+        description="The most room that this sink's files may take. There is no limit by default.",
+    )
+    on_full: OnFull = Field(
+        "block", description="Whether a full sink waits for room, or deletes its oldest files."
+    )
     keep_for: PositiveDuration | None = Field(
-        None, description="Live only. Delete files this long after they were written."
+        None,
+        description="In live capture, delete files and rejects this long after they were "
+        "written, whatever their rows' times. A file that waits for upload is kept.",
     )
     compact_after: Duration | None = Field(
-        None, description="Live only. Merge a day's files once it has had no new one for this long."
+        None,
+        description="In live capture, merge a day's files into files of up to "
+        "`rotation.max_bytes`, once nothing has been written to that day for this long.",
     )
-    timestamp_unit: Literal["nanos", "micros"] = "nanos"
-    unsigned: Literal["native", "signed"] = "native"
-    column_names: Literal["dotted", "underscore"] = "dotted"
-    portable: Switch = Field(False, exclude=True, description="micros, signed and underscore.")
+    timestamp_unit: Literal["nanos", "micros"] = Field(
+        "nanos", description="The precision of times. `micros` rounds down."
+    )
+    unsigned: Literal["native", "signed"] = Field(
+        "native", description="`signed` widens unsigned types, and stores `u64` as `decimal(20,0)`."
+    )
+    column_names: Literal["dotted", "underscore"] = Field(
+        "dotted", description="`underscore` writes `pose.x` as `pose_x`."
+    )
+    portable: Switch = Field(
+        False,
+        exclude=True,
+        description="Sets `micros`, `signed` and `underscore`, which Spark, Athena and Iceberg "
+        "need.",
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -103,8 +147,11 @@ class ParquetOptions(Options):
 
 
 class SinkOptions(Options):
-    """A folder of tables in the data folder."""
+    """A folder of tables in the data folder. This is the default kind."""
 
-    id: Id
+    id: Id = Field(
+        description="The name of the sink's folder. `quarantine`, `snapshots`, `state` and "
+        "`wal` are taken, and so is `incidents` in a pipeline that has triggers."
+    )
     kind: Literal["parquet"] = "parquet"
     config: ParquetOptions = ParquetOptions()

@@ -21,7 +21,9 @@ _STATE_BYTES = 700
 class AssetOptions(StepOptions):
     """The keys of a step that treats each asset's rows on their own."""
 
-    by: list[str] = Field([], description="Fields that extend the asset beyond its identity.")
+    by: list[str] = Field(
+        [], description="Columns that, with the identity levels, say which rows are of one asset."
+    )
 
 
 def asset_columns(options: AssetOptions, setup: StepSetup) -> Columns:

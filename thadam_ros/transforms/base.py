@@ -29,7 +29,11 @@ class StepOptions(Options):
     """The options that name a file which the step reads."""
 
     dataset: str = Field(description="The id of the dataset that this step works on.")
-    sinks: list[str] | None = Field(None, min_length=1, description="Only for these sinks.")
+    sinks: list[str] | None = Field(
+        None,
+        min_length=1,
+        description="The ids of the sinks that this step applies to. The default is all of them.",
+    )
 
     def files(self) -> list[str]:
         """The files that the step reads, as the pipeline file names them."""

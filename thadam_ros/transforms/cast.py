@@ -17,7 +17,9 @@ class CastOptions(StepOptions):
     """Store fields as wider types."""
 
     kind: Literal["cast"]
-    fields: dict[str, Type] = Field(min_length=1, description="name: wider type")
+    fields: dict[str, Type] = Field(
+        min_length=1, description="Each column's name, and its wider type."
+    )
 
 
 class Cast(Step):

@@ -29,7 +29,9 @@ class DeriveOptions(AssetOptions):
     """Add f64 columns, each computed from a signal that begins at a column."""
 
     kind: Literal["derive"]
-    fields: dict[ColumnName, str] = Field(min_length=1, description="new name: signal")
+    fields: dict[ColumnName, str] = Field(
+        min_length=1, description="Each new column's name, and its signal."
+    )
 
 
 class Derive(Step):

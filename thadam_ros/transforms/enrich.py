@@ -23,18 +23,27 @@ _FORMATS = {".csv": "csv", ".tsv": "csv", ".yaml": "yaml", ".yml": "yaml"}
 class Key(Options):
     """What to look each row up by."""
 
-    field: str = Field(description="A field or an identity level.")
-    column: str | None = Field(None, description="The table's column; the default is `field`.")
+    field: str = Field(
+        description="A field or an identity level. The lookup table's keys are read as its "
+        "type, so `007` stays `007` for a `str`."
+    )
+    column: str | None = Field(
+        None, description="The lookup table's column of keys. The default is the name of `field`."
+    )
 
 
 class Added(Options):
     """A column to copy from the lookup table."""
 
-    name: ColumnName
-    type: Type
-    column: str | None = Field(None, description="The table's column; the default is `name`.")
-    unit: str | None = None
-    id: FieldId | None = None
+    name: ColumnName = Field(description="The new column's name.")
+    type: Type = Field(description="The new column's type.")
+    column: str | None = Field(
+        None, description="The lookup table's column to copy. The default is `name`."
+    )
+    unit: str | None = Field(None, description="The new column's unit, as a UCUM code.")
+    id: FieldId | None = Field(
+        None, description="The new column's id. The default is derived from its name."
+    )
 
     @field_validator("unit")
     @classmethod
@@ -50,11 +59,19 @@ class EnrichOptions(StepOptions):
     file_keys = ("file",)
 
     kind: Literal["enrich"]
-    file: str
-    format: Literal["csv", "yaml"] | None = None
-    key: Key
-    add: list[Added] = Field(min_length=1)
-    on_miss: Literal["null", "reject", "drop"] | None = "null"
+    file: str = Field(description="The lookup table, of up to 64 MiB.")
+    format: Literal["csv", "yaml"] | None = Field(
+        None,
+        description="The default follows the file's extension. YAML is a list of rows, or a map "
+        "from key to row.",
+    )
+    key: Key = Field(description="What to look each row up by.")
+    add: list[Added] = Field(min_length=1, description="The columns to add.")
+    on_miss: Literal["null", "reject", "drop"] | None = Field(
+        "null",
+        description="What becomes of a row whose key is not in the table: it gets nulls, goes "
+        "to quarantine, or is dropped.",
+    )
 
     @field_validator("on_miss")
     @classmethod

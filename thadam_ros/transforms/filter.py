@@ -39,7 +39,11 @@ class FilterOptions(StepOptions):
     """Keep only the rows that pass a test."""
 
     kind: Literal["filter"]
-    where: dict[str, Any] = Field(description="all, any, not, or a field and a test of it.")
+    where: dict[str, Any] = Field(
+        description="`all` or `any` of a list of tests, `not` of one, or a `field` with one of "
+        "`eq`, `ne`, `lt`, `le`, `gt`, `ge`, `in`, `null`, `min` and `max`. The last two may "
+        "come together."
+    )
 
 
 class Filter(Step):

@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 import pyarrow as pa
+from pydantic import Field
 
 from thadam_ros.model.arrays import Ints, Mask, any_leaf, list_lengths, owners_of, to_numpy
 from thadam_ros.model.columns import FieldType
@@ -17,11 +18,15 @@ class JointStateOptions(StepOptions):
     """Flag joint states with mismatched arrays, repeated names or values that are not finite."""
 
     kind: Literal["joint_state"]
-    name_field: str = "name"
-    position_field: str = "position"
-    velocity_field: str = "velocity"
-    effort_field: str = "effort"
-    allow_nan: list[str] = []
+    name_field: str = Field("name", description="The column of joint names.")
+    position_field: str = Field("position", description="The column of positions.")
+    velocity_field: str = Field("velocity", description="The column of velocities.")
+    effort_field: str = Field("effort", description="The column of efforts.")
+    allow_nan: list[str] = Field(
+        [],
+        description="Columns that may hold NaN, which many drivers send for what they do not "
+        "measure.",
+    )
 
 
 class JointState(Step):

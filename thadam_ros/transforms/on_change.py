@@ -25,16 +25,23 @@ _NAN = "NaN"
 class Watched(Options):
     """A field to watch. A change of no more than its deadband does not count."""
 
-    field: str
-    deadband: float = Field(0, ge=0, strict=True)
+    field: str = Field(description="The column's name.")
+    deadband: float = Field(
+        0, ge=0, strict=True, description="A change of no more than this does not count."
+    )
 
 
 class OnChangeOptions(AssetOptions):
     """Keep a row when a watched field has changed, or when a heartbeat is due."""
 
     kind: Literal["on_change"]
-    fields: list[Annotated[Watched, or_text(Watched, "field")]] = Field(min_length=1)
-    heartbeat: PositiveDuration | None = None
+    fields: list[Annotated[Watched, or_text(Watched, "field")]] = Field(
+        min_length=1, description="The columns to watch. Plain text stands for `field`."
+    )
+    heartbeat: PositiveDuration | None = Field(
+        None,
+        description="Also keep a row that comes this long, or longer, after the last one kept.",
+    )
 
 
 @dataclass(slots=True)

@@ -35,9 +35,17 @@ class PoseOptions(StepOptions):
     """Flag poses with missing or non-finite numbers, a non-unit quaternion, or no frame."""
 
     kind: Literal["pose"]
-    prefix: str = "pose"
-    frame_field: str | None = Field("header.frame_id", description="null skips the frame check.")
-    quaternion_tolerance: float = Field(0.001, ge=0, strict=True)
+    prefix: str = Field(
+        "pose",
+        description="What comes before `position` and `orientation`, or `translation` and "
+        "`rotation`, in the columns' names.",
+    )
+    frame_field: str | None = Field(
+        "header.frame_id", description="The column that names the frame. `null` skips that check."
+    )
+    quaternion_tolerance: float = Field(
+        0.001, ge=0, strict=True, description="How far the quaternion's norm may be from 1."
+    )
 
 
 class Pose(Step):

@@ -5,15 +5,16 @@ from __future__ import annotations
 from typing import Literal
 
 import pyarrow as pa
+from pydantic import Field
 
 from thadam_ros.transforms.base import Step, StepContext, StepOptions, StepSetup
 
 
 class ProjectOptions(StepOptions):
-    """Keep only these fields, in this order. Envelope and identity columns always stay."""
+    """Keep only these fields, in this order. The envelope and identity levels always stay."""
 
     kind: Literal["project"]
-    fields: list[str]
+    fields: list[str] = Field(description="The names of the fields to keep.")
 
 
 class Project(Step):

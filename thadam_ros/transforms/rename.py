@@ -17,7 +17,9 @@ class RenameOptions(StepOptions):
     """Give fields new names. Their ids stay the same."""
 
     kind: Literal["rename"]
-    fields: dict[str, ColumnName] = Field(min_length=1, description="old name: new name")
+    fields: dict[str, ColumnName] = Field(
+        min_length=1, description="Each old name, and its new one."
+    )
 
 
 class Rename(Step):

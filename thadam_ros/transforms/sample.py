@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import pyarrow as pa
+from pydantic import Field
 
 from thadam_ros.model.options import Count, Duration
 from thadam_ros.model.times import CLOCK_JUMP
@@ -17,8 +18,13 @@ class SampleOptions(AssetOptions):
     """Keep every Nth row of each asset, or rows at least some time apart, or both."""
 
     kind: Literal["sample"]
-    every_n: Count | None = None
-    min_interval: Duration | None = None
+    every_n: Count | None = Field(
+        None, description="Keep an asset's first row, and every Nth after it."
+    )
+    min_interval: Duration | None = Field(
+        None,
+        description="Of those, keep the rows that come at least this long after the last one kept.",
+    )
 
 
 @dataclass(slots=True)

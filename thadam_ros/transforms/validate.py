@@ -17,18 +17,22 @@ from thadam_ros.transforms.compare import literal, within
 class Rule(Options):
     """Inclusive bounds for one field, and how to mark a row that is outside them."""
 
-    field: str
-    min: Number | None = None
-    max: Number | None = None
-    flag: FlagName = "OUT_OF_RANGE"
-    status: Literal["good", "uncertain", "bad"] = "bad"
+    field: str = Field(description="A column of numbers, or of lists of numbers.")
+    min: Number | None = Field(None, description="The lowest good value.")
+    max: Number | None = Field(None, description="The highest good value.")
+    flag: FlagName = Field(
+        "OUT_OF_RANGE", description="The quality flag that a row outside the bounds gets."
+    )
+    status: Literal["good", "uncertain", "bad"] = Field(
+        "bad", description="The quality status that a row outside the bounds gets."
+    )
 
 
 class ValidateOptions(StepOptions):
     """Flag rows whose numbers are out of range."""
 
     kind: Literal["validate"]
-    rules: list[Rule] = Field(min_length=1)
+    rules: list[Rule] = Field(min_length=1, description="The bounds to check.")
 
 
 class Validate(Step):

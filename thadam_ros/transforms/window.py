@@ -52,12 +52,21 @@ _RUN = "life"
 class Aggregate(Options):
     """One result column: a function of a field's values in each window."""
 
-    field: str | None = Field(None, description="Only count can do without one.")
+    field: str | None = Field(
+        None, description="The column to aggregate. With none, `count` counts rows."
+    )
     fn: Literal[
         "count", "sum", "min", "max", "mean", "first", "last", "stddev", "range", "delta", "rms"
-    ]
-    alias: ColumnName | None = Field(None, alias="as", description="The default is <field>_<fn>.")
-    id: FieldId | None = None
+    ] = Field(
+        description="The function. `stddev` is that of a sample, `range` is the greatest less "
+        "the least, and `delta` is the last less the first."
+    )
+    alias: ColumnName | None = Field(
+        None, alias="as", description="The result's name. The default is `<field>_<fn>`."
+    )
+    id: FieldId | None = Field(
+        None, description="The result's column id. The default is derived from its name."
+    )
 
     @property
     def name(self) -> str:
@@ -73,12 +82,30 @@ class WindowOptions(AssetOptions):
     """Replace each asset's rows with aggregates over tumbling or sliding windows of time."""
 
     kind: Literal["window"]
-    size: PositiveDuration
-    slide: PositiveDuration | None = None
-    time: Literal["ingest", "event"] = "ingest"
-    allowed_lateness: Duration = 0
-    idle_close: PositiveDuration | None = None
-    aggregates: list[Aggregate] = Field(min_length=1)
+    size: PositiveDuration = Field(description="The length of a window.")
+    slide: PositiveDuration | None = Field(
+        None,
+        description="The time from one window's start to the next one's, which is at least a "
+        "thousandth of `size`. The default is `size`.",
+    )
+    time: Literal["ingest", "event"] = Field(
+        "ingest",
+        description="`ingest` places rows by log time. `event` places them by event time, and "
+        "counts those with none as filtered.",
+    )
+    allowed_lateness: Duration = Field(
+        0,
+        description="On event time, how far past a window's end an asset's time must get before "
+        "that window closes.",
+    )
+    idle_close: PositiveDuration | None = Field(
+        None,
+        description="Close an asset's windows when any row arrives this long after that asset's "
+        "last.",
+    )
+    aggregates: list[Aggregate] = Field(
+        min_length=1, description="The columns to compute for each window."
+    )
 
 
 class Window(Step):

@@ -50,25 +50,52 @@ def _is_loopback(host: str) -> bool:
 class KeepFor(Options):
     """How long after it was written a file that has been sent is deleted."""
 
-    keep_for: Duration
+    keep_for: Duration = Field(description="Delete a file that has been sent once it is this old.")
 
 
 class UploadOptions(Options):
     """What is copied where, how fast, and what becomes of the local files."""
 
     source: Id | None = Field(
-        None, alias="from", description="The default is the one Parquet sink."
+        None,
+        alias="from",
+        description="The id of the sink whose files are sent. The default is the only Parquet "
+        "sink.",
     )
-    url: Annotated[str, AfterValidator(_check_url)]
-    endpoint: Annotated[str, AfterValidator(_check_endpoint)] | None = None
-    region: str | None = None
-    allow_http: Switch = Field(False, description="Allow an http endpoint on another host.")
-    access_key_id: SecretStr | None = Field(None, exclude=True)
-    secret_access_key: SecretStr | None = Field(None, exclude=True)
-    local_retention: KeepFor | Literal["keep_until_pressure", "delete_after_upload"] = (
-        "keep_until_pressure"
+    url: Annotated[str, AfterValidator(_check_url)] = Field(
+        description="`s3://bucket/folder`, `gs://bucket/folder` or `file:///folder`. A bucket "
+        "must exist, and the keys must be allowed to list, read and write it. A folder is "
+        "created, so mount its drive first."
     )
-    max_rate: PositiveSize | None = Field(None, description="Bytes a second.")
+    endpoint: Annotated[str, AfterValidator(_check_endpoint)] | None = Field(
+        None, description="The URL of the server. The default is AWS."
+    )
+    region: str | None = Field(
+        None, description="The default is `$AWS_REGION`, or else `us-east-1`."
+    )
+    allow_http: Switch = Field(False, description="Allow an `http` endpoint on another machine.")
+    access_key_id: SecretStr | None = Field(
+        None,
+        exclude=True,
+        description="The default is the one that the AWS library finds. It reaches no log or "
+        "stored file.",
+    )
+    secret_access_key: SecretStr | None = Field(
+        None,
+        exclude=True,
+        description="The default is the one that the AWS library finds. It reaches no log or "
+        "stored file.",
+    )
+    local_retention: KeepFor | Literal["keep_until_pressure", "delete_after_upload"] = Field(
+        "keep_until_pressure",
+        description="When a file that has been sent is deleted: once `max_disk` or "
+        "`min_free_disk` needs its room, at once, or at an age.",
+    )
+    max_rate: PositiveSize | None = Field(
+        None,
+        description="The most bytes to send each second, on average. A file leaves in pieces of "
+        "up to 10 MiB, each at the link's own speed.",
+    )
     incidents: Switch = Field(True, description="Send incidents too, ahead of tables.")
 
     @field_validator("local_retention", mode="before")
@@ -111,8 +138,11 @@ class UploadOptions(Options):
 
 
 class UploadSink(Options):
-    """Copies another sink's finished files to an object store. Its config is never stored."""
+    """Copies another sink's finished files to an object store, such as S3.
 
-    id: Id
+    Its config is never stored.
+    """
+
+    id: Id = Field(description="The sink's name, as logs and diagnostics show it.")
     kind: Literal["object_store"]
     config: UploadOptions | None = Field(None, exclude=True)

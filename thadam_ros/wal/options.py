@@ -21,17 +21,29 @@ from thadam_ros.model.times import SECOND
 class FsyncInterval(Options):
     """How often the WAL is synced to the disk."""
 
-    interval: PositiveDuration = SECOND // 2
+    interval: PositiveDuration = Field(SECOND // 2, description="How often the WAL is synced.")
 
 
 class WalOptions(Options):
     """How large the WAL may grow, how often it is synced, and how long its files are kept."""
 
-    max_disk: PositiveSize = 2048 * MIB
-    segment_bytes: PositiveSize = 16 * MIB
-    fsync: FsyncInterval | Literal["always", "never"] = FsyncInterval()
-    retain_for: Duration | None = Field(None, description="Keep committed files this long.")
-    on_full: OnFull = "block"
+    max_disk: PositiveSize = Field(2048 * MIB, description="The most room that the WAL may take.")
+    segment_bytes: PositiveSize = Field(
+        16 * MIB, description="The size of each WAL file, up to an eighth of `max_disk`."
+    )
+    fsync: FsyncInterval | Literal["always", "never"] = Field(
+        FsyncInterval(),
+        description="When the WAL is forced to the disk, which decides what a power cut costs. "
+        "A commit always syncs it.",
+    )
+    retain_for: Duration | None = Field(
+        None,
+        description="Keep WAL files this long after they are in Parquet, for snapshots and "
+        "`thadam replay`.",
+    )
+    on_full: OnFull = Field(
+        "block", description="Whether a full WAL drops new messages, or gives up its oldest."
+    )
 
     @field_validator("fsync", mode="before")
     @classmethod

@@ -13,15 +13,14 @@ import time
 from pathlib import Path
 from typing import Any
 
-import robot
-
 import thadam_ros
+from demo import faulty_robot as robot
+from demo.messages import write_bag
 from thadam_ros.cli.terminal import print_table
 
 ROOT = Path(__file__).resolve().parents[1]
 DATA = ROOT / "demo_data"
 CONFIG = DATA / "capture.yaml"
-TICKS = 5 * robot.RATE
 QUEUE_DEPTH = 100
 SUBSCRIBE_SECONDS = 30
 TRIGGERS = """
@@ -51,9 +50,9 @@ def capture_live() -> None:
             for topic, kind in robot.TOPICS.items()
         }
         wait_for_subscriptions(publishers, capture)
-        for tick in range(TICKS):
-            for topic, payload in robot.messages(tick, time.time_ns()):
-                publishers[topic].publish(payload)
+        for tick in range(robot.TICKS):
+            for message in robot.at_tick(tick, time.time_ns()):
+                publishers[message.topic].publish(message.data)
             time.sleep(1 / robot.RATE)
         time.sleep(0.2)
         node.destroy_node()
@@ -75,24 +74,8 @@ def wait_for_subscriptions(publishers: dict[str, Any], capture: subprocess.Popen
 
 def convert_generated_bag() -> None:
     """Write the robot's messages to a bag, and convert that."""
-    from mcap.writer import Writer
-
     print("There is no rclpy here, so the simulated robot's messages come from a generated bag.")
-    bag = DATA / "robot.mcap"
-    with bag.open("wb") as stream:
-        writer = Writer(stream)
-        writer.start(profile="ros2")
-        channels = {}
-        for topic, kind in robot.TOPICS.items():
-            definition, _ = robot.STORE.generate_msgdef(kind, ros_version=2)
-            schema = writer.register_schema(kind, "ros2msg", definition.encode())
-            channels[topic] = writer.register_channel(topic, "cdr", schema)
-        start = time.time_ns()
-        for tick in range(TICKS):
-            now = start + tick * robot.SECOND // robot.RATE
-            for topic, payload in robot.messages(tick, now):
-                writer.add_message(channels[topic], now, payload, now)
-        writer.finish()
+    bag = write_bag(DATA / "robot.mcap", robot.recording(time.time_ns()))
     thadam_ros.convert(bag, DATA, config=CONFIG)
 
 

@@ -1,0 +1,1 @@
+"""Two simulated robots, for `make demo` and for the manual's examples."""
