@@ -247,7 +247,7 @@ def test_validate_says_what_many_assets_would_take(thadam, tmp_path):
     for by in ([], ["k"]):
         config = save(tmp_path / "p.yaml", document(dataset(fields(k="i32")), [step | {"by": by}]))
         said.append(thadam("validate", config)[1].partition("memory estimate: ")[2].split("\n"))
-    assert said[0] == ["176.0 MiB", ""]
+    assert said[0] == ["176.0 MiB", f"{config} has no mistakes", ""]
     assert said[1][1:3] == [
         "  and up to 8.2 KiB more for each asset that its steps follow:",
         "  977.1 MiB in all at the limit of 100,000 assets",

@@ -52,6 +52,8 @@ def run(args: argparse.Namespace) -> int:
         rows = [(str(c.id), name, c.type, c.unit or "") for c, name in table.layout.columns]
         print_table(("id", "column", "type", "unit"), rows, indent="  ")
         say()
+    if pipeline.is_automatic:
+        say(f"each {'other ' if pipeline.tables else ''}topic gets a generated table")
     say(f"config hash: {pipeline.config_hash}")
     estimate = memory_estimate(pipeline)
     say(f"memory estimate: {format_size(estimate)}")
@@ -59,6 +61,7 @@ def run(args: argparse.Namespace) -> int:
         most = format_size(estimate + MAX_ASSETS * each)
         say(f"  and up to {format_size(each)} more for each asset that its steps follow:")
         say(f"  {most} in all at the limit of {MAX_ASSETS:,} assets")
+    say(f"{args.config} has no mistakes")
     return 0
 
 

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 from typing import Any
 
 from thadam_ros.model.topic_counts import TopicCount
 from thadam_ros.ros.publishers import Publisher
+
+SETTLING_SECONDS = 2.0
+"""The graph can miss a publisher whose messages still arrive, as it comes or goes, for this long."""
 
 
 class LossCounter:
@@ -19,13 +23,17 @@ class LossCounter:
         self._count = count
         self._publishers: set[bytes] = set()
         self._last_numbers: dict[bytes | None, int] = {}
+        self._settled_at = 0.0
+        """Until then, the messages may be from more publishers than the graph shows."""
 
     def follow(self, publishers: Sequence[Publisher]) -> None:
         """Learn who publishes now."""
         gids = {publisher.gid for publisher in publishers}
         # A loss shows only when a later message comes, and after some none ever does.
         has_left = not self._publishers <= gids
-        if has_left or any(not p.reliable or p.lifespan for p in publishers):
+        if has_left:
+            self._unsettle()
+        if any(not p.reliable or p.lifespan for p in publishers):
             self.doubt()
         if gids != self._publishers:
             self._last_numbers = {gid: n for gid, n in self._last_numbers.items() if gid in gids}
@@ -34,6 +42,12 @@ class LossCounter:
     def doubt(self) -> None:
         """Note that a loss could have gone unseen."""
         self._count.loss_unknown = self._count.loss_unknown or 1
+
+    def _unsettle(self) -> None:
+        """Forget the last unnamed number, or a jump from it to another's would pass for a loss."""
+        self.doubt()
+        self._last_numbers.pop(None, None)
+        self._settled_at = time.monotonic() + SETTLING_SECONDS
 
     def continues(self, numbers: Sequence[int]) -> bool:
         """Whether these are just the next numbers of the one publisher that has been heard."""
@@ -47,7 +61,8 @@ class LossCounter:
         no_gaps = [False] * len(numbers)
         named = infos[0].get("publisher_gid") is not None
         last = self._last_numbers
-        if not (numbers[0] and in_order and (named or len(self._publishers) == 1)):
+        is_alone = len(self._publishers) == 1 and time.monotonic() >= self._settled_at
+        if not (numbers[0] and in_order and (named or is_alone)):
             self.doubt()
             last.clear()
             return no_gaps
@@ -62,7 +77,7 @@ class LossCounter:
             missing.append(number - last.get(gid, number - 1) - 1)
             last[gid] = number
         if min(missing) < 0:
-            self.doubt()
+            self._unsettle()
             return no_gaps
         self._count.lost += sum(missing)
         return [count > 0 for count in missing]
