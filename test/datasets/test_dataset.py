@@ -327,3 +327,10 @@ def test_units_convert_element_wise(unit, target, value, expected):
 )
 def test_mistakes_in_a_dataset(keys, words):
     assert words in mistakes(document(dataset(**{"columns": fields(), **keys})))
+
+
+def test_json_that_is_parsed_in_pieces_keeps_its_order_and_its_rejects():
+    messages = [{"n": "wrong" if n % 7 == 0 else n, "pad": "x" * 100_000} for n in range(35)]
+    result = Outcome(document(dataset(fields(n="i32"))), messages)
+    assert result["n"] == [n for n in range(35) if n % 7]
+    assert list(result.rejects) == list(range(0, 35, 7))

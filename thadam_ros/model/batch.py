@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -130,6 +131,12 @@ class MessageBatch:
             self.after_gap[rows],
             self.hollow_bytes,
         )
+
+    def pieces(self, max_bytes: int) -> Iterator[MessageBatch]:
+        """The messages in runs, each of which has at most `max_bytes` after its first message."""
+        cuts = np.flatnonzero(np.diff(np.cumsum(self.size) // max_bytes)) + 1
+        for start, end in pairwise([0, *cuts.tolist(), len(self)]):
+            yield self.take(slice(start, end))
 
     def keep(self, mask: Mask) -> MessageBatch:
         """The messages marked in `mask`."""

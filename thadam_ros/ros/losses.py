@@ -10,7 +10,7 @@ from thadam_ros.model.topic_counts import TopicCount
 from thadam_ros.ros.publishers import Publisher
 
 SETTLING_SECONDS = 2.0
-"""The graph can miss a publisher whose messages still arrive, as it comes or goes, for this long."""
+"""How long the graph can miss a publisher that is coming or going, while its messages arrive."""
 
 
 class LossCounter:

@@ -19,6 +19,9 @@ from thadam_ros.model.counts import Rejects, TableCounts
 from thadam_ros.store.quarantine import find_payloads, reject_rows
 from thadam_ros.transforms.base import Holds, Step, StepContext
 
+_JSON_PIECE_BYTES = 2**20
+"""Parsed JSON takes ten times its text, so a batch of it is parsed this much at a time."""
+
 
 @dataclass
 class ProcessedBatch:
@@ -92,11 +95,13 @@ class TableProcessor:
 
     def process(self, batch: MessageBatch) -> Iterator[ProcessedBatch]:
         """What the table's next messages give. All of it must be taken before any other call."""
-        rows, rejects = self.dataset.process(batch, self.counts)
-        trip = _Pass(StepContext(self.counts, rejects), StepContext(self.counts))
-        self._pass_on(rows, 0, trip)
-        yield self._conclude(trip, batch)
-        yield from self._overflow()
+        is_json = self._plan.dataset.options.decode == "json"
+        for piece in batch.pieces(_JSON_PIECE_BYTES) if is_json else [batch]:
+            rows, rejects = self.dataset.process(piece, self.counts)
+            trip = _Pass(StepContext(self.counts, rejects), StepContext(self.counts))
+            self._pass_on(rows, 0, trip)
+            yield self._conclude(trip, piece)
+            yield from self._overflow()
 
     def finish(self, first_step: int = 0) -> Iterator[ProcessedBatch]:
         """Empty the steps from `first_step` on, each through those after it."""
