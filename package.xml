@@ -1,12 +1,12 @@
 <?xml version="1.0"?>
 <package format="3">
   <name>thadam_ros</name>
-  <version>0.1.0</version>
+  <version>0.2.0</version>
   <description>Typed, checked, query-ready Parquet from ROS 2 topics and bags</description>
   <maintainer email="maintainers@example.org">thadam_ros maintainers</maintainer>
   <license>Apache-2.0</license>
 
-  <!-- The Python libraries have no rosdep keys in the versions needed: see the README. -->
+  <!-- The Python libraries have no rosdep keys in the versions needed: see docs/install.md. -->
   <exec_depend>diagnostic_msgs</exec_depend>
   <exec_depend>launch</exec_depend>
   <exec_depend>launch_ros</exec_depend>

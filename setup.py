@@ -22,7 +22,7 @@ EXTRAS = {
     "mqtt": ["paho-mqtt>=2"],
     "report": ["plotly>=5"],
 }
-EXTRAS["desk"] = [*EXTRAS["align"], *EXTRAS["report"], "pillow"]
+EXTRAS["desk"] = [*EXTRAS["align"], *EXTRAS["report"], "pandas", "pillow"]
 EVERY_EXTRA = [requirement for extra in EXTRAS.values() for requirement in extra]
 # launch_testing's plugin crashes pytest 9.1 and later.
 PYTEST = ["pytest>=7,<9.1", "pytest-timeout", "pytest-xdist>=3.5"]
@@ -36,7 +36,7 @@ TEST = [
     "mcap-ros2-support",
     "playwright",
 ]
-READERS = ["pandas", "polars", "psutil", "scipy", "evo", "pymap3d"]
+READERS = ["polars", "psutil", "scipy", "evo", "pymap3d"]
 
 setup(
     name=NAME,

@@ -12,6 +12,8 @@ from support.sweeps import chosen
 
 EXHAUSTIVE_TIMEOUT_SECONDS = 1800
 
+pytest.register_assert_rewrite("support.manual")
+
 if has_module("hypothesis"):
     from hypothesis import HealthCheck, settings
 

@@ -14,7 +14,7 @@ import thadam_ros
 from demo.sample_bags import write_sample_bags
 from support import ROOT, SECOND, T0
 from support.bags import json_message, message, write_mcap
-from support.manual import DOCS, PAGES, at_a_terminal, blocks, console_examples, saved_files
+from support.manual import DOCS, PAGES, blocks, console_examples, saved_files
 from support.pipelines import Outcome, column, parse, same, stored
 from thadam_ros.model.options import parse_duration
 from thadam_ros.transforms import STEPS
@@ -38,7 +38,7 @@ def test_commands_print_what_is_shown(page, samples):
     for name, text in saved_files(page).items():
         (samples / name).write_text(text.replace("pipeline: {", "pipeline: { min_free_disk: 1MiB,"))
     for example in console_examples(page):
-        assert at_a_terminal(example.words) == (example.status, example.shown)
+        example.assert_holds()
 
 
 def written(folder):
@@ -58,10 +58,7 @@ def test_the_recipes_give_the_same_from_converted_folders(samples, tmp_path, mon
         (tmp_path / kind).mkdir()
         monkeypatch.chdir(tmp_path / kind)
         for recipe in recipes:
-            assert at_a_terminal(sources.get(word, word) for word in recipe.words) == (
-                0,
-                recipe.shown,
-            )
+            recipe.assert_holds(sources)
     assert written(tmp_path / "bags") == written(tmp_path / "folders") != {}
 
 
@@ -146,6 +143,6 @@ def test_the_transform_that_the_manual_writes(tmp_path):
     write_mcap(tmp_path / "my_bag/a.mcap", imus)
     pipeline = tmp_path / "upright.yaml"
     pipeline.write_text(pipeline.read_text() + "pipeline: { min_free_disk: 1MiB }\n")
-    _, *arguments = blocks(page, "bash")[0].split()
-    subprocess.run([sys.executable, *arguments], cwd=tmp_path, check=True)
+    _, *arguments = blocks(page, "bash")[-1].split()
+    subprocess.run([sys.executable, "-m", "thadam_ros", *arguments], cwd=tmp_path, check=True)
     assert column(stored(tmp_path / "out", "imu"), "_quality_reason") == [None, "upside_down", None]

@@ -84,6 +84,7 @@ def test_every_command_takes_the_same_times(selection, kept, bag, tmp_path):
 def test_a_bare_number_is_nanoseconds_and_is_remarked_on(bag, tmp_path, thadam):
     for command in (("export", bag, X), ("convert", bag, "-o", tmp_path / "out")):
         assert "for an offset into it, write 10s" in thadam(*command, "--start", 10)[2]
+        assert "for an offset into it, write 10.5s" in thadam(*command, "--end", 10.5)[2]
 
 
 def test_recordings_are_chosen_by_name_or_path_and_never_mixed(fleet, tmp_path):
@@ -169,6 +170,13 @@ def test_csv_json_lines_and_parquet_keep_every_digit_and_text_stays_text(tmp_pat
 def test_mistakes_get_the_place_and_the_nearest_name(arguments, words, fleet, thadam):
     status, _, errors = thadam(arguments[0], fleet / "monday.mcap", *arguments[1:])
     assert (status, words in errors) == (2, True), errors
+
+
+@pytest.mark.parametrize("name", ["header.frame_id", "pose.position.x"])
+def test_sql_says_that_a_dotted_name_needs_quotes(name, tmp_path, thadam):
+    bag = write_mcap(tmp_path / "a.mcap", poses(1))
+    status, _, errors = thadam("sql", bag, f"SELECT {name} FROM pose")
+    assert (status, f'write it as "{name}"' in errors) == (2, True)
 
 
 def test_sql_unites_versions_keeps_nanoseconds_and_lists_recordings(tmp_path):

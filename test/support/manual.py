@@ -35,9 +35,16 @@ class Example(NamedTuple):
     def words(self):
         return shlex.split(self.command.replace("\\\n", ""))
 
-    @property
-    def status(self):
-        return 4 if "FAILED: " in self.shown else 2 if self.shown.startswith("error: ") else 0
+    def assert_holds(self, sources=None):
+        """Run it, with `sources` standing in for some of its words."""
+        status, output = at_a_terminal((sources or {}).get(word, word) for word in self.words)
+        assert _without_hashes(output) == _without_hashes(self.shown)
+        assert status == (4 if "FAILED: " in output else 2 if output.startswith("error: ") else 0)
+
+
+def _without_hashes(text):
+    """A recording's hash depends on the version of the library that wrote its bag."""
+    return re.sub(r"(?<=day)-[0-9a-f]{8}\b", "", text)
 
 
 def console_examples(page):

@@ -117,7 +117,7 @@ def sql(
     raw_text: bool = False,
     **options: Unpack[SourceOptions],
 ) -> pa.Table | None:
-    """Run a DuckDB query, in which each dataset is a view. With none, list the views' columns.
+    """Run a SQL query in DuckDB, in which each topic is a table. With none, list their columns.
 
     >>> thadam_ros.sql("bags", "SELECT count(*) AS messages FROM odom").to_pylist()
     [{'messages': 402}]

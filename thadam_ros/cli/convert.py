@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=int,
         metavar="N",
         help="use N processes, each with a bag of its own if there are several; "
-        "by default, bags are converted in turn and a large one uses every core",
+        "by default, bags are converted in turn and a large one uses up to eight cores",
     )
     parser.add_argument("--scheduler", metavar="ADDRESS", help="convert on this Dask cluster")
     parser.add_argument(

@@ -1,5 +1,7 @@
 """Describe a data folder (tables, quality, accounting, disk use) or a bag (its topics).
 
+A bag is read to its end, which takes a while if it is large.
+
 examples:
   thadam inspect out
   thadam inspect my_bag --json

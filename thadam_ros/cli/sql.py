@@ -1,4 +1,4 @@
-"""Run a DuckDB query, in which each dataset is a view. With no query, list the views.
+"""Run a SQL query in DuckDB, in which each topic is a table. With no query, list the tables.
 
 examples:
   thadam sql my_bag 'SELECT max("twist.twist.linear.x") FROM odom'

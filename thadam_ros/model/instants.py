@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from decimal import Decimal
 
 from thadam_ros.model.options import parse_duration
-from thadam_ros.model.times import LATEST, TimeFormat, format_time
+from thadam_ros.model.times import LATEST, SECOND, TimeFormat, format_time
 
 Moment = int | str
 """Nanoseconds since 1970, or as text such as `5000ns`, an offset from a recording's start."""
@@ -57,14 +57,20 @@ def are_reversed(start: Moment | None, end: Moment | None) -> bool:
 
 
 def mistaken_offset(moment: Moment | None, start: int | None, end: int | None) -> str | None:
-    """A warning, if a small whole number was probably meant as seconds into a recording."""
-    if not isinstance(moment, int) or start is None or end is None:
+    """A warning, if a small number was probably meant as seconds into a recording."""
+    if not isinstance(moment, int) or start is None or end is None or not 0 < moment < start:
         return None
-    if not 0 < moment < min(start, _LARGEST_MISTAKE):
+    if moment < _LARGEST_MISTAKE:
+        typed = str(moment)
+        unit = "nanoseconds"
+    elif moment < _LARGEST_MISTAKE * SECOND < start:
+        typed = str(moment / SECOND)
+        unit = "seconds"
+    else:
         return None
     return (
-        f"the time {moment} is in nanoseconds since 1970, and the recording runs from "
-        f"{format_time(start)} to {format_time(end)}; for an offset into it, write {moment}s"
+        f"the time {typed} is in {unit} since 1970, and the recording runs from "
+        f"{format_time(start)} to {format_time(end)}; for an offset into it, write {typed}s"
     )
 
 

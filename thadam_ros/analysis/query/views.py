@@ -45,11 +45,21 @@ def answer_sql(source: Source, query: str | None) -> Iterator[Rows]:
         except Exception as error:
             if missing := re.search(r'Table with name "?([^\s"]+)"? does not exist', str(error)):
                 source.table(missing[1])  # It raises, and knows of topics that have no view.
+            if prefix := re.search(r'Referenced table "([\w.]+)" not found', str(error)):
+                _refuse_unquoted_column(source, prefix[1], query)
             raise
         kinds = dict(zip(relation.columns, map(str, relation.types), strict=True))
         is_bulky = any("BLOB" in kind for name, kind in kinds.items() if name != "_event_id")
         reader = read_result(relation, _BULKY_BATCH_ROWS if is_bulky else _BATCH_ROWS)
         yield Rows(reader.schema, iter(reader))
+
+
+def _refuse_unquoted_column(source: Source, prefix: str, query: str) -> None:
+    """Raise UsageError if what SQL took for a table is the start of a column's dotted name."""
+    typed = re.findall(r"[\w.]+", query)
+    for name in (name for table in source.tables for name in table.schema.names):
+        if name.startswith(f"{prefix}.") and name in typed:
+            raise UsageError(f'the dots in {name} are part of its name; write it as "{name}"')
 
 
 def _create_views(db: Any, source: Source) -> list[tuple[str, str]]:
