@@ -16,6 +16,7 @@ from support import ROOT, SECOND, T0
 from support.bags import json_message, message, write_mcap
 from support.manual import DOCS, PAGES, blocks, console_examples, saved_files
 from support.pipelines import Outcome, column, parse, same, stored
+from thadam_ros.analysis.query.database import keeps_nanoseconds
 from thadam_ros.model.options import parse_duration
 from thadam_ros.transforms import STEPS
 
@@ -35,6 +36,8 @@ def samples(sample_bags, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", list(filter(console_examples, PAGES)), ids=lambda page: page.name)
 def test_commands_print_what_is_shown(page, samples):
+    if page.name == "README.md" and not keeps_nanoseconds():
+        pytest.skip("its query shows nanoseconds, which this DuckDB does not have")
     for name, text in saved_files(page).items():
         (samples / name).write_text(text.replace("pipeline: {", "pipeline: { min_free_disk: 1MiB,"))
     for example in console_examples(page):

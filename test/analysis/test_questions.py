@@ -41,6 +41,7 @@ from support.pipelines import (
     stored,
 )
 from thadam_ros.analysis.query import join
+from thadam_ros.analysis.query.database import keeps_nanoseconds
 from thadam_ros.analysis.query.plot import Line
 
 X = "/pose.pose.position.x"
@@ -81,10 +82,10 @@ def test_every_command_takes_the_same_times(selection, kept, bag, tmp_path):
         assert column(stored(tmp_path / "out", "pose"), "pose.position.x") == kept
 
 
-def test_a_bare_number_is_nanoseconds_and_is_remarked_on(bag, tmp_path, thadam):
+@pytest.mark.parametrize("number", ["10", "10.5"])
+def test_a_bare_number_is_a_time_since_1970_and_is_remarked_on(number, bag, tmp_path, thadam):
     for command in (("export", bag, X), ("convert", bag, "-o", tmp_path / "out")):
-        assert "for an offset into it, write 10s" in thadam(*command, "--start", 10)[2]
-        assert "for an offset into it, write 10.5s" in thadam(*command, "--end", 10.5)[2]
+        assert f"for an offset into it, write {number}s" in thadam(*command, "--start", number)[2]
 
 
 def test_recordings_are_chosen_by_name_or_path_and_never_mixed(fleet, tmp_path):
@@ -179,7 +180,7 @@ def test_sql_says_that_a_dotted_name_needs_quotes(name, tmp_path, thadam):
     assert (status, f'write it as "{name}"' in errors) == (2, True)
 
 
-def test_sql_unites_versions_keeps_nanoseconds_and_lists_recordings(tmp_path):
+def test_sql_unites_versions_keeps_nanoseconds_and_lists_recordings(tmp_path, thadam):
     out = tmp_path / "it's [odd]"
     for number, (name, kind) in enumerate([("x", "i8"), ("y", "i64")]):
         config = save(
@@ -192,9 +193,12 @@ def test_sql_unites_versions_keeps_nanoseconds_and_lists_recordings(tmp_path):
     query = (
         "SELECT y, _log_time, messages, path FROM d JOIN recordings USING (_recording) ORDER BY y"
     )
+    is_exact = keeps_nanoseconds()
     assert [tuple(row.values()) for row in plain(thadam_ros.sql(out, query))] == [
-        (number, T0 + 7 + number, 1, str(tmp_path / f"{number}.mcap")) for number in range(2)
+        (number, (T0 + 7 + number) if is_exact else T0 // 1000, 1, str(tmp_path / f"{number}.mcap"))
+        for number in range(2)
     ]
+    assert ("cut to microseconds" in thadam("sql", out, query)[2]) != is_exact
     assert {"view": "d", "column": "y", "type": "BIGINT"} in thadam_ros.sql(out).to_pylist()
 
 

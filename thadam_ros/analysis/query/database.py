@@ -44,6 +44,11 @@ def database(scratch: Path, purpose: str, memory_limit: str) -> Iterator[Any]:
         raise ThadamError(f"{purpose} failed: {first_line}") from error
 
 
+def keeps_nanoseconds() -> bool:
+    """Whether DuckDB has a type for UTC times in nanoseconds. On Python 3.10, no version does."""
+    return int(import_extra("duckdb", "duckdb", "sql").__version__.partition(".")[0]) >= 2
+
+
 def read_result(relation: Any, batch_rows: int) -> pa.RecordBatchReader:
     """A query's rows, a batch at a time."""
     read = getattr(relation, "to_arrow_reader", None) or relation.fetch_arrow_reader

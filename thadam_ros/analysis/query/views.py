@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import logging
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -12,15 +13,25 @@ from typing import Any
 import pyarrow as pa
 
 from thadam_ros.analysis.query.built_in import built_in_tables
-from thadam_ros.analysis.query.database import QUERY_MEMORY, database, literal, quoted, read_result
+from thadam_ros.analysis.query.database import (
+    QUERY_MEMORY,
+    database,
+    keeps_nanoseconds,
+    literal,
+    quoted,
+    read_result,
+)
 from thadam_ros.analysis.source import Source, names_topic
 from thadam_ros.analysis.tables import StoredTable, old_names_of
 from thadam_ros.analysis.writing import Rows
 from thadam_ros.model.errors import UsageError
 
+log = logging.getLogger(__name__)
+
 _BATCH_ROWS = 8192
 _BULKY_BATCH_ROWS = 16
 _READING = ("SELECT", "EXPLAIN")
+_QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
 _WANTS_ALL = re.compile(r"\b(recordings|show|information_schema|duckdb_\w+)\b", re.IGNORECASE)
 
 
@@ -45,20 +56,22 @@ def answer_sql(source: Source, query: str | None) -> Iterator[Rows]:
         except Exception as error:
             if missing := re.search(r'Table with name "?([^\s"]+)"? does not exist', str(error)):
                 source.table(missing[1])  # It raises, and knows of topics that have no view.
-            if prefix := re.search(r'Referenced table "([\w.]+)" not found', str(error)):
-                _refuse_unquoted_column(source, prefix[1], query)
+            if str(error).startswith("Binder Error"):
+                _refuse_unquoted_column(source, query)
             raise
         kinds = dict(zip(relation.columns, map(str, relation.types), strict=True))
+        if not keeps_nanoseconds() and "TIMESTAMP WITH TIME ZONE" in kinds.values():
+            log.info("times are cut to microseconds, as DuckDB before 2.0 has no finer ones")
         is_bulky = any("BLOB" in kind for name, kind in kinds.items() if name != "_event_id")
         reader = read_result(relation, _BULKY_BATCH_ROWS if is_bulky else _BATCH_ROWS)
         yield Rows(reader.schema, iter(reader))
 
 
-def _refuse_unquoted_column(source: Source, prefix: str, query: str) -> None:
-    """Raise UsageError if what SQL took for a table is the start of a column's dotted name."""
-    typed = re.findall(r"[\w.]+", query)
-    for name in (name for table in source.tables for name in table.schema.names):
-        if name.startswith(f"{prefix}.") and name in typed:
+def _refuse_unquoted_column(source: Source, query: str) -> None:
+    """Raise UsageError if the query has a column's dotted name with no quotes around it."""
+    columns = {name for table in source.tables for name in table.schema.names}
+    for name in re.findall(r"\w+\.[\w.]+", _QUOTED.sub(" ", query)):
+        if name in columns:
             raise UsageError(f'the dots in {name} are part of its name; write it as "{name}"')
 
 
