@@ -12,9 +12,10 @@ import yaml
 
 import thadam_ros
 from demo.sample_bags import write_sample_bags
-from support import ROOT, SECOND, T0
+from support import SECOND, T0
 from support.bags import json_message, message, write_mcap
 from support.manual import DOCS, PAGES, blocks, console_examples, saved_files
+from support.package_copy import copy_with_step
 from support.pipelines import Outcome, column, parse, same, stored
 from thadam_ros.analysis.query.database import keeps_nanoseconds
 from thadam_ros.model.options import parse_duration
@@ -133,12 +134,9 @@ def test_whole_pipelines_are_valid(monkeypatch):
 
 def test_the_transform_that_the_manual_writes(tmp_path):
     page = DOCS / "writing-a-transform.md"
-    package = shutil.copytree(ROOT / "thadam_ros", tmp_path / "thadam_ros")
+    copy_with_step(tmp_path, blocks(page, "text")[0])
     for name, text in saved_files(page).items():
         (tmp_path / name).write_text(text)
-    registry = package / "transforms/__init__.py"
-    opening = "_CLASSES = (\n"
-    registry.write_text(registry.read_text().replace(opening, opening + blocks(page, "text")[0]))
     imus = [
         message("/imu", "sensor_msgs/msg/Imu", T0 + number * SECOND, linear_acceleration={"z": up})
         for number, up in enumerate([9.8, -9.8, 9.8])

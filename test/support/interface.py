@@ -3,8 +3,6 @@
 `test/released_interface.txt` is this list for release 0.1. Later releases may only add to it.
 """
 
-import argparse
-import importlib
 import inspect
 import json
 import subprocess
@@ -13,15 +11,14 @@ import sys
 import thadam_ros
 from support import ROOT
 from support.bags import poses, write_mcap
-from thadam_ros.cli.main import COMMANDS
+from thadam_ros.cli.main import COMMANDS, command_parser
 
 LIVE_FOLDER = ROOT / "test/storage/format_1"
 
 
 def commands():
     for command in COMMANDS:
-        parser = argparse.ArgumentParser(add_help=False)
-        importlib.import_module(f"thadam_ros.cli.{command}").add_arguments(parser)
+        parser = command_parser(command)
         yield f"command {command}"
         for action in parser._actions:
             for name in action.option_strings or [action.dest]:

@@ -6,8 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from support import ROOT, SECOND, T0
+from support import SECOND, T0
 from support.bags import json_message, write_mcap
+from support.package_copy import copy_with_step
 from support.pipelines import assert_adds_up, column, dataset, document, fields, save, stored
 
 CONVERT_A_BATCH_AT_A_TIME = """
@@ -24,11 +25,8 @@ assert runs > 5
 
 
 def test_a_step_with_its_own_reason_that_holds_rows_back(tmp_path, thadam):
-    package = shutil.copytree(ROOT / "thadam_ros", tmp_path / "thadam_ros")
+    package = copy_with_step(tmp_path, '    "lookahead:Lookahead",\n')
     shutil.copy(Path(__file__).with_name("new_step.py"), package / "transforms/lookahead.py")
-    registry = package / "transforms/__init__.py"
-    line = '    "lookahead:Lookahead",\n'
-    registry.write_text(registry.read_text().replace("_CLASSES = (\n", "_CLASSES = (\n" + line))
 
     messages = [json_message("/t", T0 + v * SECOND, {"v": v}) for v in range(20)]
     write_mcap(tmp_path / "a.mcap", messages, chunk_size=80)

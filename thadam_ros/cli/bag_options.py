@@ -67,3 +67,10 @@ def add_overwrite_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--overwrite", action="store_true", help="replace the rows that an earlier run made"
     )
+
+
+def add_strict_option(parser: argparse.ArgumentParser) -> None:
+    """Add `--strict`, for the commands that make tables."""
+    parser.add_argument(
+        "--strict", action="store_true", help="exit with 3 if any message is rejected"
+    )

@@ -13,6 +13,7 @@ from pathlib import Path
 from thadam_ros.cli.bag_options import (
     add_generation_options,
     add_overwrite_option,
+    add_strict_option,
     add_time_options,
 )
 from thadam_ros.cli.terminal import conclude, controlled
@@ -53,9 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="label the bags, so that --tag can select them later; may be repeated",
     )
     add_overwrite_option(parser)
-    parser.add_argument(
-        "--strict", action="store_true", help="exit with 3 if any message is rejected"
-    )
+    add_strict_option(parser)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from thadam_ros.cli.bag_options import add_overwrite_option
+from thadam_ros.cli.bag_options import add_overwrite_option, add_strict_option
 from thadam_ros.cli.terminal import conclude, controlled
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.system.process import stop_on_signals
@@ -31,9 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--bag", type=Path, help="read this bag in place of the ROS source")
     add_overwrite_option(parser)
-    parser.add_argument(
-        "--strict", action="store_true", help="exit with 3 if any message is rejected"
-    )
+    add_strict_option(parser)
 
 
 def run(args: argparse.Namespace) -> int:
