@@ -356,7 +356,9 @@ def main(folder, scenario, mode, share):
         operation = attempt(fresh(origin, work), doomed_work, mode, limit)[-1]
         assert scenario.is_on_the_way(work, after), (origin, limit, operation)
         attempt(work, scenario.work)
-        assert scenario.outcome(work) == after, (origin, limit, operation)
+        outcome = scenario.outcome(work)
+        wrong = {name for name in (*outcome, *after) if outcome.get(name) != after.get(name)}
+        assert not wrong, (origin, limit, operation, wrong)
         return operation
 
     deaths = [crash_and_go_on(start, scenario.work, n) for n in limits(operations, share)]

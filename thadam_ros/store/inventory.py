@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import os
-import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from thadam_ros.store.catalog import Catalog
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.store.records import Changes, FileEntry, FileState
+from thadam_ros.system.rest import Rest
 
 _PAGE = 500
 _RESTS_PER_AUDIT = 100
 """Looking for files that were moved away takes at most this small a share of the time."""
-_FREE_AUDIT_SECONDS = 0.01
 _IS_THERE = f"state != '{FileState.GONE.value}'"
 
 
@@ -23,11 +23,11 @@ class Inventory:
     def __init__(self, folder: DataFolder) -> None:
         self._folder = folder
         self._catalog: Catalog = folder.catalog
-        self._next_audit: dict[str, float] = {}
+        self._audit_rests: defaultdict[str, Rest] = defaultdict(lambda: Rest(_RESTS_PER_AUDIT))
 
     def usage(self, area: str, limit: int) -> int:
         """An area's bytes. If they seem to pass `limit`, files that are gone are looked for."""
-        if self._listed_bytes(area) > limit and time.monotonic() >= self._next_audit.get(area, 0):
+        if self._listed_bytes(area) > limit and self._audit_rests[area].is_over:
             self._audit(area)
         return self._listed_bytes(area)
 
@@ -38,11 +38,10 @@ class Inventory:
     def _audit(self, area: str) -> None:
         if self._folder.has_pending_moves:
             return
-        began = time.monotonic()
-        rows = self._catalog.select(f"SELECT path FROM files WHERE area = ? AND {_IS_THERE}", area)
-        gone = [path for (path,) in rows if not os.path.exists(f"{self._folder.root}/{path}")]
-        spent = max(time.monotonic() - began - _FREE_AUDIT_SECONDS, 0)
-        self._next_audit[area] = began + _RESTS_PER_AUDIT * spent
+        query = f"SELECT path FROM files WHERE area = ? AND {_IS_THERE}"
+        with self._audit_rests[area].after():
+            paths = [path for (path,) in self._catalog.select(query, area)]
+            gone = [path for path in paths if not os.path.exists(f"{self._folder.root}/{path}")]
         if gone:
             self._folder.commit_apart(Changes(gone_files=gone))
 

@@ -182,12 +182,14 @@ class Capture:
     def step(self) -> None:
         """Take one turn at the tables, on the caller's thread."""
         self._appended_at_step = self.wal.appended
-        now = self._now() if self._thread.is_alive() else None
+        is_started = self._thread.is_alive()
+        now = self._now() if is_started else None
         queues = filter(None, (self.queue, self._ring_queue))
         is_written = all(queue.wait(_CATCH_UP_SECONDS) for queue in queues)
         with self._building:
             self.builder.step(now if is_written else None)
-            self.housekeeping.expire()
+            if not is_started or self.housekeeping.rest.is_over:
+                self.housekeeping.expire()
             self.free_bytes = disk.free_bytes(self.folder.root)
 
     def tick(self) -> None:

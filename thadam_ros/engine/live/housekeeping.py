@@ -17,6 +17,7 @@ from thadam_ros.store.compaction import Compactor, StoppedError
 from thadam_ros.store.outbox import Backlog
 from thadam_ros.store.stock import Stock
 from thadam_ros.system import disk
+from thadam_ros.system.rest import Rest
 from thadam_ros.upload.uploader import Uploader
 
 log = logging.getLogger(__name__)
@@ -65,7 +66,8 @@ class Housekeeping:
         self._pipeline = pipeline
         self._stop = threading.Event()
         self._warn = Warnings()
-        self._expire_at = 0.0
+        self.rest = Rest(_RESTS_PER_TURN)
+        """What a thread that calls `expire` again and again should wait for."""
         sinks = [sink.id for sink in pipeline.sinks]
         self.uploaders = {
             id: Uploader(stock, upload, upload.areas(sinks), self._stop)
@@ -151,20 +153,22 @@ class Housekeeping:
 
     def expire(self) -> None:
         """Delete what is due, and measure what waits for upload. Hold the folder's lock."""
-        began = time.monotonic()
-        stock = self._stock
-        if began < self._expire_at or stock.folder.has_pending_moves:
+        if self._stock.folder.has_pending_moves:
             return
         try:
-            has_deleted = self._delete_due()
+            with self.rest.after():
+                has_deleted = self._delete_due()
+                self._measure_backlogs()
         except (OSError, ThadamError) as error:
             self._warn(f"old files cannot be deleted for now: {error}")
             return
+        if has_deleted:
+            self.rest.end()
+
+    def _measure_backlogs(self) -> None:
         if self.uploaders:
             self.backlogs = {id: uploader.backlog() for id, uploader in self.uploaders.items()}
-            self.deleted_unsent = stock.outbox.deleted_unsent()
-        spent = time.monotonic() - began
-        self._expire_at = began + (0 if has_deleted else _RESTS_PER_TURN * max(spent - 0.01, 0))
+            self.deleted_unsent = self._stock.outbox.deleted_unsent()
 
     def _delete_due(self) -> bool:
         stock = self._stock
