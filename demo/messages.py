@@ -59,18 +59,33 @@ def message(
     return Message(topic, type_name, time, bytes(data))
 
 
-def write_bag(path: Path, messages: Iterable[Message]) -> Path:
-    """Write an MCAP file with the messages' definitions, as Jazzy's recorder does."""
+def definition(type_name: str) -> str:
+    """The text of a standard type and of those that it holds."""
+    return STORE.generate_msgdef(type_name, ros_version=2)[0]
+
+
+def write_bag(
+    path: Path,
+    messages: Iterable[Message],
+    schemas: Mapping[str, tuple[str, str]] | None = None,
+    **options: Any,
+) -> Path:
+    """Write an MCAP file with the messages' definitions, as Jazzy's recorder does.
+
+    `schemas` has the encoding and text of types that are not standard. `options` go to mcap.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as stream:
-        writer = Writer(stream)
+        writer = Writer(stream, **options)
         writer.start(profile="ros2")
-        channels: dict[str, int] = {}
-        for topic, type_name, time, data in messages:
-            if topic not in channels:
-                definition, _ = STORE.generate_msgdef(type_name, ros_version=2)
-                schema = writer.register_schema(type_name, "ros2msg", definition.encode())
-                channels[topic] = writer.register_channel(topic, "cdr", schema)
-            writer.add_message(channels[topic], time, data, time - _TRANSIT_NANOSECONDS)
+        channels: dict[tuple[str, str], int] = {}
+        for topic, kind, time, data in messages:
+            if (topic, kind) not in channels:
+                encoding, text = (schemas or {}).get(kind) or ("ros2msg", definition(kind))
+                schema = writer.register_schema(kind, encoding, text.encode())
+                form = "json" if encoding == "jsonschema" else "cdr"
+                channels[topic, kind] = writer.register_channel(topic, form, schema)
+            sent = max(time - _TRANSIT_NANOSECONDS, 0)
+            writer.add_message(channels[topic, kind], time, data, sent)
         writer.finish()
     return path

@@ -7,8 +7,9 @@ from mcap.writer import Writer
 from scipy.spatial.transform import Rotation, Slerp
 
 import thadam_ros
+from demo.messages import definition
 from support import SECOND, T0
-from support.bags import JOINTS, definition, json_message, message, write_mcap
+from support.bags import JOINTS, json_message, message, write_mcap
 from support.pipelines import column, dataset, document, fields, plain, same, save, stored
 
 IMU = "sensor_msgs/msg/Imu"

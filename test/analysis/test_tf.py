@@ -11,8 +11,9 @@ from scipy.spatial.transform import Rotation
 
 import thadam_ros
 from demo.circling_robot import link, recording
+from demo.messages import STORE
 from support import ROOT, SECOND, T0
-from support.bags import STORE, TF, message, write_mcap
+from support.bags import TF, message, write_mcap
 from support.pipelines import column, plain
 from thadam_ros.analysis.query.tf_buffer import POSE_COLUMNS
 

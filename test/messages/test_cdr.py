@@ -11,8 +11,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from demo.messages import STORE, definition
 from support import require_module
-from support.bags import JOINTS, POSE, STORE, STRING, TF, definition, message, reference_value
+from support.bags import JOINTS, POSE, STRING, TF, message, reference_value
 from support.pipelines import plain, same
 from thadam_ros.messages import cdr
 from thadam_ros.messages.definitions import Definitions

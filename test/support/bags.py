@@ -6,9 +6,8 @@ import sqlite3
 from contextlib import closing
 
 import numpy as np
-from mcap.writer import Writer
 
-from demo.messages import STORE, Message, message
+from demo.messages import Message, message, write_bag
 from support import SECOND, T0
 
 POSE, JOINTS, TF = (
@@ -36,28 +35,9 @@ def json_message(topic, time, value):
     )
 
 
-def definition(type_name):
-    return STORE.generate_msgdef(type_name, ros_version=2)[0]
-
-
 def write_mcap(path, messages, schemas=None, **options):
-    """`schemas` maps a type to its (encoding, text), in place of the standard definition."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("wb") as stream:
-        writer, channels = Writer(stream, **options), {}
-        writer.start(profile="ros2")
-        for topic, kind, time, data in messages:
-            if (topic, kind) not in channels:
-                default = ("jsonschema", "{}") if kind == "json" else None
-                encoding, text = (
-                    (schemas or {}).get(kind) or default or ("ros2msg", definition(kind))
-                )
-                schema = writer.register_schema(kind, encoding, text.encode())
-                form = "json" if encoding == "jsonschema" else "cdr"
-                channels[topic, kind] = writer.register_channel(topic, form, schema)
-            writer.add_message(channels[topic, kind], time, data, max(time - 500, 0))
-        writer.finish()
-    return path
+    """A bag that may also hold the messages of `json_message`."""
+    return write_bag(path, messages, {"json": ("jsonschema", "{}")} | (schemas or {}), **options)
 
 
 def write_db3(path, messages, distro=None, journal="DELETE"):

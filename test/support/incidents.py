@@ -4,8 +4,8 @@ import json
 
 from mcap.reader import make_reader
 
+from demo.messages import definition
 from support import T0
-from support.bags import definition
 from thadam_ros.model.batch import Channel
 from thadam_ros.wal.received import Received, Route, Stream
 

@@ -10,8 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 import yaml
 
+from demo.messages import definition
 from support import SECOND, T0
-from support.bags import Message, definition, json_message
+from support.bags import Message, json_message
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.datasets.dataset import DatasetContext
 from thadam_ros.engine.tables.processor import TableProcessor
