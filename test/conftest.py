@@ -1,5 +1,6 @@
 import logging
 import os
+import signal
 import sys
 from functools import partial
 from pathlib import Path
@@ -38,6 +39,12 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 if Path(sys.prefix, "share", "ament_index").is_dir():
     os.environ.setdefault("AMENT_PREFIX_PATH", sys.prefix)
+
+# Under nohup, or in a script's background, these are ignored. A process that a test starts would
+# inherit that, and could not be stopped by them. It does not inherit a handler.
+for number in (signal.SIGHUP, signal.SIGINT):
+    if signal.getsignal(number) is signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 def pytest_addoption(parser):
