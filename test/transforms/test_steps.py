@@ -163,6 +163,15 @@ def test_joint_state():
     assert Outcome(content, [messages[2]] * 4)["_quality_reason"] == ["duplicate_joint_name"] * 4
 
 
+@pytest.mark.parametrize("cuts", [[], [1, 2]])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_time_whose_window_would_overflow_is_rejected(sign, cuts):
+    step = {"kind": "window", "size": "10s", "time": "event", "aggregates": [{"fn": "count"}]}
+    content = document(dataset([], time={"field": "/t", "unit": "ns"}), [step])
+    result = Outcome(content, [{"t": T0}, {"t": sign * (2**63 - 10**6)}, {"t": T0}], cuts)
+    assert (result["count"], result.rejects) == ([2], {1: "schema.narrowing"})
+
+
 def test_stddev_survives_a_large_mean():
     step = {
         "kind": "window",

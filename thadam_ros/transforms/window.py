@@ -31,6 +31,7 @@ from thadam_ros.model.arrays import (
 from thadam_ros.model.columns import Column, Columns, FieldType, check_distinct, derived_id
 from thadam_ros.model.options import ColumnName, Duration, FieldId, Options, PositiveDuration
 from thadam_ros.model.quality import Status, add_finding
+from thadam_ros.model.times import LATEST
 from thadam_ros.transforms.assets import AssetOptions, asset_columns, asset_keys, plain_values
 from thadam_ros.transforms.base import Holds, Step, StepContext, StepSetup
 from thadam_ros.transforms.window_clock import JUMPED, PARTIAL, WindowClock, WindowUpdate
@@ -169,6 +170,9 @@ class Window(Step):
 
     def apply(self, rows: pa.RecordBatch, context: StepContext) -> pa.RecordBatch | None:
         by_event = self._options.time == "event"
+        rows = self._without_extreme_times(
+            rows, "_event_time" if by_event else "_log_time", context
+        )
         timeless = rows["_event_time"].null_count if by_event else 0
         update = self._clock.advance(
             asset_keys(rows, self._by),
@@ -204,6 +208,18 @@ class Window(Step):
         partials = math.ceil((self._options.size + self._options.allowed_lateness) / self._slide)
         entries = sum(accumulator.entry_count for accumulator in self._accumulators.values())
         return _ASSET_BYTES + partials * (_PARTIAL_BYTES + entries * _ENTRY_BYTES)
+
+    def _without_extreme_times(
+        self, rows: pa.RecordBatch, name: str, context: StepContext
+    ) -> pa.RecordBatch:
+        """Reject the rows that join a window whose bounds no timestamp can hold."""
+        times = to_numpy(rows[name])
+        limit = LATEST - self._options.size - self._options.allowed_lateness
+        extreme = (times < -limit) | (times > limit)
+        if extreme.any():
+            reason = "its window reaches past the years that a timestamp holds"
+            context.reject(keep_rows(rows, extreme), "schema.narrowing", reason)
+        return keep_rows(rows, ~extreme)
 
     def _add_to_pool(self, rows: pa.RecordBatch) -> Ints:
         """Keep the columns that a window's row may copy. Returns the rows' indexes in the pool."""
