@@ -135,6 +135,13 @@ def test_chunks_are_skipped_by_time_only_if_their_head_and_index_agree(tmp_path,
         assert read(start="300s", end="310s") == list(range(300, 311))
 
 
+def test_an_end_alone_keeps_the_messages_logged_before_1970(tmp_path, thadam):
+    times = [-5, -1, 0, 3, 9]
+    bag = db3(tmp_path / "a.db3", [pose(time, stamp=T0) for time in times], distro="humble")
+    assert thadam("convert", bag, "-o", tmp_path / "out", "--end", "5")[0] == 0
+    assert sorted(row["_log_time"] for row in stored(tmp_path / "out", "pose")) == times[:-1]
+
+
 def test_one_huge_chunk_comes_in_batches_of_the_size_asked_for(tmp_path):
     poses = [pose(T0 + number, number) for number in range(1000)]
     with Bag(find_bags(write_mcap(tmp_path / "a.mcap", poses, chunk_size=2**30))[0]) as bag:

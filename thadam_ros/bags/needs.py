@@ -16,7 +16,7 @@ import numpy as np
 
 from thadam_ros.model.arrays import Array, Mask
 from thadam_ros.model.batch import Channel, MessageBatch
-from thadam_ros.model.times import LATEST
+from thadam_ros.model.times import EARLIEST, LATEST
 
 HOLLOW_FROM = 256 * 1024
 """Smaller messages are always read whole."""
@@ -42,7 +42,9 @@ class Part(Enum):
 class Needs:
     """All of each message that is `wanted`, between two log times. A reader may deliver more."""
 
-    def __init__(self, wanted: Wanted = lambda _: True, start: int = 0, end: int = LATEST) -> None:
+    def __init__(
+        self, wanted: Wanted = lambda _: True, start: int = EARLIEST, end: int = LATEST
+    ) -> None:
         self.wanted = wanted
         self.start = start
         self.end = end

@@ -74,8 +74,7 @@ class _Selection:
         places = self._places(heads)
         is_wanted = np.array([part is not Part.NOTHING for part in parts])[places]
         is_wanted &= self.has_known_topics(heads)
-        if (needs.start, needs.end) != (EVERYTHING.start, EVERYTHING.end):
-            is_wanted &= (heads.times >= needs.start) & (heads.times <= needs.end)
+        is_wanted &= (heads.times >= needs.start) & (heads.times <= needs.end)
         is_hollow = np.array([part is not Part.WHOLE for part in parts])[places]
         is_hollow &= is_wanted & (heads.sizes >= HOLLOW_FROM)
         spanned = heads.sizes * is_wanted

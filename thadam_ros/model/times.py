@@ -12,6 +12,7 @@ NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": SECOND}
 DAY = 86_400 * SECOND
 YEAR_2000 = 946_684_800 * SECOND
 """A time before this is taken to be simulated."""
+EARLIEST = -(2**63)
 LATEST = 2**63 - 1
 CLOCK_JUMP = SECOND
 """Ingest time that falls further behind than this has jumped; by less, no time has passed."""

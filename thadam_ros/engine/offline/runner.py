@@ -15,7 +15,7 @@ from thadam_ros.engine.tables.routing import FromSource
 from thadam_ros.engine.tables.table import Table, TableSetup
 from thadam_ros.engine.tables.table_set import TableSet
 from thadam_ros.model.batch import MessageBatch
-from thadam_ros.model.times import LATEST
+from thadam_ros.model.times import EARLIEST, LATEST
 from thadam_ros.store.records import Checkpoint
 
 
@@ -65,8 +65,9 @@ def run_recording(
     with TableSet(running, delivers, threaded=is_alone) as tables:
         batch_bytes = BATCH_BYTES if is_alone else BATCH_BYTES * 3 // 4
         cursor = tables.cursor()
+        start = EARLIEST if times.start is None else times.start
         end = LATEST if times.end is None else times.end
-        needs = TableNeeds(tables, setup.context.definitions, times.start or 0, end)
+        needs = TableNeeds(tables, setup.context.definitions, start, end)
         for batch in recording.batches(cursor, needs, batch_bytes) if running else ():
             setup.output.check_room()
             last = int(batch.position[-1])
