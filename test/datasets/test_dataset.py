@@ -228,6 +228,27 @@ def test_one_bad_element_rejects_its_whole_message():
     assert (result["v"], result.rejects) == ([2], {0: MISMATCH, 2: MISMATCH})
 
 
+def test_a_nested_value_that_is_no_list_rejects_its_message():
+    inner = [[[1], 7], [[2], None, [3]], [8], [], [[4], {"x": 9}], [[5]]]
+    result = run(
+        fields(v={"type": "i8", "from": ""}),
+        [{"a": [{"b": value} for value in values]} for values in inner],
+        explode={"path": "/a/*/b"},
+    )
+    assert (result["v"], result.rejects) == ([2, 3, 5], dict.fromkeys([0, 2, 4], MISMATCH))
+
+
+@pytest.mark.parametrize(
+    ("value", "is_rounded"),
+    [(2**53, False), (2**60, False), (2**53 + 1, True), (-(2**70) - 1, True), (1e300, False)],
+)
+def test_a_json_integer_that_f64_rounds_gives_a_warning(value, is_rounded):
+    result = run(fields(v="f64", many="list<f64>"), [{"v": value, "many": [0.5, value]}, {"v": 1}])
+    assert (result["v"], result["_quality_status"]) == ([float(value), 1], ["good", "good"])
+    warned = [name for name in ("v", "many") if any(f"d: {name} " in w for w in result.warnings)]
+    assert warned == (["v", "many"] if is_rounded else [])
+
+
 def test_keys_are_encoded_unambiguously():
     pairs = [("ab", "c"), ("a", "bc"), ("ab", "c"), ("ab", None)]
     result = run(

@@ -112,6 +112,46 @@ def test_text_where_other_messages_have_an_object_is_kept(tmp_path):
     assert table["s"].to_pylist() == ['{"code": 1}', '{"code": 2, "x": 1}', "offline"]
 
 
+@pytest.mark.parametrize(("empty", "text"), [([], "[]"), ([[]], "[[]]"), ([None], "[null]")])
+def test_text_where_other_messages_have_an_empty_list_is_kept(empty, text, tmp_path):
+    table = json_table(tmp_path, [{"error": empty}, {"error": empty}, {"error": "motor fault"}])
+    assert table["error"].to_pylist() == [text, text, "motor fault"]
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ([0, T0 + 1], [0, T0 + 1]),
+        ([T0 + 1, 0], [T0 + 1, 0]),
+        ([[], "fault"], ["[]", "fault"]),
+        ([1, 2**64 - 1], [1, 2**64 - 1]),
+    ],
+)
+def test_json_columns_hold_the_values_of_every_bag(values, expected, tmp_path, thadam):
+    for day, value in enumerate(values):
+        messages = [json_message("/j", T0 + day * 86_400 * SECOND, {"v": value})] * (2 - day)
+        write_mcap(tmp_path / f"in/day{day}x.mcap", messages)
+    assert thadam("convert", tmp_path / "in", "-o", tmp_path / "out", "--strict")[0] == 0
+    rows = sorted(stored(tmp_path / "out", "j"), key=lambda row: row["_log_time"])
+    assert column(rows, "v") == [expected[0], *expected]
+
+
+def test_a_later_bag_whose_integers_are_rounded_is_told_a_remedy_that_works(tmp_path, thadam):
+    out = tmp_path / "out"
+    for day, value in enumerate([0, T0 + 1]):
+        messages = [json_message("/j", T0 + day * 86_400 * SECOND, {"v": value})]
+        _, _, said = thadam(
+            "convert", write_mcap(tmp_path / f"in/{day}x.mcap", messages), "-o", out
+        )
+        assert ("v has integers that f64 rounds" in said) == bool(value)
+    config = out / "pipeline.yaml"
+    config.write_text(
+        config.read_text().replace("1000, name: v, type: f64", "2000, name: v, type: i64")
+    )
+    assert thadam("convert", tmp_path / "in", "-o", out, "--overwrite")[0] == 0
+    assert sorted(column(stored(out, "j"), "v")) == [0, T0 + 1]
+
+
 def test_a_key_that_comes_after_many_shapes_is_kept(tmp_path):
     shapes = [{f"k{bit}": 1 for bit in range(14) if n >> bit & 1} for n in range(10_100)]
     assert json_table(tmp_path, [*shapes, {"late": 5}])["late"][-1].as_py() == 5

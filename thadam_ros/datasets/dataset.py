@@ -325,6 +325,11 @@ class Dataset:
             read = self._read(reader, rows.element)
         name = reader.column.name
         rejections.reject_faults(read, rows.source, f"the field {name} ({reader.column.type})")
+        if read.faults is not None and Fault.ROUNDED in read.faults:
+            self._context.warn(
+                f"{self._options.id}: {name} has integers that f64 rounds; "
+                "to keep every digit, give it the type i64 and a new id"
+            )
         if reader.options.required:
             absent = rows.source[is_null(read.values)]
             rejections.reject(

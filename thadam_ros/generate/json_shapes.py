@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -36,6 +36,19 @@ class Shape:
         self._extremes: list[Any] = []
         """The least and the greatest integer."""
 
+    @classmethod
+    def merged(cls, shapes: Sequence[Shape]) -> Shape:
+        """The shape of all the values that these have seen."""
+        whole = cls()
+        inner: dict[str | None, list[Shape]] = {}
+        for shape in shapes:
+            whole._kinds += shape._kinds
+            whole._extend_extremes(shape._extremes)
+            for step, child in shape._children.items():
+                inner.setdefault(step, []).append(child)
+        whole._children = {step: cls.merged(children) for step, children in inner.items()}
+        return whole
+
     def add(self, values: list[Any]) -> None:
         """Take in more values. Past `_MAX_NODES` places, no more are told apart."""
         self._add(values, 0, [_MAX_NODES - self._size()])
@@ -43,11 +56,14 @@ class Shape:
     def _size(self) -> int:
         return 1 + sum(child._size() for child in self._children.values())
 
+    def _extend_extremes(self, values: list[Any]) -> None:
+        if integers := [value for value in (*values, *self._extremes) if type(value) is int]:
+            self._extremes = [min(integers), max(integers)]
+
     def _add(self, values: list[Any], depth: int, room: list[int]) -> None:
         kinds = Counter(map(type, values))
         if int in kinds:
-            integers = [v for v in (*values, *self._extremes) if type(v) is int]
-            self._extremes = [min(integers), max(integers)]
+            self._extend_extremes(values)
         self._kinds += kinds
         if depth == _MAX_DEPTH or not (dict in kinds or list in kinds):
             return
@@ -70,6 +86,7 @@ class Shape:
 
         Of scalars and lists the commonest kind wins, and the others will be quarantined. Reading
         an object's keys from anything else would give nulls in silence, so that is kept as text.
+        So are scalars among lists that are always empty, which give no column to reject them.
         """
         kinds = Counter({k: n for k, n in self._kinds.items() if k not in (int, type(None))})
         kinds += Counter({float: self._kinds[int]})
@@ -83,7 +100,9 @@ class Shape:
             if len(kinds) > 1 or not all(map(_can_be_named, keys)):
                 yield path, ANY
         elif kind is list:
-            yield from self._children.get(_ITEMS, Shape()).leaves((*path, _ITEMS))
+            inner = list(self._children.get(_ITEMS, Shape()).leaves((*path, _ITEMS)))
+            has_columns = any(base for _, base in inner)
+            yield from inner if has_columns or len(kinds) == 1 else [(path, ANY)]
         elif kind is float:
             yield path, "f64" if self._kinds[float] else _integer_type(*self._extremes)
         else:

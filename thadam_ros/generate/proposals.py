@@ -11,12 +11,13 @@ import numpy as np
 
 from thadam_ros.datasets.event_times import DOMAINS, guess_domains
 from thadam_ros.datasets.options import MAX_FIELDS, origin_of
-from thadam_ros.generate.json_shapes import ANY, json_leaves
+from thadam_ros.generate.json_shapes import ANY, Shape, json_leaves
 from thadam_ros.generate.known import KnownTable
 from thadam_ros.generate.sampling import EXPLODED, JOINT_STATE, TopicSample
 from thadam_ros.messages.paths import Leaf, leaves_of
 from thadam_ros.messages.types import SEQUENCE, MessageType
 from thadam_ros.messages.view import HEADER_STAMP, Pointer
+from thadam_ros.model.batch import Channel
 from thadam_ros.model.columns import MAX_LIST_DEPTH, PARTITION, FieldType
 from thadam_ros.model.options import digest
 from thadam_ros.model.topics import matches_any
@@ -148,9 +149,10 @@ def _merged_fields(
 ) -> list[ProposedField]:
     """The fields of all the samples. Of two that read the same value, the wider is kept."""
     found: dict[tuple[str, str | None], ProposedField] = {}
+    shape = Shape.merged([sample.shape for sample in samples])
     for sample in samples:
         if sample.message is None:
-            fields = _json_fields(sample, options, notes)
+            fields = _json_fields(sample.channel, shape, options, notes)
         else:
             fields = _ros_fields(sample, sample.message, exploded, options, notes)
         for new in fields:
@@ -160,7 +162,7 @@ def _merged_fields(
                 found[origin] = new
     if samples[0].message:
         return list(found.values())
-    # One bag may have an object where another has a plain value.
+    # One bag's schema may have an object where another's has a plain value.
     parents = {pointer.rpartition("/")[0] for pointer, _ in found if pointer}
     return [_as_text(entry) if entry.pointer in parents else entry for entry in found.values()]
 
@@ -191,14 +193,14 @@ def _exploded(message: MessageType) -> str | None:
 
 
 def _json_fields(
-    sample: TopicSample, options: GenerationOptions, notes: list[str]
+    channel: Channel, shape: Shape, options: GenerationOptions, notes: list[str]
 ) -> Iterator[ProposedField]:
-    for tokens, base, depth in json_leaves(sample.channel, sample.shape):
+    for tokens, base, depth in json_leaves(channel, shape):
         parts = [name_part(token) for token in tokens if token != "*"]
         name = ".".join(parts) if parts else "value"
         if base is None:
             notes.append(f"{name} is left out: only nulls and empty lists were seen in it")
-        elif base == "bytes" and not options.with_blobs and is_bulky(sample.channel.type_name):
+        elif base == "bytes" and not options.with_blobs and is_bulky(channel.type_name):
             notes.append(_blob_note(name, options))
         elif base == ANY:
             notes.append(f"{name} is also kept as text, since not all of it fits a column")

@@ -28,7 +28,7 @@ from thadam_ros.messages.view import (
     faults_where,
     split_dots,
 )
-from thadam_ros.model.arrays import Array, Ints, Mask, bytes_of, offsets_of, to_numpy
+from thadam_ros.model.arrays import Array, Ints, Mask, bytes_of, offsets_of, owners_of, to_numpy
 from thadam_ros.model.columns import INTEGER_RANGES, FieldType
 from thadam_ros.model.times import SECOND, TimeFormat
 
@@ -182,7 +182,8 @@ def _elements_at(values: list[Any], tokens: Tokens) -> tuple[Ints, list[Any], Ar
     """`_flatten` for the lists at a pointer, with one more level flattened for each `*`."""
     counts, elements, not_list = _flatten(_pick(values, tokens))
     for _ in range(tokens.count("*")):
-        inner_counts, elements, _ = _flatten(elements)
+        inner_counts, elements, inner_not_list = _flatten(elements)
+        not_list[owners_of(counts)[inner_not_list]] = True
         counts = np.diff(offsets_of(inner_counts)[offsets_of(counts)])
     return counts, elements, not_list
 
@@ -207,6 +208,9 @@ def _column(values: list[Any], kind: FieldType, clock: TimeFormat) -> ReadResult
     converted = [None if value is None else _convert(value, kind, clock) for value in values]
     faults = np.array([value if isinstance(value, Fault) else 0 for value in converted], np.uint8)
     valid = [None if isinstance(value, Fault) else value for value in converted]
+    if kind.base == "f64":
+        pairs = zip(values, valid, strict=True)
+        faults[[type(old) is int and new not in (old, None) for old, new in pairs]] = Fault.ROUNDED
     natural = pa.array(valid, pa.float64() if kind.is_float else kind.arrow)
     return coerce(natural, kind, clock).with_faults(faults if faults.any() else None)
 

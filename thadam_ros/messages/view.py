@@ -24,10 +24,11 @@ class Fault(IntEnum):
     """Why a value could not be read as it is. Of several in one row, the greatest counts."""
 
     NONE = 0
-    INVALID_UTF8 = 1
-    BAD_TIME = 2
-    RANGE = 3
-    KIND = 4
+    ROUNDED = 1
+    INVALID_UTF8 = 2
+    BAD_TIME = 3
+    RANGE = 4
+    KIND = 5
 
 
 class ReadResult(NamedTuple):
