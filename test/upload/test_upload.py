@@ -6,9 +6,10 @@ import threading
 import pytest
 
 import thadam_ros
-from support import T0, eventually
+from support import SECOND, T0, eventually
+from support.bags import poses, write_mcap
 from support.capture import STREAM, capturing, live, put
-from support.pipelines import dataset, fields, mistakes, parse, sink
+from support.pipelines import dataset, document, fields, mistakes, parse, save, sink
 from support.s3 import KEY_ID, SECRET, finished_files
 from thadam_ros.engine.live import housekeeping
 from thadam_ros.store.status import OK, WARN
@@ -62,6 +63,41 @@ def test_other_content_is_reported_and_left_and_holds_nothing_up(upload, s3, tmp
     assert s3.objects() == files | theirs
     s3.client.delete_object(Bucket=s3.bucket, Key=f"r7/{other}")
     assert (upload(root)[0], s3.objects()) == (0, files)
+
+
+@pytest.mark.parametrize("change", ["merged before", "merged after", "another schema"])
+def test_rows_that_were_sent_under_another_name_are_not_sent_again(
+    change, upload, s3, tmp_path, thadam
+):
+    root = tmp_path / "data"
+    bags = [
+        write_mcap(tmp_path / f"{n}x.mcap", poses(6, start=T0 + n * 60 * SECOND)) for n in (0, 1)
+    ]
+
+    def convert(bag, columns, *flags):
+        table = dataset(fields(**columns), "/pose", decode="ros2")
+        config = save(tmp_path / "p.yaml", document(table, sinks=[sink(rotation={"max_rows": 2})]))
+        assert thadam("convert", bag, "-o", root, "--config", config, *flags)[0] == 0
+
+    columns = {"pose__position__x": "f64"}
+    for bag in bags:
+        convert(bag, columns)
+    if change == "merged before":
+        assert thadam("compact", root)[0] == 0
+    assert upload(root)[0] == 0
+    sent = s3.objects()
+
+    added = {"pose__position__y": "f64"} if change == "another schema" else {}
+    convert(bags[0], columns | added, "--overwrite")
+    if change == "merged after":
+        assert thadam("compact", root)[0] == 0
+    status, _, errors = upload(root)
+    assert (status, "under another name" in errors, s3.objects()) == (3, True, sent)
+
+    for name in filter(lambda name: "/0x-" in name, sent):
+        s3.client.delete_object(Bucket=s3.bucket, Key=f"r7/{name}")
+    assert upload(root)[0] == 0
+    assert {name for name in finished_files(root) if "/0x-" in name} <= s3.objects().keys()
 
 
 def test_a_link_cut_within_a_large_file_publishes_no_part_of_it(s3, tmp_path, monkeypatch):

@@ -21,7 +21,7 @@ import pyarrow as pa
 import pyarrow.fs
 
 from thadam_ros.upload.pace import Pace
-from thadam_ros.upload.transfer import transfer
+from thadam_ros.upload.transfer import names_in, transfer
 
 _MAX_UNSENT_BYTES = 20 * 2**20
 _CONNECT_SECONDS = 10
@@ -72,20 +72,28 @@ def _read_requests(requests: SimpleQueue[dict[str, Any]]) -> None:
 
 
 def main() -> None:
-    """Answer each request with a line. After an error in the middle of an object, end."""
+    """Answer each request with a line. After an error in the middle of an object, end.
+
+    A request with a `path` sends that file to its `key`, and one without lists what is under it.
+    """
     requests: SimpleQueue[dict[str, Any]] = SimpleQueue()
     threading.Thread(target=_read_requests, args=(requests,), daemon=True).start()
     settings = requests.get()
     pace = Pace(settings["max_rate"])
     store = None
     held: list[object] = []
+    reply: dict[str, object]
     while not held:
         request = requests.get()
         try:
             store = store or _connect(settings)
-            write = partial(_write, store, held)
-            outcome = transfer(store, write, Path(request["path"]), request["keys"], pace)
-            reply: dict[str, object] = {"outcome": outcome}
+            if "path" in request:
+                write = partial(_write, store, held)
+                reply = {
+                    "result": transfer(store, write, Path(request["path"]), request["key"], pace)
+                }
+            else:
+                reply = {"result": names_in(store, request["key"])}
         except (OSError, pa.ArrowException, ImportError) as error:
             reply = {"error": str(error), "ends": bool(held)}
         print(json.dumps(reply), flush=True)

@@ -8,7 +8,7 @@ import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO, Protocol
+from typing import Any, BinaryIO, Protocol
 
 import pyarrow.fs
 
@@ -16,7 +16,7 @@ from thadam_ros.model.errors import ThadamError
 from thadam_ros.system import disk
 from thadam_ros.upload.options import UploadOptions
 from thadam_ros.upload.pace import Pace
-from thadam_ros.upload.transfer import Outcome, transfer
+from thadam_ros.upload.transfer import Outcome, names_in, transfer
 
 
 class SendError(ThadamError):
@@ -26,8 +26,11 @@ class SendError(ThadamError):
 class Destination(Protocol):
     """One URL."""
 
-    def send(self, path: Path, names: list[str]) -> Outcome:
-        """Send a file under the first name, unless any of them is taken. Raises SendError."""
+    def send(self, path: Path, name: str) -> Outcome:
+        """Send a file, unless its name is taken. Raises SendError."""
+
+    def names_in(self, folder: str) -> list[str]:
+        """What is right under a folder, which need not exist. Raises SendError."""
 
     def close(self) -> None:
         """Give up the file in hand, if there is one. Any thread may call it."""
@@ -43,13 +46,19 @@ class _Folder:
 
     def __init__(self, options: UploadOptions) -> None:
         self._root = Path(options.url.removeprefix("file://"))
+        self._store = pyarrow.fs.LocalFileSystem()
         self._pace = Pace(options.max_rate)
         self._is_closed = False
 
-    def send(self, path: Path, names: list[str]) -> Outcome:
-        keys = [str(self._root / name) for name in names]
+    def send(self, path: Path, name: str) -> Outcome:
         try:
-            return transfer(pyarrow.fs.LocalFileSystem(), self._write, path, keys, self._pace)
+            return transfer(self._store, self._write, path, str(self._root / name), self._pace)
+        except OSError as error:
+            raise SendError(str(error)) from error
+
+    def names_in(self, folder: str) -> list[str]:
+        try:
+            return names_in(self._store, str(self._root / folder))
         except OSError as error:
             raise SendError(str(error)) from error
 
@@ -90,8 +99,14 @@ class _Bucket:
         self._process: subprocess.Popen[str] | None = None
         self._is_closed = False
 
-    def send(self, path: Path, names: list[str]) -> Outcome:
-        request = {"path": str(path), "keys": [f"{self._prefix}/{name}" for name in names]}
+    def send(self, path: Path, name: str) -> Outcome:
+        outcome: Outcome = self._ask({"path": str(path), "key": f"{self._prefix}/{name}"})
+        return outcome
+
+    def names_in(self, folder: str) -> list[str]:
+        return list(self._ask({"key": f"{self._prefix}/{folder}"}))
+
+    def _ask(self, request: dict[str, str]) -> Any:
         try:
             process = self._running()
             assert process.stdout is not None
@@ -99,9 +114,8 @@ class _Bucket:
             reply = json.loads(process.stdout.readline())
         except (OSError, ValueError):
             reply = {"error": "the process that uploads has ended", "ends": True}
-        if "outcome" in reply:
-            outcome: Outcome = reply["outcome"]
-            return outcome
+        if "result" in reply:
+            return reply["result"]
         if reply["ends"]:
             self._end_process()
         message = " ".join(reply["error"].split())

@@ -20,17 +20,21 @@ class Writer(Protocol):
     def __call__(self, source: BinaryIO, key: str, pace: Pace) -> None: ...
 
 
+def names_in(store: pyarrow.fs.FileSystem, folder: str) -> list[str]:
+    """The files and the folders that are right under a key."""
+    found = store.get_file_info(pyarrow.fs.FileSelector(folder, allow_not_found=True))
+    return [entry.base_name for entry in found]
+
+
 def transfer(
-    store: pyarrow.fs.FileSystem, write: Writer, path: Path, keys: list[str], pace: Pace
+    store: pyarrow.fs.FileSystem, write: Writer, path: Path, key: str, pace: Pace
 ) -> Outcome:
-    """Send a file to the first of `keys`. An object at any other is taken to have its rows."""
+    """Send a file, unless its key is taken."""
     with path.open("rb") as source:
-        own, *others = store.get_file_info(keys)
+        own = store.get_file_info(key)
         if own.type != pyarrow.fs.FileType.NotFound:
             is_same = own.size == os.fstat(source.fileno()).st_size and _equal(store, own, source)
             return "there" if is_same else "conflict"
-        if any(other.type != pyarrow.fs.FileType.NotFound for other in others):
-            return "conflict"
         write(source, own.path, pace)
     return "sent"
 

@@ -12,10 +12,10 @@ from pathlib import Path
 from thadam_ros.model.errors import UsageError
 from thadam_ros.store.incidents import FACTS_FILE
 from thadam_ros.store.outbox import Backlog
-from thadam_ros.store.parquet_writer import FILE_NAME
 from thadam_ros.store.records import UploadState
 from thadam_ros.store.stock import Stock
 from thadam_ros.upload.destinations import destination_of
+from thadam_ros.upload.earlier import EarlierUploads
 from thadam_ros.upload.options import UploadOptions
 
 log = logging.getLogger(__name__)
@@ -54,6 +54,7 @@ class Uploader:
         self._areas = areas
         self._stop = stop
         self._destination = destination_of(options)
+        self._earlier = EarlierUploads(self._destination.names_in)
         self._is_prepared = False
 
     def close(self) -> None:
@@ -104,7 +105,10 @@ class Uploader:
             if not os.access(root / name, os.R_OK):
                 return self._give_up(path, "is gone or unreadable, and cannot be uploaded")
             size = (root / name).stat().st_size
-            outcome = self._destination.send(root / name, [name, *_first_part(name)])
+            if self._earlier.overlaps(name):
+                what = f"has rows that are at {self.options.url} already, under another name"
+                return self._give_up(path, f"{what} [upload.conflict]")
+            outcome = self._destination.send(root / name, name)
             if outcome == "conflict":
                 what = f"is at {self.options.url} already with other content, which is not replaced"
                 return self._give_up(path, f"{what} [upload.conflict]")
@@ -126,10 +130,3 @@ def _files_of(root: Path, path: str) -> list[str]:
     inner = [file for file in (root / path).rglob("*") if file.is_file()]
     inner.sort(key=lambda file: (file.name in _LAST_IN_A_BAG, file.name == FACTS_FILE, file))
     return [str(file.relative_to(root)) for file in inner] or [path]
-
-
-def _first_part(path: str) -> list[str]:
-    """For a merged file, the name under which its first rows would have been sent before."""
-    day, _, name = path.rpartition("/")
-    match = FILE_NAME.fullmatch(name)
-    return [f"{day}/{match['stem']}-{match['number']}.parquet"] if match and match["last"] else []

@@ -1,0 +1,51 @@
+"""Noticing that a URL has a file's rows already, under another name.
+
+A table numbers its files for each recording, across its schema versions. `--overwrite` begins those
+numbers again, and compaction names one file after several. So two files with one number hold the
+same messages, and a reader of both would count them twice.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from pathlib import PurePosixPath
+
+from thadam_ros.model.columns import PARTITION
+from thadam_ros.store.parquet_writer import FILE_NAME, numbers_in
+
+_KEPT_LISTINGS = 4096
+
+
+class EarlierUploads:
+    """What a URL held before this process sent to it. Each folder is listed only once."""
+
+    def __init__(self, names_in: Callable[[str], list[str]]) -> None:
+        self._names_in = lru_cache(_KEPT_LISTINGS)(names_in)
+
+    def overlaps(self, path: str) -> bool:
+        """Whether some other file there stands for any of this one's rows."""
+        own = PurePosixPath(path)
+        if not (FILE_NAME.fullmatch(own.name) and own.parent.name.startswith(PARTITION)):
+            return False
+        others = (other for other in self._files_of_day(own.parent) if other != own)
+        return any(_share_a_number(own.name, other.name) for other in others)
+
+    def _files_of_day(self, day: PurePosixPath) -> Iterator[PurePosixPath]:
+        """Those in the folder of one day, in every version of its table."""
+        sink = day.parents[1]
+        dataset = day.parent.name.partition(".")[0]
+        for version in self._names_in(str(sink)):
+            if version.partition(".")[0] == dataset:
+                folder = sink / version / day.name
+                yield from (folder / name for name in self._names_in(str(folder)))
+
+
+def _share_a_number(first: str, second: str) -> bool:
+    ours = FILE_NAME.fullmatch(first)
+    theirs = FILE_NAME.fullmatch(second)
+    if not (ours and theirs and ours["epoch"] == theirs["epoch"]):
+        return False
+    numbers = numbers_in(first)
+    others = numbers_in(second)
+    return numbers.start < others.stop and others.start < numbers.stop
