@@ -415,14 +415,16 @@ def test_inspect_gives_rates_sizes_empty_topics_and_recordings(tmp_path, thadam)
 def test_remove_says_what_goes_and_takes_only_that(fleet, tmp_path, thadam):
     out = tmp_path / "out"
     thadam_ros.convert(fleet, out)
-    status, shown, errors = thadam("remove", out, "mon")
+    status, _, errors = thadam("remove", out, "mon", "--yes")
+    assert (status, "only the start of monday-" in errors) == (2, True)
+    status, shown, errors = thadam("remove", out, "monday")
     assert (status, "monday-" in shown, "--yes" in errors, len(stored(out, "odom"))) == (
         2,
         True,
         True,
         402,
     )
-    assert thadam("remove", out, "mon", "--yes")[0] == 0
+    assert thadam("remove", out, "monday", "--yes")[0] == 0
     assert {name[:7] for name in column(stored(out, "odom"), "_recording")} == {"tuesday"}
     assert_files_listed(out)
     thadam_ros.convert(fleet, out)

@@ -37,6 +37,11 @@ class RecordingInfo:
     root: Path = Path()
     """The data folder that holds it."""
 
+    def is_named(self, name: str) -> bool:
+        """Whether this is its name, its title or its bag's path."""
+        is_its_path = self.path is not None and self.path.resolve() == Path(name).resolve()
+        return is_its_path or name in (self.name, self.name.rpartition("-")[0])
+
     def widen(self, start: int, end: int) -> None:
         """Take in more of its span."""
         self.start = start if self.start is None else min(self.start, start)
@@ -139,13 +144,7 @@ def _from_catalog(root: Path) -> Iterator[RecordingInfo]:
 
 def recordings_named(recordings: Sequence[RecordingInfo], name: str) -> list[RecordingInfo]:
     """Those with this name, bag path or title; or else those whose names begin so."""
-    path = Path(name).resolve()
-    exact = [
-        info
-        for info in recordings
-        if name in (info.name, info.name.rpartition("-")[0])
-        or (info.path and info.path.resolve() == path)
-    ]
+    exact = [info for info in recordings if info.is_named(name)]
     found = exact or [info for info in recordings if name and info.name.startswith(name)]
     if not found:
         remedy = suggest(name, (info.name for info in recordings))

@@ -31,7 +31,11 @@ def plan_removal(folder: DataFolder, names: Sequence[str]) -> list[Removal]:
         found = recordings_named(recordings, name)
         if len(found) > 1:
             raise UsageError(f"{name} could be {', '.join(info.name for info in found)}; say which")
-        chosen[found[0].epoch] = found[0]
+        (info,) = found
+        # Or else a second `remove run_1` would take run_10.
+        if not info.is_named(name):
+            raise UsageError(f"{name} is only the start of {info.name}; to remove that, name it")
+        chosen[info.epoch] = info
     keys = folder.catalog.checkpoints()
     plans = []
     for epoch, info in chosen.items():

@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "recordings",
         nargs="+",
         metavar="RECORDING",
-        help="a recording's name, the start of that, or its bag",
+        help="a recording's name, with or without the id at its end, or its bag",
     )
     parser.add_argument(
         "--yes", action="store_true", help="delete without asking, as a script must"
