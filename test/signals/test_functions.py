@@ -1,6 +1,7 @@
 """Signals against SciPy, pymap3d and a row-by-row model."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 import pymap3d
@@ -26,6 +27,21 @@ def pipeline(signals, **keys):
 
 def derived(signal, values):
     return Outcome(pipeline({"out": signal}), values, restarts=[len(values) // 2])["out"]
+
+
+@pytest.mark.parametrize("function", ["@delta", "@derivative"])
+@pytest.mark.parametrize(
+    ("kind", "values"),
+    [
+        ("i64", [2**60, 2**60 + 1, 2**60 - 2, -(2**63), 2**63 - 1, 2**63 - 2]),
+        ("u64", [2**64 - 1, 2**64 - 2, 0, 1, 2**64 - 3, 2**64 - 1]),
+    ],
+)
+def test_the_change_of_a_large_integer_is_exact(kind, values, function):
+    step = {"kind": "derive", "fields": {"out": f"n.{function}"}}
+    content = document(dataset(fields(n=kind), time={"attr": "mcap.log_time"}), [step])
+    result = Outcome(content, [{"n": value} for value in values], restarts=[1, 3, 5])
+    assert result["out"] == [None, *(float(now - before) for before, now in pairwise(values))]
 
 
 def test_angles_equal_scipy():

@@ -160,7 +160,7 @@ def _with_previous(series: Array, memory: list[Any], slot: int) -> tuple[Array, 
         return series, series
     if len(memory) <= slot:
         memory.append(series[0].item())
-    previous = np.concatenate([[memory[slot]], series[:-1]])
+    previous = np.concatenate([np.array([memory[slot]], series.dtype), series[:-1]])
     memory[slot] = series[-1].item()
     return series, previous
 
@@ -171,23 +171,31 @@ def _spread(values: Array, rows: Mask) -> pa.Array:
     return _finite_or_null(result)
 
 
+def _changes(call: Call, rows: Mask) -> Array:
+    """Each of these samples less the one before. Integers that no float holds stay exact."""
+    column = call.members[""]
+    if column.type not in (pa.int64(), pa.uint64()):
+        now, before = _with_previous(to_numpy(call.number())[rows], call.memory, 0)
+        return now - before
+    now, before = _with_previous(to_numpy(column)[rows], call.memory, 0)
+    distance = (np.maximum(now, before) - np.minimum(now, before)).view(np.uint64)
+    return np.where(now < before, -1.0, 1.0) * distance
+
+
 def _delta(call: Call) -> pa.Array:
-    values = to_numpy(call.number(), np.nan)
-    valid = np.isfinite(values)
+    valid = np.isfinite(to_numpy(call.number(), np.nan))
     is_first = not call.memory
-    now, before = _with_previous(values[valid], call.memory, 0)
-    change = now - before
+    change = _changes(call, valid)
     change[: int(is_first)] = np.nan
     return _spread(change, valid)
 
 
 def _derivative(call: Call) -> pa.Array:
-    values = to_numpy(call.number(), np.nan)
-    valid = np.isfinite(values) & ~is_null(call.event_time)
-    now, before = _with_previous(values[valid], call.memory, 0)
+    valid = np.isfinite(to_numpy(call.number(), np.nan)) & ~is_null(call.event_time)
+    change = _changes(call, valid)
     time, earlier = _with_previous(to_numpy(call.event_time)[valid], call.memory, 1)
     seconds = np.where(time > earlier, (time - earlier) / SECOND, np.nan)
-    return _spread((now - before) / seconds, valid)
+    return _spread(change / seconds, valid)
 
 
 def _unwrap(call: Call) -> pa.Array:
