@@ -125,6 +125,53 @@ def test_tf_trees_clocks_and_bad_rows(tmp_path):
     }
 
 
+@pytest.mark.parametrize(
+    ("stamp", "holder", "words"),
+    [
+        (lambda t: t + SECOND, "odom", None),
+        (lambda t: t, "map", None),
+        (lambda t: t - 60 * SECOND, "odom", "the stamps of odom end before those of base begin"),
+        (lambda t: 0, "odom", "the stamps of odom end before those of base begin"),
+        (lambda t: t, "world", "while base is under world"),
+    ],
+)
+def test_a_tf_rule_fails_when_the_lookups_do(stamp, holder, words, tmp_path):
+    def edges(t):
+        parent = "odom" if t < T0 + 6 * SECOND else holder
+        return [link(stamp(t), "map", "odom", {}), link(t, parent, "base", {})]
+
+    times = range(T0, T0 + 10 * SECOND, 100 * MS)
+    bag = bag_of(tmp_path, [message("/tf", TF, t, transforms=edges(t)) for t in times])
+    lookups = thadam_ros.lookup_transform(bag, "map", "base", times=[T0 + 8 * SECOND])
+    rules = save(tmp_path / "rules.yaml", {"expect": [{"tf": ["map", "base"]}]})
+    broken = found(bag, rules).get(("expect.tf", "/tf"))
+    assert bool(broken) == bool(lookups["error"][0].as_py()) == bool(words)
+    assert not words or words in broken.message
+
+
+@pytest.mark.parametrize(
+    ("topic", "is_watched"),
+    [("/event_camera/imu", True), ("/target/imu", True), ("/imu/setpoint", False)],
+)
+def test_a_sensor_is_watched_whatever_its_namespace(topic, is_watched, tmp_path):
+    times = range(T0, T0 + 4 * SECOND, 20 * MS)
+    imu = [message(topic, "sensor_msgs/msg/Imu", t, header={"stamp": t}) for t in times]
+    assert (("early_end", topic) in found(bag_of(tmp_path, poses(1500), imu))) == is_watched
+
+
+def test_a_latency_rule_fails_if_the_stamps_stop(tmp_path):
+    stopping = [pose(T0 + i * 10 * MS, stamp=None if i < 600 else 0) for i in range(1000)]
+    rules = save(tmp_path / "rules.yaml", {"expect": [{"topic": "/pose", "max_latency": "20ms"}]})
+    broken = found(bag_of(tmp_path, stopping), rules)["expect.max_latency", "/pose"]
+    assert "have no header stamp" in broken.message
+
+
+@pytest.mark.parametrize("selection", [("--start", "1000s"), ("--end", "2001-01-01T00:00:00Z")])
+def test_a_selection_outside_the_recording_does_not_pass(selection, healthy, thadam):
+    status, _, errors = thadam("check", healthy, *selection)
+    assert (status, "no recording reaches into" in errors) == (2, True)
+
+
 def test_damage_rejects_and_an_empty_bag_fail(tmp_path, thadam):
     messages = poses(500)
     messages[250] = messages[250]._replace(data=messages[250].data[:20])

@@ -132,7 +132,11 @@ class LatencyWatcher:
         """Why latency cannot be measured, if it cannot."""
         if self.on_other_clock:
             return "its stamps are on another clock than its log times"
-        return None if self.count else "it has no header stamps"
+        if not self.count:
+            return "it has no header stamps"
+        if self.messages - self.count > self.messages // 100:
+            return "over 1% of its messages have no header stamp"
+        return None
 
     @property
     def is_over(self) -> bool:

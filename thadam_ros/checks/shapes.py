@@ -72,6 +72,13 @@ class TableShape:
             or self.find(_is_list, "poses.pose.position.x")
             or self.find(_is_list, "axes", "buttons")
         )
+        self.is_sensor = bool(
+            self.fix
+            or self.find(holds_numbers, "linear_acceleration.x", "angular_velocity.x")
+            or self.find(holds_numbers, "range_min", "angle_min")
+            or self.find(holds_numbers, "height", "width", "step")
+            or (self.frame and self.find(text, "format"))
+        )
 
     def find(self, fits: Callable[[pa.DataType], bool], *names: str) -> list[str]:
         """These columns as the table spells them, if it has them all and their types fit."""

@@ -61,6 +61,8 @@ class Link:
     parent: str | None = None
     changed_at: int = -LATEST // 2
     first_heard: int = LATEST
+    least_stamp: int = LATEST
+    greatest_stamp: int = -LATEST
 
     @property
     def parents(self) -> list[str]:
@@ -79,6 +81,7 @@ class TfTree:
     def add(self, rows: pa.RecordBatch, shape: TableShape, period: Period | None) -> None:
         """Take in transforms. With no period they are static."""
         times = nanoseconds(rows["_log_time"])
+        stamps = nanoseconds(rows["_header_time"])
         parent_codes = np.zeros(len(rows), np.int64)
         numbers: dict[str, int] = {}
         for (parent,), own in group_rows(rows, shape.frame):
@@ -94,6 +97,8 @@ class TfTree:
                 link.static |= {parents[code]: time for code, time in sent}
             else:
                 self._add_moving(link, times[own], parent_codes[own], parents, period)
+                link.least_stamp = min(link.least_stamp, int(stamps[own].min()))
+                link.greatest_stamp = max(link.greatest_stamp, int(stamps[own].max()))
 
     def _add_moving(
         self, link: Link, times: Ints, codes: Ints, parents: list[str], period: Period
@@ -176,14 +181,34 @@ class TfTree:
                 return
         ours = self._ancestors(first)
         theirs = self._ancestors(second)
+        chain = sorted(set(ours) ^ set(theirs))
+        apart = f"TF does not connect {first} and {second}"
         if ours[-1] != theirs[-1]:
-            yield broken(rule, "tf", self.topic, f"TF does not connect {first} and {second}")
+            yield broken(rule, "tf", self.topic, apart)
+        elif why := self._break_in(chain, root=ours[-1]):
+            yield broken(rule, "tf", self.topic, f"{apart} {why}")
         elif rule.max_gap and not (is_timed and periods):
             why = "some of its transforms are in no table"
             yield unmeasured(rule, "max_gap", self.topic, f"{first} to {second}", why)
         elif rule.max_gap:
-            for child in sorted(set(ours) ^ set(theirs)):
+            for child in chain:
                 yield from self._edge_by_rule(child, number, rule, periods)
+
+    def _break_in(self, chain: Sequence[str], root: str) -> str | None:
+        """When a lookup through these frames' usual parents fails all the same, if it does."""
+        links = {child: self.links[child] for child in chain}
+        for child, link in links.items():
+            for parent in link.parents:
+                if self._ancestors(parent)[-1] != root:
+                    return f"while {child} is under {parent}"
+        moving = [child for child, link in links.items() if link.moving]
+        if not moving:
+            return None
+        early = min(moving, key=lambda child: links[child].greatest_stamp)
+        late = max(moving, key=lambda child: links[child].least_stamp)
+        if links[early].greatest_stamp < links[late].least_stamp:
+            return f"at any time, because the stamps of {early} end before those of {late} begin"
+        return None
 
     def _edge_by_rule(
         self, child: str, number: int, rule: Expectation, periods: Sequence[Period]

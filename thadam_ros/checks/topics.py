@@ -59,7 +59,9 @@ class TopicChecks:
     @property
     def is_event_driven(self) -> bool:
         """Whether it is of a kind that has no rate to keep."""
-        return is_event_topic(self.topic) or self.shape.is_command or bool(self.shape.log)
+        # A sensor may stand in any namespace, such as /event_camera or /target.
+        name = self.topic.rpartition("/")[2] if self.shape.is_sensor else self.topic
+        return is_event_topic(name) or self.shape.is_command or bool(self.shape.log)
 
     def add(self, rows: pa.RecordBatch, period: Period) -> Ints:
         """Take in the next rows, and return the rising log times of their messages."""

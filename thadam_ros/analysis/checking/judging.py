@@ -72,6 +72,14 @@ class Judge:
         self._signals = SignalRules(source, rules.expect)
         if not self.recordings and not self.general_findings():
             raise UsageError(f"{source.path} has no recordings; is it the data folder itself?")
+        if source.recordings and all(map(self._is_outside, source.recordings)):
+            raise UsageError("no recording reaches into the selected time; check --start and --end")
+
+    def _is_outside(self, info: RecordingInfo) -> bool:
+        span = self._source.spans[info.name]
+        if info.start is None or info.end is None:
+            return False
+        return span.first > info.end or span.last < info.start
 
     def general_findings(self) -> list[Finding]:
         """What is wrong with the source, and belongs to no one recording."""
