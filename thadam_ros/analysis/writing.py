@@ -108,10 +108,26 @@ def write_json_lines(rows: Rows, stream: BinaryIO) -> None:
 
 
 def _plain_values(column: pa.Array) -> list[Any]:
-    inner = scalars(column)
-    if pa.types.is_timestamp(inner.type):
-        column = map_scalars(column, as_text_column(inner))
-    return list(map(_plain, column.to_pylist()))
+    return list(map(_plain, _with_times_as_text(column).to_pylist()))
+
+
+def _with_times_as_text(column: pa.Array) -> pa.Array:
+    """Python's own times have no nanoseconds, so Arrow writes them, at any depth."""
+    kind = column.type
+    if pa.types.is_timestamp(kind):
+        return as_text_column(column)
+    if pa.types.is_struct(kind):
+        members = [_with_times_as_text(member) for member in column.flatten()]
+        return pa.StructArray.from_arrays(
+            members, [own.name for own in kind], mask=column.is_null()
+        )
+    if pa.types.is_map(kind):
+        column = column.cast(pa.list_(pa.struct([kind.key_field, kind.item_field])))
+    elif pa.types.is_fixed_size_list(kind):
+        column = column.cast(pa.list_(kind.value_type))
+    if pa.types.is_list(column.type):
+        return map_scalars(column, _with_times_as_text(scalars(column)))
+    return column
 
 
 def _plain(value: Any) -> Any:

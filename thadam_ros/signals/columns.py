@@ -72,6 +72,18 @@ def key_list_for(signal: Signal, pick: Pick, schema: pa.Schema) -> str:
     raise signal.error(pick.word.at, message)
 
 
+def key_lists_of(schema: pa.Schema) -> list[str]:
+    """The lists of text that name the elements of a table's other lists."""
+    endings = tuple(f"{joint}{key}" for joint in "._" for key in _KEY_LISTS)
+    return [
+        field.name
+        for field in schema
+        if f".{field.name}".endswith(endings)
+        and pa.types.is_list(field.type)
+        and field.type.value_type == pa.string()
+    ]
+
+
 def element_at(lists: pa.Array, index: Ints | int) -> pa.Array:
     """An element of each list, counted from its end if negative. Null where there is none."""
     lengths = list_lengths(lists)

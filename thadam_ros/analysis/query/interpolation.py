@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,30 +22,49 @@ from thadam_ros.model.arrays import (
 NamedArrays = dict[str, pa.Array]
 
 
-def interpolate(before: NamedArrays, after: NamedArrays, share: Array) -> NamedArrays:
+def interpolate(
+    before: NamedArrays, after: NamedArrays, share: Array, key_lists: Sequence[str] = ()
+) -> NamedArrays:
     """The values part of the way from `before`, where `share` is 0, to `after`, where it is 1.
 
-    What cannot be blended stays as it was before.
+    What cannot be blended stays as it was before. Lists are blended only where the `key_lists`,
+    such as those of joint names, are the same on both sides.
     """
-    result = dict(before)
     list_share = share
-    if _is_names(before.get("name")):
-        # Joint arrays are blended only between messages that name the same joints in order.
-        list_share = share * _same_lists(before["name"], after["name"])
+    for name in key_lists:
+        list_share = list_share * _same_lists(before[name], after[name])
+    floats = [name for name, values in before.items() if pa.types.is_floating(values.type)]
+    lists = [name for name, values in before.items() if is_float_list(values.type)]
+    result = dict(before)
     with np.errstate(all="ignore"):
-        for name, values in before.items():
-            if pa.types.is_floating(values.type):
-                blend = _blend(to_numpy(values), to_numpy(after[name]), share)
-                missing = is_null(values) | (is_null(after[name]) & (share > 0))
-                result[name] = nullable(blend, missing)
-            elif pa.types.is_list(values.type) and pa.types.is_floating(values.type.value_type):
-                result[name] = _blend_lists(values, after[name], list_share)
-        for names in _quaternions(before):
-            rotations = slerp(_stacked(before, names), _stacked(after, names), share)
-            missing = np.any([is_null(result[name]) for name in names], axis=0)
-            for name, values in zip(names, rotations.T, strict=True):
-                dtype = to_numpy(before[name]).dtype
-                result[name] = nullable(values.astype(dtype), missing)
+        result |= _blend_floats(floats, before, after, share)
+        for name in lists:
+            result |= _blend_lists([name], before, after, list_share)
+        for names in _quaternions(lists):
+            first, *others = (list_lengths(before[name]) for name in names)
+            if all(np.array_equal(first, other) for other in others):
+                result |= _blend_lists(names, before, after, list_share)
+    return result
+
+
+def is_float_list(kind: pa.DataType) -> bool:
+    """Whether a column is a list that can be blended."""
+    return bool(pa.types.is_list(kind) and pa.types.is_floating(kind.value_type))
+
+
+def _blend_floats(
+    names: list[str], before: NamedArrays, after: NamedArrays, share: Array
+) -> NamedArrays:
+    result = {}
+    for name in names:
+        blend = _blend(to_numpy(before[name]), to_numpy(after[name]), share)
+        missing = is_null(before[name]) | (is_null(after[name]) & (share > 0))
+        result[name] = nullable(blend, missing)
+    for axes in _quaternions(names):
+        rotations = slerp(_stacked(before, axes), _stacked(after, axes), share)
+        missing = np.any([is_null(result[name]) for name in axes], axis=0)
+        for name, values in zip(axes, rotations.T, strict=True):
+            result[name] = nullable(values.astype(to_numpy(before[name]).dtype), missing)
     return result
 
 
@@ -94,19 +115,16 @@ def _paired(start: pa.Array, end: pa.Array) -> tuple[Array, Array, pa.Array]:
     return lengths, alike, partners
 
 
-def _blend_lists(start: pa.Array, end: pa.Array, share: Array) -> pa.Array:
-    lengths, _, partners = _paired(start, end)
-    shares = np.repeat(share, lengths) * ~is_null(partners)
-    blend = _blend(to_numpy(start.flatten()), to_numpy(partners), shares)
-    return make_list(lengths, nullable(blend, is_null(start.flatten())), is_null(start))
-
-
-def _is_names(values: pa.Array | None) -> bool:
-    return (
-        values is not None
-        and pa.types.is_list(values.type)
-        and values.type.value_type == pa.string()
-    )
+def _blend_lists(
+    names: list[str], before: NamedArrays, after: NamedArrays, share: Array
+) -> NamedArrays:
+    """Blend the elements of some columns whose lists are alike in length."""
+    lengths = list_lengths(before[names[0]])
+    starts = {name: before[name].flatten() for name in names}
+    ends = {name: _paired(before[name], after[name])[2] for name in names}
+    is_paired = ~np.any([is_null(values) for values in ends.values()], axis=0)
+    blends = _blend_floats(names, starts, ends, np.repeat(share, lengths) * is_paired)
+    return {name: make_list(lengths, blends[name], is_null(before[name])) for name in names}
 
 
 def _same_lists(start: pa.Array, end: pa.Array) -> Array:
@@ -117,13 +135,12 @@ def _same_lists(start: pa.Array, end: pa.Array) -> Array:
     return same
 
 
-def _quaternions(columns: NamedArrays) -> list[list[str]]:
-    """The names of each set of four float columns that end in x, y, z and w."""
-    floats = {name for name, values in columns.items() if pa.types.is_floating(values.type)}
+def _quaternions(names: list[str]) -> list[list[str]]:
+    """Each set of four of these names that end in x, y, z and w."""
     found = []
-    for name in columns:
+    for name in names:
         if name == "w" or name.endswith((".w", "_w")):
-            names = [name.removesuffix("w") + axis for axis in "xyzw"]
-            if floats.issuperset(names):
-                found.append(names)
+            axes = [name.removesuffix("w") + axis for axis in "xyzw"]
+            if set(axes) <= set(names):
+                found.append(axes)
     return found

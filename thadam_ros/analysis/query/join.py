@@ -19,6 +19,7 @@ from thadam_ros.analysis.query.database import JOIN_MEMORY, database, read_resul
 from thadam_ros.analysis.query.interpolation import NamedArrays
 from thadam_ros.analysis.query.join_input import METHODS, JoinInput, ValueSpool
 from thadam_ros.analysis.query.matching import SubjectVariety, match
+from thadam_ros.analysis.query.time_faults import TimeFaults
 from thadam_ros.analysis.source import Source
 from thadam_ros.analysis.tables import matching_tables
 from thadam_ros.model.arrays import Array, Ints, is_null, keep_rows, nanoseconds, nullable, to_numpy
@@ -138,16 +139,18 @@ class _Join:
         """Make the table `t<number>` of an input's keys, times `t` and sample numbers `n`."""
         one = self._inputs[number]
         is_blended = one.matching.method == "linear" and not self._gives_the_rows(number)
-        subjects = {f"_subject.{name}": name for name in one.subjects} if is_blended else {}
+        compared = [*one.subjects, *one.key_lists] if is_blended else []
+        subjects = {f"_subject.{name}": name for name in compared}
         spool = ValueSpool(
             self._source.scratch / f"values{number}",
-            one.types | dict.fromkeys(subjects, pa.string()),
+            one.types | {key: one.table.schema.field(name).type for key, name in subjects.items()},
         )
         self._spools.append(spool)
         key_names = ["_recording", *one.levels]
         time_names = {f"_{'event' if c == 'sim' else c}_time" for c in clocks.values()}
-        needed = [*one.columns, *key_names, *time_names, "_log_time", *one.subjects]
+        needed = [*one.columns, *key_names, *time_names, "_log_time", *one.subjects, *compared]
         variety = SubjectVariety(one, key_names)
+        faults = TimeFaults(one.table.dataset)
         fields = [(key, pa.int32()) for key in self._keys_of(number)]
         schema = pa.schema(
             [*fields, ("t", "int64"), ("n", "int64"), ("log", "int64"), ("selected", "bool")]
@@ -163,8 +166,9 @@ class _Join:
                     continue
                 if not self._gives_the_rows(number):
                     variety.observe(rows)
-                columns = [self._encoded(name, rows[name]) for name in key_names]
-                columns.append(sim_time.times(rows) if sim_time else _times(rows, clocks))
+                times = sim_time.times(rows) if sim_time else _times(rows, clocks)
+                faults.observe(rows["_recording"][0].as_py(), times)
+                columns = [*(self._encoded(name, rows[name]) for name in key_names), times]
                 columns.append(np.arange(spool.count, spool.count + len(rows)))
                 columns += [nanoseconds(rows["_log_time"]), self._source.is_selected(rows)]
                 writer.write_batch(pa.RecordBatch.from_arrays(columns, schema=schema))
@@ -172,6 +176,7 @@ class _Join:
         spool.close()
         one.after_reading()
         variety.judge()
+        faults.warn()
         with pa.OSFile(str(path)) as file:
             self._db.register("incoming", pa.ipc.open_stream(file))
             kept_columns = "*" if number == 0 else "* EXCLUDE (log, selected)"

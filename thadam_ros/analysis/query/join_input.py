@@ -11,12 +11,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from thadam_ros.analysis.query.interpolation import NamedArrays
+from thadam_ros.analysis.query.interpolation import NamedArrays, is_float_list
 from thadam_ros.analysis.selection import optional_duration
 from thadam_ros.analysis.tables import field_id
 from thadam_ros.model.arrays import Mask, concat_rows, is_null, list_lengths, nullable, to_numpy
 from thadam_ros.model.columns import INDEX_FIELD_ID
 from thadam_ros.model.errors import suggest
+from thadam_ros.signals.columns import key_lists_of
 from thadam_ros.signals.syntax import Signal
 
 METHODS = ("previous", "nearest", "linear")
@@ -93,6 +94,12 @@ class JoinInput:
         texts = [column.name for column in self.table.schema if column.type == pa.string()]
         named = ["name"] if self.is_exploded else []
         return [name for name in texts if name.endswith("frame_id") or name in named]
+
+    @property
+    def key_lists(self) -> list[str]:
+        """The columns that name its lists' elements. Where they differ, no list is blended."""
+        has_lists = any(map(is_float_list, self.types.values()))
+        return key_lists_of(self.table.schema) if has_lists else []
 
 
 def levels_of(schema: pa.Schema) -> list[str]:

@@ -74,7 +74,8 @@ def _linear(before: _Neighbours, after: _Neighbours, one: JoinInput) -> _Neighbo
         usable &= ~differs | (before.age == 0)
     interval = np.maximum(before.age - after.age, 1)
     share = np.where(usable, before.age / interval, 0.0)
-    values = interpolate(before.values, after.values, share)
+    key_lists = [f"_subject.{name}" for name in one.key_lists]
+    values = interpolate(before.values, after.values, share, key_lists)
     for name, period in one.periods.items():
         start = to_numpy(before.values[name])
         turn = _wrapped(to_numpy(after.values[name]) - start, period)

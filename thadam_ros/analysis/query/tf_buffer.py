@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from thadam_ros.analysis.query.sample_file import SampleFile
+from thadam_ros.analysis.query.time_faults import ResetWatcher
 from thadam_ros.analysis.source import Source
 from thadam_ros.model.arrays import Array, Ints, nanoseconds, to_numpy
 from thadam_ros.model.errors import UsageError
@@ -45,6 +46,7 @@ class TfBuffer:
         self.edges: dict[int, Edge] = {}
         self.invalid = 0
         """How many transforms were left out."""
+        self.resets = ResetWatcher()
         self._folder = folder
         folder.mkdir()
 
@@ -92,6 +94,7 @@ class TfBuffer:
             edge.history = SampleFile(self._folder / str(child), TRANSFORM)
             edge.parents.clear()
         edge.history.append(stamps, records)
+        self.resets.add(child, stamps)
         parents, counts = np.unique(records["parent"], return_counts=True)
         edge.parents.update(dict(zip(parents.tolist(), counts.tolist(), strict=True)))
 
@@ -130,6 +133,12 @@ def load_buffers(source: Source, namespace: str | None) -> dict[str, TfBuffer]:
         buffer.finish()
         if buffer.invalid:
             log.warning("%s: %d invalid transforms are left out", recording, buffer.invalid)
+        if buffer.resets.reset:
+            log.warning(
+                "%s: TF's stamps go back, as when a simulator is reset, so lookups mix its runs; "
+                "to ask about one, convert just that with --start and --end",
+                recording,
+            )
     return dict(sorted(buffers.items()))
 
 

@@ -6,8 +6,9 @@ import glob
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import product
 from typing import Any
 
 import pyarrow as pa
@@ -59,12 +60,37 @@ def answer_sql(source: Source, query: str | None) -> Iterator[Rows]:
             if str(error).startswith("Binder Error"):
                 _refuse_unquoted_column(source, query)
             raise
+        _warn_of_other_types(source, words)
+        relation = _writable(relation)
         kinds = dict(zip(relation.columns, map(str, relation.types), strict=True))
         if not keeps_nanoseconds() and "TIMESTAMP WITH TIME ZONE" in kinds.values():
             log.info("times are cut to microseconds, as DuckDB before 2.0 has no finer ones")
         is_bulky = any("BLOB" in kind for name, kind in kinds.items() if name != "_event_id")
         reader = read_result(relation, _BULKY_BATCH_ROWS if is_bulky else _BATCH_ROWS)
         yield Rows(reader.schema, iter(reader))
+
+
+def _writable(relation: Any) -> Any:
+    """The same rows with a name of its own for each column, and with intervals as seconds."""
+    if len(set(relation.columns)) < len(relation.columns):
+        relation = relation.project("*")  # DuckDB numbers the names that repeat.
+    kinds = zip(map(quoted, relation.columns), map(str, relation.types), strict=True)
+    seconds = [f"epoch({name}) AS {name}" for name, kind in kinds if kind == "INTERVAL"]
+    return relation.project(f"* REPLACE ({', '.join(seconds)})") if seconds else relation
+
+
+def _warn_of_other_types(source: Source, words: Sequence[str]) -> None:
+    """A topic whose type has changed is in several tables, which a query may overlook."""
+    named = {word.lower() for word in words}
+    asked = [table for table in source.tables if table.dataset.lower() in named]
+    for table, other in product(asked, source.tables):
+        is_variant = re.match(rf"{re.escape(table.dataset)}_[A-Z]", other.dataset)
+        if is_variant and other not in asked and other.first_topics == table.first_topics:
+            log.warning(
+                "%s lacks the messages of another type on its topic; those are in %s",
+                table.dataset,
+                other.dataset,
+            )
 
 
 def _refuse_unquoted_column(source: Source, query: str) -> None:
