@@ -79,22 +79,15 @@ def test_ros2_thadam_is_the_same_program(tmp_path, thadam):
 
 
 def play(robot, bag):
+    """Discovery may take seconds, so the player waits until the node has subscribed."""
+    earlier = len(robot.log())
     node = robot.capture(AUTOMATIC, data_dir=robot.folder / "played")
-    assert robot.call("flush").success
-    assert (
-        ros2(
-            "bag",
-            "play",
-            bag,
-            "--delay",
-            "3",
-            "--disable-keyboard-controls",
-            "--wait-for-all-acked",
-            "2000",
-        ).returncode
-        == 0
-    )
-    assert robot.stop(node) == 0
+    flags = ["--start-paused", "--disable-keyboard-controls", "--wait-for-all-acked", "2000"]
+    player = robot.spawn("ros2", "bag", "play", bag, *flags)
+    lines = [f"capturing {topic} " for topic in thadam_ros.read_bag(bag)]
+    eventually(lambda: all(line in robot.log()[earlier:] for line in lines))
+    resume = ros2("service", "call", "/rosbag2_player/resume", "rosbag2_interfaces/srv/Resume")
+    assert (resume.returncode, player.wait(60), robot.stop(node)) == (0, 0, 0)
     return robot.folder / "played"
 
 
