@@ -345,6 +345,27 @@ def test_raw_images_honour_step_and_byte_order(encoding, dtype, channels, tmp_pa
     assert (found.tolist(), missing) == (expected.squeeze().tolist(), None)
 
 
+@pytest.mark.parametrize(("size", "shape"), [(12, (3, 4)), (14, (14,))])
+def test_an_image_keeps_the_planes_that_follow_its_rows(size, shape, tmp_path):
+    layout = {"height": 2, "width": 4, "step": 4, "encoding": "nv12"}
+    image = message("/i", "sensor_msgs/msg/Image", T0, data=list(range(size)), **layout)
+    thadam_ros.extract(write_mcap(tmp_path / "a.mcap", [image]), "/i", tmp_path / "frames")
+    found = np.load(tmp_path / "frames/000000.npy")
+    assert (found.shape, found.ravel().tolist()) == (shape, list(range(size)))
+
+
+def test_a_packed_colour_keeps_its_bits_in_every_format(tmp_path, thadam):
+    white = struct.pack("<I", 0xFFFFFFFF)
+    described = [{"name": "rgb", "offset": 0, "datatype": 7, "count": 1}]
+    layout = {"height": 1, "width": 1, "point_step": 4, "row_step": 4, "fields": described}
+    cloud = message("/p", "sensor_msgs/msg/PointCloud2", T0, data=list(white), **layout)
+    bag = write_mcap(tmp_path / "a.mcap", [cloud])
+    assert thadam("extract", bag, "/p")[1].split()[-1].endswith(f",{0xFFFFFFFF}")
+    thadam("extract", bag, "/p", "-o", tmp_path / "p.parquet")
+    colours = pq.read_table(tmp_path / "p.parquet")["rgb"].to_numpy()
+    assert (colours.dtype, colours.tobytes()) == (np.float32, white)
+
+
 def test_compressed_images_are_kept_byte_for_byte_and_a_folder_needs_their_bytes(
     fleet, tmp_path, thadam
 ):

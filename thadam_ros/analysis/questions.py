@@ -253,7 +253,9 @@ def extract(
     with open_source(source, output, options) as opened:
         table, is_cloud = find_bulky(opened, topic)
         if is_cloud:
-            return _deliver(answer_points(opened, table), output, _writer(output, False))
+            writer = _writer(output, False)
+            points = answer_points(opened, table, for_text=writer not in (None, write_parquet))
+            return _deliver(points, output, writer)
         if output is None:
             raise UsageError(f"{topic} holds images; name the folder to write them to")
         write_images(opened, table, Path(output))

@@ -26,12 +26,14 @@ def run(args: argparse.Namespace) -> int:
     from thadam_ros.analysis.query.extraction import find_bulky
     from thadam_ros.analysis.query.images import write_images
     from thadam_ros.analysis.query.points import answer_points
+    from thadam_ros.analysis.writing import write_parquet
 
     with reading.source_of(args, args.source) as source:
         table, is_cloud = find_bulky(source, args.topic)
         if is_cloud:
             writer = reading.chosen_writer(args)
-            return reading.deliver(answer_points(source, table), source, args, writer)
+            points = answer_points(source, table, for_text=writer is not write_parquet)
+            return reading.deliver(points, source, args, writer)
         if args.output is None:
             raise UsageError(f"{args.topic} holds images; name the folder to write them to with -o")
         say(f"{args.output}: {write_images(source, table, args.output):,} images and index.parquet")

@@ -91,7 +91,7 @@ def _encoded(message: dict[str, Any]) -> tuple[str, bytes]:
 
 
 def _pixels(message: dict[str, Any]) -> Array:
-    """Rows, columns and any channels. An encoding that is not known gives each row's bytes."""
+    """Rows, columns and any channels. An encoding that is not known gives all of its bytes."""
     height = message["height"]
     step = message["step"]
     data = bytes(message["data"] or b"")
@@ -103,8 +103,11 @@ def _pixels(message: dict[str, Any]) -> Array:
         raise ValueError(
             f"{len(data):,} bytes are not {height} rows of {width} pixels, {step} bytes apart"
         )
-    shape = (height, width, max(channels, 1))
-    strides = (step, max(channels, 1) * dtype.itemsize, dtype.itemsize)
+    if not channels:  # Those such as NV12 have more planes after the first `height` rows.
+        content = np.frombuffer(data, dtype)
+        return content if len(data) % step else content.reshape(-1, step)
+    shape = (height, width, channels)
+    strides = (step, channels * dtype.itemsize, dtype.itemsize)
     pixels: Array = np.ndarray(shape, dtype, data, strides=strides).astype(dtype.newbyteorder("="))
     return pixels if channels > 1 else pixels[..., 0]
 

@@ -31,15 +31,19 @@ class _PointField(NamedTuple):
     length: int
 
 
-def answer_points(source: Source, table: StoredTable) -> Rows:
-    """Each selected cloud's points. A field that only some clouds have is null in the others."""
+def answer_points(source: Source, table: StoredTable, for_text: bool) -> Rows:
+    """Each selected cloud's points. A field that only some clouds have is null in the others.
+
+    `for_text` gives a colour that is packed into a float as an integer, since many of those floats
+    are NaN, whose bits no text keeps.
+    """
     described = [column_named(table.schema.names, f"fields.{part}") or "" for part in _FIELD_PARTS]
     if not all(described):
         raise UsageError(f"{table.name} lacks some of the columns under `fields`; keep them all")
     types: dict[str, tuple[np.dtype[Any], bool]] = {}
     for rows in source.selected_rows(table, described):
         for cloud in rows.select(described).to_pylist():
-            for field in _fields(*cloud.values()):
+            for field in _fields(*cloud.values(), for_text=for_text):
                 dtype, is_list = types.get(field.name, (field.dtype, False))
                 types[field.name] = (
                     np.promote_types(dtype, field.dtype),
@@ -51,11 +55,11 @@ def answer_points(source: Source, table: StoredTable) -> Rows:
         kind = pa.from_numpy_dtype(dtype)
         fields.append((name, pa.list_(kind) if is_list else kind))
     schema = pa.schema(fields)
-    return Rows(schema, _points(source, table, described, schema))
+    return Rows(schema, _points(source, table, described, schema, for_text))
 
 
 def _fields(
-    names: list[str], offsets: list[int], datatypes: list[int], counts: list[int]
+    names: list[str], offsets: list[int], datatypes: list[int], counts: list[int], *, for_text: bool
 ) -> Iterator[_PointField]:
     """A name that is taken gets a suffix. Fields of no known type are left out."""
     taken = {*MESSAGE_TIMES, "_recording", "cloud"}
@@ -65,11 +69,13 @@ def _fields(
             unique += "_"
         taken.add(unique)
         if datatype in _DATATYPES:
-            yield _PointField(unique, offset, np.dtype(_DATATYPES[datatype]), max(count, 1))
+            kind = _DATATYPES[datatype]
+            is_colour = for_text and kind == "f4" and name in ("rgb", "rgba")
+            yield _PointField(unique, offset, np.dtype("u4" if is_colour else kind), max(count, 1))
 
 
 def _points(
-    source: Source, table: StoredTable, described: list[str], schema: pa.Schema
+    source: Source, table: StoredTable, described: list[str], schema: pa.Schema, for_text: bool
 ) -> Iterator[pa.RecordBatch]:
     number = 0
     for rows in source.selected_rows(table, [*MESSAGE_TIMES, *described, *_LAYOUT]):
@@ -77,7 +83,7 @@ def _points(
             cloud = rows.select([*described, *_LAYOUT]).slice(row, 1).to_pylist()[0]
             count = cloud["height"] * cloud["width"]
             try:
-                fields = list(_fields(*(cloud[name] for name in described)))
+                fields = list(_fields(*(cloud[name] for name in described), for_text=for_text))
                 if len(fields) < len(cloud[described[0]]):
                     source.problems.append(
                         f"{table.dataset}: a field of an unknown type is left out"
