@@ -33,6 +33,10 @@ def check_signal(text: str) -> str:
         signal = parse_signal(text)
     except SignalError as error:
         raise ValueError(str(error)) from None
+    if has_wildcard(signal.source.text):
+        raise ValueError(
+            f"{signal.source.text!r} is not one topic's name; write one for each topic"
+        )
     for word in signal.functions:
         if word.text not in FUNCTIONS:
             raise ValueError(f"there is no function {word.text}; {suggest(word.text, FUNCTIONS)}")

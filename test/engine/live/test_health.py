@@ -7,11 +7,12 @@ import pytest
 
 from support import SECOND, T0, eventually
 from support.bags import pose
-from support.capture import capturing, live, put, received
+from support.capture import STREAM, capturing, live, put, received
 from support.incidents import Streams, windows
 from support.pipelines import dataset, fields, parse
 from thadam_ros.engine.live import health
 from thadam_ros.store.status import ERROR, OK, WARN
+from thadam_ros.wal.received import Received
 
 POSES = dataset(fields(pose__position__x="f64"), "/pose", decode="ros2")
 
@@ -120,6 +121,28 @@ def test_a_reload_forgets_no_silence_and_no_broken_rule(tmp_path):
             capture.tick()
         assert "silent for 5 s" in capture.health.conditions()[-1].message
     assert [window[:2] for window in windows(tmp_path / "d")] == [("lost", 3)]
+
+
+@pytest.mark.parametrize("source", ["/pose", "d"])
+def test_a_reload_keeps_what_a_rules_function_remembers(source, tmp_path):
+    content = live(POSES, expect=[{"signal": f"{source}.pose.position.x.@delta", "max": 1}])
+    with capturing(content, tmp_path / "d") as capture:
+        for second in range(9):
+            capture.reload(parse(content))
+            capture.put(Streams()([pose(T0 + second * SECOND, 5.0 * second)]))
+            capture.delivered_until = T0 + second * SECOND
+            capture.tick()
+        assert "reaches 5" in capture.health.conditions()[-1].message
+
+
+def test_a_rule_sees_the_json_keys_that_come_later(tmp_path):
+    content = live(expect=[{"signal": "/t.wheels", "max": 5}], grace="0s")
+    with capturing(content, tmp_path / "d") as capture:
+        for second, text in enumerate([b'{"wheels": {"a": 1}}', b'{"wheels": {"a": 1, "b": 7}}']):
+            capture.put(Received.of(STREAM, [text], [T0 + second * SECOND]))
+            capture.delivered_until = T0 + second * SECOND
+            capture.tick()
+        assert "reaches 7" in capture.health.conditions()[-1].message
 
 
 def test_only_stored_messages_on_a_running_clock_are_ok(tmp_path):

@@ -109,9 +109,9 @@ def _feed(rules: LiveRules, parts: list[Received]) -> None:
     owners = np.fromiter(map(numbers.__getitem__, streams), np.int64, len(streams))
     times = np.fromiter(chain.from_iterable(part.log_time for part in parts), np.int64)
     channels = [stream.channel for stream in numbers]
-    for number, channel in enumerate(channels):
-        if rules.needs_times(channel):
-            rules.add_times(channel.topic, times[owners == number])
+    for topic in {channel.topic for channel in channels if rules.needs_times(channel)}:
+        is_own = np.array([channel.topic == topic for channel in channels])
+        rules.add_times(topic, times[is_own[owners]])
     rows = np.flatnonzero(np.array(list(map(rules.needs_payloads, channels)))[owners])
     if len(rows):
         payloads = list(chain.from_iterable(part.payload for part in parts))

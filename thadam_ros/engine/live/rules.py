@@ -27,6 +27,7 @@ class _TableSignal:
 
     def __init__(self, signal: Signal, plan: TablePlan, definitions: Definitions) -> None:
         self.takes = plan.takes
+        self.settings = plan.settings
         self._signal = signal
         self._plan = plan
         self._processor = TableProcessor(plan, passing_context(definitions), TableCounts(), {})
@@ -42,6 +43,14 @@ class _TableSignal:
             )
 
 
+_Range = tuple[RawSignal | _TableSignal, PresentRange]
+
+
+def _key(signal: RawSignal | _TableSignal, judge: PresentRange) -> tuple[str, str]:
+    """What is the same for a rule of another pipeline that has the same samples."""
+    return repr(judge.rule), signal.settings if isinstance(signal, _TableSignal) else ""
+
+
 class LiveRules:
     """Judges from the log time `start` on, after the pipeline's `grace`.
 
@@ -54,7 +63,7 @@ class LiveRules:
         options = pipeline.options
         begin = start + options.grace
         timings = {repr(own.rule): own for _, own in former._timings} if former else {}
-        ranges = {repr(own.rule): own for _, own in former._ranges} if former else {}
+        ranges = {_key(*own): own for own in former._ranges} if former else {}
         silences = {(id, t, own.limit): own for id, t, own in former._silences} if former else {}
         self._timings: list[tuple[str, PresentTiming]] = [
             (rule.topic, timings.get(repr(rule)) or PresentTiming(rule, rule.topic, begin))
@@ -67,9 +76,7 @@ class LiveRules:
             if timing.rule.max_latency is not None
         }
         new_ranges = filter(None, (self._range(rule, begin) for rule in options.expect))
-        self._ranges: list[tuple[RawSignal | _TableSignal, PresentRange]] = [
-            (signal, ranges.get(repr(judge.rule), judge)) for signal, judge in new_ranges
-        ]
+        self._ranges: list[_Range] = [ranges.get(_key(*own), own) for own in new_ranges]
         self._silences: list[tuple[str, str, Silence]] = [
             (trigger.id, topic, silences.get((trigger.id, topic, silence.limit), silence))
             for trigger in options.triggers
@@ -79,9 +86,7 @@ class LiveRules:
         self._timed += [topic for _, topic, _ in self._silences]
         self._fired: list[tuple[str, int]] = []
 
-    def _range(
-        self, rule: Expectation, begin: int
-    ) -> tuple[RawSignal | _TableSignal, PresentRange] | None:
+    def _range(self, rule: Expectation, begin: int) -> _Range | None:
         if not rule.signal or (signal := parse_signal(rule.signal)).frames:
             return None
         source = signal.source.text

@@ -1,7 +1,7 @@
 """Reading a signal from raw messages, whether or not any table has their topic.
 
-Each channel gets the dataset that `convert` would generate, less the fields that are not needed. So
-a signal means here what it does in `export`.
+The topic gets the dataset that `convert` would generate, less the fields that are not needed. So a
+signal means here what it does in `export`.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from thadam_ros.datasets.dataset import Dataset, DatasetContext
+from thadam_ros.datasets.options import DatasetOptions
 from thadam_ros.datasets.plan import DatasetPlan
 from thadam_ros.generate.pipeline_file import dataset_options
 from thadam_ros.generate.proposals import GenerationOptions, proposal_for
@@ -47,37 +48,83 @@ class RawRows:
         self._topic = topic
         self._context = passing_context(definitions)
         self._choose = choose
-        self._datasets: dict[Channel, Dataset] = {}
+        self._samples: dict[Channel, TopicSample] = {}
+        self._options: DatasetOptions | None = None
+        self._dataset: Dataset | None = None
+        self._obstacles: dict[Channel, str] = {}
 
     def takes(self, channel: Channel) -> bool:
         """Whether a channel is of its topic."""
         return matches(self._topic, channel.topic)
 
     def rows(self, batch: MessageBatch) -> Iterator[pa.RecordBatch]:
-        """The rows of the topic's messages. Raises UsageError if they cannot be read."""
-        for index in batch.counts():
-            channel = batch.channels[index]
-            if not self.takes(channel):
-                continue
-            own = batch.keep(batch.channel == index)
-            if channel not in self._datasets:
-                self._datasets[channel] = self._dataset(channel, own)
-            rows, rejects = self._datasets[channel].process(own, TableCounts())
+        """The rows of the topic's messages, in order. Raises UsageError if they cannot be read."""
+        own = batch.on(self.takes)
+        if not len(own):
+            return
+        if self._observe(own) or self._dataset is None:
+            self._make_dataset()
+        assert self._dataset is not None
+        usable = own.on(lambda channel: channel not in self._obstacles)
+        if len(usable):
+            rows, rejects = self._dataset.process(usable, TableCounts())
             if rows:
                 yield rows
             elif rejects:
-                raise UsageError(f"{channel.topic} cannot be read: {rejects[0].reason}")
+                raise UsageError(f"{self._topic} cannot be read: {rejects[0].reason}")
+        for index in own.counts():
+            if obstacle := self._obstacles.get(own.channels[index]):
+                raise UsageError(f"{self._topic} cannot be read: {obstacle}")
 
-    def _dataset(self, channel: Channel, first: MessageBatch) -> Dataset:
-        sample = TopicSample.of(channel, self._context.definitions)
-        if sample.problem:
-            raise UsageError(f"{channel.topic} cannot be read: {sample.problem}")
-        sample.observe(first, self._context.definitions)
-        options = dataset_options(proposal_for(channel.topic, [sample], GenerationOptions()))
+    def _observe(self, batch: MessageBatch) -> bool:
+        """Look at the messages that may bring new columns. Returns whether there were any."""
+        definitions = self._context.definitions
+        has_looked = False
+        for index in batch.counts():
+            channel = batch.channels[index]
+            if channel not in self._samples:
+                self._samples[channel] = TopicSample.of(channel, definitions)
+                self._dataset = None
+            if not self._samples[channel].is_complete:
+                self._samples[channel].observe(batch.keep(batch.channel == index), definitions)
+                has_looked = True
+        return has_looked
+
+    def _make_dataset(self) -> None:
+        """Make one for all the topic's channels, unless it would be the same as before."""
+        samples = list(self._samples.values())
+        readable = [sample for sample in samples if not sample.problem]
+        if not readable:
+            raise UsageError(f"{self._topic} cannot be read: {samples[0].problem}")
+        options = _options_for([own for own in readable if own.decode == readable[-1].decode])
+        if self._dataset and options == self._options:
+            return
+        self._dataset = None
         needed = self._choose(schema_of(DatasetPlan(options, Checks()).columns))
         fields = [field for field in options.fields if field.name in needed]
-        plan = DatasetPlan(options.model_copy(update={"fields": fields}), Checks())
-        return Dataset(plan, self._context)
+        narrowed = options.model_copy(update={"fields": fields})
+        self._dataset = Dataset(DatasetPlan(narrowed, Checks()), self._context)
+        self._options = options
+        obstacles = ((sample.channel, _obstacle(sample, narrowed)) for sample in samples)
+        self._obstacles = {channel: why for channel, why in obstacles if why}
+
+
+def _options_for(samples: list[TopicSample]) -> DatasetOptions:
+    return dataset_options(proposal_for(samples[0].channel.topic, samples, GenerationOptions()))
+
+
+def _obstacle(sample: TopicSample, options: DatasetOptions) -> str | None:
+    """Why one channel of a topic cannot give these fields, if it cannot."""
+    if sample.problem:
+        return sample.problem
+    if sample.decode != options.decode:
+        return "it has both ROS and JSON messages"
+    if sample.message:
+        own = {field.name for field in _options_for([sample]).fields}
+        for field in options.fields:
+            if field.name not in own:
+                return f"one of its types, {sample.channel.type_name}, has no {field.name}"
+    return None
 
 
 class RawSamples(NamedTuple):
