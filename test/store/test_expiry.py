@@ -84,6 +84,32 @@ def test_tags_and_the_last_latched_messages_never_expire(tmp_path, elapse):
 
 
 @pytest.mark.parametrize(
+    ("steps", "texts", "kept"),
+    [
+        ([], "a" + "b" * 34, "abb"),
+        ([{"kind": "on_change", "fields": ["data"]}], "a" * 34, "a"),
+        (
+            [{"kind": "filter", "where": {"field": "data", "eq": "a"}}],
+            ["a", *map(str, range(33))],
+            "a",
+        ),
+    ],
+    ids=["repeats", "on_change", "filter"],
+)
+def test_later_messages_cost_a_latched_topic_no_last_row(steps, texts, kept, tmp_path, elapse):
+    table = dataset(fields(data="str"), "/description", decode="ros2")
+    content = live(table, steps, sinks=[sink(keep_for="1h")])
+    streams = Streams(latched=["/description"])
+    with capturing(content, root := tmp_path / "data") as capture:
+        for text in texts:
+            capture.put(streams([message("/description", STRING, T0, data=text)]))
+            capture.flush()
+        elapse(DAY)
+        capture.step()
+    assert "".join(column(stored(root), "data")) == kept
+
+
+@pytest.mark.parametrize(
     ("own", "retention", "at_once", "later"),
     [
         ({"keep_for": "1h"}, "keep_until_pressure", [0, 1, 2], [2]),

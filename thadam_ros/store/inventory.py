@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from thadam_ros.store.catalog import Catalog
 from thadam_ros.store.folder import DataFolder
-from thadam_ros.store.records import Changes, FileEntry, FileState
+from thadam_ros.store.records import Changes, FileEntry, FileState, TableKey
 from thadam_ros.system.rest import Rest
 
 _PAGE = 500
@@ -59,6 +59,13 @@ class Inventory:
         """The files of one table, less its quarantine."""
         condition = f"sink = ? AND dataset = ? AND +area = sink AND {_IS_THERE}"
         return self._pages(f"{condition} ORDER BY written DESC, rowid DESC", sink, dataset)
+
+    def newest_path(self, key: TableKey) -> str | None:
+        """The last file of one table of one recording, less its quarantine."""
+        condition = f"sink = ? AND dataset = ? AND epoch = ? AND +area = sink AND {_IS_THERE}"
+        order = "written DESC, last_position DESC"
+        files = self._catalog.files_where(f"{condition} ORDER BY {order} LIMIT 1", *key)
+        return files[0].path if files else None
 
     def _pages(self, condition: str, *values: object) -> Iterator[FileEntry]:
         """Commit nothing while reading these. Each page is as long as all before it."""

@@ -35,8 +35,7 @@ class LatchedMessages:
         """Take in the latched ones among the next messages."""
         for index in batch.counts():
             if is_latched(batch.channels[index]):
-                last = batch.keep(batch.channel == index).take(slice(-MAX_MESSAGES, None))
-                self.extend(last.messages())
+                self.extend(_last_different(batch.keep(batch.channel == index)))
 
     def extend(self, messages: Iterable[Message]) -> None:
         """Take in latched messages. One that is heard again after a restart counts once."""
@@ -50,6 +49,16 @@ class LatchedMessages:
     def messages(self) -> list[Message]:
         """Each channel's, oldest first."""
         return [message for kept in self._kept.values() for message in kept.values()]
+
+
+def _last_different(batch: MessageBatch) -> Iterable[Message]:
+    """The last few different messages, oldest first."""
+    found: dict[bytes, Message] = {}
+    for message in batch.take(slice(None, None, -1)).messages():
+        found.setdefault(message.payload, message)
+        if len(found) == MAX_MESSAGES:
+            break
+    return reversed(found.values())
 
 
 class LatchedStore:

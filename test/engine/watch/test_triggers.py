@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -173,17 +174,95 @@ def test_a_log_that_cannot_hold_the_window_costs_no_row_and_is_owned_up_to(small
         assert len(list(root.glob("parquet/d/*/*"))) == 1
 
 
-def test_a_clock_that_goes_back_ends_the_window_and_mixes_no_runs(tmp_path):
+def two_runs():
+    """A simulator that is restarted 1 s after a press. The second run's x counts from 100."""
     first = [own for own in robot(presses=[8]) if own.time <= at(9)]
     second = [pose(at(i), 100 + i) for i in range(20)] + [message("/estop", BOOL, at(1))]
     second.append(message("/estop", BOOL, at(8), data=True))
-    second.sort(key=lambda own: own.time)
-    capture_all(pipeline(ESTOP), root := tmp_path / "data", first + second, size=50)
+    return first + sorted(second, key=lambda own: own.time)
+
+
+def at_desk(content, root, messages, **options):
+    bag = write_mcap(root.parent / "a.mcap", messages, **options)
+    thadam_ros.convert(bag, root, config=save(root.parent / "p.yaml", content))
+
+
+@pytest.mark.parametrize("run", [at_desk, capture_all])
+def test_a_clock_that_goes_back_ends_the_window_and_mixes_no_runs(run, tmp_path):
+    run(pipeline(ESTOP), root := tmp_path / "data", two_runs())
     found = {
         own["complete"]: thadam_ros.read_bag(own["bag"])["/pose"]["pose.position.x"].to_pylist()
         for own in incidents(root)
     }
     assert found == {False: list(range(10, 19)), True: list(range(105, 111))}
+
+
+@pytest.mark.parametrize("run", [at_desk, capture_all])
+def test_a_tag_is_refused_where_the_clock_went_back_between_its_values(run, tmp_path):
+    content = pipeline()
+    content["pipeline"] |= {"tags": {"pressed": {"signal": "/estop.data"}}}
+    messages = [message("/estop", BOOL, at(0)), *(pose(at(i)) for i in range(9))]
+    messages += [pose(at(1)), message("/estop", BOOL, at(2), data=True), pose(at(3))]
+    run(content, root := tmp_path / "data", messages)
+    with pytest.raises(thadam_ros.UsageError, match="went back"):
+        thadam_ros.sql(root, "SELECT * FROM d", tag="pressed=true")
+
+
+def test_a_bag_whose_times_are_shuffled_gets_its_tables_and_no_incident(tmp_path, thadam):
+    early, late = pose(at(0)), pose(at(9))
+    bag = write_mcap(tmp_path / "a.mcap", [late, early] * 10_000)
+    config = save(tmp_path / "p.yaml", pipeline(ESTOP))
+    status, _, errors = thadam("run", config, "--bag", bag, "--data-dir", tmp_path / "out")
+    assert (status, "go back 10,000 times" in errors) == (3, True)
+    assert thadam_ros.open_dataset(tmp_path / "out", "d").count_rows() == 20_000
+
+
+def test_a_bag_that_is_stored_topic_by_topic_is_one_run(tmp_path):
+    messages = sorted(robot(), key=lambda own: own.topic)
+    at_desk(WITH_CAMERA, root := tmp_path / "data", messages)
+    (incident,) = incidents(root)
+    wanted = expected(messages, 17, 22, {"/pose", "/camera", "/estop"})
+    assert (incident["complete"], sorted(messages_in(incident["bag"]))) == (True, sorted(wanted))
+
+
+@pytest.mark.parametrize("run", [at_desk, capture_all])
+def test_static_transforms_from_an_earlier_run_of_the_clock_are_in_an_incident(run, tmp_path):
+    static = message("/tf_static", "tf2_msgs/msg/TFMessage", at(19), transforms=[{}])
+    first = [static, *(pose(at(i)) for i in range(19, 40))]
+    second = [own for own in robot() if own.topic != "/tf_static"]
+    run(WITH_CAMERA, root := tmp_path / "data", first + second)
+    (incident,) = incidents(root)
+    assert messages_in(incident["bag"])[0] == ("/tf_static", at(17), static.data)
+    assert incident["complete"]
+
+
+@pytest.mark.parametrize("run", [at_desk, partial(capture_all, size=500)])
+def test_a_static_transform_that_is_repeated_pushes_no_other_out(run, tmp_path):
+    first, repeated, *others = sorted(robot(), key=lambda own: own.topic != "/tf_static")
+    run(WITH_CAMERA, root := tmp_path / "data", [first, *[repeated] * 40, *others])
+    found = [data for topic, _, data in messages_in(incidents(root)[0]["bag"]) if "tf" in topic]
+    assert found == [first.data, repeated.data]
+
+
+def test_a_signal_is_followed_in_order_across_the_channels_of_its_topic(tmp_path):
+    values = [False, True, False, False, True, True, False, True]
+    kinds = [BOOL, "other_msgs/msg/Bool"]
+    messages = [
+        message("/estop", BOOL, at(10 * i), data=value)._replace(type=kinds[i % 2])
+        for i, value in enumerate(values)
+    ]
+    schemas = {kinds[1]: ("ros2msg", "bool data")}
+    at_desk(pipeline(ESTOP), tmp_path / "data", messages, schemas=schemas)
+    assert [fired for _, fired, *_ in windows(tmp_path / "data")] == [10, 40, 70]
+
+
+def test_a_type_that_lacks_the_signal_is_named_and_stops_no_other(tmp_path, thadam):
+    messages = [pose(at(0), topic="/estop"), message("/estop", BOOL, at(9), data=True)]
+    config = save(tmp_path / "p.yaml", pipeline(ESTOP))
+    bag = write_mcap(tmp_path / "a.mcap", messages)
+    status, _, errors = thadam("run", config, "--bag", bag, "--data-dir", tmp_path / "out")
+    assert (status, "PoseStamped, has no data" in errors) == (3, True)
+    assert windows(tmp_path / "out") == [("estop", 9, 6, 11)]
 
 
 def test_silence_fires_in_a_bag_once_for_each_stop_and_not_before_the_first_message(tmp_path):
@@ -242,6 +321,7 @@ def test_a_trigger_that_cannot_be_followed_says_so(when, words, tmp_path, thadam
         ({"id": "t", "when": {"signal": "/a.b", "gt": 1, "lt": 2}}, "give a signal and one test"),
         ({"id": "t", "when": {"topic": "/a"}}, "a topic and silent_for"),
         ({"id": "t", "when": {"signal": "tf[a,b].translation.x", "gt": 1}}, "TF lookup"),
+        ({"id": "t", "when": {"signal": "/+/a.b", "gt": 1}}, "not one topic's name"),
         ({"id": "t", "when": {"signal": "/a.b", "eq": [1]}}, "must be one value"),
     ],
 )
@@ -279,6 +359,15 @@ def test_latched_history_that_is_heard_again_fires_nothing(tmp_path):
     assert windows(tmp_path / "data") == [("estop", 10, 7, 12)]
 
 
+def test_equal_messages_on_two_latched_topics_are_no_repeats(tmp_path):
+    other = ESTOP | {"id": "bumper", "when": {"signal": "/bumper.data", "eq": True}}
+    topics = ["/bumper", "/estop"]
+    received = Streams(latched=topics)([message(t, BOOL, at(10), data=True) for t in topics])
+    with capturing(pipeline(ESTOP, other), tmp_path / "data") as capture:
+        capture.put(replace(received, publish_time=[T0, T0]))
+    assert windows(tmp_path / "data") == [("bumper", 10, 7, 12), ("estop", 10, 7, 12)]
+
+
 def test_a_hold_does_not_run_on_while_the_node_is_down(tmp_path):
     content = pipeline(ESTOP | {"hold": "8s"})
     capture_all(content, tmp_path / "data", [message("/estop", BOOL, at(0), data=True)])
@@ -286,7 +375,7 @@ def test_a_hold_does_not_run_on_while_the_node_is_down(tmp_path):
     assert not incidents(tmp_path / "data")
 
 
-@pytest.mark.parametrize("mishap", [None, "reload", "pause", "loss"])
+@pytest.mark.parametrize("mishap", [None, "reload", "wildcard", "pause", "loss"])
 def test_what_the_node_knows_it_has_missed_makes_an_incident_incomplete(mishap, tmp_path):
     streams = Streams()
     with capturing(pipeline(ESTOP), tmp_path / "data") as capture:
@@ -295,6 +384,9 @@ def test_what_the_node_knows_it_has_missed_makes_an_incident_incomplete(mishap, 
             capture.put(replace(streams([own]), after_gap=[is_now and mishap == "loss"]))
             if is_now and mishap == "reload":
                 capture.reload(parse(pipeline(ESTOP | {"topics": ["#", "/camera"]})))
+            elif is_now and mishap == "wildcard":
+                wheels = dataset(fields(data="bool"), "/wheels/+", id="w", decode="ros2")
+                capture.reload(parse(pipeline(ESTOP) | {"datasets": [POSES, wheels]}))
             elif is_now and mishap == "pause":
                 capture.pause(own.time)
                 capture.resume(own.time + 1)

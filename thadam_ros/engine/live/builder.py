@@ -106,7 +106,7 @@ class TableBuilder:
         self.live = LivePipeline(former or current, folder, self.backlog, cursor)
         self.watcher = LiveWatcher(former or current, folder, self.backlog, saved, self.topics)
         self.stock = Stock(folder)
-        self.stock.is_kept = self.watcher.holds_latched
+        self.stock.is_kept = self.watcher.latched.may_be_in
         self.stock.targets = upload_targets(current)
         self._new_topics = NewTopics(self.live, automatic, self.backlog.recording)
         run = _new_run(folder, current, self.wal) if wanted else None

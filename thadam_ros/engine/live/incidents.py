@@ -78,7 +78,9 @@ class LiveCut:
         """The last latched messages from before the window."""
         window = self._window
         removed = source.latched.messages()
-        latched = LatchedMessages(m for m in removed if not window.start <= m.log_time <= self._now)
+        if window.after_position == START:  # Or else their times may be those of an earlier run.
+            removed = [m for m in removed if not window.start <= m.log_time <= self._now]
+        latched = LatchedMessages(removed)
         for batch in self._batches([file for file in files if file.may_be_latched], counts=False):
             is_earlier = batch.log_time < window.start
             if route is Route.WAL:

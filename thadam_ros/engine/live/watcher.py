@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import logging
 import time
-from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -15,23 +14,22 @@ from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.engine.live.backlog import Backlog
 from thadam_ros.engine.live.deadline import Deadline, OutOfTimeError
 from thadam_ros.engine.live.incidents import LiveCut
-from thadam_ros.engine.watch.selection import LOG_TOPIC, live_selection
+from thadam_ros.engine.live.latched_rows import LatchedRows
+from thadam_ros.engine.watch.selection import live_selection
 from thadam_ros.engine.watch.triggers import Window
 from thadam_ros.engine.watch.watch import Watch
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.batch import MessageBatch
 from thadam_ros.model.times import CLOCK_JUMP, LATEST, SECOND
 from thadam_ros.model.topic_counts import TopicCounts
-from thadam_ros.model.topics import matches
 from thadam_ros.model.warnings import Warnings
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.store.incidents import Incident
-from thadam_ros.store.records import FileEntry, LiveProgress
+from thadam_ros.store.records import LiveProgress
 from thadam_ros.store.tags import stage_tags
 from thadam_ros.system import disk
 from thadam_ros.system.disk import NoRoomError
 from thadam_ros.wal.events import is_event
-from thadam_ros.wal.latched import MAX_MESSAGES, is_latched
 from thadam_ros.wal.reader import WalFile, files_before
 from thadam_ros.wal.ring import RING, Ring
 
@@ -80,10 +78,7 @@ class LiveWatcher:
         self._restarted_after: int | None = self._wal.end
         self._unseen_until: int | None = self._wal.end
         """The last position from before this process, until that has been passed."""
-        self._latched = {
-            topic: deque(positions, MAX_MESSAGES)
-            for topic, positions in state.get("latched", {}).items()
-        }
+        self.latched = LatchedRows(folder, self._recording.epoch, state.get("latched", {}))
         self._configure(pipeline, state)
 
     def adopt(self, pipeline: Pipeline) -> None:
@@ -97,11 +92,7 @@ class LiveWatcher:
         options = pipeline.options
         self.watch = Watch(pipeline, Definitions(), state)
         self._selection = live_selection(pipeline)
-        self._wanted = (
-            pipeline.ros_source,
-            self._selection.named,
-            [t.topics for t in options.triggers],
-        )
+        self._wanted = (list(pipeline.sources.values()), self._selection.stored)
         self._is_on_ros_time = pipeline.ros_source is not None
         self._pre_roll: int | None = None
         if options.triggers:
@@ -119,7 +110,7 @@ class LiveWatcher:
 
     def feed(self, batch: MessageBatch) -> None:
         """Take in the WAL's next messages."""
-        self._note_latched(batch)
+        self.latched.add(batch)
         while len(batch):
             # MQTT's log times are on the wall clock even when those of ROS are not.
             timed = batch.on(lambda c: not (c.origin if self._is_on_ros_time else is_event(c)))
@@ -138,13 +129,6 @@ class LiveWatcher:
             batch = batch.after(last)
         for problem in self.watch.problems.values():
             self._warn(problem)
-
-    def _note_latched(self, batch: MessageBatch) -> None:
-        for index in batch.counts():
-            channel = batch.channels[index]
-            if is_latched(channel) and channel.topic != LOG_TOPIC:
-                positions = self._latched.setdefault(channel.topic, deque(maxlen=MAX_MESSAGES))
-                positions += batch.position[batch.channel == index][-MAX_MESSAGES:].tolist()
 
     def _note_beginning(self, batch: MessageBatch) -> None:
         if self._unseen_until is not None and len(own := batch.after(self._unseen_until)):
@@ -231,24 +215,10 @@ class LiveWatcher:
         for file in self.expendable(self.ring.closed_files()):
             self.ring.remove(file)
 
-    def holds_latched(self, file: FileEntry) -> bool:
-        """Whether a table's file may have one of the last messages of a latched topic."""
-        if file.key.epoch != self._recording.epoch:
-            return False
-        versions = self._folder.schemas.get(file.key.table)
-        feed = versions[-1].feed if versions else None
-        return any(
-            file.first_position <= position <= file.last_position
-            for topic, positions in self._latched.items()
-            if feed is None or matches(feed.topic, topic)
-            for position in positions
-        )
-
     def save(self) -> str:
         """Its state for the next commit, which also gets the new rows of tags."""
         with suppress(OSError):  # They stay in the state until there is room.
             if self.watch.tag_changes:
                 stage_tags(self._folder, self._recording.id, self.watch.tag_changes)
                 self.watch.tag_changes = []
-        latched = {topic: list(positions) for topic, positions in self._latched.items()}
-        return json.dumps({**self.watch.save(), "now": self.now, "latched": latched})
+        return json.dumps({**self.watch.save(), "now": self.now, "latched": self.latched.places})

@@ -7,18 +7,20 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from operator import attrgetter
 from typing import NamedTuple
 
 from thadam_ros.bags.bag import Bag
 from thadam_ros.bags.needs import Wanted
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.sources import LiveConfig, LiveTopic
+from thadam_ros.engine.offline.clock_runs import ClockRun, clock_runs
 from thadam_ros.engine.offline.jobs import bag_definitions, time_range
 from thadam_ros.engine.offline.sources import SourceBag
 from thadam_ros.engine.result import Control
 from thadam_ros.engine.watch.cutting import key_of, stage_incident
 from thadam_ros.engine.watch.selection import TopicSelection
-from thadam_ros.engine.watch.triggers import Window, silence_of
+from thadam_ros.engine.watch.triggers import Silence, Window, silence_of
 from thadam_ros.engine.watch.watch import Watch
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.messages.msg_text import render_bundle
@@ -48,6 +50,37 @@ class _Stretch(NamedTuple):
     end: int
 
 
+class _Silences:
+    """Fires a watch's `silent_for` triggers."""
+
+    def __init__(self, watch: Watch) -> None:
+        self._watch = watch
+        self.topics = {
+            id: _of_topic(trigger.when.topic)
+            for id, trigger in watch.triggers.items()
+            if trigger.when and trigger.when.topic
+        }
+        """What each of them listens to, by its id."""
+        self._tests = self._new_tests()
+
+    def _new_tests(self) -> dict[str, Silence]:
+        triggers = self._watch.triggers
+        return {id: silence for id in self.topics if (silence := silence_of(triggers[id]))}
+
+    def feed(self, batch: MessageBatch) -> None:
+        """Take in the next messages."""
+        for id, silence in self._tests.items():
+            for time in silence.add(batch.on(self.topics[id]).log_time):
+                self._watch.fire(id, time)
+
+    def end(self, now: int) -> None:
+        """Learn that the clock's run ends at this time. The next one has heard nothing yet."""
+        for id, silence in self._tests.items():
+            for time in silence.advance(now):
+                self._watch.fire(id, time)
+        self._tests = self._new_tests()
+
+
 class BagWatch:
     """Commits one bag's incidents and tags. A second run adds only what is new."""
 
@@ -60,6 +93,8 @@ class BagWatch:
         self._source = source
         self._recording = recording
         self._stretches: list[_Stretch] = []
+        self._runs: dict[int, ClockRun] = {}
+        """By the position that each follows."""
         config = source.config
         topics = [LiveTopic(name=name) for name in config.topics or ()] or None
         live = pipeline.sources[source.source].config
@@ -78,7 +113,11 @@ class BagWatch:
             return
         with Bag(self._source.files, self._source.config.reader) as bag:
             definitions = bag_definitions(bag, self._source.config, pipeline.base)
-            watch = self._watch(bag, definitions, control)
+            try:
+                watch = self._watch(bag, definitions, control)
+            except UnreadableError as error:
+                self.problems.append(f"{bag.files.path}: no trigger or tag is followed: {error}")
+                return
             if control.stop.is_set():
                 return
             self._save_tags([*fixed, *watch.tag_changes])
@@ -87,42 +126,40 @@ class BagWatch:
 
     def _watch(self, bag: Bag, definitions: Definitions, control: Control) -> Watch:
         watch = Watch(self._pipeline, definitions, {})
-        silences = [
-            (trigger.id, trigger.when.topic, silence)
-            for trigger in watch.triggers.values()
-            if trigger.when and trigger.when.topic and (silence := silence_of(trigger))
-        ]
         times = time_range(bag, self._source.config, lambda _: None)
+        runs = clock_runs(bag, control)
+        if len(runs) > 1:
+            log.info(
+                "%s: the clock goes back, so each of its runs has its own incidents", bag.files.path
+            )
+        self._runs = {run.after: run for run in runs}
+        run = runs[0]
+        silences = _Silences(watch)
+
+        def end_run() -> None:
+            end = run.end if times.end is None else min(run.end, times.end)
+            watch.advance(end)
+            silences.end(end)
+
         after = START
         for whole in bag.batches(batch_bytes=_BATCH_BYTES):
             if control.stop.is_set():
                 return watch
-            last = int(whole.position[-1])
-            span = (int(whole.log_time.min()), int(whole.log_time.max()))
-            self._stretches.append(_Stretch(after, last, *span))
-            after = last
-            batch = times.select(whole)
-            watch.feed(batch)
-            for id, topic, silence in silences:
-                for time in silence.add(batch.on(_of_topic(topic)).log_time):
-                    watch.fire(id, time)
-        end = max((stretch.end for stretch in self._stretches), default=0)
-        end = end if times.end is None else min(end, times.end)
-        watch.advance(end)
-        for id, _, silence in silences:
-            for time in silence.advance(end):
-                watch.fire(id, time)
-        readers: dict[str, Wanted] = {name: signal.takes for name, signal in watch.signals.items()}
-        readers |= {f"the trigger {id}": _of_topic(topic) for id, topic, _ in silences}
-        for name, takes in readers.items():
-            if not any(map(takes, bag.contents.counts)):
-                log.warning("%s has no messages for %s", bag.files.path, name)
-        for name, signal in watch.signals.items():
-            try:
-                if signal.bound:
-                    signal.bound.check_matched()
-            except UsageError as error:
-                log.warning("%s: %s never had a sample: %s", bag.files.path, name, error)
+            while len(rest := whole.after(after)):
+                if rest.position[0] > run.last:
+                    end_run()
+                    following = self._runs[run.last]
+                    watch.set_clock_back(run.last, run.end, following.start)
+                    run = following
+                part = run.within(rest)
+                last = int(part.position[-1])
+                span = (int(part.log_time.min()), int(part.log_time.max()))
+                self._stretches.append(_Stretch(max(after, run.after), last, *span))
+                after = last
+                watch.feed(times.select(part))
+                silences.feed(times.select(part))
+        end_run()
+        _warn_of_unused(bag, watch, silences)
         return watch
 
     def _save_tags(self, changes: list[TagChange]) -> None:
@@ -153,9 +190,10 @@ class BagWatch:
         recording = self._recording.id
         own = folder.catalog.attachments_of(self._recording.epoch)
         known = {incident.key: incident.path for incident in own if incident.area == INCIDENTS}
-        wanted = {key_of(window, recording): window for window in windows}
+        in_order = sorted(windows, key=attrgetter("after_position", "start"))
+        wanted = {key_of(window, recording): window for window in in_order}
         latched = _LatchedReader(bag)
-        for key, window in sorted(wanted.items(), key=lambda item: item[1].start):
+        for key, window in wanted.items():
             if control.stop.is_set():
                 return
             if key in known and (folder.root / known[key]).exists():
@@ -164,8 +202,7 @@ class BagWatch:
                 folder.commit_apart(Changes(deleted_files=[known[key]]))
             if disk.free_bytes(folder.root) < self._pipeline.options.pipeline.min_free_disk:
                 raise NoRoomError(f"{folder.root} has no room for an incident [disk.low]")
-            after = next((own.after for own in self._stretches if own.end >= window.start), START)
-            self._cut(bag, definitions, window, latched.until(after), after)
+            self._cut(bag, definitions, window, latched)
         self._drop_others(wanted, overwrite)
 
     def _drop_others(self, keys: Collection[str], overwrite: bool) -> None:
@@ -177,12 +214,7 @@ class BagWatch:
             log.info("%d incidents are from other triggers; --overwrite deletes them", len(others))
 
     def _cut(
-        self,
-        bag: Bag,
-        definitions: Definitions,
-        window: Window,
-        latched: LatchedMessages,
-        after: int,
+        self, bag: Bag, definitions: Definitions, window: Window, reader: _LatchedReader
     ) -> None:
         @cache
         def is_wanted(channel: Channel) -> bool:
@@ -191,7 +223,11 @@ class BagWatch:
                 return False
             return self._selection.is_in_incident(window.topics, channel, route or Route.WAL)
 
-        stretches = [own for own in self._stretches if own.after >= after]
+        run = self._runs[window.after_position]
+        of_run = [own for own in self._stretches if run.after < own.last <= run.last]
+        after = next((own.after for own in of_run if own.end >= window.start), run.after)
+        stretches = [own for own in of_run if own.after >= after]
+        latched = reader.until(after)
         # A bag need not be stored in the order of its times.
         last_early = max((own.last for own in stretches if own.start < window.start), default=after)
         for batch in _batches(bag, after, last_early, is_latched):
@@ -203,12 +239,11 @@ class BagWatch:
             for message in batch.between(window.start, window.end).messages()
         )
         first = [message for message in latched.messages() if is_wanted(message.channel)]
-        recording = self._recording
-        is_inside = (recording.start or 0) <= window.start and window.end <= (recording.end or 0)
+        is_inside = run.start <= window.start and window.end <= run.end
         defined = _defining(definitions)
         path, _ = stage_incident(
             self._folder,
-            recording.id,
+            self._recording.id,
             window,
             map(defined, first),
             map(defined, messages),
@@ -232,6 +267,21 @@ class _LatchedReader:
             self._latched.add(batch)
         self._cursor = position
         return LatchedMessages(self._latched.messages())
+
+
+def _warn_of_unused(bag: Bag, watch: Watch, silences: _Silences) -> None:
+    """Name the triggers and tags that the bag gave nothing to go by."""
+    readers: dict[str, Wanted] = {name: signal.takes for name, signal in watch.signals.items()}
+    readers |= {f"the trigger {id}": takes for id, takes in silences.topics.items()}
+    for name, takes in readers.items():
+        if not any(map(takes, bag.contents.counts)):
+            log.warning("%s has no messages for %s", bag.files.path, name)
+    for name, signal in watch.signals.items():
+        try:
+            if signal.bound:
+                signal.bound.check_matched()
+        except UsageError as error:
+            log.warning("%s: %s never had a sample: %s", bag.files.path, name, error)
 
 
 def _batches(bag: Bag, after: int, last: int, wanted: Wanted) -> Iterator[MessageBatch]:

@@ -49,6 +49,8 @@ class TopicSelection:
         of_ros = [name for name in others if pipeline and not _is_of_mqtt(name, pipeline)]
         self.named = list(dict.fromkeys(map(_rooted, [*of_tables, *of_ros])))
         """The topics that the user has asked for by their own names, and not by wildcards."""
+        self.stored = (set(declared), set(self._for_incidents), set(self._followed))
+        """The filters that, with its config, decide which topics are stored."""
 
     def names(self, topic: str) -> bool:
         """Whether the topic is asked for by its own name, or has a dataset already."""

@@ -123,7 +123,8 @@ class Watch:
         latched = latched.keep(latched.publish_time != 0)
         repeats = []
         for position, message in zip(latched.position.tolist(), latched.messages(), strict=True):
-            mark = xxhash.xxh3_64_intdigest(message.payload, seed=message.publish_time)
+            content = message.channel.topic.encode() + message.payload
+            mark = xxhash.xxh3_64_intdigest(content, seed=message.publish_time)
             if mark in self._heard:
                 repeats.append(position)
             else:
