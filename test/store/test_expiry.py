@@ -109,6 +109,19 @@ def test_later_messages_cost_a_latched_topic_no_last_row(steps, texts, kept, tmp
     assert "".join(column(stored(root), "data")) == kept
 
 
+def test_a_latched_row_stays_when_its_repeat_is_dropped_as_a_duplicate(tmp_path, elapse):
+    table = dataset(fields(data="str"), "/description", decode="ros2")
+    table |= {"event_id": {"key": ["data"]}, "dedup": {"window": "1h"}}
+    streams = Streams(latched=["/description"])
+    with capturing(live(table, sinks=[sink(keep_for="1h")]), root := tmp_path / "data") as capture:
+        for text in "abab":
+            capture.put(streams([message("/description", STRING, T0, data=text)]))
+            capture.flush()
+        elapse(DAY)
+        capture.step()
+    assert column(stored(root), "data") == ["a", "b"]
+
+
 @pytest.mark.parametrize(
     ("own", "retention", "at_once", "later"),
     [

@@ -1,5 +1,6 @@
 """Triggers, on bags and behind the WAL, against a plain model of their rules."""
 
+import json
 import shutil
 import tempfile
 from dataclasses import replace
@@ -14,11 +15,12 @@ from rosbags.rosbag2 import Reader
 import thadam_ros
 from support import SECOND, T0
 from support.bags import STRING, db3, message, pose, write_mcap
-from support.capture import capturing, wal_payloads
+from support.capture import STREAM, capturing, wal_payloads
 from support.incidents import Streams, incidents, messages_in, windows
 from support.pipelines import dataset, document, fields, mistakes, parse, save
 from thadam_ros.cli.main import main
 from thadam_ros.engine.live.recover import recover
+from thadam_ros.wal.received import Received
 
 BOOL = "std_msgs/msg/Bool"
 IMAGE = "sensor_msgs/msg/CompressedImage"
@@ -208,13 +210,47 @@ def test_a_tag_is_refused_where_the_clock_went_back_between_its_values(run, tmp_
         thadam_ros.sql(root, "SELECT * FROM d", tag="pressed=true")
 
 
+@pytest.mark.parametrize("wrong", [0, at(17.9), at(900)])
+def test_one_message_with_a_wrong_time_is_no_new_run(wrong, tmp_path):
+    messages = robot()
+    messages.insert(messages.index(pose(at(21), 42)), pose(wrong))
+    at_desk(WITH_CAMERA, root := tmp_path / "data", messages)
+    (incident,) = incidents(root)
+    wanted = expected(messages, 17, 22, {"/pose", "/camera", "/estop"})
+    assert (incident["complete"], sorted(messages_in(incident["bag"]))) == (True, sorted(wanted))
+
+
+def test_a_run_begins_with_its_first_message_though_that_topic_is_new(tmp_path):
+    first = [pose(at(i)) for i in range(20)]
+    second = [message("/estop", BOOL, at(0), data=True), *(pose(at(i), 1.0) for i in range(9))]
+    at_desk(pipeline(ESTOP | {"before": "0s"}), root := tmp_path / "data", first + second)
+    (incident,) = incidents(root)
+    found = thadam_ros.read_bag(incident["bag"])["/pose"]["pose.position.x"].to_pylist()
+    assert (incident["complete"], found) == (True, [1, 1, 1])
+
+
+def test_no_incident_is_complete_where_runs_cannot_be_told_from_disorder(tmp_path):
+    at_desk(pipeline(ESTOP), tmp_path / "data", sorted(two_runs(), key=lambda own: own.topic))
+    assert {own["complete"] for own in incidents(tmp_path / "data")} == {False}
+
+
+@pytest.mark.parametrize("odd", [{"error": "timeout"}, "n/a"], ids=str)
+def test_odd_json_values_do_not_stop_a_trigger(odd, tmp_path):
+    trigger = {"id": "t", "when": {"signal": "/t.v", "gt": 5}, "before": "0s", "after": "0s"}
+    with capturing(pipeline(trigger), tmp_path / "data") as capture:
+        for second, value in enumerate([1, 9, 1, *[odd] * 6, 1, 9]):
+            capture.put(Received.of(STREAM, [json.dumps({"v": value}).encode()], [at(second)]))
+            capture.step()
+    assert [fired for _, fired, *_ in windows(tmp_path / "data")] == [1, 10]
+
+
 def test_a_bag_whose_times_are_shuffled_gets_its_tables_and_no_incident(tmp_path, thadam):
     early, late = pose(at(0)), pose(at(9))
-    bag = write_mcap(tmp_path / "a.mcap", [late, early] * 10_000)
+    bag = write_mcap(tmp_path / "a.mcap", [late, late, early, early] * 10_001)
     config = save(tmp_path / "p.yaml", pipeline(ESTOP))
     status, _, errors = thadam("run", config, "--bag", bag, "--data-dir", tmp_path / "out")
-    assert (status, "go back 10,000 times" in errors) == (3, True)
-    assert thadam_ros.open_dataset(tmp_path / "out", "d").count_rows() == 20_000
+    assert (status, "go back over 10,000 times" in errors) == (3, True)
+    assert thadam_ros.open_dataset(tmp_path / "out", "d").count_rows() == 40_004
 
 
 def test_a_bag_that_is_stored_topic_by_topic_is_one_run(tmp_path):

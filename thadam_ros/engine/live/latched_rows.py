@@ -15,8 +15,9 @@ from thadam_ros.store.inventory import Inventory
 from thadam_ros.store.records import FileEntry
 from thadam_ros.wal.latched import MAX_MESSAGES, is_latched
 
-Places = dict[str, tuple[int, int]]
-"""By the hash of each message, the first and the last position of its latest run of repeats."""
+Places = dict[str, tuple[int, int, int]]
+"""By each message's hash, the positions that may have its row: where it first came, as under
+`dedup`; where it last followed another message, as under `on_change`; and where it last came."""
 
 
 class LatchedRows:
@@ -38,8 +39,8 @@ class LatchedRows:
             places = self.places.setdefault(message.channel.topic, {})
             mark = xxhash.xxh3_64_hexdigest(message.payload)
             is_repeat = mark == next(reversed(places), None)
-            first, _ = places.pop(mark, (position, position))
-            places[mark] = (first if is_repeat else position, position)
+            first, changed, _ = places.pop(mark, (position, position, position))
+            places[mark] = (first, changed if is_repeat else position, position)
             if len(places) > MAX_MESSAGES:
                 del places[next(iter(places))]
 

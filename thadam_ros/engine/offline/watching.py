@@ -10,11 +10,13 @@ from functools import cache
 from operator import attrgetter
 from typing import NamedTuple
 
+import numpy as np
+
 from thadam_ros.bags.bag import Bag
 from thadam_ros.bags.needs import Wanted
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.sources import LiveConfig, LiveTopic
-from thadam_ros.engine.offline.clock_runs import ClockRun, clock_runs
+from thadam_ros.engine.offline.clock_resets import find_resets
 from thadam_ros.engine.offline.jobs import bag_definitions, time_range
 from thadam_ros.engine.offline.sources import SourceBag
 from thadam_ros.engine.result import Control
@@ -42,7 +44,7 @@ _BATCH_BYTES = 4 * 2**20
 
 
 class _Stretch(NamedTuple):
-    """One batch of the bag: the positions that it lies between, and its range of log times."""
+    """One batch of a run: the positions that it lies between, and its range of log times."""
 
     after: int
     last: int
@@ -92,9 +94,9 @@ class BagWatch:
         self._folder = folder
         self._source = source
         self._recording = recording
-        self._stretches: list[_Stretch] = []
-        self._runs: dict[int, ClockRun] = {}
-        """By the position that each follows."""
+        self._runs: dict[int, list[_Stretch]] = {START: []}
+        """Each run of the bag's clock, by the position that it follows."""
+        self._are_runs_certain = True
         config = source.config
         topics = [LiveTopic(name=name) for name in config.topics or ()] or None
         live = pipeline.sources[source.source].config
@@ -127,34 +129,32 @@ class BagWatch:
     def _watch(self, bag: Bag, definitions: Definitions, control: Control) -> Watch:
         watch = Watch(self._pipeline, definitions, {})
         times = time_range(bag, self._source.config, lambda _: None)
-        runs = clock_runs(bag, control)
-        if len(runs) > 1:
-            log.info(
-                "%s: the clock goes back, so each of its runs has its own incidents", bag.files.path
-            )
-        self._runs = {run.after: run for run in runs}
-        run = runs[0]
+        resets = find_resets(bag, control)
+        if resets.positions:
+            log.info("%s: the clock goes back, so each run has its own incidents", bag.files.path)
+        self._are_runs_certain = resets.is_certain
         silences = _Silences(watch)
+        run = self._runs[START]
 
-        def end_run() -> None:
-            end = run.end if times.end is None else min(run.end, times.end)
-            watch.advance(end)
-            silences.end(end)
+        def end_run() -> int:
+            end = max((stretch.end for stretch in run), default=0)
+            until = end if times.end is None else min(end, times.end)
+            watch.advance(until)
+            silences.end(until)
+            return end
 
         after = START
         for whole in bag.batches(batch_bytes=_BATCH_BYTES):
             if control.stop.is_set():
                 return watch
-            while len(rest := whole.after(after)):
-                if rest.position[0] > run.last:
-                    end_run()
-                    following = self._runs[run.last]
-                    watch.set_clock_back(run.last, run.end, following.start)
-                    run = following
-                part = run.within(rest)
+            for reset, part in _cut_at(resets.positions, whole):
+                if reset not in self._runs:
+                    watch.set_clock_back(reset, end_run(), int(part.log_time[0]))
+                    run = self._runs[reset] = []
                 last = int(part.position[-1])
-                span = (int(part.log_time.min()), int(part.log_time.max()))
-                self._stretches.append(_Stretch(max(after, run.after), last, *span))
+                run.append(
+                    _Stretch(after, last, int(part.log_time.min()), int(part.log_time.max()))
+                )
                 after = last
                 watch.feed(times.select(part))
                 silences.feed(times.select(part))
@@ -224,9 +224,8 @@ class BagWatch:
             return self._selection.is_in_incident(window.topics, channel, route or Route.WAL)
 
         run = self._runs[window.after_position]
-        of_run = [own for own in self._stretches if run.after < own.last <= run.last]
-        after = next((own.after for own in of_run if own.end >= window.start), run.after)
-        stretches = [own for own in of_run if own.after >= after]
+        after = next((own for own in run if own.end >= window.start), run[-1]).after
+        stretches = [own for own in run if own.after >= after]
         latched = reader.until(after)
         # A bag need not be stored in the order of its times.
         last_early = max((own.last for own in stretches if own.start < window.start), default=after)
@@ -239,7 +238,8 @@ class BagWatch:
             for message in batch.between(window.start, window.end).messages()
         )
         first = [message for message in latched.messages() if is_wanted(message.channel)]
-        is_inside = run.start <= window.start and window.end <= run.end
+        start = min(own.start for own in run)
+        is_inside = start <= window.start and window.end <= max(own.end for own in run)
         defined = _defining(definitions)
         path, _ = stage_incident(
             self._folder,
@@ -247,7 +247,7 @@ class BagWatch:
             window,
             map(defined, first),
             map(defined, messages),
-            lambda: is_inside and not bag.problems,
+            lambda: is_inside and self._are_runs_certain and not bag.problems,
         )
         self._folder.commit()
         log.info("kept the incident %s", self._folder.root / path)
@@ -267,6 +267,13 @@ class _LatchedReader:
             self._latched.add(batch)
         self._cursor = position
         return LatchedMessages(self._latched.messages())
+
+
+def _cut_at(resets: list[int], batch: MessageBatch) -> Iterator[tuple[int, MessageBatch]]:
+    """The parts of a batch between resets, each after the position that its run follows."""
+    runs = np.searchsorted(np.array(resets, np.int64), batch.position)
+    for run in np.unique(runs).tolist():
+        yield resets[run - 1] if run else START, batch.keep(runs == run)
 
 
 def _warn_of_unused(bag: Bag, watch: Watch, silences: _Silences) -> None:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from thadam_ros.datasets.dataset import Dataset, DatasetContext
-from thadam_ros.datasets.options import DatasetOptions
+from thadam_ros.datasets.options import MAX_FIELDS, DatasetOptions, FieldOptions
 from thadam_ros.datasets.plan import DatasetPlan
 from thadam_ros.generate.pipeline_file import dataset_options
 from thadam_ros.generate.proposals import GenerationOptions, proposal_for
@@ -50,6 +50,7 @@ class RawRows:
         self._choose = choose
         self._samples: dict[Channel, TopicSample] = {}
         self._options: DatasetOptions | None = None
+        self._fields: list[FieldOptions] = []
         self._dataset: Dataset | None = None
         self._obstacles: dict[Channel, str] = {}
 
@@ -100,9 +101,10 @@ class RawRows:
         if self._dataset and options == self._options:
             return
         self._dataset = None
-        needed = self._choose(schema_of(DatasetPlan(options, Checks()).columns))
-        fields = [field for field in options.fields if field.name in needed]
-        narrowed = options.model_copy(update={"fields": fields})
+        offered = options if readable[-1].message else _keeping(self._fields, options)
+        needed = self._choose(schema_of(DatasetPlan(offered, Checks()).columns))
+        self._fields = [field for field in offered.fields if field.name in needed]
+        narrowed = options.model_copy(update={"fields": self._fields})
         self._dataset = Dataset(DatasetPlan(narrowed, Checks()), self._context)
         self._options = options
         obstacles = ((sample.channel, _obstacle(sample, narrowed)) for sample in samples)
@@ -111,6 +113,18 @@ class RawRows:
 
 def _options_for(samples: list[TopicSample]) -> DatasetOptions:
     return dataset_options(proposal_for(samples[0].channel.topic, samples, GenerationOptions()))
+
+
+def _keeping(used: list[FieldOptions], options: DatasetOptions) -> DatasetOptions:
+    """Later JSON may add keys, but an odd value must not change the columns that are in use."""
+
+    def clashes(name: str) -> bool:
+        pairs = ((f"{name}.", f"{own.name}.") for own in used)
+        return any(new.startswith(old) or old.startswith(new) for new, old in pairs)
+
+    fields = [*used, *(field for field in options.fields if not clashes(field.name))][:MAX_FIELDS]
+    numbered = [field.model_copy(update={"id": id}) for id, field in enumerate(fields, 1)]
+    return options.model_copy(update={"fields": numbered})
 
 
 def _obstacle(sample: TopicSample, options: DatasetOptions) -> str | None:
