@@ -7,7 +7,7 @@ import pytest
 
 import thadam_ros
 from support import SECOND, T0
-from support.bags import STRING, json_message, message, write_mcap
+from support.bags import STRING, json_message, message, static, write_mcap
 from support.capture import STREAM, VALUES, capturing, live, put
 from support.incidents import Streams
 from support.pipelines import assert_files_listed, column, dataset, fields, save, sink, stored
@@ -107,6 +107,20 @@ def test_later_messages_cost_a_latched_topic_no_last_row(steps, texts, kept, tmp
         elapse(DAY)
         capture.step()
     assert "".join(column(stored(root), "data")) == kept
+
+
+def test_the_only_row_of_a_static_frame_outlasts_those_of_another(tmp_path, elapse):
+    table = dataset(fields(child_frame_id="str"), "/tf_static", decode="ros2")
+    content = live(table | {"explode": {"path": "/transforms"}}, sinks=[sink(keep_for="1h")])
+    streams = Streams(latched=["/tf_static"])
+    with capturing(content, root := tmp_path / "data") as capture:
+        for number, frame in enumerate("a" + "b" * 34):
+            capture.put(streams([static(T0 + number, frame)]))
+            capture.flush()
+    elapse(DAY)
+    with capturing(content, root) as capture:
+        capture.step()
+    assert "".join(column(stored(root), "child_frame_id")) == "a" + "b" * 32
 
 
 def test_a_latched_row_stays_when_its_repeat_is_dropped_as_a_duplicate(tmp_path, elapse):

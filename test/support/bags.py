@@ -29,6 +29,13 @@ def poses(count, step=SECOND // 100, start=T0, **others):
     return [pose(start + i * step, float(i), **others) for i in range(count)]
 
 
+def static(time, *frames):
+    """A message on /tf_static that places these child frames, stamped as it is sent."""
+    header = {"stamp": time, "frame_id": "base"}
+    links = [{"header": header, "child_frame_id": frame} for frame in frames]
+    return message("/tf_static", "tf2_msgs/msg/TFMessage", time, transforms=links)
+
+
 def json_message(topic, time, value):
     return Message(
         topic, "json", time, value if isinstance(value, bytes) else json.dumps(value).encode()

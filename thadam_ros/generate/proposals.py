@@ -15,7 +15,7 @@ from thadam_ros.generate.json_shapes import ANY, Shape, json_leaves
 from thadam_ros.generate.known import KnownTable
 from thadam_ros.generate.sampling import EXPLODED, JOINT_STATE, TopicSample
 from thadam_ros.messages.paths import Leaf, leaves_of
-from thadam_ros.messages.types import SEQUENCE, MessageType
+from thadam_ros.messages.types import SEQUENCE, TF_MESSAGE, MessageType
 from thadam_ros.messages.view import HEADER_STAMP, Pointer
 from thadam_ros.model.batch import Channel
 from thadam_ros.model.columns import MAX_LIST_DEPTH, PARTITION, FieldType
@@ -35,7 +35,7 @@ _POSE_PREFIXES = {
     "geometry_msgs/msg/PoseWithCovarianceStamped": "pose.pose",
     "nav_msgs/msg/Odometry": "pose.pose",
     "geometry_msgs/msg/TransformStamped": "transform",
-    "tf2_msgs/msg/TFMessage": "transform",
+    TF_MESSAGE: "transform",
 }
 
 

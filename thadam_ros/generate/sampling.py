@@ -16,7 +16,7 @@ from thadam_ros.messages.codecs import codec_for, decoder_for
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.messages.json_view import JsonView
 from thadam_ros.messages.paths import holds_stamp
-from thadam_ros.messages.types import Member, MessageType, full_name
+from thadam_ros.messages.types import TF_MESSAGE, Member, MessageType, full_name
 from thadam_ros.messages.view import NoSuchPathError, View
 from thadam_ros.model.arrays import Ints, to_numpy
 from thadam_ros.model.batch import Channel, MessageBatch
@@ -24,7 +24,7 @@ from thadam_ros.model.columns import FieldType
 from thadam_ros.model.errors import UnreadableError
 from thadam_ros.model.times import TimeFormat
 
-EXPLODED = {"tf2_msgs/msg/TFMessage": "transforms", "diagnostic_msgs/msg/DiagnosticArray": "status"}
+EXPLODED = {TF_MESSAGE: "transforms", "diagnostic_msgs/msg/DiagnosticArray": "status"}
 JOINT_STATE = "sensor_msgs/msg/JointState"
 _MAX_UNSTAMPED = 10_000
 """How many messages with a zero stamp are looked at before log time is settled for."""

@@ -15,6 +15,7 @@ SEQUENCE = -1
 INTERFACE_KINDS = ("msg", "srv", "action")
 TIME = "builtin_interfaces/msg/Time"
 DURATION = "builtin_interfaces/msg/Duration"
+TF_MESSAGE = "tf2_msgs/msg/TFMessage"
 
 PRIMITIVES = {
     "bool": "bool",

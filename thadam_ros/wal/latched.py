@@ -4,19 +4,29 @@ from __future__ import annotations
 
 import os
 import threading
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
 
 from thadam_ros.bags.split import BATCH_BYTES
 from thadam_ros.model.batch import START, Channel, Message, MessageBatch
 from thadam_ros.system import disk
 from thadam_ros.wal.received import Received, Stream
 from thadam_ros.wal.scan import FrameScan
+from thadam_ros.wal.static_frames import MAX_FRAMES, has_transforms, last_rows
 from thadam_ros.wal.wal_file import write_whole
 
 MAX_MESSAGES = 32
 _MAX_BYTES = 16 * 2**20
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
 
 
 def is_latched(channel: Channel) -> bool:
@@ -25,40 +35,76 @@ def is_latched(channel: Channel) -> bool:
 
 
 class LatchedMessages:
-    """The last few different messages of each latched channel."""
+    """The last few different messages of each latched channel, and the last about each TF frame."""
 
     def __init__(self, messages: Iterable[Message] = ()) -> None:
-        self._kept: dict[Channel, dict[bytes, Message]] = {}
+        self._channels: defaultdict[Channel, _LastMessages] = defaultdict(_LastMessages)
         self.extend(messages)
 
     def add(self, batch: MessageBatch) -> None:
         """Take in the latched ones among the next messages."""
         for index in batch.counts():
             if is_latched(batch.channels[index]):
-                self.extend(_last_different(batch.keep(batch.channel == index)))
+                own = batch.keep(batch.channel == index)
+                rows = {*_last_different(own), *(row for _, row in last_rows(own))}
+                self.extend(own.take(np.array(sorted(rows))).messages())
 
     def extend(self, messages: Iterable[Message]) -> None:
         """Take in latched messages. One that is heard again after a restart counts once."""
-        for message in messages:
-            kept = self._kept.setdefault(message.channel, {})
-            kept.pop(message.payload, None)
-            kept[message.payload] = message
-            while len(kept) > MAX_MESSAGES or (len(kept) > 1 and sum(map(len, kept)) > _MAX_BYTES):
-                del kept[next(iter(kept))]
+        for channel, own in groupby(messages, attrgetter("channel")):
+            self._channels[channel].extend(channel, list(own))
 
     def messages(self) -> list[Message]:
         """Each channel's, oldest first."""
-        return [message for kept in self._kept.values() for message in kept.values()]
+        return [message for own in self._channels.values() for message in own.messages()]
 
 
-def _last_different(batch: MessageBatch) -> Iterable[Message]:
-    """The last few different messages, oldest first."""
-    found: dict[bytes, Message] = {}
-    for message in batch.take(slice(None, None, -1)).messages():
-        found.setdefault(message.payload, message)
+class _LastMessages:
+    """What is kept of one channel."""
+
+    def __init__(self) -> None:
+        self._by_payload: dict[bytes, Message] = {}
+        self._by_frame: dict[str, Message] = {}
+
+    def extend(self, channel: Channel, messages: Sequence[Message]) -> None:
+        remember(self._by_payload, ((own.payload, own) for own in messages), MAX_MESSAGES)
+        _trim(self._by_payload)
+        if has_transforms(channel):
+            zeros = [0] * len(messages)
+            payloads = [own.payload for own in messages]
+            frames = last_rows(MessageBatch.of([channel], zeros, payloads, zeros, zeros))
+            remember(self._by_frame, ((frame, messages[row]) for frame, row in frames), MAX_FRAMES)
+            _trim(self._by_frame)
+
+    def messages(self) -> list[Message]:
+        placing = {own.payload: own for own in self._by_frame.values()}
+        older = [own for payload, own in placing.items() if payload not in self._by_payload]
+        return [*older, *self._by_payload.values()]
+
+
+def remember(kept: dict[Key, Value], later: Iterable[tuple[Key, Value]], limit: int) -> None:
+    """Bring a dict up to date. It stays oldest first, and forgets what is past the limit."""
+    for key, value in later:
+        kept.pop(key, None)
+        kept[key] = value
+        if len(kept) > limit:
+            del kept[next(iter(kept))]
+
+
+def _trim(kept: dict[Key, Message]) -> None:
+    """Forget the oldest messages while there are too many bytes, but never the newest."""
+    while len(kept) > 1 and sum(map(len, {own.payload for own in kept.values()})) > _MAX_BYTES:
+        del kept[next(iter(kept))]
+
+
+def _last_different(batch: MessageBatch) -> Iterable[int]:
+    """The rows of the last few different messages."""
+    found: dict[bytes, int] = {}
+    for row in reversed(range(len(batch))):
+        found.setdefault(batch.payload(row), row)
         if len(found) == MAX_MESSAGES:
             break
-    return reversed(found.values())
+    return found.values()
 
 
 class LatchedStore:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
@@ -12,7 +12,7 @@ from operator import itemgetter
 from typing import Any
 
 from thadam_ros.bags.mcap_format import MESSAGE_HEAD
-from thadam_ros.model.batch import Channel
+from thadam_ros.model.batch import Channel, Message
 
 
 class Route(Enum):
@@ -95,6 +95,11 @@ class Received:
         if len(rows) < 2:
             return Received(*([column[row] for row in rows] for column in self._columns))
         return Received(*map(itemgetter(*rows), self._columns))
+
+    def messages(self) -> Iterator[Message]:
+        """Each message in turn."""
+        channels = (stream.channel for stream in self.stream)
+        return map(Message, self.log_time, channels, self.payload, self.publish_time, self.sequence)
 
     def by_route(self) -> dict[Route, Received]:
         """The messages of each route that has any."""

@@ -14,7 +14,7 @@ from rosbags.rosbag2 import Reader
 
 import thadam_ros
 from support import SECOND, T0
-from support.bags import STRING, db3, message, pose, write_mcap
+from support.bags import STRING, db3, message, pose, static, write_mcap
 from support.capture import STREAM, capturing, wal_payloads
 from support.incidents import Streams, incidents, messages_in, windows
 from support.pipelines import dataset, document, fields, mistakes, parse, save
@@ -43,12 +43,7 @@ def at(seconds):
 
 def robot(presses=(20,), seconds=40):
     """A pose and a picture twice a second, two static transforms, and an e-stop each second."""
-    messages = [
-        message(
-            "/tf_static", "tf2_msgs/msg/TFMessage", at(0), transforms=[{"child_frame_id": name}]
-        )
-        for name in "ab"
-    ]
+    messages = [static(at(0), frame) for frame in "ab"]
     for half in range(2 * seconds):
         time = at(half / 2)
         messages += [pose(time, half), message("/camera", IMAGE, time + 1, data=[half % 256] * 900)]
@@ -58,9 +53,9 @@ def robot(presses=(20,), seconds=40):
 
 
 def expected(messages, start, end, topics):
-    static = [(m.topic, at(start), m.data) for m in messages if m.topic == "/tf_static"]
+    latched = [(m.topic, at(start), m.data) for m in messages if m.topic == "/tf_static"]
     inside = [m for m in messages if at(start) <= m.time <= at(end) and m.topic in topics]
-    return static + [(m.topic, m.time, m.data) for m in inside]
+    return latched + [(m.topic, m.time, m.data) for m in inside]
 
 
 def capture_all(content, root, messages, crash=False, size=7):
@@ -263,12 +258,12 @@ def test_a_bag_that_is_stored_topic_by_topic_is_one_run(tmp_path):
 
 @pytest.mark.parametrize("run", [at_desk, capture_all])
 def test_static_transforms_from_an_earlier_run_of_the_clock_are_in_an_incident(run, tmp_path):
-    static = message("/tf_static", "tf2_msgs/msg/TFMessage", at(19), transforms=[{}])
-    first = [static, *(pose(at(i)) for i in range(19, 40))]
+    mount = static(at(19), "lidar")
+    first = [mount, *(pose(at(i)) for i in range(19, 40))]
     second = [own for own in robot() if own.topic != "/tf_static"]
     run(WITH_CAMERA, root := tmp_path / "data", first + second)
     (incident,) = incidents(root)
-    assert messages_in(incident["bag"])[0] == ("/tf_static", at(17), static.data)
+    assert messages_in(incident["bag"])[0] == ("/tf_static", at(17), mount.data)
     assert incident["complete"]
 
 
@@ -278,6 +273,16 @@ def test_a_static_transform_that_is_repeated_pushes_no_other_out(run, tmp_path):
     run(WITH_CAMERA, root := tmp_path / "data", [first, *[repeated] * 40, *others])
     found = [data for topic, _, data in messages_in(incidents(root)[0]["bag"]) if "tf" in topic]
     assert found == [first.data, repeated.data]
+
+
+@pytest.mark.parametrize("run", [at_desk, capture_all, partial(capture_all, size=500)])
+def test_a_static_transform_that_is_stamped_anew_pushes_no_other_out(run, tmp_path):
+    a, b, *others = robot()
+    again = [static(at(0) + number, "b") for number in range(1, 41)]
+    messages = sorted([a, b, *again, *others], key=lambda own: own.time)
+    run(WITH_CAMERA, root := tmp_path / "data", messages)
+    found = [data for topic, _, data in messages_in(incidents(root)[0]["bag"]) if "tf" in topic]
+    assert found == [own.data for own in (a, *again[-32:])]
 
 
 def test_a_signal_is_followed_in_order_across_the_channels_of_its_topic(tmp_path):

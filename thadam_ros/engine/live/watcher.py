@@ -78,7 +78,7 @@ class LiveWatcher:
         self._restarted_after: int | None = self._wal.end
         self._unseen_until: int | None = self._wal.end
         """The last position from before this process, until that has been passed."""
-        self.latched = LatchedRows(folder, self._recording.epoch, state.get("latched_rows", {}))
+        self.latched = LatchedRows(folder, self._recording.epoch, state)
         self._configure(pipeline, state)
 
     def adopt(self, pipeline: Pipeline) -> None:
@@ -221,6 +221,4 @@ class LiveWatcher:
             if self.watch.tag_changes:
                 stage_tags(self._folder, self._recording.id, self.watch.tag_changes)
                 self.watch.tag_changes = []
-        return json.dumps(
-            {**self.watch.save(), "now": self.now, "latched_rows": self.latched.places}
-        )
+        return json.dumps({**self.watch.save(), **self.latched.save(), "now": self.now})
