@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 _SILENT_SECONDS = 10
 _TAKES_PER_LIFESPAN = 4
 _SHORTEST_PAUSE_SECONDS = 0.002
+_STALL_SECONDS = 0.25
 _COUNTS_PER_POLL = 16
 """Asking about publishers is the costly part of a poll, so topics take turns."""
 
@@ -60,6 +61,7 @@ class Graph:
         self._to_review: deque[str] = deque()
         self._left_over: deque[Received] = deque()
         """Messages that were taken between drains."""
+        self._all_drained_at = time.monotonic()
         self._refused: set[tuple[str, str]] = set()
         self._failed: set[str] = set()
 
@@ -226,9 +228,19 @@ class Graph:
     def drain(self, quiet_too: bool = True) -> Received:
         """Every topic's waiting messages, merged by receive time with each topic's order kept."""
         parts = [self._left_over.popleft() for _ in range(len(self._left_over))]
-        captures = list(self.captures.values())
-        parts += self._drain_each(c for c in captures if quiet_too or c.calm_drains < QUIET_DRAINS)
+        parts += self._drain_all() if quiet_too else self._drain_busy()
+        # After a stall, a topic that was left behind would look like a clock that went back.
+        if time.monotonic() - self._all_drained_at > _STALL_SECONDS:
+            parts += self._drain_all()
         return Received.merge(parts)
+
+    def _drain_all(self) -> list[Received]:
+        self._all_drained_at = time.monotonic()
+        return self._drain_each(list(self.captures.values()))
+
+    def _drain_busy(self) -> list[Received]:
+        captures = list(self.captures.values())
+        return self._drain_each(own for own in captures if own.calm_drains < QUIET_DRAINS)
 
     def wait(self, until: float) -> None:
         """Sleep until then on the steady clock, waking to take messages that would expire."""

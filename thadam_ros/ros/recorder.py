@@ -118,6 +118,7 @@ class Recorder:
     def drain(self, quiet_too: bool = True) -> None:
         """Take the waiting messages, and hand them to the capture."""
         began = self._now()
+        quiet_too |= self._sim_clock is not None  # Seconds of its time may pass between two drains.
         messages = self._graph.drain(quiet_too)
         if self._sim_clock:
             messages = self._sim_clock.restamp(messages)
