@@ -26,6 +26,8 @@ while True:
     time.sleep(0.0002)
 """
 LISTENER_TABLE_BYTES, IN_USE_AND_IDLE = 1024 * 20, 1
+SECOND_PARTICIPANT = 13
+"""How far its port is from the first of its domain."""
 
 
 def held_by(process):
@@ -49,12 +51,16 @@ def reader_state(port):
 
 @pytest.fixture(params=[b"", b"\1" + bytes(4095)], ids=["empty", "begun"])
 def unfinished_port(request, robot):
-    """The port that the next process will get, as it is left by a kill during its creation."""
-    node = robot.capture(numbers())
-    eventually(lambda: "writing to" in robot.log())
-    port = port_of(node)
-    assert robot.stop(node) == 0
-    port.unlink(missing_ok=True)
+    """The port that the next process will get, as it is left by a kill during its creation.
+
+    Its number follows from the RTPS standard. If a node were run to learn it, the robot would open
+    that port too, and might delete this file on letting go of it.
+    """
+    own = port_of(psutil.Process())
+    number = 7400 + 250 * int(os.environ["ROS_DOMAIN_ID"]) + SECOND_PARTICIPANT
+    port = own.with_name(re.sub(r"\d+$", str(number), own.name))
+    for stale in port.parent.glob(f"{port.name}*"):
+        stale.unlink()
     port.write_bytes(request.param)
     return port
 
