@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from support import eventually, has_module
+from support import eventually, has_module, require_module
 from support.integers import INT32, flushed, logged, numbers, send, values
 from support.pipelines import column, dataset, document, fields, save, stored
 
@@ -173,6 +173,7 @@ def test_a_node_that_cannot_be_created_says_why(robot):
 
 
 def test_port_repair_can_be_turned_off(tmp_path):
+    require_module("rclpy")
     from thadam_ros.ros.repair_switch import wants_repair
 
     file = save(tmp_path / "p.yaml", {"/**": {"ros__parameters": {"fastdds_repair": False}}})
