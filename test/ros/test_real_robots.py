@@ -2,14 +2,13 @@
 
 import json
 import os
-import shutil
 import statistics
 import sys
 import time
 
 import pytest
 
-from support import eventually, has_module, require_module
+from support import eventually, has_module, remove_in_use, require_module
 from support.integers import INT32, flushed, logged, numbers, send, values
 from support.pipelines import column, dataset, document, fields, save, stored
 
@@ -162,7 +161,7 @@ def test_an_image_topic_that_is_named_keeps_its_bytes(robot):
 def test_the_node_exits_when_its_folder_is_removed(robot):
     node = robot.capture(numbers())
     eventually(lambda: "writing to" in robot.log())
-    shutil.rmtree(robot.data)
+    remove_in_use(robot.data)
     assert (node.wait(30), "[disk.removed]" in robot.log()) == (1, True)
 
 

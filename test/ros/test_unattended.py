@@ -15,7 +15,7 @@ from support import ROOT, SECOND, eventually, has_module
 from support.bags import STRING
 from support.incidents import incidents, messages_in
 from support.integers import INT32, flushed, logged, numbers, send
-from support.mix import TABLES, assert_captured, counts_sent, publish, shipped_config
+from support.mix import TABLES, assert_captured, counts_sent, publish, record, shipped_config
 from support.pipelines import column, dataset, fields, save, sink, stored
 from support.s3 import KEY_ID, SECRET, finished_files
 from thadam_ros.generate.automatic import LIVE_SOURCE
@@ -48,9 +48,7 @@ def test_an_estop_under_the_workload_keeps_its_whole_window(is_killed, robot, th
     node = robot.capture(
         shipped_config() | {"triggers": [ESTOP], "wal": {"segment_bytes": "256KiB"}}
     )
-    recorder = HAS_ROSBAG2 and robot.spawn(
-        "ros2", "bag", "record", "-o", robot.folder / "bag", "--topics", *ESTOP["topics"]
-    )
+    recorder = HAS_ROSBAG2 and record(robot, ESTOP["topics"])
     listeners = 2 if recorder else 1
     static = robot.publisher(STATIC, "/tf_static", 0, latched=True)
     static.publish(static.msg_type())

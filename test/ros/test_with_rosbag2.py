@@ -10,7 +10,7 @@ import pytest
 import thadam_ros
 from support import eventually, has_module
 from support.bags import poses, write_mcap
-from support.mix import TABLES, assert_captured, counts_sent, publish, shipped_config
+from support.mix import TABLES, assert_captured, counts_sent, publish, record, shipped_config
 from support.pipelines import column, plain, same, save, stored
 from thadam_ros.generate.automatic import LIVE_SOURCE
 
@@ -98,16 +98,7 @@ def test_playing_a_bag_into_the_node_gives_the_values_of_converting_it(shared, r
 
 
 def test_beside_the_recorder_both_get_everything_and_our_files_play(robot):
-    recorder = robot.spawn(
-        "ros2",
-        "bag",
-        "record",
-        "-o",
-        robot.folder / "bag",
-        "--topics",
-        *TABLES,
-        stdin=subprocess.DEVNULL,
-    )
+    recorder = record(robot, TABLES)
     eventually(lambda: "Listening for topics" in robot.log())
     content = shipped_config() | {"wal": {"retain_for": "1h", "segment_bytes": "1MiB"}}
     node = robot.capture(content)

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from support import eventually
+from support import eventually, remove_in_use
 from support.bags import poses, write_mcap
 from support.capture import VALUES, capturing, live, put
 from support.folders import problems
@@ -77,7 +77,7 @@ def test_capture_stops_when_its_folder_is_removed(part, tmp_path, caplog):
     content = live(VALUES, sinks=[sink(rotation={"max_age": "100ms"})])
     with capturing(content, tmp_path / "data", crash=True) as capture:
         capture.start(stop)
-        shutil.rmtree(tmp_path / "data" / part)
+        remove_in_use(tmp_path / "data" / part)
         assert stop.wait(30)
         assert capture.stop() == 1
     assert "[disk.removed]" in caplog.text

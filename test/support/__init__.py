@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import shutil
 import time
 from pathlib import Path
 
@@ -44,3 +45,8 @@ def eventually(check, seconds=30):
         assert time.monotonic() < deadline, "it did not happen in time"
         time.sleep(0.02)
     return result
+
+
+def remove_in_use(folder):
+    """Delete a folder to which a running capture may add files meanwhile."""
+    eventually(lambda: shutil.rmtree(folder, ignore_errors=True) or not folder.exists())
