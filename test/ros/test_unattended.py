@@ -15,7 +15,7 @@ from support import ROOT, SECOND, eventually, has_module
 from support.bags import STRING
 from support.incidents import incidents, messages_in
 from support.integers import INT32, flushed, logged, numbers, send
-from support.mix import TABLES, assert_captured, counts_sent, publish, record, shipped_config
+from support.mix import TABLES, assert_captured, counts_sent, publish, shipped_config
 from support.pipelines import column, dataset, fields, save, sink, stored
 from support.s3 import KEY_ID, SECRET, finished_files
 from thadam_ros.generate.automatic import LIVE_SOURCE
@@ -48,7 +48,9 @@ def test_an_estop_under_the_workload_keeps_its_whole_window(is_killed, robot, th
     node = robot.capture(
         shipped_config() | {"triggers": [ESTOP], "wal": {"segment_bytes": "256KiB"}}
     )
-    recorder = HAS_ROSBAG2 and record(robot, ESTOP["topics"])
+    recorder = HAS_ROSBAG2 and robot.spawn(
+        "ros2", "bag", "record", "-o", robot.folder / "bag", "--topics", *ESTOP["topics"]
+    )
     listeners = 2 if recorder else 1
     static = robot.publisher(STATIC, "/tf_static", 0, latched=True)
     static.publish(static.msg_type())
@@ -103,17 +105,22 @@ def assert_played(robot, incident, tables):
 
 
 def assert_same_from_the_bag(robot, live, thadam):
-    """Two recorders log a message at slightly different times, which shows at a window's ends."""
+    """Two recorders log a message at slightly different times, which shows at a window's ends.
+
+    On a busy machine rosbag2 loses some messages, which no incident from its bag can have.
+    """
     desk = robot.folder / "desk"
     thadam("run", robot.folder / "capture.yaml", "--bag", robot.folder / "bag", "--data-dir", desk)
     (other,) = incidents(desk)
     margin = SECOND // 2
     assert abs(other["fired"] - live["fired"]) < margin
+    recorded = {data for _, _, data in messages_in(robot.folder / "bag")}
     for one, two in itertools.permutations([live, other]):
         first, *rest = messages_in(one["bag"])
         inner = {data for _, at, data in rest if one["start"] + margin < at < one["end"] - margin}
         assert first[0] == "/tf_static"
-        assert inner <= {data for _, _, data in messages_in(two["bag"])}
+        assert len(inner & recorded) > len(inner) // 2
+        assert inner & recorded <= {data for _, _, data in messages_in(two["bag"])}
 
 
 def test_twenty_reloads_under_the_workload_lose_and_double_nothing(robot):

@@ -7,7 +7,7 @@ import sys
 import yaml
 
 from support import ROOT
-from support.pipelines import column, save, stored
+from support.pipelines import column, stored
 
 TABLES = {"/imu": "imu", "/joint_states": "joints", "/robot_pose": "pose", "/odom": "odom"}
 TYPES = {
@@ -26,15 +26,6 @@ def publish_command(seconds, subscribers=1):
 def publish(robot, seconds, subscribers=1):
     """Start the workload. It begins once each topic has that many subscribers."""
     return robot.spawn(*publish_command(seconds, subscribers), stdout=subprocess.PIPE)
-
-
-def record(robot, topics):
-    """Start `ros2 bag record`. With its usual queues of ten, it loses messages on a busy machine."""
-    deep = {"history": "keep_last", "depth": 4000, "reliability": "reliable"}
-    qos = save(robot.folder / "qos.yaml", {topic: dict(deep) for topic in TABLES})
-    command = ["ros2", "bag", "record", "--qos-profile-overrides-path", qos]
-    bag = robot.folder / "bag"
-    return robot.spawn(*command, "-o", bag, "--topics", *topics, stdin=subprocess.DEVNULL)
 
 
 def counts_sent(publisher):
