@@ -156,8 +156,9 @@ class BagWatch:
                     _Stretch(after, last, int(part.log_time.min()), int(part.log_time.max()))
                 )
                 after = last
-                watch.feed(times.select(part))
-                silences.feed(times.select(part))
+                selected = times.select(part)
+                watch.feed(selected)
+                silences.feed(selected)
         end_run()
         _warn_of_unused(bag, watch, silences)
         return watch
