@@ -6,6 +6,7 @@ import base64
 import json
 import math
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from decimal import Decimal
@@ -19,13 +20,14 @@ import pyarrow.parquet as pq
 
 from thadam_ros.analysis.outputs import check_output
 from thadam_ros.model.arrays import map_scalars, scalars
-from thadam_ros.model.errors import UsageError
+from thadam_ros.model.errors import UsageError, printable
 from thadam_ros.signals.functions import holds_numbers
 from thadam_ros.system import disk
 from thadam_ros.system.scratch import scratch_folder
 
 _FORMULA = r"^[=+\-@\t\r]"
 _PLAIN_NUMBER = r"^[+-]?[0-9]*\.?[0-9]+([eE][+-]?[0-9]+)?$"
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 _GROUP_BYTES = 16 * 2**20
 
 
@@ -59,15 +61,21 @@ def write_parquet(rows: Rows, stream: BinaryIO) -> None:
             writer.write_table(pa.Table.from_batches(waiting))
 
 
-def write_csv(rows: Rows, stream: BinaryIO, raw_text: bool = False) -> None:
-    """Unless `raw_text`, text that a spreadsheet would run as a formula gets a `'` before it."""
+def write_csv(rows: Rows, stream: BinaryIO, raw_text: bool = False, is_pipe: bool = False) -> None:
+    """Unless `raw_text`, text that a spreadsheet would run as a formula gets a `'` before it.
+
+    A pipe often ends in a terminal, so there control characters are escaped too.
+    """
 
     def write_lines(columns: list[pa.Array]) -> None:
         cells = [_csv_cells(column, raw_text) for column in columns]
         if len(cells) == 1:  # Readers skip an empty line.
             cells = [pc.if_else(pc.equal(cells[0], ""), '""', cells[0])]
         lines = pc.binary_join_element_wise(*cells, ",").to_pylist()
-        stream.write("".join(line + "\n" for line in lines).encode())
+        text = "".join(line + "\n" for line in lines)
+        if is_pipe and not raw_text:
+            text = _CONTROL.sub(lambda found: printable(found[0]), text)
+        stream.write(text.encode())
 
     write_lines([pa.array([name]) for name in rows.schema.names])
     for batch in rows.batches:

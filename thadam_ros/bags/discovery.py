@@ -163,7 +163,8 @@ def _splits_in(folder: Path, names: list[str], listed: list[str], plugin: str) -
         compressed = name != decompressed
         # `ros2 bag play` leaves a decompressed twin beside each compressed split.
         has_twin = compressed and decompressed in names
-        if name[0] == "." or has_twin:
+        is_named_as_a_split = name in listed or _recording_name(Path(name)) == folder.name
+        if (name[0] == "." and not is_named_as_a_split) or has_twin:
             continue
         if file := identify(folder / name):
             yield file

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Annotated
 
 from pydantic import AfterValidator, Field, model_validator
@@ -10,7 +11,7 @@ from thadam_ros.checks.findings import CODES, Finding, Severity
 from thadam_ros.model.errors import suggest
 from thadam_ros.model.options import Duration, Number, Options, PositiveDuration
 from thadam_ros.model.times import SECOND
-from thadam_ros.model.topics import TopicFilter, has_wildcard, matches
+from thadam_ros.model.topics import check_filter, has_wildcard, matches
 from thadam_ros.signals.functions import FUNCTIONS
 from thadam_ros.signals.syntax import SignalError, parse_signal
 
@@ -21,10 +22,20 @@ _KEYS = {
 }
 
 
+def is_one_topic(name: str) -> bool:
+    """Whether a rule can be about a topic of this name."""
+    return bool(name.strip("/")) and not has_wildcard(name) and "*" not in name
+
+
 def _check_topic(name: str) -> str:
-    if not name.strip("/") or has_wildcard(name) or "*" in name:
+    if not is_one_topic(name):
         raise ValueError(f"{name!r} is not one topic's name; write one like /scan")
     return name
+
+
+def _check_name_or_filter(text: str) -> str:
+    """A topic that is not from ROS may have a `+` or a `#` within a level."""
+    return text if re.search(r"[^/][+#]|[+#][^/]", text) else check_filter(text)
 
 
 def check_signal(text: str) -> str:
@@ -118,7 +129,7 @@ class Ignore(Options):
     code: Annotated[str, AfterValidator(_check_code)] | None = Field(
         None, description="The code of the findings to hide."
     )
-    topic: TopicFilter | None = Field(
+    topic: Annotated[str, AfterValidator(_check_name_or_filter)] | None = Field(
         None, description="A filter for the topics whose findings are hidden."
     )
 

@@ -52,7 +52,7 @@ def add_output_options(parser: argparse.ArgumentParser, more: str = "") -> None:
     parser.add_argument(
         "--raw-text",
         action="store_true",
-        help="in CSV, put no ' before text that a spreadsheet would run as a formula",
+        help="in CSV, leave as it is text that a spreadsheet or a terminal would run",
     )
 
 
@@ -110,7 +110,7 @@ def deliver(rows: Rows, source: Source, args: argparse.Namespace, writer: Writer
         _show(rows)
     else:
         sys.stdout.flush()
-        write_csv(rows, sys.stdout.buffer, args.raw_text)
+        write_csv(rows, sys.stdout.buffer, args.raw_text, is_pipe=True)
     return INCOMPLETE if source.problems else 0
 
 

@@ -21,16 +21,12 @@ _SIGNED = {"u8": pa.int16(), "u16": pa.int32(), "u32": pa.int64(), "u64": pa.dec
 _LABELS = pa.dictionary(pa.int32(), pa.string())
 _RISING = ("_position", "_sequence")
 _SAMPLE_VALUES = 2048
-_HUGE_LIST = 16_000_000
-"""Arrow encodes a row at once. For a list such as a large map, deltas take the least memory."""
 _VALUES_PER_ENTRY = 4
 """A dictionary pays if each of its entries stands for this many values."""
 _MIN_NOISE_BYTES = 4096
 _NOISE_RATIO = 0.9
 _ZSTD_LEVEL = 1
 _FINGERPRINT_DIGITS = 16
-_DICTIONARY = "RLE_DICTIONARY"
-_DELTA = "DELTA_BINARY_PACKED"
 
 
 def stored_name(name: str, dialect: Dialect) -> str:
@@ -103,26 +99,24 @@ class Layout:
         return self.for_writing(pa.Table.from_batches(rows)).cast(self.schema)
 
     def writer_options(self, sample: pa.Table, compression: str) -> dict[str, Any]:
-        """Encodings chosen column by column from the first rows of a file."""
+        """Encodings chosen column by column from the first rows of a file.
+
+        They are only plain and dictionary. Several readers silently misread Parquet's deltas.
+        """
         dictionary = []
         statistics = []
-        encodings = {}
         codecs = {}
         for column, field in self._pairs():
             path = field.name + ".list.element" * column.type.depth
-            encoding, codec = _encoding(column, sample[field.name].chunk(0), compression)
-            codecs[path] = codec
-            if encoding == _DICTIONARY:
+            is_coded, codecs[path] = _encoding(column, sample[field.name].chunk(0), compression)
+            if is_coded:
                 dictionary.append(path)
-            elif encoding and not self._dialect.is_portable:  # Not every engine knows the others.
-                encodings[path] = encoding
-            if encoding == _DELTA or column.role == "identity" or column.name == "_quality_status":
+            if _rises(column) or column.role == "identity" or column.name == "_quality_status":
                 statistics.append(path)
         levels = {path: _ZSTD_LEVEL for path, codec in codecs.items() if codec == "zstd"}
         return {
             "use_dictionary": dictionary,
             "write_statistics": statistics,
-            "column_encoding": encodings or None,
             "compression": codecs,
             "compression_level": levels,
         }
@@ -133,25 +127,27 @@ def _floor_to_micros(times: pa.Array) -> pa.Array:
     return pc.if_else(times.is_valid(), micros, None) if times.null_count else micros
 
 
-def _encoding(column: Column, values: pa.Array, compression: str) -> tuple[str | None, str]:
-    """The encoding (None for plain) and the codec that suit a column with these first values."""
+def _rises(column: Column) -> bool:
+    return column.type.base == "ts" or column.name in _RISING
+
+
+def _encoding(column: Column, values: pa.Array, compression: str) -> tuple[bool, str]:
+    """Whether a dictionary suits a column with these first values, and which codec does."""
     codec = "zstd" if compression == "auto" else compression
-    if column.type.base == "ts" or column.name in _RISING:
-        return _DELTA, codec
+    if _rises(column):
+        return False, codec
     if pa.types.is_dictionary(values.type):
-        return _DICTIONARY, codec
+        return True, codec
     head = values[:_SAMPLE_VALUES]
-    if column.type.is_integer and len(scalars(values[:1])) >= _HUGE_LIST:
-        return _DELTA, codec
     sample = scalars(head)[:_SAMPLE_VALUES]
     is_number_list = column.type.is_number and column.type.depth > 0
     if is_number_list and codec == "zstd" and head[1:].equals(head[:-1]):
-        return None, codec  # A constant covariance: zstd finds the repeats faster than hashing.
+        return False, codec  # A constant covariance: zstd finds the repeats faster than hashing.
     if column.type.base not in ("bool", "bytes") and _has_few_distinct(sample):
-        return _DICTIONARY, codec
+        return True, codec
     if compression == "auto" and _is_incompressible(column, sample):
-        return None, "none"
-    return None, codec
+        return False, "none"
+    return False, codec
 
 
 def _has_few_distinct(sample: pa.Array) -> bool:

@@ -20,8 +20,6 @@ from thadam_ros.store.parquet_writer import (
 )
 from thadam_ros.store.records import FileEntry
 
-_DELTA = "DELTA_BINARY_PACKED"
-
 
 def footer_of(path: Path) -> dict[str, str]:
     """Our own keys in a file's footer."""
@@ -101,14 +99,12 @@ def _row_groups(sources: Sequence[Path], group_bytes: int) -> Iterator[pa.Table]
 
 
 def _options_like(group: pq.RowGroupMetaData) -> dict[str, Any]:
-    """The writer's options that give each column the encoding and the codec that it had."""
+    """The writer's options that give each column the dictionary and the codec that it had."""
     columns = {group.column(i).path_in_schema: group.column(i) for i in range(group.num_columns)}
-    deltas = {path: _DELTA for path, column in columns.items() if _DELTA in column.encodings}
     codecs = {"UNCOMPRESSED": "NONE", "LZ4_RAW": "LZ4"}
     return {
         "use_dictionary": [path for path, column in columns.items() if column.has_dictionary_page],
         "write_statistics": [path for path, column in columns.items() if column.is_stats_set],
-        "column_encoding": deltas or None,
         "compression": {
             path: codecs.get(c.compression, c.compression) for path, c in columns.items()
         },

@@ -10,14 +10,13 @@ from typing import Any
 from thadam_ros.analysis.checking.judging import Judge
 from thadam_ros.analysis.source import Source
 from thadam_ros.checks.findings import BUILT_IN_CODES
-from thadam_ros.checks.options import Expectation, Rules
+from thadam_ros.checks.options import Expectation, Rules, is_one_topic
 from thadam_ros.checks.periods import Period
 from thadam_ros.checks.recording import RecordingChecks
 from thadam_ros.checks.shapes import is_tf_topic
 from thadam_ros.checks.topics import TopicChecks
 from thadam_ros.generate.yaml_edit import flow
 from thadam_ros.model.times import SECOND
-from thadam_ros.model.topics import has_wildcard
 
 _RATE_MARGIN = 0.8
 _GAP_MARGIN = 2
@@ -25,6 +24,7 @@ _LATENCY_MARGIN = 3
 _LEAST_LIMIT = SECOND // 10
 _FEWEST_MESSAGES = 3
 _INCIDENTAL = re.compile(r"(^|/)(rosout|parameter_events|events/\w+)$")
+_NO_FILTERS_LEVEL = re.compile(r"(?<![^/])[*#](?![^/])")
 _HEAD = """\
 # Rules for `thadam check SOURCE --rules FILE`, with a margin around what was measured.
 # Tighten or remove them to say what the robot must do.
@@ -56,7 +56,10 @@ def initial_rules(source: Source) -> str:
     text = _HEAD + _listed("expect", rules)
     if errors:
         pairs = dict.fromkeys((own.code, own.topic) for own in errors)
-        ignored = [{"code": code} | ({"topic": topic} if topic else {}) for code, topic in pairs]
+        ignored = [
+            {"code": code} | ({"topic": _NO_FILTERS_LEVEL.sub("+", topic)} if topic else {})
+            for code, topic in pairs
+        ]
         text += "\n# These errors are in the recording. Remove a line to have it fail the check.\n"
         text += _listed("ignore", ignored)
     return text
@@ -67,7 +70,7 @@ def _limits(checks: RecordingChecks) -> Iterator[tuple[tuple[str, ...], Limits]]
     for topic, own in checks.topics.items():
         heard = {period.run for period in own.periods}
         is_everywhere = all(period.run in heard for period in checks.periods)
-        if is_everywhere and not _INCIDENTAL.search(topic) and not has_wildcard(topic):
+        if is_everywhere and not _INCIDENTAL.search(topic) and is_one_topic(topic):
             yield (topic,), _topic_limits(own, checks.periods)
     for topic, tree in checks.trees.items():
         is_timed = topic in checks.topics and not checks.topics[topic].obstacle

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,11 +17,13 @@ QUERY_MEMORY = "256MB"
 JOIN_MEMORY = "192MB"
 """Less than a user's query gets, since a join's values pass through memory beside it."""
 _THREADS = 2
+_CTRL_C = re.compile(r"([\w ]+: )?(INTERRUPT Error|Query interrupted)")
+"""How DuckDB reports it, by itself or through Arrow."""
 
 
 @contextmanager
 def database(scratch: Path, purpose: str, memory_limit: str) -> Iterator[Any]:
-    """A new database in `scratch`, whose errors come out as ours."""
+    """A new database that spills into `scratch`, and whose errors come out as ours."""
     duckdb = import_extra("duckdb", "duckdb", purpose)
     settings = {
         "memory_limit": memory_limit,
@@ -30,13 +33,12 @@ def database(scratch: Path, purpose: str, memory_limit: str) -> Iterator[Any]:
         "autoload_known_extensions": False,
     }
     try:
-        with duckdb.connect(str(scratch / "scratch.db"), config=settings) as db:
+        with duckdb.connect(config=settings) as db:
             db.execute("SET enable_progress_bar = false")
             db.execute("SET TimeZone = 'UTC'")
             yield db
     except (duckdb.Error, RuntimeError, pa.ArrowException) as error:
-        # DuckDB reports Ctrl-C as an error of its own.
-        if "interrupt" in str(error).partition("\n")[0].lower():
+        if _CTRL_C.match(str(error)):
             raise KeyboardInterrupt from None
         if isinstance(error, (duckdb.ProgrammingError, duckdb.DataError)):
             raise UsageError(str(error)) from error

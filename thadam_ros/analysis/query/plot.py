@@ -18,6 +18,8 @@ from thadam_ros.system.extras import import_extra
 MAX_POINTS = 200_000
 """For the whole page. Past that, each stretch of a line keeps its lowest and its highest point."""
 MAX_LINES = 200
+_CONFIG = {"displaylogo": False, "showSendToCloud": False}
+"""Plotly's own default has a button that sends the chart's data to its makers' service."""
 
 
 def write_plot(rows: Rows, stream: BinaryIO) -> None:
@@ -46,7 +48,7 @@ def write_plot(rows: Rows, stream: BinaryIO) -> None:
     for name, line in lines.items():
         # Plotly reads a few HTML tags in a name.
         figure.add_scatter(x=line.x, y=line.y, name=escape(name, quote=False), mode="lines")
-    stream.write(figure.to_html(include_plotlyjs=True, config={"displaylogo": False}).encode())
+    stream.write(figure.to_html(include_plotlyjs=True, config=_CONFIG).encode())
 
 
 def _split_by_all(rows: pa.RecordBatch, keys: list[str]) -> list[tuple[str, pa.RecordBatch]]:

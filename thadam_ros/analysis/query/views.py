@@ -6,11 +6,13 @@ import glob
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from itertools import product
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from thadam_ros.analysis.query.built_in import built_in_tables
@@ -22,16 +24,22 @@ from thadam_ros.analysis.query.database import (
     quoted,
     read_result,
 )
+from thadam_ros.analysis.query.reading_only import check_only_reads
+from thadam_ros.analysis.recordings import recording_of
+from thadam_ros.analysis.selection import Span
 from thadam_ros.analysis.source import Source, names_topic
-from thadam_ros.analysis.tables import StoredTable, old_names_of
+from thadam_ros.analysis.tables import StoredTable, old_names_of, open_file
 from thadam_ros.analysis.writing import Rows
+from thadam_ros.model.arrays import nanoseconds, to_numpy
 from thadam_ros.model.errors import UsageError
+from thadam_ros.model.times import NANOSECONDS
+from thadam_ros.store.listing import log_time_range
 
 log = logging.getLogger(__name__)
 
 _BATCH_ROWS = 8192
 _BULKY_BATCH_ROWS = 16
-_READING = ("SELECT", "EXPLAIN")
+_MICROSECOND = NANOSECONDS["us"]
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
 _WANTS_ALL = re.compile(r"\b(recordings|show|information_schema|duckdb_\w+)\b", re.IGNORECASE)
 
@@ -49,9 +57,7 @@ def answer_sql(source: Source, query: str | None) -> Iterator[Rows]:
         if query is None:
             yield _listing(db, names)
             return
-        statements = db.extract_statements(query)
-        if len(statements) != 1 or statements[0].type.name not in _READING:
-            raise UsageError("give one query that only reads, such as SELECT; -o writes its result")
+        check_only_reads(db, query)
         try:
             relation = db.sql(query)
         except Exception as error:
@@ -143,22 +149,47 @@ def _select(table: StoredTable, source: Source) -> str:
         paths = version.files or [version.example or version.folder]
         files = ", ".join(literal(glob.escape(str(path))) for path in paths)
         rows = f"read_parquet([{files}], hive_partitioning = false)"
-        parts.append(
-            f"SELECT {columns} FROM {rows} WHERE {_condition(source) if version.files else 'false'}"
-        )
+        parts.append(f"SELECT {columns} FROM {rows} WHERE {_condition(source, version.files)}")
     return " UNION ALL ".join(parts)
 
 
-def _condition(source: Source) -> str:
-    if not source.selection.limits_time:
-        return "true"
+def _condition(source: Source, files: Sequence[Path]) -> str:
+    """The test for those rows of these files that are selected."""
+    if not (files and source.selection.limits_time):
+        return "true" if files else "false"
+    step = 1 if keeps_nanoseconds() else _MICROSECOND
+    outside = {} if step == 1 else _just_outside(files, source.spans)
     cases = []
     for name, span in source.spans.items():
         tests = [
-            f"epoch_ns(_log_time) BETWEEN {first} AND {last}" for first, last in span.stretches
+            f"epoch_ns(_log_time) BETWEEN {first // step * step} AND {last}"
+            for first, last in span.stretches
         ]
-        cases.append(f"WHEN {literal(name)} THEN {' OR '.join(tests) or 'false'}")
+        test = " OR ".join(tests) or "false"
+        if positions := outside.get(name):
+            test = f"({test}) AND _position NOT IN ({', '.join(map(str, sorted(positions)))})"
+        cases.append(f"WHEN {literal(name)} THEN {test}")
     return f"CASE _recording {' '.join(cases)} END" if cases else "false"
+
+
+def _just_outside(files: Sequence[Path], spans: Mapping[str, Span]) -> dict[str, set[int]]:
+    """The positions of each recording's rows that miss its span by less than DuckDB 1 can see."""
+    found: dict[str, set[int]] = {}
+    for path in files:
+        with suppress(FileNotFoundError):
+            file = open_file(path)
+            name = recording_of(file.metadata)
+            if name not in spans:
+                continue
+            ends = np.array(spans[name].stretches, np.int64).ravel() // _MICROSECOND
+            first, last = (time // _MICROSECOND for time in log_time_range(file.metadata))
+            if ((first <= ends) & (ends <= last)).any():
+                for rows in file.iter_batches(columns=["_log_time", "_position"]):
+                    times = nanoseconds(rows["_log_time"])
+                    is_near = np.isin(times // _MICROSECOND, ends) & ~spans[name].holds(times)
+                    positions = to_numpy(rows["_position"])[is_near]
+                    found.setdefault(name, set()).update(positions.tolist())
+    return found
 
 
 def _listing(db: Any, views: list[tuple[str, str]]) -> Rows:

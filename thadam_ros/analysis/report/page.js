@@ -5,7 +5,7 @@ const TONES = { ok: "#7cbf8c", warning: "#eaa93b", error: "#d2483a", stale: "#9a
 const COLOURS = ["#3b6ea5", "#e07b28", "#3f9b5b", "#c8473f", "#8866b5", "#8c6650", "#d26fb4", "#6b7785", "#a3a327", "#27a9bd"];
 const DASHES = ["solid", "dash", "dot"];
 const STRIP_PIXELS = { spans: 30, rates: 44 };
-const CONFIG = { responsive: true, displayModeBar: false, doubleClick: false };
+const CONFIG = { responsive: true, displayModeBar: false, showSendToCloud: false, doubleClick: false };
 
 // Plotly reads tags and entities in every label and hover text.
 const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
