@@ -7,11 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from support import ROOT, SHARED, has_module, missing_test_packages
+from support import ROOT, SHARED, has_module, missing_test_packages, shared_memory
 from support.disks import Ext4
 from support.sweeps import chosen
 
 EXHAUSTIVE_TIMEOUT_SECONDS = 1800
+
+shared_memory.make_private()
 
 pytest.register_assert_rewrite("support.manual")
 
@@ -36,6 +38,10 @@ os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
 os.environ["ROS_LOCALHOST_ONLY"] = "1"
 os.environ["ROS_DOMAIN_ID"] = "19"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+for name in ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_PROFILE"):
+    os.environ.pop(name, None)
+os.environ["AWS_CONFIG_FILE"] = os.environ["AWS_SHARED_CREDENTIALS_FILE"] = os.devnull
+os.environ["no_proxy"] = "127.0.0.1,localhost"
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 if Path(sys.prefix, "share", "ament_index").is_dir():
     os.environ.setdefault("AMENT_PREFIX_PATH", sys.prefix)

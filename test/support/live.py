@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import nullcontext
 
 import rclpy
 from rclpy.executors import SingleThreadedExecutor
@@ -13,7 +14,7 @@ from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from rclpy.signals import SignalHandlerOptions
 from std_srvs.srv import Trigger
 
-from support import eventually
+from support import eventually, shared_memory
 from support.pipelines import save
 from thadam_ros.ros.shm_ports import taking_over_ports
 from thadam_ros.ros.take import message_class
@@ -40,7 +41,8 @@ class Robot:
         monkeypatch.setenv("ROS_DOMAIN_ID", str(next_domain()))
         self.context = rclpy.Context()
         rclpy.init(args=[], context=self.context, signal_handler_options=SignalHandlerOptions.NO)
-        with taking_over_ports():  # What a killed process has left could hang any of ours.
+        # What a killed process has left could hang any of ours.
+        with taking_over_ports() if shared_memory.is_private() else nullcontext():
             self.node = rclpy.create_node("robot", context=self.context)
         self.executor = SingleThreadedExecutor(context=self.context)
         self.executor.add_node(self.node)
@@ -71,7 +73,8 @@ class Robot:
     def capture(self, config=None, **parameters):
         if config is not None:
             parameters["config"] = save(self.folder / "capture.yaml", config)
-        pairs = ({"data_dir": self.data} | parameters).items()
+        repair = {} if shared_memory.is_private() else {"fastdds_repair": False}
+        pairs = ({"data_dir": self.data} | repair | parameters).items()
         arguments = [word for name, value in pairs for word in ("-p", f"{name}:={value}")]
         return self.spawn(sys.executable, "-m", "thadam_ros.ros", "--ros-args", *arguments)
 

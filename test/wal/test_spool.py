@@ -18,6 +18,7 @@ from support.pipelines import column, stored
 from thadam_ros.model.batch import START, Channel
 from thadam_ros.store.status import ERROR, OK, WARN
 from thadam_ros.system import disk
+from thadam_ros.system.room import Room
 from thadam_ros.wal import queue, spool, wal_file
 from thadam_ros.wal.log import Wal
 from thadam_ros.wal.options import WalOptions
@@ -139,7 +140,7 @@ def test_a_repaired_file_still_says_which_topics_are_latched(tmp_path):
     streams = [Stream(Channel(topic, "", "json"), topic == "/a") for topic in ("/a", "/b")]
     writer = wal_file.WalFileWriter(path := tmp_path / "000000000000.mcap")
     writer.append(Received.concat([received([0], stream=stream) for stream in streams]))
-    Wal(tmp_path, WalOptions(), 0, START)
+    Wal(tmp_path, WalOptions(), Room(tmp_path), START)
     with path.open("rb") as stream:
         channels = make_reader(stream).get_summary().channels.values()
     offered = {channel.topic: channel.metadata["offered_qos_profiles"] for channel in channels}

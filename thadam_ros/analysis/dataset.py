@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import re
+from itertools import chain
 from pathlib import Path
 
 import pyarrow as pa
@@ -12,6 +14,9 @@ import pyarrow.dataset as ds
 from thadam_ros.analysis.fleet import data_folders, united_tables
 from thadam_ros.analysis.tables import VersionFolder, find_table, old_names_of, reconciled
 from thadam_ros.model.columns import PARTITION
+from thadam_ros.store.unfinished import unfinished_work
+
+log = logging.getLogger(__name__)
 
 
 def open_dataset(data_dir: str | os.PathLike[str], dataset: str) -> ds.Dataset:
@@ -27,6 +32,8 @@ def open_dataset(data_dir: str | os.PathLike[str], dataset: str) -> ds.Dataset:
     402
     """
     roots = data_folders(Path(data_dir)) or [Path(data_dir)]
+    for own in chain.from_iterable(map(unfinished_work, roots)):
+        log.warning("%s", own.message)
     # Given an id, no other table's files need be listed.
     id = re.fullmatch(r"(?:[\w-]+/)?([\w-]+)", dataset)
     tables = united_tables(roots, lambda _: True, id[1]) if id else []

@@ -55,15 +55,19 @@ def data_folders(path: Path) -> list[Path]:
 
 
 def united_tables(
-    roots: Sequence[Path], is_needed: Callable[[str], bool], dataset: str = ""
+    roots: Sequence[Path],
+    is_needed: Callable[[str], bool],
+    dataset: str = "",
+    damaged: list[str] | None = None,
 ) -> list[StoredTable]:
     """The tables of these folders, or just those of one dataset.
 
     One whose columns clash is refused if its id or a topic of it is needed, and else left out.
+    With `damaged`, each file that cannot be opened is left out, and gets a line there.
     """
     by_name: dict[str, dict[Path, StoredTable]] = {}
     for root in roots:
-        for table in find_tables(root, dataset):
+        for table in find_tables(root, dataset, damaged):
             by_name.setdefault(table.name, {})[root] = table
     tables = []
     for parts in by_name.values():

@@ -13,10 +13,11 @@ import pyarrow as pa
 
 from thadam_ros.analysis.iceberg_schemas import joint_schema, make_current
 from thadam_ros.analysis.tables import StoredTable, VersionFolder, find_tables
-from thadam_ros.model.errors import ThadamError, UsageError
+from thadam_ros.model.errors import IncompleteError, ThadamError, UsageError
 from thadam_ros.store.catalog import CATALOG
 from thadam_ros.store.folder import STATE
 from thadam_ros.store.registered import note_registered
+from thadam_ros.store.unfinished import unfinished_work
 from thadam_ros.system.extras import import_extra
 
 REQUIREMENT = "pyiceberg[sql-sqlite]"
@@ -43,6 +44,9 @@ def register(
     # It warns of each column that has no statistics, and we keep them only where they prune.
     logging.getLogger("pyiceberg.io.pyarrow").setLevel(logging.ERROR)
     tables = [table for table in find_tables(data_dir.resolve()) if sink in (None, table.sink)]
+    unfinished = [own.message for own in unfinished_work(data_dir)]
+    if not tables and unfinished:
+        raise IncompleteError("\n".join(unfinished))
     if not tables:
         where = f" in the sink {sink}" if sink else ""
         raise UsageError(f"{data_dir} has no finished files{where}")
@@ -53,7 +57,7 @@ def register(
     if len(sinks) > 1:
         raise UsageError(f"{' and '.join(sinks)} are all portable; choose one with --sink")
 
-    result = Registered()
+    result = Registered(problems=unfinished)
     try:
         catalog = catalogs.load_catalog(catalog_name)
         catalog.create_namespace_if_not_exists(namespace)

@@ -28,7 +28,7 @@ from thadam_ros.checks.options import Rules
 from thadam_ros.config.rules import load_rules, rules_from
 from thadam_ros.engine.offline.options import bag_config
 from thadam_ros.model.arrays import Ints, nanoseconds
-from thadam_ros.model.errors import UsageError, suggest
+from thadam_ros.model.errors import IncompleteError, UsageError, suggest
 from thadam_ros.model.instants import DurationLike, MomentLike
 from thadam_ros.model.warnings import Warnings
 
@@ -83,7 +83,13 @@ def open_source(
     beside = None if output is None else Path(output).resolve().parent
     is_usable = beside and beside.is_dir() and not beside.is_relative_to(Path(path).resolve())
     with Source(Path(path), selection, definitions, beside if is_usable else None) as source:
-        yield source
+        try:
+            yield source
+        except UsageError as error:
+            # What is asked for may be among what is missing.
+            if source.unfinished:
+                raise IncompleteError("\n".join([str(error), *source.unfinished])) from error
+            raise
     warn = Warnings(None if warns else lambda _: None)
     for problem in source.problems:
         warn(problem)

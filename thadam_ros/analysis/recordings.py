@@ -34,6 +34,8 @@ class RecordingInfo:
     empty_topics: Sequence[str] = ()
     not_captured: Sequence[str] = ()
     """What a node has said of topics that it could not capture."""
+    is_unfinished: bool = False
+    """Whether its folder has yet to put some of it into tables."""
     root: Path = Path()
     """The data folder that holds it."""
 
@@ -108,9 +110,9 @@ def _from_catalog(root: Path) -> Iterator[RecordingInfo]:
         if catalog is None:
             return
         entries = catalog.recordings()
-        live = catalog.live_settings()
+        live = catalog.live_recordings()
         is_listed = catalog.lists_all_files()
-        earlier_names = {run.node_id for run in catalog.node_runs()}
+        names = {epoch: {run.node_id for run in catalog.node_runs(epoch)} for epoch in live}
         feeds = {
             name: versions[-1].feed for name, versions in catalog.schemas().items() if versions
         }
@@ -124,9 +126,9 @@ def _from_catalog(root: Path) -> Iterator[RecordingInfo]:
             counts = by_topic.setdefault(key.epoch, Counter())
             counts[feed] = max(counts[feed], checkpoint.counts.matched)
     for epoch, entry in entries.items():
-        is_live = live is not None and live.epoch == epoch
-        # A node that was renamed has rows under each name, which only the footers tell apart.
-        has_span = not is_live or (is_listed and earlier_names <= {entry.title})
+        is_live = epoch in live
+        # Up to release 0.2, a renamed node had rows under each name. The footers tell them apart.
+        has_span = not is_live or (is_listed and names[epoch] <= {entry.title})
         yield RecordingInfo(
             entry.id.name,
             entry.start if has_span else None,

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from thadam_ros.analysis.recordings import RecordingInfo, list_recordings, recordings_named
-from thadam_ros.model.errors import ThadamError, UsageError
+from thadam_ros.model.errors import IncompleteError, UsageError
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.store.listing import FileLister
 from thadam_ros.store.records import INCIDENTS, Attachment, FileEntry, TableKey
@@ -56,5 +56,6 @@ def remove(folder: DataFolder, plans: Sequence[Removal]) -> None:
             pending.forgotten_tables += plan.tables
             pending.forgotten_recordings.append(plan.recording.epoch)
     folder.commit()
-    if folder.has_pending_moves:
-        raise ThadamError("some files cannot be deleted; fix that, and run `thadam recover`")
+    folder.catalog.save()
+    for problem in folder.stuck_problems():
+        raise IncompleteError(problem)

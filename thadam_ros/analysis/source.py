@@ -39,8 +39,10 @@ from thadam_ros.config.sources import BagConfig
 from thadam_ros.engine.offline.generated import convert_found
 from thadam_ros.generate.proposals import GenerationOptions, dataset_stem
 from thadam_ros.model.arrays import Mask, keep_rows, nanoseconds
-from thadam_ros.model.errors import INCOMPLETE, ThadamError, UsageError, suggest
+from thadam_ros.model.errors import IncompleteError, UsageError, suggest
 from thadam_ros.store.records import INCIDENTS
+from thadam_ros.store.status import is_node_running
+from thadam_ros.store.unfinished import Unfinished, unfinished_work
 from thadam_ros.system.scratch import scratch_folder
 
 log = logging.getLogger(__name__)
@@ -49,12 +51,6 @@ _ID_SUFFIX = r"(_[0-9a-f]{4}|_[A-Z]\w*)*"
 """What a generated id has after its topic's name, if that name was taken or its type changed."""
 
 TopicTest = Callable[[str], bool]
-
-
-class IncompleteError(ThadamError):
-    """Input that a question needs cannot be read at all."""
-
-    exit_status = INCOMPLETE
 
 
 class Source:
@@ -78,6 +74,8 @@ class Source:
         """What is selected of each selected recording, by its name."""
         self.problems: list[str] = []
         """What it needed and could not read."""
+        self.unfinished: list[str] = []
+        """Those of `problems` that finishing some work would cure."""
         self.unconverted: list[RecordingInfo] = []
         """The bags that gave no table at all."""
         self._definitions = definitions
@@ -97,13 +95,22 @@ class Source:
         """A folder that is removed when the source is closed."""
         return self._cleanup.enter_context(scratch_folder(self._scratch_in))
 
-    def load(self, is_needed: TopicTest, with_blobs: bool = False) -> None:
-        """Find its tables and recordings. Of a bag, only the needed topics get tables."""
+    def load(self, is_needed: TopicTest, with_blobs: bool = False, is_judged: bool = False) -> None:
+        """Find its tables and recordings. Of a bag, only the needed topics get tables.
+
+        If it `is_judged`, a damaged file is one more problem, where it would be an error.
+        """
         self.roots = data_folders(self.path)
         if not self.roots:
             self._convert(is_needed, with_blobs)
-        self.tables = united_tables(self.roots, is_needed)
+        # Before the files are listed, so that work which ends meanwhile is not taken as seen.
+        left = [] if self.is_bags else [own for r in self.roots for own in unfinished_work(r)]
+        checks_files = is_judged and not self.is_bags
+        self.tables = united_tables(
+            self.roots, is_needed, damaged=self.problems if checks_files else None
+        )
         self.recordings = self.selection.chosen(recordings_in(self.roots, self.tables))
+        self._note_unfinished(left)
         epochs = {info.epoch for info in self.recordings}
         self.unconverted = [info for info in self.unconverted if info.epoch not in epochs]
         self.spans = {info.name: self.selection.span_of(info) for info in self.recordings}
@@ -120,6 +127,15 @@ class Source:
             topic: line for info in self.recordings for topic, line in info.left_out.items()
         } | self._left_out
         self.problems += [line for topic, line in self._left_out.items() if is_needed(topic)]
+
+    def _note_unfinished(self, left: Sequence[Unfinished]) -> None:
+        epochs = {info.epoch for info in self.recordings}
+        self.unfinished = [own.message for own in left if own.epoch is None or own.epoch in epochs]
+        self.problems += self.unfinished
+        for info in self.recordings:
+            info.is_unfinished = any(own.epoch == info.epoch for own in left)
+        for root in filter(is_node_running, self.roots):
+            log.info("a node is writing to %s; its last minutes are not in files yet", root)
 
     def _convert(self, is_needed: TopicTest, with_blobs: bool) -> None:
         root = self.scratch / "tables"

@@ -28,6 +28,7 @@ from thadam_ros.model.times import LATEST, SECOND
 from thadam_ros.model.topic_counts import TopicCount
 from thadam_ros.store.catalog import CATALOG, Catalog, CatalogDamagedError
 from thadam_ros.store.listing import log_time_range
+from thadam_ros.store.unfinished import unfinished_work
 from thadam_ros.system import disk
 
 
@@ -50,6 +51,7 @@ def summarise_folder(root: Path) -> dict[str, Any]:
     except CatalogDamagedError as error:
         accounts = _Accounts(problems=[str(error)])
     roots = data_folders(root)
+    unfinished = [own.message for folder in roots for own in unfinished_work(folder)]
     stored = {table.name: table for table in united_tables(roots, lambda _: True)}
     tables = [
         {
@@ -65,6 +67,7 @@ def summarise_folder(root: Path) -> dict[str, Any]:
         "recordings": [_describe(info) for info in recordings_in(roots, list(stored.values()))],
         "topics": {topic: count.summary() for topic, count in sorted(accounts.topics.items())},
         "problems": list(dict.fromkeys(accounts.problems)),
+        "unfinished": unfinished,
         "disk": {folder.name: disk.bytes_under(folder, "") for folder in folders},
         "free_disk": disk.free_bytes(root),
     }

@@ -161,8 +161,13 @@ def reconciled(
     return pa.RecordBatch.from_arrays(arrays, schema=schema)
 
 
-def find_tables(data_dir: Path, dataset: str = "") -> list[StoredTable]:
-    """The tables that have files, or just those of one dataset."""
+def find_tables(
+    data_dir: Path, dataset: str = "", damaged: list[str] | None = None
+) -> list[StoredTable]:
+    """The tables that have files, or just those of one dataset.
+
+    With `damaged`, each file that cannot be opened is left out, and gets a line there.
+    """
     if not data_dir.is_dir():
         raise UsageError(f"{data_dir} is not a folder")
     check_utf8(data_dir)
@@ -173,7 +178,7 @@ def find_tables(data_dir: Path, dataset: str = "") -> list[StoredTable]:
         folder = path.parents[1]
         sink = folder.parent.name
         match = _VERSION_FOLDER.fullmatch(folder.name)
-        if match and sink not in RESERVED and _is_ours(path):
+        if match and sink not in RESERVED and _is_ours(path) and _is_sound(path, damaged):
             versions = found.setdefault((sink, match["dataset"]), {})
             number = int(match["number"] or 1)
             versions.setdefault(number, VersionFolder(folder, [])).files.append(path)
@@ -182,6 +187,18 @@ def find_tables(data_dir: Path, dataset: str = "") -> list[StoredTable]:
         oldest_first = [versions[number] for number in sorted(versions)]
         tables.append(StoredTable(sink, dataset, oldest_first))
     return tables
+
+
+def _is_sound(path: Path, damaged: list[str] | None) -> bool:
+    if damaged is not None:
+        try:
+            pq.read_metadata(path)
+        except FileNotFoundError:
+            pass
+        except (pa.ArrowException, OSError) as error:
+            damaged.append(f"{path} cannot be read: {error}")
+            return False
+    return True
 
 
 def _is_ours(path: Path) -> bool:

@@ -1,15 +1,18 @@
-"""Knowing a split again by its first messages, however it has been stored since."""
+"""Knowing a bag again by its first and its last messages, however it has been stored since."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from enum import IntEnum
 from itertools import islice
 
 import numpy as np
 import xxhash
 
 from thadam_ros.bags.bag import Bag
+from thadam_ros.bags.needs import Needs
 from thadam_ros.model.batch import MessageBatch
+from thadam_ros.model.times import EARLIEST, SECOND
 
 _MESSAGES = 256
 _COMPARED = 192
@@ -17,6 +20,21 @@ _COMPARED = 192
 _MAX_BYTES = 16 * 2**20
 _BATCH_BYTES = 2**20
 _HASH_DIGITS = 16
+NEARBY = SECOND
+
+Closing = Mapping[str, tuple[int, str]]
+"""The log time and the hash of some topics' last messages."""
+
+
+class Lack(IntEnum):
+    """What a bag has in place of some message, from the least telling to the most."""
+
+    UNCOVERED = 1
+    """Nothing on its topic around that time."""
+    MISSING = 2
+    """Other messages on its topic, around that time."""
+    DIFFERENT = 3
+    """Another message on its topic, at that very time."""
 
 
 def read_opening(bag: Bag) -> str:
@@ -38,21 +56,35 @@ def _hash(batch: MessageBatch, row: int) -> str:
     return xxhash.xxh3_64_hexdigest(label + batch.payload(row))
 
 
-def ends_within(part: Bag, whole: Bag) -> bool:
-    """Whether the last messages of each topic in `part` are in `whole` too. It reads both."""
-    last: dict[str, tuple[int, str]] = {}
-    for batch in part.batches():
+def read_closing(bag: Bag, since: int = EARLIEST) -> Closing:
+    """The last message of each topic that has any from this log time on."""
+    last = {}
+    for batch in bag.batches(needs=Needs(start=since)):
         for index in batch.counts():
-            row = int(np.flatnonzero(batch.channel == index)[-1])
-            last[batch.channels[index].topic] = int(batch.log_time[row]), _hash(batch, row)
-    times = [time for time, _ in last.values()]
-    missing = {digest for _, digest in last.values()}
-    for batch in whole.batches():
-        rows = np.flatnonzero(np.isin(batch.log_time, times)).tolist()
-        missing -= {_hash(batch, row) for row in rows}
-        if not missing:
-            break
-    return not missing
+            rows = np.flatnonzero((batch.channel == index) & (batch.log_time >= since))
+            for row in rows[-1:].tolist():
+                last[batch.channels[index].topic] = int(batch.log_time[row]), _hash(batch, row)
+    return last
+
+
+def look_up(closing: Closing, bag: Bag) -> set[Lack]:
+    """The ways in which a bag lacks the messages that another closes with."""
+    times = [time for time, _ in closing.values()]
+    lacks = dict.fromkeys(closing, Lack.UNCOVERED)
+    needs = Needs(start=min(times, default=0) - NEARBY, end=max(times, default=0) + NEARBY)
+    for batch in bag.batches(needs=needs) if closing else ():
+        for index in batch.counts():
+            topic = batch.channels[index].topic
+            if topic in lacks:
+                time, digest = closing[topic]
+                own = np.flatnonzero(batch.channel == index)
+                distances = np.abs(batch.log_time[own] - time)
+                hashes = {_hash(batch, row) for row in own[distances == 0].tolist()}
+                if digest in hashes:
+                    del lacks[topic]
+                elif distances.min() <= NEARBY:
+                    lacks[topic] = max(lacks[topic], Lack.DIFFERENT if hashes else Lack.MISSING)
+    return set(lacks.values())
 
 
 def hashes_of(opening: str) -> Sequence[str]:

@@ -18,8 +18,12 @@ Report = Callable[[str], None]
 
 
 def offers_latching(qos_profiles: str) -> bool:
-    """Whether a bag's `offered_qos_profiles` has a transient-local one, in either spelling."""
-    return bool(re.search(r"durability:\s*(1\b|transient_local)", qos_profiles))
+    """Whether all of a bag's `offered_qos_profiles` are transient local, in either spelling.
+
+    A bag does not say which publisher sent a message, so with any other none is known as latched.
+    """
+    offered = set(re.findall(r"durability:\s*(\w+)", qos_profiles))
+    return bool(offered) and offered <= {"1", "transient_local"}
 
 
 @dataclass

@@ -13,8 +13,8 @@ from thadam_ros.model.times import LATEST, SECOND
 Severity = Literal["error", "warning"]
 
 _ERRORS = (
-    "damaged", "topic_unreadable", "messages_lost", "rejected", "bad_rows", "early_end",
-    "rate_drop", "stamp_backwards", "stamp_frozen", "not_finite", "tf_two_parents",
+    "damaged", "unfinished", "topic_unreadable", "messages_lost", "rejected", "bad_rows",
+    "early_end", "rate_drop", "stamp_backwards", "stamp_frozen", "not_finite", "tf_two_parents",
 )  # fmt: skip
 _WARNINGS = (
     "topic_empty", "gap", "late_start", "mixed_clocks", "pose_jump", "tf_gap", "tf_disconnected",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -19,6 +20,9 @@ from thadam_ros.checks.options import Expectation
 from thadam_ros.checks.periods import RisingTimes
 from thadam_ros.model.arrays import Ints
 from thadam_ros.model.times import LATEST
+from thadam_ros.signals.functions import Members
+
+_MAX_OWNERS = 1000
 
 
 class PresentTiming:
@@ -92,25 +96,34 @@ class PresentRange:
 
     def __init__(self, rule: Expectation, topic: str, start: int) -> None:
         self.rule = rule
-        self.watcher = RangeWatcher(rule)
-        """Of the samples since it was last judged. The caller adds to it."""
         self.obstacle: str | None = None
         """Why its messages cannot be read. The caller sets it."""
         self._topic = topic
         self._start = start
-        self._last: RangeWatcher | None = None
+        self._has_samples = False
+        self._new: defaultdict[str, RangeWatcher] = defaultdict(lambda: RangeWatcher(rule))
+        self._outside: dict[str, RangeWatcher] = {}
 
-    def findings(self, now: int) -> Iterator[Finding]:
-        """What is wrong at this log time."""
+    def add(self, owner: str, log_times: Ints, members: Members) -> None:
+        """Take in the next samples of one status or transform. Each is judged by itself."""
+        self._new[owner].add(log_times, members)
+
+    def findings(self, now: int, mismatch: str | None) -> Iterator[Finding]:
+        """What is wrong at this log time. `mismatch` says why its key matches nothing."""
         rule = self.rule
-        if self.watcher.samples:
-            self._last = self.watcher
-            self.watcher = RangeWatcher(rule)
+        for owner, watcher in self._new.items():
+            if watcher.samples:
+                self._has_samples = True
+                self._outside.pop(owner, None)
+            if any(watcher.outside.values()) and len(self._outside) < _MAX_OWNERS:
+                self._outside[owner] = watcher
+        self._new.clear()
         if self.obstacle:
             message = f"{rule.signal} cannot be measured: {self.obstacle}"
             yield broken(rule, "signal", self._topic, message)
-        elif self._last:
-            for key in (key for key, outside in self._last.outside.items() if outside):
-                yield broken(rule, key, self._topic, self._last.complaint(key))
-        elif now >= self._start + rule.window:
-            yield broken(rule, "signal", self._topic, f"{rule.signal} has no samples")
+        elif self._has_samples:
+            worst = {key: w for w in self._outside.values() for key in w.limits if w.outside[key]}
+            for key, watcher in worst.items():
+                yield broken(rule, key, self._topic, watcher.complaint(key))
+        elif mismatch or now >= self._start + rule.window:
+            yield broken(rule, "signal", self._topic, mismatch or f"{rule.signal} has no samples")

@@ -91,6 +91,13 @@ class TableShape:
         return [*self.frame, *self.child, *self.joints[:1], *self.diagnostic[:1]]
 
     @property
+    def owner(self) -> list[str]:
+        """The columns that name a row's status or transform, where a topic reports on many."""
+        if self.diagnostic:
+            return [self.diagnostic[0], *self.find(pa.types.is_string, "hardware_id")]
+        return self.child if self.find(holds_numbers, "transform.rotation.w") else []
+
+    @property
     def columns(self) -> list[str]:
         """All that the checks read."""
         levels = ["level", *self.log, *self.diagnostic] if self.log or self.diagnostic else []

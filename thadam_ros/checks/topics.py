@@ -24,6 +24,23 @@ from thadam_ros.model.batch import START
 _MAX_SERIES = 200
 
 
+def is_event_driven(topic: str, shape: TableShape) -> bool:
+    """Whether a topic is of a kind that has no rate to keep."""
+    # A sensor may stand in any namespace, such as /event_camera or /target.
+    name = topic.rpartition("/")[2] if shape.is_sensor else topic
+    return is_event_topic(name) or shape.is_command or bool(shape.log)
+
+
+def is_steady(topic: str, shape: TableShape, cadence: Cadence, has_stamps: bool) -> bool:
+    """Whether a topic has a rate to keep."""
+    if is_event_driven(topic, shape):
+        return False
+    if has_stamps and not shape.diagnostic:
+        return cadence.interval is not None
+    # A sensor stamps its messages. Without stamps, only a long and even flow looks like one.
+    return cadence.is_even and cadence.count > FIRST_INTERVALS and not cadence.comes_in_bursts
+
+
 class TopicPeriod:
     """The checks of one topic that start afresh in each period."""
 
@@ -59,9 +76,7 @@ class TopicChecks:
     @property
     def is_event_driven(self) -> bool:
         """Whether it is of a kind that has no rate to keep."""
-        # A sensor may stand in any namespace, such as /event_camera or /target.
-        name = self.topic.rpartition("/")[2] if self.shape.is_sensor else self.topic
-        return is_event_topic(name) or self.shape.is_command or bool(self.shape.log)
+        return is_event_driven(self.topic, self.shape)
 
     def add(self, rows: pa.RecordBatch, period: Period) -> Ints:
         """Take in the next rows, and return the rising log times of their messages."""
@@ -107,13 +122,9 @@ class TopicChecks:
 
     def is_steady(self, own: TopicPeriod) -> bool:
         """Whether it has a rate to keep in a period. TF is judged edge by edge instead."""
-        if self.obstacle or self.is_event_driven or is_tf_topic(self.topic):
+        if self.obstacle or is_tf_topic(self.topic):
             return False
-        cadence = own.cadence
-        if self.clocks and not self.shape.diagnostic:
-            return cadence.interval is not None
-        # A sensor stamps its messages. Without stamps, only a long and even flow looks like one.
-        return cadence.is_even and cadence.count > FIRST_INTERVALS and not cadence.comes_in_bursts
+        return is_steady(self.topic, self.shape, own.cadence, has_stamps=bool(self.clocks))
 
     def findings(self, periods: Sequence[Period], can_pause: bool) -> Iterator[Finding]:
         """End the recording. `can_pause` says that stamps may be on a simulator's clock."""

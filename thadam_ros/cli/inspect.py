@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import logging
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -18,6 +19,9 @@ from typing import Any
 
 from thadam_ros.cli.bag_options import add_definition_options
 from thadam_ros.cli.terminal import print_table, say
+from thadam_ros.model.errors import INCOMPLETE
+
+log = logging.getLogger(__name__)
 
 _MESSAGES = ("matched", "accepted", "duplicate", "rejected", "skipped")
 _ROWS = ("rows", "window_rows", "written", "filtered", "rows_rejected", "aggregated", "late")
@@ -49,7 +53,9 @@ def run(args: argparse.Namespace) -> int:
         print(json.dumps(summary, indent=2))
     else:
         show(summary)
-    return 0
+    for line in summary.get("unfinished", ()):
+        log.warning("%s", line)
+    return INCOMPLETE if summary.get("unfinished") else 0
 
 
 def _span(item: dict[str, Any]) -> tuple[str, str]:

@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> int:
     from thadam_ros.store.folder import DataFolder
 
     Catalog(args.data_dir, writable=False).close()  # It refuses what is no data folder.
-    with DataFolder(args.data_dir) as folder:
+    with DataFolder(args.data_dir, makes_room=True) as folder:
         plans = plan_removal(folder, args.recordings)
         lines = []
         for plan in plans:

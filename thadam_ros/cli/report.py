@@ -34,4 +34,4 @@ def run(args: argparse.Namespace) -> int:
     write_output(args.output, page)
     say(args.output.absolute().as_uri())
     # A folder's problems were reported when it was made, and here they are the page's subject.
-    return INCOMPLETE if source.problems and source.is_bags else 0
+    return INCOMPLETE if source.unfinished or (source.problems and source.is_bags) else 0

@@ -30,6 +30,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--data-dir", type=Path, metavar="DIR", help="write here, instead of the file's data_dir"
     )
     parser.add_argument("--bag", type=Path, help="read this bag in place of the ROS source")
+    parser.add_argument(
+        "--no-fastdds-repair",
+        dest="fastdds_repair",
+        action="store_false",
+        help="leave Fast DDS's shared-memory ports as a crash has left them",
+    )
     add_overwrite_option(parser)
     add_strict_option(parser)
 
@@ -56,11 +62,13 @@ def run(args: argparse.Namespace) -> int:
         args.bag,
         convert=convert,
         report=partial(conclude, strict=args.strict),
-        capture=partial(_capture, pipeline, data_dir, read),
+        capture=partial(_capture, pipeline, data_dir, read, args.fastdds_repair),
     )
 
 
-def _capture(pipeline: Pipeline, data_dir: Path, read: Callable[[], tuple[Pipeline, Path]]) -> int:
+def _capture(
+    pipeline: Pipeline, data_dir: Path, read: Callable[[], tuple[Pipeline, Path]], may_repair: bool
+) -> int:
     stop = threading.Event()
     if not pipeline.ros_source:
         from thadam_ros.mqtt import source
@@ -74,4 +82,4 @@ def _capture(pipeline: Pipeline, data_dir: Path, read: Callable[[], tuple[Pipeli
             f"live capture needs ROS 2 ({error}); source its setup file, or give --bag"
         ) from error
     with stop_on_signals(stop):
-        return capture_live(pipeline, data_dir, stop, read)
+        return capture_live(pipeline, data_dir, stop, read, may_repair)

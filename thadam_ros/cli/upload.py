@@ -10,7 +10,6 @@ examples:
 from __future__ import annotations
 
 import argparse
-import os
 from pathlib import Path
 
 from thadam_ros.cli.terminal import controlled, say
@@ -43,13 +42,11 @@ def run(args: argparse.Namespace) -> int:
     from thadam_ros.model.options import checked, format_size
     from thadam_ros.upload.options import UploadOptions
 
-    if args.url.startswith("s3:") and not args.endpoint:
-        args.endpoint = os.getenv("AWS_ENDPOINT_URL_S3") or os.getenv("AWS_ENDPOINT_URL")
     given = {key: value for key, value in vars(args).items() if key != "data_dir"}
     options = checked(UploadOptions, given)
     with controlled() as control:
-        uploader = upload(args.data_dir, options, control)
-    say(f"sent {uploader.sent.files:,} files, {format_size(uploader.sent.size)}, to {options.url}")
+        done = upload(args.data_dir, options, control)
+    say(f"sent {done.sent.files:,} files, {format_size(done.sent.size)}, to {options.url}")
     if control.stop.is_set():
         return INTERRUPTED
-    return INCOMPLETE if uploader.problems else 0
+    return INCOMPLETE if done.problems else 0

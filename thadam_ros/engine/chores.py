@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.engine.result import Control
@@ -19,7 +20,11 @@ from thadam_ros.store.folder import DataFolder
 from thadam_ros.store.history import folder_name
 from thadam_ros.store.listing import FileLister
 from thadam_ros.store.options import ParquetOptions
+from thadam_ros.store.outbox import Backlog
 from thadam_ros.store.stock import Stock
+from thadam_ros.store.unfinished import problems_left
+from thadam_ros.system.disk import NoRoomError
+from thadam_ros.system.room import Room
 from thadam_ros.upload.destinations import SendError
 from thadam_ros.upload.options import UploadOptions
 from thadam_ros.upload.uploader import Uploader, check_not_inside
@@ -31,11 +36,17 @@ _POLL_SECONDS = 0.1
 
 
 @contextmanager
-def _owning(data_dir: Path) -> Iterator[Stock]:
+def _owning(data_dir: Path, makes_room: bool = False) -> Iterator[Stock]:
     Catalog(data_dir, writable=False).close()  # It refuses what is no data folder.
-    with DataFolder(data_dir) as folder:
+    with DataFolder(data_dir, makes_room) as folder:
         FileLister(folder).finish()
-        yield Stock(folder)
+        try:
+            yield Stock(folder)
+        finally:
+            try:
+                folder.catalog.save()
+            except NoRoomError:
+                log.warning("the disk is too full to record this; a second run compares each file")
 
 
 def _sinks_of(folder: DataFolder) -> list[str]:
@@ -44,7 +55,7 @@ def _sinks_of(folder: DataFolder) -> list[str]:
 
 def compact(data_dir: Path, portable_too: bool, control: Control) -> Compacted:
     """Merge every day of every sink."""
-    with _owning(data_dir) as stock, Compactor(stock, 0, control.stop) as compactor:
+    with _owning(data_dir) as stock, Compactor(stock, Room(data_dir), control.stop) as compactor:
         folder = stock.folder
         configs = _sink_options(folder)
         days = [(sink, day) for sink in _sinks_of(folder) for day in stock.inventory.all_days(sink)]
@@ -61,6 +72,7 @@ def compact(data_dir: Path, portable_too: bool, control: Control) -> Compacted:
             for number, (sink, day) in enumerate(chosen):
                 control.progress(number / len(chosen), 0)
                 compactor.compact(day, configs.get(sink, ParquetOptions()))
+        compactor.done.problems += problems_left(folder)
         return compactor.done
 
 
@@ -75,15 +87,22 @@ def _sink_options(folder: DataFolder) -> dict[str, ParquetOptions]:
     return {sink.id: sink.config for sink in pipeline.sinks}
 
 
-def upload(data_dir: Path, options: UploadOptions, control: Control) -> Uploader:
-    """Send all that the URL has not been sent, and return the uploader, which knows how it went."""
+class Uploaded(NamedTuple):
+    """What one pass has sent, and a line on each thing that the URL still lacks."""
+
+    sent: Backlog
+    problems: list[str]
+
+
+def upload(data_dir: Path, options: UploadOptions, control: Control) -> Uploaded:
+    """Send all that the URL does not have."""
     check_not_inside(options, data_dir)
-    with _owning(data_dir) as stock:
+    with _owning(data_dir, makes_room=True) as stock:
         sinks = _sinks_of(stock.folder)
         if options.source and options.source not in sinks:
             remedy = suggest(options.source, sinks)
             raise UsageError(f"there is no sink {options.source!r}; {remedy}")
-        uploader = Uploader(stock, options, options.areas(sinks), control.stop)
+        uploader = Uploader(stock, options, options.areas(sinks), control.stop, is_one_pass=True)
         # On a thread, so that Ctrl-C need not wait for a slow file.
         with ThreadPoolExecutor(1) as pool, closing(uploader):
             sending = pool.submit(_send_all, uploader, control.stop)
@@ -91,7 +110,10 @@ def upload(data_dir: Path, options: UploadOptions, control: Control) -> Uploader
                 pass
         if not control.stop.is_set():
             sending.result()
-        return uploader
+        left = problems_left(stock.folder)
+        for line in left:
+            log.warning("%s", line)
+        return Uploaded(uploader.sent, [*uploader.problems.values(), *left])
 
 
 def _send_all(uploader: Uploader, stop: threading.Event) -> None:

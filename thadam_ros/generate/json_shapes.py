@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -15,6 +16,9 @@ from thadam_ros.model.batch import Channel
 
 _MAX_DEPTH = 32
 _MAX_NODES = 100_000
+_FEW_KEYS = 32
+_MANY_KEYS = 256
+_DIGIT = re.compile(r"\d")
 _SCHEMA_TYPES = {"number": "f64", "integer": "i64", "string": "str", "boolean": "bool"}
 _LARGEST_EXACT_FLOAT = 2**53
 _ITEMS = None
@@ -35,6 +39,8 @@ class Shape:
         self._children: dict[str | None, Shape] = {}
         self._extremes: list[Any] = []
         """The least and the greatest integer."""
+        self._lacks_children = False
+        """Whether it had more keys than are told apart."""
 
     @classmethod
     def merged(cls, shapes: Sequence[Shape]) -> Shape:
@@ -43,6 +49,7 @@ class Shape:
         inner: dict[str | None, list[Shape]] = {}
         for shape in shapes:
             whole._kinds += shape._kinds
+            whole._lacks_children |= shape._lacks_children
             whole._extend_extremes(shape._extremes)
             for step, child in shape._children.items():
                 inner.setdefault(step, []).append(child)
@@ -65,7 +72,7 @@ class Shape:
         if int in kinds:
             self._extend_extremes(values)
         self._kinds += kinds
-        if depth == _MAX_DEPTH or not (dict in kinds or list in kinds):
+        if depth == _MAX_DEPTH or self._lacks_children or not (dict in kinds or list in kinds):
             return
         inner: dict[str | None, list[Any]] = {}
         for value in values:
@@ -74,12 +81,25 @@ class Shape:
                     inner.setdefault(key, []).append(child)
             elif type(value) is list:
                 inner.setdefault(_ITEMS, []).extend(value)
+        new = [step for step in inner if step not in self._children]
+        if len(new) > min(room[0], MAX_FIELDS - len(self._children)):
+            self._lacks_children = True
+            self._children = {}
+            return
+        room[0] -= len(new)
+        self._children |= {step: Shape() for step in new}
         for step, seen in inner.items():
-            if step not in self._children and room[0] > 0:
-                room[0] -= 1
-                self._children[step] = Shape()
-            if step in self._children:
-                self._children[step]._add(seen, depth + 1, room)
+            self._children[step]._add(seen, depth + 1, room)
+
+    def _is_keyed_by_data(self) -> bool:
+        """Whether it is an object whose keys are values, such as ids, and not names of fields."""
+        count = len(self._children)
+        if self._lacks_children or count <= _FEW_KEYS:
+            return self._lacks_children
+        presence = sum(child._kinds.total() for child in self._children.values()) / count
+        is_sparse = 2 * presence < self._kinds[dict]
+        has_ids = 2 * sum(bool(_DIGIT.search(key or "")) for key in self._children) > count
+        return (is_sparse or has_ids) if count > _MANY_KEYS else (is_sparse and has_ids)
 
     def leaves(self, path: _Path = ()) -> Iterator[tuple[_Path, str | None]]:
         """The leaves under this place, each with its scalar type.
@@ -91,7 +111,7 @@ class Shape:
         kinds = Counter({k: n for k, n in self._kinds.items() if k not in (int, type(None))})
         kinds += Counter({float: self._kinds[int]})
         kind = max(kinds, key=kinds.__getitem__, default=None)
-        if kind in (dict, list) and len(path) == _MAX_DEPTH:
+        if (kind in (dict, list) and len(path) == _MAX_DEPTH) or self._is_keyed_by_data():
             yield path, ANY
         elif dict in kinds:
             keys = [key for key in self._children if key is not _ITEMS]

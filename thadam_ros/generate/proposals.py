@@ -121,7 +121,8 @@ def proposal_for(topic: str, samples: list[TopicSample], options: GenerationOpti
     message = _only_message_type(samples)
     exploded = _exploded(message) if message else None
     notes: list[str] = []
-    fields = _within_limits(_merged_fields(samples, exploded, options, notes), notes)
+    merged = _merged_fields(samples, exploded, options, notes)
+    fields = _within_limits(merged, notes, is_json=not samples[0].message)
     return Proposal(
         topic=topic,
         types=list(dict.fromkeys(sample.channel.type_name for sample in samples)),
@@ -171,8 +172,10 @@ def _as_text(entry: ProposedField) -> ProposedField:
     return replace(entry, type=FieldType("str", entry.pointer.split("/").count("*")), as_text=True)
 
 
-def _within_limits(fields: list[ProposedField], notes: list[str]) -> list[ProposedField]:
-    """The fields that a dataset can hold. What is left out gets a note."""
+def _within_limits(
+    fields: list[ProposedField], notes: list[str], is_json: bool
+) -> list[ProposedField]:
+    """The fields that a dataset can hold. What is left out gets a note. JSON keeps it as text."""
     kept = []
     for entry in fields:
         if entry.type.depth > MAX_LIST_DEPTH:
@@ -181,6 +184,11 @@ def _within_limits(fields: list[ProposedField], notes: list[str]) -> list[Propos
             kept.append(entry)
     if len(kept) > MAX_FIELDS:
         notes.append(f"only its first {MAX_FIELDS:,} fields are kept")
+    if is_json and len(kept[:MAX_FIELDS]) < len(fields):
+        notes.append("so each message is also kept whole, as text")
+        whole = _as_text(ProposedField("value", FieldType("str"), str(Pointer(()))))
+        others = [entry for entry in kept if entry.pointer != whole.pointer]
+        return [*others[: MAX_FIELDS - 1], whole]
     return kept[:MAX_FIELDS]
 
 
@@ -203,7 +211,7 @@ def _json_fields(
         elif base == "bytes" and not options.with_blobs and is_bulky(channel.type_name):
             notes.append(_blob_note(name, options))
         elif base == ANY:
-            notes.append(f"{name} is also kept as text, since not all of it fits a column")
+            notes.append(f"{name} is kept as text, since not all of it fits a column")
             yield _as_text(ProposedField(name, FieldType("str"), str(Pointer(tokens))))
         else:
             yield ProposedField(name, FieldType(base, depth), str(Pointer(tokens)))

@@ -35,7 +35,7 @@ class Channel:
     is_mismatched: bool = False
     """Whether a publisher was known to have another definition of the type than `schema`."""
     is_latched: bool = field(default=False, compare=False)
-    """Whether a publisher kept its last messages for those who subscribe later."""
+    """Whether its messages were kept by their publisher, for those who subscribe later."""
 
     @property
     def type_key(self) -> str:

@@ -27,6 +27,12 @@ class UsageError(ThadamError):
     exit_status = 2
 
 
+class IncompleteError(ThadamError):
+    """What was asked for cannot be had, because some of the data is missing or unreadable."""
+
+    exit_status = INCOMPLETE
+
+
 class UnreadableError(ThadamError):
     """Some input cannot be read. The rest of the input usually can."""
 

@@ -246,6 +246,7 @@ class Subscriber:
         """Store the new messages, and acknowledge all. False if the source closed first."""
         new = [delivery for delivery in deliveries if self._is_news(delivery)]
         messages = Received.concat([delivery.message for delivery in new])
+        self._capture.look_for_leap()
         self._capture.monitor.put(messages)
         for topic in messages.by_topic():
             self._capture.topics[topic].loss_unknown += 1

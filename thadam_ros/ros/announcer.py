@@ -13,8 +13,9 @@ from std_msgs.msg import String
 
 from thadam_ros.engine.live.builder import NewIncident, News
 from thadam_ros.engine.live.health import Health
+from thadam_ros.engine.watch.selection import DIAGNOSTICS
 from thadam_ros.model.times import SECOND
-from thadam_ros.ros.own import DIAGNOSTICS, OwnMessages
+from thadam_ros.ros.own import OwnMessages
 
 _HISTORY = 1000
 

@@ -20,13 +20,18 @@ from thadam_ros.model.errors import UnreadableError
 from thadam_ros.model.times import SECOND
 from thadam_ros.model.topic_counts import TopicCounts
 from thadam_ros.model.warnings import Warnings
-from thadam_ros.ros.own import DIAGNOSTICS
 from thadam_ros.ros.publishers import Publisher, installed_type_hash, publishers_of
+from thadam_ros.ros.take import message_class
 from thadam_ros.ros.topic import QUIET_DRAINS, TopicCapture
 from thadam_ros.wal.received import Received, Route
 
 log = logging.getLogger(__name__)
 
+_ALL_TOPICS = "the list of topics"
+_TOO_STRICT = (
+    "has a publisher that is not heard, as its qos override asks for more than that offers; "
+    "remove the override"
+)
 _SILENT_SECONDS = 10
 _TAKES_PER_LIFESPAN = 4
 _SHORTEST_PAUSE_SECONDS = 0.002
@@ -43,14 +48,16 @@ class Graph:
     ) -> None:
         self.captures: dict[str, TopicCapture] = {}
         self.warn = Warnings()
-        self.left_out: deque[str] = deque()
-        """A line for each wanted topic that cannot be captured, for the caller to take."""
+        self.left_out: dict[str, str] = {}
+        """A line on each wanted topic that has publishers now, and is not captured in full."""
+        self.reports: deque[str] = deque()
+        """Each such line as it first comes up, for the caller to take."""
         self._node = node
         self._selection = selection
         self._next_selection: deque[tuple[TopicSelection, Sequence[Path]]] = deque(maxlen=1)
         self._published_at = dict.fromkeys(selection.named, time.monotonic())
         """When each topic that is asked for by name last had a publisher."""
-        self.keeps_own_diagnostics = DIAGNOSTICS in selection.named
+        self.keeps_own_diagnostics = selection.keeps_own_diagnostics
         self._counts = counts
         self._definitions = Definitions(msg_dirs)
         self._type_hash = cache(installed_type_hash)
@@ -61,9 +68,11 @@ class Graph:
         self._to_review: deque[str] = deque()
         self._left_over: deque[Received] = deque()
         """Messages that were taken between drains."""
-        self._all_drained_at = time.monotonic()
-        self._refused: set[tuple[str, str]] = set()
-        self._failed: set[str] = set()
+        self._all_drained_at = time.time()
+        self._refused: dict[tuple[str, str], str | None] = {}
+        """The topics and types that are not captured, each with a line unless that is meant."""
+        self._others: dict[str, list[Publisher]] = {}
+        """Each topic's publishers, other than this node's own."""
 
     def select(self, selection: TopicSelection, msg_dirs: Sequence[Path]) -> None:
         """Want these topics from the next poll on. One that is still wanted loses nothing."""
@@ -72,41 +81,50 @@ class Graph:
     def _reselect(self, selection: TopicSelection, msg_dirs: Sequence[Path]) -> None:
         self._selection = selection
         self._definitions = Definitions(msg_dirs)
-        self.keeps_own_diagnostics = DIAGNOSTICS in selection.named
-        for known in (self._seen, self._refused, self._failed, self._to_count, self._to_review):
+        self.keeps_own_diagnostics = selection.keeps_own_diagnostics
+        for known in (
+            self._seen,
+            self._refused,
+            self.left_out,
+            self._others,
+            self._to_count,
+            self._to_review,
+        ):
             known.clear()
         for topic, capture in list(self.captures.items()):
             with self._guarded(topic):
-                type_name = capture.stream.channel.type_name
+                type_name = capture.channel.type_name
                 settings = selection.settings(topic)
                 route = selection.route(topic, type_name)
                 is_same_type = full_name(settings.type or type_name) == type_name
                 # Latched messages that went elsewhere are sent again only to a new subscription.
-                is_missed = capture.stream.latched and route is not capture.stream.route
+                is_missed = capture.is_latched and route is not capture.route
                 if route and is_same_type and not is_missed:
                     capture.configure(self._channel(topic, type_name), settings.qos, route)
                 else:
                     self._close(topic)
 
-    def missing(self, seconds: float) -> tuple[list[str], list[str]]:
-        """The named topics that have had no publisher for this long, and those not captured."""
+    def unpublished(self, seconds: float) -> list[str]:
+        """The named topics that have had no publisher for this long."""
         now = time.monotonic()
         named = self._selection.named
         published = set(filter(self._publisher_counts.get, named))
         before = self._published_at
         self._published_at = {t: now if t in published else before.get(t, now) for t in named}
-        refused = {topic for topic, _ in self._refused.copy()} | self._failed
-        return (
-            [topic for topic, at in self._published_at.items() if now - at > seconds],
-            sorted((published & refused) - self.captures.keys()),
-        )
+        return [topic for topic, at in self._published_at.items() if now - at > seconds]
+
+    def publishers(self) -> dict[str, list[Publisher]]:
+        """Those of each captured topic, other than this node's own."""
+        return {topic: own for topic, own in self._others.copy().items() if topic in self.captures}
 
     def poll(self) -> None:
         """Look for new topics, and for changes among some of the known ones' publishers."""
         if self._next_selection:
             self._reselect(*self._next_selection.pop())
-        with self._guarded("the list of topics"):
-            for topic, _ in self._node.get_topic_names_and_types():
+        with self._guarded(_ALL_TOPICS):
+            listed = self._node.get_topic_names_and_types()
+            self.left_out.pop(_ALL_TOPICS, None)
+            for topic, _ in listed:
                 if topic not in self._seen:
                     self._seen.add(topic)
                     self._add(topic)
@@ -138,52 +156,67 @@ class Graph:
             self._report(subject, error)
 
     def _report(self, subject: str, error: Exception) -> None:
-        if subject not in self._failed:
-            self._failed.add(subject)
-            self._leave_out(f"{subject} cannot be captured: {' '.join(str(error).split())}")
+        if subject not in self.left_out:
+            self._leave_out(
+                subject, f"{subject} cannot be captured: {' '.join(str(error).split())}"
+            )
 
-    def _leave_out(self, line: str) -> None:
+    def _leave_out(self, topic: str, line: str) -> None:
+        self.left_out[topic] = line
+        self._announce(line)
+
+    def _announce(self, line: str) -> None:
         if line not in self.warn.given:
-            self.left_out.append(line)
+            self.reports.append(line)
             self.warn(line)
 
     def _review(self, topic: str) -> None:
         publishers = publishers_of(self._node, topic)
         self._publisher_counts[topic] = len(publishers)
+        own = self._node.get_fully_qualified_name()
+        self._others[topic] = [publisher for publisher in publishers if publisher.node != own]
         types = sorted({publisher.type_name for publisher in publishers})
         settings = self._selection.settings(topic)
         chosen = full_name(settings.type) if settings.type else None
 
         capture = self.captures.get(topic)
-        if capture and types and capture.stream.channel.type_name not in types:
+        if capture and types and capture.channel.type_name not in types:
             if not chosen:
                 self._close(topic)
         elif capture:
             capture.follow(publishers)
-        if topic not in self.captures and not self._is_own(topic, publishers):
+        if topic not in self.captures and (self._others[topic] or self._selection.names(topic)):
             for type_name in types:
                 if chosen in (None, type_name) and self._start(topic, type_name, publishers):
                     break
 
+        if line := self._shortfall(topic, types, chosen):
+            self._leave_out(topic, line)
+        else:
+            self.left_out.pop(topic, None)
+
+    def _shortfall(self, topic: str, types: list[str], chosen: str | None) -> str | None:
+        """What is published on a wanted topic and is not captured, with the remedy."""
         capture = self.captures.get(topic)
-        taken = capture.stream.channel.type_name if capture else chosen
-        if taken and (others := [name for name in types if name != taken]):
-            listed = ", ".join(others)
-            self._leave_out(f"{topic} is also published as {listed}; only {taken} is captured")
+        taken = capture.channel.type_name if capture else chosen
+        others = [name for name in types if name != taken]
+        if taken and others:
+            line = f"{topic} is also published as {', '.join(others)}; only {taken} is captured"
+            if not (chosen and capture):
+                return f"{line}; give each type a topic, or choose one with type under topics"
+            self._announce(line)
+        if capture:
+            return f"{topic} {_TOO_STRICT}" if capture.is_too_strict and types else None
+        return next(filter(None, (self._refused.get((topic, name)) for name in types)), None)
 
     def _close(self, topic: str) -> None:
         if last := self.captures.pop(topic).close():
             self._left_over.append(last)
 
-    def _is_own(self, topic: str, publishers: list[Publisher]) -> bool:
-        """Whether only this node publishes a topic that nobody has asked for by name."""
-        own = self._node.get_fully_qualified_name()
-        return not self._selection.names(topic) and all(p.node == own for p in publishers)
-
     def _start(self, topic: str, type_name: str, publishers: list[Publisher]) -> bool:
         if (topic, type_name) in self._refused:
             return False
-        self._refused.add((topic, type_name))
+        self._refused[topic, type_name] = None
         route = self._selection.route(topic, type_name)
         if route is None:
             log.info(
@@ -191,6 +224,7 @@ class Graph:
             )
             return False
         try:
+            message_class(type_name)  # No folder of definitions can stand in for this.
             channel = self._channel(topic, type_name)
             qos = self._selection.settings(topic).qos
             type_hash = self._type_hash(type_name)
@@ -198,9 +232,9 @@ class Graph:
             capture.configure(channel, qos, route)
             capture.follow(publishers)
         except (UnreadableError, RuntimeError, ImportError) as error:
-            self._leave_out(f"{topic} is not captured: {error}")
+            self._refused[topic, type_name] = f"{topic} is not captured: {error}"
             return False
-        self._refused.remove((topic, type_name))
+        del self._refused[topic, type_name]
         self.captures[topic] = capture
         log.info(
             "%s %s (%s)", "watching" if route is Route.NOWHERE else "capturing", topic, type_name
@@ -229,13 +263,13 @@ class Graph:
         """Every topic's waiting messages, merged by receive time with each topic's order kept."""
         parts = [self._left_over.popleft() for _ in range(len(self._left_over))]
         parts += self._drain_all() if quiet_too else self._drain_busy()
-        # After a stall, a topic that was left behind would look like a clock that went back.
-        if time.monotonic() - self._all_drained_at > _STALL_SECONDS:
+        # After a stall or a leap, a topic left behind would look like a clock that went back.
+        if abs(time.time() - self._all_drained_at) > _STALL_SECONDS:
             parts += self._drain_all()
         return Received.merge(parts)
 
     def _drain_all(self) -> list[Received]:
-        self._all_drained_at = time.monotonic()
+        self._all_drained_at = time.time()
         return self._drain_each(list(self.captures.values()))
 
     def _drain_busy(self) -> list[Received]:
@@ -260,6 +294,6 @@ class Graph:
                 if messages := capture.drain():
                     parts.append(messages)
             except Exception as error:  # As in `_guarded`, which costs too much for every drain.
-                self._counts[capture.stream.channel.topic].loss_unknown += 1
-                self._report(capture.stream.channel.topic, error)
+                self._counts[capture.channel.topic].loss_unknown += 1
+                self._report(capture.channel.topic, error)
         return parts

@@ -31,7 +31,7 @@ def sample_live(choice: BagConfig, with_bulky: bool) -> tuple[list[TopicSample],
             graph.poll()
             time.sleep(0.1)
             for topic, capture in graph.captures.items():
-                channel = capture.stream.channel
+                channel = capture.channel
                 sample = samples.setdefault(topic, TopicSample.of(channel, definitions))
                 messages = capture.drain()
                 if messages and not sample.is_complete:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from thadam_ros.model.topic_counts import TopicCount
+from thadam_ros.ros.mismatches import publisher_of
 from thadam_ros.ros.publishers import Publisher
 
 SETTLING_SECONDS = 2.0
@@ -71,7 +72,7 @@ class LossCounter:
             return no_gaps
         missing = []
         for info, number in zip(infos, numbers, strict=True):
-            gid = bytes(info["publisher_gid"]["data"]) if named else None
+            gid = publisher_of(info)
             if gid not in last and number > 1:
                 self.doubt()  # It was publishing before we were there to hear it.
             missing.append(number - last.get(gid, number - 1) - 1)

@@ -45,7 +45,9 @@ _NO_LOG_FILE = ("--ros-args", "--disable-external-lib-logs", "--")
 
 
 @contextmanager
-def ros_node(name: str, arguments: Sequence[str] = ()) -> Iterator[Any]:
+def ros_node(
+    name: str, arguments: Sequence[str] = (), repairs_ports: bool = False
+) -> Iterator[Any]:
     """Start ROS, with one node.
 
     Signals are left to the caller: once rclpy has handled one, nothing can be published.
@@ -57,7 +59,7 @@ def ros_node(name: str, arguments: Sequence[str] = ()) -> Iterator[Any]:
     except RuntimeError as error:
         raise UsageError(f"ROS cannot start: {error}") from error
     try:
-        node = _create_node(name, wants_repair(arguments))
+        node = _create_node(name, repairs_ports)
         yield node
         node.destroy_node()
     finally:
@@ -86,11 +88,16 @@ def _create_node(name: str, repairs_ports: bool) -> Any:
 
 
 def capture_live(
-    pipeline: Pipeline, data_dir: Path, stop: threading.Event, read_again: ReadAgain
+    pipeline: Pipeline,
+    data_dir: Path,
+    stop: threading.Event,
+    read_again: ReadAgain,
+    may_repair: bool = True,
 ) -> int:
     """Run the node for `thadam run`."""
-    with ros_node(NODE_NAME) as node:
-        return _capture(node, pipeline, data_dir, stop, read_again, wants_repair(()))
+    repairs_ports = may_repair and wants_repair(())
+    with ros_node(NODE_NAME, (), repairs_ports) as node:
+        return _capture(node, pipeline, data_dir, stop, read_again, repairs_ports)
 
 
 def _capture(
@@ -148,12 +155,13 @@ def run_node(arguments: Sequence[str]) -> int:
     package = logging.getLogger("thadam_ros")
     package.setLevel(logging.INFO)
     stop = threading.Event()
+    repairs_ports = wants_repair(arguments)
     try:
-        with stop_on_signals(stop), ros_node(NODE_NAME, arguments) as node:
+        with stop_on_signals(stop), ros_node(NODE_NAME, arguments, repairs_ports) as node:
             handler = _RosLog(node.get_logger())
             package.addHandler(handler)
             try:
-                return _run(node, stop, wants_repair(arguments))
+                return _run(node, stop, repairs_ports)
             except (ThadamError, OSError) as error:
                 log.error("%s", error)
                 return getattr(error, "exit_status", 1)

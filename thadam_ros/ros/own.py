@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections import deque
 from typing import Any
 
-from thadam_ros.engine.watch.selection import LOG_TOPIC
+from thadam_ros.engine.watch.selection import DIAGNOSTICS, LOG_TOPIC
 from thadam_ros.wal.received import Received, Stream
 
-DIAGNOSTICS = "/diagnostics"
 _LOGGER_NAME_AT = 20
 """Where a log message's `name` begins: after the CDR header, a stamp, a level and a length."""
 _REMEMBERED = 16

@@ -29,13 +29,13 @@ from thadam_ros.config.triggers import MANUAL, checked_tags
 from thadam_ros.engine.live.builder import News
 from thadam_ros.engine.live.capture import Capture
 from thadam_ros.engine.live.health import QUIET_SECONDS, SILENT
-from thadam_ros.engine.watch.selection import TopicSelection, live_selection
+from thadam_ros.engine.watch.selection import LOG_TOPIC, TopicSelection, live_selection
 from thadam_ros.model.errors import ThadamError, UsageError
 from thadam_ros.ros.announcer import Announcer
 from thadam_ros.ros.graph import Graph
 from thadam_ros.ros.own import OwnMessages
 from thadam_ros.ros.shm_ports import repair_open_ports
-from thadam_ros.ros.sim_clock import SimClock
+from thadam_ros.ros.sim_clock import CLOCK_TOPIC, SimClock
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +46,7 @@ _SECONDS_PER_REPAIR = 3
 _REPORT_SECONDS = 1.5
 """Diagnostics follow each tick of the capture's health, and come by themselves if that is stuck."""
 _STUCK_POLL_SECONDS = 30
+_PAUSED_SECONDS = 2.0
 TAG_PREFIX = "tags."
 
 
@@ -73,6 +74,8 @@ class Recorder:
         self._executor.add_node(node)
         self._answered: deque[Future] = deque()
         """The slow services whose threads have finished."""
+        self._clock_shown: tuple[object, float] = None, 0.0
+        """What /clock shows, and since when on the steady clock."""
         self._reported_at = -math.inf
         self._polled_at = time.monotonic()
         node.create_service(Trigger, "~/flush", self._slow_service(self._flush))
@@ -132,8 +135,8 @@ class Recorder:
         """Do what other threads have left for this one."""
         while self._news:
             self._announcer.announce(self._news.popleft())
-        while self._graph.left_out:
-            self._capture.builder.reported.append(self._graph.left_out.popleft())
+        while self._graph.reports:
+            self._capture.builder.reported.append(self._graph.reports.popleft())
         while self._answered:
             self._answered.popleft().set_result(None)
 
@@ -215,13 +218,27 @@ class Recorder:
         """The log time that a message would get."""
         return self._sim_clock.now if self._sim_clock else time.time_ns()
 
+    def _is_simulator_paused(self) -> bool:
+        """Whether /clock has run, stands still, and has a publisher. A crashed one has none."""
+        captured = self._graph.captures.get(CLOCK_TOPIC)
+        shown = self._sim_clock.now if self._sim_clock else captured and captured.last_payload
+        now = time.monotonic()
+        if shown != self._clock_shown[0]:
+            self._clock_shown = shown, now
+        stands_still = bool(shown) and now - self._clock_shown[1] > _PAUSED_SECONDS
+        return stands_still and bool(self._node.count_publishers(CLOCK_TOPIC))
+
     def _report(self) -> None:
         self._reported_at = time.monotonic()
         state = self._state
         state.is_silent = self._graph.is_silent()
         if state.is_silent:
             self._graph.warn(SILENT)
-        state.unpublished, state.uncaptured = self._graph.missing(QUIET_SECONDS)
+        state.unpublished = self._graph.unpublished(QUIET_SECONDS)
+        state.left_out = self._graph.left_out.copy()
+        publishers = self._graph.publishers()
+        state.has_publishers = any(own for topic, own in publishers.items() if topic != LOG_TOPIC)
+        state.is_simulator_paused = self._is_simulator_paused()
         is_stuck = self._reported_at - self._polled_at > _STUCK_POLL_SECONDS
         state.errors["graph"] = "the thread that finds topics is stuck" if is_stuck else None
         self._announcer.report(self._capture.health, self._now())

@@ -32,8 +32,11 @@ class Repeats:
         if self._seen is None:
             self._seen = {key for keys in self._recent for key in keys}
 
-    def without_repeats(self, taken: list[Taken]) -> TakenColumns | None:
-        """The messages that are not repeats, which are remembered in their turn."""
+    def without_repeats(self, taken: list[Taken], in_order: bool) -> TakenColumns | None:
+        """The messages that are not repeats, in the order received. They are remembered.
+
+        Of two copies among these, the later in the list is kept.
+        """
         columns = TakenColumns.of(taken)
         keys = _keys(columns)
         seen = self._seen
@@ -42,7 +45,10 @@ class Repeats:
             if not new:
                 return None
             keys = list(new)
-            columns = TakenColumns.of(list(new.values()))
+            kept = list(new.values())
+            if not in_order:
+                kept.sort(key=lambda item: item[1]["received_timestamp"])
+            columns = TakenColumns.of(kept)
             seen.update(keys)
         self._recent.append(array("Q", keys))
         self._count += len(keys)

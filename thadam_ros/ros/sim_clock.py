@@ -12,6 +12,7 @@ from thadam_ros.ros.depth import MAX_DEPTH
 from thadam_ros.ros.take import RawSubscription, message_class
 from thadam_ros.wal.received import Received
 
+CLOCK_TOPIC = "/clock"
 _CLOCK_BYTES = 12
 
 
@@ -24,7 +25,7 @@ class SimClock:
             if subscription.msg_type.__name__ == "Clock":
                 node.destroy_subscription(subscription)
         kind = message_class("rosgraph_msgs/msg/Clock")
-        self._subscription = RawSubscription(node, "/clock", kind, False, False, MAX_DEPTH)
+        self._subscription = RawSubscription(node, CLOCK_TOPIC, kind, False, False, MAX_DEPTH)
         self._heard_at = [0]
         """When each recent /clock message was received, on the wall clock."""
         self._times = [0]

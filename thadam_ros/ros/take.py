@@ -72,7 +72,10 @@ def message_class(type_name: str) -> Any:
     try:
         return getattr(importlib.import_module(package.replace("/", ".")), name)
     except (ImportError, AttributeError, ValueError) as error:
-        raise DefinitionError(f"{type_name} is not installed; source its workspace") from error
+        raise DefinitionError(
+            f"{type_name} is not installed; source its workspace and restart the node, "
+            "or exclude the topic"
+        ) from error
 
 
 def _estimate_arrivals(taken: list[Taken], previous_take: int) -> None:

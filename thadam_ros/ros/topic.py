@@ -6,6 +6,7 @@ import logging
 import threading
 import time
 from dataclasses import replace
+from itertools import repeat
 from typing import Any, NamedTuple
 
 from thadam_ros.config.sources import Qos
@@ -16,6 +17,7 @@ from thadam_ros.model.topic_counts import TopicCount
 from thadam_ros.model.warnings import Warnings
 from thadam_ros.ros.depth import MIN_DEPTH, QueueDepth
 from thadam_ros.ros.losses import LossCounter
+from thadam_ros.ros.mismatches import Mismatches
 from thadam_ros.ros.publishers import Publisher, publishers_of
 from thadam_ros.ros.repeats import Repeats
 from thadam_ros.ros.take import RawSubscription, Taken, message_class
@@ -34,7 +36,6 @@ _MISMATCHED = (
     "source the same build and restart the node [decode.definition_mismatch]"
 )
 _FILLED = "its queue filled, so messages may have been lost; see its qos depth"
-_TOO_STRICT = "its qos override asks for more than a publisher offers, so that one is not heard"
 
 
 class _Profile(NamedTuple):
@@ -55,18 +56,20 @@ class TopicCapture:
         self, node: Any, channel: Channel, type_hash: bytes | None, qos: Qos, count: TopicCount
     ) -> None:
         """`type_hash` is that of the channel's definition, if it is known."""
-        self.stream = Stream(channel)
+        self.channel = channel
+        self.route = Route.WAL
+        self.last_payload = b""
         self.calm_drains = 0
         """How many drains in a row have found so little that half as many would have done."""
         self.silent_since: float | None = time.monotonic()
         """When it began, until its first message."""
         self.lifespan = 0
         """If its messages expire too soon for the usual drains, their nanoseconds of life."""
-        self._mismatched_stream = Stream(replace(channel, is_mismatched=True))
-        self._type_hash = type_hash
-        self._is_mismatched = False
-        self._has_met_mismatch = False
-        """Whether a publisher of another definition may have left messages in the queue."""
+        self.is_too_strict = False
+        """Whether its QoS override shuts a publisher out."""
+        self._streams: dict[tuple[bool, bool], Stream] = {}
+        self._has_type_hash = bool(type_hash)
+        self._mismatches = Mismatches(type_hash)
         self._empty_drains = 0
         self._node = node
         self._qos = qos
@@ -83,11 +86,10 @@ class TopicCapture:
     def configure(self, channel: Channel, qos: Qos, route: Route) -> None:
         """Go on with these settings. Subscriptions that they replace overlap with the new ones."""
         with self._lock:
-            if channel != self.stream.channel:
-                self.stream = Stream(channel, self.stream.latched)
-                self._mismatched_stream = Stream(replace(channel, is_mismatched=True))
-            self.stream.route = route
-            self._mismatched_stream.route = route
+            if (channel, route) != (self.channel, self.route):
+                self.channel = channel
+                self.route = route
+                self._streams = {}
             if qos != self._qos:
                 self._qos = qos
                 self._depth = QueueDepth(qos.depth, is_bulky(channel.type_name))
@@ -96,7 +98,7 @@ class TopicCapture:
 
     def follow(self, publishers: list[Publisher]) -> None:
         """Subscribe to suit these publishers. With none, wait as we are for their return."""
-        type_name = self.stream.channel.type_name
+        type_name = self.channel.type_name
         matching = [p for p in publishers if p.type_name == type_name]
         with self._lock:
             self._losses.follow(matching)
@@ -105,12 +107,22 @@ class TopicCapture:
                 self._subscribe(matching)
 
     def _compare_definitions(self, publishers: list[Publisher]) -> None:
-        """DDS matches types by name alone, and does not say which publisher a message is from."""
-        theirs = {publisher.type_hash for publisher in publishers} - {None}
-        self._is_mismatched = bool(self._type_hash and theirs - {self._type_hash})
-        if self._is_mismatched:
-            self._has_met_mismatch = True
+        self._mismatches.follow((publisher.gid, publisher.type_hash) for publisher in publishers)
+        if self._mismatches.is_present:
             self._warn(_MISMATCHED)
+
+    @property
+    def is_latched(self) -> bool:
+        """Whether it has a subscription that is sent a publisher's past messages."""
+        return any(profile.latched for profile in list(self._subscriptions))
+
+    def _stream(self, latched: bool, is_mismatched: bool) -> Stream:
+        """Each kind of message has its own, since a channel in the WAL may not change."""
+        key = latched, is_mismatched
+        if key not in self._streams:
+            channel = replace(self.channel, is_mismatched=is_mismatched, is_latched=latched)
+            self._streams[key] = Stream(channel, latched, self.route)
+        return self._streams[key]
 
     def _subscribe(self, publishers: list[Publisher]) -> None:
         self._publishers = publishers
@@ -118,15 +130,21 @@ class TopicCapture:
         self.lifespan = min(short, default=0)
         if short:
             self._warn(_EXPIRES)
-        wanted = set(map(self._profile_for, publishers))
+        profiles = list(map(self._profile_for, publishers))
+        self.is_too_strict = any(
+            profile.reliable > publisher.reliable or profile.latched > publisher.latched
+            for profile, publisher in zip(profiles, publishers, strict=True)
+        )
+        wanted = set(profiles)
         for profile in wanted - set(self._subscriptions):
             self._subscriptions[profile] = RawSubscription(
-                self._node, self.stream.channel.topic, self._message_class, *profile
+                self._node, self.channel.topic, self._message_class, *profile
             )
         if len(self._subscriptions) > 1:
             self._repeats.start_dropping()
-        self.stream.latched = any(profile.latched for profile in wanted)
-        self._mismatched_stream.latched = self.stream.latched
+        self._subscriptions = dict(
+            sorted(self._subscriptions.items(), key=lambda own: own[0].latched)
+        )
         now = time.monotonic()
         self._unwanted_since = {
             profile: self._unwanted_since.get(profile, now)
@@ -138,48 +156,55 @@ class TopicCapture:
         qos = self._qos
         reliable = qos.reliability == "reliable" if qos.reliability else publisher.reliable
         latched = qos.durability == "transient_local" if qos.durability else publisher.latched
-        if (reliable and not publisher.reliable) or (latched and not publisher.latched):
-            self._warn(_TOO_STRICT)
         return _Profile(reliable, latched, self._depth.value)
 
     def drain(self) -> Received | None:
         """The messages that are waiting, in the order received, with wall-clock log times."""
         with self._lock:
             taken: list[Taken] = []
-            for subscription in self._subscriptions.values():
+            latched: list[Taken] = []
+            # A latched message comes through both kinds, so the latched kind is asked last.
+            for profile, subscription in self._subscriptions.items():
                 if part := subscription.take():
                     taken += part
+                    latched += part if profile.latched else ()
                     if len(part) == subscription.depth > 1:
                         self._warn(_FILLED)
             if self._unwanted_since:
                 self._retire()
-            messages = self._received(taken) if taken else None
+            messages = self._received(taken, latched) if taken else None
             self._empty_drains = 0 if taken else self._empty_drains + 1
             few = _FEW_MESSAGES if self._depth.value >= MIN_DEPTH else 0
             self.calm_drains = 0 if len(taken) > few else self.calm_drains + 1
-            self._has_met_mismatch = self._is_mismatched
+            self._mismatches.end_drain()
             return messages
 
-    def _received(self, taken: list[Taken]) -> Received | None:
+    def _received(self, taken: list[Taken], latched: list[Taken]) -> Received | None:
         self.silent_since = None
         in_order = len(self._subscriptions) == 1
-        if not in_order:
-            taken.sort(key=lambda item: item[1]["received_timestamp"])
-        new = self._repeats.without_repeats(taken)
+        new = self._repeats.without_repeats(taken, in_order)
         if new is None:
             return None
         payloads, infos, received, sent, numbers = new
         may_be_another = self._empty_drains >= QUIET_DRAINS or not self._losses.continues(numbers)
-        if may_be_another and (self._type_hash or numbers[0]):
-            self.follow(publishers_of(self._node, self.stream.channel.topic))
+        has_strangers = self._mismatches.meets_strangers(infos)
+        if has_strangers or (may_be_another and (self._has_type_hash or numbers[0])):
+            self.follow(publishers_of(self._node, self.channel.topic))
         gaps = self._losses.gaps(numbers, infos, in_order)
         if any(gaps):
             self._warn(_LOST)
         if self._depth.update(payloads):
             self._subscribe(self._publishers)
-        stream = self._mismatched_stream if self._has_met_mismatch else self.stream
+        self.last_payload = payloads[-1]
+        mismatched = self._mismatches.judge(infos)
+        if mismatched is None and len(latched) in (0, len(taken)):
+            streams = [self._stream(bool(latched), False)] * len(infos)
+        else:
+            of_latched = {id(info) for _, info in latched}
+            are_latched = (id(info) in of_latched for info in infos)
+            streams = list(map(self._stream, are_latched, mismatched or repeat(False)))
         return Received(
-            stream=[stream] * len(payloads),
+            stream=streams,
             payload=payloads,
             log_time=received,
             publish_time=sent if min(sent) >= 0 else [max(time, 0) for time in sent],
@@ -195,7 +220,7 @@ class TopicCapture:
                 del self._unwanted_since[profile]
 
     def _warn(self, what: str) -> None:
-        self._warned(f"{self.stream.channel.topic}: {what}")
+        self._warned(f"{self.channel.topic}: {what}")
 
     def close(self) -> Received | None:
         """Unsubscribe, and return the messages that were still waiting."""

@@ -16,9 +16,9 @@ from thadam_ros.model.counts import TableCounts
 from thadam_ros.model.errors import ThadamError, UsageError
 from thadam_ros.model.topic_counts import TopicCount
 from thadam_ros.store.age import FolderClock, Reading
-from thadam_ros.store.catalog_tables import create_tables, write_changes
+from thadam_ros.store.catalog_tables import LIVE_EPOCH, create_tables, write_changes
 from thadam_ros.store.history import SchemaVersion
-from thadam_ros.store.migration import migrate_from_format_1
+from thadam_ros.store.migration import migrate_from_format_1, migrate_from_format_2
 from thadam_ros.store.records import (
     Attachment,
     Changes,
@@ -75,23 +75,32 @@ class Catalog:
                 raise
 
     def _prepare(self, writable: bool) -> None:
-        version = self._version()
+        is_current = self._version() == CATALOG_FORMAT
         if writable:
             # A journal that stays allocated lets a commit through on a nearly full disk.
             self._db.execute("PRAGMA journal_mode = PERSIST")
             self._db.execute("PRAGMA synchronous = FULL")
-        elif version < CATALOG_FORMAT:
-            # A reader leaves an older catalog as it is, and migrates a copy in memory.
-            with closing(self._db) as stored:
-                self._db = _connect(":memory:")
-                stored.backup(self._db)
-            version = self._version()
+        elif not is_current:
+            # A reader leaves an older catalog as it is, and migrates a copy.
+            self._copy_to_memory()
+        self._migrate()
+
+    def _copy_to_memory(self) -> None:
+        with closing(self._db) as stored:
+            self._db = _connect(":memory:")
+            stored.backup(self._db)
+
+    def _migrate(self) -> None:
+        version = self._version()
         if version == 0:
             with self.transaction():
                 create_tables(self._db, files_listed=True)
         elif version == 1:
             with self.transaction():
                 migrate_from_format_1(self._db)
+        elif version == 2:
+            with self.transaction():
+                migrate_from_format_2(self._db)
 
     def _saved_clock(self) -> FolderClock:
         saved = self.select("SELECT clock FROM progress")[0][0]
@@ -111,6 +120,9 @@ class Catalog:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def save(self) -> None:
+        """Store all that has been written. Here each write has done so already."""
 
     def close(self) -> None:
         """Let go of the file."""
@@ -207,6 +219,8 @@ class Catalog:
                 self._json(row["left_out"]),
                 tuple(self._json(row["empty_topics"])),
                 row["expired_until"],
+                {topic: tuple(last) for topic, last in self._json(row["closing"]).items()},
+                bool(row["is_unfinished"]),
             )
             for row in self.select("SELECT * FROM recordings")
         }
@@ -230,14 +244,19 @@ class Catalog:
         query = "SELECT path, epoch, bytes, key FROM attachments WHERE area = ?"
         return [Attachment(*row) for row in self.select(f"{query} ORDER BY written, path", area)]
 
+    def attachment(self, path: str) -> Attachment | None:
+        """The incident or the file of tags at this path, if it is listed."""
+        query = "SELECT path, epoch, bytes, key FROM attachments WHERE path = ?"
+        return next((Attachment(*row) for row in self.select(query, path)), None)
+
     def attachments_of(self, epoch: str) -> list[Attachment]:
         """All that one recording has beside its tables."""
         query = "SELECT path, epoch, bytes, key FROM attachments WHERE epoch = ? ORDER BY path"
         return [Attachment(*row) for row in self.select(query, epoch)]
 
-    def has_file(self, path: str) -> bool:
-        """Whether a file is listed."""
-        return bool(self.select("SELECT 1 FROM files WHERE path = ?", path))
+    def file(self, path: str) -> FileEntry | None:
+        """The entry of a file, if it is listed."""
+        return next(iter(self.files_where("path = ?", path)), None)
 
     def lists_all_files(self) -> bool:
         """False from a migration until the files from before it have been listed."""
@@ -251,9 +270,9 @@ class Catalog:
             found.setdefault(row["name"], []).append(version)
         return found
 
-    def node_runs(self) -> list[NodeRun]:
-        """Every run of live capture, oldest first."""
-        rows = self.select("SELECT * FROM node_runs ORDER BY number")
+    def node_runs(self, epoch: str) -> list[NodeRun]:
+        """The runs of one live recording, oldest first."""
+        rows = self.select("SELECT * FROM node_runs WHERE epoch = ? ORDER BY number", epoch)
         return [_node_run(row) for row in rows]
 
     def last_node_run(self) -> NodeRun | None:
@@ -265,18 +284,67 @@ class Catalog:
         """Every pause of live capture, oldest first."""
         return [Pause(*row) for row in self.select("SELECT * FROM pauses ORDER BY run, started")]
 
+    def live_recordings(self) -> dict[str, LiveSettings]:
+        """The settings of each recording that a node has made, by its epoch and oldest first."""
+        rows = self.select("SELECT * FROM live_settings ORDER BY rowid")
+        return {
+            epoch: LiveSettings(epoch, self._json(pipeline), machine and self._json(machine))
+            for epoch, pipeline, machine in rows
+        }
+
     def live_settings(self) -> LiveSettings | None:
-        """None if the folder has never been used for live capture."""
-        rows = self.select("SELECT epoch, pipeline FROM live_settings")
-        return LiveSettings(rows[0]["epoch"], self._json(rows[0]["pipeline"])) if rows else None
+        """Those of the recording that goes on. None if there has never been live capture."""
+        return next(reversed(self.live_recordings().values()), None)
+
+    def topic_counts(self, epoch: str) -> dict[str, TopicCount]:
+        """Those of one live recording."""
+        rows = self.select("SELECT * FROM topics WHERE epoch = ?", epoch)
+        return {topic: TopicCount(*counts) for _, topic, *counts in rows}
 
     def live_progress(self) -> LiveProgress:
-        """How far the WAL has been counted, and the counts."""
-        topics = {
-            topic: TopicCount(*counts) for topic, *counts in self.select("SELECT * FROM topics")
-        }
-        cursor, watch = self.select("SELECT live_cursor, watch FROM progress")[0]
-        return LiveProgress(cursor, topics, watch)
+        """How far the WAL has been counted, and the counts of the recording that goes on."""
+        cursor, watch, epoch = self.select(
+            f"SELECT live_cursor, watch, {LIVE_EPOCH} FROM progress"
+        )[0]
+        return LiveProgress(cursor, self.topic_counts(epoch), watch)
+
+
+class DeferringCatalog(Catalog):
+    """For commands that make room. On a full disk it goes on in memory, until `save`.
+
+    A crash meanwhile leaves the folder as if a user had deleted or copied the files by hand.
+    """
+
+    def __init__(self, root: Path) -> None:
+        self._unsaved: list[tuple[Changes, Moves]] | None = None
+        super().__init__(root, writable=True)
+
+    def _defer(self) -> None:
+        self._copy_to_memory()
+        self._unsaved = []
+
+    def _migrate(self) -> None:
+        try:
+            super()._migrate()
+        except NoRoomError:
+            self._defer()
+            super()._migrate()
+
+    def write(self, changes: Changes, moves: Moves) -> None:
+        try:
+            super().write(changes, moves)
+        except NoRoomError:
+            self._defer()
+            super().write(changes, moves)
+        if self._unsaved is not None:
+            self._unsaved.append((changes, moves))
+
+    def save(self) -> None:
+        """Store what was deferred, a commit at a time. Raises NoRoomError."""
+        if self._unsaved:
+            with Catalog(self._root, writable=True) as stored:
+                for changes, moves in self._unsaved:
+                    stored.write(changes, moves)
 
 
 @contextmanager
@@ -324,5 +392,6 @@ def _node_run(row: sqlite3.Row) -> NodeRun:
         row["started"],
         row["ended"],
         row["first_position"],
+        row["epoch"],
         RunState(row["state"]),
     )

@@ -21,13 +21,19 @@ from thadam_ros.version import CATALOG_FORMAT
 
 _KEY = "sink TEXT NOT NULL, dataset TEXT NOT NULL, epoch TEXT NOT NULL"
 _IS_KEY = "sink = ? AND dataset = ? AND epoch = ?"
+TOPICS_TABLE = """CREATE TABLE topics (
+    epoch TEXT NOT NULL, topic TEXT NOT NULL, stored INTEGER NOT NULL, dropped INTEGER NOT NULL,
+    paused INTEGER NOT NULL, lost INTEGER NOT NULL, loss_unknown INTEGER NOT NULL,
+    PRIMARY KEY (epoch, topic))"""
+LIVE_EPOCH = "(SELECT epoch FROM live_settings ORDER BY rowid DESC LIMIT 1)"
 _STATEMENTS = (
     # A bag's path and a problem may hold any bytes, so the one is a blob and the other JSON.
     """CREATE TABLE recordings (
         epoch TEXT PRIMARY KEY, title TEXT NOT NULL, path BLOB, topics TEXT,
         first_time INTEGER, last_time INTEGER, problems TEXT NOT NULL,
         openings TEXT NOT NULL, left_out TEXT NOT NULL, empty_topics TEXT NOT NULL,
-        expired_until INTEGER)""",
+        expired_until INTEGER, closing TEXT NOT NULL DEFAULT '{}',
+        is_unfinished INTEGER NOT NULL DEFAULT 0)""",
     """CREATE TABLE splits (
         epoch TEXT NOT NULL, number INTEGER NOT NULL, fingerprint TEXT NOT NULL,
         PRIMARY KEY (epoch, number))""",
@@ -62,15 +68,15 @@ _STATEMENTS = (
         PRIMARY KEY (name, version))""",
     """CREATE TABLE node_runs (
         number INTEGER PRIMARY KEY, node_id TEXT NOT NULL, started INTEGER NOT NULL,
-        ended INTEGER NOT NULL, first_position INTEGER NOT NULL, state TEXT NOT NULL)""",
+        ended INTEGER NOT NULL, first_position INTEGER NOT NULL, state TEXT NOT NULL,
+        epoch TEXT NOT NULL)""",
     """CREATE TABLE pauses (
         run INTEGER NOT NULL, started INTEGER NOT NULL, ended INTEGER NOT NULL,
         PRIMARY KEY (run, started))""",
-    """CREATE TABLE topics (
-        topic TEXT PRIMARY KEY, stored INTEGER NOT NULL, dropped INTEGER NOT NULL,
-        paused INTEGER NOT NULL, lost INTEGER NOT NULL, loss_unknown INTEGER NOT NULL)""",
-    # These two have at most one row.
-    "CREATE TABLE live_settings (epoch TEXT NOT NULL, pipeline TEXT NOT NULL)",
+    TOPICS_TABLE,
+    # The last row is that of the recording that goes on.
+    "CREATE TABLE live_settings (epoch TEXT NOT NULL, pipeline TEXT NOT NULL, machine TEXT)",
+    # This has one row.
     """CREATE TABLE progress (
         live_cursor INTEGER NOT NULL, files_listed INTEGER NOT NULL, watch TEXT NOT NULL,
         deleted_unsent INTEGER NOT NULL, clock TEXT)""",
@@ -94,6 +100,8 @@ def write_changes(db: sqlite3.Connection, changes: Changes, clock: Reading) -> N
     )
     for recording in changes.recordings.values():
         _write_recording(db, recording)
+    for epoch, is_so in changes.unfinished.items():
+        db.execute("UPDATE recordings SET is_unfinished = ? WHERE epoch = ?", (is_so, epoch))
     _write_files(db, changes.found_files, now)
     if changes.completes_listing:
         db.execute("UPDATE progress SET files_listed = 1")
@@ -146,15 +154,17 @@ def _forget(db: sqlite3.Connection, changes: Changes) -> None:
 def _write_recording(db: sqlite3.Connection, recording: RecordingEntry) -> None:
     path = None if recording.path is None else os.fsencode(recording.path)
     topics = None if recording.topics is None else json.dumps(sorted(recording.topics))
+    closing = json.dumps(recording.closing)
     facts = (recording.problems, recording.openings, recording.left_out, recording.empty_topics)
     db.execute(
         """INSERT INTO recordings
-        (epoch, title, path, topics, problems, openings, left_out, empty_topics)
-        VALUES (?, ?, ?, ?, ?, ?, ?, ?)
+        (epoch, title, path, topics, problems, openings, left_out, empty_topics, closing)
+        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
         ON CONFLICT (epoch) DO UPDATE SET title = excluded.title, path = excluded.path,
         topics = excluded.topics, problems = excluded.problems, openings = excluded.openings,
-        left_out = excluded.left_out, empty_topics = excluded.empty_topics""",
-        (recording.epoch, recording.title, path, topics, *map(json.dumps, facts)),
+        left_out = excluded.left_out, empty_topics = excluded.empty_topics,
+        closing = excluded.closing""",
+        (recording.epoch, recording.title, path, topics, *map(json.dumps, facts), closing),
     )
     if recording.start is not None and recording.end is not None:
         _widen_span(db, recording.epoch, recording.start, recording.end)
@@ -212,6 +222,13 @@ def _write_uploads(db: sqlite3.Connection, changes: Changes) -> None:
                 SELECT path, ?, area, bytes, written, ? FROM {table} WHERE area = ?""",
                 (url, UploadState.WAITING.value, area),
             )
+    for url, path in changes.lost_uploads:
+        for table in ("files", "attachments"):
+            db.execute(
+                f"""INSERT OR IGNORE INTO outbox
+                SELECT path, ?, area, bytes, written, ? FROM {table} WHERE path = ?""",
+                (url, UploadState.TRIED.value, path),
+            )
     for url, path, state in changes.uploads:
         if state is UploadState.SENT:
             db.execute("DELETE FROM outbox WHERE path = ? AND url = ?", (path, url))
@@ -244,16 +261,24 @@ def _write_files(db: sqlite3.Connection, files: Iterable[FileEntry], now: int) -
 
 def _write_live(db: sqlite3.Connection, changes: Changes) -> None:
     for run in changes.node_runs.values():
-        facts = (run.node_id, run.start, run.end, run.first_position, run.state.value)
+        facts = (run.node_id, run.start, run.end, run.first_position, run.state.value, run.epoch)
         _put(db, "node_runs", run.number, *facts)
     for pause in changes.pauses:
         _put(db, "pauses", *pause)
     if settings := changes.live_settings:
-        db.execute("DELETE FROM live_settings")
-        _put(db, "live_settings", settings.epoch, json.dumps(settings.pipeline))
+        db.execute("DELETE FROM live_settings WHERE epoch = ?", (settings.epoch,))
+        _put(
+            db,
+            "live_settings",
+            settings.epoch,
+            *map(json.dumps, (settings.pipeline, settings.machine)),
+        )
     if progress := changes.live_progress:
         db.execute(
             "UPDATE progress SET live_cursor = ?, watch = ?", (progress.cursor, progress.watch)
         )
         for topic, count in progress.topics.items():
-            _put(db, "topics", topic, *vars(count).values())
+            db.execute(
+                f"INSERT OR REPLACE INTO topics VALUES ({LIVE_EPOCH}, ?, ?, ?, ?, ?, ?)",
+                (topic, *vars(count).values()),
+            )

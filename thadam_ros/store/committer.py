@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, Sequence
-from functools import cache, cached_property, partial
+from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.model.options import format_size
 from thadam_ros.store.options import SinkOptions
-from thadam_ros.store.records import Checkpoint, FileEntry, FileState, TableKey
+from thadam_ros.store.records import Checkpoint, FileEntry, TableKey
 from thadam_ros.store.stock import Stock
 from thadam_ros.system import disk
 from thadam_ros.system.disk import NoRoomError
 
 log = logging.getLogger(__name__)
-
-_KEPT_SHARE = 0.1
-"""This much of a sink's budget is divided among its datasets, to keep their newest files."""
 
 
 class CommitResult(NamedTuple):
@@ -93,12 +90,8 @@ class _SinkBudget:
 
     @cached_property
     def _replaced_bytes(self) -> int:
-        files = self._files() if self._replaced else ()
+        files = self._stock.present_files(self._sink.id) if self._replaced else ()
         return sum(file.size for file in files if file.path in self._replaced)
-
-    def _files(self) -> Iterator[FileEntry]:
-        files = self._stock.inventory.oldest_first(self._sink.id)
-        return (file for file in files if file.state is not FileState.GONE)
 
     def claim(self, checkpoint: Checkpoint) -> None:
         """Find room for a checkpoint's files, or raise NoRoomError."""
@@ -109,7 +102,8 @@ class _SinkBudget:
         room = self._limit + freed - self._claimed - size
         excess = self._stock.inventory.usage(self._sink.id, room) - room
         chosen: dict[str, FileEntry] = {}
-        for file in self._expendable(checkpoint.key.dataset) if excess > 0 else ():
+        expendable = self._stock.expendable(self._sink, self._limit, checkpoint.key.dataset)
+        for file in expendable if excess > 0 else ():
             if not any(file.path in taken for taken in (chosen, self.evicted, self._replaced)):
                 chosen[file.path] = file
                 excess -= file.size
@@ -123,29 +117,3 @@ class _SinkBudget:
         self.evicted |= {path: file.size for path, file in chosen.items()}
         self.unsent += sum(map(self._stock.is_waiting, chosen.values()))
         self._claimed += size
-
-    def _expendable(self, growing: str) -> Iterator[FileEntry]:
-        """The files that have been uploaded and, under `drop_oldest`, then the others."""
-        stock = self._stock
-        yield from (f for f in stock.sent_files(self._sink.id) if f.state is not FileState.GONE)
-        if self._sink.config.on_full == "drop_oldest":
-            newest = cache(partial(self._newest, growing))
-            for file in self._files():
-                if file.path not in newest(file.key.dataset) and not stock.is_kept(file):
-                    yield file
-
-    def _newest(self, growing: str, dataset: str) -> set[str]:
-        """A dataset's newest few files.
-
-        A topic such as /tf_static is written once, and all that comes later needs it. Only the
-        dataset that is `growing` can do without its newest file.
-        """
-        inventory = self._stock.inventory
-        room = self._limit * _KEPT_SHARE / max(len(inventory.datasets(self._sink.id)), 1)
-        kept: set[str] = set()
-        for file in inventory.newest_first(self._sink.id, dataset):
-            room -= file.size
-            if room < 0 and (kept or dataset == growing):
-                break
-            kept.add(file.path)
-        return kept

@@ -24,9 +24,16 @@ from thadam_ros.store.registered import registered_names
 from thadam_ros.store.stock import Stock
 from thadam_ros.system import disk
 from thadam_ros.system.disk import NoRoomError
+from thadam_ros.system.room import Room
 
 LISTING_SECONDS = 0.5
 """How long an old folder is left whole, for readers who had just begun to list it."""
+
+
+_IMMOVABLE = (
+    "cannot be moved, as in a container image's own layers, and is not compacted; "
+    "copy the data folder to a volume [compact.refused]"
+)
 
 
 class StoppedError(Exception):
@@ -53,12 +60,12 @@ class Compacted:
 class Compactor:
     """Compacts one day at a time. It holds the folder's lock only to look and to commit."""
 
-    def __init__(self, stock: Stock, min_free: int, stop: threading.Event) -> None:
+    def __init__(self, stock: Stock, room: Room, stop: threading.Event) -> None:
         self.done = Compacted()
         self._stock = stock
         self._folder = stock.folder
         self._root = stock.folder.root
-        self._min_free = min_free
+        self._room = room
         self._stop = stop
         self._retired: list[tuple[float, DayDraft]] = []
         check_can_exchange(self._root / STAGING)
@@ -77,13 +84,18 @@ class Compactor:
         while self._retired and time.monotonic() - self._retired[0][0] > LISTING_SECONDS:
             self._retired.pop(0)[1].remove()
         with self._folder.lock:
+            if self._is_stuck(day):
+                return
             seen = self._look_at(day)
         groups = [group for group in self._groups(day, seen, options) if len(group) > 1]
         needed = sum(file.size for group in groups for file in group)
-        if groups and disk.free_bytes(self._root) - needed < self._min_free:
+        if groups and not self._room.has(needed):
             raise NoRoomError(f"there is no room to compact {day} [disk.low]")
         draft = DayDraft.create(self._root / STAGING)
         try:
+            if groups and not draft.can_replace(self._root / day):
+                self.done.problems.append(f"{self._root / day} {_IMMOVABLE}")
+                groups = []
             merged = dict(self._merge_each(groups, draft, options))
             draft.replaces(Path(file.path).name for group in merged.values() for file in group)
         except BaseException:
@@ -91,11 +103,14 @@ class Compactor:
             raise
         with self._folder.lock:
             # A draft whose commit raised may be on record all the same, so it is left to `sweep`.
-            if self._look_at(day) == seen:
+            if not self._is_stuck(day) and self._look_at(day) == seen:
                 self._commit(day, seen, merged, draft)
-            if self._folder.has_pending_moves:
-                raise ThadamError(f"the merged files of {day} cannot be put in place yet")
+                if self._is_stuck(day):
+                    return
         self._retired.append((time.monotonic(), draft))
+
+    def _is_stuck(self, day: str) -> bool:
+        return any(path.startswith(f"{day}/") for path in self._folder.stuck)
 
     def _check_stop(self) -> None:
         if self._stop.is_set():
@@ -103,8 +118,6 @@ class Compactor:
 
     def _look_at(self, day: str) -> _Day:
         self._check_stop()
-        if self._folder.has_pending_moves:
-            raise ThadamError("some files cannot be put in place yet, so nothing is compacted")
         registered = registered_names(self._root, Path(day))
         seen = _Day({}, {})
         for file in self._stock.inventory.files_in(day):

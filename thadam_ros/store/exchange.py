@@ -5,11 +5,12 @@ The new files are put into a draft of the folder. All else is linked in, and the
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -47,16 +48,50 @@ class DayDraft:
         (self.path / _REPLACED).write_text(json.dumps(list(names)))
         disk.sync(self.path / _REPLACED)
 
+    def put_in_place(self, day: Path, new: Collection[str]) -> None:
+        """Have its `new` files stand in the day's folder. Nothing may be committed meanwhile."""
+        # What an earlier attempt has linked in may have been deleted from the day since.
+        for name in set(os.listdir(self.files)) - set(new):
+            (self.files / name).unlink()
+        try:
+            self.exchange_with(day)
+        except OSError as error:
+            if error.errno != errno.EXDEV:
+                raise
+            self._move_one_by_one(day, new)
+
+    def _replaced(self) -> set[str]:
+        return set(json.loads((self.path / _REPLACED).read_text()))
+
     def exchange_with(self, day: Path) -> None:
-        """Take the day's place. Nothing may be committed to it meanwhile."""
-        replaced = set(json.loads((self.path / _REPLACED).read_text()))
+        """Take the day's place in one step."""
         day.mkdir(parents=True, exist_ok=True)
-        for name in set(os.listdir(day)) - replaced:
+        for name in set(os.listdir(day)) - self._replaced():
             with suppress(FileExistsError, FileNotFoundError):
                 os.link(day / name, self.files / name, follow_symlinks=False)
         shutil.copymode(day, self.files)
         disk.sync(self.files)
         disk.exchange(self.files, day)
+
+    def _move_one_by_one(self, day: Path, new: Collection[str]) -> None:
+        """The staged files go last, so that after a crash the move is still seen to be undone."""
+        for name in new:
+            with suppress(FileExistsError, FileNotFoundError):
+                os.link(self.files / name, day / name)
+        disk.sync(day)
+        for name in self._replaced():
+            (day / name).unlink(missing_ok=True)
+        disk.sync(day)
+        for name in new:
+            (self.files / name).unlink(missing_ok=True)
+
+    def can_replace(self, day: Path) -> bool:
+        """Whether a day's folder can be moved. One in a lower layer of an overlay cannot."""
+        try:
+            os.rename(day, self.path)  # This is not empty, so it always fails.
+        except OSError as error:
+            return error.errno != errno.EXDEV
+        raise AssertionError(f"{self.path} was empty")
 
     def remove(self) -> None:
         """Delete it."""

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
 from thadam_ros.model.options import format_size
+from thadam_ros.store.options import SinkOptions
 from thadam_ros.store.records import (
     INCIDENTS,
     QUARANTINE,
@@ -65,12 +66,34 @@ def _sent(stock: Stock, sinks: Sequence[str]) -> Iterator[FileEntry | Attachment
     yield from filter(stock.is_sent, stock.folder.catalog.attachments(INCIDENTS)[:-1])
 
 
+def drop_oldest(stock: Stock, sinks: Sequence[SinkOptions], wanted: int) -> bool:
+    """Delete what these sinks can spare, the largest first. Say if that freed `wanted` bytes."""
+    usage = {sink.id: stock.inventory.listed_bytes(sink.id) for sink in sinks}
+    largest_first = sorted(sinks, key=lambda sink: -usage[sink.id])
+    chosen: dict[str, FileEntry] = {}
+    freed = 0
+    for file in chain.from_iterable(stock.expendable(s, usage[s.id]) for s in largest_first):
+        if freed >= wanted:
+            break
+        freed += 0 if file.path in chosen else file.size
+        chosen[file.path] = file
+    changes = Changes(deleted_unsent=sum(map(stock.is_waiting, chosen.values())))
+    changes.expire(list(chosen))
+    if changes:
+        stock.folder.commit_apart(changes)
+        log.info("the disk is full: the %d oldest files were deleted", len(chosen))
+    if changes.deleted_unsent:
+        log.warning("%d of them had not been uploaded [upload.dropped]", changes.deleted_unsent)
+    return freed >= wanted
+
+
 def limit_incidents(stock: Stock, max_disk: int) -> None:
     """Past `max_disk`, delete the oldest incidents: sent ones first, and never the newest."""
     folder = stock.folder
     listed = folder.catalog.attachments(INCIDENTS)
     if sum(incident.size for incident in listed) <= max_disk:
         return
+    listed = [incident for incident in listed if incident.path not in folder.stuck]
     present = [incident for incident in listed if (folder.root / incident.path).exists()]
     changes = Changes(deleted_files=[own.path for own in set(listed) - set(present)])
     excess = sum(incident.size for incident in present) - max_disk

@@ -13,6 +13,7 @@ message up to a table's cursor is in its files exactly once, and none past it is
 
 from __future__ import annotations
 
+import errno
 import fcntl
 import json
 import logging
@@ -21,16 +22,16 @@ import re
 import shutil
 import threading
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 
 from thadam_ros.model.columns import PARTITION
 from thadam_ros.model.errors import ThadamError
-from thadam_ros.store.catalog import CATALOG, Catalog, CatalogDamagedError, Moves
+from thadam_ros.store.catalog import CATALOG, Catalog, CatalogDamagedError, DeferringCatalog, Moves
 from thadam_ros.store.exchange import DayDraft
 from thadam_ros.store.history import SchemaVersion
+from thadam_ros.store.incidents import FACTS_FILE
 from thadam_ros.store.parquet_writer import FILE_NAME
 from thadam_ros.store.records import (
     QUARANTINE,
@@ -38,7 +39,6 @@ from thadam_ros.store.records import (
     Checkpoint,
     FileEntry,
     LiveSettings,
-    RunState,
 )
 from thadam_ros.system import disk
 
@@ -49,6 +49,7 @@ STAGING = f"{STATE}/staging"
 RESERVED = (QUARANTINE, "wal", STATE, "snapshots")
 LIVE_SETTINGS = f"{STATE}/live.json"
 """A copy of the catalog's live settings, from which a lost catalog is rebuilt."""
+STUCK_REMEDY = "the node or `thadam recover` tries again, once the disk allows it [move.stuck]"
 _STAGED_NAME = re.compile(
     r"[0-9a-f]{32}\.(staged|spill)|(attempt|day|bag)-[0-9a-f]{32}"
     r"|snapshot_[\d_-]{19}(-[0-9a-f]{4})?"
@@ -62,17 +63,21 @@ class DataFolder:
     it use its catalog only under `lock`.
     """
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, makes_room: bool = False) -> None:
+        """With `makes_room`, commits succeed on a full disk, and `catalog.save` must follow."""
         disk.check_utf8(root)
         self.root = root.absolute()
         self.pending = Changes()
         self.lock = threading.RLock()
+        self.stuck: Mapping[str, str] = {}
+        """Why each committed move could not be made yet, by its path. It is replaced whole."""
         try:
             with ExitStack() as cleanup:
                 (self.root / STAGING).mkdir(parents=True, exist_ok=True)
                 cleanup.enter_context(locked(self.root))
                 check_catalog_exists(self.root)
-                self.catalog = cleanup.enter_context(Catalog(self.root, writable=True))
+                catalog = DeferringCatalog(self.root) if makes_room else Catalog(self.root, True)
+                self.catalog = cleanup.enter_context(catalog)
                 self.schemas = self.catalog.schemas()
                 """Each table's schema versions, the pending ones included."""
                 self._moves = self.catalog.moves()
@@ -88,11 +93,8 @@ class DataFolder:
         disk.sync(self.root)
         with suppress(PermissionError):
             disk.sync(self.root.parent)
-        self._make_moves()
+        self.make_moves()
         self.sweep()
-        run = self.catalog.last_node_run()
-        if run and run.state is RunState.RUNNING:
-            self.pending.node_runs[run.number] = replace(run, state=RunState.CRASHED)
 
     def __enter__(self) -> DataFolder:
         return self
@@ -103,6 +105,10 @@ class DataFolder:
     def close(self) -> None:
         """Give the folder up. What is still pending is lost."""
         self._cleanup.close()
+
+    def on_close(self, release: Callable[[], None]) -> None:
+        """Have something that goes with the folder given up along with it."""
+        self._cleanup.callback(release)
 
     def is_removed(self) -> bool:
         """Whether the folder or its catalog has been deleted or moved since it was opened."""
@@ -162,7 +168,7 @@ class DataFolder:
             self._copy_live_settings(changes.live_settings)
         self.catalog.write(changes, moves)
         self._moves = moves
-        self._make_moves()
+        self.make_moves()
 
     def _copy_live_settings(self, settings: LiveSettings) -> None:
         path = self.root / LIVE_SETTINGS
@@ -171,27 +177,38 @@ class DataFolder:
             if not path.exists() or path.read_bytes() != data:
                 disk.replace_file(path, data)
 
-    @property
-    def has_pending_moves(self) -> bool:
-        """Whether some committed file could not be put in place yet."""
-        return bool(self._moves)
+    def stuck_problems(self) -> list[str]:
+        """A line on the moves that could not be made, if there are any. Any thread may ask."""
+        lines = list(self.stuck.values())
+        more = f" (and {len(lines) - 1:,} more like it)" if lines[1:] else ""
+        return [f"{line}{more}; {STUCK_REMEDY}" for line in lines[:1]]
 
-    def _make_moves(self) -> None:
+    def make_moves(self) -> None:
         """Step 3. It can be repeated, and what fails stays on record for the next time."""
+        if not self._moves:
+            return
         done = {}
+        errors = {}
         for final, staged in self._moves.items():
             try:
                 self._move(final, staged)
                 done[final] = staged
             except OSError as error:
-                log.error("%s cannot be put in place yet: %s", final, error)
+                errors[final] = error
         try:
             self._sync_folders(_folders_above(done))
             self._sync_staging(done)
         except OSError as error:
-            log.error("the folders of new files cannot be synced yet: %s", error)
-            return
-        self._moves = {final: staged for final, staged in self._moves.items() if final not in done}
+            errors |= dict.fromkeys(done, error)
+            done = {}
+        self._moves = {final: self._moves[final] for final in errors}
+        was_stuck = self.stuck
+        self.stuck = {
+            final: f"{describe_move(self.root / final, staged)}: {errors[final].strerror}"
+            for final, staged in self._moves.items()
+        }
+        if self.stuck and not was_stuck:
+            log.error("%s", *self.stuck_problems())
         for folder in {Path(final).parent for final, staged in done.items() if staged is None}:
             if folder.name.startswith(f"{PARTITION}="):
                 with suppress(OSError):  # It has other files.
@@ -204,7 +221,10 @@ class DataFolder:
         elif not (self.root / staged).exists():
             return
         elif draft := DayDraft.holding(self.root / staged):
-            draft.exchange_with(target.parent)
+            moving = map(Path, filter(None, self._moves.values()))
+            draft.put_in_place(
+                target.parent, {p.name for p in moving if p.parent == Path(staged).parent}
+            )
         elif not target.is_dir():  # After a power cut, an incident may be under both its names.
             target.parent.mkdir(parents=True, exist_ok=True)
             os.rename(self.root / staged, target)
@@ -213,9 +233,15 @@ class DataFolder:
         if not path.is_dir():
             path.unlink(missing_ok=True)
             return
-        # An incident vanishes whole.
+        # An incident vanishes whole or, where it cannot be moved, first stops being listed.
         doomed = self.new_staged_bag()
-        os.rename(path, doomed)
+        try:
+            os.rename(path, doomed)
+        except OSError as error:
+            if error.errno != errno.EXDEV and not disk.is_lack_of_room(error):
+                raise
+            (path / FACTS_FILE).unlink(missing_ok=True)
+            shutil.rmtree(path)
         disk.sync(path.parent)
         shutil.rmtree(doomed, ignore_errors=True)
 
@@ -228,6 +254,11 @@ class DataFolder:
         for folder in sorted(folders, reverse=True):
             with suppress(FileNotFoundError):
                 disk.sync(self.root / folder)
+
+
+def describe_move(path: Path, staged: str | None) -> str:
+    """What a move that has not been made leaves undone."""
+    return f"{path} cannot be {'put in place' if staged else 'deleted'}"
 
 
 def _folders_above(files: Iterable[str]) -> set[Path]:

@@ -27,20 +27,26 @@ class Inventory:
 
     def usage(self, area: str, limit: int) -> int:
         """An area's bytes. If they seem to pass `limit`, files that are gone are looked for."""
-        if self._listed_bytes(area) > limit and self._audit_rests[area].is_over:
+        if self.listed_bytes(area) > limit and self._audit_rests[area].is_over:
             self._audit(area)
-        return self._listed_bytes(area)
+        return self.listed_bytes(area)
 
-    def _listed_bytes(self, area: str) -> int:
+    def total_bytes(self) -> int:
+        """Those of all tables, rejects, incidents and tags."""
+        query = "SELECT (SELECT total(bytes) FROM usage) + (SELECT total(bytes) FROM attachments)"
+        return int(self._catalog.select(query)[0][0])
+
+    def listed_bytes(self, area: str) -> int:
+        """An area's bytes, by the catalog alone."""
         rows = self._catalog.select("SELECT bytes FROM usage WHERE area = ?", area)
         return int(rows[0][0]) if rows else 0
 
     def _audit(self, area: str) -> None:
-        if self._folder.has_pending_moves:
-            return
         query = f"SELECT path FROM files WHERE area = ? AND {_IS_THERE}"
         with self._audit_rests[area].after():
-            paths = [path for (path,) in self._catalog.select(query, area)]
+            paths = {path for (path,) in self._catalog.select(query, area)} - set(
+                self._folder.stuck
+            )
             gone = [path for path in paths if not os.path.exists(f"{self._folder.root}/{path}")]
         if gone:
             self._folder.commit_apart(Changes(gone_files=gone))
@@ -48,12 +54,13 @@ class Inventory:
     def oldest_first(
         self, area: str, min_age: int = 0, sent_to: Sequence[str] = ()
     ) -> Iterator[FileEntry]:
-        """An area's files that are at least this old, and wait for none of these URLs."""
+        """An area's files that are in place, are this old, and wait for none of these URLs."""
         until = self._catalog.clock.now() - min_age
         urls = ", ".join("?" * len(sent_to))
         waiting = f"SELECT 1 FROM outbox WHERE outbox.path = files.path AND url IN ({urls})"
         condition = f"area = ? AND written <= ? AND NOT EXISTS ({waiting})"
-        return self._pages(f"{condition} ORDER BY written, rowid", area, until, *sent_to)
+        files = self._pages(f"{condition} ORDER BY written, rowid", area, until, *sent_to)
+        return (file for file in files if file.path not in self._folder.stuck)
 
     def newest_first(self, sink: str, dataset: str) -> Iterator[FileEntry]:
         """The files of one table, less its quarantine."""

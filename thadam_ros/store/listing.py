@@ -33,11 +33,11 @@ class FileLister:
     def step(self) -> None:
         """Look at the next few files. The caller then commits."""
         pending = self._folder.pending
-        if self.is_done or pending.found_files or self._folder.has_pending_moves:
+        if self.is_done or pending.found_files:
             return
         files = list(islice(self._files, FILES_PER_STEP))
         for path, key in files:
-            if not self._folder.catalog.has_file(path):
+            if not (self._folder.catalog.file(path) or path in self._folder.stuck):
                 with suppress(FileNotFoundError):
                     pending.found_files.append(read_entry(self._folder.root, path, key))
         if len(files) < FILES_PER_STEP:
@@ -46,7 +46,7 @@ class FileLister:
 
     def finish(self) -> None:
         """List and commit all the rest. Not for live capture, whose commits need the WAL synced."""
-        while not self.is_done and not self._folder.has_pending_moves:
+        while not self.is_done:
             self.step()
             self._folder.commit()
 
@@ -82,6 +82,16 @@ def read_entry(root: Path, path: str, key: TableKey) -> FileEntry:
         return unreadable
     ranges = (start, end, first, last)
     return FileEntry(path, key, footer.num_rows, status.st_size, *ranges, parts=parts, age=age)
+
+
+def damage_of(root: Path, listed: FileEntry) -> str | None:
+    """How a file differs from what the catalog says was written, if it does."""
+    found = read_entry(root, listed.path, listed.key)
+    if found.size != listed.size:
+        return f"it has {found.size:,} bytes, and was written with {listed.size:,}"
+    if found.state is FileState.UNREADABLE or found.rows != listed.rows:
+        return "its footer is not the one that was written"
+    return None
 
 
 def log_time_range(footer: pq.FileMetaData) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""Bringing a catalog of format 1 up to format 2.
+"""Bringing a catalog of an earlier format up to date.
 
 Format 1 kept its checkpoints in `chains`, and all else as JSON in `notes`. It did not list its
 files. That is left to `listing.py`, so that the migration's time does not depend on their number.
@@ -14,11 +14,34 @@ from typing import Any
 
 from thadam_ros.model.topic_counts import TopicCount
 from thadam_ros.store.age import FolderClock
-from thadam_ros.store.catalog_tables import create_tables, write_changes
+from thadam_ros.store.catalog_tables import LIVE_EPOCH, TOPICS_TABLE, create_tables, write_changes
 from thadam_ros.store.history import SchemaVersion
 from thadam_ros.store.records import Changes, LiveProgress, LiveSettings, RecordingEntry
+from thadam_ros.version import CATALOG_FORMAT
 
 _RECORDING_NOTE = "recording:"
+_MARK_UNBEGUN = """UPDATE recordings SET is_unfinished = 1
+    WHERE path IS NOT NULL AND epoch NOT IN (SELECT epoch FROM checkpoints)
+    AND topics IS NOT '[]' AND problems = '[]' AND left_out = '{}'"""
+"""A bag that has no table, and no reason to have none, was still waiting for its turn."""
+
+
+def migrate_from_format_2(db: sqlite3.Connection) -> None:
+    """Add to the catalog within the caller's transaction. Format 2 had one live recording."""
+    for statement in (
+        "ALTER TABLE recordings ADD closing TEXT NOT NULL DEFAULT '{}'",
+        "ALTER TABLE recordings ADD is_unfinished INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE live_settings ADD machine TEXT",
+        "ALTER TABLE node_runs ADD epoch TEXT NOT NULL DEFAULT ''",
+        f"UPDATE node_runs SET epoch = coalesce({LIVE_EPOCH}, '')",
+        "ALTER TABLE topics RENAME TO old_topics",
+        TOPICS_TABLE,
+        f"INSERT OR IGNORE INTO topics SELECT {LIVE_EPOCH}, * FROM old_topics",
+        "DROP TABLE old_topics",
+        _MARK_UNBEGUN,
+        f"PRAGMA user_version = {CATALOG_FORMAT}",
+    ):
+        db.execute(statement)
 
 
 def migrate_from_format_1(db: sqlite3.Connection) -> None:
@@ -29,6 +52,7 @@ def migrate_from_format_1(db: sqlite3.Connection) -> None:
     db.execute("DROP TABLE chains")
     db.execute("DROP TABLE notes")
     write_changes(db, _changes_from(notes), FolderClock(None).read())
+    db.execute(_MARK_UNBEGUN)
 
 
 def _changes_from(notes: Mapping[str, Any]) -> Changes:

@@ -100,7 +100,9 @@ class ParquetOptions(Options):
         description="The most room that this sink's files may take. There is no limit by default.",
     )
     on_full: OnFull = Field(
-        "block", description="Whether a full sink waits for room, or deletes its oldest files."
+        "block",
+        description="Whether the sink waits for room or deletes its oldest files, at its "
+        "`max_disk` and, in live capture, at `min_free_disk`.",
     )
     keep_for: PositiveDuration | None = Field(
         None,

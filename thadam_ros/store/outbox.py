@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from thadam_ros.store.folder import DataFolder
-from thadam_ros.store.records import Changes, UploadState, UploadUpdate
+from thadam_ros.store.records import Changes, FileState, UploadState, UploadUpdate
 
 _STUCK = UploadState.STUCK.value
 
@@ -48,12 +48,28 @@ class Outbox:
         return [url for url, own in self._registered if own == area]
 
     def oldest(self, url: str, area: str, count: int) -> list[str]:
-        """The next files to send."""
+        """The next files to send, of those that are in place."""
         query = "SELECT path FROM outbox WHERE url = ? AND area = ? AND state != ?"
+        moving = self._folder.stuck
         rows = self._catalog.select(
-            f"{query} ORDER BY written, rowid LIMIT ?", url, area, _STUCK, count
+            f"{query} ORDER BY written, rowid LIMIT ?", url, area, _STUCK, count + len(moving)
         )
-        return [path for (path,) in rows]
+        return [path for (path,) in rows if path not in moving][:count]
+
+    def last_sent(self, url: str, areas: Collection[str], count: int = -1) -> list[str]:
+        """The files and the incidents of these areas that count as sent to a URL, newest first."""
+        query = f"""SELECT path FROM (
+                SELECT path, area, written FROM files WHERE state != '{FileState.GONE.value}'
+                UNION ALL SELECT path, area, written FROM attachments) AS own
+            WHERE area IN ({", ".join("?" * len(areas))})
+            AND NOT EXISTS (SELECT 1 FROM outbox WHERE outbox.path = own.path AND url = ?)
+            ORDER BY written DESC LIMIT ?"""
+        return [path for (path,) in self._catalog.select(query, *areas, url, count)]
+
+    def send_again(self, url: str, paths: Collection[str]) -> None:
+        """Have files that counted as sent wait for a URL again."""
+        if paths:
+            self._folder.commit_apart(Changes(lost_uploads=[(url, path) for path in paths]))
 
     def mark(self, url: str, states: Mapping[str, UploadState]) -> None:
         """Record how far these files have got."""

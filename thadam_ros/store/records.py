@@ -13,6 +13,7 @@ from thadam_ros.model.batch import START, RecordingId
 from thadam_ros.model.counts import TableCounts
 from thadam_ros.model.topic_counts import TopicCount
 from thadam_ros.store.history import SchemaVersion
+from thadam_ros.system.machine import Machine
 
 QUARANTINE = "quarantine"
 WHOLLY_REJECTED_REMEDY = "check the definition (--distro, --msg-dir) and the dataset's fields"
@@ -103,7 +104,7 @@ class UploadState(Enum):
     TRIED = "tried"
     """It may be there already."""
     STUCK = "stuck"
-    """It cannot be sent, and is not tried again until the next start."""
+    """It could not be sent, and is passed over until it gets another turn."""
     SENT = "sent"
 
 
@@ -166,6 +167,10 @@ class RecordingEntry:
     """Those that its bag lists, and has no messages on."""
     expired_until: int | None = None
     """The last log time in any of its files that were deleted for age or for room."""
+    closing: Mapping[str, tuple[int, str]] = field(default_factory=dict)
+    """The log time and the hash of each topic's last message, of those near the bag's end."""
+    is_unfinished: bool = False
+    """Whether its conversion has begun and not ended. `Changes.unfinished` sets it."""
 
     @property
     def id(self) -> RecordingId:
@@ -201,6 +206,7 @@ class NodeRun:
     end: int
     first_position: int
     """The position that its first message gets."""
+    epoch: str
     state: RunState = RunState.RUNNING
 
 
@@ -214,10 +220,12 @@ class Pause(NamedTuple):
 
 @dataclass(frozen=True)
 class LiveSettings:
-    """The live recording's epoch, and its pipeline as `Pipeline.stored` gives it."""
+    """A live recording's epoch, and its pipeline as `Pipeline.stored` gives it."""
 
     epoch: str
     pipeline: dict[str, Any]
+    machine: Machine | None = None
+    """The one that records it. Releases up to 0.2 did not say."""
 
 
 @dataclass(frozen=True)
@@ -253,9 +261,13 @@ class Changes:
     upload_targets: list[tuple[str, str]] = field(default_factory=list)
     """URLs that are to get all of an area from now on: a sink, `INCIDENTS` or `TAGS`."""
     uploads: list[UploadUpdate] = field(default_factory=list)
+    lost_uploads: list[tuple[str, str]] = field(default_factory=list)
+    """URLs, each with a file that was sent there and is not there now."""
     forgotten_tables: list[TableKey] = field(default_factory=list)
     forgotten_recordings: list[str] = field(default_factory=list)
     recordings: dict[str, RecordingEntry] = field(default_factory=dict)
+    unfinished: dict[str, bool] = field(default_factory=dict)
+    """By a recording's epoch."""
     checkpoints: dict[TableKey, Checkpoint] = field(default_factory=dict)
     schemas: dict[str, list[SchemaVersion]] = field(default_factory=dict)
     node_runs: dict[int, NodeRun] = field(default_factory=dict)

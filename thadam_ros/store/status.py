@@ -9,6 +9,7 @@ from __future__ import annotations
 import fcntl
 import json
 import os
+import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -41,6 +42,7 @@ class StatusFile:
     def __init__(self, root: Path) -> None:
         self._fd = os.open(root / STATUS_FILE, os.O_RDWR | os.O_CREAT, 0o666)
         self._size = os.fstat(self._fd).st_size
+        self._lock = threading.Lock()
         self.write("", [Condition("capture", WARN, "starting", {})])
         fcntl.flock(self._fd, fcntl.LOCK_EX)
 
@@ -50,12 +52,14 @@ class StatusFile:
         facts = {"at": time.monotonic(), "node_id": node_id, "conditions": plain}
         data = json.dumps(facts).encode().ljust(self._size)
         self._size = len(data)
-        with suppress(OSError):
+        with self._lock, suppress(OSError):
             os.pwrite(self._fd, data, 0)
 
     def close(self) -> None:
         """Say that no node is running."""
-        os.close(self._fd)
+        with self._lock:
+            os.close(self._fd)
+            self._fd = -1
 
 
 @dataclass(frozen=True)
@@ -66,16 +70,23 @@ class NodeStatus:
     conditions: list[Condition]
 
 
+def is_node_running(root: Path) -> bool:
+    """Whether a node is running on a folder."""
+    try:
+        with (root / STATUS_FILE).open("rb") as stream:
+            fcntl.flock(stream, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except BlockingIOError:
+        return True
+    return False
+
+
 def read_status(root: Path) -> NodeStatus | None:
     """The status of the node that is running on a folder, or None if there is none."""
-    try:
-        stream = (root / STATUS_FILE).open("rb", buffering=0)
-    except (FileNotFoundError, NotADirectoryError):
+    if not is_node_running(root):
         return None
-    with stream:
-        with suppress(BlockingIOError):
-            fcntl.flock(stream, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            return None
+    with (root / STATUS_FILE).open("rb", buffering=0) as stream:
         for _ in range(_READS):
             stream.seek(0)
             with suppress(ValueError, LookupError, TypeError):  # It was being written.

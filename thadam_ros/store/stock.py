@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, partial
 from itertools import filterfalse
 
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.store.inventory import Inventory
+from thadam_ros.store.options import SinkOptions
 from thadam_ros.store.outbox import Outbox
-from thadam_ros.store.records import Attachment, FileEntry
+from thadam_ros.store.records import Attachment, FileEntry, FileState
+
+_KEPT_SHARE = 0.1
+"""This much of a sink's budget is divided among its datasets, to keep their newest files."""
 
 
 class Stock:
@@ -31,6 +36,37 @@ class Stock:
         urls = self.targets.get(sink, ())
         if self.outbox.tracks(sink, urls):
             yield from filterfalse(self.is_kept, self.inventory.oldest_first(sink, min_age, urls))
+
+    def present_files(self, sink: str) -> Iterator[FileEntry]:
+        """Those of a sink that take room, oldest first."""
+        return (f for f in self.inventory.oldest_first(sink) if f.state is not FileState.GONE)
+
+    def expendable(self, sink: SinkOptions, budget: int, growing: str = "") -> Iterator[FileEntry]:
+        """What a full sink may delete: uploaded files and then, under `drop_oldest`, any others.
+
+        A file may come twice. `growing` is the dataset that needs the room, if only one does.
+        """
+        yield from (f for f in self.sent_files(sink.id) if f.state is not FileState.GONE)
+        if sink.config.on_full == "drop_oldest":
+            newest = cache(partial(self._newest, sink.id, budget, growing))
+            for file in self.present_files(sink.id):
+                if file.path not in newest(file.key.dataset) and not self.is_kept(file):
+                    yield file
+
+    def _newest(self, sink: str, budget: int, growing: str, dataset: str) -> set[str]:
+        """A dataset's newest few files.
+
+        A topic such as /tf_static is written once, and all that comes later needs it. Only the
+        dataset that is `growing` can do without its newest file.
+        """
+        room = budget * _KEPT_SHARE / max(len(self.inventory.datasets(sink)), 1)
+        kept: set[str] = set()
+        for file in self.inventory.newest_first(sink, dataset):
+            room -= file.size
+            if room < 0 and (kept or dataset == growing):
+                break
+            kept.add(file.path)
+        return kept
 
     def is_sent(self, file: FileEntry | Attachment) -> bool:
         """Whether it goes to any URL, and has reached all that it goes to."""

@@ -11,24 +11,27 @@ import json
 import os
 import sys
 import threading
-from functools import partial
+import urllib.request
+from functools import cache, partial
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, BinaryIO
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 import pyarrow as pa
 import pyarrow.fs
 
 from thadam_ros.upload.pace import Pace
-from thadam_ros.upload.transfer import names_in, transfer
+from thadam_ros.upload.transfer import sizes_in, transfer
 
 _MAX_UNSENT_BYTES = 20 * 2**20
 _CONNECT_SECONDS = 10
 _STALLED_SECONDS = 60
+_WRITE_ATTEMPTS = 7
+"""A part that fails for good costs the whole file. Other requests may fail at once."""
 
 
-def _connect(settings: dict[str, Any]) -> pyarrow.fs.FileSystem:
+def _connect(settings: dict[str, Any], attempts: int) -> pyarrow.fs.FileSystem:
     endpoint = urlsplit(settings["endpoint"] or "")
     where = {"endpoint_override": endpoint.netloc or None, "scheme": endpoint.scheme or "https"}
     if settings["scheme"] == "gs":
@@ -41,10 +44,20 @@ def _connect(settings: dict[str, Any]) -> pyarrow.fs.FileSystem:
         region=region or "us-east-1",
         connect_timeout=_CONNECT_SECONDS,
         request_timeout=_STALLED_SECONDS,
-        retry_strategy=pyarrow.fs.AwsStandardS3RetryStrategy(max_attempts=1),
+        retry_strategy=pyarrow.fs.AwsStandardS3RetryStrategy(max_attempts=attempts),
+        proxy_options=_proxy_for(endpoint),
         allow_delayed_open=True,
         **where,
     )
+
+
+def _proxy_for(endpoint: SplitResult) -> str | None:
+    """The AWS library would pass over `https_proxy` and `no_proxy`."""
+    proxies = urllib.request.getproxies()
+    proxy = proxies.get(endpoint.scheme or "https") or proxies.get("all")
+    if not proxy or urllib.request.proxy_bypass(endpoint.netloc or "s3.amazonaws.com"):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 def _write(
@@ -80,20 +93,20 @@ def main() -> None:
     threading.Thread(target=_read_requests, args=(requests,), daemon=True).start()
     settings = requests.get()
     pace = Pace(settings["max_rate"])
-    store = None
+    connect = cache(partial(_connect, settings))
     held: list[object] = []
     reply: dict[str, object]
     while not held:
         request = requests.get()
         try:
-            store = store or _connect(settings)
+            store = connect(1)
             if "path" in request:
-                write = partial(_write, store, held)
+                write = partial(_write, connect(_WRITE_ATTEMPTS), held)
                 reply = {
                     "result": transfer(store, write, Path(request["path"]), request["key"], pace)
                 }
             else:
-                reply = {"result": names_in(store, request["key"])}
+                reply = {"result": sizes_in(store, request["key"])}
         except (OSError, pa.ArrowException, ImportError) as error:
             reply = {"error": str(error), "ends": bool(held)}
         print(json.dumps(reply), flush=True)

@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import json
+import os
 import subprocess
 import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO, Protocol
+from urllib.parse import urlsplit
 
 import pyarrow.fs
 
-from thadam_ros.model.errors import ThadamError
+from thadam_ros.model.errors import ThadamError, UsageError
 from thadam_ros.system import disk
+from thadam_ros.upload.aws_settings import has_keys
 from thadam_ros.upload.options import UploadOptions
 from thadam_ros.upload.pace import Pace
-from thadam_ros.upload.transfer import Outcome, names_in, transfer
+from thadam_ros.upload.transfer import Outcome, sizes_in, transfer
+
+_DRIVE_FOLDERS = (Path("/media"), Path("/run/media"))
+_AWS_HOSTS = (".amazonaws.com", ".amazonaws.com.cn")
 
 
 class SendError(ThadamError):
@@ -26,11 +32,17 @@ class SendError(ThadamError):
 class Destination(Protocol):
     """One URL."""
 
+    can_be_swapped: bool
+    """Whether its URL may lead to another place from one moment to the next."""
+
     def send(self, path: Path, name: str) -> Outcome:
         """Send a file, unless its name is taken. Raises SendError."""
 
-    def names_in(self, folder: str) -> list[str]:
+    def sizes_in(self, folder: str) -> dict[str, int | None]:
         """What is right under a folder, which need not exist. Raises SendError."""
+
+    def check(self) -> None:
+        """Raise UsageError for what the user must put right first. Nothing is contacted."""
 
     def close(self) -> None:
         """Give up the file in hand, if there is one. Any thread may call it."""
@@ -44,6 +56,8 @@ def destination_of(options: UploadOptions) -> Destination:
 class _Folder:
     """A folder, such as a mounted drive. A file is written under a hidden name and renamed."""
 
+    can_be_swapped = True
+
     def __init__(self, options: UploadOptions) -> None:
         self._root = Path(options.url.removeprefix("file://"))
         self._store = pyarrow.fs.LocalFileSystem()
@@ -56,11 +70,18 @@ class _Folder:
         except OSError as error:
             raise SendError(str(error)) from error
 
-    def names_in(self, folder: str) -> list[str]:
+    def sizes_in(self, folder: str) -> dict[str, int | None]:
         try:
-            return names_in(self._store, str(self._root / folder))
+            return sizes_in(self._store, str(self._root / folder))
         except OSError as error:
             raise SendError(str(error)) from error
+
+    def check(self) -> None:
+        """Files that are "sent" to an empty mount point stay on the robot's own disk."""
+        for drives in _DRIVE_FOLDERS:
+            way = [own for own in (self._root, *self._root.parents) if drives in own.parents]
+            if way and not any(os.path.ismount(own) or own.is_symlink() for own in (*way, drives)):
+                raise UsageError(f"no drive is mounted at {self._root} or above it; mount it")
 
     def _write(self, source: BinaryIO, key: str, pace: Pace) -> None:
         target = Path(key)
@@ -87,6 +108,8 @@ class _Folder:
 class _Bucket:
     """A bucket, which a process of its own talks to. That is started when it is needed."""
 
+    can_be_swapped = False
+
     def __init__(self, options: UploadOptions) -> None:
         scheme, _, self._prefix = options.url.partition("://")
         self._secrets = {
@@ -95,6 +118,8 @@ class _Bucket:
         }
         shared = {name: getattr(options, name) for name in ("endpoint", "region", "max_rate")}
         self._settings = {"scheme": scheme, **shared, **self._secrets}
+        host = urlsplit(options.endpoint or "").hostname
+        self._is_private = scheme == "s3" and bool(host and not host.endswith(_AWS_HOSTS))
         self._lock = threading.Lock()
         self._process: subprocess.Popen[str] | None = None
         self._is_closed = False
@@ -103,8 +128,23 @@ class _Bucket:
         outcome: Outcome = self._ask({"path": str(path), "key": f"{self._prefix}/{name}"})
         return outcome
 
-    def names_in(self, folder: str) -> list[str]:
-        return list(self._ask({"key": f"{self._prefix}/{folder}"}))
+    def sizes_in(self, folder: str) -> dict[str, int | None]:
+        return dict(self._ask({"key": f"{self._prefix}/{folder}"}))
+
+    def check(self) -> None:
+        if self._is_private and not (self._secrets["access_key_id"] or has_keys()):
+            raise UsageError(
+                f"there are no keys for {self._settings['endpoint']}; set AWS_ACCESS_KEY_ID and "
+                "AWS_SECRET_ACCESS_KEY, or put them in ~/.aws/credentials"
+            )
+
+    def _environment(self) -> dict[str, str]:
+        # A checksum would follow an `aws-chunked` body, which some servers refuse or store as is.
+        checksums = ("AWS_REQUEST_CHECKSUM_CALCULATION", "AWS_RESPONSE_CHECKSUM_VALIDATION")
+        own = dict.fromkeys(checksums, "when_required")
+        if self._is_private:
+            own["AWS_EC2_METADATA_DISABLED"] = "true"
+        return {**os.environ, **own}
 
     def _ask(self, request: dict[str, str]) -> Any:
         try:
@@ -134,6 +174,7 @@ class _Bucket:
                     stdout=subprocess.PIPE,
                     stderr=subprocess.DEVNULL,
                     text=True,
+                    env=self._environment(),
                     start_new_session=True,
                 )
                 print(json.dumps(self._settings), file=self._process.stdin, flush=True)

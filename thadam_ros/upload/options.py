@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field, SecretStr, field_validator, model_va
 
 from thadam_ros.model.options import Duration, Id, Options, PositiveSize, Switch, parse_duration
 from thadam_ros.store.records import INCIDENTS, TAGS
+from thadam_ros.upload.aws_settings import default_endpoint
 
 _FORMS = "write s3://bucket/folder, gs://bucket/folder or file:///folder"
 
@@ -65,10 +66,12 @@ class UploadOptions(Options):
     url: Annotated[str, AfterValidator(_check_url)] = Field(
         description="`s3://bucket/folder`, `gs://bucket/folder` or `file:///folder`. A bucket "
         "must exist, and the keys must be allowed to list, read and write it. A folder is "
-        "created, so mount its drive first."
+        "created, but not under `/media` with no drive mounted."
     )
     endpoint: Annotated[str, AfterValidator(_check_endpoint)] | None = Field(
-        None, description="The URL of the server. The default is AWS."
+        None,
+        description="The URL of the server. The default is `$AWS_ENDPOINT_URL`, or "
+        "`endpoint_url` in `~/.aws/config`, or else AWS.",
     )
     region: str | None = Field(
         None, description="The default is `$AWS_REGION`, or else `us-east-1`."
@@ -97,6 +100,16 @@ class UploadOptions(Options):
         "up to 10 MiB, each at the link's own speed.",
     )
     incidents: Switch = Field(True, description="Send incidents too, ahead of tables.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in_endpoint(cls, data: Any) -> Any:
+        is_s3 = isinstance(data, dict) and str(data.get("url")).startswith("s3:")
+        return (
+            data | {"endpoint": default_endpoint()}
+            if is_s3 and data.get("endpoint") is None
+            else data
+        )
 
     @field_validator("local_retention", mode="before")
     @classmethod

@@ -1,8 +1,11 @@
-"""Putting one file into a store, unless something is there already."""
+"""Putting one file into a store, unless something is there already, and proving that it arrived."""
 
 from __future__ import annotations
 
+import hashlib
 import os
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, Literal, Protocol
 
@@ -10,8 +13,9 @@ import pyarrow.fs
 
 from thadam_ros.upload.pace import Pace
 
-Outcome = Literal["sent", "there", "conflict"]
-_COMPARED_BYTES = 8 * 2**20
+Outcome = Literal["sent", "there", "conflict", "unreadable", "altered"]
+PART_BYTES = 10 * 2**20
+"""Arrow sends a larger file to S3 in parts of this size."""
 
 
 class Writer(Protocol):
@@ -20,28 +24,54 @@ class Writer(Protocol):
     def __call__(self, source: BinaryIO, key: str, pace: Pace) -> None: ...
 
 
-def names_in(store: pyarrow.fs.FileSystem, folder: str) -> list[str]:
-    """The files and the folders that are right under a key."""
+def sizes_in(store: pyarrow.fs.FileSystem, folder: str) -> dict[str, int | None]:
+    """What is right under a key, by name. A folder has no size."""
     found = store.get_file_info(pyarrow.fs.FileSelector(folder, allow_not_found=True))
-    return [entry.base_name for entry in found]
+    return {entry.base_name: entry.size for entry in found}
 
 
 def transfer(
     store: pyarrow.fs.FileSystem, write: Writer, path: Path, key: str, pace: Pace
 ) -> Outcome:
-    """Send a file, unless its key is taken."""
+    """Send a file, unless its key is taken. What the store has made of it otherwise is deleted."""
     with path.open("rb") as source:
         own = store.get_file_info(key)
         if own.type != pyarrow.fs.FileType.NotFound:
-            is_same = own.size == os.fstat(source.fileno()).st_size and _equal(store, own, source)
-            return "there" if is_same else "conflict"
+            try:
+                return "there" if _equal(store, own, source) else "conflict"
+            except OSError:
+                store.get_file_info(key)  # If this fails too, the store is at fault.
+                return "unreadable"
         write(source, own.path, pace)
-    return "sent"
+        if _equal(store, store.get_file_info(key), source):
+            return "sent"
+    with suppress(OSError):
+        store.delete_file(key)
+    return "altered"
 
 
 def _equal(store: pyarrow.fs.FileSystem, found: pyarrow.fs.FileInfo, source: BinaryIO) -> bool:
+    """An ETag that fits proves it. One that does not may be no hash, so the object is then read."""
+    if found.size != os.fstat(source.fileno()).st_size:
+        return False
     with store.open_input_file(found.path) as theirs:
-        while block := source.read(_COMPARED_BYTES):
+        etag = theirs.metadata().get("ETag", b"").decode().strip('"')
+        if etag and etag == _etag_of(source, in_parts="-" in etag):
+            return True
+        source.seek(0)
+        while block := source.read(PART_BYTES):
             if theirs.read(len(block)) != block:
                 return False
     return True
+
+
+def _etag_of(source: BinaryIO, in_parts: bool) -> str:
+    """As S3 makes it: the MD5 of the file, or that of its parts' MD5s with their number."""
+    md5 = partial(hashlib.md5, usedforsecurity=False)
+    whole = md5()
+    parts = 0
+    source.seek(0)
+    while block := source.read(PART_BYTES):
+        whole.update(md5(block).digest() if in_parts else block)
+        parts += 1
+    return f"{whole.hexdigest()}-{parts}" if in_parts else whole.hexdigest()

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import logging
+import math
 import os
 import threading
 import time
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import starmap
 from pathlib import Path
 
 from thadam_ros.model.errors import UsageError
 from thadam_ros.store.incidents import FACTS_FILE
+from thadam_ros.store.listing import damage_of
 from thadam_ros.store.outbox import Backlog
 from thadam_ros.store.records import UploadState
 from thadam_ros.store.stock import Stock
-from thadam_ros.upload.destinations import destination_of
+from thadam_ros.upload.destinations import SendError, destination_of
 from thadam_ros.upload.earlier import EarlierUploads
 from thadam_ros.upload.options import UploadOptions
 
@@ -24,6 +29,18 @@ _FILES_PER_STEP = 32
 _STEP_SECONDS = 2.0
 """After this long it looks again at what is most urgent."""
 _LAST_IN_A_BAG = ("metadata.yaml", FACTS_FILE)
+_TRIES = 3
+"""After this many failures, while the store answers otherwise, a file waits behind the others."""
+_MAX_SET_ASIDE_IN_A_ROW = 3
+"""More failing files than this are more likely the fault of the store, or of the keys."""
+_FIRST_RETRY_SECONDS = 30.0
+_LAST_RETRY_SECONDS = 3600.0
+_OWN_URL = "give each robot and each conversion a URL of its own [upload.conflict]"
+_REFUSALS = {
+    "conflict": f"is at {{url}} already with other content, which is not replaced; {_OWN_URL}",
+    "unreadable": "is at {url} already, and cannot be read back to be compared [upload.unproven]",
+    "altered": "was not stored at {url} as it was sent, and is deleted there [upload.unproven]",
+}
 
 
 def check_not_inside(options: UploadOptions, root: Path) -> None:
@@ -36,12 +53,21 @@ def check_not_inside(options: UploadOptions, root: Path) -> None:
 class Uploader:
     """Sends the files of `areas`, each area before the next and oldest first.
 
-    A file is recorded as tried before it is sent, and as sent afterwards. So after a crash it is
-    either found there whole or sent again, and compaction has left it alone meanwhile.
+    A file is recorded as tried before it is sent, and as sent once the store is seen to have it. So
+    after a crash it is either found there whole or sent again, and compaction has left it alone
+    meanwhile.
+
+    With `is_one_pass`, it first looks there for all that counts as sent. Otherwise it looks for the
+    last file alone, and for the rest only if that is missing.
     """
 
     def __init__(
-        self, stock: Stock, options: UploadOptions, areas: Sequence[str], stop: threading.Event
+        self,
+        stock: Stock,
+        options: UploadOptions,
+        areas: Sequence[str],
+        stop: threading.Event,
+        is_one_pass: bool = False,
     ) -> None:
         self.options = options
         self.sent = Backlog()
@@ -53,9 +79,17 @@ class Uploader:
         self._url = options.target
         self._areas = areas
         self._stop = stop
+        self._is_one_pass = is_one_pass
         self._destination = destination_of(options)
-        self._earlier = EarlierUploads(self._destination.names_in)
+        self._earlier = EarlierUploads(self._destination.sizes_in)
         self._is_prepared = False
+        self._has_looked = False
+        self._witness: str | None = None
+        """The file that was sent last, whose absence shows that the drive has been swapped."""
+        self._failures = Counter[str]()
+        self._set_aside_in_a_row = 0
+        self._retry_at = math.inf
+        self._retry_seconds = _FIRST_RETRY_SECONDS
 
     def close(self) -> None:
         """Give up the file in hand. Any thread may call it."""
@@ -74,54 +108,149 @@ class Uploader:
 
     def step(self) -> bool:
         """Send the next few files, and say whether there were any. Raises SendError."""
+        self._destination.check()
+        self._look_for_sent()
         paths = self._claim()
         deadline = time.monotonic() + _STEP_SECONDS
         states = {}
         try:
             for path in paths:
-                states[path] = self._send(path)
+                states[path] = self._try(path)
                 if time.monotonic() > deadline or self._stop.is_set():
                     break
         finally:
             with self._folder.lock:
                 if not self._stop.is_set():
                     self._outbox.mark(self._url, states)
+        if self._set_aside_in_a_row > _MAX_SET_ASIDE_IN_A_ROW and self.problems:
+            raise SendError(next(reversed(self.problems.values())))
         return bool(paths)
+
+    def _look_for_sent(self) -> None:
+        """Have what the URL lacks sent again, if there is reason to think that it lacks some."""
+        if self._has_looked and not self._is_swapped():
+            return
+        self._earlier.forget()
+        is_doubted = self._is_one_pass or self._has_looked or self._missing(count=1)
+        if missing := self._missing() if is_doubted else []:
+            log.warning(
+                "%s lacks %d files that were sent to it before, so they are sent again",
+                self.options.url,
+                len(missing),
+            )
+        with self._folder.lock:
+            if self._stop.is_set():
+                return
+            self._outbox.send_again(self._url, missing)
+            newest = self._outbox.last_sent(self._url, self._areas, 1)
+        self._witness = next(filter(self._earlier.has_some_of, newest), None)
+        self._has_looked = True
+
+    def _is_swapped(self) -> bool:
+        if not (self._destination.can_be_swapped and self._witness):
+            return False
+        return not EarlierUploads(self._destination.sizes_in).has_some_of(self._witness)
+
+    def _missing(self, count: int = -1) -> list[str]:
+        """Which of the newest files that count as sent, and are still here, the URL lacks."""
+        root = self._folder.root
+        with self._folder.lock:
+            if self._stop.is_set():
+                return []
+            self.prepare()
+            paths = self._outbox.last_sent(self._url, self._areas, count)
+        missing = []
+        for path in sorted(paths):
+            with suppress(FileNotFoundError):
+                sizes = {name: (root / name).stat().st_size for name in _files_of(root, path)}
+                if not all(starmap(self._earlier.holds, sizes.items())):
+                    missing.append(path)
+        return missing
 
     def _claim(self) -> list[str]:
         with self._folder.lock:
-            if self._stop.is_set() or self._folder.has_pending_moves:
+            if self._stop.is_set():
                 return []
-            self.prepare()
+            if time.monotonic() > self._retry_at:
+                self._retry_set_aside()
             for area in self._areas:
                 if paths := self._outbox.oldest(self._url, area, _FILES_PER_STEP):
                     self._outbox.mark(self._url, dict.fromkeys(paths, UploadState.TRIED))
                     return paths
+        self._set_aside_in_a_row = 0
         return []
+
+    def _retry_set_aside(self) -> None:
+        self._outbox.retry_stuck(self._url)
+        self._earlier.forget()
+        self._retry_at = math.inf
+        self._retry_seconds = min(2 * self._retry_seconds, _LAST_RETRY_SECONDS)
+        waiting = filter(lambda path: self._url in self._outbox.states(path), self.problems)
+        self.problems = {path: self.problems[path] for path in waiting}
+
+    def _try(self, path: str) -> UploadState:
+        try:
+            state = self._send(path)
+        except SendError as error:
+            self._destination.sizes_in(self._areas[0])  # If this fails too, the store is at fault.
+            self._failures[path] += 1
+            if self._failures[path] < _TRIES and not self._set_aside_in_a_row:
+                raise
+            self._set_aside_in_a_row += 1
+            state = self._give_up(path, f"cannot be sent: {error}")
+        self._failures.pop(path, None)
+        if state is UploadState.SENT:
+            self._set_aside_in_a_row = 0
+            self.problems.pop(path, None)
+            if not self.problems:
+                self._retry_seconds = _FIRST_RETRY_SECONDS
+        return state
 
     def _send(self, path: str) -> UploadState:
         root = self._folder.root
-        for name in _files_of(root, path):
-            if not os.access(root / name, os.R_OK):
-                return self._give_up(path, "is gone or unreadable, and cannot be uploaded")
-            size = (root / name).stat().st_size
+        names = _files_of(root, path)
+        try:
+            sizes = {name: (root / name).stat().st_size for name in names}
+            damage = self._damage_of(path, sum(sizes.values()))
+        except OSError:
+            damage = None
+            sizes = {}
+        if not (sizes and all(os.access(root / name, os.R_OK) for name in names)):
+            return self._give_up(path, "is gone or unreadable, and cannot be uploaded")
+        if damage:
+            return self._give_up(path, f"is damaged, and is not sent: {damage} [upload.damaged]")
+        url = self.options.url
+        for name, size in sizes.items():
             if self._earlier.overlaps(name):
-                what = f"has rows that are at {self.options.url} already, under another name"
-                return self._give_up(path, f"{what} [upload.conflict]")
+                what = f"has rows that are at {url} already, under another name; {_OWN_URL}"
+                return self._give_up(path, what)
             outcome = self._destination.send(root / name, name)
-            if outcome == "conflict":
-                what = f"is at {self.options.url} already with other content, which is not replaced"
-                return self._give_up(path, f"{what} [upload.conflict]")
+            if outcome in _REFUSALS:
+                return self._give_up(path, _REFUSALS[outcome].format(url=url))
+            self._witness = name
             if outcome == "sent":
                 self.sent = Backlog(self.sent.files + 1, self.sent.size + size)
         return UploadState.SENT
+
+    def _damage_of(self, path: str, size: int) -> str | None:
+        with self._folder.lock:
+            if self._stop.is_set():
+                return None
+            file = self._folder.catalog.file(path)
+            attachment = self._folder.catalog.attachment(path)
+        if attachment and size < attachment.size:
+            return f"it has {size:,} bytes, and was written with {attachment.size:,}"
+        return damage_of(self._folder.root, file) if file else None
 
     def _give_up(self, path: str, why: str) -> UploadState:
         with self._folder.lock:
             # If it is no longer listed, it was deleted for room, and counted then.
             if not self._stop.is_set() and self._url in self._outbox.states(path):
+                if path not in self.problems:
+                    log.warning("%s %s", path, why)
                 self.problems[path] = f"{path} {why}"
-                log.warning("%s", self.problems[path])
+        if not self._is_one_pass:
+            self._retry_at = min(self._retry_at, time.monotonic() + self._retry_seconds)
         return UploadState.STUCK
 
 

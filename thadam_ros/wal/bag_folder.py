@@ -49,6 +49,7 @@ class _BagWriter:
         self._name = name
         self._cleanup = cleanup
         self._splits: dict[Path, BagContents] = {}
+        self._volatile: set[str] = set()
         self._begin_split()
 
     def _begin_split(self) -> None:
@@ -56,7 +57,7 @@ class _BagWriter:
         self._stream = self._cleanup.enter_context(path.open("wb"))
         self._writer = Writer(self._stream, compression=CompressionType.NONE)
         self._writer.start("ros2", f"thadam_ros {VERSION}")
-        self._ids: dict[Channel, int] = {}
+        self._ids: dict[tuple[Channel, bool], int] = {}
         self._size = 0
         self._contents = BagContents()
         self._splits[path] = self._contents
@@ -71,7 +72,7 @@ class _BagWriter:
             self._end_split()
             self._begin_split()
         time, channel, payload, publish_time, sequence = message
-        id = self._ids.get(channel) or self._register(channel)
+        id = self._ids.get((channel, is_latched(channel))) or self._register(channel)
         self._writer.add_message(id, time, payload, publish_time, sequence)
         self._size += len(payload)
         contents = self._contents
@@ -88,28 +89,32 @@ class _BagWriter:
         if channel.is_mismatched:
             metadata[mcap.MISMATCH_KEY] = "true"
         id = self._writer.register_channel(channel.topic, channel.encoding, schema, metadata)
-        self._ids[channel] = id
+        self._ids[channel, is_latched(channel)] = id
+        if not is_latched(channel):
+            self._volatile.add(channel.topic)
         return id
 
     def finish(self) -> None:
         self._end_split()
-        finish_bag(self._folder, self._splits)
+        finish_bag(self._folder, self._splits, self._volatile)
 
 
-def finish_bag(bag: Path, splits: Splits) -> None:
-    """Write a bag's metadata.yaml, and sync all of it."""
-    metadata = {"rosbag2_bagfile_information": _metadata(splits)}
+def finish_bag(bag: Path, splits: Splits, volatile: Collection[str] = ()) -> None:
+    """Write a bag's metadata.yaml, and sync all of it. No player may latch `volatile` topics."""
+    metadata = {"rosbag2_bagfile_information": _metadata(splits, volatile)}
     (bag / "metadata.yaml").write_text(yaml.safe_dump(metadata, sort_keys=False))
     for path in (*bag.iterdir(), bag):
         disk.sync(path)
 
 
-def _metadata(splits: Splits) -> dict[str, Any]:
+def _metadata(splits: Splits, volatile: Collection[str]) -> dict[str, Any]:
     """Version 5, which every rosbag2 since Humble reads."""
     total = BagContents()
     for contents in splits.values():
         total.add(contents)
-    latched = {c.topic for own in splits.values() for c in own.counts if is_latched(c)}
+    channels = [channel for own in splits.values() for channel in own.counts]
+    latched = {c.topic for c in channels} - {c.topic for c in channels if not is_latched(c)}
+    latched -= set(volatile)
     return {
         "version": 5,
         "storage_identifier": "mcap",

@@ -1,4 +1,4 @@
-"""What the node itself puts into the WAL, so that it outlasts a crash: tags, and firings.
+"""What the node itself puts into the WAL, so that it outlasts a crash: tags, firings, leaps.
 
 Each is JSON in a `std_msgs/String`, so a WAL that has them still plays in rosbag2.
 """
@@ -26,7 +26,11 @@ class Event(BaseModel, defer_build=True):
     """New values of tags, or the log times at which triggers fired, by their ids."""
 
     tags: dict[str, str] = {}
+    given: list[str] | None = None
+    """If the tags are the pipeline's own, the keys of all that it has now."""
     fired: dict[str, int] = {}
+    leap: int = 0
+    """How far the wall clock was set forward, just after the event's log time."""
 
     def at(self, log_time: int) -> Received:
         """The event as a message."""

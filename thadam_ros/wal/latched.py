@@ -23,7 +23,8 @@ from thadam_ros.wal.static_frames import MAX_FRAMES, has_transforms, last_rows
 from thadam_ros.wal.wal_file import write_whole
 
 MAX_MESSAGES = 32
-_MAX_BYTES = 16 * 2**20
+_BYTES_PER_TOPIC = 2**20
+_MAX_FRAME_BYTES = 16 * 2**20
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
@@ -32,6 +33,11 @@ Value = TypeVar("Value")
 def is_latched(channel: Channel) -> bool:
     """Static transforms are latched even where a bag does not say so."""
     return channel.is_latched or channel.topic.rpartition("/")[2] == "tf_static"
+
+
+def kept_count(payload: bytes) -> int:
+    """How many messages of a latched topic are kept, once this one has come. It always is."""
+    return min(max(_BYTES_PER_TOPIC // max(len(payload), 1), 1), MAX_MESSAGES)
 
 
 class LatchedMessages:
@@ -67,8 +73,8 @@ class _LastMessages:
         self._by_frame: dict[str, Message] = {}
 
     def extend(self, channel: Channel, messages: Sequence[Message]) -> None:
-        remember(self._by_payload, ((own.payload, own) for own in messages), MAX_MESSAGES)
-        _trim(self._by_payload)
+        for own in messages:
+            remember(self._by_payload, [(own.payload, own)], kept_count(own.payload))
         if has_transforms(channel):
             zeros = [0] * len(messages)
             payloads = [own.payload for own in messages]
@@ -87,13 +93,15 @@ def remember(kept: dict[Key, Value], later: Iterable[tuple[Key, Value]], limit: 
     for key, value in later:
         kept.pop(key, None)
         kept[key] = value
-        if len(kept) > limit:
+        while len(kept) > limit:
             del kept[next(iter(kept))]
 
 
 def _trim(kept: dict[Key, Message]) -> None:
     """Forget the oldest messages while there are too many bytes, but never the newest."""
-    while len(kept) > 1 and sum(map(len, {own.payload for own in kept.values()})) > _MAX_BYTES:
+    while (
+        len(kept) > 1 and sum(map(len, {own.payload for own in kept.values()})) > _MAX_FRAME_BYTES
+    ):
         del kept[next(iter(kept))]
 
 
@@ -132,6 +140,12 @@ class LatchedStore:
                 disk.sync(draft)
                 os.rename(draft, self._path)
                 disk.sync(self._path.parent)
+
+    def clear(self) -> None:
+        """Forget them all."""
+        with self._lock:
+            self._latched = LatchedMessages()
+            self._path.unlink(missing_ok=True)
 
     def messages(self) -> list[Message]:
         """Each channel's last messages, oldest first."""

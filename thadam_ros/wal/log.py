@@ -17,6 +17,7 @@ from pathlib import Path
 from thadam_ros.model.batch import RECORD_BITS
 from thadam_ros.model.options import format_size
 from thadam_ros.system import disk
+from thadam_ros.system.room import Room
 from thadam_ros.wal.holes import Holes
 from thadam_ros.wal.latched import LatchedStore, is_latched
 from thadam_ros.wal.options import WalOptions
@@ -38,14 +39,16 @@ class Wal:
     LATCHED_FILE = "state/wal.latched"
     """From the folder above its own."""
 
-    def __init__(self, folder: Path, options: WalOptions, min_free: int, committed: int) -> None:
+    def __init__(self, folder: Path, options: WalOptions, room: Room, committed: int) -> None:
         """Open the WAL and cut off what a crash tore. `committed` is the greatest cursor."""
         self.folder = folder
         self.options = options
-        self.min_free = min_free
+        self.room = room
         self.holes = Holes()
         """When this process has lost or removed messages."""
         self.latched = LatchedStore(folder.parent / self.LATCHED_FILE)
+        self._spare = 0
+        """The bytes of the disk that it leaves to another log."""
         self._lock = threading.Lock()
         self._sync_lock = threading.Lock()
         self._writer: WalFileWriter | None = None
@@ -94,7 +97,7 @@ class Wal:
 
     def is_short_of_disk(self) -> bool:
         """Whether one more file would take the disk to its `min_free_disk`."""
-        return disk.free_bytes(self.folder) < self.min_free + self.file_bytes
+        return not self.room.has(0, spare=self.file_bytes)
 
     def append(self, messages: Received) -> None:
         """Write the messages as one frame, or raise and write none of them."""
@@ -122,8 +125,8 @@ class Wal:
         if self.size + size > self.options.max_disk:
             limit = format_size(self.options.max_disk)
             raise disk.NoRoomError(f"the WAL is at its max_disk of {limit} [wal.full]")
-        if self.min_free and disk.free_bytes(self.folder) - size < self.min_free:
-            limit = format_size(self.min_free)
+        if not self.room.take(size, self._spare):
+            limit = format_size(self.room.min_free)
             raise disk.NoRoomError(f"the disk is at its min_free_disk of {limit} [disk.low]")
 
     def _writer_for(self, messages: Received) -> WalFileWriter:
@@ -197,6 +200,12 @@ class Wal:
                 disk.link_or_copy(path, kept)
             return kept
         return None
+
+    def clear(self) -> None:
+        """Remove all that it holds but its latched messages."""
+        self.roll()
+        for file in self.closed_files():
+            self.remove(file)
 
     def remove(self, file: WalFile) -> None:
         """Delete a closed file, keeping its latched messages."""

@@ -25,7 +25,7 @@ class Route(Enum):
     """Only their timing or their values are watched."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, frozen=True)
 class Stream:
     """A channel as a source writes to it. It hashes by identity, which is quick."""
 

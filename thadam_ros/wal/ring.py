@@ -23,7 +23,7 @@ class Ring(Wal):
     LATCHED_FILE = "ring.latched"
 
     def __init__(self, root: Path, max_disk: int, main: Wal, topics: TopicCounts) -> None:
-        super().__init__(root / RING, _options(max_disk, main), 0, START)
+        super().__init__(root / RING, _options(max_disk, main), main.room, START)
         self.wanted: Sequence[tuple[int, int]] = ()
         """The windows of the incidents that are not cut yet. Their files are the last to go."""
         self.topics: set[str] = set()
@@ -34,7 +34,7 @@ class Ring(Wal):
     def configure(self, max_disk: int, main: Wal) -> None:
         """Keep to this budget from now on."""
         self.options = _options(max_disk, main)
-        self.min_free = main.min_free + _SPARE_WAL_FILES * main.file_bytes
+        self._spare = _SPARE_WAL_FILES * main.file_bytes
 
     def append(self, messages: Received) -> None:
         super().append(messages)
@@ -54,12 +54,6 @@ class Ring(Wal):
             spare = [f for f in files if not any(f.may_overlap(*span) for span in self.wanted)]
             for file in (spare or files)[:1]:
                 self.remove(file)
-
-    def clear(self) -> None:
-        """Remove all that it holds."""
-        self.roll()
-        for file in self.closed_files():
-            self.remove(file)
 
 
 def _options(max_disk: int, main: Wal) -> WalOptions:

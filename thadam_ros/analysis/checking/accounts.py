@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,7 +16,6 @@ from thadam_ros.checks.findings import Episodes, Finding, counted, finding
 from thadam_ros.checks.shapes import first_of, group_rows, is_event_topic
 from thadam_ros.checks.topics import TopicChecks
 from thadam_ros.model.arrays import keep_rows, nanoseconds, to_numpy
-from thadam_ros.model.times import LATEST
 from thadam_ros.model.topic_counts import TopicCount
 from thadam_ros.store.catalog import Catalog, CatalogDamagedError, reading_catalog
 from thadam_ros.store.parquet_writer import DROPS_ROWS_KEY
@@ -24,11 +23,11 @@ from thadam_ros.store.records import (
     QUARANTINE,
     Checkpoint,
     FileEntry,
-    LiveSettings,
     NodeRun,
     Pause,
     RecordingEntry,
 )
+from thadam_ros.store.unfinished import slowest_cursor
 
 _QUARANTINE_COLUMNS = ["_log_time", "_recording", "topic", "error_code", "reason"]
 _ALWAYS_HAVE_ELEMENTS = ("child_frame_id", "hardware_id")
@@ -43,7 +42,6 @@ class Accounts:
     """By the table's name."""
     files: list[FileEntry] = field(default_factory=list)
     expired_until: int | None = None
-    is_live: bool = False
     runs: list[NodeRun] = field(default_factory=list)
     pauses: list[Pause] = field(default_factory=list)
     topics: Mapping[str, TopicCount] = field(default_factory=dict)
@@ -78,24 +76,14 @@ class AccountsReader:
         with Catalog(self._root, writable=False) as catalog:
             if catalog.lists_all_files():
                 accounts.files = catalog.files_of_recording(info.epoch)
-            live = catalog.live_settings()
-            if live and live.epoch == info.epoch:
-                progress = catalog.live_progress()
-                accounts.is_live = True
-                accounts.runs = catalog.node_runs()
+            if live := catalog.live_recordings().get(info.epoch):
+                accounts.runs = catalog.node_runs(info.epoch)
                 accounts.pauses = catalog.pauses()
-                accounts.topics = progress.topics
-                slowest = _slowest_cursor(live, accounts.checkpoints.values())
-                accounts.slowest_cursor = slowest if slowest < progress.cursor else None
+                accounts.topics = catalog.topic_counts(info.epoch)
+                slowest = slowest_cursor(live, accounts.checkpoints.values())
+                if live == catalog.live_settings() and slowest < catalog.live_progress().cursor:
+                    accounts.slowest_cursor = slowest
         return accounts
-
-
-def _slowest_cursor(live: LiveSettings, checkpoints: Iterable[Checkpoint]) -> int:
-    options = live.pipeline["options"]
-    datasets = {dataset["id"] for dataset in options.get("datasets", ())}
-    sinks = {sink["id"] for sink in options.get("sinks", [{"id": "parquet"}])}
-    current = [c for c in checkpoints if c.key.dataset in datasets and c.key.sink in sinks]
-    return min((checkpoint.cursor for checkpoint in current), default=LATEST)
 
 
 def timing_obstacle(table: StoredTable, accounts: Accounts) -> str | None:
@@ -127,7 +115,7 @@ def input_findings(info: RecordingInfo) -> Iterator[Finding]:
     for topic in info.empty_topics:
         if not is_event_topic(topic):
             yield finding("topic_empty", topic, f"{topic} is listed, but has no messages", whole)
-    if info.start is None and not info.problems:
+    if info.start is None and not (info.problems or info.is_unfinished):
         yield finding("topic_empty", None, "there are no messages at all", severity="error")
 
 
@@ -153,8 +141,6 @@ def loss_findings(
                 f"{name} rejected {counts.unstored_rejects:,} that the quarantine does not hold"
             )
             yield finding("rejected", None, message)
-    if not accounts.is_live and any(not c.finished for c in accounts.checkpoints.values()):
-        yield finding("messages_lost", None, "its conversion was interrupted; run it again")
 
 
 def reject_findings(

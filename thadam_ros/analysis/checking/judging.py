@@ -63,7 +63,7 @@ class Judge:
     """Loads a source, and judges its recordings one at a time."""
 
     def __init__(self, source: Source, rules: Rules) -> None:
-        source.load(lambda _: True)
+        source.load(lambda _: True, is_judged=True)
         self.recordings = [*source.recordings, *source.unconverted]
         self.rules = rules
         self._source = source
@@ -88,7 +88,13 @@ class Judge:
             [*(own.problem for own in self._accounts.values()), *self._source.problems]
         )
         others = [line for line in lines if line and line not in known and "left out" not in line]
-        return self._kept([finding("damaged", None, line) for line in others])
+        codes = dict.fromkeys(self._source.unfinished, "unfinished")
+        return self._kept(
+            [
+                finding(codes.get(line, "damaged"), None, line.removesuffix(" [unfinished]"))
+                for line in others
+            ]
+        )
 
     def topics(self, info: RecordingInfo) -> set[str]:
         """The topics that a recording's tables begin with."""
@@ -105,12 +111,17 @@ class Judge:
         obstacles = {table.name: timing_obstacle(table, accounts) for table in tables}
         obstacles |= {name: f"some files of {name} are gone" for name in timeline.incomplete}
         datasets = set()
+        damage = []
         # Of the sinks that have a dataset, one that has all its rows stands for the others.
         for table in sorted(tables, key=lambda table: obstacles[table.name] is not None):
             if table.dataset not in datasets:
                 datasets.add(table.dataset)
-                _read(table, obstacles[table.name], span, timeline, checks, observer)
+                try:
+                    _read(table, obstacles[table.name], span, timeline, checks, observer)
+                except (pa.ArrowInvalid, OSError) as error:
+                    damage.append(finding("damaged", None, f"{table.name} cannot be read: {error}"))
         found = [
+            *damage,
             *input_findings(info),
             *checks.findings(),
             *self._signals.findings(info.name, tables, span),

@@ -16,6 +16,7 @@ from thadam_ros.checks.recording import RecordingChecks
 from thadam_ros.checks.shapes import is_tf_topic
 from thadam_ros.checks.topics import TopicChecks
 from thadam_ros.generate.yaml_edit import flow
+from thadam_ros.model.errors import IncompleteError
 from thadam_ros.model.times import SECOND
 
 _RATE_MARGIN = 0.8
@@ -36,6 +37,8 @@ Limits = dict[str, float]
 def initial_rules(source: Source) -> str:
     """The text of a rules file. With several recordings, it has what holds for them all."""
     judge = Judge(source, Rules())
+    if source.unfinished:
+        raise IncompleteError("\n".join(source.unfinished))
     by_recording = []
     errors = judge.general_findings()
     for info in judge.recordings:

@@ -7,11 +7,13 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.engine.live.backlog import Backlog
 from thadam_ros.engine.live.commits import LiveCommits
+from thadam_ros.engine.live.disk_limit import DiskLimit
 from thadam_ros.engine.live.follower import WalFollower
 from thadam_ros.engine.live.housekeeping import upload_targets
 from thadam_ros.engine.live.new_topics import NewTopics
@@ -32,9 +34,11 @@ from thadam_ros.model.topic_counts import TopicCounts
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.store.incidents import Incident
 from thadam_ros.store.listing import FileLister
-from thadam_ros.store.records import FileEntry, NodeRun, RunState
+from thadam_ros.store.records import FileEntry, LiveProgress, NodeRun, RunState
 from thadam_ros.store.stock import Stock
 from thadam_ros.system.disk import NoRoomError
+from thadam_ros.system.machine import this_machine
+from thadam_ros.system.room import Room
 from thadam_ros.wal.log import Wal
 from thadam_ros.wal.reader import end_of_frame
 from thadam_ros.wal.spool import Spool
@@ -63,13 +67,16 @@ class TableBuilder:
         folder: DataFolder,
         wanted: Pipeline | None,
         announce: Callable[[News], None] = lambda news: None,
+        is_new_recording: bool = False,
+        is_last_chance: bool = False,
     ) -> None:
         """Go on under `wanted`, as a run of the node. With None, only recover what is there.
 
         If the settings have changed, the backlog gets the old ones. `announce` is told of each
-        file and incident once it is in place.
+        file and incident once it is in place. Before a new recording, the WAL must be empty.
+        `is_last_chance` says that the recording will end with this backlog.
         """
-        stored = folder.catalog.live_settings()
+        stored = None if is_new_recording else folder.catalog.live_settings()
         former = Pipeline.restore(stored.pipeline) if stored else None
         automatic = None
         if any(pipeline and pipeline.is_automatic for pipeline in (former, wanted)):
@@ -80,13 +87,15 @@ class TableBuilder:
         if wanted:
             check_can_start(wanted, folder.root, folder.schemas)
         is_changed = former is not None and _row_settings(former) != _row_settings(current)
-        if former and is_changed:
+        if former and (is_changed or is_last_chance):
             # The old settings have one chance at the backlog, which a full sink must not cost them.
             former = former.with_sink_options({"max_disk": None})
 
         epoch = stored.epoch if stored else os.urandom(16).hex()
         saved = folder.catalog.live_progress()
         cursor = saved.cursor
+        if is_new_recording:
+            saved = LiveProgress(cursor)
         options = current.options
         self.folder = folder
         self.topics = TopicCounts(saved.topics)
@@ -100,30 +109,40 @@ class TableBuilder:
         """The log times at which pauses began and ended. Any thread may add to it."""
         used = [c.cursor for key, c in folder.catalog.checkpoints().items() if key.epoch == epoch]
         committed = end_of_frame(max([cursor, *used]))
-        self.wal = Wal(folder.root / "wal", options.wal, options.pipeline.min_free_disk, committed)
+        room = Room(folder.root, options.pipeline.min_free_disk)
+        self.wal = Wal(folder.root / "wal", options.wal, room, committed)
         self.spool = Spool(self.wal, epoch)
-        self.backlog = Backlog(self.wal, folder, LiveRecording(folder, epoch))
+        machine = stored.machine if stored and not wanted else this_machine()
+        self.backlog = Backlog(self.wal, folder, LiveRecording(folder, epoch, machine))
         self.live = LivePipeline(former or current, folder, self.backlog, cursor)
         self.watcher = LiveWatcher(former or current, folder, self.backlog, saved, self.topics)
         self.stock = Stock(folder)
         self.stock.is_kept = self.watcher.latched.may_be_in
         self.stock.targets = upload_targets(current)
-        self._new_topics = NewTopics(self.live, automatic, self.backlog.recording)
-        run = _new_run(folder, current, self.wal) if wanted else None
-        self.commits = LiveCommits(self.stock, self.wal, self.live, self._new_topics, run, announce)
+        self.new_topics = NewTopics(self.live, automatic, self.backlog.recording)
+        self.limit = DiskLimit(self.stock, room, self.log_bytes)
+        self.watcher.make_room = self.limit.make_room
+        run = _new_run(folder, current, self.wal, epoch) if wanted else None
+        self.commits = LiveCommits(self.stock, self.wal, self.live, self.new_topics, run, announce)
         self.follower = WalFollower(
-            self.backlog, self.live, self._new_topics, self.watcher, self.commits, self.topics
+            self.backlog, self.live, self.new_topics, self.watcher, self.commits, self.topics
         )
         self._retention = WalRetention(
-            self.backlog, self.live, self.follower, self.watcher, self.commits
+            self.backlog, self.live, self.follower, self.watcher, self.commits, self.limit
         )
         self.lister = FileLister(folder)
 
         last_run = folder.catalog.last_node_run()
-        if wanted or (last_run and last_run.state is RunState.RUNNING):
+        has_crashed = last_run is not None and last_run.state is RunState.RUNNING
+        if last_run and has_crashed:
+            folder.pending.node_runs[last_run.number] = replace(last_run, state=RunState.CRASHED)
+        if wanted or has_crashed:
             # Nobody counted what was sent while no node was running.
             for topic in self.topics.snapshot():
                 self.topics[topic].loss_unknown += 1
+        if wanted:
+            self.limit.adopt(current.sinks)
+            self.limit.make_room()
         self._recover_spool(may_drop=wanted is not None)
         if former and wanted:
             if is_changed:
@@ -132,7 +151,7 @@ class TableBuilder:
                 current = with_generated(wanted, automatic)
             self._adopt(current)
         self.follower.commit()
-        if not folder.catalog.live_settings():
+        if epoch not in folder.catalog.live_recordings():
             raise ThadamError(
                 f"nothing can be written to {folder.root}; check its room and permissions"
             )
@@ -142,21 +161,26 @@ class TableBuilder:
         """The tables of the present pipeline."""
         return self.live.tables
 
+    def log_bytes(self) -> int:
+        """The size of the WAL and the ring."""
+        return sum(own.size for own in (self.wal, self.watcher.ring) if own)
+
     def reload(self, wanted: Pipeline) -> None:
         """Finish the backlog, and go on under `wanted`. If it is refused, nothing has changed."""
         folder = self.folder
         check_can_replace(self.live.pipeline, wanted)
         self.follower.advance(retry_now=True)
-        self._new_topics.save()
+        self.new_topics.save()
         check_can_start(wanted, folder.root, folder.schemas)
         automatic = AutoDatasets(folder.root, folder.schemas) if wanted.is_automatic else None
         self._adopt(with_generated(wanted, automatic))
-        self._new_topics.restart(automatic)
+        self.limit.adopt(wanted.sinks)
+        self.new_topics.restart(automatic)
         self.follower.commit()
 
     def _adopt(self, pipeline: Pipeline) -> None:
         self.live.adopt(pipeline, self.follower.cursor)
-        self.wal.min_free = pipeline.options.pipeline.min_free_disk
+        self.wal.room.min_free = pipeline.options.pipeline.min_free_disk
         self.watcher.adopt(pipeline)
         self.stock.targets = upload_targets(pipeline)
 
@@ -169,7 +193,8 @@ class TableBuilder:
         self.watcher.cut_due(self.follower.deadline)
         self.lister.step()
         due = self.tables.due()
-        if due or self.folder.pending:
+        self.folder.make_moves()
+        if due or self.folder.pending or self.watcher.cut:
             self._commit(due)
         self._retention.trim()
 
@@ -184,8 +209,9 @@ class TableBuilder:
 
     def _commit(self, tables: Iterable[Table]) -> None:
         self.follower.commit(tables)
-        while self.watcher.cut and not (self.folder.pending or self.folder.has_pending_moves):
-            incident = NewIncident(*self.watcher.cut.pop(0))
+        placed = [own for own in self.watcher.cut if own[0] not in self.folder.stuck]
+        for incident in () if self.folder.pending else map(NewIncident._make, placed):
+            self.watcher.cut.remove(incident)
             remark = "" if incident.facts.complete else ", which lacks part of its window"
             log.info("kept the incident %s%s", self.folder.root / incident.path, remark)
             self._announce(incident)
@@ -206,8 +232,7 @@ class TableBuilder:
         self._commit(self.tables)
         self._retention.trim()
         errors = [f"{table.plan.name}: {table.error}" for table in self.tables if table.error]
-        if self.folder.has_pending_moves:
-            errors.append("some files could not be put in place")
+        self.folder.make_moves()
         return errors
 
     def close(self, state: RunState = RunState.STOPPED) -> None:
@@ -248,11 +273,11 @@ class TableBuilder:
 
 def _row_settings(pipeline: Pipeline) -> object:
     """All that decides which rows, incidents and tags the WAL's messages give."""
-    watched = (pipeline.options.triggers, pipeline.followed_tags)
-    return pipeline.config_hash, pipeline.node_id, pipeline.ros_source, watched
+    watched = (pipeline.options.triggers, pipeline.followed_tags, set(pipeline.fixed_tags))
+    return pipeline.config_hash, pipeline.ros_source, watched
 
 
-def _new_run(folder: DataFolder, pipeline: Pipeline, wal: Wal) -> NodeRun:
+def _new_run(folder: DataFolder, pipeline: Pipeline, wal: Wal, epoch: str) -> NodeRun:
     last = folder.catalog.last_node_run()
     now = time.time_ns()
-    return NodeRun(last.number + 1 if last else 1, pipeline.node_id, now, now, wal.end + 1)
+    return NodeRun(last.number + 1 if last else 1, pipeline.node_id, now, now, wal.end + 1, epoch)

@@ -7,18 +7,22 @@ import math
 import threading
 import time
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from itertools import compress
 from pathlib import Path
 
+from thadam_ros.checks.findings import format_span
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.triggers import topic_of
 from thadam_ros.engine.live.builder import News, TableBuilder
+from thadam_ros.engine.live.forecast import Forecast
 from thadam_ros.engine.live.health import Health
 from thadam_ros.engine.live.held import HeldMessages
 from thadam_ros.engine.live.housekeeping import Housekeeping, housekeeping_settings
 from thadam_ros.engine.live.monitor import Monitor
+from thadam_ros.engine.live.recover import end_if_foreign
 from thadam_ros.model.errors import ThadamError
+from thadam_ros.model.leaps import LeapFinder
 from thadam_ros.model.times import LATEST, SECOND
 from thadam_ros.store.folder import STAGING, DataFolder
 from thadam_ros.store.records import RunState
@@ -39,6 +43,7 @@ _MAX_TABLES_PAUSE_SECONDS = 30.0
 """A turn costs each table the same however few its messages, so many tables take fewer turns."""
 _WAKE_BYTES = 6 * 2**20
 """Once the WAL has grown by this much, the tables do not wait for their next turn."""
+_LEAST_WAKE_BYTES = 128 * 2**10
 _STOP_SECONDS = 4.0
 """Launch sends SIGTERM five seconds after SIGINT."""
 _BACKLOG_SECONDS = 2.4
@@ -66,13 +71,17 @@ class Capture:
     ) -> None:
         with ExitStack() as cleanup:
             self.folder = cleanup.enter_context(DataFolder(data_dir))
-            self.builder = TableBuilder(self.folder, pipeline, announce)
+            is_new = end_if_foreign(self.folder, pipeline)
+            self.builder = TableBuilder(self.folder, pipeline, announce, is_new_recording=is_new)
+            self._status = StatusFile(self.folder.root)
+            self.folder.on_close(self._status.close)
             cleanup.pop_all()
         self.pipeline = pipeline
         self.wal = self.builder.wal
         self.topics = self.builder.topics
         self.monitor = Monitor(pipeline)
-        self.housekeeping = Housekeeping(self.builder.stock, pipeline)
+        self.housekeeping = Housekeeping(self.builder.stock, pipeline, self.wal.room)
+        self.forecast = Forecast()
         self.health = Health(self)
         self.free_bytes = disk.free_bytes(self.folder.root)
         self.error: str | None = None
@@ -83,6 +92,8 @@ class Capture:
         self.ticked_at = time.monotonic()
         self.started_at = time.monotonic()
         self._held = HeldMessages()
+        self._leap_finder: LeapFinder | None = None
+        self._looking = threading.Lock()
         self._paused_at = 0
         self._is_removed = False
         self._building = self.folder.lock
@@ -108,19 +119,29 @@ class Capture:
         now = 0 if sim_time else time.time_ns()
         if now:
             self.builder.watcher.begin_at(now)
-        self.set_tags(self.pipeline.fixed_tags, now)
+            self._leap_finder = LeapFinder()
+        self._give_tags(self.pipeline.fixed_tags, now)
         self._thread.start()
         self._ticker.start()
         self.housekeeping.start()
 
     def put(self, messages: Received, is_own: bool = False) -> None:
         """Take messages, each to where its stream goes. `is_own` says that the node sent them."""
+        self.look_for_leap()
         routes = messages.by_route()
         for route in Route:
             if own := routes.get(route):
                 if route is not Route.NOWHERE:
                     self._store(own, route)
                 self.monitor.put(own, is_sign_of_life=route is Route.WAL and not is_own)
+
+    def look_for_leap(self) -> None:
+        """Record that the wall clock was set forward, ahead of all that bears its new time."""
+        with self._looking:
+            if leap := self._leap_finder and self._leap_finder.look():
+                log.info("the wall clock was set forward by %s", format_span(leap.size))
+                self.monitor.leaps.add(leap)
+                self.queue.put(Event(leap=leap.size).at(leap.start))
 
     def _store(self, messages: Received, route: Route) -> None:
         ring = self.builder.watcher.ring
@@ -169,15 +190,23 @@ class Capture:
         if tags:
             self.queue.put(Event(tags=dict(tags)).at(log_time))
 
+    def _give_tags(self, tags: Mapping[str, str], log_time: int) -> None:
+        """Set some of the pipeline's tags, and end those that only an earlier one gave."""
+        given = sorted(self.pipeline.options.pipeline.tags)
+        if tags or self.builder.watcher.watch.given != set(given):
+            self.queue.put(Event(tags=dict(tags), given=given).at(log_time))
+
     def fire(self, trigger: str, fired: int, log_time: int) -> None:
         """Have a trigger fire at the log time `fired`, which is `log_time` or a little before."""
+        self.look_for_leap()
         self.queue.put(Event(fired={trigger: fired}).at(log_time))
         self._wake.set()
 
     def _now(self) -> int:
-        if self.delivered_until is None:
-            return time.time_ns() - _UNDRAINED
-        return self.delivered_until
+        delivered = self.delivered_until
+        now = time.time_ns() if delivered is None else delivered
+        self.look_for_leap()
+        return self.monitor.leaps.after(now, -_UNDRAINED) if delivered is None else now
 
     def step(self) -> None:
         """Take one turn at the tables, on the caller's thread."""
@@ -191,22 +220,29 @@ class Capture:
             if not is_started or self.housekeeping.rest.is_over:
                 self.housekeeping.expire()
             self.free_bytes = disk.free_bytes(self.folder.root)
+            self.forecast.measure(self.builder.stock, self.pipeline, self.wal.appended)
 
     def tick(self) -> None:
         """Judge the present moment, on the caller's thread."""
         now = self._now()
-        for trigger, fired in self.monitor.tick(now):
+        for trigger, fired in self.monitor.tick(now, self.health.sources.is_simulator_paused):
             if not self.health.sources.is_paused:
                 self.fire(trigger, fired, now)
         self.ticked_at = time.monotonic()
 
     def _watch(self) -> None:
-        with closing(StatusFile(self.folder.root)) as status:
-            while True:
-                self.tick()
-                status.write(self.pipeline.node_id, self.health.conditions())
-                if self._stopping.wait(_TICK_SECONDS):
-                    return
+        while True:
+            self.tick()
+            self._sample_disk()
+            self._status.write(self.pipeline.node_id, self.health.conditions())
+            if self._stopping.wait(_TICK_SECONDS):
+                return
+
+    def _sample_disk(self) -> None:
+        logged = sum(own.appended for own in (self.wal, self.builder.watcher.ring) if own)
+        with suppress(OSError):  # A disk that fails is reported as one.
+            free = disk.free_bytes(self.folder.root)
+            self.forecast.sample(time.monotonic(), free, self.wal.appended, logged)
 
     def ended_threads(self) -> list[str]:
         """The names of those that should be running, and are not."""
@@ -226,11 +262,11 @@ class Capture:
             self.builder.reload(pipeline)
             self._open_ring()
             if housekeeping_settings(pipeline) != housekeeping_settings(self.pipeline):
-                self.housekeeping = Housekeeping(self.builder.stock, pipeline)
+                self.housekeeping = Housekeeping(self.builder.stock, pipeline, self.wal.room)
             new_tags = pipeline.fixed_tags.items() - self.pipeline.fixed_tags.items()
             self.pipeline = pipeline
         self.monitor.adopt(pipeline)
-        self.set_tags(dict(sorted(new_tags)), self._now())
+        self._give_tags(dict(sorted(new_tags)), self._now())
         if self.housekeeping is not old:
             old.stop()
             if self._thread.is_alive():
@@ -238,7 +274,12 @@ class Capture:
         self._wake.set()
 
     def _on_write(self) -> None:
-        if self.wal.appended - self._appended_at_step >= self._wake_bytes:
+        # Old files are deleted in the tables' turn, which must come before the headroom is gone.
+        headroom = max(self.wal.room.headroom // 2, _LEAST_WAKE_BYTES)
+        limit = (
+            min(self._wake_bytes, headroom) if self.builder.limit.is_reached else self._wake_bytes
+        )
+        if self.wal.appended - self._appended_at_step >= limit:
             self._wake.set()
 
     def _work(self) -> None:
@@ -289,7 +330,7 @@ class Capture:
         if not self._building.acquire(timeout=max(deadline - time.monotonic(), 0)):
             return ["the tables are still busy with their backlog"]
         try:
-            return self.builder.flush()
+            return [*self.builder.flush(), *self.folder.stuck_problems()]
         except OSError as error:
             return [str(error)]
         except Exception as error:

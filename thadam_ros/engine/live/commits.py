@@ -69,9 +69,7 @@ class LiveCommits:
         """Make these tables' rows visible. Whatever goes wrong is left in their `error`."""
         checkpoints = self._live.tables.checkpoints(tables, everything)
         folder = self._folder
-        if not (
-            checkpoints or folder.pending or folder.has_pending_moves or progress != self.saved
-        ):
+        if not (checkpoints or folder.pending or progress != self.saved):
             return
         folder.pending.live_progress = progress
         if self._run:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from thadam_ros.model.times import SECOND
+from thadam_ros.checks.findings import counted, finding, format_span
+from thadam_ros.model.times import DAY, SECOND
 from thadam_ros.model.topic_counts import describe_loss
 from thadam_ros.store.status import ERROR, OK, WARN, Condition
 
@@ -16,7 +17,12 @@ if TYPE_CHECKING:
     from thadam_ros.engine.live.capture import Capture
 
 SILENT = "topics have publishers, but no message has arrived yet [ros.silent]"
+_LOSING_UNSENT = (
+    "files or incidents are being deleted for room before they were uploaded; mend the upload, "
+    "raise its max_rate, or give them more room [upload.dropped]"
+)
 QUIET_SECONDS = 10
+_MAX_ALIKE = 5
 _RECENT_SECONDS = 10
 _STALLED_WRITE_SECONDS = 5
 _STUCK_TABLES_SECONDS = 300
@@ -33,8 +39,13 @@ class SourceState:
     is_silent: bool = False
     unpublished: Sequence[str] = ()
     """The topics that the pipeline names, and that have long had no publisher."""
-    uncaptured: Sequence[str] = ()
-    """Those that it names, and that have publishers but cannot be subscribed to."""
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    """A line on each wanted topic that has publishers, and is not captured in full."""
+    unreachable: str | None = None
+    """Why some publishers that have been discovered cannot be heard."""
+    has_publishers: bool = False
+    """Whether a topic that is captured has a publisher other than the node."""
+    is_simulator_paused: bool = False
     errors: dict[str, str | None] = field(default_factory=dict)
     """What is failing, by its name."""
 
@@ -61,10 +72,11 @@ class Health:
         """Those of the way into the WAL and of the tables, and of what else the pipeline has."""
         capture = self._capture
         conditions = [self._intake(), self._tables()]
+        chores = self._housekeeping()
         if capture.pipeline.options.expect:
             conditions.append(self._rules())
-        if capture.housekeeping.chores:
-            conditions.append(self._housekeeping())
+        if capture.housekeeping.chores or chores.level != OK:
+            conditions.append(chores)
         return conditions
 
     def _intake(self) -> Condition:
@@ -87,8 +99,25 @@ class Health:
             values[f"{topic} rate_hz"] = round(activity.rate, 2)
             values[f"{topic} age_s"] = round(max(capture.ticked_at - activity.heard_at, 0), 2)
         errors = [(ERROR, error) for error in self._intake_errors() if error]
+        left = capture.forecast.time_left
+        if math.isfinite(left.seconds):
+            values["disk_time_left_s"] = int(left.seconds)
         warnings = [(WARN, warning) for warning in self._intake_warnings(losing)]
-        return _condition("capture", [*errors, *warnings], "capturing", values)
+        return _condition("capture", [*errors, *self._quiet(), *warnings], "capturing", values)
+
+    def _quiet(self) -> Iterator[_Note]:
+        """A robot may have nothing to say. If a steady topic has stopped, that is said as well."""
+        sources = self.sources
+        monitor = self._capture.monitor
+        if sources.is_paused:
+            return
+        if sources.is_silent:
+            yield WARN, SILENT
+        elif sources.is_simulator_paused:
+            yield OK, "the simulator is paused"
+        elif _seconds_since(monitor.heard_at) > QUIET_SECONDS:
+            is_idle = sources.has_publishers and monitor.has_heard
+            yield OK if is_idle else WARN, f"no message has arrived for {QUIET_SECONDS} s"
 
     def _intake_errors(self) -> Iterator[str | None]:
         queue = self._capture.queue
@@ -107,19 +136,28 @@ class Health:
         if sources.is_paused:
             yield "paused"
             return
-        if sources.is_silent:
-            yield SILENT
-        elif _seconds_since(self._capture.monitor.heard_at) > QUIET_SECONDS:
-            yield f"no message has arrived for {QUIET_SECONDS} s"
+        if sources.unreachable:
+            yield sources.unreachable
+        yield from _first_few([f"{f.message} [{f.code}]" for f in self._capture.monitor.stopped])
         has_no_clock = self._capture.delivered_until == 0
         if has_no_clock and _seconds_since(self._capture.started_at) > QUIET_SECONDS:
             yield "use_sim_time is on, and /clock has not begun"
         if sources.unpublished:
             yield f"nobody publishes {', '.join(sources.unpublished)}"
-        if sources.uncaptured:
-            yield f"{', '.join(sources.uncaptured)} cannot be captured; the log says why"
+        yield from _first_few(self._not_ignored(sources.left_out))
         if losing:
             yield f"losing messages on {', '.join(losing)}"
+        left = self._capture.forecast.time_left
+        if left.seconds * SECOND < DAY:
+            yield (
+                f"at this rate {left.what} is full in {format_span(left.seconds * SECOND)}, which "
+                "stops the recording; make room, upload, or set on_full: drop_oldest [disk.filling]"
+            )
+
+    def _not_ignored(self, left_out: Mapping[str, str]) -> list[str]:
+        found = (finding("topic_unreadable", topic, line) for topic, line in left_out.items())
+        ignore = self._capture.pipeline.options.ignore
+        return [own.message for own in found if not any(rule.covers(own) for rule in ignore)]
 
     def _tables(self) -> Condition:
         capture = self._capture
@@ -130,6 +168,9 @@ class Health:
         if _seconds_since(capture.stepping_since) > _STUCK_TABLES_SECONDS:
             errors.append("the tables have been busy for minutes [table.failed]")
         notes = [(ERROR, error) for error in errors if error]
+        warnings = [*capture.folder.stuck_problems(), *watcher.mismatches]
+        warnings += _first_few(self._not_ignored(builder.new_topics.left_out))
+        notes += [(WARN, warning) for warning in warnings]
         values = {}
         for table in builder.tables:
             name = table.plan.name
@@ -159,7 +200,9 @@ class Health:
         for chore in housekeeping.chores.values():
             if error := chore.error:
                 is_lasting = _seconds_since(chore.failing_since) > _CHORE_PATIENCE_SECONDS
-                notes.append((WARN if is_lasting else OK, error))
+                notes.append((WARN if is_lasting or chore.needs_user else OK, error))
+        if housekeeping.is_losing_unsent:
+            notes.append((WARN, _LOSING_UNSENT))
         values: dict[str, Any] = {}
         for id, backlog in housekeeping.backlogs.items():
             values[f"{id} backlog_files"] = backlog.files
@@ -178,6 +221,11 @@ class Health:
         rise = _Rise(total, now if total > last.total else last.at)
         self._rises[name] = rise
         return now - rise.at < _RECENT_SECONDS
+
+
+def _first_few(lines: Sequence[str]) -> list[str]:
+    more = len(lines) - _MAX_ALIKE
+    return [*lines[:_MAX_ALIKE], *([f"and {counted(more, 'more topic')}"] if more > 0 else [])]
 
 
 def _seconds_since(moment: float | None) -> float:

@@ -10,7 +10,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from thadam_ros.config.pipeline import Pipeline
-from thadam_ros.model.errors import ThadamError
+from thadam_ros.model.errors import ThadamError, UsageError
+from thadam_ros.model.times import SECOND
 from thadam_ros.model.warnings import Warnings
 from thadam_ros.store import expiry
 from thadam_ros.store.compaction import Compactor, StoppedError
@@ -18,6 +19,7 @@ from thadam_ros.store.outbox import Backlog
 from thadam_ros.store.stock import Stock
 from thadam_ros.system import disk
 from thadam_ros.system.rest import Rest
+from thadam_ros.system.room import Room
 from thadam_ros.upload.uploader import Uploader
 
 log = logging.getLogger(__name__)
@@ -29,6 +31,9 @@ _RESTS_PER_TURN = 50
 _SPARE_BYTES = 128 * 2**20
 """Uploaded files are deleted this far ahead of `min_free_disk`, so that nothing else gives way."""
 _JOIN_SECONDS = 0.5
+_ROTATIONS_REMEMBERED = 3
+"""A full sink deletes at each rotation, so after this many without, it is full no more."""
+_LEAST_REMEMBERED_SECONDS = 30.0
 
 
 def upload_targets(pipeline: Pipeline) -> dict[str, list[str]]:
@@ -55,14 +60,17 @@ class Chore:
     error: str | None = None
     failing_since: float = math.inf
     """On the steady clock."""
+    needs_user: bool = False
+    """Whether waiting will not cure its error."""
     thread: threading.Thread | None = field(default=None, repr=False)
 
 
 class Housekeeping:
     """Uploads and compacts on threads of its own, once started. The caller calls `expire`."""
 
-    def __init__(self, stock: Stock, pipeline: Pipeline) -> None:
+    def __init__(self, stock: Stock, pipeline: Pipeline, room: Room) -> None:
         self._stock = stock
+        self._room = room
         self._pipeline = pipeline
         self._stop = threading.Event()
         self._warn = Warnings()
@@ -74,7 +82,11 @@ class Housekeeping:
             for id, upload in pipeline.uploads.items()
         }
         self.backlogs = dict.fromkeys(self.uploaders, Backlog())
-        self.deleted_unsent = 0
+        with stock.folder.lock:
+            self.deleted_unsent = stock.outbox.deleted_unsent()
+        self.is_losing_unsent = False
+        """Whether something was deleted unsent lately, and the upload has not caught up since."""
+        self._lost_at = -math.inf
         self.chores = {
             id: Chore(f"the upload {id}", own.step) for id, own in self.uploaders.items()
         }
@@ -129,6 +141,7 @@ class Housekeeping:
         if chore.error is None and not self._stop.is_set():
             log.warning("%s", message)
         chore.failing_since = min(chore.failing_since, time.monotonic())
+        chore.needs_user = isinstance(error, UsageError)
         chore.error = message
 
     def _compact(self) -> bool:
@@ -143,8 +156,7 @@ class Housekeeping:
                 for day in stock.inventory.loose_days(sink.id, sink.config.compact_after)
             ]
         if due:
-            min_free = self._pipeline.options.pipeline.min_free_disk
-            with Compactor(stock, min_free, self._stop) as compactor:
+            with Compactor(stock, self._room, self._stop) as compactor:
                 for day, options in due:
                     compactor.compact(day, options)
             for problem in compactor.done.problems:
@@ -153,8 +165,6 @@ class Housekeeping:
 
     def expire(self) -> None:
         """Delete what is due, and measure what waits for upload. Hold the folder's lock."""
-        if self._stock.folder.has_pending_moves:
-            return
         try:
             with self.rest.after():
                 has_deleted = self._delete_due()
@@ -168,7 +178,15 @@ class Housekeeping:
     def _measure_backlogs(self) -> None:
         if self.uploaders:
             self.backlogs = {id: uploader.backlog() for id, uploader in self.uploaders.items()}
-            self.deleted_unsent = self._stock.outbox.deleted_unsent()
+            deleted = self._stock.outbox.deleted_unsent()
+            if deleted > self.deleted_unsent:
+                self._lost_at = time.monotonic()
+            elif not any(backlog.files for backlog in self.backlogs.values()):
+                self._lost_at = -math.inf
+            self.deleted_unsent = deleted
+            ages = [sink.config.rotation.max_age / SECOND for sink in self._pipeline.sinks]
+            lately = max(_ROTATIONS_REMEMBERED * max(ages, default=0), _LEAST_REMEMBERED_SECONDS)
+            self.is_losing_unsent = time.monotonic() - self._lost_at < lately
 
     def _delete_due(self) -> bool:
         stock = self._stock

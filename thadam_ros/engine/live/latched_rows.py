@@ -15,7 +15,7 @@ from thadam_ros.model.topics import matches
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.store.inventory import Inventory
 from thadam_ros.store.records import FileEntry
-from thadam_ros.wal.latched import MAX_MESSAGES, is_latched, remember
+from thadam_ros.wal.latched import is_latched, kept_count, remember
 from thadam_ros.wal.static_frames import MAX_FRAMES, last_rows
 
 Place = tuple[int, int, int]
@@ -52,7 +52,7 @@ class LatchedRows:
         is_repeat = mark == next(reversed(places), None)
         first, changed, _ = places.get(mark, (position, position, position))
         place = (first, changed if is_repeat else position, position)
-        remember(places, [(mark, place)], MAX_MESSAGES)
+        remember(places, [(mark, place)], kept_count(message.payload))
         return place
 
     def save(self) -> dict[str, Any]:

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter, deque
-from collections.abc import Callable
-from functools import lru_cache
-from itertools import chain
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +12,11 @@ import numpy as np
 from thadam_ros.checks.findings import Finding
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.engine.live.rules import LiveRules
+from thadam_ros.engine.live.stops import Stops
 from thadam_ros.model.batch import MessageBatch
+from thadam_ros.model.leaps import Leaps
 from thadam_ros.model.times import CLOCK_JUMP
-from thadam_ros.wal.received import Received, Stream
+from thadam_ros.wal.received import Received
 
 _RATE_TICKS = 5
 _MAX_WAITING = 2000
@@ -37,23 +37,26 @@ class Monitor:
         self.activity: dict[str, Activity] = {}
         self.findings: list[Finding] = []
         """The rules that were broken at the last tick."""
+        self.stopped: list[Finding] = []
+        """The steady topics that had stopped by then."""
         self.heard_at = time.monotonic()
         """When a message for the WAL last came from anyone but the node itself."""
+        self.has_heard = False
+        self.leaps = Leaps()
+        """Those of the wall clock. The caller adds to it."""
         self._counts = Counter[str]()
         self._last_heard: dict[str, float] = {}
         self._history = deque([(time.monotonic(), Counter[str]())], _RATE_TICKS + 1)
         self._waiting: deque[Received] = deque(maxlen=_MAX_WAITING)
         self._now = 0
+        self._idle_until = 0.0
         self._rules: LiveRules | None = None
-        self.adopt(pipeline)
+        self._stops = Stops(pipeline.options)
+        self._pipeline = pipeline
 
     def adopt(self, pipeline: Pipeline) -> None:
         """Judge by this pipeline from the next tick on."""
         self._pipeline = pipeline
-        probe = LiveRules(pipeline, 0)
-        self._is_watched: Callable[[Stream], bool] = lru_cache(maxsize=2**16)(
-            lambda stream: probe.needs_times(stream.channel) or probe.needs_payloads(stream.channel)
-        )
 
     def put(self, messages: Received, is_sign_of_life: bool = True) -> None:
         """Take note of messages that have arrived."""
@@ -62,17 +65,18 @@ class Monitor:
         for stream, count in counts.items():
             self._counts[stream.channel.topic] += count
             self._last_heard[stream.channel.topic] = now
+        if counts:
+            self._waiting.append(messages)
         if counts and is_sign_of_life:
             self.heard_at = now
-        if any(map(self._is_watched, counts)):
-            self._waiting.append(messages)
+            self.has_heard = True
 
     def seconds_since(self, topic: str) -> float:
         """How long ago a topic was last heard, or 0 if it never was."""
         now = time.monotonic()
         return now - self._last_heard.get(topic, now)
 
-    def tick(self, now: int) -> list[tuple[str, int]]:
+    def tick(self, now: int, is_simulator_paused: bool = False) -> list[tuple[str, int]]:
         """Judge at a log time by which all was `put`. Returns the silences that fired, and when.
 
         A simulated clock that has not begun shows 0, and then nothing is judged.
@@ -84,13 +88,49 @@ class Monitor:
         self._now = now
         if not now or has_jumped:
             self._rules = None
+            self.leaps.all = []
             return []
+        now = self.leaps.steady(now)
         if not self._rules or self._rules.pipeline is not pipeline:
             self._rules = LiveRules(pipeline, now, self._rules)
+            self._stops = Stops(pipeline.options)
         if parts:
-            _feed(self._rules, parts)
+            self._feed(self._rules, parts)
         self.findings = self._rules.findings(now)
-        return self._rules.firings(now)
+        self._find_stops(now, is_simulator_paused)
+        return [(id, self.leaps.log_time(at)) for id, at in self._rules.firings(now)]
+
+    def _find_stops(self, now: int, is_simulator_paused: bool) -> None:
+        moment = time.monotonic()
+        if is_simulator_paused:
+            self._idle_until = moment
+        heard = self.activity.items()
+        silences = {topic: moment - max(own.heard_at, self._idle_until) for topic, own in heard}
+        self.stopped = list(self._stops.findings(now, silences))
+
+    def _feed(self, rules: LiveRules, parts: list[Received]) -> None:
+        streams = list(chain.from_iterable(part.stream for part in parts))
+        payloads = list(chain.from_iterable(part.payload for part in parts))
+        numbers = {stream: number for number, stream in enumerate(set(streams))}
+        owners = np.fromiter(map(numbers.__getitem__, streams), np.int64, len(streams))
+        times = np.fromiter(chain.from_iterable(part.log_time for part in parts), np.int64)
+        steady = self.leaps.steady_times(times)
+        places = {topic: place for place, topic in enumerate({s.channel.topic for s in numbers})}
+        topics = np.array([places[stream.channel.topic] for stream in numbers], np.int32)[owners]
+        order = np.argsort(topics, kind="stable")
+        ends = np.cumsum(np.bincount(topics)).tolist()
+        for start, end in pairwise([0, *ends]):
+            own = steady[order[start:end]]
+            last = order[end - 1]
+            channel = streams[last].channel
+            self._stops.add(own, channel, payloads[last])
+            rules.add_times(channel.topic, own)
+        is_read = [rules.needs_payloads(stream.channel) for stream in numbers]
+        if any(is_read):
+            rows = np.flatnonzero(np.array(is_read)[owners])
+            chosen = list(map(payloads.__getitem__, rows.tolist()))
+            known = [stream.channel for stream in numbers]
+            rules.add_messages(MessageBatch.of(known, owners[rows], chosen, times[rows], rows))
 
     def _measure_rates(self) -> None:
         now = time.monotonic()
@@ -101,19 +141,3 @@ class Monitor:
             topic: Activity((counts[topic] - before[topic]) / max(now - then, 1e-3), heard_at)
             for topic, heard_at in self._last_heard.copy().items()
         }
-
-
-def _feed(rules: LiveRules, parts: list[Received]) -> None:
-    streams = list(chain.from_iterable(part.stream for part in parts))
-    numbers = {stream: number for number, stream in enumerate(set(streams))}
-    owners = np.fromiter(map(numbers.__getitem__, streams), np.int64, len(streams))
-    times = np.fromiter(chain.from_iterable(part.log_time for part in parts), np.int64)
-    channels = [stream.channel for stream in numbers]
-    for topic in {channel.topic for channel in channels if rules.needs_times(channel)}:
-        is_own = np.array([channel.topic == topic for channel in channels])
-        rules.add_times(topic, times[is_own[owners]])
-    rows = np.flatnonzero(np.array(list(map(rules.needs_payloads, channels)))[owners])
-    if len(rows):
-        payloads = list(chain.from_iterable(part.payload for part in parts))
-        chosen = list(map(payloads.__getitem__, rows.tolist()))
-        rules.add_messages(MessageBatch.of(channels, owners[rows], chosen, times[rows], rows))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextlib import suppress
 
 from thadam_ros.engine.live.reconfigure import LivePipeline
@@ -20,6 +21,8 @@ class NewTopics:
     def __init__(
         self, live: LivePipeline, automatic: AutoDatasets | None, recording: LiveRecording
     ) -> None:
+        self.left_out: Mapping[str, str] = {}
+        """A line on each topic that is received and has no table. It is replaced whole."""
         self._recording = recording
         self._live = live
         self._automatic = automatic
@@ -30,6 +33,7 @@ class NewTopics:
         """Look at every channel afresh, since the pipeline has been read again."""
         self._automatic = automatic
         self._sampled.clear()
+        self.left_out = {}
 
     def add_datasets(self, batch: MessageBatch, cursor: int) -> None:
         """Give the new channels of `batch` their tables, which start at `cursor`, before it."""
@@ -49,6 +53,11 @@ class NewTopics:
         for problem in problems:
             self._live.warn(problem)
             self._recording.add_problem(problem)
+        tables = self._live.pipeline.tables
+        for channel in (sample.channel for sample in samples if problems):
+            if not any(table.takes(channel) for table in tables):
+                line = f"{channel.topic} is received, but has no table; the log says why"
+                self.left_out = {**self.left_out, channel.topic: line}
 
     def save(self) -> None:
         """Write the generated datasets to their file, unless it has them all."""

@@ -117,7 +117,7 @@ class LivePipeline:
         wound_up = {}
         for table in self.tables:
             name = table.plan.name
-            if name in plans and self._stays(table, plans[name], pipeline, folders):
+            if name in plans and self._stays(table, plans[name], folders):
                 kept[name] = table
                 table.plan = plans[name]  # It may share its topic with a new table.
             else:
@@ -125,7 +125,6 @@ class LivePipeline:
                 self._folder.pending.add_checkpoint(wound_up[name])
 
         self.output.configure(folders, pipeline)
-        self.output.node_id = pipeline.node_id
         setup = self._setup(pipeline)
         tables = []
         for name, plan in plans.items():
@@ -153,20 +152,19 @@ class LivePipeline:
         self._folder.pending.add_checkpoint(start)
         return Table(plan, setup, start)
 
-    def _stays(
-        self, table: Table, plan: TablePlan, pipeline: Pipeline, folders: Mapping[str, str]
-    ) -> bool:
+    def _stays(self, table: Table, plan: TablePlan, folders: Mapping[str, str]) -> bool:
         """Whether the new pipeline leaves this table as it is."""
         return (
             plan.settings == table.plan.settings
             and plan.sink == table.plan.sink
-            and pipeline.node_id == self.pipeline.node_id
             and folders[plan.name] == self.output.folders[plan.name]
         )
 
     def _remember(self, pipeline: Pipeline) -> None:
-        self._folder.pending.live_settings = LiveSettings(self._epoch, pipeline.stored())
-        self._backlog.recording.set_title(pipeline.node_id)
+        recording = self._backlog.recording
+        settings = LiveSettings(self._epoch, pipeline.stored(), recording.machine)
+        self._folder.pending.live_settings = settings
+        recording.set_title(pipeline.node_id)
 
 
 def _wind_up(table: Table, successor: TablePlan | None) -> Checkpoint:

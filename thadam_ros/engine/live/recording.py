@@ -7,6 +7,7 @@ from dataclasses import replace
 from thadam_ros.model.batch import RecordingId
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.store.records import RecordingEntry
+from thadam_ros.system.machine import Machine
 
 _MAX_PROBLEMS = 100
 
@@ -14,8 +15,9 @@ _MAX_PROBLEMS = 100
 class LiveRecording:
     """Keeps the entry's title and problems up to date, as of the folder's next commit."""
 
-    def __init__(self, folder: DataFolder, epoch: str) -> None:
+    def __init__(self, folder: DataFolder, epoch: str, machine: Machine | None) -> None:
         self.epoch = epoch
+        self.machine = machine
         self.new_problems: list[str] = []
         """Those that this process has met."""
         self._folder = folder

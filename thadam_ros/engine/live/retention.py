@@ -6,6 +6,7 @@ import time
 
 from thadam_ros.engine.live.backlog import Backlog
 from thadam_ros.engine.live.commits import LiveCommits
+from thadam_ros.engine.live.disk_limit import DiskLimit
 from thadam_ros.engine.live.follower import WalFollower
 from thadam_ros.engine.live.reconfigure import LivePipeline
 from thadam_ros.engine.live.watcher import LiveWatcher
@@ -24,7 +25,10 @@ class WalRetention:
         follower: WalFollower,
         watcher: LiveWatcher,
         commits: LiveCommits,
+        limit: DiskLimit,
     ) -> None:
+        self._limit = limit
+        self._appended_at_commit = 0
         self._wal = backlog.wal
         self._backlog = backlog
         self._live = live
@@ -34,8 +38,11 @@ class WalRetention:
 
     def trim(self) -> None:
         """Remove the files that are done with, and more of them if the WAL is crowded."""
+        if self._limit.is_reached:
+            self._keep_small()
         self._remove_committed()
         self._watcher.trim_ring()
+        self._limit.make_room()
         if self._watcher.ring and self._wal.is_short_of_disk():
             self._watcher.ring.clear()
         while self._wal.is_crowded() and not self._follower.deadline.has_passed:
@@ -46,10 +53,20 @@ class WalRetention:
                 return
             self._wal.remove(closed[0])
 
+    def _keep_small(self) -> None:
+        """Commit early, or the WAL would push most of the old files off a small disk."""
+        grown = min(self._wal.appended - self._appended_at_commit, self._wal.size)
+        if grown > self._limit.wal_share:
+            self._appended_at_commit = self._wal.appended
+            self._wal.roll()
+            self._follower.advance()
+            self._follower.commit(self._live.tables)
+
     def _remove_committed(self) -> None:
         if not self._commits.is_saved():
             return
-        retain_seconds = (self._wal.options.retain_for or 0) / SECOND
+        is_in_the_way = self._limit.is_reached and self._wal.size > self._limit.wal_share
+        retain_seconds = 0 if is_in_the_way else (self._wal.options.retain_for or 0) / SECOND
         cursors = [table.checkpoint.cursor for table in self._live.tables]
         committed = min([self._commits.saved.cursor, *cursors])
         closed = self._wal.closed_files()

@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator
 
 from thadam_ros.checks.findings import Finding
 from thadam_ros.checks.options import Expectation
 from thadam_ros.checks.present import PresentRange, PresentTiming
+from thadam_ros.checks.shapes import TableShape
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.tables import TablePlan
 from thadam_ros.engine.tables.processor import TableProcessor
-from thadam_ros.engine.watch.raw import RawRows, RawSamples, RawSignal, passing_context, schema_of
+from thadam_ros.engine.watch.raw import (
+    RawRows,
+    RawSamples,
+    RawSignal,
+    mismatch_of,
+    passing_context,
+    schema_of,
+)
 from thadam_ros.engine.watch.triggers import Silence, silence_of
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.arrays import Ints, nanoseconds
@@ -32,12 +41,18 @@ class _TableSignal:
         self._plan = plan
         self._processor = TableProcessor(plan, passing_context(definitions), TableCounts(), {})
         self._bound: BoundSignal | None = None
+        self._shape = TableShape(schema_of(plan.columns))
+        self._first_rows_at: float | None = None
+
+    def mismatch(self) -> str | None:
+        return mismatch_of(self._bound, self._first_rows_at)
 
     def samples(self, batch: MessageBatch) -> Iterator[RawSamples]:
         self._bound = self._bound or BoundSignal(self._signal, schema_of(self._plan.columns))
         if len(own := batch.on(self.takes)):
+            self._first_rows_at = self._first_rows_at or time.monotonic()
             yield from (
-                RawSamples.of(self._bound, rows)
+                RawSamples.of(self._bound, rows, self._shape)
                 for result in self._processor.process(own)
                 for rows in result.rows
             )
@@ -82,8 +97,6 @@ class LiveRules:
             for trigger in options.triggers
             if trigger.when and (topic := trigger.when.topic) and (silence := silence_of(trigger))
         ]
-        self._timed = [topic for topic, _ in self._timings]
-        self._timed += [topic for _, topic, _ in self._silences]
         self._fired: list[tuple[str, int]] = []
 
     def _range(self, rule: Expectation, begin: int) -> _Range | None:
@@ -95,10 +108,6 @@ class LiveRules:
         if plan:
             return _TableSignal(signal, plan, self._definitions), judge
         return RawSignal(rule.signal, self._definitions), judge
-
-    def needs_times(self, channel: Channel) -> bool:
-        """Whether any rule or trigger times this channel."""
-        return matches_any(self._timed, channel.topic)
 
     def needs_payloads(self, channel: Channel) -> bool:
         """Whether any rule reads this channel's messages."""
@@ -112,7 +121,7 @@ class LiveRules:
                 timing.add(log_times)
         for id, name, silence in self._silences:
             if matches(name, topic):
-                self._fired += [(id, time) for time in silence.add(log_times)]
+                self._fired += [(id, at) for at in silence.add(log_times)]
 
     def add_messages(self, batch: MessageBatch) -> None:
         """Take in the next messages of the channels that are read."""
@@ -127,7 +136,8 @@ class LiveRules:
         for signal, judge in self._ranges:
             try:
                 for samples in signal.samples(batch):
-                    judge.watcher.add(samples.log_times, samples.members)
+                    for owner, own in samples.by_owner():
+                        judge.add(owner, own.log_times, own.members)
                     judge.obstacle = None
             except ThadamError as error:
                 judge.obstacle = str(error)
@@ -136,11 +146,12 @@ class LiveRules:
         """The triggers that have fired by this log time, and when. Each is given once."""
         fired = self._fired
         self._fired = []
-        return fired + [(id, time) for id, _, own in self._silences for time in own.advance(now)]
+        return fired + [(id, at) for id, _, own in self._silences for at in own.advance(now)]
 
     def findings(self, now: int) -> list[Finding]:
         """The rules that are broken at this log time."""
         found = [finding for _, timing in self._timings for finding in timing.findings(now)]
-        found += [finding for _, judge in self._ranges for finding in judge.findings(now)]
+        for signal, judge in self._ranges:
+            found += judge.findings(now, signal.mismatch())
         ignore = self.pipeline.options.ignore
         return [finding for finding in found if not any(rule.covers(finding) for rule in ignore)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -27,7 +27,6 @@ from thadam_ros.store.folder import DataFolder
 from thadam_ros.store.incidents import Incident
 from thadam_ros.store.records import LiveProgress
 from thadam_ros.store.tags import stage_tags
-from thadam_ros.system import disk
 from thadam_ros.system.disk import NoRoomError
 from thadam_ros.wal.events import is_event
 from thadam_ros.wal.reader import WalFile, files_before
@@ -68,6 +67,10 @@ class LiveWatcher:
         """The incidents that wait for a commit, by their paths."""
         self.error: str | None = None
         """Why an incident that is due could not be written."""
+        self.mismatches: Sequence[str] = ()
+        """A line on each trigger and tag whose key matches nothing."""
+        self.make_room: Callable[[int], None] = lambda size: None
+        """It is called before this many bytes are written, if the disk seems to lack them."""
         self._folder = folder
         self._wal = backlog.wal
         self._recording = backlog.recording
@@ -154,9 +157,12 @@ class LiveWatcher:
             self._has_jumped = True
             self.now = now
         self.now = max(self.now, now)
-        self.watch.advance(self.now - _LATE_MESSAGES)
+        self.watch.advance(self._ago(_LATE_MESSAGES))
         if self.ring:
             self.ring.wanted = [(window.start, window.end) for window in self._pending]
+
+    def _ago(self, duration: int) -> int:
+        return self.watch.leaps.after(self.now, -duration)
 
     @property
     def _pending(self) -> list[Window]:
@@ -169,13 +175,14 @@ class LiveWatcher:
 
     def cut_due(self, deadline: Deadline, everything: bool = False) -> None:
         """Stage the incidents that can grow no more, or with `everything` all that have fired."""
+        self.mismatches = self.watch.mismatches()
         if everything:
             self.watch.advance(self.now)
         elif time.monotonic() < self._retry_at:
             return
         try:
             for window in list(self._pending):
-                if everything or window.final_at + _LATE_FIRINGS < self.now:
+                if everything or window.final_at < self._ago(_LATE_FIRINGS):
                     self._cut(window, deadline)
             self.error = None
         except (OSError, NoRoomError, OutOfTimeError) as error:
@@ -186,7 +193,9 @@ class LiveWatcher:
     def _cut(self, window: Window, deadline: Deadline) -> None:
         files = [*self._wal.files, *(self.ring.files if self.ring else ())]
         size = sum(file.size for file in files if file.may_overlap(window.start, window.end))
-        if disk.free_bytes(self._folder.root) - size < self._wal.min_free:
+        if not self._wal.room.has(size):
+            self.make_room(size)
+        if not self._wal.room.has(size):
             raise NoRoomError("the disk is at its min_free_disk")
         # Until this process has met a message of its own, it cannot vouch for any time.
         is_witness = self._unseen_until is None and window.last_position == LATEST
@@ -200,7 +209,7 @@ class LiveWatcher:
             return ()
         starts = [window.start for window in self._pending]
         if self._pre_roll is not None:
-            starts.append(self.now - self._pre_roll - _SPARE_PRE_ROLL)
+            starts.append(self._ago(self._pre_roll + _SPARE_PRE_ROLL))
         return files_before(files, min(starts)) if starts else files
 
     def trim_ring(self) -> None:

@@ -140,8 +140,9 @@ class BagRun:
     def _request(
         self, bag: SourceBag, identity: BagIdentity, of_source: Mapping[TablePlan, str]
     ) -> Request:
-        entry = identity.entry
-        earlier = self._index.same_as(identity)
+        entry = replace(identity.entry, closing=identity.entry.closing or identity.closing)
+        sharing = self._index.sharing_with(identity)
+        earlier = [old for old in sharing if not identity.differs_from_converted(old)]
         if identity.is_snapshot:
             entry = with_contents(entry, identity.contents)
             earlier = [old for old in earlier if old.title == entry.title]
@@ -171,6 +172,9 @@ class BagRun:
             else:
                 self._run_here(jobs)
             result = self._conversion.finish(self._options.control.stop.is_set())
+            self._folder.pending = (
+                Changes()
+            )  # What a refused replacement has left must not be saved.
             self._watch_bags()
             result.interrupted = self._options.control.stop.is_set()
         finally:
@@ -181,17 +185,32 @@ class BagRun:
     def _watch_bags(self) -> None:
         """Add the incidents and the tags of each recording that the folder now has."""
         options = self._options
-        file = self._pipeline.options
-        if not (file.triggers or file.pipeline.tags or options.overwrite):
-            return
-        self._folder.pending = Changes()  # What a refused replacement has left must not be saved.
         recordings = self._folder.catalog.recordings()
         for bag, request in self._work:
             recording = recordings.get(request.recording.epoch)
-            if recording and not options.control.stop.is_set():
+            is_watched = self._has_watch or options.overwrite
+            if recording and is_watched and not options.control.stop.is_set():
                 watch = BagWatch(self._pipeline, self._folder, bag, recording)
                 watch.run(options.overwrite, options.control)
                 self._problems += watch.problems
+            is_cut_short = self._has_watch and options.control.stop.is_set()
+            if recording and recording.is_unfinished and not is_cut_short:
+                self._mark_if_finished(recording.epoch)
+
+    @property
+    def _has_watch(self) -> bool:
+        file = self._pipeline.options
+        return bool(file.triggers or file.pipeline.tags)
+
+    def _mark_if_finished(self, epoch: str) -> None:
+        requests = (request for _, request in self._work if request.recording.epoch == epoch)
+        if all(map(self._conversion.has_all_rows, requests)):
+            self._folder.commit_apart(Changes(unfinished={epoch: False}))
+
+    def _commit(self, update: JobUpdate) -> None:
+        self._conversion.commit(*update)
+        if not self._has_watch:
+            self._mark_if_finished(update.recording.epoch)
 
     def _job(self, bag: SourceBag, request: Request) -> Job | None:
         starts = self._conversion.start(request)
@@ -209,7 +228,7 @@ class BagRun:
                 return
             with closing(self._run_job(job, control)) as updates:
                 for update in updates:
-                    self._conversion.commit(*update)
+                    self._commit(update)
 
     def _run_job(self, job: Job, control: Control) -> Generator[JobUpdate, None, None]:
         """Convert a bag on several cores if that pays, and else in this process."""
@@ -237,7 +256,7 @@ class BagRun:
             if isinstance(outcome, BaseException):
                 self._problems.append(f"{job.files.path} was not converted ({outcome}); run again")
                 continue
-            self._conversion.commit(*outcome.update)
+            self._commit(outcome.update)
             for warning in outcome.warnings:
                 self._warn(warning)
             control.progress(done / len(jobs), outcome.messages)

@@ -8,13 +8,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from thadam_ros.config.pipeline import Pipeline
+from thadam_ros.config.tables import TablePlan
 from thadam_ros.engine.offline.replacement import Replacement
 from thadam_ros.engine.offline.request import Request
 from thadam_ros.engine.result import Result
 from thadam_ros.engine.tables.routing import fed_by
 from thadam_ros.engine.tables.schemas import register_schemas
 from thadam_ros.model.counts import TableCounts
-from thadam_ros.model.errors import ThadamError
 from thadam_ros.store.committer import Committer
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.store.records import Changes, Checkpoint, RecordingEntry, TableKey
@@ -63,6 +63,8 @@ class Conversion:
                 if entry.topics is None:
                     entry = replace(entry, topics=known.topics, empty_topics=known.empty_topics)
             self.record(entry)
+            if not self.has_all_rows(request):
+                self._folder.pending.unfinished[entry.epoch] = True
         if not self._replacement:
             self._folder.commit()
 
@@ -75,13 +77,17 @@ class Conversion:
         """What the catalog has, or is about to have, on a requested recording."""
         return self._recordings[request.recording.epoch]
 
-    def start(self, request: Request) -> list[Checkpoint]:
-        """Where each table starts that the recording may still have rows for."""
+    def _stored(self, request: Request) -> Iterator[tuple[TablePlan, Checkpoint | None]]:
+        """Each table that the recording may have rows for, and how far it has got."""
         topics = self.recording(request).topics
         tables = list(request.settings)
-        starts = []
         for table in tables if topics is None else fed_by(tables, topics):
-            stored = self._checkpoints.get(request.key(table))
+            yield table, self._checkpoints.get(request.key(table))
+
+    def start(self, request: Request) -> list[Checkpoint]:
+        """Where each table starts that the recording may still have rows for."""
+        starts = []
+        for table, stored in self._stored(request):
             if stored is None:
                 starts.append(Checkpoint(request.key(table), request.settings[table]))
             elif not stored.finished:
@@ -100,12 +106,14 @@ class Conversion:
         for checkpoint in checkpoints:
             self._held.add_checkpoint(checkpoint)
 
+    def has_all_rows(self, request: Request) -> bool:
+        """Whether every table has been committed to the end of the recording."""
+        return all(own and own.finished for _, own in self._stored(request))
+
     def _commit(self, checkpoints: Sequence[Checkpoint]) -> None:
         result = self._committer.commit(checkpoints, all_or_none=bool(self._replacement))
         for error in result.refused.values():
             raise error
-        if self._folder.has_pending_moves:
-            raise ThadamError("finished files cannot be put in place; fix that and run again")
         for checkpoint in checkpoints:
             before = self._checkpoints.get(checkpoint.key)
             self._added_rows += checkpoint.counts.written - (before.counts.written if before else 0)
@@ -125,7 +133,7 @@ class Conversion:
                 if checkpoint := self._checkpoints.get(request.key(table)):
                     result.tables[name] += checkpoint.counts
                     result.missing_files += self._missing_files(checkpoint.key)
-        result.add_problems(objections)
+        result.add_problems([*objections, *self._folder.stuck_problems()])
         return result
 
     def _replace(self, interrupted: bool) -> list[str]:

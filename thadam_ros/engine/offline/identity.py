@@ -5,13 +5,25 @@ from __future__ import annotations
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from thadam_ros.bags.bag import Bag
 from thadam_ros.bags.discovery import BagFiles
-from thadam_ros.bags.openings import begin_alike, ends_within, hashes_of, read_opening
+from thadam_ros.bags.grouping import find_bags
+from thadam_ros.bags.openings import (
+    NEARBY,
+    Closing,
+    Lack,
+    begin_alike,
+    hashes_of,
+    look_up,
+    read_closing,
+    read_opening,
+)
 from thadam_ros.bags.split import BagContents
+from thadam_ros.model.errors import ThadamError
 from thadam_ros.model.times import YEAR_2000
 from thadam_ros.model.warnings import Warnings
 from thadam_ros.store.parquet_writer import EPOCH_DIGITS
@@ -43,7 +55,8 @@ class BagIdentity:
             entry = RecordingEntry(bag.id.epoch.hex(), bag.id.title, files.path, splits)
             identity = cls(files, entry, bag.problems)
         if entry.epoch in known and known[entry.epoch].openings:
-            identity.entry = replace(entry, openings=known[entry.epoch].openings)
+            stored = known[entry.epoch]
+            identity.entry = replace(entry, openings=stored.openings, closing=stored.closing)
             return identity
         for file in files.files:
             with Bag(BagFiles(file.path, "", (file,))) as split:
@@ -69,6 +82,45 @@ class BagIdentity:
         is_named_so = any(name.startswith(_SNAPSHOT_PREFIX) for name in names)
         return is_named_so and wal_format(self.files.files[0].path) is not None
 
+    @cached_property
+    def closing(self) -> Closing:
+        """The last message of each topic in its last second. That is quick to read."""
+        with Bag(self.files) as bag:
+            return read_closing(bag, (self.contents.end or 0) - NEARBY)
+
+    @cached_property
+    def last_messages(self) -> Closing:
+        """The last message of each topic, which takes a pass over it."""
+        with Bag(self.files) as bag:
+            return read_closing(bag)
+
+    def lacks(self, closing: Closing) -> set[Lack]:
+        """The ways in which it lacks the messages that another bag closes with."""
+        with Bag(self.files) as bag:
+            lacks = look_up(closing, bag)
+            return lacks - {Lack.MISSING} | {Lack.UNCOVERED} if bag.problems and lacks else lacks
+
+    def differs_from(self, other: BagIdentity) -> bool:
+        """Whether two bags that begin alike disagree where the shorter ends."""
+        shorter, longer = sorted(
+            (self, other), key=lambda bag: (bag.contents.end or 0, bag.contents.counts.total())
+        )
+        return bool(
+            longer.lacks(shorter.closing) - {Lack.UNCOVERED}
+            or longer.lacks(shorter.last_messages) - {Lack.UNCOVERED}
+        )
+
+    def differs_from_converted(self, other: RecordingEntry) -> bool:
+        """`differs_from` a recording in the catalog, whose bag may be gone."""
+        with suppress(ThadamError, OSError):
+            for files in find_bags(other.path) if other.path else ():
+                with Bag(files) as bag:
+                    if bag.id.epoch.hex() == other.epoch:
+                        return self.differs_from(BagIdentity(files, other, []))
+        is_longer = (self.contents.end or 0) > (other.end or 0)
+        telling = {Lack.DIFFERENT, Lack.MISSING} if is_longer else {Lack.DIFFERENT}
+        return bool(self.lacks(other.closing) & telling)
+
     def overlaps(self, other: RecordingEntry) -> bool:
         """Whether its span meets that of another recording."""
         start = self.contents.start
@@ -77,8 +129,8 @@ class BagIdentity:
             return False
         return start <= other.end and other.start <= end
 
-    def is_same_recording(self, other: RecordingEntry) -> bool:
-        """Whether `other` holds some of the same messages."""
+    def shares_messages(self, other: RecordingEntry) -> bool:
+        """Whether `other` holds some of the same messages, as two runs of a simulator may too."""
         own = self.entry
         if own.epoch[:EPOCH_DIGITS] == other.epoch[:EPOCH_DIGITS]:
             return True
@@ -111,12 +163,12 @@ class RecordingIndex:
         for key in _keys(entry, _INDEXED_HASHES):
             self._by_key[key].append(entry)
 
-    def same_as(self, bag: BagIdentity) -> list[RecordingEntry]:
-        """The other recordings that are the same as this bag."""
+    def sharing_with(self, bag: BagIdentity) -> list[RecordingEntry]:
+        """The other recordings that have some of this bag's messages."""
         keys = _keys(bag.entry, None)
         candidates = {entry.epoch: entry for key in keys for entry in self._by_key.get(key, ())}
         candidates.pop(bag.entry.epoch, None)
-        return [entry for entry in candidates.values() if bag.is_same_recording(entry)]
+        return [entry for entry in candidates.values() if bag.shares_messages(entry)]
 
 
 def _keys(entry: RecordingEntry, hashes: int | None) -> list[object]:
@@ -140,7 +192,8 @@ def without_copies(
             if twin.files.path != bag.files.path:
                 _warn_of_copy(bag, twin)
             continue
-        rivals = [kept[entry.epoch] for entry in index.same_as(bag) if entry.epoch in kept]
+        rivals = [kept[entry.epoch] for entry in index.sharing_with(bag) if entry.epoch in kept]
+        rivals = [rival for rival in rivals if not bag.differs_from(rival)]
         if bag.is_snapshot:
             rivals = [rival for rival in rivals if not rival.is_snapshot]
         best = max([*rivals, bag], key=merit) if rivals else bag
@@ -167,8 +220,7 @@ def _contains(whole: BagIdentity, part: BagIdentity) -> bool:
     both.add(BagContents(start=part.contents.start, end=part.contents.end))
     if (both.start, both.end) != (whole.contents.start, whole.contents.end):
         return False
-    with Bag(part.files) as inner, Bag(whole.files) as outer:
-        return ends_within(inner, outer)
+    return not whole.lacks(part.last_messages)
 
 
 def _warn_of_copy(copy: BagIdentity, original: BagIdentity) -> None:

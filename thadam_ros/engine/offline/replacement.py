@@ -109,4 +109,4 @@ def _what_changed(new: RecordingEntry, old: RecordingEntry, checkpoint: Checkpoi
         change = f"it ends at {format_time(new.end)} where that ended at {format_time(old.end)}"
     else:
         change = "its bytes have changed"
-    return f"{new.path} is the recording that was converted from {old.path}, but {change}"
+    return f"{new.path} seems to be the recording that was converted from {old.path}, but {change}"

@@ -6,19 +6,25 @@ signal means here what it does in `export`.
 
 from __future__ import annotations
 
+import json
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from thadam_ros.checks.shapes import TableShape, group_rows
 from thadam_ros.datasets.dataset import Dataset, DatasetContext
 from thadam_ros.datasets.options import MAX_FIELDS, DatasetOptions, FieldOptions
 from thadam_ros.datasets.plan import DatasetPlan
+from thadam_ros.engine.watch.selection import OWN_STATUS, names_own_status
 from thadam_ros.generate.pipeline_file import dataset_options
 from thadam_ros.generate.proposals import GenerationOptions, proposal_for
 from thadam_ros.generate.sampling import TopicSample
 from thadam_ros.messages.definitions import Definitions
-from thadam_ros.model.arrays import Ints, nanoseconds, to_numpy
+from thadam_ros.model.arrays import Ints, keep_rows, nanoseconds, to_numpy
 from thadam_ros.model.batch import Channel, MessageBatch, RecordingId
 from thadam_ros.model.columns import TIME_COLUMNS, Columns
 from thadam_ros.model.counts import TableCounts
@@ -27,6 +33,9 @@ from thadam_ros.model.topics import matches
 from thadam_ros.signals.functions import Members
 from thadam_ros.signals.series import BoundSignal
 from thadam_ros.signals.syntax import parse_signal
+
+MATCH_SECONDS = 10.0
+"""The publishers of a topic such as /diagnostics take turns, and each must have had one."""
 
 
 def passing_context(definitions: Definitions) -> DatasetContext:
@@ -147,18 +156,49 @@ class RawSamples(NamedTuple):
     log_times: Ints
     positions: Ints
     members: Members
+    owners: pa.RecordBatch
+    """The columns that say which status or transform each sample is of, if the topic has such."""
 
     @classmethod
-    def of(cls, bound: BoundSignal, rows: pa.RecordBatch) -> RawSamples:
-        """The samples that are in these rows."""
+    def of(cls, bound: BoundSignal, rows: pa.RecordBatch, shape: TableShape) -> RawSamples:
+        """The samples that are in these rows. The node's own statuses must be asked for by name."""
+        if shape.diagnostic and not names_own_status(bound.signal):
+            is_own = pc.match_substring_regex(rows[shape.diagnostic[0]], OWN_STATUS)
+            rows = keep_rows(rows, ~to_numpy(is_own.fill_null(False)))
         kept, members = bound.samples(rows)
-        return cls(nanoseconds(rows["_log_time"])[kept], to_numpy(rows["_position"])[kept], members)
+        return cls(
+            nanoseconds(rows["_log_time"])[kept],
+            to_numpy(rows["_position"])[kept],
+            members,
+            keep_rows(rows.select(shape.owner), kept) if shape.owner else rows.select([]),
+        )
+
+    def by_owner(self) -> Iterator[tuple[str, RawSamples]]:
+        """The samples of each status or transform, after its name. Other topics have one, ""."""
+        if not self.owners.num_columns:
+            yield "", self
+            return
+        for names, chosen in group_rows(self.owners, self.owners.schema.names):
+            rows = np.arange(len(self.log_times))[chosen]
+            members = {name: values.take(rows) for name, values in self.members.items()}
+            own = RawSamples(self.log_times[rows], self.positions[rows], members, self.owners)
+            yield json.dumps(names), own
 
     def only_values(self) -> pa.Array:
         """The values of a signal that must be one column. Raises UsageError if it is several."""
         if "" not in self.members:
             raise UsageError(f"it is several columns; add one of {', '.join(self.members)}")
         return self.members[""]
+
+
+def mismatch_of(bound: BoundSignal | None, first_rows_at: float | None) -> str | None:
+    """Which key of a signal no row has had, if the first came long ago on the steady clock."""
+    if bound and first_rows_at and time.monotonic() - first_rows_at > MATCH_SECONDS:
+        try:
+            bound.check_matched()
+        except UsageError as error:
+            return str(error)
+    return None
 
 
 class RawSignal:
@@ -170,6 +210,8 @@ class RawSignal:
         """None until the topic has had a message."""
         self._signal = parse_signal(text)
         self._saved = saved
+        self._shape = TableShape(pa.schema([]))
+        self._first_rows_at: float | None = None
         self._rows = RawRows(self._signal.source.text, definitions, self._bind)
         self.takes = self._rows.takes
 
@@ -177,15 +219,21 @@ class RawSignal:
         bound = BoundSignal(self._signal, schema)
         bound.load(self.save())
         self.bound = bound
-        return bound.columns
+        self._shape = TableShape(schema)
+        return [*bound.columns, *self._shape.owner]
 
     def samples(self, batch: MessageBatch) -> Iterator[RawSamples]:
         """The samples in the next messages. Raises UsageError if it does not fit their type."""
         for rows in self._rows.rows(batch):
             assert self.bound is not None
-            samples = RawSamples.of(self.bound, rows)
+            self._first_rows_at = self._first_rows_at or time.monotonic()
+            samples = RawSamples.of(self.bound, rows, self._shape)
             if len(samples.log_times):
                 yield samples
+
+    def mismatch(self) -> str | None:
+        """Why it has matched nothing, if its topic has been arriving for a while."""
+        return mismatch_of(self.bound, self._first_rows_at)
 
     def save(self) -> str:
         """What its functions remember."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Sequence
 
 from thadam_ros.config.pipeline import Pipeline
@@ -11,7 +12,7 @@ from thadam_ros.config.triggers import topic_of
 from thadam_ros.generate.proposals import is_bulky
 from thadam_ros.model.batch import Channel
 from thadam_ros.model.topics import has_wildcard, matches, matches_any
-from thadam_ros.signals.syntax import parse_signal
+from thadam_ros.signals.syntax import Signal, parse_signal
 from thadam_ros.wal.latched import is_latched
 from thadam_ros.wal.received import Route
 
@@ -20,6 +21,14 @@ log = logging.getLogger(__name__)
 _EVERYTHING = ("#", "/#")
 LOG_TOPIC = "/rosout"
 """It is latched, but holds no state that later messages depend on."""
+DIAGNOSTICS = "/diagnostics"
+OWN_STATUS = r"(^|/)thadam_capture: "
+"""How the name of a status of the node's own begins, also after an aggregator."""
+
+
+def names_own_status(signal: Signal) -> bool:
+    """Whether a signal asks for a status of the node's own."""
+    return any(re.search(OWN_STATUS, test.value.text) for test in signal.tests)
 
 
 class TopicSelection:
@@ -49,6 +58,9 @@ class TopicSelection:
         of_ros = [name for name in others if pipeline and not _is_of_mqtt(name, pipeline)]
         self.named = list(dict.fromkeys(map(_rooted, [*of_tables, *of_ros])))
         """The topics that the user has asked for by their own names, and not by wildcards."""
+        signals = map(parse_signal, _signals(pipeline) if pipeline else ())
+        is_asked_for = DIAGNOSTICS in map(_rooted, [*of_tables, *_exact(self._for_incidents)])
+        self.keeps_own_diagnostics = is_asked_for or any(map(names_own_status, signals))
         self.stored = (set(declared), set(self._for_incidents), set(self._followed))
         """The filters that, with its config, decide which topics are stored."""
 
@@ -137,6 +149,13 @@ def _followed_topics(pipeline: Pipeline) -> list[str]:
     """Those whose values triggers and tags follow, which a crash must not make them miss."""
     tests = [trigger.when.signal for trigger in pipeline.options.triggers if trigger.when]
     return [topic_of(signal) for signal in (*tests, *pipeline.followed_tags.values()) if signal]
+
+
+def _signals(pipeline: Pipeline) -> list[str]:
+    options = pipeline.options
+    of_triggers = [trigger.when.signal for trigger in options.triggers if trigger.when]
+    of_rules = [rule.signal for rule in options.expect]
+    return list(filter(None, [*of_triggers, *of_rules, *pipeline.followed_tags.values()]))
 
 
 def _timed_topics(pipeline: Pipeline) -> list[str]:

@@ -13,6 +13,7 @@ from thadam_ros.model.arrays import Ints, Mask
 from thadam_ros.model.batch import START
 from thadam_ros.model.columns import Column, FieldType
 from thadam_ros.model.errors import UsageError
+from thadam_ros.model.leaps import Leap, Leaps
 from thadam_ros.model.times import LATEST
 from thadam_ros.transforms.filter import column_test
 
@@ -38,14 +39,14 @@ class Edge:
     due: int | None = None
     """When it will have held, if it stays true."""
 
-    def add(self, times: Ints, passes: Mask) -> list[int]:
+    def add(self, times: Ints, passes: Mask, leaps: Leaps) -> list[int]:
         """Take in the next results, and return the log times at which it fired."""
         fired = []
         turns = np.flatnonzero(passes != np.append(self.is_true, passes[:-1]))
         for time, is_true in zip(times[turns].tolist(), passes[turns].tolist(), strict=True):
             fired += self.advance(time - 1) if self.hold else self.advance(LATEST)
             self.is_true = is_true
-            self.due = time + self.hold if is_true else None
+            self.due = leaps.after(time, self.hold) if is_true else None
         return fired + self.advance(int(times[-1]) if self.hold else LATEST)
 
     def advance(self, now: int) -> list[int]:
@@ -108,29 +109,46 @@ class Window:
 class Windows:
     """Turns firings into windows, by each trigger's `cooldown` and `max_length`."""
 
-    def __init__(self, pending: list[Window], last_fired: dict[str, int]) -> None:
+    def __init__(self, pending: list[Window], last_fired: dict[str, int], leaps: Leaps) -> None:
+        self._leaps = leaps
         self.pending = pending
         self.last_fired = last_fired
 
     def fire(self, trigger: TriggerOptions, time: int, after_position: int) -> None:
         """Keep the window around this time, unless the trigger is cooling down."""
+        after = self._leaps.after
+        steady = self._leaps.steady
         last = self.last_fired.get(trigger.id)
-        if last is not None and abs(time - last) < trigger.cooldown:
+        if last is not None and abs(steady(time) - steady(last)) < trigger.cooldown:
             return
         self.last_fired[trigger.id] = time
-        start = max(time - trigger.before, 0)
-        end = min(time + trigger.after, LATEST)
+        start = max(after(time, -trigger.before), 0)
+        end = min(after(time, trigger.after), LATEST)
         window = next((w for w in reversed(self.pending) if w.trigger == trigger.id), None)
-        if window and _can_merge(window, trigger, start, end):
+        if window and self._can_merge(window, trigger, start, end):
             window.end = max(window.end, end)
         else:
             window = Window(trigger.id, time, start, end, trigger.topics, end, after_position)
             self.pending.append(window)
-        longest = window.start + trigger.max_length - trigger.after
-        latest = min(window.end + trigger.before, longest)
-        window.final_at = (
-            max(window.end, latest) if time + trigger.cooldown <= latest else window.end
+        longest = after(window.start, trigger.max_length - trigger.after)
+        latest = min(after(window.end, trigger.before), longest)
+        can_fire_again = after(time, trigger.cooldown) <= latest
+        window.final_at = max(window.end, latest) if can_fire_again else window.end
+
+    def _can_merge(self, window: Window, trigger: TriggerOptions, start: int, end: int) -> bool:
+        return (
+            window.last_position == LATEST
+            and window.topics == trigger.topics
+            and window.start <= start <= window.end
+            and end <= self._leaps.after(window.start, trigger.max_length)
         )
+
+    def shift(self, leap: Leap) -> None:
+        """The clock has been set forward, so what was still to come will show a later time."""
+        for window in self.pending:
+            if window.last_position == LATEST:
+                window.end = min(leap.shifted(window.end), LATEST)
+                window.final_at = leap.shifted(window.final_at)
 
     def close_all(self, last_position: int) -> None:
         """The clock has been set back after this position, so every window has ended."""
@@ -138,12 +156,3 @@ class Windows:
         for window in self.pending:
             window.last_position = min(window.last_position, last_position)
             window.final_at = -LATEST
-
-
-def _can_merge(window: Window, trigger: TriggerOptions, start: int, end: int) -> bool:
-    return (
-        window.last_position == LATEST
-        and window.topics == trigger.topics
-        and window.start <= start <= window.end
-        and end - window.start <= trigger.max_length
-    )

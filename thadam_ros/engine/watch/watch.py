@@ -22,11 +22,14 @@ from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.arrays import to_numpy
 from thadam_ros.model.batch import START, MessageBatch
 from thadam_ros.model.errors import ThadamError
+from thadam_ros.model.leaps import Leap, Leaps
 from thadam_ros.model.options import digest
 from thadam_ros.store.tags import TagChange
-from thadam_ros.wal.events import events_in
+from thadam_ros.wal.events import Event, events_in
+from thadam_ros.wal.latched import remember
 
 _REMEMBERED_MESSAGES = 512
+_MAX_EDGES = 10_000
 
 
 class _SignalTrigger:
@@ -43,9 +46,30 @@ class _SignalTrigger:
         self.options = options
         self.when = when
         self.key = digest(options.id, when.plain(), options.hold)
-        is_true, due, memory = saved.get(self.key, (False, None, "[]"))
-        self.edge = Edge(options.hold, is_true, due)
+        is_true, due, memory, *of_owners = saved.get(self.key, (False, None, "[]"))
+        self.edges = {
+            owner: Edge(options.hold, *state) for owner, *state in [("", is_true, due), *of_owners]
+        }
+        """By the status or the transform that each follows. One that is false may be left out."""
         self.signal = RawSignal(when.signal, definitions, memory)
+
+    def add(self, samples: RawSamples, leaps: Leaps) -> Iterator[int]:
+        """Take in the next samples, and give the log times at which it fired."""
+        for owner, own in samples.by_owner():
+            edge = self.edges.pop(owner, None) or Edge(self.options.hold)
+            yield from edge.add(*passing_messages(self.when, own), leaps)
+            if edge.is_true:
+                remember(self.edges, [(owner, edge)], _MAX_EDGES)
+
+    def holding(self) -> dict[str, Edge]:
+        """The edges that will fire if they stay true."""
+        return {owner: edge for owner, edge in self.edges.items() if edge.due is not None}
+
+    def save(self) -> list[Any]:
+        """Its state, as data that JSON can hold."""
+        whole = self.edges.get("", Edge(0))
+        of_owners = [(owner, e.is_true, e.due) for owner, e in self.edges.items() if owner]
+        return [whole.is_true, whole.due, self.signal.save(), *of_owners]
 
 
 class Watch:
@@ -61,8 +85,15 @@ class Watch:
         self.triggers = {MANUAL: TriggerOptions(id=MANUAL)}
         self.triggers |= {trigger.id: trigger for trigger in pipeline.options.triggers}
         pending = [Window(**window) for window in saved.get("windows", ())]
-        self.windows = Windows(pending, dict(saved.get("last_fired", {})))
+        self.leaps = Leaps(saved.get("leaps", ()))
+        self.windows = Windows(pending, dict(saved.get("last_fired", {})), self.leaps)
         self.tags: dict[str, str] = dict(saved.get("tags", {}))
+        self._fixed = pipeline.fixed_tags
+        unchanged = [
+            key for key, value in self._fixed.items() if self.tags.get(key, value) == value
+        ]
+        self.given: set[str] = set(saved.get("given", [*unchanged, *pipeline.followed_tags]))
+        """The tags whose values a pipeline gave, and which end when it no longer has them."""
         self.tag_changes = [TagChange(*change) for change in saved.get("tag_changes", ())]
         """Those that the caller has not taken yet."""
         self.problems: dict[str, str] = {}
@@ -97,14 +128,16 @@ class Watch:
             firings += event.fired.items()
             # As a node starts, a simulated clock shows 0 until it is heard.
             time = log_time or (self._latest and self._latest + 1)
-            changes += [TagChange(*tag, time, position) for tag in event.tags.items()]
+            changes += [TagChange(*tag, time, position) for tag in self._tags_of(event).items()]
+            if event.leap:
+                self._set_clock_forward(Leap(log_time, event.leap))
         self._latest = int(batch.on(lambda c: not c.origin).log_time.max(initial=self._latest))
         batch = self._without_repeats(batch)
         for trigger in self._testing:
             name = f"the trigger {trigger.options.id}"
             with self._reporting(name):
                 for samples in trigger.signal.samples(batch):
-                    times = trigger.edge.add(*passing_messages(trigger.when, samples))
+                    times = trigger.add(samples, self.leaps)
                     firings += [(trigger.options.id, time) for time in times]
                     self.problems.pop(name, None)
         for key, signal in self._following.items():
@@ -116,6 +149,31 @@ class Watch:
             self.fire(id, time)
         for change in sorted(changes, key=attrgetter("position")):
             self.set_tag(change)
+
+    def _tags_of(self, event: Event) -> dict[str, str]:
+        """The values that an event gives, with an empty one for each tag that it ends."""
+        if event.given is None:
+            self.given -= {
+                key for key, value in event.tags.items() if value != self._fixed.get(key)
+            }
+            return event.tags
+        ended = self.given.difference(event.given)
+        self.given = (self.given - ended) | event.tags.keys() | self._following.keys()
+        return dict.fromkeys(sorted(ended), "") | event.tags
+
+    def _set_clock_forward(self, leap: Leap) -> None:
+        self.leaps.add(leap)
+        self.windows.shift(leap)
+        for trigger in self._testing:
+            for edge in trigger.holding().values():
+                edge.due = leap.shifted(edge.due or 0)
+
+    def mismatches(self) -> list[str]:
+        """A line on each trigger and tag whose topic arrives, and has nothing that it asks for."""
+        found = ((name, signal.mismatch()) for name, signal in self.signals.items())
+        return [
+            f"{name} has matched nothing: {why} [signal.unmatched]" for name, why in found if why
+        ]
 
     def _without_repeats(self, batch: MessageBatch) -> MessageBatch:
         signals = self.signals.values()
@@ -162,13 +220,14 @@ class Watch:
     def cancel_holds(self) -> None:
         """Nobody has been watching, so a test that was true for too short a time begins afresh."""
         for trigger in self._testing:
-            if trigger.edge.due is not None:
-                trigger.edge = Edge(trigger.options.hold)
+            for owner in trigger.holding():
+                del trigger.edges[owner]
 
     def advance(self, now: int) -> None:
         """Learn that all messages up to this log time have been fed."""
         for trigger in self._testing:
-            for time in trigger.edge.advance(now):
+            fired = [time for edge in trigger.edges.values() for time in edge.advance(now)]
+            for time in sorted(fired):
                 self.fire(trigger.options.id, time)
 
     def set_clock_back(self, last_position: int, before: int, now: int) -> None:
@@ -181,8 +240,9 @@ class Watch:
         self.windows.close_all(last_position)
         self._clock_start = last_position
         for trigger in self._testing:
-            if trigger.edge.due is not None:
-                trigger.edge.due -= before - now
+            for edge in trigger.holding().values():
+                edge.due = (edge.due or 0) - (before - now)
+        self.leaps.all = []
 
     def save(self) -> dict[str, Any]:
         """Its state, as data that JSON can hold."""
@@ -196,7 +256,9 @@ class Watch:
             "repeated_until": self._repeated_until,
             "heard": list(self._heard),
             "clock_start": self._clock_start,
-            "tests": {t.key: (t.edge.is_true, t.edge.due, t.signal.save()) for t in self._testing},
+            "tests": {trigger.key: trigger.save() for trigger in self._testing},
+            "leaps": self.leaps.all,
+            "given": sorted(self.given),
         }
 
 

@@ -1,0 +1,115 @@
+"""How long the disk will let the recording go on, at the present rate."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections import deque
+from itertools import pairwise
+from typing import NamedTuple
+
+from thadam_ros.config.pipeline import Pipeline
+from thadam_ros.model.times import DAY, SECOND
+from thadam_ros.store.options import SinkOptions
+from thadam_ros.store.stock import Stock
+
+SAMPLE_SECONDS = 5.0
+_SAMPLES = 25
+_FEWEST_INTERVALS = 3
+_FIRST_RATIO = 0.25
+"""The bytes of Parquet for each byte of WAL, until files show it. It errs on the low side."""
+_KEPT_SIZES = 100
+_FORESIGHT = 100
+"""A rate must have lasted a hundredth of the time that it foretells, or as long as is sampled."""
+_STALLED_UPLOAD = 600 * SECOND
+
+
+class _Sample(NamedTuple):
+    """Seconds on the steady clock, the disk's free bytes, and all that the WAL has taken in."""
+
+    at: float
+    free: int
+    appended: int
+    logged: int
+    """With what the ring has."""
+
+
+class _Growth(NamedTuple):
+    """How a sink grows for each byte of WAL, and how much it has that could go to make room."""
+
+    sink: SinkOptions
+    size: int
+    ratio: float
+    spare: int
+
+
+class TimeLeft(NamedTuple):
+    """The seconds until nothing more can be kept, and what will be full then."""
+
+    seconds: float = math.inf
+    what: str = "the disk"
+
+
+class Forecast:
+    """The tables' thread calls `measure`, and another calls `sample`."""
+
+    def __init__(self) -> None:
+        self.time_left = TimeLeft()
+        self._samples: deque[_Sample] = deque(maxlen=_SAMPLES)
+        self._sizes: dict[str, deque[tuple[int, int]]] = {}
+        """For each sink, the WAL's intake and its own size whenever that had grown."""
+        self._growths: list[_Growth] = []
+        self._floor = 0
+
+    def measure(self, stock: Stock, pipeline: Pipeline, appended: int) -> None:
+        """Look at the sinks. Hold the folder's lock."""
+        self._growths = [self._growth(stock, sink, appended) for sink in pipeline.sinks]
+        can_overdraw = any(sink.config.on_full == "drop_oldest" for sink in pipeline.sinks)
+        self._floor = 0 if can_overdraw else pipeline.options.pipeline.min_free_disk
+
+    def _growth(self, stock: Stock, sink: SinkOptions, appended: int) -> _Growth:
+        size = stock.inventory.listed_bytes(sink.id)
+        sizes = self._sizes.setdefault(sink.id, deque([(appended, size)], _KEPT_SIZES))
+        if size > sizes[-1][1]:
+            sizes.append((appended, size))
+        intake = sizes[-1][0] - sizes[0][0]
+        ratio = (size - sizes[0][1]) / intake if intake else _FIRST_RATIO
+        waiting = [stock.outbox.backlog(url, [sink.id]) for url in stock.targets.get(sink.id, ())]
+        is_uploading = waiting and all(own.age < _STALLED_UPLOAD for own in waiting)
+        expires = not waiting and (sink.config.keep_for or DAY) < DAY
+        if sink.config.on_full == "drop_oldest" or is_uploading or expires:
+            ratio = 0
+        spare = size - max(own.size for own in waiting) if waiting else 0
+        return _Growth(sink, size, max(ratio, 0), max(spare, 0))
+
+    def sample(self, at: float, free: int, appended: int, logged: int) -> None:
+        """Take the next look at the disk, if it is due."""
+        if self._samples and at - self._samples[-1].at < SAMPLE_SECONDS:
+            return
+        self._samples.append(_Sample(at, free, appended, logged))
+        if len(self._samples) <= _FEWEST_INTERVALS:
+            return
+        pairs = list(pairwise(self._samples))
+        intake = statistics.median((b.appended - a.appended) / (b.at - a.at) for a, b in pairs)
+        # Only a fall that goes on and on is another recorder, and not a download or a build.
+        falls = sorted((a.free - b.free - b.logged + a.logged) / (b.at - a.at) for a, b in pairs)
+        of_others = max(falls[len(falls) // 4], 0)
+        growths = self._growths
+        room = free - self._floor + sum(own.spare for own in growths)
+        of_node = intake * sum(own.ratio for own in growths)
+        seconds = _seconds(room, of_node + of_others)
+        if len(self._samples) < _SAMPLES and seconds > _FORESIGHT * (at - self._samples[0].at):
+            seconds = _seconds(room, of_node)
+        limits = [
+            TimeLeft(
+                _seconds(limit - own.size + own.spare, intake * own.ratio),
+                f"the sink {own.sink.id}",
+            )
+            for own in growths
+            if (limit := own.sink.config.max_disk)
+        ]
+        self.time_left = min([TimeLeft(seconds), *limits])
+
+
+def _seconds(room: int, rate: float) -> float:
+    return max(room, 0) / rate if rate > 0 else math.inf

@@ -1,0 +1,103 @@
+"""What a data folder was given and has not yet put into its tables, and how to finish it."""
+
+from __future__ import annotations
+
+import json
+import shlex
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from thadam_ros.model.times import LATEST
+from thadam_ros.store.catalog import Catalog, CatalogDamagedError, reading_catalog
+from thadam_ros.store.folder import STUCK_REMEDY, DataFolder, describe_move
+from thadam_ros.store.records import REBUILT, Checkpoint, LiveSettings, RunState
+from thadam_ros.store.status import is_node_running
+from thadam_ros.wal.reader import list_files
+from thadam_ros.wal.spool import spool_folder
+
+_MOVING_SECONDS = 0.5
+"""A process that is at work makes its moves within this time."""
+
+
+class Unfinished(NamedTuple):
+    """Some work that is left. With no `epoch`, it may be that of any recording."""
+
+    epoch: str | None
+    message: str
+
+
+def unfinished_work(root: Path) -> list[Unfinished]:
+    """All that is left in a folder. What a running node has in hand does not count."""
+    with suppress(CatalogDamagedError), reading_catalog(root) as catalog:
+        if catalog:
+            return [*_of_recordings(root, catalog), *_of_moves(root, catalog)]
+    return []
+
+
+def problems_left(folder: DataFolder) -> list[str]:
+    """A line on each piece of work that is left in a folder that this process owns."""
+    left = _of_recordings(folder.root, folder.catalog)
+    return [*(own.message for own in left), *folder.stuck_problems()]
+
+
+def _of_recordings(root: Path, catalog: Catalog) -> list[Unfinished]:
+    checkpoints = catalog.checkpoints().values()
+    live = catalog.live_settings()
+    found = list(_of_bags(catalog, checkpoints))
+    if live and not is_node_running(root) and _has_backlog(root, catalog, live, checkpoints):
+        message = (
+            f"the node on {root} ended before all that it had received was in tables; "
+            f"finish them with: thadam recover {shlex.quote(str(root))} [unfinished]"
+        )
+        found.append(Unfinished(live.epoch, message))
+    return found
+
+
+def _of_bags(catalog: Catalog, checkpoints: Iterable[Checkpoint]) -> Iterator[Unfinished]:
+    begun = {own.key.epoch for own in checkpoints if not own.finished and own.settings != REBUILT}
+    for entry in catalog.recordings().values():
+        if entry.path and (entry.is_unfinished or entry.epoch in begun):
+            message = (
+                f"the conversion of {entry.path} has not finished, so some of its rows are "
+                "missing; run the same command again to resume it [unfinished]"
+            )
+            yield Unfinished(entry.epoch, message)
+
+
+def _has_backlog(
+    root: Path, catalog: Catalog, live: LiveSettings, checkpoints: Iterable[Checkpoint]
+) -> bool:
+    run = catalog.last_node_run()
+    progress = catalog.live_progress()
+    if (run and run.state is RunState.RUNNING) or json.loads(progress.watch).get("windows"):
+        return True
+    wal = root / "wal"
+    committed = min(progress.cursor, slowest_cursor(live, checkpoints))
+    if any(file.frames and file.end > committed for file in list_files(wal)):
+        return True
+    return wal.is_dir() and any(spool_folder(wal, live.epoch).glob("*.mcap"))
+
+
+def slowest_cursor(live: LiveSettings, checkpoints: Iterable[Checkpoint]) -> int:
+    """How far all the tables of a live recording's present pipeline have committed."""
+    options = live.pipeline["options"]
+    datasets = [dataset["id"] for dataset in options.get("datasets", ())]
+    tables = set()
+    for sink in options.get("sinks", [{"id": "parquet"}]):
+        chosen = sink.get("config", {}).get("datasets")
+        tables |= {(sink["id"], id, live.epoch) for id in (datasets if chosen is None else chosen)}
+    return min((own.cursor for own in checkpoints if own.key in tables), default=LATEST)
+
+
+def _of_moves(root: Path, catalog: Catalog) -> Iterator[Unfinished]:
+    def is_undone(final: str, staged: str | None) -> bool:
+        return (root / (staged or final)).exists()
+
+    undone = [move for move in catalog.moves().items() if is_undone(*move)]
+    if undone:
+        time.sleep(_MOVING_SECONDS)
+    for final, staged in [move for move in undone if is_undone(*move)][:1]:
+        yield Unfinished(None, f"{describe_move(root / final, staged)} yet; {STUCK_REMEDY}")
