@@ -299,6 +299,6 @@ def test_init_live_then_run(robot, tmp_path):
     program, config = (sys.executable, "-m", "thadam_ros"), tmp_path / "p.yaml"
     assert robot.spawn(*program, "init", "--live", "--topics", "/n", "-o", config).wait(60) == 0
     config.write_text(config.read_text().replace("pipeline: {", "pipeline: { min_free_disk: 0,"))
-    node = robot.spawn(*program, "run", config)
+    node = robot.spawn(*program, "run", config, "--no-fastdds-repair")
     eventually(lambda: robot.call("flush").success and stored(robot.data, "n"))
     assert (robot.stop(node), column(stored(robot.data, "n"), "data")) == (0, [4])

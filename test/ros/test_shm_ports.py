@@ -12,10 +12,14 @@ from pathlib import Path
 import psutil
 import pytest
 
-from support import eventually
+from support import eventually, shared_memory
 from support.integers import INT32, flushed, numbers, send
 from support.pipelines import sink, stored
 from thadam_ros.ros.shm_ports import taking_over_ports
+
+pytestmark = pytest.mark.skipif(
+    not shared_memory.is_private(), reason="it breaks ports, and has no /dev/shm of its own here"
+)
 
 FLOOD = """
 import time, rclpy, std_msgs.msg

@@ -195,7 +195,7 @@ class UnattendedScenario:
             builder.close()
 
     def keep_house(self, builder, pipeline):
-        housekeeping = Housekeeping(builder.stock, pipeline)
+        housekeeping = Housekeeping(builder.stock, pipeline, builder.wal.room)
         housekeeping.expire()
         for name in ("", "cloud", ""):
             while housekeeping.chores[name].turn():

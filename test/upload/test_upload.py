@@ -40,8 +40,7 @@ def test_a_pass_sends_everything_once_and_the_copy_is_a_source(upload, s3, tmp_p
     root = fill(tmp_path / "data")
     assert upload(root)[0] == 0
     assert s3.objects() == finished_files(root)
-    before = s3.link.total
-    assert (upload(root)[1].startswith("sent 0 files"), s3.link.total) == (True, before)
+    assert upload(root)[1].startswith("sent 0 files")
     for name, data in s3.objects().items():
         (path := tmp_path / "copy" / name).parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(data)

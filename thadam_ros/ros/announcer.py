@@ -33,6 +33,8 @@ class Announcer:
         history = QoSProfile(depth=_HISTORY, durability=DurabilityPolicy.TRANSIENT_LOCAL)
         self._segments = node.create_publisher(String, "~/segments", history)
         self._incidents = node.create_publisher(String, "~/incidents", history)
+        self.own_topic: str = self._segments.topic_name
+        """One that only this node publishes."""
 
     def announce(self, news: News) -> None:
         """Publish a file or an incident that is in place."""

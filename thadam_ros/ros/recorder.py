@@ -34,6 +34,8 @@ from thadam_ros.model.errors import ThadamError, UsageError
 from thadam_ros.ros.announcer import Announcer
 from thadam_ros.ros.graph import Graph
 from thadam_ros.ros.own import OwnMessages
+from thadam_ros.ros.publishers import publishers_of
+from thadam_ros.ros.reach import Reach
 from thadam_ros.ros.shm_ports import repair_open_ports
 from thadam_ros.ros.sim_clock import CLOCK_TOPIC, SimClock
 
@@ -70,6 +72,8 @@ class Recorder:
         self._sim_clock = SimClock(node) if node.get_parameter("use_sim_time").value else None
         self._own = OwnMessages(node)
         self._announcer = Announcer(node, capture.folder.root, capture.pipeline.node_id, self._own)
+        own = publishers_of(node, self._announcer.own_topic)
+        self._reach = Reach(own[0].gid if own else b"")
         self._executor = SingleThreadedExecutor(context=node.context)
         self._executor.add_node(node)
         self._answered: deque[Future] = deque()
@@ -238,6 +242,9 @@ class Recorder:
         state.left_out = self._graph.left_out.copy()
         publishers = self._graph.publishers()
         state.has_publishers = any(own for topic, own in publishers.items() if topic != LOG_TOPIC)
+        state.unreachable = self._reach.problem(publishers, self._capture.monitor.activity)
+        if state.unreachable:
+            self._graph.warn(state.unreachable)
         state.is_simulator_paused = self._is_simulator_paused()
         is_stuck = self._reported_at - self._polled_at > _STUCK_POLL_SECONDS
         state.errors["graph"] = "the thread that finds topics is stuck" if is_stuck else None

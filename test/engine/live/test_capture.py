@@ -224,7 +224,7 @@ def test_formats_from_a_newer_release_are_refused_untouched(tmp_path, thadam):
     status, _, errors = thadam("recover", tmp_path)
     assert (status, "WAL format 2" in errors, path.read_bytes()) == (2, True, newer)
     with closing(sqlite3.connect(tmp_path / "state/catalog.sqlite")) as db:
-        db.execute("PRAGMA user_version = 3")
+        db.execute("PRAGMA user_version = 4")
     assert [
         "upgrade thadam_ros" in thadam(verb, tmp_path)[2] for verb in ("recover", "inspect")
     ] == [True, True]

@@ -215,7 +215,7 @@ def test_a_bag_that_begins_alike_and_then_differs_is_no_mere_copy(convert, tmp_p
         later = poses(50, start=T0 + 3 * SECOND, frame=name)
         write_mcap(tmp_path / f"in/{name}.mcap", [*poses(300), *later])
     status, rows, errors = convert(tmp_path / "in")
-    assert (status, rows, "b.mcap is not converted" in errors) == (3, 350, True)
+    assert (status, rows, "same recording" in errors) == (0, 700, False)
 
 
 def test_a_trimmed_copy_and_a_replacement_by_less_are_remarked_on(convert, tmp_path):

@@ -220,7 +220,8 @@ class Capture:
             if not is_started or self.housekeeping.rest.is_over:
                 self.housekeeping.expire()
             self.free_bytes = disk.free_bytes(self.folder.root)
-            self.forecast.measure(self.builder.stock, self.pipeline, self.wal.appended)
+            with suppress(ThadamError):  # A catalog that fails is reported by the commits.
+                self.forecast.measure(self.builder.stock, self.pipeline, self.wal.appended)
 
     def tick(self) -> None:
         """Judge the present moment, on the caller's thread."""

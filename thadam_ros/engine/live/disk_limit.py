@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from thadam_ros.model.errors import ThadamError
+from thadam_ros.model.warnings import Warnings
 from thadam_ros.store import expiry
 from thadam_ros.store.options import SinkOptions
 from thadam_ros.store.stock import Stock
@@ -27,6 +29,7 @@ class DiskLimit:
         """Whether new bytes cost old files."""
         self.wal_share = 0
         """How much the WAL should then take in before its tables are committed."""
+        self._warn = Warnings()
         self._stock = stock
         self._room = room
         self._log_bytes = log_bytes
@@ -44,8 +47,13 @@ class DiskLimit:
 
     def make_room(self, coming: int = 0) -> None:
         """Repay what has been written, and be sure that the disk can hold `coming` bytes more."""
-        if not self._sinks:
-            return
+        try:
+            if self._sinks:
+                self._repay(coming)
+        except (OSError, ThadamError) as error:
+            self._warn(f"old files cannot be deleted for now: {error}")
+
+    def _repay(self, coming: int) -> None:
         room = self._room
         used = self._stock.inventory.total_bytes() + self._log_bytes()
         free = disk.free_bytes(self._stock.folder.root)
