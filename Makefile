@@ -72,6 +72,7 @@ endif
 
 $(VENV)/.dev: $(VENV)/.base
 	$(PIP) --editable '.[test,lint]' $(KEEP_NUMPY)
+	$(PIP) --no-deps --upgrade --target $(VENV)/old 'polars==0.20.*' 'duckdb<2'
 	$(PIP) --only-binary :all: cyclonedds || echo 'There is no cyclonedds wheel: one test will skip.'
 	touch $@
 

@@ -36,7 +36,7 @@ TEST = [
     "mcap-ros2-support",
     "playwright",
 ]
-READERS = ["polars", "psutil", "scipy", "evo", "pymap3d"]
+READERS = ["fastparquet", "polars", "psutil", "scipy", "evo", "pymap3d"]
 
 setup(
     name=NAME,

@@ -73,9 +73,7 @@ def test_wal_is_spelt_out_by_the_paragraph_that_first_has_it(page):
 
 def test_every_error_code_is_explained():
     source = "".join(path.read_text() for path in (ROOT / "thadam_ros").rglob("*.py"))
-    families = (
-        "config|decode|schema|enrich|disk|sink|wal|table|ros|signal|incident|ring|compact|upload"
-    )
+    families = "config|decode|schema|enrich|disk|sink|wal|table|ros|signal|incident|ring|compact|upload|move"
     code = rf"((?:{families})\.[a-z_]+)"
     used = {*re.findall(rf'"{code}"', source), *re.findall(rf' \[{code}\]"', source)}
     listed = (DOCS / "troubleshooting.md").read_text().partition("## Error codes")[2]

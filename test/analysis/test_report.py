@@ -25,7 +25,7 @@ RANGES = "[...document.querySelectorAll('.timed')].map((plot) => plot.layout.xax
 
 @pytest.fixture
 def show(tmp_path, thadam):
-    """Opens the report on a source. Any console error or request fails the test."""
+    """Opens the report on a source, or a plot of some signals. Any console error or request fails the test."""
     require(shutil.which("chromium"), "chromium is not installed")
     complaints = []
     with sync_playwright() as playwright:
@@ -36,8 +36,9 @@ def show(tmp_path, thadam):
         page.on("dialog", complaints.append)
         page.on("request", lambda own: own.url.startswith("file:") or complaints.append(own.url))
 
-        def open_report(source):
-            assert thadam("report", source, "-o", tmp_path / "r.html")[0] == 0
+        def open_report(source, *signals):
+            command = ("export", source, *signals) if signals else ("report", source)
+            assert thadam(*command, "-o", tmp_path / "r.html")[0] == 0
             page.goto((tmp_path / "r.html").as_uri())
             return page
 
@@ -145,3 +146,11 @@ def test_thinning_keeps_spikes():
         line.add(rows.astype(float), values[rows])
     line.thin(100)
     assert (len(line.x) <= 100, {1234, 400_001} <= set(line.x)) == (True, True)
+
+
+@pytest.mark.parametrize("signals", [(), ("/pose.pose.position.x",)])
+def test_no_plot_offers_its_data_to_a_cloud_service(signals, show, tmp_path):
+    page = show(write_mcap(tmp_path / "a.mcap", poses(100)), *signals)
+    page.wait_for_selector(".modebar-btn", state="attached")
+    titles = {own.get_attribute("data-title") for own in page.query_selector_all(".modebar-btn")}
+    assert ("Zoom" in titles, [title for title in titles if "hare" in title]) == (True, [])

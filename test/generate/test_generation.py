@@ -3,6 +3,7 @@ import json
 import pytest
 import yaml
 
+import thadam_ros
 from support import SECOND, T0
 from support.bags import (
     JOINTS,
@@ -223,3 +224,23 @@ def test_bags_that_disagree_on_a_topics_encoding_or_clock(tmp_path, thadam):
     file.write_text(file.read_text().replace("domain: auto", "domain: utc"))
     assert "look sim" in thadam("convert", simulated, "-o", tmp_path / "out")[2]
     assert "no messages for" in thadam("convert", real, "-o", tmp_path / "none", "--end", "10")[2]
+
+
+@pytest.mark.parametrize("count", [100, 6000])
+def test_an_object_that_is_keyed_by_ids_stays_whole_in_one_column(count, tmp_path):
+    values = [{"tracks": {f"id{i}": i}, "n": {"a": i}} for i in range(count)]
+    bag = write_mcap(
+        tmp_path / "a.mcap", [json_message("/j", T0 + i, v) for i, v in enumerate(values)]
+    )
+    assert thadam_ros.convert(bag, tmp_path / "out").exit_status() == 0
+    rows = stored(tmp_path / "out", "j")
+    assert [name for name in rows[0] if name[0] != "_"] == ["tracks", "n.a"]
+    assert [json.loads(row["tracks"]) for row in rows] == [value["tracks"] for value in values]
+
+
+def test_json_with_more_fields_than_a_table_holds_is_also_kept_as_text(tmp_path):
+    value = {f"g{'x' * group}": {f"k{'y' * key}": key for key in range(70)} for group in range(70)}
+    thadam_ros.convert(
+        write_mcap(tmp_path / "a.mcap", [json_message("/j", T0, value)]), tmp_path / "out"
+    )
+    assert json.loads(stored(tmp_path / "out", "j")[0]["value"]) == value

@@ -1,6 +1,8 @@
 """Live capture from the WAL on, with JSON messages standing where a source would put its own."""
 
+import base64
 import json
+import random
 import struct
 from contextlib import contextmanager, suppress
 
@@ -17,6 +19,7 @@ from thadam_ros.wal.spool import spool_folder
 
 STREAM = Stream(Channel("/t", "", "json"))
 VALUES = dataset(fields(v="i32"))
+NOISE = dataset(fields(v="i32", p="str"))
 
 
 def live(datasets=VALUES, steps=(), **sections):
@@ -65,3 +68,17 @@ def wal_payloads(root, topic):
             reader = NonSeekingReader(stream, validate_crcs=True)
             for _, _, record in reader.iter_messages(topic, log_time_order=False):
                 yield record.data
+
+
+def health_of(capture):
+    """The worst level, and all the messages."""
+    conditions = capture.health.conditions()
+    return max(own.level for own in conditions), "; ".join(own.message for own in conditions)
+
+
+def noise(capture, values, size):
+    """Put messages whose rows are about this large, and do not compress."""
+    texts = (base64.b64encode(random.Random(v).randbytes(size)).decode() for v in values)
+    payloads = [json.dumps({"v": v, "p": p}).encode() for v, p in zip(values, texts, strict=True)]
+    capture.put(Received.of(STREAM, payloads, [T0 + v * SECOND for v in values]))
+    assert capture.queue.wait(30)

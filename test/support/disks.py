@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shutil
 import struct
 import subprocess
 from contextlib import contextmanager
@@ -31,6 +32,32 @@ def _mounted(path, *arguments):
 
 def tmpfs(path, size):
     return _mounted(path, "-t", "tmpfs", "-o", f"size={size}", "tmpfs")
+
+
+def overlay(path, lower):
+    """A writable view of `lower`, as a container has of its image."""
+    upper, work = path.with_name("upper"), path.with_name("work")
+    upper.mkdir()
+    work.mkdir()
+    options = f"lowerdir={lower},upperdir={upper},workdir={work},redirect_dir=off"
+    return _mounted(path, "-t", "overlay", "-o", options, "overlay")
+
+
+@contextmanager
+def immutable(path):
+    """Not even root can change this file, or what this folder lists."""
+    _run_or_skip("chattr", "+i", path)
+    try:
+        yield
+    finally:
+        subprocess.run(["chattr", "-i", path], check=True)
+
+
+def fill_up(folder, leaving=0):
+    """Take all but so many bytes of a disk, as another program would."""
+    with (folder / "ballast").open("ab") as stream:
+        room = shutil.disk_usage(folder).free - leaving
+        os.posix_fallocate(stream.fileno(), stream.tell(), room)
 
 
 class Ext4:

@@ -93,7 +93,8 @@ def python_names(bag, folder):
 
 
 def printed_json(*arguments):
-    return json.loads(subprocess.check_output([sys.executable, "-m", "thadam_ros", *arguments]))
+    command = [sys.executable, "-m", "thadam_ros", *arguments]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=False).stdout)
 
 
 def facts(folder):

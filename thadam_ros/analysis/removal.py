@@ -49,10 +49,11 @@ def plan_removal(folder: DataFolder, names: Sequence[str]) -> list[Removal]:
 def remove(folder: DataFolder, plans: Sequence[Removal]) -> None:
     """Delete them in one commit. Live capture keeps its cursors, or the WAL would refill it."""
     pending = folder.pending
+    live = folder.catalog.live_settings()
     for plan in plans:
         pending.deleted_files += [file.path for file in plan.files]
         pending.deleted_files += [incident.path for incident in plan.incidents]
-        if plan.recording.node_id is None:
+        if not (live and live.epoch == plan.recording.epoch):
             pending.forgotten_tables += plan.tables
             pending.forgotten_recordings.append(plan.recording.epoch)
     folder.commit()

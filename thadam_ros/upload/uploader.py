@@ -116,14 +116,14 @@ class Uploader:
         try:
             for path in paths:
                 states[path] = self._try(path)
+                if self._set_aside_in_a_row > _MAX_SET_ASIDE_IN_A_ROW and path in self.problems:
+                    raise SendError(self.problems[path])
                 if time.monotonic() > deadline or self._stop.is_set():
                     break
         finally:
             with self._folder.lock:
                 if not self._stop.is_set():
                     self._outbox.mark(self._url, states)
-        if self._set_aside_in_a_row > _MAX_SET_ASIDE_IN_A_ROW and self.problems:
-            raise SendError(next(reversed(self.problems.values())))
         return bool(paths)
 
     def _look_for_sent(self) -> None:

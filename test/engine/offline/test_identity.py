@@ -8,7 +8,7 @@ from mcap.writer import CompressionType
 
 import thadam_ros
 from support import SECOND, T0
-from support.bags import db3, poses, write_mcap
+from support.bags import db3, pose, poses, write_mcap
 from support.folders import flip, parquet_files
 from support.pipelines import column, dataset, document, fields, save, sink, stored
 
@@ -226,3 +226,19 @@ def test_a_trimmed_copy_and_a_replacement_by_less_are_remarked_on(convert, tmp_p
     )
     shorter = write_mcap(tmp_path / "a.mcap", poses(200))
     assert "600 messages were replaced by those of only 200" in convert(shorter, "--overwrite")[2]
+
+
+def simulated(x_after_ten_seconds, seconds=15, jitter=0):
+    later = [pose(i * SECOND // 50 + jitter, x_after_ten_seconds) for i in range(500, 50 * seconds)]
+    return [*poses(500, SECOND // 50, start=1), *later]
+
+
+@pytest.mark.parametrize("first_is_gone", [False, True])
+@pytest.mark.parametrize(
+    "second", [simulated(2), simulated(2, 20), simulated(1, 20, jitter=7)], ids=len
+)
+def test_runs_of_a_simulator_that_part_later_are_two(second, first_is_gone, convert, tmp_path):
+    convert(first := write_mcap(tmp_path / "a.mcap", simulated(1)))
+    if first_is_gone:
+        first.unlink()
+    assert convert(write_mcap(tmp_path / "b.mcap", second))[:2] == (0, 750 + len(second))

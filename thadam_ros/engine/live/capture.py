@@ -229,12 +229,12 @@ class Capture:
         for trigger, fired in self.monitor.tick(now, self.health.sources.is_simulator_paused):
             if not self.health.sources.is_paused:
                 self.fire(trigger, fired, now)
+        self._sample_disk()
         self.ticked_at = time.monotonic()
 
     def _watch(self) -> None:
         while True:
             self.tick()
-            self._sample_disk()
             self._status.write(self.pipeline.node_id, self.health.conditions())
             if self._stopping.wait(_TICK_SECONDS):
                 return
@@ -276,11 +276,8 @@ class Capture:
 
     def _on_write(self) -> None:
         # Old files are deleted in the tables' turn, which must come before the headroom is gone.
-        headroom = max(self.wal.room.headroom // 2, _LEAST_WAKE_BYTES)
-        limit = (
-            min(self._wake_bytes, headroom) if self.builder.limit.is_reached else self._wake_bytes
-        )
-        if self.wal.appended - self._appended_at_step >= limit:
+        headroom = max(self.builder.limit.wal_share / 2, _LEAST_WAKE_BYTES)
+        if self.wal.appended - self._appended_at_step >= min(self._wake_bytes, headroom):
             self._wake.set()
 
     def _work(self) -> None:

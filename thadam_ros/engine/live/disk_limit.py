@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 from thadam_ros.model.errors import ThadamError
@@ -14,7 +15,7 @@ from thadam_ros.system.room import Room
 
 _MAX_HEADROOM = 32 * 2**20
 _SMALL_SHARE = 8
-"""Neither the headroom nor the WAL may cost more than this small a part of the old files."""
+"""Neither the headroom nor the WAL may take more than this small a part of what the node has."""
 
 
 class DiskLimit:
@@ -27,8 +28,8 @@ class DiskLimit:
     def __init__(self, stock: Stock, room: Room, log_bytes: Callable[[], int]) -> None:
         self.is_reached = False
         """Whether new bytes cost old files."""
-        self.wal_share = 0
-        """How much the WAL should then take in before its tables are committed."""
+        self.wal_share = math.inf
+        """How much the WAL should take in before its tables are committed."""
         self._warn = Warnings()
         self._stock = stock
         self._room = room
@@ -42,6 +43,7 @@ class DiskLimit:
         self._sinks = [sink for sink in sinks if sink.config.on_full == "drop_oldest"]
         self._held = None
         self.is_reached = False
+        self.wal_share = math.inf
         self._room.overdraft = 0
         self._room.headroom = 0
 
@@ -57,8 +59,9 @@ class DiskLimit:
         room = self._room
         used = self._stock.inventory.total_bytes() + self._log_bytes()
         free = disk.free_bytes(self._stock.folder.root)
-        self.wal_share = used // _SMALL_SHARE
-        room.headroom = min(self.wal_share, _MAX_HEADROOM)
+        share = (used + max(free - room.min_free, 0)) // _SMALL_SHARE
+        self.wal_share = share
+        room.headroom = min(share, _MAX_HEADROOM)
         self.is_reached = free < room.min_free + 2 * room.headroom
         needed = room.headroom + coming
         if self._held is None or free >= room.min_free + room.headroom:

@@ -38,8 +38,7 @@ class WalRetention:
 
     def trim(self) -> None:
         """Remove the files that are done with, and more of them if the WAL is crowded."""
-        if self._limit.is_reached:
-            self._keep_small()
+        self._keep_small()
         self._remove_committed()
         self._watcher.trim_ring()
         self._limit.make_room()

@@ -1,0 +1,47 @@
+"""Which silences are a warning with no rule. The log's clock and the steady one are the test's."""
+
+import time
+
+import pytest
+
+from support import SECOND, T0
+from support.bags import message, pose
+from support.capture import capturing, health_of, live
+from support.incidents import Streams
+
+
+def number(time, topic="/n"):
+    return message(topic, "std_msgs/msg/Int32", time)
+
+
+def flow(make, hertz, start, end):
+    return [make(T0 + i * SECOND // hertz) for i in range(start * hertz, end * hertz)]
+
+
+@pytest.mark.parametrize(
+    ("messages", "sections", "warns"),
+    [
+        (flow(pose, 50, 0, 20), {}, True),
+        (flow(pose, 1, 0, 20), {}, True),
+        (flow(number, 50, 0, 20), {}, True),
+        (flow(pose, 50, 0, 20), {"ignore": [{"topic": "/pose"}]}, False),
+        (flow(pose, 50, 0, 20), {"ignore": [{"code": "gap"}]}, False),
+        (flow(pose, 50, 18, 20), {}, False),
+        (flow(number, 1, 0, 20), {}, False),
+        (flow(number, 50, 0, 5) + flow(number, 50, 15, 20), {}, False),
+        (flow(lambda time: pose(time, topic="/goal_pose"), 50, 0, 20), {}, False),
+    ],
+    ids=["steady", "slow", "unstamped", "ignored", "gaps", "burst", "rare", "bursts", "goal"],
+)
+def test_a_topic_that_stops_while_another_goes_on(messages, sections, warns, tmp_path, monkeypatch):
+    streams, began = Streams(), int(time.monotonic()) + 1
+    with capturing(live(**sections), tmp_path) as capture, monkeypatch.context() as patch:
+        for second in range(50):
+            patch.setattr(time, "monotonic", lambda second=second: began + second)
+            now = T0 + (second + 1) * SECOND
+            own = [one for one in messages if now - SECOND <= one.time < now]
+            capture.monitor.put(streams([*own, number(now, "/other")]))
+            capture.delivered_until = now
+            capture.tick()
+            is_warned = "has been silent" in health_of(capture)[1]
+            assert is_warned == (warns and second >= 30)
