@@ -5,7 +5,7 @@ import pytest
 
 import thadam_ros
 from support import T0
-from support.bags import json_message, poses, static, write_mcap
+from support.bags import TF, json_message, message, poses, write_mcap
 
 
 @pytest.fixture
@@ -63,7 +63,9 @@ def test_a_bag_whose_name_begins_with_a_dot(tmp_path, thadam):
 
 
 def test_a_frames_name_cannot_drive_the_terminal(tmp_path, thadam):
-    output = thadam("tf", write_mcap(tmp_path / "a.mcap", [static(T0, "lidar\x1b[2J")]))[1]
+    link = {"header": {"frame_id": "base"}, "transform": {"rotation": {"w": 1.0}}}
+    mount = message("/tf_static", TF, T0, transforms=[link | {"child_frame_id": "lidar\x1b[2J"}])
+    output = thadam("tf", write_mcap(tmp_path / "a.mcap", [mount]))[1]
     assert ("lidar" in output, "\x1b" in output) == (True, False)
 
 

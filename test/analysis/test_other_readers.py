@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,6 +13,7 @@ import pytest
 import thadam_ros
 from support import ROOT, SECOND, T0, require
 from support.bags import pose, poses, write_mcap
+from thadam_ros.model.errors import ThadamError
 
 OLD_LIBRARIES = ROOT / ".venv/old"
 """`make test` installs Polars 0.20 and DuckDB 1 there."""
@@ -24,7 +26,7 @@ def read(path, names):
         pairs = {n: zip(frame[n].values.astype("int64").tolist(), frame[n].isna()) for n in names}
         return {name: [None if gap else v for v, gap in own] for name, own in pairs.items()}
     import polars
-    return polars.read_parquet(path, columns=names).cast(polars.Int64).to_dict(as_series=False)
+    return polars.read_parquet(path, columns=names).select(names).cast(polars.Int64).to_dict(as_series=False)
 print(json.dumps([read(path, names) for path, names in json.load(sys.stdin)]))
 """
 READERS = pytest.mark.parametrize("reader", ["fastparquet", "old polars", "polars"])
@@ -65,9 +67,9 @@ def test_times_and_positions_are_read_as_pyarrow_reads_them(reader, tmp_path):
 @pytest.fixture(scope="module")
 def real_bags(shared, tmp_path_factory):
     root = tmp_path_factory.mktemp("real")
-    for bag in sorted((shared / "bags").iterdir()):
-        if bag.is_dir() or bag.suffix in (".mcap", ".db3"):
-            thadam_ros.convert(bag, root / bag.name)
+    for name in json.loads((shared / "bags/manifest.json").read_text()):
+        with suppress(ThadamError):  # A few have no topic that can be decoded.
+            thadam_ros.convert(shared / "bags" / name, root / name)
     return root
 
 

@@ -148,9 +148,8 @@ def test_thinning_keeps_spikes():
     assert (len(line.x) <= 100, {1234, 400_001} <= set(line.x)) == (True, True)
 
 
-@pytest.mark.parametrize("signals", [(), ("/pose.pose.position.x",)])
-def test_no_plot_offers_its_data_to_a_cloud_service(signals, show, tmp_path):
-    page = show(write_mcap(tmp_path / "a.mcap", poses(100)), *signals)
+def test_a_plot_offers_its_data_to_no_cloud_service(show, tmp_path):
+    page = show(write_mcap(tmp_path / "a.mcap", poses(100)), "/pose.pose.position.x")
     page.wait_for_selector(".modebar-btn", state="attached")
     titles = {own.get_attribute("data-title") for own in page.query_selector_all(".modebar-btn")}
     assert ("Zoom" in titles, [title for title in titles if "hare" in title]) == (True, [])

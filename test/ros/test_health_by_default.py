@@ -155,6 +155,10 @@ def test_a_wall_clock_that_leaps_is_no_silence_and_shortens_no_window(robot, mon
         {"id": "manual", "before": "3s", "after": "2s", "cooldown": "1m"},
     ]
     with monkeypatch.context() as patch:
+        # libfaketime 0.9.10 breaks the call by which Python sleeps, from 3.11 on.
+        sleep = "import time, select; time.sleep = lambda s: select.select([], [], [], s)"
+        (robot.folder / "sitecustomize.py").write_text(sleep)
+        patch.setenv("PYTHONPATH", f"{robot.folder}:{os.environ['PYTHONPATH']}")
         patch.setenv("LD_PRELOAD", str(library))
         patch.setenv("FAKETIME_TIMESTAMP_FILE", str(offset))
         patch.setenv("FAKETIME_NO_CACHE", "1")
