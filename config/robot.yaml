@@ -12,7 +12,7 @@ version: 1
 
 pipeline:
   name: robot
-  min_free_disk: 1GiB    # below this nothing is written, so other recorders keep their room
+  min_free_disk: 1GiB    # the node does not grow into this, so other recorders keep their room
   tags:                  # --tag selects by these
     site: lab
     # mission: { signal: /mission.data }    # a tag can also follow a topic
@@ -51,7 +51,7 @@ sinks:
       compact_after: 1d            # a day's files are then merged
       keep_for: 30d                # never deletes a file that waits for upload
       max_disk: 100GiB
-      on_full: drop_oldest         # uploaded files go first; the others are counted and logged
+      on_full: drop_oldest         # also on a full disk; uploaded files go first
 
   - id: cloud
     kind: object_store

@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import closing
 
 import paho.mqtt.client as paho
 import pytest
@@ -16,8 +17,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support import eventually, examples, require
+from support.capture import capturing
 from support.pipelines import column, dataset, document, fields, save, stored
 from thadam_ros.mqtt.filters import without_overlaps
+from thadam_ros.mqtt.source import MqttSources
 
 pytestmark = pytest.mark.live
 
@@ -254,3 +257,21 @@ def test_a_grant_of_qos_0_is_remarked_on(rig):
     rig.broker("allow_anonymous true\nmax_qos 0")
     rig.node(values(rig))
     assert "grants only QoS 0 for t" in rig.log()
+
+
+def test_a_pause_stores_none_of_its_messages(rig):
+    rig.broker()
+    source = {"url": f"mqtt://127.0.0.1:{rig.port}"}
+    content = document(dataset(fields(v="i32"), "t"), kind="mqtt", source=source)
+    with capturing(content, rig.folder / "data") as capture, closing(MqttSources(capture)) as mqtt:
+        mqtt.follow(capture.pipeline)
+        eventually(lambda: "Sending SUBACK" in rig.log("broker.log"))
+        client = rig.publisher()
+        capture.pause(time.time_ns())
+        client.publish("t", '{"v": 1}', 1)
+        eventually(lambda: "Received PUBACK" in rig.log("broker.log"))
+        capture.resume(time.time_ns())
+        client.publish("t", '{"v": 2}', 1)
+        eventually(lambda: rig.log("broker.log").count("Received PUBACK") == 2)
+        client.loop_stop()
+    assert column(stored(rig.folder / "data"), "v") == [2]

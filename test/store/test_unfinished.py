@@ -106,3 +106,22 @@ def test_a_file_that_is_cut_short_is_damaged_and_is_not_uploaded(tmp_path, thada
         2,
         False,
     )
+
+
+def test_a_wal_with_no_catalog_may_hold_more(tmp_path, thadam):
+    with capturing(live(), tmp_path, crash=True) as capture:
+        put(capture, [0])
+        capture.flush()
+        put(capture, [1])
+    (tmp_path / "state/catalog.sqlite").unlink()
+    status, _, errors = thadam("sql", tmp_path, "SELECT count(*) FROM d")
+    assert (status, "thadam recover" in errors) == (3, True)
+
+
+def test_remove_says_what_has_not_been_uploaded(tmp_path, thadam):
+    for value in range(2):
+        with capturing(live(), root := tmp_path / "data") as capture:
+            put(capture, [value])
+        if not value:
+            thadam("upload", root, f"file://{tmp_path}/copy")
+    assert "1 of these have not been uploaded" in thadam("remove", root, "test")[1]

@@ -9,6 +9,7 @@ from thadam_ros.analysis.recordings import RecordingInfo, list_recordings, recor
 from thadam_ros.model.errors import IncompleteError, UsageError
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.store.listing import FileLister
+from thadam_ros.store.outbox import Outbox
 from thadam_ros.store.records import INCIDENTS, Attachment, FileEntry, TableKey
 
 
@@ -20,6 +21,8 @@ class Removal:
     tables: list[TableKey]
     files: list[FileEntry]
     incidents: list[Attachment]
+    unsent: int
+    """How many of its files and incidents wait for some upload."""
 
 
 def plan_removal(folder: DataFolder, names: Sequence[str]) -> list[Removal]:
@@ -37,12 +40,14 @@ def plan_removal(folder: DataFolder, names: Sequence[str]) -> list[Removal]:
             raise UsageError(f"{name} is only the start of {info.name}; to remove that, name it")
         chosen[info.epoch] = info
     keys = folder.catalog.checkpoints()
+    states = Outbox(folder).states
     plans = []
     for epoch, info in chosen.items():
         tables = [key for key in keys if key.epoch == epoch]
         files = [file for key in tables for file in folder.catalog.files(key)]
         incidents = [own for own in folder.catalog.attachments_of(epoch) if own.area == INCIDENTS]
-        plans.append(Removal(info, tables, files, incidents))
+        paths = [own.path for own in files] + [own.path for own in incidents]
+        plans.append(Removal(info, tables, files, incidents, sum(map(bool, map(states, paths)))))
     return plans
 
 

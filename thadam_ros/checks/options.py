@@ -155,7 +155,9 @@ class Rules(Options):
         "recording by them, and the node its own health.",
     )
     ignore: list[Ignore] = Field(
-        [], max_length=10_000, description="Findings of `thadam check` that do not count."
+        [],
+        max_length=10_000,
+        description="Findings that do not count, in `thadam check` or the node's health.",
     )
     grace: Duration = Field(
         2 * SECOND,

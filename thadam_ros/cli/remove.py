@@ -44,6 +44,8 @@ def run(args: argparse.Namespace) -> int:
         print_table(("recording", "tables", "rows", "files", "size"), lines)
         for incident in (incident for plan in plans for incident in plan.incidents):
             say(f"and the incident {incident.path}")
+        if unsent := sum(plan.unsent for plan in plans):
+            say(f"{unsent:,} of these have not been uploaded")
         if not (args.yes or _is_confirmed()):
             say("nothing was removed")
             return 1

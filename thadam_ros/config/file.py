@@ -51,7 +51,9 @@ class General(Options):
         "`~/.ros/thadam`.",
     )
     min_free_disk: Size = Field(
-        2**30, description="Nothing more is written while the disk has less room than this."
+        2**30,
+        description="While the disk has less room than this, nothing more is written, unless a "
+        "sink with `on_full: drop_oldest` deletes as much.",
     )
     tags: Tags = Field(
         {},

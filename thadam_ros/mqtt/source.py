@@ -246,14 +246,15 @@ class Subscriber:
         """Store the new messages, and acknowledge all. False if the source closed first."""
         new = [delivery for delivery in deliveries if self._is_news(delivery)]
         messages = Received.concat([delivery.message for delivery in new])
-        self._capture.look_for_leap()
-        self._capture.monitor.put(messages)
         for topic in messages.by_topic():
             self._capture.topics[topic].loss_unknown += 1
         packets = [delivery.packet for delivery in deliveries if delivery.packet]
-        if not packets:
-            self._capture.queue.put(messages)
+        if not packets or self._capture.health.sources.is_paused:
+            self._capture.put(messages)
+            self._acknowledge(packets)
             return True
+        self._capture.look_for_leap()
+        self._capture.monitor.put(messages)
         sent_once = Received.concat([delivery.message for delivery in new if not delivery.packet])
         if not self._store_durably(messages, sent_once):
             self._has_unstored = True

@@ -53,8 +53,8 @@ class Reach:
         listed = ", ".join(names[:_TOPICS_SHOWN]) + (" and more" if names[_TOPICS_SHOWN:] else "")
         return (
             f"publishers of {listed} are on this host, but their shared memory is out of reach; "
-            "share /dev/shm with them (docker run --ipc=host) and run as their user "
-            "[ros.unreachable]"
+            "share /dev/shm with them (docker run --ipc=host) and run as their "
+            "user [ros.unreachable]"
         )
 
     def _is_unnamed_neighbour(self, publisher: Publisher) -> bool:

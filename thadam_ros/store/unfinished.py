@@ -34,7 +34,15 @@ def unfinished_work(root: Path) -> list[Unfinished]:
     with suppress(CatalogDamagedError), reading_catalog(root) as catalog:
         if catalog:
             return [*_of_recordings(root, catalog), *_of_moves(root, catalog)]
-    return []
+    # With no catalog to say how much of it is in tables, any WAL may hold more.
+    return [Unfinished(None, _recovery_needed(root))] if any(root.glob("wal/*.mcap")) else []
+
+
+def _recovery_needed(root: Path) -> str:
+    return (
+        f"the node on {root} ended before all that it had received was in tables; "
+        f"finish them with: thadam recover {shlex.quote(str(root))} [unfinished]"
+    )
 
 
 def problems_left(folder: DataFolder) -> list[str]:
@@ -48,11 +56,7 @@ def _of_recordings(root: Path, catalog: Catalog) -> list[Unfinished]:
     live = catalog.live_settings()
     found = list(_of_bags(catalog, checkpoints))
     if live and not is_node_running(root) and _has_backlog(root, catalog, live, checkpoints):
-        message = (
-            f"the node on {root} ended before all that it had received was in tables; "
-            f"finish them with: thadam recover {shlex.quote(str(root))} [unfinished]"
-        )
-        found.append(Unfinished(live.epoch, message))
+        found.append(Unfinished(live.epoch, _recovery_needed(root)))
     return found
 
 

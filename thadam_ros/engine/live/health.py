@@ -192,7 +192,9 @@ class Health:
             (ERROR if found.severity == "error" else WARN, f"{found.message} [{found.code}]")
             for found in self._capture.monitor.findings
         ]
-        return _condition("expect", notes, "every rule holds", {})
+        has_tf = any(rule.tf for rule in self._capture.pipeline.options.expect)
+        unjudged = ", apart from those on tf, which only `thadam check` judges" * has_tf
+        return _condition("expect", notes, f"every rule holds{unjudged}", {})
 
     def _housekeeping(self) -> Condition:
         housekeeping = self._capture.housekeeping
