@@ -81,11 +81,20 @@ def test_deleting_what_was_not_uploaded_is_a_warning_until_the_upload_catches_up
         assert health_of(capture)[0] == OK
 
 
-@pytest.mark.parametrize(("on_full", "warns"), [("block", True), ("drop_oldest", False)])
-def test_the_time_that_is_left_is_shown_while_it_is_under_a_day(on_full, warns, root, monkeypatch):
+@pytest.mark.parametrize(
+    ("config", "warns"),
+    [
+        ({}, True),
+        ({"keep_for": "1h"}, True),
+        ({"keep_for": "5m"}, False),
+        ({"on_full": "drop_oldest"}, False),
+    ],
+    ids=str,
+)
+def test_the_time_that_is_left_is_shown_while_it_is_under_a_day(config, warns, root, monkeypatch):
     clock = capture_module.time.monotonic()
     monkeypatch.setattr(capture_module.time, "monotonic", lambda: clock)
-    with capturing(robot(on_full), root) as capture:
+    with capturing(robot("block") | {"sinks": [sink(**config)]}, root) as capture:
         for value in range(25):  # 100 kB every 5 s leaves 16 MiB for about 14 minutes.
             record(capture, [value])
             clock += 5
@@ -124,3 +133,24 @@ def test_upload_and_remove_work_where_not_a_byte_is_free(root, tmp_path, thadam)
     assert thadam("remove", root, *(f"r{number:02}" for number in range(39)), "--yes")[0] == 0
     assert len(stored(root, "pose")) == 300
     assert_files_listed(root)
+
+
+def test_incidents_do_not_crowd_out_the_recording(root):
+    with capturing(robot("drop_oldest", triggers=[MANUAL | {"cooldown": "4s"}]), root) as capture:
+        for value in range(0, 400, 5):
+            record(capture, range(value, value + 5))
+            capture.fire("manual", T0 + (value + 4) * SECOND, T0 + (value + 4) * SECOND)
+        assert capture.topics["/t"].dropped == 0
+    assert (incidents(root)[-1]["fired"], len(stored(root)) > 30) == (T0 + 399 * SECOND, True)
+
+
+def test_a_clone_on_a_full_disk_still_starts_and_keeps_its_incident(root, monkeypatch):
+    content = robot("drop_oldest", triggers=[MANUAL])
+    with capturing(content, root, crash=True) as capture:
+        record(capture, range(60))
+        capture.fire("manual", T0 + 59 * SECOND, T0 + 59 * SECOND)
+        assert capture.queue.wait(30)
+    fill_up(root.parent, leaving=6 * MIB)
+    monkeypatch.setattr("socket.gethostname", lambda: "another-robot")
+    with capturing(content, root):
+        assert len(incidents(root)) == 1

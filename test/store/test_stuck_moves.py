@@ -81,3 +81,11 @@ def test_the_warning_ends_once_the_move_can_be_made(ext4):
             assert health_of(capture)[0] == WARN
         capture.step()
         assert (health_of(capture)[0], column(stored(root), "v")) == (OK, [0, 1, 2, 3, 4])
+
+
+def test_removing_a_recording_whose_merge_is_stuck_takes_its_old_files(ext4, thadam):
+    root = fill(ext4.path)
+    with immutable(root / "parquet/d"):
+        assert thadam("compact", root)[0] == 3
+        assert thadam("remove", root, "test", "--yes")[0] == 0
+    assert stored(root) == []

@@ -125,3 +125,15 @@ def test_remove_says_what_has_not_been_uploaded(tmp_path, thadam):
         if not value:
             thadam("upload", root, f"file://{tmp_path}/copy")
     assert "1 of these have not been uploaded" in thadam("remove", root, "test")[1]
+
+
+def test_a_bag_that_has_grown_since_its_conversion_was_cut_short(tmp_path, thadam):
+    for name, start in (("a", T0), ("b", T0 + 99 * SECOND)):
+        write_mcap(tmp_path / f"in/{name}.mcap", poses(300, start=start))
+    stop = threading.Event()
+    control = thadam_ros.Control(stop, lambda *_: stop.set())
+    assert thadam_ros.convert(tmp_path / "in", tmp_path / "out", control=control).interrupted
+    write_mcap(tmp_path / "in/b.mcap", poses(600, start=T0 + 99 * SECOND))
+    assert thadam("convert", tmp_path / "in", "-o", tmp_path / "out")[0] == 0
+    status, output, _ = thadam("sql", tmp_path / "out", "SELECT count(*) FROM pose")
+    assert (status, output.split()[-1]) == (0, "900")

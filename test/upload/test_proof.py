@@ -11,9 +11,11 @@ import pytest
 
 from support import eventually
 from support.capture import NOISE, capturing, health_of, live, noise, put
+from support.disks import tmpfs
 from support.pipelines import column, parse, sink, stored
 from support.s3 import KEY_ID, SECRET, finished_files
 from thadam_ros.engine import chores
+from thadam_ros.model.errors import UsageError
 from thadam_ros.store.status import WARN
 from thadam_ros.upload import destinations
 
@@ -202,3 +204,15 @@ def test_with_no_keys_a_private_server_is_not_even_asked(s3, tmp_path, thadam, m
         capture.housekeeping.start()
         eventually(lambda: "there are no keys" in health_of(capture)[1])
         assert health_of(capture)[0] == WARN
+
+
+def test_nothing_is_sent_to_where_a_drive_was_until_it_is_back(tmp_path):
+    usb = {"id": "usb", "kind": "object_store", "config": {"url": f"file://{tmp_path}/usb/r7"}}
+    with capturing(live(NOISE, sinks=[sink(), usb]), fill(tmp_path / "data")) as capture:
+        uploader = capture.housekeeping.uploaders["usb"]
+        for _ in range(2):
+            with tmpfs(tmp_path / "usb", "1m"):
+                assert (uploader.step(), len(stored(tmp_path / "usb/r7"))) == (True, 4)
+            with pytest.raises(UsageError, match="no drive is mounted"):
+                uploader.step()
+            (tmp_path / "usb").rmdir()

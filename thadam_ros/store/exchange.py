@@ -60,13 +60,14 @@ class DayDraft:
                 raise
             self._move_one_by_one(day, new)
 
-    def _replaced(self) -> set[str]:
+    def replaced(self) -> set[str]:
+        """The names of the files that the new ones stand for."""
         return set(json.loads((self.path / _REPLACED).read_text()))
 
     def exchange_with(self, day: Path) -> None:
         """Take the day's place in one step."""
         day.mkdir(parents=True, exist_ok=True)
-        for name in set(os.listdir(day)) - self._replaced():
+        for name in set(os.listdir(day)) - self.replaced():
             with suppress(FileExistsError, FileNotFoundError):
                 os.link(day / name, self.files / name, follow_symlinks=False)
         shutil.copymode(day, self.files)
@@ -79,7 +80,7 @@ class DayDraft:
             with suppress(FileExistsError, FileNotFoundError):
                 os.link(self.files / name, day / name)
         disk.sync(day)
-        for name in self._replaced():
+        for name in self.replaced():
             (day / name).unlink(missing_ok=True)
         disk.sync(day)
         for name in new:

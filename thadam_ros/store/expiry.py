@@ -66,8 +66,8 @@ def _sent(stock: Stock, sinks: Sequence[str]) -> Iterator[FileEntry | Attachment
     yield from filter(stock.is_sent, stock.folder.catalog.attachments(INCIDENTS)[:-1])
 
 
-def drop_oldest(stock: Stock, sinks: Sequence[SinkOptions], wanted: int) -> bool:
-    """Delete what these sinks can spare, the largest first. Say if that freed `wanted` bytes."""
+def drop_oldest(stock: Stock, sinks: Sequence[SinkOptions], wanted: int) -> int:
+    """Free `wanted` bytes if these sinks can spare them, the largest first. Returns how many."""
     usage = {sink.id: stock.inventory.listed_bytes(sink.id) for sink in sinks}
     largest_first = sorted(sinks, key=lambda sink: -usage[sink.id])
     chosen: dict[str, FileEntry] = {}
@@ -84,24 +84,28 @@ def drop_oldest(stock: Stock, sinks: Sequence[SinkOptions], wanted: int) -> bool
         log.info("the disk is full: the %d oldest files were deleted", len(chosen))
     if changes.deleted_unsent:
         log.warning("%d of them had not been uploaded [upload.dropped]", changes.deleted_unsent)
-    return freed >= wanted
+    return freed
 
 
-def limit_incidents(stock: Stock, max_disk: int) -> None:
-    """Past `max_disk`, delete the oldest incidents: sent ones first, and never the newest."""
+def limit_incidents(stock: Stock, max_disk: int) -> int:
+    """Past `max_disk`, delete the oldest incidents: sent ones first, and never the newest.
+
+    Returns the bytes that were freed.
+    """
     folder = stock.folder
     listed = folder.catalog.attachments(INCIDENTS)
     if sum(incident.size for incident in listed) <= max_disk:
-        return
+        return 0
     listed = [incident for incident in listed if incident.path not in folder.stuck]
     present = [incident for incident in listed if (folder.root / incident.path).exists()]
     changes = Changes(deleted_files=[own.path for own in set(listed) - set(present)])
     excess = sum(incident.size for incident in present) - max_disk
     notes = []
+    freed = 0
     for incident in sorted(present[:-1], key=stock.is_waiting):
-        if excess <= 0:
+        if freed >= excess:
             break
-        excess -= incident.size
+        freed += incident.size
         changes.deleted_files.append(incident.path)
         is_unsent = stock.is_waiting(incident)
         changes.deleted_unsent += is_unsent
@@ -109,4 +113,7 @@ def limit_incidents(stock: Stock, max_disk: int) -> None:
     if changes:
         folder.commit_apart(changes)
     for path, remark in notes:
-        log.warning("incidents are at their max_disk, so %s was deleted%s", path, remark)
+        log.warning(
+            "incidents are at their max_disk or fill the disk, so %s was deleted%s", path, remark
+        )
+    return freed

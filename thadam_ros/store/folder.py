@@ -32,7 +32,7 @@ from thadam_ros.store.catalog import CATALOG, Catalog, CatalogDamagedError, Defe
 from thadam_ros.store.exchange import DayDraft
 from thadam_ros.store.history import SchemaVersion
 from thadam_ros.store.incidents import FACTS_FILE
-from thadam_ros.store.parquet_writer import FILE_NAME
+from thadam_ros.store.parquet_writer import FILE_NAME, share_a_number
 from thadam_ros.store.records import (
     QUARANTINE,
     Changes,
@@ -159,6 +159,7 @@ class DataFolder:
         moves = {
             **self._moves,
             **dict.fromkeys(changes.deleted_files),
+            **dict.fromkeys(self._unmerged_parts(changes.deleted_files)),
             **(more_moves or {}),
             **{own.path: staged for staged, own in changes.attachments.items()},
             **{file.entry.path: file.staged for file in changes.staged_files},
@@ -169,6 +170,14 @@ class DataFolder:
         self.catalog.write(changes, moves)
         self._moves = moves
         self.make_moves()
+
+    def _unmerged_parts(self, deleted: Iterable[str]) -> Iterator[str]:
+        """The files that still stand in for any of these, since its merge is stuck."""
+        for path in map(Path, deleted if self._moves else ()):
+            staged = self._moves.get(str(path))
+            if draft := staged and DayDraft.holding(self.root / staged):
+                parts = (name for name in draft.replaced() if share_a_number(name, path.name))
+                yield from (str(path.with_name(name)) for name in parts)
 
     def _copy_live_settings(self, settings: LiveSettings) -> None:
         path = self.root / LIVE_SETTINGS

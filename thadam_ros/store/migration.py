@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from thadam_ros.model.topic_counts import TopicCount
+from thadam_ros.model.topics import matches_any
 from thadam_ros.store.age import FolderClock
 from thadam_ros.store.catalog_tables import LIVE_EPOCH, TOPICS_TABLE, create_tables, write_changes
 from thadam_ros.store.history import SchemaVersion
@@ -20,10 +21,6 @@ from thadam_ros.store.records import Changes, LiveProgress, LiveSettings, Record
 from thadam_ros.version import CATALOG_FORMAT
 
 _RECORDING_NOTE = "recording:"
-_MARK_UNBEGUN = """UPDATE recordings SET is_unfinished = 1
-    WHERE path IS NOT NULL AND epoch NOT IN (SELECT epoch FROM checkpoints)
-    AND topics IS NOT '[]' AND problems = '[]' AND left_out = '{}'"""
-"""A bag that has no table, and no reason to have none, was still waiting for its turn."""
 
 
 def migrate_from_format_2(db: sqlite3.Connection) -> None:
@@ -38,10 +35,22 @@ def migrate_from_format_2(db: sqlite3.Connection) -> None:
         TOPICS_TABLE,
         f"INSERT OR IGNORE INTO topics SELECT {LIVE_EPOCH}, * FROM old_topics",
         "DROP TABLE old_topics",
-        _MARK_UNBEGUN,
         f"PRAGMA user_version = {CATALOG_FORMAT}",
     ):
         db.execute(statement)
+    _mark_unbegun(db)
+
+
+def _mark_unbegun(db: sqlite3.Connection) -> None:
+    """A bag that has no table, and no reason to have none, was still waiting for its turn."""
+    rows = db.execute("SELECT description FROM schemas")
+    feeds = [SchemaVersion.from_plain(json.loads(text)).feed for (text,) in rows]
+    filters = [feed.topic for feed in feeds if feed]
+    query = """SELECT epoch, topics FROM recordings WHERE path IS NOT NULL AND problems = '[]'
+        AND epoch NOT IN (SELECT epoch FROM checkpoints)"""
+    for epoch, topics in db.execute(query).fetchall():
+        if topics is None or any(matches_any(filters, topic) for topic in json.loads(topics)):
+            db.execute("UPDATE recordings SET is_unfinished = 1 WHERE epoch = ?", (epoch,))
 
 
 def migrate_from_format_1(db: sqlite3.Connection) -> None:
@@ -52,7 +61,7 @@ def migrate_from_format_1(db: sqlite3.Connection) -> None:
     db.execute("DROP TABLE chains")
     db.execute("DROP TABLE notes")
     write_changes(db, _changes_from(notes), FolderClock(None).read())
-    db.execute(_MARK_UNBEGUN)
+    _mark_unbegun(db)
 
 
 def _changes_from(notes: Mapping[str, Any]) -> Changes:

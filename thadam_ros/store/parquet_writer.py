@@ -80,6 +80,17 @@ class Destination:
         return f"{self.folder}/{PARTITION}={date}/{name}"
 
 
+def share_a_number(first: str, second: str) -> bool:
+    """Whether two files of a table, by their names, stand for some of the same rows."""
+    ours = FILE_NAME.fullmatch(first)
+    theirs = FILE_NAME.fullmatch(second)
+    if not (ours and theirs and ours["epoch"] == theirs["epoch"]):
+        return False
+    numbers = numbers_in(first)
+    others = numbers_in(second)
+    return numbers.start < others.stop and others.start < numbers.stop
+
+
 class ParquetWriter:
     """Buffers rows into row groups, and closes a file when it is full or the day changes."""
 

@@ -66,7 +66,7 @@ def _of_bags(catalog: Catalog, checkpoints: Iterable[Checkpoint]) -> Iterator[Un
         if entry.path and (entry.is_unfinished or entry.epoch in begun):
             message = (
                 f"the conversion of {entry.path} has not finished, so some of its rows are "
-                "missing; run the same command again to resume it [unfinished]"
+                "missing; run the same command again, or `thadam remove` it [unfinished]"
             )
             yield Unfinished(entry.epoch, message)
 

@@ -23,19 +23,19 @@ class Room:
 
     def has(self, size: int, spare: int = 0) -> bool:
         """Whether `size` bytes may be written, leaving `spare` for those who come first."""
-        free = disk.free_bytes(self._path) - size
-        return free >= self.min_free + spare or self._can_overdraw(size, spare, free)
+        return self._debt_of(size, spare) is not None
 
     def take(self, size: int, spare: int = 0) -> bool:
         """`has`, for bytes that are then written."""
-        if not (self.min_free or spare):
-            return True
+        debt = self._debt_of(size, spare) if self.min_free or spare else 0
+        self.overdraft -= debt or 0
+        return debt is not None
+
+    def _debt_of(self, size: int, spare: int) -> int | None:
+        """How many of these bytes would be overdrawn, or None if they may not be written."""
+        spare = min(spare, self.headroom // 2) if self.headroom else spare
         free = disk.free_bytes(self._path) - size
         if free >= self.min_free + spare:
-            return True
-        is_allowed = self._can_overdraw(size, spare, free)
-        self.overdraft -= size * is_allowed
-        return is_allowed
-
-    def _can_overdraw(self, size: int, spare: int, free: int) -> bool:
-        return min(self.overdraft - size, free) > min(spare, self.headroom // 2)
+            return 0
+        debt = min(size, max(self.min_free - free, 0))
+        return debt if min(self.overdraft - debt, free) > spare else None

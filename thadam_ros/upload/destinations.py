@@ -21,7 +21,7 @@ from thadam_ros.upload.options import UploadOptions
 from thadam_ros.upload.pace import Pace
 from thadam_ros.upload.transfer import Outcome, sizes_in, transfer
 
-_DRIVE_FOLDERS = (Path("/media"), Path("/run/media"))
+_DRIVE_FOLDERS = (Path("/media"), Path("/run/media"), Path("/mnt"))
 _AWS_HOSTS = (".amazonaws.com", ".amazonaws.com.cn")
 
 
@@ -62,6 +62,8 @@ class _Folder:
         self._root = Path(options.url.removeprefix("file://"))
         self._store = pyarrow.fs.LocalFileSystem()
         self._pace = Pace(options.max_rate)
+        self._mounts: set[Path] = set()
+        """The mount points and the links that have been seen on the way to it."""
         self._is_closed = False
 
     def send(self, path: Path, name: str) -> Outcome:
@@ -78,10 +80,14 @@ class _Folder:
 
     def check(self) -> None:
         """Files that are "sent" to an empty mount point stay on the robot's own disk."""
-        for drives in _DRIVE_FOLDERS:
-            way = [own for own in (self._root, *self._root.parents) if drives in own.parents]
-            if way and not any(os.path.ismount(own) or own.is_symlink() for own in (*way, drives)):
-                raise UsageError(f"no drive is mounted at {self._root} or above it; mount it")
+        way = (self._root, *self._root.parents)
+        mounts = {own for own in way if os.path.ismount(own) or own.is_symlink()}
+        is_pulled = not self._mounts <= mounts
+        self._mounts |= mounts
+        for drives in set(_DRIVE_FOLDERS).intersection(way):
+            is_pulled |= not any(own.is_relative_to(drives) for own in mounts)
+        if is_pulled:
+            raise UsageError(f"no drive is mounted at {self._root} or above it; mount it")
 
     def _write(self, source: BinaryIO, key: str, pace: Pace) -> None:
         target = Path(key)

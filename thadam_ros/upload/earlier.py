@@ -13,7 +13,7 @@ from itertools import chain
 from pathlib import PurePosixPath
 
 from thadam_ros.model.columns import PARTITION
-from thadam_ros.store.parquet_writer import FILE_NAME, numbers_in
+from thadam_ros.store.parquet_writer import FILE_NAME, numbers_in, share_a_number
 
 _KEPT_LISTINGS = 4096
 
@@ -31,9 +31,7 @@ class EarlierUploads:
     def has_some_of(self, path: str) -> bool:
         """Whether a file or an incident is there, or any part of it."""
         folder, _, name = path.rpartition("/")
-        return any(
-            name == other or _share_a_number(name, other) for other in self._sizes_in(folder)
-        )
+        return any(name == other or share_a_number(name, other) for other in self._sizes_in(folder))
 
     def holds(self, path: str, size: int) -> bool:
         """Whether a file is there at this size or, if it was merged since, as all of its parts."""
@@ -41,7 +39,7 @@ class EarlierUploads:
         there = self._sizes_in(str(own.parent))
         if own.name in there or not FILE_NAME.fullmatch(own.name):
             return there.get(own.name) == size
-        parts = [numbers_in(name) for name in there if _share_a_number(own.name, name)]
+        parts = [numbers_in(name) for name in there if share_a_number(own.name, name)]
         return set(numbers_in(own.name)) <= set(chain.from_iterable(parts))
 
     def overlaps(self, path: str) -> bool:
@@ -50,7 +48,7 @@ class EarlierUploads:
         if not (FILE_NAME.fullmatch(own.name) and own.parent.name.startswith(PARTITION)):
             return False
         others = (other for other in self._files_of_day(own.parent) if other != own)
-        return any(_share_a_number(own.name, other.name) for other in others)
+        return any(share_a_number(own.name, other.name) for other in others)
 
     def _files_of_day(self, day: PurePosixPath) -> Iterator[PurePosixPath]:
         """Those in the folder of one day, in every version of its table."""
@@ -60,13 +58,3 @@ class EarlierUploads:
             if version.partition(".")[0] == dataset:
                 folder = sink / version / day.name
                 yield from (folder / name for name in self._sizes_in(str(folder)))
-
-
-def _share_a_number(first: str, second: str) -> bool:
-    ours = FILE_NAME.fullmatch(first)
-    theirs = FILE_NAME.fullmatch(second)
-    if not (ours and theirs and ours["epoch"] == theirs["epoch"]):
-        return False
-    numbers = numbers_in(first)
-    others = numbers_in(second)
-    return numbers.start < others.stop and others.start < numbers.stop

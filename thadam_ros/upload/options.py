@@ -66,7 +66,7 @@ class UploadOptions(Options):
     url: Annotated[str, AfterValidator(_check_url)] = Field(
         description="`s3://bucket/folder`, `gs://bucket/folder` or `file:///folder`. A bucket "
         "must exist, and the keys must be allowed to list, read and write it. A folder is "
-        "created, but not under `/media` with no drive mounted."
+        "created, but not under `/media` or `/mnt` with no drive mounted."
     )
     endpoint: Annotated[str, AfterValidator(_check_endpoint)] | None = Field(
         None,

@@ -84,6 +84,7 @@ class Uploader:
         self._earlier = EarlierUploads(self._destination.sizes_in)
         self._is_prepared = False
         self._has_looked = False
+        self._is_doubted = is_one_pass
         self._witness: str | None = None
         """The file that was sent last, whose absence shows that the drive has been swapped."""
         self._failures = Counter[str]()
@@ -128,11 +129,11 @@ class Uploader:
 
     def _look_for_sent(self) -> None:
         """Have what the URL lacks sent again, if there is reason to think that it lacks some."""
-        if self._has_looked and not self._is_swapped():
+        self._is_doubted |= self._is_swapped()
+        if self._has_looked and not self._is_doubted:
             return
         self._earlier.forget()
-        is_doubted = self._is_one_pass or self._has_looked or self._missing(count=1)
-        if missing := self._missing() if is_doubted else []:
+        if missing := self._missing() if self._is_doubted or self._missing(count=1) else []:
             log.warning(
                 "%s lacks %d files that were sent to it before, so they are sent again",
                 self.options.url,
@@ -142,6 +143,8 @@ class Uploader:
             if self._stop.is_set():
                 return
             self._outbox.send_again(self._url, missing)
+            # One that was merged meanwhile has passed on to another file that it was sent.
+            self._is_doubted = not all(map(self._outbox.states, missing))
             newest = self._outbox.last_sent(self._url, self._areas, 1)
         self._witness = next(filter(self._earlier.has_some_of, newest), None)
         self._has_looked = True

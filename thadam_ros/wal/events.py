@@ -29,6 +29,7 @@ class Event(BaseModel, defer_build=True):
     given: list[str] | None = None
     """If the tags are the pipeline's own, the keys of all that it has now."""
     fired: dict[str, int] = {}
+    pauses: bool = False
     leap: int = 0
     """How far the wall clock was set forward, just after the event's log time."""
 

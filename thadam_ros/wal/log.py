@@ -31,6 +31,8 @@ log = logging.getLogger(__name__)
 _CROWDED_SHARE = 0.75
 _MIN_FILES = 8
 """Files are kept small enough for this many to fit, since room is made a file at a time."""
+_FILES_IN_HEADROOM = 4
+_SMALL_FILE = 64 * 2**10
 
 
 class Wal:
@@ -83,7 +85,9 @@ class Wal:
     @property
     def file_bytes(self) -> int:
         """The size at which a file is sealed."""
-        return min(self.options.segment_bytes, self.options.max_disk // _MIN_FILES)
+        usual = min(self.options.segment_bytes, self.options.max_disk // _MIN_FILES)
+        headroom = self.room.headroom
+        return min(usual, max(headroom // _FILES_IN_HEADROOM, _SMALL_FILE)) if headroom else usual
 
     @property
     def next_frame(self) -> int:

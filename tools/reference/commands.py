@@ -20,7 +20,8 @@ _EXIT_STATUSES = {
     "0": "The command did all that was asked.",
     "1": "It failed.",
     "2": "Its arguments or the pipeline file are wrong.",
-    "3": "It finished, but some input could not be read, or a topic had every message rejected. "
+    "3": "It finished, but some input could not be read, a data folder is unfinished, or a topic "
+    "had every message rejected. "
     "With `--strict`, one rejected message is enough.",
     "4": "`check` found an error, or `status` found no healthy node.",
     "130": "It was interrupted. The same command resumes.",

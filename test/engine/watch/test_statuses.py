@@ -78,3 +78,12 @@ def test_a_key_that_matches_nothing_is_a_warning_until_it_does(tmp_path, monkeyp
             level, message = health_of(capture)
             seen.append((level, message.count("did you mean 'motor'?")))
     assert seen == [(WARN, 2), (OK, 0)]
+
+
+def test_a_hold_does_not_run_on_into_a_pause(tmp_path):
+    with capturing(pipeline(hold="5s"), tmp_path) as capture:
+        capture.put(Streams()([report(2, "motor", 2)]))
+        capture.pause(T0 + 3 * SECOND)
+        capture.resume(T0 + 20 * SECOND)
+        capture.put(Streams()([report(second, "motor", 2) for second in range(21, 30)]))
+    assert [own[1] for own in windows(tmp_path)] == [26]

@@ -140,7 +140,7 @@ class TableBuilder:
             # Nobody counted what was sent while no node was running.
             for topic in self.topics.snapshot():
                 self.topics[topic].loss_unknown += 1
-        if wanted:
+        if wanted or is_last_chance:
             self.limit.adopt(current.sinks)
             self.limit.make_room()
         self._recover_spool(may_drop=wanted is not None)

@@ -170,6 +170,8 @@ class Capture:
         if not self.health.sources.is_paused:
             self.health.sources.is_paused = True
             self._paused_at = log_time
+            if any(trigger.hold for trigger in self.pipeline.options.triggers):
+                self.queue.put(Event(pauses=True).at(log_time))
             self.builder.pauses.append((log_time, LATEST))
             self.wal.holes.open(log_time)
 
@@ -276,7 +278,7 @@ class Capture:
 
     def _on_write(self) -> None:
         # Old files are deleted in the tables' turn, which must come before the headroom is gone.
-        headroom = max(self.builder.limit.wal_share / 2, _LEAST_WAKE_BYTES)
+        headroom = max(self.builder.limit.wal_share / 4, _LEAST_WAKE_BYTES)
         if self.wal.appended - self._appended_at_step >= min(self._wake_bytes, headroom):
             self._wake.set()
 

@@ -9,11 +9,12 @@ from thadam_ros.model.errors import ThadamError
 from thadam_ros.model.warnings import Warnings
 from thadam_ros.store import expiry
 from thadam_ros.store.options import SinkOptions
+from thadam_ros.store.records import INCIDENTS
 from thadam_ros.store.stock import Stock
 from thadam_ros.system import disk
 from thadam_ros.system.room import Room
 
-_MAX_HEADROOM = 32 * 2**20
+_MAX_HEADROOM = 64 * 2**20
 _SMALL_SHARE = 8
 """Neither the headroom nor the WAL may take more than this small a part of what the node has."""
 
@@ -70,6 +71,17 @@ class DiskLimit:
         # On a disk that is wholly full the node cannot write first and repay afterwards.
         lacking = min(used - self._held + needed, needed - free)
         excess = max(own_excess, lacking)
-        is_repaid = excess <= 0 or expiry.drop_oldest(self._stock, self._sinks, excess)
-        usage = (self._stock.inventory.listed_bytes(sink.id) for sink in self._sinks)
-        room.overdraft = sum(usage) if is_repaid else 0
+        excess -= self._drop_incidents(min(excess, self._incident_bytes() - used // 2))
+        excess -= expiry.drop_oldest(self._stock, self._sinks, excess) if excess > 0 else 0
+        excess -= self._drop_incidents(excess)
+        usage = sum(self._stock.inventory.listed_bytes(sink.id) for sink in self._sinks)
+        room.overdraft = usage + self._incident_bytes() if excess <= 0 else 0
+
+    def _incident_bytes(self) -> int:
+        return sum(own.size for own in self._stock.folder.catalog.attachments(INCIDENTS))
+
+    def _drop_incidents(self, wanted: int) -> int:
+        """They go only once they take half of the room, or the tables have nothing left to give."""
+        if wanted <= 0:
+            return 0
+        return expiry.limit_incidents(self._stock, self._incident_bytes() - wanted)

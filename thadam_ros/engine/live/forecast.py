@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 import statistics
 from collections import deque
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 from thadam_ros.config.pipeline import Pipeline
-from thadam_ros.model.times import DAY, SECOND
+from thadam_ros.model.times import SECOND
 from thadam_ros.store.options import SinkOptions
 from thadam_ros.store.stock import Stock
 
@@ -18,7 +19,7 @@ _SAMPLES = 25
 _FEWEST_INTERVALS = 3
 _FIRST_RATIO = 0.25
 """The bytes of Parquet for each byte of WAL, until files show it. It errs on the low side."""
-_KEPT_SIZES = 100
+_KEPT_GAINS = 100
 _FORESIGHT = 100
 """A rate must have lasted a hundredth of the time that it foretells, or as long as is sampled."""
 _STALLED_UPLOAD = 600 * SECOND
@@ -41,6 +42,8 @@ class _Growth(NamedTuple):
     size: int
     ratio: float
     spare: int
+    lasts: float
+    """The seconds until its files expire as fast as they come."""
 
 
 class TimeLeft(NamedTuple):
@@ -56,8 +59,9 @@ class Forecast:
     def __init__(self) -> None:
         self.time_left = TimeLeft()
         self._samples: deque[_Sample] = deque(maxlen=_SAMPLES)
-        self._sizes: dict[str, deque[tuple[int, int]]] = {}
-        """For each sink, the WAL's intake and its own size whenever that had grown."""
+        self._gains: dict[str, deque[tuple[int, int]]] = {}
+        """For each sink, the WAL's intake and all that the sink had gained, whenever it grew."""
+        self._last_sizes: dict[str, int] = {}
         self._growths: list[_Growth] = []
         self._floor = 0
 
@@ -69,18 +73,22 @@ class Forecast:
 
     def _growth(self, stock: Stock, sink: SinkOptions, appended: int) -> _Growth:
         size = stock.inventory.listed_bytes(sink.id)
-        sizes = self._sizes.setdefault(sink.id, deque([(appended, size)], _KEPT_SIZES))
-        if size > sizes[-1][1]:
-            sizes.append((appended, size))
-        intake = sizes[-1][0] - sizes[0][0]
-        ratio = (size - sizes[0][1]) / intake if intake else _FIRST_RATIO
+        gains = self._gains.setdefault(sink.id, deque([(appended, 0)], _KEPT_GAINS))
+        if (gain := size - self._last_sizes.get(sink.id, size)) > 0:
+            gains.append((appended, gains[-1][1] + gain))
+        self._last_sizes[sink.id] = size
+        intake = gains[-1][0] - gains[0][0]
+        ratio = (gains[-1][1] - gains[0][1]) / intake if intake else _FIRST_RATIO
         waiting = [stock.outbox.backlog(url, [sink.id]) for url in stock.targets.get(sink.id, ())]
         is_uploading = waiting and all(own.age < _STALLED_UPLOAD for own in waiting)
-        expires = not waiting and (sink.config.keep_for or DAY) < DAY
-        if sink.config.on_full == "drop_oldest" or is_uploading or expires:
+        if sink.config.on_full == "drop_oldest" or is_uploading:
             ratio = 0
+        lasts = math.inf
+        if sink.config.keep_for and not waiting:
+            oldest = next(stock.inventory.oldest_first(sink.id), None)
+            lasts = (sink.config.keep_for - (oldest.age if oldest else 0)) / SECOND
         spare = size - max(own.size for own in waiting) if waiting else 0
-        return _Growth(sink, size, max(ratio, 0), max(spare, 0))
+        return _Growth(sink, size, ratio, max(spare, 0), lasts)
 
     def sample(self, at: float, free: int, appended: int, logged: int) -> None:
         """Take the next look at the disk, if it is due."""
@@ -96,14 +104,12 @@ class Forecast:
         of_others = max(falls[len(falls) // 4], 0)
         growths = self._growths
         room = free - self._floor + sum(own.spare for own in growths)
-        of_node = intake * sum(own.ratio for own in growths)
-        seconds = _seconds(room, of_node + of_others)
+        seconds = _seconds(room, of_others, intake, growths)
         if len(self._samples) < _SAMPLES and seconds > _FORESIGHT * (at - self._samples[0].at):
-            seconds = _seconds(room, of_node)
+            seconds = _seconds(room, 0, intake, growths)
         limits = [
             TimeLeft(
-                _seconds(limit - own.size + own.spare, intake * own.ratio),
-                f"the sink {own.sink.id}",
+                _seconds(limit - own.size + own.spare, 0, intake, [own]), f"the sink {own.sink.id}"
             )
             for own in growths
             if (limit := own.sink.config.max_disk)
@@ -111,5 +117,12 @@ class Forecast:
         self.time_left = min([TimeLeft(seconds), *limits])
 
 
-def _seconds(room: int, rate: float) -> float:
-    return max(room, 0) / rate if rate > 0 else math.inf
+def _seconds(room: float, of_others: float, intake: float, growths: Sequence[_Growth]) -> float:
+    """How long some room lasts. The rates are in bytes a second."""
+    rate = of_others + intake * sum(own.ratio for own in growths)
+    seconds = max(room, 0) / rate if rate > 0 else math.inf
+    ending = [own for own in growths if own.lasts < seconds]
+    if not ending:
+        return seconds
+    taken = intake * sum(own.ratio * max(own.lasts, 0) for own in ending)
+    return _seconds(room - taken, of_others, intake, [own for own in growths if own not in ending])

@@ -54,6 +54,8 @@ class Conversion:
     def begin(self) -> None:
         """Record the recordings and the tables' schemas."""
         begun = {key.epoch for key in self._checkpoints}
+        in_use = {key.epoch for key in self._folder.catalog.checkpoints()}
+        in_use |= {request.recording.epoch for request in self._requests}
         for request in self._requests:
             entry = request.recording
             if entry.epoch in begun:
@@ -63,6 +65,9 @@ class Conversion:
                 if entry.topics is None:
                     entry = replace(entry, topics=known.topics, empty_topics=known.empty_topics)
             self.record(entry)
+            # What was known of the bag as it was before, and got no rows, would stay unfinished.
+            stale = {old.epoch for old in request.earlier if old.is_unfinished} - in_use
+            self._folder.pending.forgotten_recordings += stale
             if not self.has_all_rows(request):
                 self._folder.pending.unfinished[entry.epoch] = True
         if not self._replacement:

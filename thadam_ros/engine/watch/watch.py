@@ -122,6 +122,15 @@ class Watch:
 
     def feed(self, batch: MessageBatch) -> None:
         """Take in the next messages."""
+        pauses = [(position, time) for position, time, event in events_in(batch) if event.pauses]
+        for position, log_time in pauses:
+            self._feed(batch.keep(batch.position <= position))
+            self.advance(log_time)
+            self.cancel_holds()
+            batch = batch.after(position)
+        self._feed(batch)
+
+    def _feed(self, batch: MessageBatch) -> None:
         firings: list[tuple[str, int]] = []
         changes = []
         for position, log_time, event in events_in(batch):
