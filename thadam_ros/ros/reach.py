@@ -40,7 +40,12 @@ class Reach:
             for participant in unnamed:
                 topics.setdefault(participant, set()).add(topic)
             # A program that uses DDS without ROS has no name either, but it can be heard.
-            if topic in heard and topic != LOG_TOPIC and all(map(self._is_unnamed_neighbour, own)):
+            if (
+                unnamed
+                and topic in heard
+                and topic != LOG_TOPIC
+                and all(map(self._is_unnamed_neighbour, own))
+            ):
                 proven |= unnamed
         now = time.monotonic()
         self._unnamed_since = {

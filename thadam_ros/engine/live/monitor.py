@@ -19,6 +19,8 @@ from thadam_ros.model.times import CLOCK_JUMP
 from thadam_ros.wal.received import Received
 
 _RATE_TICKS = 5
+_UNHURRIED_TICKS = 5
+_UNHURRIED_BYTES = 4 * 2**20
 _MAX_WAITING = 2000
 """Over a minute of drains, which pile up only if the thread that ticks is stuck."""
 
@@ -49,6 +51,7 @@ class Monitor:
         self._history = deque([(time.monotonic(), Counter[str]())], _RATE_TICKS + 1)
         self._waiting: deque[Received] = deque(maxlen=_MAX_WAITING)
         self._now = 0
+        self._ticks = 0
         self._idle_until = 0.0
         self._rules: LiveRules | None = None
         self._stops = Stops(pipeline.options)
@@ -82,11 +85,11 @@ class Monitor:
         A simulated clock that has not begun shows 0, and then nothing is judged.
         """
         self._measure_rates()
-        parts = [self._waiting.popleft() for _ in range(len(self._waiting))]
         pipeline = self._pipeline
         has_jumped = now < self._now - CLOCK_JUMP
         self._now = now
         if not now or has_jumped:
+            self._waiting.clear()
             self._rules = None
             self.leaps.all = []
             return []
@@ -94,11 +97,20 @@ class Monitor:
         if not self._rules or self._rules.pipeline is not pipeline:
             self._rules = LiveRules(pipeline, now, self._rules)
             self._stops = Stops(pipeline.options)
-        if parts:
+        if parts := self._take_due():
             self._feed(self._rules, parts)
         self.findings = self._rules.findings(now)
         self._find_stops(now, is_simulator_paused)
         return [(id, self.leaps.log_time(at)) for id, at in self._rules.firings(now)]
+
+    def _take_due(self) -> list[Received]:
+        """With no rule or trigger, a few seconds are taken at once, as each topic has its cost."""
+        options = self._pipeline.options
+        self._ticks += 1
+        is_due = options.expect or options.triggers or self._ticks % _UNHURRIED_TICKS == 0
+        if is_due or sum(part.size for part in self._waiting.copy()) > _UNHURRIED_BYTES:
+            return [self._waiting.popleft() for _ in range(len(self._waiting))]
+        return []
 
     def _find_stops(self, now: int, is_simulator_paused: bool) -> None:
         moment = time.monotonic()
