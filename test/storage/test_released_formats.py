@@ -6,6 +6,9 @@
 
 `format_1_bags` is release 0.1's `convert --portable` of the two bags that lie in its `bags`, from
 /bags. `whole.mcap` has three poses and a message that is cut short, and `cut.mcap` lacks its end.
+
+`format_2_bags` is release 0.2's `convert --topics /pose` of the three in its `bags`, from /bags. It
+was killed after `a.mcap`. `b.mcap` has three poses too, and `c.mcap` only another topic.
 """
 
 import json
@@ -153,3 +156,12 @@ def test_capture_goes_on_in_it_as_if_nothing_had_changed(name, tmp_path):
         "changes": [0, 5, 10, 15],
         "sums": [10, 35, 60],
     }
+
+
+def test_a_conversion_that_was_interrupted_is_known_to_be_and_goes_on(tmp_path, thadam):
+    root = copy("format_2_bags", tmp_path)
+    bags = shutil.move(root / "bags", tmp_path)
+    status, output, _ = thadam("inspect", root, "--json")
+    assert (status, ["b.mcap" in line for line in json.loads(output)["unfinished"]]) == (3, [True])
+    assert thadam_ros.convert(bags, root, topics=["/pose"]).added_rows == 3
+    assert (thadam("inspect", root)[0], len(stored(root, "pose"))) == (0, 6)

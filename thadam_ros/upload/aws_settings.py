@@ -20,7 +20,7 @@ _KEY_SETTINGS = ("aws_access_key_id", "credential_process", "role_arn", "sso_acc
 def default_endpoint() -> str | None:
     """The server that AWS's own tools would send to, if it is not AWS."""
     from_environment = os.getenv("AWS_ENDPOINT_URL_S3") or os.getenv("AWS_ENDPOINT_URL")
-    return from_environment or _profile().get("endpoint_url")
+    return from_environment or _profile().get("endpoint_url") or None
 
 
 def has_keys() -> bool:
