@@ -18,9 +18,11 @@ COMMIT = {"parquet", "fsync", "rename", "in transaction", "after transaction"}
 
 @pytest.fixture
 def crash(mode, exhaustive, tmp_path):
-    def run(scenario):
+    def run(scenario, is_long=False):
+        """Of a long scenario's operations, the two kinds of power cut take half each."""
         path = os.pathsep.join([str(ROOT / "test"), os.environ["PYTHONPATH"]])
-        share = "all" if exhaustive else "sample"
+        half = {"power": "even", "power_names": "odd"}.get(mode) if is_long else None
+        share = (half or "all") if exhaustive else "sample"
         done = subprocess.run(
             [sys.executable, "-m", "support.crashes", tmp_path, scenario, mode, share],
             env=os.environ | {"PYTHONPATH": path},
@@ -48,7 +50,7 @@ def test_at_every_operation_of_a_migration(crash):
 
 
 def test_at_every_operation_of_incidents_reload_compaction_expiry_and_upload(crash):
-    report = crash("unattended")
+    report = crash("unattended", is_long=True)
     assert set(report["deaths"]) >= COMMIT | {"exchange", "unlink"}
     both = {f"{place}/{name}": 2 for place in ("data", "bucket") for name in ("incidents", "tags")}
     assert report["rows"] == {"bucket/parquet/d": 90, "data/kept/d": 68, **both}

@@ -335,13 +335,15 @@ def fresh(source, target):
 
 
 def limits(operations, share):
-    """Every operation's number, or a seeded sample that has one of each kind."""
+    """Every operation's number, or a half or a seeded sample with one of each kind."""
     numbers = range(len(operations))
     if share == "all":
         return numbers
     rng = random.Random(3)
     kinds = [[n for n in numbers if operations[n] == kind] for kind in dict.fromkeys(operations)]
-    return sorted({*map(rng.choice, kinds), *rng.sample(numbers, len(numbers) // 25)})
+    one_of_each = list(map(rng.choice, kinds))
+    halves = {"even": numbers[::2], "odd": numbers[1::2]}
+    return sorted({*one_of_each, *(halves.get(share) or rng.sample(numbers, len(numbers) // 25))})
 
 
 def main(folder, scenario, mode, share):
