@@ -164,3 +164,7 @@ class Rules(Options):
         description="Timing is not judged this near to the start or the end of a recording, up "
         "to a quarter of its length.",
     )
+
+    def ignores(self, found: Finding) -> bool:
+        """Whether this finding does not count."""
+        return any(rule.covers(found) for rule in self.ignore)

@@ -18,6 +18,7 @@ from thadam_ros.checks.tf import TfTree
 from thadam_ros.checks.topics import TopicChecks
 from thadam_ros.datasets.event_times import DOMAINS
 from thadam_ros.model.errors import nearest
+from thadam_ros.model.topics import CLOCK_TOPIC
 
 _CLOCK_NAMES = {"utc": "wall-clock time", "sim": "simulated time", "unknown": "another clock"}
 
@@ -66,7 +67,7 @@ class RecordingChecks:
 
     def findings(self) -> list[Finding]:
         """End the recording."""
-        has_sim_clock = "/clock" in self.topics
+        has_sim_clock = CLOCK_TOPIC in self.topics
         found: list[Finding] = []
         for topic, checks in self.topics.items():
             found += checks.findings(self.periods, has_sim_clock)

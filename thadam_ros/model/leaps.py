@@ -36,6 +36,10 @@ class Leaps:
         """Learn of the next one. One thread may do so while others ask."""
         self.all = [*self.all, leap][-_MAX_LEAPS:]
 
+    def clear(self) -> None:
+        """Forget them all, as the clock has been set back."""
+        self.all = []
+
     def steady(self, log_time: int) -> int:
         """The steady time of a log time."""
         return log_time - sum(min(max(log_time - start, 0), size) for start, size in self.all)

@@ -7,6 +7,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
+CLOCK_TOPIC = "/clock"
+
 
 def check_filter(pattern: str) -> str:
     """Return `pattern` if it is a topic filter, or raise ValueError with the remedy."""

@@ -92,7 +92,7 @@ def capture_live(
     data_dir: Path,
     stop: threading.Event,
     read_again: ReadAgain,
-    may_repair: bool = True,
+    may_repair: bool,
 ) -> int:
     """Run the node for `thadam run`."""
     repairs_ports = may_repair and wants_repair(())

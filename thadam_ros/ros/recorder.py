@@ -31,13 +31,14 @@ from thadam_ros.engine.live.capture import Capture
 from thadam_ros.engine.live.health import QUIET_SECONDS, SILENT
 from thadam_ros.engine.watch.selection import LOG_TOPIC, TopicSelection, live_selection
 from thadam_ros.model.errors import ThadamError, UsageError
+from thadam_ros.model.topics import CLOCK_TOPIC
 from thadam_ros.ros.announcer import Announcer
 from thadam_ros.ros.graph import Graph
 from thadam_ros.ros.own import OwnMessages
 from thadam_ros.ros.publishers import publishers_of
 from thadam_ros.ros.reach import Reach
 from thadam_ros.ros.shm_ports import repair_open_ports
-from thadam_ros.ros.sim_clock import CLOCK_TOPIC, SimClock
+from thadam_ros.ros.sim_clock import SimClock
 
 log = logging.getLogger(__name__)
 

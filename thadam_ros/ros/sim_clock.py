@@ -8,11 +8,11 @@ from dataclasses import replace
 from typing import Any
 
 from thadam_ros.model.times import SECOND
+from thadam_ros.model.topics import CLOCK_TOPIC
 from thadam_ros.ros.depth import MAX_DEPTH
 from thadam_ros.ros.take import RawSubscription, message_class
 from thadam_ros.wal.received import Received
 
-CLOCK_TOPIC = "/clock"
 _CLOCK_BYTES = 12
 
 

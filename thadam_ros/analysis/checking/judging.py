@@ -135,7 +135,7 @@ class Judge:
         return Verdict(info, checks, placed, len(found) - len(kept))
 
     def _kept(self, findings: Sequence[Finding]) -> list[Finding]:
-        return [own for own in findings if not any(rule.covers(own) for rule in self.rules.ignore)]
+        return [own for own in findings if not self.rules.ignores(own)]
 
     def findings(self) -> list[Finding]:
         """Every finding of the source."""

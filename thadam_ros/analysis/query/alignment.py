@@ -21,6 +21,7 @@ from thadam_ros.generate.known import read_history
 from thadam_ros.model.arrays import Mask, is_null, keep_rows, to_numpy
 from thadam_ros.model.columns import TIMESTAMP
 from thadam_ros.model.errors import UsageError
+from thadam_ros.model.topics import CLOCK_TOPIC
 from thadam_ros.signals.series import BoundSignal
 from thadam_ros.signals.syntax import Signal, Word, parse_signal
 from thadam_ros.store.catalog import CatalogDamagedError
@@ -41,7 +42,7 @@ def answer_align(
     check_join_options(clock, matching.method, rate)
     signals = [_parse(name) for name in names]
     wanted = [signal.source.text for signal in signals]
-    source.load_named([*wanted, "/clock"] if clock == "sim" else wanted)
+    source.load_named([*wanted, CLOCK_TOPIC] if clock == "sim" else wanted)
     datasets = [_Dataset.of(source, signal, matching, drop_bad) for signal in signals]
     if len({dataset.table.dataset for dataset in datasets}) < len(datasets):
         raise UsageError("a dataset is named twice; name each one once")

@@ -26,6 +26,7 @@ from thadam_ros.analysis.writing import Rows
 from thadam_ros.model.arrays import Mask, is_null, nullable, split_by, to_numpy
 from thadam_ros.model.columns import TIMESTAMP, Column, FieldType
 from thadam_ros.model.errors import UsageError
+from thadam_ros.model.topics import CLOCK_TOPIC
 from thadam_ros.signals.series import BoundSignal
 from thadam_ros.signals.syntax import Signal, Word, parse_signal
 from thadam_ros.transforms.assets import asset_keys
@@ -119,7 +120,7 @@ class _Tables:
         needs_tf = any(signal.frames for signal in signals)
         names = [signal.source.text for signal in signals if not signal.frames]
         names += tf_topics(question.namespace) if needs_tf else ()
-        names += ["/clock"] if question.clock == "sim" else []
+        names += [CLOCK_TOPIC] if question.clock == "sim" else []
         source.load_named(names)
         self._buffers = load_buffers(source, question.namespace) if needs_tf else {}
 

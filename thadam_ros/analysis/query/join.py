@@ -26,6 +26,7 @@ from thadam_ros.model.arrays import Array, Ints, is_null, keep_rows, nanoseconds
 from thadam_ros.model.columns import TIMESTAMP
 from thadam_ros.model.errors import UsageError, suggest
 from thadam_ros.model.times import SECOND
+from thadam_ros.model.topics import CLOCK_TOPIC
 
 log = logging.getLogger(__name__)
 
@@ -89,7 +90,7 @@ def joined(
     sim_time = None
     if clock == "sim":
         sim_time = SimTime(
-            next(iter(matching_tables(source.tables, "/clock")), None), source.scratch
+            next(iter(matching_tables(source.tables, CLOCK_TOPIC)), None), source.scratch
         )
     with database(source.scratch, purpose, JOIN_MEMORY) as db:
         yield _Join(db, source, inputs, rate).run(clocks, sim_time)

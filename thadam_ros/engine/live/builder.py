@@ -209,12 +209,16 @@ class TableBuilder:
 
     def _commit(self, tables: Iterable[Table]) -> None:
         self.follower.commit(tables)
-        placed = [own for own in self.watcher.cut if own[0] not in self.folder.stuck]
-        for incident in () if self.folder.pending else map(NewIncident._make, placed):
-            self.watcher.cut.remove(incident)
-            remark = "" if incident.facts.complete else ", which lacks part of its window"
-            log.info("kept the incident %s%s", self.folder.root / incident.path, remark)
-            self._announce(incident)
+        if self.folder.pending:
+            return
+        placed = [
+            (path, facts) for path, facts in self.watcher.cut if path not in self.folder.stuck
+        ]
+        for path, facts in placed:
+            self.watcher.cut.remove((path, facts))
+            remark = "" if facts.complete else ", which lacks part of its window"
+            log.info("kept the incident %s%s", self.folder.root / path, remark)
+            self._announce(NewIncident(path, facts))
 
     def finish_incidents(self, now: int | None = None) -> list[str]:
         """Cut every incident that has fired, with what there is. Returns what stood in the way."""
@@ -231,9 +235,8 @@ class TableBuilder:
             self.tables.finish()
         self._commit(self.tables)
         self._retention.trim()
-        errors = [f"{table.plan.name}: {table.error}" for table in self.tables if table.error]
         self.folder.make_moves()
-        return errors
+        return [f"{table.plan.name}: {table.error}" for table in self.tables if table.error]
 
     def close(self, state: RunState = RunState.STOPPED) -> None:
         """Record how the run ended, and drop what is not committed. The WAL still has that."""

@@ -72,11 +72,10 @@ class Health:
         """Those of the way into the WAL and of the tables, and of what else the pipeline has."""
         capture = self._capture
         conditions = [self._intake(), self._tables()]
-        chores = self._housekeeping()
         if capture.pipeline.options.expect:
             conditions.append(self._rules())
-        if capture.housekeeping.chores or chores.level != OK:
-            conditions.append(chores)
+        if capture.housekeeping.chores:
+            conditions.append(self._housekeeping())
         return conditions
 
     def _intake(self) -> Condition:
@@ -156,8 +155,7 @@ class Health:
 
     def _not_ignored(self, left_out: Mapping[str, str]) -> list[str]:
         found = (finding("topic_unreadable", topic, line) for topic, line in left_out.items())
-        ignore = self._capture.pipeline.options.ignore
-        return [own.message for own in found if not any(rule.covers(own) for rule in ignore)]
+        return [own.message for own in found if not self._capture.pipeline.options.ignores(own)]
 
     def _tables(self) -> Condition:
         capture = self._capture

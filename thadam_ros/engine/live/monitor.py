@@ -91,7 +91,7 @@ class Monitor:
         if not now or has_jumped:
             self._waiting.clear()
             self._rules = None
-            self.leaps.all = []
+            self.leaps.clear()
             return []
         now = self.leaps.steady(now)
         if not self._rules or self._rules.pipeline is not pipeline:

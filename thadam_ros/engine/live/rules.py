@@ -153,5 +153,4 @@ class LiveRules:
         found = [finding for _, timing in self._timings for finding in timing.findings(now)]
         for signal, judge in self._ranges:
             found += judge.findings(now, signal.mismatch())
-        ignore = self.pipeline.options.ignore
-        return [finding for finding in found if not any(rule.covers(finding) for rule in ignore)]
+        return [finding for finding in found if not self.pipeline.options.ignores(finding)]

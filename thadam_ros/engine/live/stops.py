@@ -106,5 +106,5 @@ class Stops:
                 )
                 # It will be the one or the other, by whether the topic comes back.
                 found = [finding(code, topic, message) for code in ("early_end", "gap")]
-                if not any(rule.covers(own) for rule in self._rules.ignore for own in found):
+                if not any(map(self._rules.ignores, found)):
                     yield found[0]

@@ -106,6 +106,10 @@ class BagRun:
         for source in dict.fromkeys(bag.source for bag in bags):
             self._add_work([bag for bag in bags if bag.source == source])
         requests = [request for _, request in self._work]
+        self._requests_of: dict[str, list[Request]] = {}
+        """By the epochs of their recordings."""
+        for request in requests:
+            self._requests_of.setdefault(request.recording.epoch, []).append(request)
         self._conversion = Conversion(pipeline, folder, requests, options.overwrite)
         replaced = {old.epoch for request in requests for old in request.earlier}
         warn_of_shared_ends(
@@ -172,9 +176,8 @@ class BagRun:
             else:
                 self._run_here(jobs)
             result = self._conversion.finish(self._options.control.stop.is_set())
-            self._folder.pending = (
-                Changes()
-            )  # What a refused replacement has left must not be saved.
+            # What a refused replacement has left must not be saved.
+            self._folder.pending = Changes()
             self._watch_bags()
             result.interrupted = self._options.control.stop.is_set()
         finally:
@@ -185,10 +188,10 @@ class BagRun:
     def _watch_bags(self) -> None:
         """Add the incidents and the tags of each recording that the folder now has."""
         options = self._options
+        is_watched = self._has_watch or options.overwrite
         recordings = self._folder.catalog.recordings()
         for bag, request in self._work:
             recording = recordings.get(request.recording.epoch)
-            is_watched = self._has_watch or options.overwrite
             if recording and is_watched and not options.control.stop.is_set():
                 watch = BagWatch(self._pipeline, self._folder, bag, recording)
                 watch.run(options.overwrite, options.control)
@@ -203,8 +206,7 @@ class BagRun:
         return bool(file.triggers or file.pipeline.tags)
 
     def _mark_if_finished(self, epoch: str) -> None:
-        requests = (request for _, request in self._work if request.recording.epoch == epoch)
-        if all(map(self._conversion.has_all_rows, requests)):
+        if all(map(self._conversion.has_all_rows, self._requests_of[epoch])):
             self._folder.commit_apart(Changes(unfinished={epoch: False}))
 
     def _commit(self, update: JobUpdate) -> None:

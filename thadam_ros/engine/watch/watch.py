@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from operator import attrgetter, itemgetter
@@ -122,18 +122,21 @@ class Watch:
 
     def feed(self, batch: MessageBatch) -> None:
         """Take in the next messages."""
-        pauses = [(position, time) for position, time, event in events_in(batch) if event.pauses]
-        for position, log_time in pauses:
-            self._feed(batch.keep(batch.position <= position))
-            self.advance(log_time)
-            self.cancel_holds()
-            batch = batch.after(position)
-        self._feed(batch)
+        events = []
+        for position, log_time, event in events_in(batch):
+            events.append((position, log_time, event))
+            if event.pauses:
+                self._feed(batch.keep(batch.position <= position), events)
+                self.advance(log_time)
+                self.cancel_holds()
+                batch = batch.after(position)
+                events = []
+        self._feed(batch, events)
 
-    def _feed(self, batch: MessageBatch) -> None:
+    def _feed(self, batch: MessageBatch, events: Iterable[tuple[int, int, Event]]) -> None:
         firings: list[tuple[str, int]] = []
         changes = []
-        for position, log_time, event in events_in(batch):
+        for position, log_time, event in events:
             firings += event.fired.items()
             # As a node starts, a simulated clock shows 0 until it is heard.
             time = log_time or (self._latest and self._latest + 1)
@@ -251,7 +254,7 @@ class Watch:
         for trigger in self._testing:
             for edge in trigger.holding().values():
                 edge.due = (edge.due or 0) - (before - now)
-        self.leaps.all = []
+        self.leaps.clear()
 
     def save(self) -> dict[str, Any]:
         """Its state, as data that JSON can hold."""
