@@ -13,6 +13,7 @@ from support.pipelines import dataset, document, fields, mistakes, parse, save, 
 from support.s3 import KEY_ID, SECRET, finished_files
 from thadam_ros.engine.live import housekeeping
 from thadam_ros.store.status import OK, WARN
+from thadam_ros.upload import destinations
 from thadam_ros.wal.received import Received
 
 MANUAL = {"id": "manual", "before": "1s", "after": "0s"}
@@ -101,6 +102,7 @@ def test_rows_that_were_sent_under_another_name_are_not_sent_again(
 
 def test_a_link_cut_within_a_large_file_publishes_no_part_of_it(s3, tmp_path, monkeypatch):
     monkeypatch.setattr(housekeeping, "_LONGEST_BACKOFF_SECONDS", 0.5)
+    monkeypatch.setattr(destinations, "_WRITE_ATTEMPTS", 2)
     content = live(
         dataset(fields(v="str")), sinks=[sink(compression="none"), s3.sink(max_rate="20MB")]
     )

@@ -27,8 +27,6 @@ from thadam_ros.upload.transfer import sizes_in, transfer
 _MAX_UNSENT_BYTES = 20 * 2**20
 _CONNECT_SECONDS = 10
 _STALLED_SECONDS = 60
-_WRITE_ATTEMPTS = 7
-"""A part that fails for good costs the whole file. Other requests may fail at once."""
 
 
 def _connect(settings: dict[str, Any], attempts: int) -> pyarrow.fs.FileSystem:
@@ -101,7 +99,7 @@ def main() -> None:
         try:
             store = connect(1)
             if "path" in request:
-                write = partial(_write, connect(_WRITE_ATTEMPTS), held)
+                write = partial(_write, connect(settings["write_attempts"]), held)
                 reply = {
                     "result": transfer(store, write, Path(request["path"]), request["key"], pace)
                 }

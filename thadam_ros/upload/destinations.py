@@ -23,6 +23,11 @@ from thadam_ros.upload.transfer import Outcome, sizes_in, transfer
 
 _DRIVE_FOLDERS = (Path("/media"), Path("/run/media"), Path("/mnt"))
 _AWS_HOSTS = (".amazonaws.com", ".amazonaws.com.cn")
+_WRITE_ATTEMPTS = 7
+"""A part that fails for good costs the whole file. Other requests may fail at once.
+
+The AWS library's pauses between these attempts are random, and add up to 51 s at most.
+"""
 
 
 class SendError(ThadamError):
@@ -123,7 +128,12 @@ class _Bucket:
             for name in ("access_key_id", "secret_access_key")
         }
         shared = {name: getattr(options, name) for name in ("endpoint", "region", "max_rate")}
-        self._settings = {"scheme": scheme, **shared, **self._secrets}
+        self._settings = {
+            "scheme": scheme,
+            "write_attempts": _WRITE_ATTEMPTS,
+            **shared,
+            **self._secrets,
+        }
         host = urlsplit(options.endpoint or "").hostname
         self._is_private = scheme == "s3" and bool(host and not host.endswith(_AWS_HOSTS))
         self._lock = threading.Lock()
