@@ -156,8 +156,10 @@ def test_sequences_of_any_length_in_both_byte_orders(messages, longest, names):
 
 
 def test_payloads_of_one_size_need_not_share_a_layout_or_their_strings():
+    rng = random.Random(1)
+
     def joints(*names):
-        return message("/j", JOINTS, 0, name=names, position=[1.0, random.random()]).data
+        return message("/j", JOINTS, 0, name=names, position=[1.0, rng.random()]).data
 
     for kinds in (
         [("abc", "defghij"), ("abcdefg", "hij")],
