@@ -124,7 +124,7 @@ def test_publishers_in_another_dev_shm_are_a_warning_though_a_heartbeat_arrives(
 
 
 def test_a_latching_visitor_brings_no_old_commands_into_an_incident(robot):
-    manual = {"id": "manual", "before": "1s", "after": "0s", "cooldown": "5s"}
+    manual = {"id": "manual", "before": "3s", "after": "0s", "cooldown": "5s"}
     node = robot.capture(numbers(triggers=[manual], wal={"retain_for": "1h"}))
     driver = robot.publisher(INT32, "/n")
     send(driver, range(10))
@@ -135,7 +135,7 @@ def test_a_latching_visitor_brings_no_old_commands_into_an_incident(robot):
         time.sleep(0.02)
     robot.node.destroy_publisher(visitor)
     assert robot.call("flush").success
-    time.sleep(2)
+    time.sleep(4)
     send(driver, [100])
     assert robot.call("trigger").success
     assert robot.stop(node) == 0
@@ -163,6 +163,8 @@ def test_a_wall_clock_that_leaps_is_no_silence_and_shortens_no_window(robot, mon
         patch.setenv("FAKETIME_TIMESTAMP_FILE", str(offset))
         patch.setenv("FAKETIME_NO_CACHE", "1")
         patch.setenv("FAKETIME_DONT_FAKE_MONOTONIC", "1")
+        # That workaround ends timed waits early, which can stall the node for seconds.
+        patch.setenv("FAKETIME_FORCE_MONOTONIC_FIX", "0")
         node = robot.capture(numbers(triggers=triggers))
 
     def leap_to(seconds):
