@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
+from thadam_ros.capture.capture import Capture
 from thadam_ros.config.pipeline import Pipeline
-from thadam_ros.engine.live.capture import Capture
 from thadam_ros.model.batch import Channel
 from thadam_ros.wal.received import Received, Stream
 

@@ -19,8 +19,8 @@ from common import SCRATCH, script
 from convert import made
 from make_day import PIPELINE, append_seconds
 
+from thadam_ros.capture.capture import Capture
 from thadam_ros.config.pipeline import Pipeline
-from thadam_ros.engine.live.capture import Capture
 from thadam_ros.model.times import DAY, format_time
 from thadam_ros.store import age
 from thadam_ros.store.parquet_writer import numbers_in

@@ -12,10 +12,10 @@ import pyarrow as pa
 from common import SCRATCH, THADAM, compare, script
 from convert import made, mix_bag
 
-from thadam_ros.analysis.query.tf_buffer import POSE_COLUMNS, TfBuffer
-from thadam_ros.analysis.query.tf_lookup import OK, lookup
-from thadam_ros.analysis.query.tf_series import BATCH_ROWS
 from thadam_ros.model.arrays import timestamps
+from thadam_ros.tf.buffer import POSE_COLUMNS, TfBuffer
+from thadam_ros.tf.lookup import OK, lookup
+from thadam_ros.tf.series import BATCH_ROWS
 
 OUT = SCRATCH / "out"
 SIGNAL = "/odom.twist.twist.linear.x"

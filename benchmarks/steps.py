@@ -16,8 +16,7 @@ import numpy as np
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.tables import TablePlan
 from thadam_ros.datasets.dataset import Dataset, DatasetContext
-from thadam_ros.datasets.dedup import Deduplicator
-from thadam_ros.datasets.event_ids import key_ids
+from thadam_ros.datasets.event_ids import Deduplicator, key_ids
 from thadam_ros.datasets.options import Dedup
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.arrays import to_numpy

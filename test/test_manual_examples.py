@@ -17,7 +17,7 @@ from support.bags import json_message, message, write_mcap
 from support.manual import DOCS, PAGES, blocks, console_examples, saved_files
 from support.package_copy import copy_with_step
 from support.pipelines import Outcome, column, parse, same, stored
-from thadam_ros.analysis.query.database import keeps_nanoseconds
+from thadam_ros.join.database import keeps_nanoseconds
 from thadam_ros.model.options import parse_duration
 from thadam_ros.transforms import STEPS
 

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-import thadam_ros
 from support import ROOT
 from support.integers import numbers
 from support.interface import facts
@@ -17,13 +16,6 @@ def test_commands_config_keys_json_and_python_names(tmp_path):
     released = Path(__file__).with_name("released_interface.txt").read_text().splitlines()
     assert len(released) > 400
     assert set(released) - set(facts(tmp_path)) == set()
-
-
-def test_control_and_result_are_also_at_the_top():
-    from thadam_ros.engine.conversion import Result
-    from thadam_ros.engine.recording import Control
-
-    assert (thadam_ros.Control, thadam_ros.Result) == (Control, Result)
 
 
 def test_the_launch_arguments():

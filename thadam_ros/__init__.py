@@ -9,8 +9,9 @@ from thadam_ros.model.errors import ConfigError, ThadamError, UsageError
 from thadam_ros.version import VERSION as __version__  # noqa: N811
 
 if TYPE_CHECKING:
-    from thadam_ros.analysis.dataset import open_dataset
-    from thadam_ros.analysis.questions import (
+    from thadam_ros.api.bags import convert, read_bag
+    from thadam_ros.api.dataset import open_dataset
+    from thadam_ros.api.questions import (
         align,
         check,
         export,
@@ -19,8 +20,7 @@ if TYPE_CHECKING:
         sql,
         tf_tree,
     )
-    from thadam_ros.api import convert, read_bag
-    from thadam_ros.engine.result import Control, Result
+    from thadam_ros.model.result import Control, Result
 
 __all__ = [
     "ConfigError",
@@ -43,15 +43,15 @@ __all__ = [
 
 # Loaded on first use, so that `thadam --help` does not wait for NumPy and Arrow.
 _HOMES = {
-    "Control": "engine.result",
-    "Result": "engine.result",
+    "Control": "model.result",
+    "Result": "model.result",
     **dict.fromkeys(
         ("align", "check", "export", "extract", "lookup_transform", "sql", "tf_tree"),
-        "analysis.questions",
+        "api.questions",
     ),
-    "convert": "api",
-    "open_dataset": "analysis.dataset",
-    "read_bag": "api",
+    "convert": "api.bags",
+    "open_dataset": "api.dataset",
+    "read_bag": "api.bags",
 }
 
 

@@ -9,9 +9,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from support import SECOND, T0
-from thadam_ros.checks.cadence import Cadence
+from thadam_ros.checks.cadence import Cadence, Period
 from thadam_ros.checks.limits import GapWatcher, LatencyWatcher, RateWatcher
-from thadam_ros.checks.periods import Period
 from thadam_ros.checks.series import Motion, Stamps
 
 MS = 10**6

@@ -9,7 +9,7 @@ from support import ROOT
 from support.bags import poses, write_mcap
 from support.pipelines import dataset, document, fields, mistakes, parse, save, sink
 from thadam_ros.config.pipeline import Pipeline
-from thadam_ros.text.yaml_tree import YamlError, read_yaml
+from thadam_ros.system.text import YamlError, read_yaml
 
 GOOD = """\
 version: 1

@@ -19,8 +19,8 @@ from hypothesis import strategies as st
 from support import eventually, examples, require
 from support.capture import capturing
 from support.pipelines import column, dataset, document, fields, save, stored
-from thadam_ros.mqtt.filters import without_overlaps
 from thadam_ros.mqtt.source import MqttSources
+from thadam_ros.mqtt.subscriptions import without_overlaps
 
 pytestmark = pytest.mark.live
 

@@ -8,8 +8,8 @@ from support import eventually
 from support.bags import STRING
 from support.capture import live
 from support.pipelines import dataset, fields, parse
-from thadam_ros.engine.watch.selection import live_selection
-from thadam_ros.model.topic_counts import TopicCounts
+from thadam_ros.config.topics import live_selection
+from thadam_ros.model.counts import TopicCounts
 
 
 @pytest.mark.parametrize("is_within_a_drain", [False, True])

@@ -205,7 +205,7 @@ def test_ports_are_left_alone_on_request_and_when_nothing_is_captured(command, r
 
 
 def test_ports_are_repaired_only_when_capturing_on_a_tested_machine(robot, monkeypatch):
-    from thadam_ros.ros.repair_switch import wants_repair
+    from thadam_ros.ros.shm_ports import wants_repair
 
     assert not wants_repair(["-p", "bag:=my_bag"])
     monkeypatch.setattr("platform.machine", lambda: "aarch64")

@@ -3,7 +3,7 @@
 import pytest
 
 from support import require_module
-from thadam_ros.model.topic_counts import TopicCount
+from thadam_ros.model.counts import TopicCount
 
 
 @pytest.mark.parametrize(

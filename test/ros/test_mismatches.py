@@ -1,6 +1,6 @@
 """Whose messages are rejected when a publisher has another definition of their type."""
 
-from thadam_ros.ros.mismatches import Mismatches
+from thadam_ros.ros.publishers import Mismatches
 
 OURS, THEIRS = b"hash", b"other hash"
 

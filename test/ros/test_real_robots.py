@@ -103,7 +103,7 @@ def test_one_huge_message_leaves_the_queue_as_deep_as_it_was(robot):
 
 
 def test_the_depth_follows_the_usual_size_both_ways():
-    from thadam_ros.ros.depth import MAX_DEPTH, MIN_DEPTH, QueueDepth
+    from thadam_ros.ros.topic import MAX_DEPTH, MIN_DEPTH, QueueDepth
 
     depth = QueueDepth(None, is_bulky=False)
     found = []
@@ -173,7 +173,7 @@ def test_a_node_that_cannot_be_created_says_why(robot):
 
 def test_port_repair_can_be_turned_off(tmp_path):
     require_module("rclpy")
-    from thadam_ros.ros.repair_switch import wants_repair
+    from thadam_ros.ros.shm_ports import wants_repair
 
     file = save(tmp_path / "p.yaml", {"/**": {"ros__parameters": {"fastdds_repair": False}}})
     assert not wants_repair(["--ros-args", "-p", "fastdds_repair:=false"])

@@ -33,7 +33,7 @@ from support.pipelines import (
     stored,
 )
 from thadam_ros import open_dataset
-from thadam_ros.engine.live.capture import Capture
+from thadam_ros.capture.capture import Capture
 from thadam_ros.model.batch import Channel
 from thadam_ros.store import listing
 from thadam_ros.wal.received import Stream

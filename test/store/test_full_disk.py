@@ -11,7 +11,7 @@ from support.capture import NOISE, STREAM, capturing, health_of, live, noise
 from support.disks import fill_up, tmpfs
 from support.incidents import incidents, messages_in
 from support.pipelines import assert_files_listed, column, sink, stored
-from thadam_ros.engine.live import capture as capture_module
+from thadam_ros.capture import capture as capture_module
 from thadam_ros.store.status import OK, WARN
 from thadam_ros.wal.received import Stream
 

@@ -11,7 +11,7 @@ from mcap.reader import NonSeekingReader
 
 from support import SECOND, T0
 from support.pipelines import dataset, document, fields, parse
-from thadam_ros.engine.live.capture import Capture
+from thadam_ros.capture.capture import Capture
 from thadam_ros.model.batch import Channel
 from thadam_ros.store.catalog import Catalog
 from thadam_ros.wal.received import Received, Stream

@@ -31,11 +31,12 @@ from support.pipelines import (
     sink,
     stored,
 )
-from thadam_ros.engine.live.builder import TableBuilder
-from thadam_ros.engine.live.housekeeping import Housekeeping
-from thadam_ros.engine.live.recover import recover
+from thadam_ros.capture.builder import TableBuilder
+from thadam_ros.capture.recovery import recover
+from thadam_ros.housekeeping import compaction
+from thadam_ros.housekeeping.background import Housekeeping
 from thadam_ros.model.batch import Channel
-from thadam_ros.store import catalog, compaction, parquet_writer
+from thadam_ros.store import catalog, parquet_writer
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.store.tags import read_tags, tag_files
 from thadam_ros.system import disk

@@ -15,13 +15,13 @@ from support import SECOND, T0
 from support.bags import Message, json_message
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.datasets.dataset import DatasetContext
-from thadam_ros.engine.tables.processor import TableProcessor
-from thadam_ros.engine.tables.routing import Router
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.batch import Channel, MessageBatch, RecordingId
 from thadam_ros.model.counts import TableCounts
 from thadam_ros.model.errors import ConfigError
 from thadam_ros.store.catalog import Catalog
+from thadam_ros.tables.processor import TableProcessor
+from thadam_ros.tables.routing import Router
 
 
 def fields(start=1000, /, **types):

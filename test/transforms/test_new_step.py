@@ -13,7 +13,7 @@ from support.pipelines import assert_adds_up, column, dataset, document, fields,
 
 CONVERT_A_BATCH_AT_A_TIME = """
 import thadam_ros
-from thadam_ros.engine.offline import runner
+from thadam_ros.conversion import runner
 
 runner.BATCH_BYTES = 100
 for runs in range(100):

@@ -14,7 +14,7 @@ from support.capture import NOISE, capturing, health_of, live, noise, put
 from support.disks import tmpfs
 from support.pipelines import column, parse, sink, stored
 from support.s3 import KEY_ID, SECRET, finished_files
-from thadam_ros.engine import chores
+from thadam_ros.housekeeping import commands
 from thadam_ros.model.errors import UsageError
 from thadam_ros.store.status import WARN
 from thadam_ros.upload import destinations
@@ -24,7 +24,7 @@ from thadam_ros.upload import destinations
 def keys(monkeypatch):
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", KEY_ID)
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
-    monkeypatch.setattr(chores, "_RETRY_SECONDS", (0, 0, 0))
+    monkeypatch.setattr(commands, "_RETRY_SECONDS", (0, 0, 0))
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from support.bags import poses, write_mcap
 from support.capture import STREAM, capturing, live, put
 from support.pipelines import dataset, document, fields, mistakes, parse, save, sink
 from support.s3 import KEY_ID, SECRET, finished_files
-from thadam_ros.engine.live import housekeeping
+from thadam_ros.housekeeping import background
 from thadam_ros.store.status import OK, WARN
 from thadam_ros.upload import destinations
 from thadam_ros.wal.received import Received
@@ -101,7 +101,7 @@ def test_rows_that_were_sent_under_another_name_are_not_sent_again(
 
 
 def test_a_link_cut_within_a_large_file_publishes_no_part_of_it(s3, tmp_path, monkeypatch):
-    monkeypatch.setattr(housekeeping, "_LONGEST_BACKOFF_SECONDS", 0.5)
+    monkeypatch.setattr(background, "_LONGEST_BACKOFF_SECONDS", 0.5)
     monkeypatch.setattr(destinations, "_WRITE_ATTEMPTS", 2)
     content = live(
         dataset(fields(v="str")), sinks=[sink(compression="none"), s3.sink(max_rate="20MB")]
@@ -139,7 +139,7 @@ def test_a_lasting_failure_warns_and_shows_no_secret(s3, tmp_path, monkeypatch, 
         capture.start(threading.Event())
         eventually(lambda: "NO_SUCH_BUCKET" in capture.health.conditions()[-1].message)
         assert capture.health.conditions()[-1].level == OK
-        monkeypatch.setattr("thadam_ros.engine.live.health._CHORE_PATIENCE_SECONDS", 0)
+        monkeypatch.setattr("thadam_ros.capture.health._CHORE_PATIENCE_SECONDS", 0)
         assert capture.health.conditions()[-1].level == WARN
     files = b"".join(path.read_bytes() for path in root.rglob("*") if path.is_file())
     for secret in (KEY_ID, SECRET):

@@ -13,7 +13,7 @@ from support.pipelines import column, stored
 from thadam_ros import read_bag
 from thadam_ros.model.batch import RECORD_BITS, START, Channel
 from thadam_ros.system import disk
-from thadam_ros.system.room import Room
+from thadam_ros.system.disk import Room
 from thadam_ros.wal.log import Wal
 from thadam_ros.wal.options import WalOptions
 from thadam_ros.wal.reader import WalReader

@@ -18,7 +18,7 @@ from support.pipelines import column, stored
 from thadam_ros.model.batch import START, Channel
 from thadam_ros.store.status import ERROR, OK, WARN
 from thadam_ros.system import disk
-from thadam_ros.system.room import Room
+from thadam_ros.system.disk import Room
 from thadam_ros.wal import queue, spool, wal_file
 from thadam_ros.wal.log import Wal
 from thadam_ros.wal.options import WalOptions

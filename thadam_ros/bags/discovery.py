@@ -14,8 +14,7 @@ import zstandard
 from thadam_ros.bags import mcap_format, sqlite_reader
 from thadam_ros.bags.compression import ZSTD_MAGIC
 from thadam_ros.model.errors import UsageError
-from thadam_ros.text.decoding import decode_text
-from thadam_ros.text.yaml_tree import read_yaml
+from thadam_ros.system.text import decode_text, read_yaml
 
 _MAGICS = {mcap_format.MAGIC: "mcap", sqlite_reader.MAGIC: "sqlite3", b"#ROSBAG V": "ros1"}
 _SUFFIXES = {".mcap": "mcap", ".db3": "sqlite3"}

@@ -29,8 +29,7 @@ from thadam_ros.bags.mcap_frames import (
     walk_records,
     without_zeroed_end,
 )
-from thadam_ros.bags.mcap_hollow import find_hollows, read_around
-from thadam_ros.bags.mcap_listing import ListedChunk, list_chunks
+from thadam_ros.bags.mcap_index import ListedChunk, find_hollows, list_chunks, read_around
 from thadam_ros.bags.needs import EVERYTHING, HOLLOW_FROM, Needs
 from thadam_ros.bags.split import BATCH_BYTES, BagContents, Report
 from thadam_ros.model.arrays import Ints, offsets_of

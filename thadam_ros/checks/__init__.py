@@ -1,1 +1,1 @@
-"""Rules and findings over batches: the same code for `check`, the report and live health."""
+"""Finding what is wrong with a recording, or with the present moment, in bounded memory."""

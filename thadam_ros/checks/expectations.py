@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from thadam_ros.checks.findings import Episodes, Finding, counted, finding, format_rate, format_span
+from thadam_ros.checks.cadence import Period
 from thadam_ros.checks.limits import GapWatcher, LatencyWatcher, RangeWatcher, RateWatcher
-from thadam_ros.checks.options import Expectation
-from thadam_ros.checks.periods import Period
+from thadam_ros.config.expect import Expectation
 from thadam_ros.model.arrays import Ints
+from thadam_ros.model.findings import Episodes, Finding, counted, finding, format_rate, format_span
 from thadam_ros.model.times import LATEST
 
 _TIMING_KEYS = ("min_rate", "max_rate", "max_gap")

@@ -10,10 +10,10 @@ import math
 import numpy as np
 import pyarrow as pa
 
-from thadam_ros.checks.findings import Episodes
-from thadam_ros.checks.options import Expectation
+from thadam_ros.config.expect import Expectation
 from thadam_ros.model.arrays import Ints, Mask, any_leaf, is_null, scalars, to_numpy
 from thadam_ros.model.errors import UsageError
+from thadam_ros.model.findings import Episodes
 from thadam_ros.model.times import DAY, LATEST, SECOND
 from thadam_ros.signals.functions import Members, holds_numbers
 from thadam_ros.transforms.compare import compare

@@ -9,16 +9,16 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from thadam_ros.checks.cadence import Period
 from thadam_ros.checks.expectations import broken, unmeasured
-from thadam_ros.checks.findings import Episodes, Finding, finding
-from thadam_ros.checks.options import Expectation
-from thadam_ros.checks.periods import Period
-from thadam_ros.checks.shapes import TableShape, is_tf_topic
 from thadam_ros.checks.tf import TfTree
 from thadam_ros.checks.topics import TopicChecks
+from thadam_ros.config.expect import Expectation
 from thadam_ros.datasets.event_times import DOMAINS
 from thadam_ros.model.errors import nearest
+from thadam_ros.model.findings import Episodes, Finding, finding
 from thadam_ros.model.topics import CLOCK_TOPIC
+from thadam_ros.signals.shapes import TableShape, is_tf_topic
 
 _CLOCK_NAMES = {"utc": "wall-clock time", "sim": "simulated time", "unknown": "another clock"}
 

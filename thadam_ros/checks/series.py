@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from thadam_ros.checks.findings import Episodes, Finding, Severity, finding, format_span
 from thadam_ros.model.arrays import Array, Ints, Mask
+from thadam_ros.model.findings import Episodes, Finding, Severity, finding, format_span
 from thadam_ros.model.times import SECOND
 
 _SMALLEST_STEP_BACK = SECOND // 1000

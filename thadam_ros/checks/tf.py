@@ -9,16 +9,15 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from thadam_ros.checks.cadence import Cadence, describe_gaps
+from thadam_ros.checks.cadence import Cadence, Period, RisingTimes, describe_gaps
 from thadam_ros.checks.expectations import broken, silent_message, unmeasured
-from thadam_ros.checks.findings import Episodes, Finding, finding, format_rate, format_span
 from thadam_ros.checks.limits import GapWatcher
-from thadam_ros.checks.options import Expectation
-from thadam_ros.checks.periods import Period, RisingTimes
-from thadam_ros.checks.shapes import TableShape, group_rows
+from thadam_ros.config.expect import Expectation
 from thadam_ros.model.arrays import Ints, nanoseconds
 from thadam_ros.model.errors import suggest
+from thadam_ros.model.findings import Episodes, Finding, finding, format_rate, format_span
 from thadam_ros.model.times import LATEST, SECOND
+from thadam_ros.signals.shapes import TableShape, group_rows
 
 _MAX_EDGES = 5000
 _FLIP_SPAN = SECOND

@@ -8,18 +8,17 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from thadam_ros.checks.cadence import FIRST_INTERVALS, Cadence
+from thadam_ros.checks.cadence import FIRST_INTERVALS, Cadence, Period, RisingTimes
 from thadam_ros.checks.expectations import TopicRule
-from thadam_ros.checks.findings import Episodes, Finding
 from thadam_ros.checks.limits import LatencyWatcher
-from thadam_ros.checks.options import Expectation
-from thadam_ros.checks.periods import Period, RisingTimes
 from thadam_ros.checks.series import Motion, Stamps
-from thadam_ros.checks.shapes import TableShape, group_rows, is_event_topic, is_tf_topic
 from thadam_ros.checks.values import Values
+from thadam_ros.config.expect import Expectation
 from thadam_ros.datasets.event_times import DOMAINS, guess_domains
 from thadam_ros.model.arrays import Ints, nanoseconds, to_numpy
 from thadam_ros.model.batch import START
+from thadam_ros.model.findings import Episodes, Finding
+from thadam_ros.signals.shapes import TableShape, group_rows, is_event_topic, is_tf_topic
 
 _MAX_SERIES = 200
 

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from thadam_ros.checks.findings import Episodes, Finding, counted, finding
-from thadam_ros.checks.shapes import TableShape, first_of, group_rows
 from thadam_ros.model.arrays import Ints, Mask, is_null, keep_rows, nanoseconds, to_numpy
+from thadam_ros.model.findings import Episodes, Finding, counted, finding
 from thadam_ros.model.quality import Flag
+from thadam_ros.signals.shapes import TableShape, first_of, group_rows
 
 LOG_LEVELS = {30: "WARN", 40: "ERROR", 50: "FATAL"}
 _LOG_ERROR = 40

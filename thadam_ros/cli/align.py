@@ -37,10 +37,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from thadam_ros.analysis.query.alignment import answer_align
-    from thadam_ros.analysis.query.join_input import Matching
-    from thadam_ros.analysis.questions import align_writer
-    from thadam_ros.analysis.selection import optional_duration
+    from thadam_ros.api.questions import align_writer
+    from thadam_ros.join.inputs import Matching
+    from thadam_ros.questions.align import answer_align
+    from thadam_ros.source.selection import optional_duration
 
     writer = align_writer(args.output, args.raw_text) if args.output else None
     matching = Matching(args.method, optional_duration("tolerance", args.tolerance))

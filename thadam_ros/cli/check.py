@@ -20,7 +20,7 @@ from thadam_ros.cli.terminal import say
 from thadam_ros.model.errors import FAILED, UsageError
 
 if TYPE_CHECKING:
-    from thadam_ros.checks.findings import Finding
+    from thadam_ros.model.findings import Finding
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,11 +41,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from thadam_ros.analysis.checking.judging import Judge
-    from thadam_ros.analysis.checking.junit import fails, junit_file
-    from thadam_ros.analysis.checking.survey import initial_rules
-    from thadam_ros.analysis.outputs import check_output, write_output
-    from thadam_ros.analysis.questions import given_rules
+    from thadam_ros.api.questions import given_rules
+    from thadam_ros.checks.judging import Judge
+    from thadam_ros.checks.junit import fails, junit_file
+    from thadam_ros.checks.rules import initial_rules
+    from thadam_ros.questions.output import check_output, write_output
 
     if args.init and (args.rules or args.json or args.junit or args.strict):
         raise UsageError("--init only prints rules; check with them in a second command")
@@ -71,7 +71,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _show(findings: Sequence[Finding], recordings: int, passed: bool) -> None:
-    from thadam_ros.checks.findings import counted
+    from thadam_ros.model.findings import counted
 
     for recording, own in groupby(findings, lambda found: found.recording):
         if recording and recordings > 1:

@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from thadam_ros.engine.chores import compact
+    from thadam_ros.housekeeping.commands import compact
 
     with controlled() as control:
         done = compact(args.data_dir, args.portable_too, control)

@@ -58,7 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from thadam_ros.api import convert
+    from thadam_ros.api.bags import convert
     from thadam_ros.config.triggers import parse_tags
 
     options = {name: value for name, value in vars(args).items() if name != "strict"}

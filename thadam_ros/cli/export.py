@@ -29,10 +29,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from thadam_ros.analysis.query.exporting import ExportQuestion, answer_export
-    from thadam_ros.analysis.query.join_input import Matching
-    from thadam_ros.analysis.query.plot import write_plot
-    from thadam_ros.analysis.selection import optional_duration
+    from thadam_ros.join.inputs import Matching
+    from thadam_ros.questions.export import ExportQuestion, answer_export
+    from thadam_ros.questions.plot import write_plot
+    from thadam_ros.source.selection import optional_duration
 
     writer = reading.chosen_writer(args, html=write_plot)
     matching = Matching(args.method, optional_duration("tolerance", args.tolerance))

@@ -23,10 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from thadam_ros.analysis.query.extraction import find_bulky
-    from thadam_ros.analysis.query.images import write_images
-    from thadam_ros.analysis.query.points import answer_points
-    from thadam_ros.analysis.writing import write_parquet
+    from thadam_ros.questions.extract import answer_points, find_bulky, write_images
+    from thadam_ros.questions.output import write_parquet
 
     with reading.source_of(args, args.source) as source:
         table, is_cloud = find_bulky(source, args.topic)

@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from thadam_ros.analysis.iceberg import register
+    from thadam_ros.iceberg import register
 
     result = register(args.data_dir, args.catalog, args.namespace, args.sink)
     print_table(("table", "files added"), list(result.added.items()))

@@ -49,13 +49,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from thadam_ros.config.document import read_options
     from thadam_ros.config.pipeline import Pipeline, read_pipeline_text
-    from thadam_ros.engine.offline.generated import draft_pipeline
-    from thadam_ros.engine.offline.options import bag_config
+    from thadam_ros.conversion.generated import draft_pipeline
+    from thadam_ros.conversion.sources import bag_config
     from thadam_ros.generate.known import read_history
     from thadam_ros.generate.pipeline_file import new_file
     from thadam_ros.generate.proposals import GenerationOptions
-    from thadam_ros.system.disk import replace_file
-    from thadam_ros.system.home import default_data_dir
+    from thadam_ros.system.disk import default_data_dir, replace_file
 
     if args.update and not args.output:
         raise UsageError("--update needs the file to update; name it with -o")
@@ -97,7 +96,7 @@ class _Found(NamedTuple):
 
 def _listen(config: BagConfig, with_blobs: bool) -> _Found:
     try:
-        from thadam_ros.ros.listen import sample_live
+        from thadam_ros.ros.main import sample_live
     except ImportError as error:
         raise ThadamError(f"--live needs ROS 2 ({error}); source its setup file") from error
     source: dict[str, Any] = {"id": "robot", "kind": "ros2_live"}
@@ -108,8 +107,8 @@ def _listen(config: BagConfig, with_blobs: bool) -> _Found:
 
 def _read_bag(bag: Path, config: BagConfig, pipeline_file: Path) -> _Found:
     from thadam_ros.bags.grouping import find_bags
-    from thadam_ros.engine.offline.generated import bag_source
-    from thadam_ros.engine.offline.sources import sample_bags
+    from thadam_ros.conversion.generated import bag_source
+    from thadam_ros.conversion.sources import sample_bags
 
     samples = sample_bags(find_bags(bag), config, Path())
     for problem in samples.problems:

@@ -39,9 +39,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from thadam_ros.analysis.fleet import data_folders
-    from thadam_ros.analysis.summary import summarise_bags, summarise_folder
-    from thadam_ros.engine.offline.options import bag_config
+    from thadam_ros.conversion.sources import bag_config
+    from thadam_ros.questions.inspect import summarise_bags, summarise_folder
+    from thadam_ros.source.folders import data_folders
 
     if data_folders(args.path):
         summary = summarise_folder(args.path)
@@ -73,8 +73,8 @@ def _section(title: str, header: tuple[str, ...], rows: list[Any]) -> None:
 
 
 def _show_folder(summary: dict[str, Any], verbose: bool) -> None:
+    from thadam_ros.model.counts import describe_loss
     from thadam_ros.model.options import format_size
-    from thadam_ros.model.topic_counts import describe_loss
 
     tables = summary["tables"]
     print_table(

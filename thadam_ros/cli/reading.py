@@ -13,8 +13,8 @@ from thadam_ros.cli.terminal import print_table, say
 from thadam_ros.model.errors import INCOMPLETE
 
 if TYPE_CHECKING:
-    from thadam_ros.analysis.source import Source
-    from thadam_ros.analysis.writing import Rows, Writer
+    from thadam_ros.questions.output import Rows, Writer
+    from thadam_ros.source.source import Source
 
 _SHOWN_ROWS = 40
 _CELL_WIDTH = 60
@@ -86,7 +86,7 @@ def source_of(
     args: argparse.Namespace, path: Path, warns: bool = True
 ) -> AbstractContextManager[Source]:
     """The source that the command line names."""
-    from thadam_ros.analysis.questions import SourceOptions, open_source
+    from thadam_ros.api.questions import SourceOptions, open_source
 
     options: Any = {name: getattr(args, name) for name in SourceOptions.__annotations__}
     return open_source(path, args.output, options, warns)
@@ -94,14 +94,14 @@ def source_of(
 
 def chosen_writer(args: argparse.Namespace, **others: Writer) -> Writer | None:
     """The writer of `-o`, which is checked before any work is done."""
-    from thadam_ros.analysis.writing import writer_for
+    from thadam_ros.questions.output import writer_for
 
     return writer_for(args.output, args.raw_text, **others) if args.output else None
 
 
 def deliver(rows: Rows, source: Source, args: argparse.Namespace, writer: Writer | None) -> int:
     """Write or show an answer, and return the exit status."""
-    from thadam_ros.analysis.writing import save_rows, write_csv
+    from thadam_ros.questions.output import save_rows, write_csv
 
     if writer:
         count = save_rows(rows, args.output, writer)
@@ -126,7 +126,7 @@ def _show(rows: Rows) -> None:
 
 
 def _cells(column: Any) -> list[Any]:
-    from thadam_ros.analysis.writing import as_text_column
+    from thadam_ros.questions.output import as_text_column
     from thadam_ros.signals.functions import holds_numbers
 
     def cell(value: Any) -> Any:

@@ -24,6 +24,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from thadam_ros.engine.live.recover import recover
+    from thadam_ros.capture.recovery import recover
 
     return conclude(recover(args.data_dir, args.close_windows))

@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from thadam_ros.analysis.removal import plan_removal, remove
+    from thadam_ros.housekeeping.commands import plan_removal, remove
     from thadam_ros.model.options import format_size
     from thadam_ros.store.catalog import Catalog
     from thadam_ros.store.folder import DataFolder

@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from thadam_ros.config.pipeline import Pipeline
-    from thadam_ros.engine.offline.replay import replay
+    from thadam_ros.conversion.replay import replay
 
     pipeline = Pipeline.load(args.config)
     with controlled() as control:

@@ -23,9 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from thadam_ros.analysis.outputs import check_output, write_output
-    from thadam_ros.analysis.questions import given_rules
-    from thadam_ros.analysis.report.page import render_report
+    from thadam_ros.api.questions import given_rules
+    from thadam_ros.questions.output import check_output, write_output
+    from thadam_ros.report.page import render_report
 
     check_output(args.output, inputs=[args.rules])
     rules = given_rules(args.rules)

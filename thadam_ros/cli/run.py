@@ -21,7 +21,7 @@ from thadam_ros.system.process import stop_on_signals
 
 if TYPE_CHECKING:
     from thadam_ros.config.pipeline import Pipeline
-    from thadam_ros.engine.result import Result
+    from thadam_ros.model.result import Result
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,9 +42,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from thadam_ros.config.pipeline import Pipeline
-    from thadam_ros.engine.offline.bag_runs import run_bags
-    from thadam_ros.engine.offline.options import RunOptions
-    from thadam_ros.engine.run import run_pipeline
+    from thadam_ros.conversion.pipeline import run_bags, run_pipeline
+    from thadam_ros.conversion.sources import RunOptions
 
     def read() -> tuple[Pipeline, Path]:
         pipeline = Pipeline.load(args.config, for_capture=not args.bag)

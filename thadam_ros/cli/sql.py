@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from thadam_ros.analysis.query.views import answer_sql
+    from thadam_ros.questions.sql import answer_sql
 
     writer = reading.chosen_writer(args)
     with reading.source_of(args, args.source) as source, answer_sql(source, args.query) as rows:

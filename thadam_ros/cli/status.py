@@ -18,7 +18,7 @@ from typing import Any
 from thadam_ros.cli.terminal import print_table, say
 from thadam_ros.model.errors import FAILED, ThadamError
 from thadam_ros.store.status import ERROR, LEVEL_NAMES, OK, NodeStatus, read_status
-from thadam_ros.system.home import default_data_dir
+from thadam_ros.system.disk import default_data_dir
 
 _WATCH_SECONDS = 1.0
 _CLEAR_SCREEN = "\x1b[H\x1b[J"

@@ -15,7 +15,7 @@ from thadam_ros.model.warnings import Warnings
 from thadam_ros.system.process import stop_on_signals
 
 if TYPE_CHECKING:
-    from thadam_ros.engine.result import Control, Result
+    from thadam_ros.model.result import Control, Result
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ def _cell(value: object) -> str:
 @contextmanager
 def controlled() -> Iterator[Control]:
     """Show progress if there is a terminal, and let Ctrl-C stop the work cleanly."""
-    from thadam_ros.engine.result import Control
+    from thadam_ros.model.result import Control
 
     stop = threading.Event()
     with stop_on_signals(stop):

@@ -30,8 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from thadam_ros.analysis.query.tf_tables import TfQuestion, answer_poses, answer_tree, write_tum
-    from thadam_ros.analysis.selection import optional_duration
+    from thadam_ros.questions.tf import TfQuestion, answer_poses, answer_tree, write_tum
+    from thadam_ros.source.selection import optional_duration
 
     if args.frame is None and (args.target or args.on or args.rate or args.max_gap):
         raise UsageError("name two frames, as in `map base_link`, or none to see the tree")

@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from thadam_ros.engine.chores import upload
+    from thadam_ros.housekeeping.commands import upload
     from thadam_ros.model.options import checked, format_size
     from thadam_ros.upload.options import UploadOptions
 

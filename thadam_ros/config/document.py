@@ -19,7 +19,7 @@ from thadam_ros.config.file import PipelineFile
 from thadam_ros.config.sources import Tls
 from thadam_ros.model.errors import ConfigError, KeyPath, Problem, nearest, suggest
 from thadam_ros.model.options import Model
-from thadam_ros.text.yaml_tree import Map, Seq, YamlError, read_yaml
+from thadam_ros.system.text import Map, Seq, YamlError, read_yaml
 from thadam_ros.transforms import STEPS
 
 _IGNORED = (

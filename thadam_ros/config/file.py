@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Union
 
 from pydantic import Discriminator, Field, Tag
 
-from thadam_ros.checks.options import Rules
+from thadam_ros.config.expect import Rules
 from thadam_ros.config.sources import Source
 from thadam_ros.config.triggers import IncidentOptions, Tags, TriggerOptions
 from thadam_ros.datasets.options import DatasetOptions

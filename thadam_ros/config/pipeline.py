@@ -23,8 +23,8 @@ from thadam_ros.model.options import digest
 from thadam_ros.store.folder import RESERVED
 from thadam_ros.store.options import SinkOptions
 from thadam_ros.store.records import INCIDENTS
-from thadam_ros.system.home import default_data_dir
-from thadam_ros.text.decoding import decode_text
+from thadam_ros.system.disk import default_data_dir
+from thadam_ros.system.text import decode_text
 from thadam_ros.transforms.base import StepOptions
 from thadam_ros.transforms.lookup_table import MAX_TABLE_BYTES
 from thadam_ros.upload.options import UploadSink

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import astuple
 
-from thadam_ros.datasets.dedup import BYTES_PER_KEY
+from thadam_ros.datasets.event_ids import BYTES_PER_KEY
 from thadam_ros.datasets.options import DatasetOptions, Match
 from thadam_ros.datasets.plan import DatasetPlan
 from thadam_ros.messages.codecs import can_decode

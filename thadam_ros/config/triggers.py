@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from thadam_ros.checks.options import SignalText, TopicName, check_signal
+from thadam_ros.config.expect import SignalText, TopicName, check_signal
 from thadam_ros.model.errors import UsageError
 from thadam_ros.model.options import (
     MIB,

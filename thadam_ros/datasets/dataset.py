@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from thadam_ros.datasets import event_ids
-from thadam_ros.datasets.dedup import Deduplicator
+from thadam_ros.datasets.event_ids import Deduplicator
 from thadam_ros.datasets.event_times import RawTimes, judge
 from thadam_ros.datasets.fields import FieldReader
 from thadam_ros.datasets.plan import DatasetPlan

@@ -15,7 +15,7 @@ from thadam_ros.generate.json_shapes import ANY, Shape, json_leaves
 from thadam_ros.generate.known import KnownTable
 from thadam_ros.generate.sampling import EXPLODED, JOINT_STATE, TopicSample
 from thadam_ros.messages.paths import Leaf, leaves_of
-from thadam_ros.messages.types import SEQUENCE, TF_MESSAGE, MessageType
+from thadam_ros.messages.types import SEQUENCE, TF_MESSAGE, MessageType, is_bulky
 from thadam_ros.messages.view import HEADER_STAMP, Pointer
 from thadam_ros.model.batch import Channel
 from thadam_ros.model.columns import MAX_LIST_DEPTH, PARTITION, FieldType
@@ -25,7 +25,6 @@ from thadam_ros.transforms.pose import column_layouts
 
 INDEX_FIELD = "index"
 _MAX_ID_LENGTH = 100
-_BULKY = re.compile(r"Image|PointCloud2|Video|EventPacket|AudioData|Octomap|MeshFile")
 _BULKY_BYTES = 256 * 1024
 _JOINT_ARRAYS = ("position", "velocity", "effort")
 _FINGERPRINT_DIGITS = 8
@@ -100,12 +99,6 @@ class Proposal:
         """A short hash of its fields, which shows when a topic's type has changed."""
         described = [(entry.pointer, str(entry.type), entry.by_name) for entry in self.fields]
         return digest(described)[:_FINGERPRINT_DIGITS]
-
-
-def is_bulky(type_name: str) -> bool:
-    """Whether a type is an image, a point cloud or the like."""
-    _, _, short_name = type_name.rpartition("/")
-    return bool(_BULKY.search(short_name))
 
 
 def dataset_stem(topic: str) -> str:

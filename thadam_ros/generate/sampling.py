@@ -1,20 +1,23 @@
-"""Looking at a topic's first messages, for what its definition cannot say."""
+"""Looking at first messages, for what a topic's definition or a bag's metadata cannot say."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
 from thadam_ros.bags.bag import Bag
 from thadam_ros.bags.needs import Needs, Wanted
 from thadam_ros.generate.json_shapes import Shape
+from thadam_ros.messages.cdr import decode_cdr
 from thadam_ros.messages.codecs import codec_for, decoder_for
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.messages.json_view import JsonView
+from thadam_ros.messages.msg_text import render_bundle
 from thadam_ros.messages.paths import holds_stamp
 from thadam_ros.messages.types import TF_MESSAGE, Member, MessageType, full_name
 from thadam_ros.messages.view import NoSuchPathError, View
@@ -30,6 +33,9 @@ _MAX_UNSTAMPED = 10_000
 """How many messages with a zero stamp are looked at before log time is settled for."""
 _FIRST_MESSAGES = 100
 _BATCH_BYTES = 2**20
+DEFAULT_DISTRO = "humble"
+"""The last distro whose bags carry neither definitions nor, always, its name."""
+_CANDIDATES = (DEFAULT_DISTRO, "galactic", "foxy", "eloquent", "dashing", "jazzy")
 
 
 @dataclass
@@ -159,3 +165,39 @@ def sample_bag(
         if not waiting or is_stopped():
             break
     return list(samples.values())
+
+
+def guess_distro(bag: Bag, msg_dirs: Sequence[Path]) -> str:
+    """The default, unless another distro's definitions fit more of the topics' first messages."""
+    bare = [c for c in bag.contents.counts if c.encoding == "cdr" and not c.schema]
+    default = Definitions(msg_dirs, DEFAULT_DISTRO)
+    candidates = [Definitions(msg_dirs, distro) for distro in _CANDIDATES[1:]]
+    telling = [
+        channel
+        for channel in bare
+        if (layout := _layout(channel, default))
+        and any(_layout(channel, other) not in (None, layout) for other in candidates)
+    ]
+    if not telling:
+        return DEFAULT_DISTRO
+    with Bag(bag.files) as own:
+        batches = first_messages(own, telling)
+
+    def fitting(definitions: Definitions) -> int:
+        return sum(_fits(channel, batch, definitions) for channel, batch in batches.items())
+
+    return max([default, *candidates], key=fitting).distro or DEFAULT_DISTRO
+
+
+def _layout(channel: Channel, definitions: Definitions) -> str | None:
+    try:
+        return render_bundle(definitions.of(channel))
+    except UnreadableError:
+        return None
+
+
+def _fits(channel: Channel, batch: MessageBatch, definitions: Definitions) -> bool:
+    if _layout(channel, definitions) is None:
+        return False
+    decoded = decode_cdr(definitions.of(channel), batch)
+    return not decoded.failures and not any(map(len, decoded.trailing))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from thadam_ros.model.errors import KeyPath
-from thadam_ros.text.yaml_tree import LOADER, core_scalar
+from thadam_ros.system.text import LOADER, core_scalar
 
 _PLAIN = re.compile(r"[A-Za-z_/^][\w./^*-]*", re.ASCII)
 

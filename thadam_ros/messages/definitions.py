@@ -12,7 +12,6 @@ from typing import Any
 
 from thadam_ros.messages.idl_text import parse_idl
 from thadam_ros.messages.msg_text import interface_of, parse_bundle, parse_interface
-from thadam_ros.messages.repositories import repository_of
 from thadam_ros.messages.types import (
     INTERFACE_KINDS,
     SEQUENCE,
@@ -24,7 +23,7 @@ from thadam_ros.messages.types import (
     resolve,
 )
 from thadam_ros.model.batch import Channel
-from thadam_ros.text.decoding import decode_text
+from thadam_ros.system.text import decode_text
 
 DISTROS = (
     "dashing",
@@ -39,6 +38,31 @@ DISTROS = (
 )
 MAX_DEFINITION_BYTES = 4 * 2**20
 _SAFE_NAME = re.compile(r"\w+/(msg|srv|action)/\w+", re.ASCII)
+_REPOSITORIES = {
+    "ackermann_msgs": "ros-drivers/ackermann_msgs",
+    "autoware_auto_control_msgs": "tier4/autoware_auto_msgs",
+    "autoware_auto_perception_msgs": "tier4/autoware_auto_msgs",
+    "autoware_auto_planning_msgs": "tier4/autoware_auto_msgs",
+    "autoware_auto_vehicle_msgs": "tier4/autoware_auto_msgs",
+    "autoware_control_msgs": "autowarefoundation/autoware_msgs",
+    "autoware_perception_msgs": "autowarefoundation/autoware_msgs",
+    "autoware_planning_msgs": "autowarefoundation/autoware_msgs",
+    "autoware_vehicle_msgs": "autowarefoundation/autoware_msgs",
+    "can_msgs": "ros-industrial/ros_canopen",
+    "control_msgs": "ros-controls/control_msgs",
+    "controller_manager_msgs": "ros-controls/ros2_control",
+    "gazebo_msgs": "ros-simulation/gazebo_ros_pkgs",
+    "geographic_msgs": "ros-geographic-info/geographic_info",
+    "irobot_create_msgs": "iRobotEducation/irobot_create_msgs",
+    "map_msgs": "ros-planning/navigation_msgs",
+    "mavros_msgs": "mavlink/mavros",
+    "moveit_msgs": "moveit/moveit_msgs",
+    "nav2_msgs": "ros-navigation/navigation2",
+    "px4_msgs": "PX4/px4_msgs",
+    "turtlebot3_msgs": "ROBOTIS-GIT/turtlebot3_msgs",
+    "velodyne_msgs": "ros-drivers/velodyne",
+    "vision_msgs": "ros-perception/vision_msgs",
+}
 
 
 class Definitions:
@@ -174,3 +198,9 @@ def _from_rosbags(name: str, kind: Any, detail: Any) -> FieldDeclaration:
         return FieldDeclaration(name, element.type, length)
     type_name = detail[0] if kind.name == "BASE" else detail
     return FieldDeclaration(name, type_name)
+
+
+def repository_of(type_name: str) -> str | None:
+    """The address of the repository that defines a type, if it is well known."""
+    repository = _REPOSITORIES.get(type_name.partition("/")[0])
+    return repository and f"https://github.com/{repository}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -29,6 +30,7 @@ PRIMITIVES = {
     "wstring": "str",
 }
 """Each ROS primitive and the field type that holds it."""
+_BULKY = re.compile(r"Image|PointCloud2|Video|EventPacket|AudioData|Octomap|MeshFile")
 
 
 class DefinitionError(UnreadableError):
@@ -161,3 +163,9 @@ def _checked(message: MessageType) -> MessageType:
     if message.min_values > MAX_MESSAGE_BYTES:
         raise DefinitionError(f"one {message.name} would be larger than 1 GiB")
     return message
+
+
+def is_bulky(type_name: str) -> bool:
+    """Whether a type is an image, a point cloud or the like."""
+    _, _, short_name = type_name.rpartition("/")
+    return bool(_BULKY.search(short_name))

@@ -15,13 +15,12 @@ from queue import SimpleQueue
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
+from thadam_ros.capture.capture import Capture
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.sources import MQTT_PORTS, MqttConfig, MqttSource, Tls
-from thadam_ros.engine.live.capture import Capture
 from thadam_ros.model.batch import Channel
 from thadam_ros.model.errors import UsageError
-from thadam_ros.mqtt.filters import without_overlaps
-from thadam_ros.mqtt.memory import SourceMemory
+from thadam_ros.mqtt.subscriptions import SourceMemory, without_overlaps
 from thadam_ros.store.folder import STATE
 from thadam_ros.system.extras import import_extra
 from thadam_ros.wal.queue import WriteResult

@@ -1,8 +1,9 @@
-"""What the node publishes: its health, and each new file and incident."""
+"""What the node publishes, and how it tells those messages from the robot's."""
 
 from __future__ import annotations
 
 import json
+from collections import deque
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,16 @@ from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.serialization import serialize_message
 from std_msgs.msg import String
 
-from thadam_ros.engine.live.builder import NewIncident, News
-from thadam_ros.engine.live.health import Health
-from thadam_ros.engine.watch.selection import DIAGNOSTICS
+from thadam_ros.capture.builder import NewIncident, News
+from thadam_ros.capture.health import Health
+from thadam_ros.config.topics import DIAGNOSTICS, LOG_TOPIC
 from thadam_ros.model.times import SECOND
-from thadam_ros.ros.own import OwnMessages
+from thadam_ros.wal.received import Received, Stream
 
 _HISTORY = 1000
+_LOGGER_NAME_AT = 20
+"""Where a log message's `name` begins: after the CDR header, a stamp, a level and a length."""
+_REMEMBERED = 16
 
 
 class Announcer:
@@ -76,3 +80,37 @@ class Announcer:
         payload = serialize_message(array)
         self._own.diagnostics.append(payload)
         self._diagnostics.publish(payload)
+
+
+class OwnMessages:
+    """DDS does not say who sent a message, so the node's are known by their bytes."""
+
+    def __init__(self, node: Any) -> None:
+        self.diagnostics: deque[bytes] = deque(maxlen=_REMEMBERED)
+        """What it has published lately."""
+        self._logger = node.get_logger().name.encode() + b"\0"
+        self._prefix = f"{node.get_fully_qualified_name()}/"
+
+    def sift(self, messages: Received, keeps_diagnostics: bool) -> tuple[Received, bool]:
+        """The messages that are to be captured, and whether all of those are the node's own."""
+        shared = set(filter(self._may_be_own, set(messages.stream)))
+        if not shared:
+            return messages, False
+        others = []
+        own = []
+        for row, stream in enumerate(messages.stream):
+            topic = stream.channel.topic
+            if stream not in shared or not self._is_own(topic, messages.payload[row]):
+                others.append(row)
+            elif keeps_diagnostics or topic != DIAGNOSTICS:
+                own.append(row)
+        return messages.take(sorted(others + own)), not others
+
+    def _may_be_own(self, stream: Stream) -> bool:
+        topic = stream.channel.topic
+        return topic in (DIAGNOSTICS, LOG_TOPIC) or topic.startswith(self._prefix)
+
+    def _is_own(self, topic: str, payload: bytes) -> bool:
+        if topic == DIAGNOSTICS:
+            return payload.startswith(tuple(self.diagnostics))
+        return topic != LOG_TOPIC or payload.startswith(self._logger, _LOGGER_NAME_AT)

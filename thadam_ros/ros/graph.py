@@ -11,14 +11,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from thadam_ros.engine.watch.selection import TopicSelection
+from thadam_ros.config.topics import TopicSelection
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.messages.msg_text import render_bundle
 from thadam_ros.messages.types import full_name
 from thadam_ros.model.batch import Channel
+from thadam_ros.model.counts import TopicCounts
 from thadam_ros.model.errors import UnreadableError
 from thadam_ros.model.times import SECOND
-from thadam_ros.model.topic_counts import TopicCounts
 from thadam_ros.model.warnings import Warnings
 from thadam_ros.ros.publishers import Publisher, installed_type_hash, publishers_of
 from thadam_ros.ros.take import message_class

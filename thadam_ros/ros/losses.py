@@ -6,9 +6,8 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from thadam_ros.model.topic_counts import TopicCount
-from thadam_ros.ros.mismatches import publisher_of
-from thadam_ros.ros.publishers import Publisher
+from thadam_ros.model.counts import TopicCount
+from thadam_ros.ros.publishers import Publisher, publisher_of
 
 SETTLING_SECONDS = 2.0
 """How long the graph can miss a publisher that is coming or going, while its messages arrive."""

@@ -1,10 +1,11 @@
-"""Starting and stopping the `thadam_capture` node."""
+"""Starting and stopping the `thadam_capture` node, and the one that listens for `init --live`."""
 
 from __future__ import annotations
 
 import logging
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
@@ -15,23 +16,27 @@ from typing import Any
 import rclpy
 from rclpy.signals import SignalHandlerOptions
 
+from thadam_ros.capture.builder import News
+from thadam_ros.capture.capture import Capture
 from thadam_ros.config.pipeline import Pipeline
-from thadam_ros.config.sources import MqttSource
-from thadam_ros.engine.live.builder import News
-from thadam_ros.engine.live.capture import Capture
-from thadam_ros.engine.offline.bag_runs import run_bags
-from thadam_ros.engine.offline.generated import convert_bags
-from thadam_ros.engine.offline.options import RunOptions
-from thadam_ros.engine.result import Control, Result
-from thadam_ros.engine.run import run_pipeline
+from thadam_ros.config.sources import BagConfig, LiveConfig, MqttSource
+from thadam_ros.config.topics import TopicSelection
+from thadam_ros.conversion.generated import convert_bags
+from thadam_ros.conversion.pipeline import run_bags, run_pipeline
+from thadam_ros.conversion.sources import RunOptions
 from thadam_ros.generate.automatic import options_for_node
+from thadam_ros.generate.sampling import TopicSample
+from thadam_ros.messages.definitions import Definitions
+from thadam_ros.model.batch import MessageBatch
+from thadam_ros.model.counts import TopicCounts
 from thadam_ros.model.errors import ThadamError, UsageError, printable
+from thadam_ros.model.result import Control, Result
 from thadam_ros.model.warnings import Warnings
 from thadam_ros.mqtt.source import MqttSources, check_mqtt_sources
+from thadam_ros.ros.graph import Graph
 from thadam_ros.ros.parameters import Parameters
 from thadam_ros.ros.recorder import Recorder
-from thadam_ros.ros.repair_switch import wants_repair
-from thadam_ros.ros.shm_ports import taking_over_ports
+from thadam_ros.ros.shm_ports import taking_over_ports, wants_repair
 from thadam_ros.system.process import favour_latency, stop_on_signals
 
 log = logging.getLogger(__name__)
@@ -42,6 +47,7 @@ ReadAgain = Callable[[], tuple[Pipeline, Path]]
 NODE_NAME = "thadam_capture"
 _NO_LOG_FILE = ("--ros-args", "--disable-external-lib-logs", "--")
 """rclpy writes that file while it holds the GIL, so a stalled disk would stop every thread."""
+LISTEN_SECONDS = 4.0
 
 
 @contextmanager
@@ -222,3 +228,29 @@ class _RosLog(logging.Handler):
             self._logger.warning(text)
         else:
             self._logger.info(text)
+
+
+def sample_live(choice: BagConfig, with_bulky: bool) -> tuple[list[TopicSample], bool]:
+    """A sample of each topic that has a publisher, and whether any had to be left out."""
+    selection = {"topics": choice.topics, "exclude": choice.exclude, "auto_datasets": True}
+    wanted = TopicSelection(LiveConfig.model_validate(selection | {"with_blobs": with_bulky}))
+    folders = [Path(folder) for folder in choice.msg_dirs]
+    definitions = Definitions()
+    samples: dict[str, TopicSample] = {}
+    with ros_node("thadam_init") as node:
+        graph = Graph(node, wanted, folders, TopicCounts({}))
+        deadline = time.monotonic() + LISTEN_SECONDS
+        while time.monotonic() < deadline:
+            graph.poll()
+            time.sleep(0.1)
+            for topic, capture in graph.captures.items():
+                channel = capture.channel
+                sample = samples.setdefault(topic, TopicSample.of(channel, definitions))
+                messages = capture.drain()
+                if messages and not sample.is_complete:
+                    zeros = [0] * len(messages)
+                    batch = MessageBatch.of(
+                        [channel], zeros, messages.payload, messages.log_time, zeros
+                    )
+                    sample.observe(batch, definitions)
+    return list(samples.values()), bool(graph.warn.given)

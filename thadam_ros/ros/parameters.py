@@ -12,13 +12,13 @@ from rcl_interfaces.msg import ParameterDescriptor
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.sources import LiveTopic
 from thadam_ros.config.triggers import parse_tags
-from thadam_ros.engine.offline.options import bag_config
+from thadam_ros.conversion.sources import bag_config
 from thadam_ros.generate.automatic import AutoDatasets
 from thadam_ros.model.errors import UsageError
 from thadam_ros.model.topics import matches, matches_any
 from thadam_ros.ros.recorder import TAG_PREFIX, tags_in
-from thadam_ros.ros.repair_switch import REPAIR_PARAMETER
-from thadam_ros.system.home import default_data_dir
+from thadam_ros.ros.shm_ports import REPAIR_PARAMETER
+from thadam_ros.system.disk import default_data_dir
 
 _PARAMETERS = {
     "config": ("", "The pipeline file. With none, every topic gets a generated dataset."),

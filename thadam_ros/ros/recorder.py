@@ -1,4 +1,4 @@
-"""The running node: its drain loop, its services and its tags.
+"""The running node: its drain loop, its clock, its services and its tags.
 
 The executor is only given a turn between drains, which costs much less than letting it run them
 from a timer. The graph is polled on another thread, because a new topic means importing its
@@ -10,11 +10,14 @@ from __future__ import annotations
 import json
 import logging
 import math
+import struct
 import threading
 import time
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from types import NoneType
 from typing import Any
@@ -24,21 +27,22 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.task import Future
 from std_srvs.srv import Trigger
 
+from thadam_ros.capture.builder import News
+from thadam_ros.capture.capture import Capture
+from thadam_ros.capture.health import QUIET_SECONDS, SILENT
 from thadam_ros.config.pipeline import Pipeline
+from thadam_ros.config.topics import LOG_TOPIC, TopicSelection, live_selection
 from thadam_ros.config.triggers import MANUAL, checked_tags
-from thadam_ros.engine.live.builder import News
-from thadam_ros.engine.live.capture import Capture
-from thadam_ros.engine.live.health import QUIET_SECONDS, SILENT
-from thadam_ros.engine.watch.selection import LOG_TOPIC, TopicSelection, live_selection
 from thadam_ros.model.errors import ThadamError, UsageError
+from thadam_ros.model.times import SECOND
 from thadam_ros.model.topics import CLOCK_TOPIC
-from thadam_ros.ros.announcer import Announcer
+from thadam_ros.ros.announcer import Announcer, OwnMessages
 from thadam_ros.ros.graph import Graph
-from thadam_ros.ros.own import OwnMessages
-from thadam_ros.ros.publishers import publishers_of
-from thadam_ros.ros.reach import Reach
+from thadam_ros.ros.publishers import Reach, publishers_of
 from thadam_ros.ros.shm_ports import repair_open_ports
-from thadam_ros.ros.sim_clock import SimClock
+from thadam_ros.ros.take import RawSubscription, message_class
+from thadam_ros.ros.topic import MAX_DEPTH
+from thadam_ros.wal.received import Received
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +55,7 @@ _REPORT_SECONDS = 1.5
 _STUCK_POLL_SECONDS = 30
 _PAUSED_SECONDS = 2.0
 TAG_PREFIX = "tags."
+_CLOCK_BYTES = 12
 
 
 class Recorder:
@@ -270,3 +275,38 @@ def _subscriptions(pipeline: Pipeline) -> tuple[TopicSelection, list[Path]]:
     """The topics to subscribe to, and the folders of their definitions."""
     source = pipeline.ros_source
     return live_selection(pipeline), pipeline.paths(source.config.msg_dirs if source else ())
+
+
+class SimClock:
+    """Follows /clock. As everywhere in ROS, the time is 0 until its first message."""
+
+    def __init__(self, node: Any) -> None:
+        # rclpy's own subscription costs half a core at 1 kHz, and nothing here reads its clock.
+        for subscription in list(node.subscriptions):
+            if subscription.msg_type.__name__ == "Clock":
+                node.destroy_subscription(subscription)
+        kind = message_class("rosgraph_msgs/msg/Clock")
+        self._subscription = RawSubscription(node, CLOCK_TOPIC, kind, False, False, MAX_DEPTH)
+        self._heard_at = [0]
+        """When each recent /clock message was received, on the wall clock."""
+        self._times = [0]
+
+    @property
+    def now(self) -> int:
+        """The last value of /clock."""
+        return self._times[-1]
+
+    def restamp(self, messages: Received) -> Received:
+        """Give each message the last /clock value that was received before it."""
+        stale = len(self._heard_at) - 1
+        for payload, info in self._subscription.take():
+            if len(payload) >= _CLOCK_BYTES:
+                is_little_endian = payload[1]
+                seconds, rest = struct.unpack_from("<iI" if is_little_endian else ">iI", payload, 4)
+                self._heard_at.append(info["received_timestamp"])
+                self._times.append(max(seconds * SECOND + rest, 0))
+        ticks = [max(bisect_right(self._heard_at, at) - 1, 0) for at in messages.log_time]
+        stamped = replace(messages, log_time=[self._times[tick] for tick in ticks])
+        del self._heard_at[:stale]
+        del self._times[:stale]
+        return stamped

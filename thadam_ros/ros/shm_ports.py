@@ -20,16 +20,21 @@ from __future__ import annotations
 import ctypes
 import logging
 import os
+import platform
 import re
 import struct
+import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from ctypes import c_size_t, c_void_p
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from rclpy.utilities import get_rmw_implementation_identifier
+
+from thadam_ros.system.text import decode_text, read_yaml
 from thadam_ros.wal.spool import SHARED_MEMORY
 
 log = logging.getLogger(__name__)
@@ -60,6 +65,8 @@ _NUMBER_AT = 276
 _FLAGS_AT = 300
 _IS_OK = 1
 _IS_READ = 4
+REPAIR_PARAMETER = "fastdds_repair"
+_OFF = ("false", "no", "n", "off")
 
 
 class _MappedPort(NamedTuple):
@@ -190,3 +197,33 @@ def _mark_broken(fd: int, start: int, size: int, number: int) -> bool:
     if is_in_use:
         os.pwrite(fd, bytes([flags & ~_IS_OK]), start + _FLAGS_AT)
     return is_in_use
+
+
+def wants_repair(arguments: Sequence[str]) -> bool:
+    """Whether this is Fast DDS on a tested machine, and the ROS arguments leave the repair on."""
+    values = ["true", *_values_given(arguments, REPAIR_PARAMETER)]
+    if any(bag not in ("", "''", None) for bag in _values_given(arguments, "bag")):
+        return False  # Nothing is captured.
+    is_fast_dds = any(
+        name in get_rmw_implementation_identifier() for name in ("fastrtps", "fastdds")
+    )
+    is_tested = platform.machine() == TESTED_MACHINE and sys.maxsize > 2**32
+    return is_fast_dds and is_tested and str(values[-1]).lower() not in _OFF
+
+
+def _values_given(arguments: Sequence[str], parameter: str) -> Iterator[Any]:
+    for flag, value in pairwise(arguments):
+        name, _, text = value.partition(":=")
+        if flag in ("-p", "--param") and name.rpartition(":")[2] == parameter:
+            yield text
+        elif flag == "--params-file":
+            with suppress(OSError, ValueError):  # ROS has reported a file that cannot be read.
+                tree, _ = read_yaml(decode_text(Path(value).read_bytes()))
+                yield from _values_in(tree, parameter)
+
+
+def _values_in(node: Any, parameter: str) -> Iterator[Any]:
+    for key, value in node.items() if isinstance(node, dict) else ():
+        if key == parameter:
+            yield value
+        yield from _values_in(value, parameter)

@@ -5,22 +5,26 @@ from __future__ import annotations
 import logging
 import threading
 import time
+from array import array
+from collections import deque
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import repeat
+from operator import add, lshift
+from statistics import median_low
 from typing import Any, NamedTuple
 
+from xxhash import xxh3_64_intdigest
+
 from thadam_ros.config.sources import Qos
-from thadam_ros.generate.proposals import is_bulky
+from thadam_ros.messages.types import is_bulky
 from thadam_ros.model.batch import Channel
+from thadam_ros.model.counts import TopicCount
 from thadam_ros.model.times import SECOND
-from thadam_ros.model.topic_counts import TopicCount
 from thadam_ros.model.warnings import Warnings
-from thadam_ros.ros.depth import MIN_DEPTH, QueueDepth
 from thadam_ros.ros.losses import LossCounter
-from thadam_ros.ros.mismatches import Mismatches
-from thadam_ros.ros.publishers import Publisher, publishers_of
-from thadam_ros.ros.repeats import Repeats
-from thadam_ros.ros.take import RawSubscription, Taken, message_class
+from thadam_ros.ros.publishers import Mismatches, Publisher, publishers_of
+from thadam_ros.ros.take import RawSubscription, Taken, TakenColumns, message_class
 from thadam_ros.wal.received import Received, Route, Stream
 
 log = logging.getLogger(__name__)
@@ -36,6 +40,14 @@ _MISMATCHED = (
     "source the same build and restart the node [decode.definition_mismatch]"
 )
 _FILLED = "its queue filled, so messages may have been lost; see its qos depth"
+MAX_DEPTH = 4000
+"""Past 5,000 Fast DDS stops queueing and loses the newest messages, not the oldest."""
+MIN_DEPTH = 32
+QUEUE_BYTES = 64 * 2**20
+_SIZES = 32
+_REMEMBERED = 10_000
+"""Twice the deepest queue, which is as far as one subscription can lag another."""
+_SEQUENCE_SHIFT = 40
 
 
 class _Profile(NamedTuple):
@@ -231,3 +243,81 @@ class TopicCapture:
             self._subscriptions.clear()
             self._unwanted_since.clear()
         return last
+
+
+class QueueDepth:
+    """Follows a topic's usual message size, up and down. One large message changes nothing.
+
+    The middleware keeps for good the memory of a queue that once filled, so large messages get a
+    shallow one.
+    """
+
+    def __init__(self, fixed: int | None, is_bulky: bool) -> None:
+        self.value = fixed or (MIN_DEPTH if is_bulky else MAX_DEPTH)
+        self._is_fixed = bool(fixed) or is_bulky
+        self._sizes: list[int] = []
+
+    def update(self, payloads: Sequence[bytes]) -> bool:
+        """Take in the latest messages, and say whether the depth has changed."""
+        if self._is_fixed:
+            return False
+        self._sizes += map(len, payloads[-_SIZES:])
+        if len(self._sizes) < _SIZES:
+            return False
+        usual = median_low(self._sizes[-_SIZES:])
+        self._sizes.clear()
+        fitting = min(max(QUEUE_BYTES // max(usual, 1), MIN_DEPTH), MAX_DEPTH)
+        if self.value / 2 <= fitting <= self.value * 2:
+            return False
+        self.value = fitting
+        return True
+
+
+class Repeats:
+    """Drops the messages of one topic that have been delivered before.
+
+    It remembers from the start, as a latched subscription added later replays the past.
+    """
+
+    def __init__(self) -> None:
+        self._recent: deque[array[int]] = deque()
+        self._count = 0
+        self._seen: set[int] | None = None
+
+    def start_dropping(self) -> None:
+        """Start dropping repeats. Until this is called, there can be none."""
+        if self._seen is None:
+            self._seen = {key for keys in self._recent for key in keys}
+
+    def without_repeats(self, taken: list[Taken], in_order: bool) -> TakenColumns | None:
+        """The messages that are not repeats, in the order received. They are remembered.
+
+        Of two copies among these, the later in the list is kept.
+        """
+        columns = TakenColumns.of(taken)
+        keys = _keys(columns)
+        seen = self._seen
+        if seen is not None:
+            new = {key: item for key, item in zip(keys, taken, strict=True) if key not in seen}
+            if not new:
+                return None
+            keys = list(new)
+            kept = list(new.values())
+            if not in_order:
+                kept.sort(key=lambda item: item[1]["received_timestamp"])
+            columns = TakenColumns.of(kept)
+            seen.update(keys)
+        self._recent.append(array("Q", keys))
+        self._count += len(keys)
+        while self._count > _REMEMBERED + len(keys):
+            oldest = self._recent.popleft()
+            self._count -= len(oldest)
+            if seen is not None:
+                seen.difference_update(oldest)
+        return columns
+
+
+def _keys(taken: TakenColumns) -> list[int]:
+    """For each message, a hash of its bytes, when it was sent and its publisher's count."""
+    seeds = map(add, taken.sent, map(lshift, taken.numbers, repeat(_SEQUENCE_SHIFT)))
+    return list(map(xxh3_64_intdigest, taken.payloads, seeds))  # It wraps a seed to 64 bits.

@@ -12,9 +12,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from thadam_ros.model.counts import TableCounts
+from thadam_ros.model.counts import TableCounts, TopicCount
 from thadam_ros.model.errors import ThadamError, UsageError
-from thadam_ros.model.topic_counts import TopicCount
 from thadam_ros.store.age import FolderClock, Reading
 from thadam_ros.store.catalog_tables import LIVE_EPOCH, create_tables, write_changes
 from thadam_ros.store.history import SchemaVersion

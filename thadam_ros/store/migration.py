@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from thadam_ros.model.topic_counts import TopicCount
+from thadam_ros.model.counts import TopicCount
 from thadam_ros.model.topics import matches_any
 from thadam_ros.store.age import FolderClock
 from thadam_ros.store.catalog_tables import LIVE_EPOCH, TOPICS_TABLE, create_tables, write_changes

@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from thadam_ros.model.batch import START, RecordingId
-from thadam_ros.model.counts import TableCounts
-from thadam_ros.model.topic_counts import TopicCount
+from thadam_ros.model.counts import TableCounts, TopicCount
 from thadam_ros.store.history import SchemaVersion
 from thadam_ros.system.machine import Machine
 

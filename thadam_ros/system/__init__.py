@@ -1,1 +1,1 @@
-"""The machine underneath: durable file operations, process settings and optional packages."""
+"""The machine underneath: files and their text, process settings and optional packages."""

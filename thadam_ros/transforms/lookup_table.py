@@ -18,8 +18,7 @@ import numpy as np
 from thadam_ros.model.columns import INTEGER_RANGES, FieldType
 from thadam_ros.model.errors import suggest
 from thadam_ros.model.times import TimeFormat
-from thadam_ros.text.decoding import decode_text
-from thadam_ros.text.yaml_tree import Map, Seq, YamlError, read_yaml
+from thadam_ros.system.text import Map, Seq, YamlError, decode_text, read_yaml
 
 MAX_TABLE_BYTES = 64 * 2**20
 _HEADER_SEARCH_ROWS = 50

@@ -21,8 +21,7 @@ from urllib.parse import SplitResult, urlsplit
 import pyarrow as pa
 import pyarrow.fs
 
-from thadam_ros.upload.pace import Pace
-from thadam_ros.upload.transfer import sizes_in, transfer
+from thadam_ros.upload.transfer import Pace, sizes_in, transfer
 
 _MAX_UNSENT_BYTES = 20 * 2**20
 _CONNECT_SECONDS = 10

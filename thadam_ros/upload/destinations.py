@@ -16,10 +16,8 @@ import pyarrow.fs
 
 from thadam_ros.model.errors import ThadamError, UsageError
 from thadam_ros.system import disk
-from thadam_ros.upload.aws_settings import has_keys
-from thadam_ros.upload.options import UploadOptions
-from thadam_ros.upload.pace import Pace
-from thadam_ros.upload.transfer import Outcome, sizes_in, transfer
+from thadam_ros.upload.options import UploadOptions, has_keys
+from thadam_ros.upload.transfer import Outcome, Pace, sizes_in, transfer
 
 _DRIVE_FOLDERS = (Path("/media"), Path("/run/media"), Path("/mnt"))
 _AWS_HOSTS = (".amazonaws.com", ".amazonaws.com.cn")

@@ -1,9 +1,11 @@
-"""Putting one file into a store, unless something is there already, and proving that it arrived."""
+"""Putting one file into a store at a rate, unless it is there already, and proving it arrived."""
 
 from __future__ import annotations
 
 import hashlib
 import os
+import time
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -11,11 +13,32 @@ from typing import BinaryIO, Literal, Protocol
 
 import pyarrow.fs
 
-from thadam_ros.upload.pace import Pace
-
+_LARGEST_BLOCK = 2**20
+_BLOCKS_PER_SECOND = 20
+_CREDIT_SECONDS = 0.5
+"""How far it may catch up after a wait, such as for a server's answer."""
 Outcome = Literal["sent", "there", "conflict", "unreadable", "altered"]
 PART_BYTES = 10 * 2**20
 """Arrow sends a larger file to S3 in parts of this size."""
+
+
+class Pace:
+    """Gives files' bytes no faster than `rate` a second. With None, as fast as they are read."""
+
+    def __init__(self, rate: int | None) -> None:
+        self._rate = rate
+        self._due = time.monotonic()
+
+    def blocks(self, stream: BinaryIO) -> Iterator[bytes]:
+        """The rest of a file. Each block waits for its own time before it is given."""
+        rate = self._rate
+        size = min(rate // _BLOCKS_PER_SECOND + 1, _LARGEST_BLOCK) if rate else _LARGEST_BLOCK
+        while block := stream.read(size):
+            if rate:
+                now = time.monotonic()
+                self._due = max(self._due, now - _CREDIT_SECONDS) + len(block) / rate
+                time.sleep(max(self._due - now, 0))
+            yield block
 
 
 class Writer(Protocol):

@@ -1,4 +1,9 @@
-"""Working through what waits for one URL."""
+"""Working through what waits for one URL, and noticing rows that it has under another name.
+
+A table numbers its files for each recording, across its schema versions. `--overwrite` begins those
+numbers again, and compaction names one file after several. So two files with one number hold the
+same messages, and a reader of both would count them twice.
+"""
 
 from __future__ import annotations
 
@@ -8,19 +13,21 @@ import os
 import threading
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import starmap
-from pathlib import Path
+from functools import lru_cache
+from itertools import chain, starmap
+from pathlib import Path, PurePosixPath
 
+from thadam_ros.model.columns import PARTITION
 from thadam_ros.model.errors import UsageError
 from thadam_ros.store.incidents import FACTS_FILE
 from thadam_ros.store.listing import damage_of
 from thadam_ros.store.outbox import Backlog
+from thadam_ros.store.parquet_writer import FILE_NAME, numbers_in, share_a_number
 from thadam_ros.store.records import UploadState
 from thadam_ros.store.stock import Stock
 from thadam_ros.upload.destinations import SendError, destination_of
-from thadam_ros.upload.earlier import EarlierUploads
 from thadam_ros.upload.options import UploadOptions
 
 log = logging.getLogger(__name__)
@@ -41,6 +48,7 @@ _REFUSALS = {
     "unreadable": "is at {url} already, and cannot be read back to be compared [upload.unproven]",
     "altered": "was not stored at {url} as it was sent, and is deleted there [upload.unproven]",
 }
+_KEPT_LISTINGS = 4096
 
 
 def check_not_inside(options: UploadOptions, root: Path) -> None:
@@ -262,3 +270,45 @@ def _files_of(root: Path, path: str) -> list[str]:
     inner = [file for file in (root / path).rglob("*") if file.is_file()]
     inner.sort(key=lambda file: (file.name in _LAST_IN_A_BAG, file.name == FACTS_FILE, file))
     return [str(file.relative_to(root)) for file in inner] or [path]
+
+
+class EarlierUploads:
+    """What a URL held when its folders were listed. Each is listed only once."""
+
+    def __init__(self, sizes_in: Callable[[str], Mapping[str, int | None]]) -> None:
+        self._sizes_in = lru_cache(_KEPT_LISTINGS)(sizes_in)
+
+    def forget(self) -> None:
+        """List each folder again when it is next asked about."""
+        self._sizes_in.cache_clear()
+
+    def has_some_of(self, path: str) -> bool:
+        """Whether a file or an incident is there, or any part of it."""
+        folder, _, name = path.rpartition("/")
+        return any(name == other or share_a_number(name, other) for other in self._sizes_in(folder))
+
+    def holds(self, path: str, size: int) -> bool:
+        """Whether a file is there at this size or, if it was merged since, as all of its parts."""
+        own = PurePosixPath(path)
+        there = self._sizes_in(str(own.parent))
+        if own.name in there or not FILE_NAME.fullmatch(own.name):
+            return there.get(own.name) == size
+        parts = [numbers_in(name) for name in there if share_a_number(own.name, name)]
+        return set(numbers_in(own.name)) <= set(chain.from_iterable(parts))
+
+    def overlaps(self, path: str) -> bool:
+        """Whether some other file there stands for any of this one's rows."""
+        own = PurePosixPath(path)
+        if not (FILE_NAME.fullmatch(own.name) and own.parent.name.startswith(PARTITION)):
+            return False
+        others = (other for other in self._files_of_day(own.parent) if other != own)
+        return any(share_a_number(own.name, other.name) for other in others)
+
+    def _files_of_day(self, day: PurePosixPath) -> Iterator[PurePosixPath]:
+        """Those in the folder of one day, in every version of its table."""
+        sink = day.parents[1]
+        dataset = day.parent.name.partition(".")[0]
+        for version in self._sizes_in(str(sink)):
+            if version.partition(".")[0] == dataset:
+                folder = sink / version / day.name
+                yield from (folder / name for name in self._sizes_in(str(folder)))

@@ -1,4 +1,8 @@
-"""The last messages of latched topics, which a snapshot or an incident must begin with."""
+"""The last messages of latched topics, which a snapshot or an incident must begin with.
+
+Several nodes share /tf_static, and some send theirs again and again with a new stamp. The topic's
+last few messages may therefore all be about one frame.
+"""
 
 from __future__ import annotations
 
@@ -7,19 +11,25 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import cache
 from itertools import groupby
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
 from thadam_ros.bags.split import BATCH_BYTES
+from thadam_ros.messages.cdr import decode_cdr
+from thadam_ros.messages.definitions import DISTROS, Definitions
+from thadam_ros.messages.types import TF_MESSAGE, MessageType, full_name
+from thadam_ros.model.arrays import owners_of, to_numpy
 from thadam_ros.model.batch import START, Channel, Message, MessageBatch
+from thadam_ros.model.columns import FieldType
+from thadam_ros.model.times import TimeFormat
 from thadam_ros.system import disk
 from thadam_ros.wal.received import Received, Stream
 from thadam_ros.wal.scan import FrameScan
-from thadam_ros.wal.static_frames import MAX_FRAMES, has_transforms, last_rows
 from thadam_ros.wal.wal_file import write_whole
 
 MAX_MESSAGES = 32
@@ -28,6 +38,7 @@ _MAX_FRAME_BYTES = 16 * 2**20
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
+MAX_FRAMES = 1000
 
 
 def is_latched(channel: Channel) -> bool:
@@ -159,3 +170,29 @@ def as_received(messages: Sequence[Message]) -> Received:
     streams = {channel: Stream(channel, latched=True) for channel in channels}
     own = [streams[channel] for channel in channels]
     return Received(own, payloads, log_times, publish_times, numbers, [False] * len(own))
+
+
+def last_rows(batch: MessageBatch) -> list[tuple[str, int]]:
+    """Each child frame in one channel's batch, and the last row that places it, in row order."""
+    if not len(batch) or not has_transforms(batch.channels[batch.channel[0]]):
+        return []
+    found: list[tuple[str, int]] = []
+    for rows, view in decode_cdr(_tf_message(), batch).views:
+        counts, transforms, _ = view.explode(("transforms",))
+        frames = transforms.read(("child_frame_id",), FieldType("str"), TimeFormat()).values
+        coded = frames.dictionary_encode()
+        last = np.zeros(len(coded.dictionary), np.int64)
+        np.maximum.at(last, to_numpy(coded.indices), rows[owners_of(counts)])
+        found += zip(coded.dictionary.to_pylist(), last.tolist(), strict=True)
+    return sorted(found, key=itemgetter(1))[-MAX_FRAMES:]
+
+
+def has_transforms(channel: Channel) -> bool:
+    """Whether a channel's messages are TF messages."""
+    return channel.encoding == "cdr" and full_name(channel.type_name) == TF_MESSAGE
+
+
+@cache
+def _tf_message() -> MessageType:
+    """It is the same in every distro."""
+    return Definitions(distro=DISTROS[-1]).of(Channel("", TF_MESSAGE))

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 
+from thadam_ros.model.counts import TopicCounts
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.model.times import SECOND
-from thadam_ros.model.topic_counts import TopicCounts
 from thadam_ros.system.disk import NoRoomError
 from thadam_ros.wal.log import Wal
 from thadam_ros.wal.options import FsyncInterval

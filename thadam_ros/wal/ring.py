@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from thadam_ros.model.batch import START
-from thadam_ros.model.topic_counts import TopicCounts
+from thadam_ros.model.counts import TopicCounts
 from thadam_ros.system.disk import NoRoomError
 from thadam_ros.wal.log import Wal
 from thadam_ros.wal.options import FsyncInterval, WalOptions

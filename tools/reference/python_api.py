@@ -10,8 +10,8 @@ from itertools import pairwise
 from typing import Any
 
 import thadam_ros
-from thadam_ros.analysis.questions import SourceOptions
-from thadam_ros.checks.findings import Finding
+from thadam_ros.api.questions import SourceOptions
+from thadam_ros.model.findings import Finding
 from tools.reference.markdown import fenced, link, listed, table
 
 _INTRODUCTION = """\

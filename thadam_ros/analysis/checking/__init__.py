@@ -1,1 +1,0 @@
-"""Running the checks over a source, for `thadam check` and the report."""

@@ -1,1 +1,0 @@
-"""Questions to a source: SQL, signals, aligned tables, TF, images and points."""

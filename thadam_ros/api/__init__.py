@@ -1,0 +1,1 @@
+"""The Python functions. The package exports these names, and the commands call them."""

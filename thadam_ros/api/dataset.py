@@ -1,0 +1,76 @@
+"""A stored table as an Arrow dataset, for other libraries to read."""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+from itertools import chain
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.dataset as ds
+
+from thadam_ros.model.columns import PARTITION
+from thadam_ros.source.folders import data_folders, united_tables
+from thadam_ros.store.tables import VersionFolder, find_table, old_names_of, reconciled
+from thadam_ros.store.unfinished import unfinished_work
+
+log = logging.getLogger(__name__)
+
+
+def open_dataset(data_dir: str | os.PathLike[str], dataset: str) -> ds.Dataset:
+    """Open one table of a data folder, without reading its rows yet.
+
+    `dataset` is a dataset's id or its exact topic, or `sink/dataset` if several sinks have it.
+    Files of older schema versions are given the newest one's columns. Arrow can add, drop and
+    widen columns as it scans, but not rename them, so a version from before a rename is held in
+    memory.
+
+    >>> _ = thadam_ros.convert("bags", "out")
+    >>> thadam_ros.open_dataset("out", "/odom").count_rows()
+    402
+    """
+    roots = data_folders(Path(data_dir)) or [Path(data_dir)]
+    for own in chain.from_iterable(map(unfinished_work, roots)):
+        log.warning("%s", own.message)
+    # Given an id, no other table's files need be listed.
+    id = re.fullmatch(r"(?:[\w-]+/)?([\w-]+)", dataset)
+    tables = united_tables(roots, lambda _: True, id[1]) if id else []
+    if not any(dataset in (table.dataset, table.name) for table in tables):
+        tables = united_tables(roots, lambda name: name == dataset)
+    table = find_table(tables, dataset)
+    parts = [_open_version(version, table.schema) for version in table.versions]
+    return parts[0] if len(parts) == 1 else ds.dataset(parts)
+
+
+def _open_version(version: VersionFolder, newest: pa.Schema) -> ds.Dataset:
+    day = pa.field(PARTITION, pa.string())
+
+    def scan(schema: pa.Schema) -> ds.Dataset:
+        return ds.dataset(
+            [str(path) for path in version.files],
+            schema.append(day),
+            "parquet",
+            partitioning=ds.partitioning(pa.schema([day]), flavor="hive"),
+            partition_base_dir=str(version.folder),
+        )
+
+    old = version.schema
+    if _can_scan_as(old, newest):
+        return scan(newest)
+    old_names = [*old_names_of(old, newest), PARTITION]
+    schema = newest.append(day)
+    batches = [reconciled(batch, old_names, schema) for batch in scan(old).to_batches()]
+    return ds.InMemoryDataset(batches, schema)
+
+
+def _can_scan_as(old: pa.Schema, new: pa.Schema) -> bool:
+    """Whether Arrow, which matches columns by name, reads `old` files rightly as `new`."""
+    for old_name, field in zip(old_names_of(old, new), new, strict=True):
+        is_renamed = old_name and old_name != field.name
+        reuses_a_name = not old_name and field.name in old.names
+        if is_renamed or reuses_a_name:
+            return False
+    same_time_unit: bool = old.field(0).type == new.field(0).type
+    return same_time_unit

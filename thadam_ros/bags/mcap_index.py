@@ -1,0 +1,110 @@
+"""What an MCAP file's summary and indexes say, so that chunks and payloads can be left unread."""
+
+from __future__ import annotations
+
+import os
+import struct
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from thadam_ros.bags import mcap_format as mcap
+from thadam_ros.bags.mcap_format import MESSAGE_HEAD, RECORD, ChunkHead, Summary
+from thadam_ros.bags.needs import HEAD_BYTES, HOLLOW_FROM, TAIL_BYTES, Needs, Part
+from thadam_ros.model.arrays import Array, Ints, owners_of
+
+_CHUNK_INDEX = struct.Struct("<QQQQI")
+"""A Chunk Index record's two times, the chunk's offset and length, and the bytes of its map."""
+_MAP_ENTRY = np.dtype([("channel", "<u2"), ("offset", "<i8")])
+_EMPTY_INDEX_BYTES = 15
+_INDEX_ENTRY_BYTES = 16
+_MAX_OFFSET = 2**62
+
+
+class ListedChunk(NamedTuple):
+    """A chunk as the summary lists it. `end` is the file offset after its message indexes."""
+
+    first_time: int
+    last_time: int
+    end: int
+    messages: int
+    channel_ids: list[int]
+
+
+def list_chunks(summary: Summary) -> dict[int, ListedChunk]:
+    """The chunks by their offsets, or none unless they account for each channel's every message."""
+    heads = []
+    maps = []
+    for body in summary.chunk_indexes:
+        if len(body) < _CHUNK_INDEX.size:
+            return {}
+        first_time, last_time, offset, length, map_bytes = _CHUNK_INDEX.unpack_from(body)
+        rest = body[_CHUNK_INDEX.size :]
+        end = offset + length + int.from_bytes(rest[map_bytes : map_bytes + 8], "little")
+        if map_bytes % _MAP_ENTRY.itemsize or map_bytes > len(rest) or end > _MAX_OFFSET:
+            return {}
+        heads.append((offset, first_time, last_time, end))
+        maps.append(rest[:map_bytes])
+
+    # A message index ends where the next begins, and its length gives its number of messages.
+    entries = np.frombuffer(b"".join(maps), _MAP_ENTRY)
+    chunks = owners_of(np.array([len(own) // _MAP_ENTRY.itemsize for own in maps], np.int64))
+    entries = entries[np.lexsort((entries["offset"], chunks))]
+    chunk_ends = np.array([end for *_, end in heads], np.int64)[chunks]
+    is_last = np.diff(chunks, append=len(heads)) > 0
+    ends = np.where(is_last, chunk_ends, np.roll(entries["offset"], -1))
+    counts, spare = np.divmod(ends - entries["offset"] - _EMPTY_INDEX_BYTES, _INDEX_ENTRY_BYTES)
+    by_channel = np.bincount(entries["channel"], counts)
+    found = {int(channel): int(by_channel[channel]) for channel in np.flatnonzero(by_channel)}
+    expected = {channel: count for channel, count in summary.counts.items() if count}
+    if found != expected or len(heads) != summary.chunks or spare.any() or (counts < 0).any():
+        return {}
+
+    messages = np.bincount(chunks, counts, len(heads)).astype(np.int64).tolist()
+    bounds = np.searchsorted(chunks[counts > 0], np.arange(len(heads) + 1)).tolist()
+    channel_ids = entries["channel"][counts > 0].tolist()
+    return {
+        offset: ListedChunk(first, last, end, messages[i], channel_ids[bounds[i] : bounds[i + 1]])
+        for i, (offset, first, last, end) in enumerate(heads)
+    }
+
+
+class Hollow(NamedTuple):
+    """The part of a message that is not read. `start` and `end` are offsets into its chunk."""
+
+    record: int
+    """The message's number in the chunk."""
+    start: int
+    end: int
+
+
+def find_hollows(
+    fd: int, chunk: ChunkHead, index: Ints, table: mcap.ChannelTable, needs: Needs
+) -> list[Hollow]:
+    """What the index says can be left out. The caller must check that the index is right."""
+    ends = np.append(index[1:], chunk.size)
+    hollows = []
+    for record in np.flatnonzero((ends - index >= HOLLOW_FROM) & (index >= 0)).tolist():
+        start = int(index[record])
+        end = int(ends[record])
+        if end > chunk.size:
+            return []
+        head = os.pread(fd, MESSAGE_HEAD.size, chunk.start + start).ljust(MESSAGE_HEAD.size, b"\0")
+        opcode, length, channel_id, *_ = MESSAGE_HEAD.unpack(head)
+        known = table.index[channel_id]
+        is_message = opcode == mcap.MESSAGE and start + RECORD.size + length == end and known >= 0
+        if is_message and (part := needs.part(table.channels[known])) is not Part.WHOLE:
+            head_bytes = 0 if part is Part.NOTHING else HEAD_BYTES
+            hollows.append(Hollow(record, start + MESSAGE_HEAD.size + head_bytes, end - TAIL_BYTES))
+    return hollows
+
+
+def read_around(fd: int, chunk: ChunkHead, hollows: Sequence[Hollow], room: Array) -> bool:
+    """Read all of a chunk but its hollows into `room`, and say whether it was all there."""
+    starts = [0, *(hollow.end for hollow in hollows)]
+    ends = [*(hollow.start for hollow in hollows), chunk.size]
+    return all(
+        os.preadv(fd, [room[start:end].data], chunk.start + start) == end - start
+        for start, end in zip(starts, ends, strict=True)
+    )

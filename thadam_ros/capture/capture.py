@@ -1,0 +1,404 @@
+"""Live capture without its sources: the queues before the logs, and the threads behind them."""
+
+from __future__ import annotations
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from itertools import compress
+from pathlib import Path
+
+from thadam_ros.capture.builder import News, TableBuilder
+from thadam_ros.capture.forecast import Forecast
+from thadam_ros.capture.health import Health
+from thadam_ros.capture.held import HeldMessages
+from thadam_ros.capture.monitor import Monitor
+from thadam_ros.capture.recovery import end_if_foreign
+from thadam_ros.config.pipeline import Pipeline
+from thadam_ros.config.triggers import topic_of
+from thadam_ros.housekeeping.background import Housekeeping, housekeeping_settings
+from thadam_ros.model.errors import ThadamError
+from thadam_ros.model.findings import format_span
+from thadam_ros.model.leaps import LeapFinder
+from thadam_ros.model.times import LATEST, SECOND
+from thadam_ros.store.folder import STAGING, DataFolder
+from thadam_ros.store.records import RunState
+from thadam_ros.store.status import StatusFile
+from thadam_ros.system import disk
+from thadam_ros.wal.bag_folder import take_snapshot
+from thadam_ros.wal.events import Event
+from thadam_ros.wal.log import Wal
+from thadam_ros.wal.queue import WalQueue
+from thadam_ros.wal.received import Received, Route
+
+log = logging.getLogger(__name__)
+
+_SHORTEST_PAUSE_SECONDS = 0.01
+_USUAL_PAUSE_SECONDS = 5.0
+_PAUSE_SECONDS_PER_TABLE = 0.75
+_MAX_TABLES_PAUSE_SECONDS = 30.0
+"""A turn costs each table the same however few its messages, so many tables take fewer turns."""
+_WAKE_BYTES = 6 * 2**20
+"""Once the WAL has grown by this much, the tables do not wait for their next turn."""
+_LEAST_WAKE_BYTES = 128 * 2**10
+_STOP_SECONDS = 4.0
+"""Launch sends SIGTERM five seconds after SIGINT."""
+_BACKLOG_SECONDS = 2.4
+"""How much of that may go to reading the backlog, which leaves time to commit it."""
+_INCIDENT_SECONDS = 3.3
+"""When an incident that is still being cut is left for the next start."""
+_FLUSH_SECONDS = 60.0
+_TICK_SECONDS = 1.0
+_CATCH_UP_SECONDS = 0.2
+_UNDRAINED = SECOND // 4
+"""How long a source that does not report its clock may hold a message."""
+
+
+class Capture:
+    """Owns a data folder, and turns the messages that sources `put` into its tables.
+
+    `start` has threads call `step` and `tick`. Without it, they run only when the caller asks.
+    """
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        data_dir: Path,
+        announce: Callable[[News], None] = lambda news: None,
+    ) -> None:
+        with ExitStack() as cleanup:
+            self.folder = cleanup.enter_context(DataFolder(data_dir))
+            is_new = end_if_foreign(self.folder, pipeline)
+            self.builder = TableBuilder(self.folder, pipeline, announce, is_new_recording=is_new)
+            self._status = StatusFile(self.folder.root)
+            self.folder.on_close(self._status.close)
+            cleanup.pop_all()
+        self.pipeline = pipeline
+        self.wal = self.builder.wal
+        self.topics = self.builder.topics
+        self.monitor = Monitor(pipeline)
+        self.housekeeping = Housekeeping(self.builder.stock, pipeline, self.wal.room)
+        self.forecast = Forecast()
+        self.health = Health(self)
+        self.free_bytes = disk.free_bytes(self.folder.root)
+        self.error: str | None = None
+        """Why the tables' thread failed at its last turn."""
+        self.delivered_until: int | None = None
+        """A log time by which the ROS source has put all that it received. It sets this."""
+        self.stepping_since: float | None = None
+        self.ticked_at = time.monotonic()
+        self.started_at = time.monotonic()
+        self._held = HeldMessages()
+        self._leap_finder: LeapFinder | None = None
+        self._looking = threading.Lock()
+        self._paused_at = 0
+        self._is_removed = False
+        self._building = self.folder.lock
+        self._wake = threading.Event()
+        self._stopping = threading.Event()
+        self._appended_at_step = 0
+        self._wake_bytes = min(_WAKE_BYTES, self.wal.options.max_disk // 16)
+        self._thread = threading.Thread(target=self._work, name="thadam-tables", daemon=True)
+        self._ticker = threading.Thread(target=self._watch, name="thadam-health", daemon=True)
+        self.queue = WalQueue(self.wal, self.builder.spool, self.topics, self._on_write)
+        self._ring_queue: WalQueue | None = None
+        self._open_ring()
+
+    def _open_ring(self) -> None:
+        ring = self.builder.watcher.ring
+        if ring and not self._ring_queue:
+            self._ring_queue = WalQueue(ring, None, self.topics, lambda: None)
+
+    def start(self, stop: threading.Event, sim_time: bool = False) -> None:
+        """Work in the background from now on. If the folder is removed, set `stop`."""
+        self._stop = stop
+        self.delivered_until = 0 if sim_time else None
+        now = 0 if sim_time else time.time_ns()
+        if now:
+            self.builder.watcher.begin_at(now)
+            self._leap_finder = LeapFinder()
+        self._give_tags(self.pipeline.fixed_tags, now)
+        self._thread.start()
+        self._ticker.start()
+        self.housekeeping.start()
+
+    def put(self, messages: Received, is_own: bool = False) -> None:
+        """Take messages, each to where its stream goes. `is_own` says that the node sent them."""
+        self.look_for_leap()
+        routes = messages.by_route()
+        for route in Route:
+            if own := routes.get(route):
+                if route is not Route.NOWHERE:
+                    self._store(own, route)
+                self.monitor.put(own, is_sign_of_life=route is Route.WAL and not is_own)
+
+    def look_for_leap(self) -> None:
+        """Record that the wall clock was set forward, ahead of all that bears its new time."""
+        with self._looking:
+            if leap := self._leap_finder and self._leap_finder.look():
+                log.info("the wall clock was set forward by %s", format_span(leap.size))
+                self.monitor.leaps.add(leap)
+                self.queue.put(Event(leap=leap.size).at(leap.start))
+
+    def _store(self, messages: Received, route: Route) -> None:
+        ring = self.builder.watcher.ring
+        if self.health.sources.is_paused:
+            for topic, count in messages.by_topic().items():
+                self.topics[topic].paused += count
+            self._held.add(messages, list(map(topic_of, self.pipeline.followed_tags.values())))
+        elif route is Route.WAL:
+            self._note_losses(messages, self.wal)
+            self.queue.put(messages)
+        elif ring and self._ring_queue:
+            self._note_losses(messages, ring)
+            ring.topics.update(stream.channel.topic for stream in set(messages.stream))
+            self._ring_queue.put(messages)
+
+    def _note_losses(self, messages: Received, source: Wal) -> None:
+        """What was lost on the way here was sent since its topic was last heard."""
+        for row in (
+            compress(range(len(messages)), messages.after_gap) if any(messages.after_gap) else ()
+        ):
+            silence = self.monitor.seconds_since(messages.stream[row].channel.topic)
+            source.holes.add(messages.log_time[row] - int(silence * SECOND), messages.log_time[row])
+
+    def pause(self, log_time: int) -> None:
+        """Count the messages that are `put` from now on, and do not store them."""
+        if not self.health.sources.is_paused:
+            self.health.sources.is_paused = True
+            self._paused_at = log_time
+            if any(trigger.hold for trigger in self.pipeline.options.triggers):
+                self.queue.put(Event(pauses=True).at(log_time))
+            self.builder.pauses.append((log_time, LATEST))
+            self.wal.holes.open(log_time)
+
+    def resume(self, log_time: int) -> None:
+        """End a pause, with the latched messages that came during it."""
+        if self.health.sources.is_paused:
+            self.health.sources.is_paused = False
+            self.builder.pauses.append((self._paused_at, log_time))
+            self.wal.holes.close(log_time)
+            held = self._held.release(log_time)
+            for topic, count in held.by_topic().items():
+                self.topics[topic].paused -= count
+            for route, own in held.by_route().items():
+                self._store(own, route)
+
+    def set_tags(self, tags: Mapping[str, str], log_time: int) -> None:
+        """Label what is recorded from now on. An empty value ends a tag."""
+        if tags:
+            self.queue.put(Event(tags=dict(tags)).at(log_time))
+
+    def _give_tags(self, tags: Mapping[str, str], log_time: int) -> None:
+        """Set some of the pipeline's tags, and end those that only an earlier one gave."""
+        given = sorted(self.pipeline.options.pipeline.tags)
+        if tags or self.builder.watcher.watch.given != set(given):
+            self.queue.put(Event(tags=dict(tags), given=given).at(log_time))
+
+    def fire(self, trigger: str, fired: int, log_time: int) -> None:
+        """Have a trigger fire at the log time `fired`, which is `log_time` or a little before."""
+        self.look_for_leap()
+        self.queue.put(Event(fired={trigger: fired}).at(log_time))
+        self._wake.set()
+
+    def _now(self) -> int:
+        delivered = self.delivered_until
+        now = time.time_ns() if delivered is None else delivered
+        self.look_for_leap()
+        return self.monitor.leaps.after(now, -_UNDRAINED) if delivered is None else now
+
+    def step(self) -> None:
+        """Take one turn at the tables, on the caller's thread."""
+        self._appended_at_step = self.wal.appended
+        is_started = self._thread.is_alive()
+        now = self._now() if is_started else None
+        queues = filter(None, (self.queue, self._ring_queue))
+        is_written = all(queue.wait(_CATCH_UP_SECONDS) for queue in queues)
+        with self._building:
+            self.builder.step(now if is_written else None)
+            if not is_started or self.housekeeping.rest.is_over:
+                self.housekeeping.expire()
+            self.free_bytes = disk.free_bytes(self.folder.root)
+            with suppress(ThadamError):  # A catalog that fails is reported by the commits.
+                self.forecast.measure(self.builder.stock, self.pipeline, self.wal.appended)
+
+    def tick(self) -> None:
+        """Judge the present moment, on the caller's thread."""
+        now = self._now()
+        for trigger, fired in self.monitor.tick(now, self.health.sources.is_simulator_paused):
+            if not self.health.sources.is_paused:
+                self.fire(trigger, fired, now)
+        self._sample_disk()
+        self.ticked_at = time.monotonic()
+
+    def _watch(self) -> None:
+        while True:
+            self.tick()
+            self._status.write(self.pipeline.node_id, self.health.conditions())
+            if self._stopping.wait(_TICK_SECONDS):
+                return
+
+    def _sample_disk(self) -> None:
+        logged = sum(own.appended for own in (self.wal, self.builder.watcher.ring) if own)
+        with suppress(OSError):  # A disk that fails is reported as one.
+            free = disk.free_bytes(self.folder.root)
+            self.forecast.sample(time.monotonic(), free, self.wal.appended, logged)
+
+    def ended_threads(self) -> list[str]:
+        """The names of those that should be running, and are not."""
+        chores = [chore.thread for chore in self.housekeeping.chores.values()]
+        of_ring = self._ring_queue.threads if self._ring_queue else ()
+        threads = (self._thread, self._ticker, *self.queue.threads, *of_ring, *filter(None, chores))
+        ended = [thread.name for thread in threads if thread.ident and not thread.is_alive()]
+        return [] if self._stopping.is_set() or self.housekeeping.is_stopped else ended
+
+    def reload(self, pipeline: Pipeline) -> None:
+        """Go on under another pipeline. If that is refused, raise and go on as before."""
+        self.queue.wait(_FLUSH_SECONDS)
+        old = self.housekeeping
+        with self._building:
+            if self._stopping.is_set():
+                raise ThadamError("the node is stopping")
+            self.builder.reload(pipeline)
+            self._open_ring()
+            if housekeeping_settings(pipeline) != housekeeping_settings(self.pipeline):
+                self.housekeeping = Housekeeping(self.builder.stock, pipeline, self.wal.room)
+            new_tags = pipeline.fixed_tags.items() - self.pipeline.fixed_tags.items()
+            self.pipeline = pipeline
+        self.monitor.adopt(pipeline)
+        self._give_tags(dict(sorted(new_tags)), self._now())
+        if self.housekeeping is not old:
+            old.stop()
+            if self._thread.is_alive():
+                self.housekeeping.start()
+        self._wake.set()
+
+    def _on_write(self) -> None:
+        # Old files are deleted in the tables' turn, which must come before the headroom is gone.
+        headroom = max(self.builder.limit.wal_share / 4, _LEAST_WAKE_BYTES)
+        if self.wal.appended - self._appended_at_step >= min(self._wake_bytes, headroom):
+            self._wake.set()
+
+    def _work(self) -> None:
+        while not self._stopping.is_set():
+            self._wake.clear()
+            if self._check_removed():
+                self._stop.set()
+                return
+            try:
+                self.stepping_since = time.monotonic()
+                self.step()
+                self.stepping_since = None
+                self.error = None
+            except Exception as error:  # Capture goes on, and the WAL keeps the backlog.
+                self.error = f"tables cannot be built for now: {error!r} [table.failed]"
+                self.builder.live.warn(self.error)
+                self._stopping.wait(_USUAL_PAUSE_SECONDS)
+                continue
+            if not self._stopping.is_set():
+                self._wake.wait(self._pause())
+
+    def _check_removed(self) -> bool:
+        with suppress(OSError):  # A disk that fails is another matter, and is reported as one.
+            self._is_removed = self.folder.is_removed() or not self.wal.folder.is_dir()
+        return self._is_removed
+
+    def _pause(self) -> float:
+        """The seconds until there is something to do."""
+        if not (self.builder.lister.is_done or self.folder.pending):
+            return _SHORTEST_PAUSE_SECONDS
+        due_at = min((table.due_at for table in self.builder.tables), default=math.inf)
+        for_incident = max(self.builder.watcher.seconds_until_due(), _CATCH_UP_SECONDS)
+        pause = min(due_at - time.monotonic(), for_incident, self._usual_pause())
+        return max(pause, _SHORTEST_PAUSE_SECONDS)
+
+    def _usual_pause(self) -> float:
+        tables = list(self.builder.tables)
+        if self.pipeline.options.triggers or any(table.error for table in tables):
+            return _USUAL_PAUSE_SECONDS
+        for_tables = min(len(tables) * _PAUSE_SECONDS_PER_TABLE, _MAX_TABLES_PAUSE_SECONDS)
+        return max(for_tables, _USUAL_PAUSE_SECONDS)
+
+    def flush(self, timeout: float = _FLUSH_SECONDS) -> list[str]:
+        """Put all that has been received into finished files. Returns what stood in the way."""
+        deadline = time.monotonic() + timeout
+        if not self.queue.wait(timeout / 2):
+            return ["the WAL is not keeping up [wal.stalled]"]
+        if not self._building.acquire(timeout=max(deadline - time.monotonic(), 0)):
+            return ["the tables are still busy with their backlog"]
+        try:
+            return [*self.builder.flush(), *self.folder.stuck_problems()]
+        except OSError as error:
+            return [str(error)]
+        except Exception as error:
+            return [f"{error!r} [table.failed]"]
+        finally:
+            self._building.release()
+
+    def snapshot(self) -> Path:
+        """Keep what the WAL retains as a bag, and return its path."""
+        self.queue.wait(_FLUSH_SECONDS)
+        with self._building:
+            return take_snapshot(self.wal, self.folder.root, self.folder.root / STAGING)
+
+    def stop(self) -> int:
+        """Commit what can be in the time that launch allows, and return the exit status."""
+        self._stopping.set()
+        now = self._now() if self._thread.is_alive() else None
+        self.builder.follower.deadline.set(_BACKLOG_SECONDS)
+        self._wake.set()
+
+        # On its own thread, so that a stalled disk cannot keep the process from ending.
+        outcomes: list[list[str]] = []
+        closer = threading.Thread(
+            target=lambda: outcomes.append(self._close(now)), name="thadam-stop", daemon=True
+        )
+        closer.start()
+        closer.join(_STOP_SECONDS)
+        errors = outcomes[0] if outcomes else ["the disk did not answer in time"]
+        if self._is_removed:
+            log.error(
+                "%s or its wal folder was removed during capture, and what was not yet in "
+                "finished files may be lost; start again [disk.removed]",
+                self.folder.root,
+            )
+            return 1
+        if not errors:
+            rows = sum(table.checkpoint.counts.written for table in self.builder.tables)
+            log.info("stopped; %d rows have been written to %s", rows, self.folder.root)
+            return 0
+        for error in errors:
+            log.error("%s; the rest is kept for the next start or `thadam recover`", error)
+        if self.queue.queued_bytes:
+            log.error("messages that had not reached the disk will not outlast a reboot")
+        return 1
+
+    def _close(self, now: int | None) -> list[str]:
+        began = time.monotonic()
+        self.housekeeping.stop()
+        is_written = self.queue.close(_STOP_SECONDS / 2)
+        self.wal.roll()
+        if self._ring_queue and self.builder.watcher.ring:
+            self._ring_queue.close(_CATCH_UP_SECONDS)
+            self.builder.watcher.ring.roll()
+        if self._ticker.is_alive():
+            self._ticker.join(_CATCH_UP_SECONDS)
+        if self._thread.is_alive():
+            self._thread.join()
+        if self._check_removed() and self.folder.is_removed():
+            self.folder.close()
+            return []
+        errors = self.flush(_STOP_SECONDS)
+        if not errors and self.builder.follower.slowest() < self.wal.end:
+            errors.append("there was no time to finish the backlog")
+        if not is_written:
+            errors.append("the disk was too slow for the last messages [wal.stalled]")
+        with self._building:
+            self.builder.follower.deadline.set(began + _INCIDENT_SECONDS - time.monotonic())
+            errors += self.builder.finish_incidents(now if is_written else None)
+            self.builder.close(RunState.FAILED if errors else RunState.STOPPED)
+            self.folder.close()
+        return errors

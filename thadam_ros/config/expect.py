@@ -1,0 +1,170 @@
+"""The `expect` and `ignore` lists of a pipeline file or a rules file."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator, Field, model_validator
+
+from thadam_ros.model.errors import suggest
+from thadam_ros.model.findings import CODES, Finding, Severity
+from thadam_ros.model.options import Duration, Number, Options, PositiveDuration
+from thadam_ros.model.times import SECOND
+from thadam_ros.model.topics import check_filter, has_wildcard, matches
+from thadam_ros.signals.functions import FUNCTIONS
+from thadam_ros.signals.syntax import SignalError, parse_signal
+
+_KEYS = {
+    "topic": ("min_rate", "max_rate", "window", "max_gap", "max_latency"),
+    "signal": ("min", "max"),
+    "tf": ("max_gap", "namespace"),
+}
+
+
+def is_one_topic(name: str) -> bool:
+    """Whether a rule can be about a topic of this name."""
+    return bool(name.strip("/")) and not has_wildcard(name) and "*" not in name
+
+
+def _check_topic(name: str) -> str:
+    if not is_one_topic(name):
+        raise ValueError(f"{name!r} is not one topic's name; write one like /scan")
+    return name
+
+
+def _check_name_or_filter(text: str) -> str:
+    """A topic that is not from ROS may have a `+` or a `#` within a level."""
+    return text if re.search(r"[^/][+#]|[+#][^/]", text) else check_filter(text)
+
+
+def check_signal(text: str) -> str:
+    """Return `text` if it is a signal, or raise ValueError with the remedy."""
+    try:
+        signal = parse_signal(text)
+    except SignalError as error:
+        raise ValueError(str(error)) from None
+    if has_wildcard(signal.source.text):
+        raise ValueError(
+            f"{signal.source.text!r} is not one topic's name; write one for each topic"
+        )
+    for word in signal.functions:
+        if word.text not in FUNCTIONS:
+            raise ValueError(f"there is no function {word.text}; {suggest(word.text, FUNCTIONS)}")
+    return text
+
+
+def _check_code(code: str) -> str:
+    if code not in CODES:
+        raise ValueError(f"there is no finding {code!r}; {suggest(code, CODES)}")
+    return code
+
+
+TopicName = Annotated[str, AfterValidator(_check_topic)]
+SignalText = Annotated[str, AfterValidator(check_signal)]
+
+
+class Expectation(Options):
+    """What a topic, a signal or a TF lookup must do. Give exactly one of those three."""
+
+    topic: TopicName | None = Field(None, description="A topic that must have messages.")
+    signal: SignalText | None = Field(
+        None, description="A signal whose every sample must be between `min` and `max`. NaN is not."
+    )
+    tf: list[str] | None = Field(None, description="Two frames that TF must connect.")
+    min_rate: Number | None = Field(
+        None, description="The lowest rate of the `topic` over any `window`, in Hz."
+    )
+    max_rate: Number | None = Field(
+        None, description="The highest rate of the `topic` over any `window`, in Hz."
+    )
+    window: PositiveDuration = Field(
+        5 * SECOND, description="The span over which rates are measured."
+    )
+    max_gap: PositiveDuration | None = Field(
+        None,
+        description="The longest silence of the `topic`, or of any edge between the `tf` "
+        "frames. Silences before the first message and after the last count.",
+    )
+    max_latency: Duration | None = Field(
+        None,
+        description="99% of the messages of the `topic` must be logged at most this long after "
+        "their header stamps.",
+    )
+    min: Number | None = Field(None, description="The lowest value of the `signal`.")
+    max: Number | None = Field(None, description="The highest value of the `signal`.")
+    namespace: str | None = Field(
+        None, description="For a `tf` rule, read this namespace's `tf` and `tf_static`."
+    )
+    severity: Severity = Field("error", description="What a broken rule counts as.")
+
+    @model_validator(mode="after")
+    def _check_keys(self) -> Expectation:
+        kinds = [kind for kind in _KEYS if getattr(self, kind) is not None]
+        if len(kinds) != 1:
+            raise ValueError("a rule is about one topic, one signal or one tf; give one of them")
+        allowed = _KEYS[kinds[0]]
+        given = self.model_fields_set - {*kinds, "severity"}
+        if others := sorted(given - set(allowed)):
+            raise ValueError(f"a {kinds[0]} rule has no {others[0]}; use {', '.join(allowed)}")
+        if empty := sorted(key for key in given if getattr(self, key) is None):
+            raise ValueError(f"{empty[0]} is empty; fill it in, or remove the key")
+        if self.tf is not None and len(self.tf) != 2:
+            raise ValueError("tf takes two frames; write it like [map, base_link]")
+        if any(rate is not None and rate <= 0 for rate in (self.min_rate, self.max_rate)):
+            raise ValueError("a rate must be above 0; write it in Hz")
+        for low, high in ((self.min, self.max), (self.min_rate, self.max_rate)):
+            if low is not None and high is not None and low > high:
+                raise ValueError("the minimum is above the maximum; swap them")
+        return self
+
+    def is_about(self, topic: str) -> bool:
+        """Whether it is a rule for this topic."""
+        return self.topic is not None and matches(self.topic, topic)
+
+
+class Ignore(Options):
+    """Findings that do not count: those with a code, those on some topics, or both."""
+
+    code: Annotated[str, AfterValidator(_check_code)] | None = Field(
+        None, description="The code of the findings to hide."
+    )
+    topic: Annotated[str, AfterValidator(_check_name_or_filter)] | None = Field(
+        None, description="A filter for the topics whose findings are hidden."
+    )
+
+    @model_validator(mode="after")
+    def _check_keys(self) -> Ignore:
+        if self.code is None and self.topic is None:
+            raise ValueError("this would ignore everything; give a code or a topic")
+        return self
+
+    def covers(self, found: Finding) -> bool:
+        """Whether this finding is to be ignored."""
+        on_topic = self.topic is None or bool(found.topic and matches(self.topic, found.topic))
+        return on_topic and self.code in (None, found.code)
+
+
+class Rules(Options):
+    """What is expected of a recording."""
+
+    expect: list[Expectation] = Field(
+        [],
+        max_length=10_000,
+        description="Rules that a recording must keep. `thadam check --rules` judges a "
+        "recording by them, and the node its own health.",
+    )
+    ignore: list[Ignore] = Field(
+        [],
+        max_length=10_000,
+        description="Findings that do not count, in `thadam check` or the node's health.",
+    )
+    grace: Duration = Field(
+        2 * SECOND,
+        description="Timing is not judged this near to the start or the end of a recording, up "
+        "to a quarter of its length.",
+    )
+
+    def ignores(self, found: Finding) -> bool:
+        """Whether this finding does not count."""
+        return any(rule.covers(found) for rule in self.ignore)

@@ -1,0 +1,164 @@
+"""Running tables over what they need of one recording, from their cursors to its end."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from thadam_ros.bags.needs import HEAD_BYTES, TAIL_BYTES, Needs, Part
+from thadam_ros.bags.split import BATCH_BYTES
+from thadam_ros.config.tables import TablePlan
+from thadam_ros.datasets.options import DatasetOptions
+from thadam_ros.messages.cdr import decode_cdr
+from thadam_ros.messages.definitions import Definitions
+from thadam_ros.messages.types import SEQUENCE, Member, MessageType
+from thadam_ros.messages.view import split_dots
+from thadam_ros.model.arrays import Mask, to_numpy
+from thadam_ros.model.batch import Channel, MessageBatch
+from thadam_ros.model.columns import FieldType
+from thadam_ros.model.errors import UnreadableError
+from thadam_ros.model.result import Control
+from thadam_ros.model.times import EARLIEST, LATEST, TimeFormat
+from thadam_ros.store.records import Checkpoint
+from thadam_ros.tables.routing import FromSource
+from thadam_ros.tables.table import Table, TableSetup
+from thadam_ros.tables.table_set import TableSet
+
+_BYTES = ("uint8", "int8", "byte", "char")
+
+
+class Recording(Protocol):
+    """A finite run of messages that can be read again from any position."""
+
+    @property
+    def progress(self) -> float:
+        """How much has been read, from 0 to 1."""
+
+    def batches(self, after: int, needs: Needs, batch_bytes: int) -> Iterator[MessageBatch]:
+        """The messages past position `after`. What is not needed may be left out."""
+
+
+@dataclass(frozen=True)
+class TimeRange:
+    """The log times that count. Both ends are inclusive."""
+
+    start: int | None = None
+    end: int | None = None
+
+    def select(self, batch: MessageBatch) -> MessageBatch:
+        """The messages that are in the range."""
+        if self.start is not None:
+            batch = batch.keep(batch.log_time >= self.start)
+        if self.end is not None:
+            batch = batch.keep(batch.log_time <= self.end)
+        return batch
+
+
+def run_recording(
+    recording: Recording,
+    starts: Sequence[tuple[TablePlan, Checkpoint]],
+    setup: TableSetup,
+    delivers: FromSource,
+    times: TimeRange,
+    control: Control,
+    is_alone: bool = True,
+) -> Generator[list[Checkpoint], None, None]:
+    """Take each table from its checkpoint to the end, or until told to stop.
+
+    It yields checkpoints as files fill, and once more at the end. The caller commits each list
+    before it asks for the next, and closes the generator if it cannot. Unless it `is_alone`,
+    other processes have the other cores, so it uses no threads and less memory.
+    """
+    running = [Table(plan, setup, start) for plan, start in starts]
+    with TableSet(running, delivers, threaded=is_alone) as tables:
+        batch_bytes = BATCH_BYTES if is_alone else BATCH_BYTES * 3 // 4
+        cursor = tables.cursor()
+        start = EARLIEST if times.start is None else times.start
+        end = LATEST if times.end is None else times.end
+        needs = TableNeeds(tables, setup.context.definitions, start, end)
+        for batch in recording.batches(cursor, needs, batch_bytes) if running else ():
+            setup.output.check_room()
+            last = int(batch.position[-1])
+            tables.feed(times.select(batch), cursor, last)
+            cursor = last
+            if full := tables.full():
+                yield list(tables.checkpoints(full, everything=False).values())
+            control.progress(recording.progress, len(batch))
+            if control.stop.is_set():
+                yield list(tables.checkpoints(tables).values())
+                return
+        tables.finish()
+        yield list(tables.checkpoints(tables, finished=True).values())
+
+
+class _UnreadArray(NamedTuple):
+    """A type's array of bytes that no table reads."""
+
+    up_to_count: MessageType
+    """The fields before it, and then its length as a field."""
+    is_last: bool
+
+
+class TableNeeds(Needs):
+    """The tables' channels, less the middle of any message that is mostly an unread byte array."""
+
+    def __init__(self, tables: TableSet, definitions: Definitions, start: int, end: int) -> None:
+        super().__init__(tables.wants, start, end)
+        self._tables = tables
+        self._definitions = definitions
+        self._unread_array = cache(self._find_unread_array)
+        self._unusual: set[Channel] = set()
+        """Channels whose large messages have turned out to be large for another reason."""
+
+    def part(self, channel: Channel) -> Part:
+        array = (
+            self.wanted(channel) and channel not in self._unusual and self._unread_array(channel)
+        )
+        if not array:
+            return super().part(channel)
+        return Part.HEAD if array.is_last else Part.ENDS
+
+    def ends_suffice(self, hollow: MessageBatch) -> Mask:
+        """The array must begin in the head, and be too long to end before the tail."""
+        channel = hollow.channels[hollow.channel[0]]
+        array = self._unread_array(channel)
+        assert array is not None
+        heads = replace(hollow, size=np.minimum(hollow.size, HEAD_BYTES))
+        suffices = np.zeros(len(hollow), bool)
+        for rows, view in decode_cdr(array.up_to_count, heads).views:
+            name = array.up_to_count.members[-1].name
+            lengths = to_numpy(view.read((name,), FieldType("i64"), TimeFormat()).values)
+            suffices[rows] = lengths >= hollow.size[rows] - TAIL_BYTES
+        if not suffices.all():
+            self._unusual.add(channel)
+        return suffices
+
+    def _find_unread_array(self, channel: Channel) -> _UnreadArray | None:
+        datasets = [plan.dataset.options for plan in self._tables.plans_for(channel)]
+        if channel.encoding != "cdr" or any(dataset.decode != "ros2" for dataset in datasets):
+            return None
+        try:
+            message = self._definitions.of(channel)
+        except UnreadableError:
+            return None
+        read = {name for dataset in datasets for name in _names_read(dataset)}
+        for place, member in reversed(list(enumerate(message.members))):
+            if member.length == SEQUENCE and member.type in _BYTES and member.name not in read:
+                members = (*message.members[:place], Member(member.name, "uint32"))
+                return _UnreadArray(
+                    MessageType(message.name, members), member is message.members[-1]
+                )
+        return None
+
+
+def _names_read(dataset: DatasetOptions) -> Iterator[str]:
+    """Every name in any of a dataset's pointers."""
+    pointers = [field.pointer for field in dataset.fields]
+    pointers += [dataset.time.field] if dataset.time.field else []
+    pointers += [dataset.explode.path] if dataset.explode else []
+    for pointer in pointers:
+        yield from split_dots(pointer.tokens)

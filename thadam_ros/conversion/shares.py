@@ -1,0 +1,185 @@
+"""Dividing one bag's work among the cores, and joining the results as if one had done it all.
+
+A table with no state gives the same rows for a range of the bag whatever came before, so it is
+divided by range. Any other table is given whole to one worker.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from thadam_ros.bags.bag import Bag
+from thadam_ros.bags.split import BagContents
+from thadam_ros.config.tables import TablePlan
+from thadam_ros.model.batch import RecordingId
+from thadam_ros.model.counts import TableCounts
+from thadam_ros.model.times import LATEST
+from thadam_ros.model.topics import has_wildcard
+from thadam_ros.store.parquet_writer import file_name, numbers_in
+from thadam_ros.store.records import (
+    WHOLLY_REJECTED_REMEDY,
+    Changes,
+    Checkpoint,
+    StagedFile,
+    TableKey,
+)
+from thadam_ros.tables.routing import Router, any_source
+
+_MIN_SHARE_SECONDS = 0.35
+"""Less work than this does not repay a process, or the files that it adds."""
+_TABLE_SECONDS = 0.01
+_MESSAGE_SECONDS = 2e-6
+_BYTE_SECONDS = 6e-9
+_MAX_READ_BYTES = 16_384
+"""Messages that are larger than this on average are taken for images, which go unread."""
+_MAX_IMBALANCE = 0.7
+"""If one worker would get more of the work than this, one process with threads does better."""
+
+
+@dataclass(frozen=True)
+class Share:
+    """One worker's part of a job: some tables, up to position `until`.
+
+    `span` is the part of the bag that it reads, on a scale from 0 to 1.
+    """
+
+    starts: Sequence[Checkpoint]
+    until: int = LATEST
+    span: tuple[float, float] = (0.0, 1.0)
+
+
+def divide(
+    bag: Bag, contents: BagContents, starts: Mapping[TablePlan, Checkpoint], cores: int
+) -> list[Share]:
+    """The shares of a bag's work, with ranges in order. There are none if it is best left whole."""
+    seconds = _seconds_by_table(bag, contents, list(starts))
+    total = sum(seconds.values())
+    count = min(cores, int(total / _MIN_SHARE_SECONDS))
+    if count < 2:
+        return []
+    ranged = [table for table in starts if _is_divisible(table)]
+    in_ranges = sum(seconds[table] for table in ranged)
+    ranges = round(count * in_ranges / total)
+    # Every range pays again for every table, so many small tables are better dealt out whole.
+    if ranges < 2 or in_ranges < (ranges + 1) * len(ranged) * _TABLE_SECONDS:
+        shares = []
+    else:
+        shares = _by_range(bag, [starts[table] for table in ranged], ranges)
+    whole = {table: own for table, own in seconds.items() if not (shares and table in ranged)}
+    groups = _deal(whole, max(count - len(shares), 1))
+    if any(sum(map(seconds.__getitem__, group)) > _MAX_IMBALANCE * total for group in groups):
+        return []
+    return shares + [Share([starts[table] for table in group]) for group in groups]
+
+
+def _seconds_by_table(
+    bag: Bag, contents: BagContents, tables: Sequence[TablePlan]
+) -> dict[TablePlan, float]:
+    """A rough guess at the work of each table."""
+    size = sum(file.path.stat().st_size for file in bag.files.files)
+    message_bytes = min(size / max(contents.counts.total(), 1), _MAX_READ_BYTES)
+    each = _MESSAGE_SECONDS + message_bytes * _BYTE_SECONDS
+    seconds = dict.fromkeys(tables, _TABLE_SECONDS)
+    router = Router(tables, any_source)
+    for channel, count in contents.counts.items():
+        for number in router.tables_for(channel):
+            seconds[tables[number]] += count * each
+    return seconds
+
+
+def _is_divisible(table: TablePlan) -> bool:
+    """Whether a range can be done without knowing what the earlier ones gave.
+
+    Files of exactly `max_rows` need that, and so does telling which topic of a wildcard has had
+    every message rejected.
+    """
+    counts_rows = table.sink.config.rotation.max_rows is not None
+    return not (table.has_state or counts_rows or has_wildcard(table.match.topic))
+
+
+def _by_range(bag: Bag, starts: Sequence[Checkpoint], count: int) -> list[Share]:
+    """At most `count` ranges of what the tables have still to read, or none if there is but one."""
+    done = max(start.cursor for start in starts)
+    cuts = {bag.position_at(number / count): number / count for number in range(1, count)}
+    ends = {position: share for position, share in cuts.items() if position > done}
+    shares = []
+    begin = 0.0
+    for until, end in (ends | {LATEST: 1.0}).items() if ends else ():
+        shares.append(Share(starts, until, (begin, end)))
+        starts = [Checkpoint(start.key, start.settings, until) for start in starts]
+        begin = end
+    return shares
+
+
+def _deal(seconds: Mapping[TablePlan, float], count: int) -> list[list[TablePlan]]:
+    """The tables in at most `count` groups of about equal work."""
+    groups: list[list[TablePlan]] = [[] for _ in range(min(count, len(seconds)))]
+    loads = [0.0] * len(groups)
+    for table in sorted(seconds, key=seconds.__getitem__, reverse=True):
+        lightest = loads.index(min(loads))
+        groups[lightest].append(table)
+        loads[lightest] += seconds[table]
+    return groups
+
+
+class ShareJoiner:
+    """Turns the workers' checkpoints into those that one run from start to end could have made.
+
+    A range's checkpoints are held back until all the ranges before it are finished. So a commit
+    never leaves a hole, and a crash or an interruption resumes from one cursor as usual.
+    """
+
+    def __init__(self, shares: Sequence[Share], recording: RecordingId) -> None:
+        self._recording = recording
+        self._waiting: dict[TableKey, dict[int, Checkpoint | None]] = {}
+        """For each table, what each of its unfinished shares has given that is not passed on."""
+        self._before: dict[TableKey, Checkpoint] = {}
+        """For each table, where its finished ranges have brought it."""
+        for number, share in enumerate(shares):
+            for start in share.starts:
+                self._waiting.setdefault(start.key, {})[number] = None
+
+    def add(self, share: int, checkpoints: Sequence[Checkpoint]) -> list[Checkpoint]:
+        """Take in a share's checkpoints, and return those that can now be committed."""
+        ready = Changes()
+        for checkpoint in checkpoints:
+            waiting = self._waiting[checkpoint.key]
+            waiting[share] = checkpoint.after(waiting[share])
+            for joined in self._release(checkpoint.key):
+                ready.add_checkpoint(joined)
+        return list(ready.checkpoints.values())
+
+    def _release(self, key: TableKey) -> Iterator[Checkpoint]:
+        waiting = self._waiting[key]
+        for share, held in list(waiting.items()):
+            if held is None:
+                return
+            joined = self._continued(held)
+            if not joined.finished:
+                waiting[share] = None
+                yield joined
+                return
+            del waiting[share]
+            self._before[key] = joined
+            yield replace(joined, finished=not waiting)
+
+    def _continued(self, own: Checkpoint) -> Checkpoint:
+        """A range's checkpoint, counted and numbered on from the ranges before it."""
+        before = self._before.get(own.key)
+        if before is None:
+            return own
+        counts = before.counts + own.counts
+        unreadable = {
+            topic: why
+            for topic, why in {**own.unreadable, **before.unreadable}.items()
+            if not (counts.accepted and why.endswith(WHOLLY_REJECTED_REMEDY))
+        }
+        files = tuple(self._renumbered(file, before.counts) for file in own.files)
+        return replace(own, counts=counts, unreadable=unreadable, files=files)
+
+    def _renumbered(self, file: StagedFile, before: TableCounts) -> StagedFile:
+        folder, _, name = file.entry.path.rpartition("/")
+        earlier = before.quarantine_files if file.entry.is_quarantine else before.files
+        name = file_name(self._recording, earlier + numbers_in(name).start)
+        return file._replace(entry=replace(file.entry, path=f"{folder}/{name}"))

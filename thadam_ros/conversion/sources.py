@@ -1,0 +1,185 @@
+"""Which bags a command or a pipeline asks for and how, and looking into them."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from thadam_ros.bags.bag import Bag
+from thadam_ros.bags.discovery import BagFiles
+from thadam_ros.bags.grouping import find_bags
+from thadam_ros.bags.split import BagContents
+from thadam_ros.config.pipeline import Pipeline
+from thadam_ros.config.sources import BagConfig, BagSource, LiveSource
+from thadam_ros.conversion.jobs import Workers, bag_definitions
+from thadam_ros.generate.sampling import DEFAULT_DISTRO, TopicSample, sample_bag
+from thadam_ros.generate.variants import left_out_line
+from thadam_ros.model.errors import UsageError, suggest
+from thadam_ros.model.instants import MomentLike, are_reversed
+from thadam_ros.model.options import checked
+from thadam_ros.model.result import Control
+from thadam_ros.model.topics import matches
+from thadam_ros.store.catalog import reading_catalog
+from thadam_ros.store.folder import DataFolder
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """A run's settings beyond its pipeline. The keys given in `bag` override a source's own."""
+
+    bag: BagConfig = field(default_factory=BagConfig)
+    overwrite: bool = False
+    workers: Workers = field(default_factory=Workers)
+    control: Control = field(default_factory=Control)
+    tags: Mapping[str, str] = field(default_factory=dict)
+    node_id: str | None = None
+
+
+def overridden(config: BagConfig, overrides: BagConfig) -> BagConfig:
+    """`config` with the keys that `overrides` was given."""
+    given = {key: getattr(overrides, key) for key in overrides.model_fields_set}
+    return config.model_copy(update=given)
+
+
+def bag_config(
+    *,
+    topics: Sequence[str] | None = None,
+    exclude: Sequence[str] | None = None,
+    start: MomentLike | None = None,
+    end: MomentLike | None = None,
+    msg_dirs: Sequence[Path] = (),
+    distro: str | None = None,
+) -> BagConfig:
+    """A bag source's config with only the keys that were given. Raises UsageError."""
+    folders = [os.path.abspath(folder) for folder in msg_dirs]
+    for folder in folders:
+        if not os.path.isdir(folder):
+            raise UsageError(f"the folder of definitions {folder} does not exist")
+    keys = {
+        "topics": topics,
+        "exclude": exclude,
+        "start": start,
+        "end": end,
+        "msg_dirs": folders or None,
+        "distro": distro,
+    }
+    config = checked(BagConfig, keys)
+    if are_reversed(config.start, config.end):
+        raise UsageError("the start is after the end; swap them")
+    return config
+
+
+class SourceBag(NamedTuple):
+    """A bag, with the id and the settings of the source that it stands for."""
+
+    source: str
+    config: BagConfig
+    files: BagFiles
+
+
+@dataclass
+class BagSamples:
+    """What sampling found in some bags."""
+
+    topics: list[TopicSample] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    contents: dict[BagFiles, BagContents] = field(default_factory=dict)
+    """Of each bag that had no problem, so that it need not be looked through again."""
+    left_out: dict[BagFiles, dict[str, str]] = field(default_factory=dict)
+    """For each bag, a line on each topic that can have no dataset."""
+
+    def left_out_lines(self) -> list[str]:
+        """Those lines, each with its bag's path."""
+        by_bag = self.left_out.items()
+        return [f"{files.path}: {line}" for files, lines in by_bag for line in lines.values()]
+
+
+def converted_splits(data_dir: Path, options: RunOptions) -> list[tuple[str, ...]]:
+    """The splits of each recording whose files must stay grouped as they were converted."""
+    with reading_catalog(data_dir) as catalog:
+        if catalog is None or options.overwrite:
+            return []
+        return [recording.splits for recording in catalog.recordings().values()]
+
+
+def converted_epochs(folder: DataFolder, options: RunOptions) -> set[str]:
+    """The recordings whose rows are to stay as they are."""
+    return set() if options.overwrite else {key.epoch for key in folder.catalog.checkpoints()}
+
+
+def source_bags(
+    pipeline: Pipeline,
+    bags: Sequence[Path],
+    overrides: BagConfig,
+    converted: Collection[Collection[str]] = (),
+) -> list[SourceBag]:
+    """The recordings of each bag source. `bags`, if any, stand in for every ROS source."""
+    found = []
+    for source in pipeline.options.sources:
+        if isinstance(source, LiveSource) and bags:
+            live = source.config
+            topics = [topic.name for topic in live.topics] if live.topics else None
+            config = BagConfig(topics=topics, exclude=live.exclude, msg_dirs=live.msg_dirs)
+        elif isinstance(source, BagSource):
+            config = source.config
+        else:
+            continue
+        paths = bags or pipeline.paths(config.paths)
+        if not paths:
+            raise UsageError(f"the source {source.id} has no paths; add some, or give --bag")
+        config = overridden(config, overrides)
+        for path in paths:
+            found += [SourceBag(source.id, config, files) for files in find_bags(path, converted)]
+    return found
+
+
+def sample_bags(
+    recordings: Sequence[BagFiles],
+    config: BagConfig,
+    base: Path,
+    control: Control | None = None,
+    converted: Collection[str] = (),
+) -> BagSamples:
+    """Samples of the selected channels. Folders of definitions are relative to `base`.
+
+    Those from a recording whose epoch is in `converted` say so.
+    """
+    stop = (control or Control()).stop
+    samples = BagSamples()
+    topics = set()
+    for files in recordings:
+        if stop.is_set():
+            return samples
+        with Bag(files, config.reader) as bag:
+            definitions = bag_definitions(bag, config, base)
+            if definitions.distro not in (config.distro, bag.distro, DEFAULT_DISTRO):
+                log.info("%s names no distro, and fits %s best", files.path, definitions.distro)
+            found = sample_bag(bag, definitions, lambda c: config.selects(c.topic), stop.is_set)
+            for sample in found:
+                sample.is_converted = bag.id.epoch.hex() in converted
+                if line := left_out_line(sample):
+                    samples.left_out.setdefault(files, {})[sample.channel.topic] = line
+            samples.topics += found
+            samples.problems += bag.problems
+            if not bag.problems:
+                samples.contents[files] = bag.contents
+            topics |= {channel.topic for channel in bag.contents.counts}
+    for pattern in config.topics or ():
+        if topics and not any(matches(pattern, topic) for topic in topics):
+            log.warning("no topic matches %s; %s", pattern, suggest(pattern, sorted(topics)))
+    return samples
+
+
+def check_outside(data_dir: Path, recordings: Iterable[BagFiles]) -> None:
+    """Refuse a data folder that would be written inside one of the bags."""
+    for files in recordings:
+        if files.path.is_dir() and data_dir.resolve().is_relative_to(files.path.resolve()):
+            raise UsageError(
+                f"{data_dir} is inside the bag {files.path}; choose a folder outside it"
+            )

@@ -1,1 +1,0 @@
-"""Running pipelines over bags and over the live WAL."""

@@ -1,1 +1,0 @@
-"""Triggers and tags, which read raw messages beside the tables, live and in bags alike."""

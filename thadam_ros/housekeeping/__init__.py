@@ -1,0 +1,1 @@
+"""What keeps a data folder bounded: expiry, compaction, upload and removal."""

@@ -1,0 +1,158 @@
+"""When a trigger fires, and the windows of log time that its firings keep."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from thadam_ros.config.triggers import TriggerOptions, When
+from thadam_ros.model.arrays import Ints, Mask
+from thadam_ros.model.batch import START
+from thadam_ros.model.columns import Column, FieldType
+from thadam_ros.model.errors import UsageError
+from thadam_ros.model.leaps import Leap, Leaps
+from thadam_ros.model.times import LATEST
+from thadam_ros.tables.raw import RawSamples
+from thadam_ros.transforms.filter import column_test
+
+
+def passing_messages(when: When, samples: RawSamples) -> tuple[Ints, Mask]:
+    """The log time of each message that has samples, and whether any of those passes the test."""
+    values = samples.only_values()
+    try:
+        test = column_test(Column(0, "it", FieldType.of(values.type)), when.test)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    passes = test(pa.RecordBatch.from_pydict({"it": values}))
+    firsts = np.flatnonzero(np.diff(samples.positions, prepend=START))
+    return samples.log_times[firsts], np.logical_or.reduceat(passes, firsts)
+
+
+@dataclass
+class Edge:
+    """Finds when a test has turned true and has stayed so for `hold`."""
+
+    hold: int
+    is_true: bool = False
+    due: int | None = None
+    """When it will have held, if it stays true."""
+
+    def add(self, times: Ints, passes: Mask, leaps: Leaps) -> list[int]:
+        """Take in the next results, and return the log times at which it fired."""
+        fired = []
+        turns = np.flatnonzero(passes != np.append(self.is_true, passes[:-1]))
+        for time, is_true in zip(times[turns].tolist(), passes[turns].tolist(), strict=True):
+            fired += self.advance(time - 1) if self.hold else self.advance(LATEST)
+            self.is_true = is_true
+            self.due = leaps.after(time, self.hold) if is_true else None
+        return fired + self.advance(int(times[-1]) if self.hold else LATEST)
+
+    def advance(self, now: int) -> list[int]:
+        """Learn that there is no more result until this time."""
+        due = self.due
+        if due is None or due > now:
+            return []
+        self.due = None
+        return [due]
+
+
+class Silence:
+    """Finds when a topic that has been heard has then been silent for longer than `limit`."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self._last: int | None = None
+
+    def add(self, times: Ints) -> list[int]:
+        """Take in the next log times, and return those at which it fired."""
+        if not len(times):
+            return []
+        before = np.append(times[0] if self._last is None else self._last, times[:-1])
+        self._last = int(times[-1])
+        fired: list[int] = (before[times - before > self.limit] + self.limit).tolist()
+        return fired
+
+    def advance(self, now: int) -> list[int]:
+        """Learn that there is no more message until this time."""
+        last = self._last
+        if last is None or now - last <= self.limit:
+            return []
+        self._last = None
+        return [last + self.limit]
+
+
+def silence_of(trigger: TriggerOptions) -> Silence | None:
+    """The test of a trigger that has `silent_for`."""
+    if trigger.when and trigger.when.silent_for:
+        return Silence(trigger.when.silent_for + trigger.hold)
+    return None
+
+
+@dataclass
+class Window:
+    """An incident that is yet to be cut. Its log times include both ends."""
+
+    trigger: str
+    fired: int
+    start: int
+    end: int
+    topics: list[str] | None
+    final_at: int
+    """The last log time at which another firing can make it longer."""
+    after_position: int = START
+    last_position: int = LATEST
+    """Messages outside these positions are from before or after the clock was set back."""
+
+
+class Windows:
+    """Turns firings into windows, by each trigger's `cooldown` and `max_length`."""
+
+    def __init__(self, pending: list[Window], last_fired: dict[str, int], leaps: Leaps) -> None:
+        self._leaps = leaps
+        self.pending = pending
+        self.last_fired = last_fired
+
+    def fire(self, trigger: TriggerOptions, time: int, after_position: int) -> None:
+        """Keep the window around this time, unless the trigger is cooling down."""
+        after = self._leaps.after
+        steady = self._leaps.steady
+        last = self.last_fired.get(trigger.id)
+        if last is not None and abs(steady(time) - steady(last)) < trigger.cooldown:
+            return
+        self.last_fired[trigger.id] = time
+        start = max(after(time, -trigger.before), 0)
+        end = min(after(time, trigger.after), LATEST)
+        window = next((w for w in reversed(self.pending) if w.trigger == trigger.id), None)
+        if window and self._can_merge(window, trigger, start, end):
+            window.end = max(window.end, end)
+        else:
+            window = Window(trigger.id, time, start, end, trigger.topics, end, after_position)
+            self.pending.append(window)
+        longest = after(window.start, trigger.max_length - trigger.after)
+        latest = min(after(window.end, trigger.before), longest)
+        can_fire_again = after(time, trigger.cooldown) <= latest
+        window.final_at = max(window.end, latest) if can_fire_again else window.end
+
+    def _can_merge(self, window: Window, trigger: TriggerOptions, start: int, end: int) -> bool:
+        return (
+            window.last_position == LATEST
+            and window.topics == trigger.topics
+            and window.start <= start <= window.end
+            and end <= self._leaps.after(window.start, trigger.max_length)
+        )
+
+    def shift(self, leap: Leap) -> None:
+        """The clock has been set forward, so what was still to come will show a later time."""
+        for window in self.pending:
+            if window.last_position == LATEST:
+                window.end = min(leap.shifted(window.end), LATEST)
+                window.final_at = leap.shifted(window.final_at)
+
+    def close_all(self, last_position: int) -> None:
+        """The clock has been set back after this position, so every window has ended."""
+        self.last_fired.clear()
+        for window in self.pending:
+            window.last_position = min(window.last_position, last_position)
+            window.final_at = -LATEST

@@ -1,0 +1,286 @@
+"""A pipeline's triggers and tags, over the messages of one recording."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict
+from operator import attrgetter, itemgetter
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
+
+from thadam_ros.config.pipeline import Pipeline
+from thadam_ros.config.triggers import MANUAL, TriggerOptions, When
+from thadam_ros.incidents.triggers import Edge, Window, Windows, passing_messages
+from thadam_ros.messages.definitions import Definitions
+from thadam_ros.model.arrays import to_numpy
+from thadam_ros.model.batch import START, MessageBatch
+from thadam_ros.model.errors import ThadamError
+from thadam_ros.model.leaps import Leap, Leaps
+from thadam_ros.model.options import digest
+from thadam_ros.store.tags import TagChange
+from thadam_ros.tables.raw import RawSamples, RawSignal
+from thadam_ros.wal.events import Event, events_in
+from thadam_ros.wal.latched import remember
+
+_REMEMBERED_MESSAGES = 512
+_MAX_EDGES = 10_000
+
+
+class _SignalTrigger:
+    """A trigger that tests a signal. It goes on from what was `saved` of the same test."""
+
+    def __init__(
+        self,
+        options: TriggerOptions,
+        when: When,
+        definitions: Definitions,
+        saved: Mapping[str, Any],
+    ) -> None:
+        assert when.signal
+        self.options = options
+        self.when = when
+        self.key = digest(options.id, when.plain(), options.hold)
+        is_true, due, memory, *of_owners = saved.get(self.key, (False, None, "[]"))
+        self.edges = {
+            owner: Edge(options.hold, *state) for owner, *state in [("", is_true, due), *of_owners]
+        }
+        """By the status or the transform that each follows. One that is false may be left out."""
+        self.signal = RawSignal(when.signal, definitions, memory)
+
+    def add(self, samples: RawSamples, leaps: Leaps) -> Iterator[int]:
+        """Take in the next samples, and give the log times at which it fired."""
+        for owner, own in samples.by_owner():
+            edge = self.edges.pop(owner, None) or Edge(self.options.hold)
+            yield from edge.add(*passing_messages(self.when, own), leaps)
+            if edge.is_true:
+                remember(self.edges, [(owner, edge)], _MAX_EDGES)
+
+    def holding(self) -> dict[str, Edge]:
+        """The edges that will fire if they stay true."""
+        return {owner: edge for owner, edge in self.edges.items() if edge.due is not None}
+
+    def save(self) -> list[Any]:
+        """Its state, as data that JSON can hold."""
+        whole = self.edges.get("", Edge(0))
+        of_owners = [(owner, e.is_true, e.due) for owner, e in self.edges.items() if owner]
+        return [whole.is_true, whole.due, self.signal.save(), *of_owners]
+
+
+class Watch:
+    """Turns messages into incidents' windows and changes of tags.
+
+    Silences are not its job: the caller reports them with `fire`, or as events among the messages.
+    `saved` is what `save` gave, under this pipeline or another.
+    """
+
+    def __init__(
+        self, pipeline: Pipeline, definitions: Definitions, saved: Mapping[str, Any]
+    ) -> None:
+        self.triggers = {MANUAL: TriggerOptions(id=MANUAL)}
+        self.triggers |= {trigger.id: trigger for trigger in pipeline.options.triggers}
+        pending = [Window(**window) for window in saved.get("windows", ())]
+        self.leaps = Leaps(saved.get("leaps", ()))
+        self.windows = Windows(pending, dict(saved.get("last_fired", {})), self.leaps)
+        self.tags: dict[str, str] = dict(saved.get("tags", {}))
+        self._fixed = pipeline.fixed_tags
+        unchanged = [
+            key for key, value in self._fixed.items() if self.tags.get(key, value) == value
+        ]
+        self.given: set[str] = set(saved.get("given", [*unchanged, *pipeline.followed_tags]))
+        """The tags whose values a pipeline gave, and which end when it no longer has them."""
+        self.tag_changes = [TagChange(*change) for change in saved.get("tag_changes", ())]
+        """Those that the caller has not taken yet."""
+        self.problems: dict[str, str] = {}
+        """Why some triggers or tags cannot be followed at present, by their names."""
+        self._changed_at: dict[str, int] = dict(saved.get("changed_at", {}))
+        self._latest: int = saved.get("latest", 0)
+        self._repeated_until: int = saved.get("repeated_until", -1)
+        """The clock has been set back from this time, so it shows those before it again."""
+        self._heard = deque[int](saved.get("heard", ()), _REMEMBERED_MESSAGES)
+        """Hashes of the last latched messages, which each new subscription is sent again."""
+        self._clock_start: int = saved.get("clock_start", START)
+        self._testing = [
+            _SignalTrigger(trigger, trigger.when, definitions, saved.get("tests", {}))
+            for trigger in self.triggers.values()
+            if trigger.when and trigger.when.signal
+        ]
+        self._following = {
+            key: RawSignal(signal, definitions) for key, signal in pipeline.followed_tags.items()
+        }
+
+    @property
+    def signals(self) -> dict[str, RawSignal]:
+        """Those that it reads, by the names of their triggers and tags."""
+        of_triggers = {f"the trigger {own.options.id}": own.signal for own in self._testing}
+        return of_triggers | {f"the tag {key}": signal for key, signal in self._following.items()}
+
+    def feed(self, batch: MessageBatch) -> None:
+        """Take in the next messages."""
+        events = []
+        for position, log_time, event in events_in(batch):
+            events.append((position, log_time, event))
+            if event.pauses:
+                self._feed(batch.keep(batch.position <= position), events)
+                self.advance(log_time)
+                self.cancel_holds()
+                batch = batch.after(position)
+                events = []
+        self._feed(batch, events)
+
+    def _feed(self, batch: MessageBatch, events: Iterable[tuple[int, int, Event]]) -> None:
+        firings: list[tuple[str, int]] = []
+        changes = []
+        for position, log_time, event in events:
+            firings += event.fired.items()
+            # As a node starts, a simulated clock shows 0 until it is heard.
+            time = log_time or (self._latest and self._latest + 1)
+            changes += [TagChange(*tag, time, position) for tag in self._tags_of(event).items()]
+            if event.leap:
+                self._set_clock_forward(Leap(log_time, event.leap))
+        self._latest = int(batch.on(lambda c: not c.origin).log_time.max(initial=self._latest))
+        batch = self._without_repeats(batch)
+        for trigger in self._testing:
+            name = f"the trigger {trigger.options.id}"
+            with self._reporting(name):
+                for samples in trigger.signal.samples(batch):
+                    times = trigger.add(samples, self.leaps)
+                    firings += [(trigger.options.id, time) for time in times]
+                    self.problems.pop(name, None)
+        for key, signal in self._following.items():
+            with self._reporting(f"the tag {key}"):
+                for samples in signal.samples(batch):
+                    changes += _changes(key, samples)
+                    self.problems.pop(f"the tag {key}", None)
+        for id, time in sorted(firings, key=itemgetter(1)):
+            self.fire(id, time)
+        for change in sorted(changes, key=attrgetter("position")):
+            self.set_tag(change)
+
+    def _tags_of(self, event: Event) -> dict[str, str]:
+        """The values that an event gives, with an empty one for each tag that it ends."""
+        if event.given is None:
+            self.given -= {
+                key for key, value in event.tags.items() if value != self._fixed.get(key)
+            }
+            return event.tags
+        ended = self.given.difference(event.given)
+        self.given = (self.given - ended) | event.tags.keys() | self._following.keys()
+        return dict.fromkeys(sorted(ended), "") | event.tags
+
+    def _set_clock_forward(self, leap: Leap) -> None:
+        self.leaps.add(leap)
+        self.windows.shift(leap)
+        for trigger in self._testing:
+            for edge in trigger.holding().values():
+                edge.due = leap.shifted(edge.due or 0)
+
+    def mismatches(self) -> list[str]:
+        """A line on each trigger and tag whose topic arrives, and has nothing that it asks for."""
+        found = ((name, signal.mismatch()) for name, signal in self.signals.items())
+        return [
+            f"{name} has matched nothing: {why} [signal.unmatched]" for name, why in found if why
+        ]
+
+    def _without_repeats(self, batch: MessageBatch) -> MessageBatch:
+        signals = self.signals.values()
+        latched = batch.on(lambda c: c.is_latched and any(own.takes(c) for own in signals))
+        latched = latched.keep(latched.publish_time != 0)
+        repeats = []
+        for position, message in zip(latched.position.tolist(), latched.messages(), strict=True):
+            content = message.channel.topic.encode() + message.payload
+            mark = xxhash.xxh3_64_intdigest(content, seed=message.publish_time)
+            if mark in self._heard:
+                repeats.append(position)
+            else:
+                self._heard.append(mark)
+        return batch.keep(~np.isin(batch.position, repeats)) if repeats else batch
+
+    @contextmanager
+    def _reporting(self, name: str) -> Iterator[None]:
+        """Whatever goes wrong with one trigger or tag, the others and the tables go on."""
+        try:
+            yield
+        except Exception as error:
+            why = str(error) if isinstance(error, ThadamError) else repr(error)
+            self.problems[name] = f"{name} cannot be followed: {why} [signal.unreadable]"
+
+    def fire(self, id: str, time: int) -> None:
+        """Fire a trigger at this log time."""
+        if id in self.triggers:
+            self.windows.fire(self.triggers[id], time, self._clock_start)
+
+    def set_tag(self, change: TagChange) -> None:
+        """Give a tag a value, which is a change only if it has another."""
+        before = self.tags.get(change.key, "")
+        if before == change.value:
+            return
+        if change.log_time <= self._repeated_until:
+            # A row out of order tells readers that log times cannot say which value held.
+            self.tag_changes.append(
+                change._replace(value=before, log_time=self._repeated_until + 1)
+            )
+        self.tag_changes.append(change)
+        self.tags[change.key] = change.value
+        self._changed_at[change.key] = change.log_time
+
+    def cancel_holds(self) -> None:
+        """Nobody has been watching, so a test that was true for too short a time begins afresh."""
+        for trigger in self._testing:
+            for owner in trigger.holding():
+                del trigger.edges[owner]
+
+    def advance(self, now: int) -> None:
+        """Learn that all messages up to this log time have been fed."""
+        for trigger in self._testing:
+            fired = [time for edge in trigger.edges.values() for time in edge.advance(now)]
+            for time in sorted(fired):
+                self.fire(trigger.options.id, time)
+
+    def set_clock_back(self, last_position: int, before: int, now: int) -> None:
+        """Learn that the clock went back, after this position."""
+        self._repeated_until = max(self._repeated_until, before)
+        self._latest = now
+        for key in [key for key, at in self._changed_at.items() if at > now]:
+            self.tag_changes.append(TagChange(key, self.tags[key], now, last_position))
+            self._changed_at[key] = now
+        self.windows.close_all(last_position)
+        self._clock_start = last_position
+        for trigger in self._testing:
+            for edge in trigger.holding().values():
+                edge.due = (edge.due or 0) - (before - now)
+        self.leaps.clear()
+
+    def save(self) -> dict[str, Any]:
+        """Its state, as data that JSON can hold."""
+        return {
+            "windows": [asdict(window) for window in self.windows.pending],
+            "last_fired": self.windows.last_fired,
+            "tags": self.tags,
+            "tag_changes": self.tag_changes,
+            "changed_at": self._changed_at,
+            "latest": self._latest,
+            "repeated_until": self._repeated_until,
+            "heard": list(self._heard),
+            "clock_start": self._clock_start,
+            "tests": {trigger.key: trigger.save() for trigger in self._testing},
+            "leaps": self.leaps.all,
+            "given": sorted(self.given),
+        }
+
+
+def _changes(key: str, samples: RawSamples) -> Iterator[TagChange]:
+    """The first sample, and each that differs from the one before. A null changes nothing."""
+    values = samples.only_values()
+    if pa.types.is_list(values.type):
+        raise ThadamError("it is a list; pick one element")
+    rows = np.flatnonzero(to_numpy(values.is_valid()))
+    texts = values.take(rows).cast(pa.string())
+    differs = np.append(True, to_numpy(pc.not_equal(texts[1:], texts[:-1])))[: len(rows)]
+    for row, text in zip(rows[differs], texts.filter(differs).to_pylist(), strict=True):
+        yield TagChange(key, text, int(samples.log_times[row]), int(samples.positions[row]))

@@ -1,0 +1,1 @@
+"""Matching several series in time, for `align` and `export`."""

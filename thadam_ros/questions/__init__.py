@@ -1,0 +1,1 @@
+"""The answer to each question: SQL, signals, aligned tables, TF, images and points."""

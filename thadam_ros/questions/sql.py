@@ -1,0 +1,265 @@
+"""SQL over a source, with a view for each dataset and the tables that every source has."""
+
+from __future__ import annotations
+
+import glob
+import logging
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from thadam_ros.join.database import (
+    QUERY_MEMORY,
+    database,
+    keeps_nanoseconds,
+    literal,
+    quoted,
+    read_result,
+)
+from thadam_ros.model.arrays import nanoseconds, to_numpy
+from thadam_ros.model.columns import TIMESTAMP
+from thadam_ros.model.errors import UsageError
+from thadam_ros.model.times import NANOSECONDS
+from thadam_ros.questions.output import Rows
+from thadam_ros.questions.read_only import check_only_reads
+from thadam_ros.source.selection import Span, intersection, tags_table
+from thadam_ros.source.source import Source, names_topic
+from thadam_ros.store.incidents import read_incidents
+from thadam_ros.store.listing import log_time_range
+from thadam_ros.store.reader import recording_of
+from thadam_ros.store.tables import StoredTable, old_names_of, open_file
+
+log = logging.getLogger(__name__)
+
+_BATCH_ROWS = 8192
+_BULKY_BATCH_ROWS = 16
+_MICROSECOND = NANOSECONDS["us"]
+_QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
+_WANTS_ALL = re.compile(r"\b(recordings|show|information_schema|duckdb_\w+)\b", re.IGNORECASE)
+_RECORDINGS = pa.schema(
+    [
+        ("_recording", pa.string()),
+        ("path", pa.string()),
+        ("node_id", pa.string()),
+        ("start", TIMESTAMP),
+        ("end", TIMESTAMP),
+        ("messages", pa.int64()),
+    ]
+)
+_INCIDENTS = pa.schema(
+    [
+        ("trigger", pa.string()),
+        ("fired", TIMESTAMP),
+        ("start", TIMESTAMP),
+        ("end", TIMESTAMP),
+        ("path", pa.string()),
+        ("complete", pa.bool_()),
+        ("_recording", pa.string()),
+    ]
+)
+
+
+@contextmanager
+def answer_sql(source: Source, query: str | None) -> Iterator[Rows]:
+    """A query's result or, with none, the views and their columns."""
+    text = query or "show"
+    words = re.findall(r"[\w-]+", text) + re.findall(r"\w+", text)
+    source.load(
+        lambda topic: bool(_WANTS_ALL.search(text)) or any(names_topic(w, topic) for w in words)
+    )
+    with database(source.scratch, "sql", QUERY_MEMORY) as db:
+        names = _create_views(db, source)
+        if query is None:
+            yield _listing(db, names)
+            return
+        check_only_reads(db, query)
+        try:
+            relation = db.sql(query)
+        except Exception as error:
+            if missing := re.search(r'Table with name "?([^\s"]+)"? does not exist', str(error)):
+                source.table(missing[1])  # It raises, and knows of topics that have no view.
+            if str(error).startswith("Binder Error"):
+                _refuse_unquoted_column(source, query)
+            raise
+        _warn_of_other_types(source, words)
+        relation = _writable(relation)
+        kinds = dict(zip(relation.columns, map(str, relation.types), strict=True))
+        if not keeps_nanoseconds() and "TIMESTAMP WITH TIME ZONE" in kinds.values():
+            log.info("times are cut to microseconds, as DuckDB before 2.0 has no finer ones")
+        is_bulky = any("BLOB" in kind for name, kind in kinds.items() if name != "_event_id")
+        reader = read_result(relation, _BULKY_BATCH_ROWS if is_bulky else _BATCH_ROWS)
+        yield Rows(reader.schema, iter(reader))
+
+
+def _writable(relation: Any) -> Any:
+    """The same rows with a name of its own for each column, and with intervals as seconds."""
+    if len(set(relation.columns)) < len(relation.columns):
+        relation = relation.project("*")  # DuckDB numbers the names that repeat.
+    kinds = zip(map(quoted, relation.columns), map(str, relation.types), strict=True)
+    seconds = [f"epoch({name}) AS {name}" for name, kind in kinds if kind == "INTERVAL"]
+    return relation.project(f"* REPLACE ({', '.join(seconds)})") if seconds else relation
+
+
+def _warn_of_other_types(source: Source, words: Sequence[str]) -> None:
+    """A topic whose type has changed is in several tables, which a query may overlook."""
+    named = {word.lower() for word in words}
+    asked = [table for table in source.tables if table.dataset.lower() in named]
+    for table, other in product(asked, source.tables):
+        is_variant = re.match(rf"{re.escape(table.dataset)}_[A-Z]", other.dataset)
+        if is_variant and other not in asked and other.first_topics == table.first_topics:
+            log.warning(
+                "%s lacks the messages of another type on its topic; those are in %s",
+                table.dataset,
+                other.dataset,
+            )
+
+
+def _refuse_unquoted_column(source: Source, query: str) -> None:
+    """Raise UsageError if the query has a column's dotted name with no quotes around it."""
+    columns = {name for table in source.tables for name in table.schema.names}
+    for name in re.findall(r"\w+\.[\w.]+", _QUOTED.sub(" ", query)):
+        if name in columns:
+            raise UsageError(f'the dots in {name} are part of its name; write it as "{name}"')
+
+
+def _create_views(db: Any, source: Source) -> list[tuple[str, str]]:
+    """Returns each view's name, plain and as SQL.
+
+    A dataset that several sinks have is `sink.dataset`, and the first also has the bare name.
+    """
+    sinks = Counter(table.dataset for table in source.tables)
+    names: dict[str, str] = {}
+    for table in source.tables:
+        view = quoted(table.dataset)
+        if sinks[table.dataset] > 1:
+            db.execute(f"CREATE SCHEMA IF NOT EXISTS {quoted(table.sink)}")
+            view = f"{quoted(table.sink)}.{view}"
+            names[f"{table.sink}.{table.dataset}"] = view
+        db.execute(f"CREATE VIEW {view} AS {_select(table, source)}")
+        if table.dataset not in names:
+            names[table.dataset] = quoted(table.dataset)
+            db.execute(f"CREATE VIEW IF NOT EXISTS {quoted(table.dataset)} AS FROM {view}")
+    db.execute("CREATE SCHEMA IF NOT EXISTS thadam")
+    taken = {name.lower() for name in names}
+    for name, rows in built_in_tables(source).items():
+        db.register("incoming", rows)
+        db.execute(f"CREATE TABLE IF NOT EXISTS thadam.{name} AS FROM incoming")
+        db.unregister("incoming")
+        db.execute(f"CREATE VIEW IF NOT EXISTS {name} AS FROM thadam.{name}")
+        shown = f"thadam.{name}" if name in taken else name
+        names[shown] = shown
+    return list(names.items())
+
+
+def _select(table: StoredTable, source: Source) -> str:
+    """Every version's files, under the newest one's names."""
+    newest = table.schema
+    parts = []
+    for version in table.versions:
+        olds = old_names_of(version.schema, newest)
+        columns = ", ".join(
+            f"{quoted(old) if old else 'NULL'} AS {quoted(new)}"
+            for old, new in zip(olds, newest.names, strict=True)
+        )
+        paths = version.files or [version.example or version.folder]
+        files = ", ".join(literal(glob.escape(str(path))) for path in paths)
+        rows = f"read_parquet([{files}], hive_partitioning = false)"
+        parts.append(f"SELECT {columns} FROM {rows} WHERE {_condition(source, version.files)}")
+    return " UNION ALL ".join(parts)
+
+
+def _condition(source: Source, files: Sequence[Path]) -> str:
+    """The test for those rows of these files that are selected."""
+    if not (files and source.selection.limits_time):
+        return "true" if files else "false"
+    step = 1 if keeps_nanoseconds() else _MICROSECOND
+    outside = {} if step == 1 else _just_outside(files, source.spans)
+    cases = []
+    for name, span in source.spans.items():
+        tests = [
+            f"epoch_ns(_log_time) BETWEEN {first // step * step} AND {last}"
+            for first, last in span.stretches
+        ]
+        test = " OR ".join(tests) or "false"
+        if positions := outside.get(name):
+            test = f"({test}) AND _position NOT IN ({', '.join(map(str, sorted(positions)))})"
+        cases.append(f"WHEN {literal(name)} THEN {test}")
+    return f"CASE _recording {' '.join(cases)} END" if cases else "false"
+
+
+def _just_outside(files: Sequence[Path], spans: Mapping[str, Span]) -> dict[str, set[int]]:
+    """The positions of each recording's rows that miss its span by less than DuckDB 1 can see."""
+    found: dict[str, set[int]] = {}
+    for path in files:
+        with suppress(FileNotFoundError):
+            file = open_file(path)
+            name = recording_of(file.metadata)
+            if name not in spans:
+                continue
+            ends = np.array(spans[name].stretches, np.int64).ravel() // _MICROSECOND
+            first, last = (time // _MICROSECOND for time in log_time_range(file.metadata))
+            if ((first <= ends) & (ends <= last)).any():
+                for rows in file.iter_batches(columns=["_log_time", "_position"]):
+                    times = nanoseconds(rows["_log_time"])
+                    is_near = np.isin(times // _MICROSECOND, ends) & ~spans[name].holds(times)
+                    positions = to_numpy(rows["_position"])[is_near]
+                    found.setdefault(name, set()).update(positions.tolist())
+    return found
+
+
+def _listing(db: Any, views: list[tuple[str, str]]) -> Rows:
+    lines = [
+        {"view": name, "column": column, "type": kind}
+        for name, view in views
+        for column, kind, *_ in db.execute(f"DESCRIBE {view}").fetchall()
+    ]
+    batch = pa.RecordBatch.from_pylist(lines)
+    return Rows(batch.schema, iter([batch]))
+
+
+def built_in_tables(source: Source) -> dict[str, pa.Table]:
+    """Each by its name, with the rows of the selected recordings."""
+    recordings = [
+        vars(info) | {"_recording": info.name, "path": _text(info.path)}
+        for info in source.recordings
+    ]
+    return {
+        "recordings": pa.Table.from_pylist(recordings, _RECORDINGS),
+        "tags": _tags(source),
+        "incidents": _incidents(source),
+    }
+
+
+def _text(path: object) -> str | None:
+    return None if path is None else os.fsencode(str(path)).decode(errors="replace")
+
+
+def _tags(source: Source) -> pa.Table:
+    """All of a recording's, since a tag that was set before the selection holds within it."""
+    tags = tags_table(source.roots)
+    if not source.selection.limits_recordings:
+        return tags
+    selected = {name[-8:] for name in source.spans}
+    return tags.filter(
+        pa.array([name[-8:] in selected for name in tags["_recording"].to_pylist()], pa.bool_())
+    )
+
+
+def _incidents(source: Source) -> pa.Table:
+    takes_all = not (source.selection.limits_recordings or source.selection.limits_time)
+    rows = []
+    for root in source.roots:
+        for path, incident in read_incidents(root, source.problems.append).items():
+            span = source.spans.get(incident.recording)
+            if takes_all or (span and intersection(span.stretches, [(incident.fired,) * 2])):
+                place = {"path": _text(path.absolute()), "_recording": incident.recording}
+                rows.append(vars(incident) | place)
+    return pa.Table.from_pylist(rows, _INCIDENTS)

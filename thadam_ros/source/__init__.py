@@ -1,0 +1,1 @@
+"""What a question is asked of: bags or data folders, and a selection of them."""

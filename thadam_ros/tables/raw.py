@@ -1,0 +1,240 @@
+"""Reading a signal from raw messages, whether or not any table has their topic.
+
+The topic gets the dataset that `convert` would generate, less the fields that are not needed. So a
+signal means here what it does in `export`.
+"""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from thadam_ros.config.topics import OWN_STATUS, names_own_status
+from thadam_ros.datasets.dataset import Dataset, DatasetContext
+from thadam_ros.datasets.options import MAX_FIELDS, DatasetOptions, FieldOptions
+from thadam_ros.datasets.plan import DatasetPlan
+from thadam_ros.generate.pipeline_file import dataset_options
+from thadam_ros.generate.proposals import GenerationOptions, proposal_for
+from thadam_ros.generate.sampling import TopicSample
+from thadam_ros.messages.definitions import Definitions
+from thadam_ros.model.arrays import Ints, keep_rows, nanoseconds, to_numpy
+from thadam_ros.model.batch import Channel, MessageBatch, RecordingId
+from thadam_ros.model.columns import TIME_COLUMNS, Columns
+from thadam_ros.model.counts import TableCounts
+from thadam_ros.model.errors import Checks, UsageError
+from thadam_ros.model.topics import matches
+from thadam_ros.signals.functions import Members
+from thadam_ros.signals.series import BoundSignal
+from thadam_ros.signals.shapes import TableShape, group_rows
+from thadam_ros.signals.syntax import parse_signal
+
+MATCH_SECONDS = 10.0
+"""The publishers of a topic such as /diagnostics take turns, and each must have had one."""
+
+
+def passing_context(definitions: Definitions) -> DatasetContext:
+    """The context for rows that are looked at and never stored."""
+    return DatasetContext(RecordingId("", bytes(16)), "", definitions, lambda _: None)
+
+
+def schema_of(columns: Columns) -> pa.Schema:
+    """The schema that signals see in rows with these columns."""
+    return pa.schema([(column.name, column.type.arrow) for column in (*TIME_COLUMNS, *columns)])
+
+
+class RawRows:
+    """Decodes one topic. `choose` is given all its columns, and returns those that it needs."""
+
+    def __init__(
+        self, topic: str, definitions: Definitions, choose: Callable[[pa.Schema], Sequence[str]]
+    ) -> None:
+        self._topic = topic
+        self._context = passing_context(definitions)
+        self._choose = choose
+        self._samples: dict[Channel, TopicSample] = {}
+        self._options: DatasetOptions | None = None
+        self._fields: list[FieldOptions] = []
+        self._dataset: Dataset | None = None
+        self._obstacles: dict[Channel, str] = {}
+
+    def takes(self, channel: Channel) -> bool:
+        """Whether a channel is of its topic."""
+        return matches(self._topic, channel.topic)
+
+    def rows(self, batch: MessageBatch) -> Iterator[pa.RecordBatch]:
+        """The rows of the topic's messages, in order. Raises UsageError if they cannot be read."""
+        own = batch.on(self.takes)
+        if not len(own):
+            return
+        if self._observe(own) or self._dataset is None:
+            self._make_dataset()
+        assert self._dataset is not None
+        usable = own.on(lambda channel: channel not in self._obstacles)
+        if len(usable):
+            rows, rejects = self._dataset.process(usable, TableCounts())
+            if rows:
+                yield rows
+            elif rejects:
+                raise UsageError(f"{self._topic} cannot be read: {rejects[0].reason}")
+        for index in own.counts():
+            if obstacle := self._obstacles.get(own.channels[index]):
+                raise UsageError(f"{self._topic} cannot be read: {obstacle}")
+
+    def _observe(self, batch: MessageBatch) -> bool:
+        """Look at the messages that may bring new columns. Returns whether there were any."""
+        definitions = self._context.definitions
+        has_looked = False
+        for index in batch.counts():
+            channel = batch.channels[index]
+            if channel not in self._samples:
+                self._samples[channel] = TopicSample.of(channel, definitions)
+                self._dataset = None
+            if not self._samples[channel].is_complete:
+                self._samples[channel].observe(batch.keep(batch.channel == index), definitions)
+                has_looked = True
+        return has_looked
+
+    def _make_dataset(self) -> None:
+        """Make one for all the topic's channels, unless it would be the same as before."""
+        samples = list(self._samples.values())
+        readable = [sample for sample in samples if not sample.problem]
+        if not readable:
+            raise UsageError(f"{self._topic} cannot be read: {samples[0].problem}")
+        options = _options_for([own for own in readable if own.decode == readable[-1].decode])
+        if self._dataset and options == self._options:
+            return
+        self._dataset = None
+        offered = options if readable[-1].message else _keeping(self._fields, options)
+        needed = self._choose(schema_of(DatasetPlan(offered, Checks()).columns))
+        self._fields = [field for field in offered.fields if field.name in needed]
+        narrowed = options.model_copy(update={"fields": self._fields})
+        self._dataset = Dataset(DatasetPlan(narrowed, Checks()), self._context)
+        self._options = options
+        obstacles = ((sample.channel, _obstacle(sample, narrowed)) for sample in samples)
+        self._obstacles = {channel: why for channel, why in obstacles if why}
+
+
+def _options_for(samples: list[TopicSample]) -> DatasetOptions:
+    return dataset_options(proposal_for(samples[0].channel.topic, samples, GenerationOptions()))
+
+
+def _keeping(used: list[FieldOptions], options: DatasetOptions) -> DatasetOptions:
+    """Later JSON may add keys, but an odd value must not change the columns that are in use."""
+
+    def clashes(name: str) -> bool:
+        pairs = ((f"{name}.", f"{own.name}.") for own in used)
+        return any(new.startswith(old) or old.startswith(new) for new, old in pairs)
+
+    fields = [*used, *(field for field in options.fields if not clashes(field.name))][:MAX_FIELDS]
+    numbered = [field.model_copy(update={"id": id}) for id, field in enumerate(fields, 1)]
+    return options.model_copy(update={"fields": numbered})
+
+
+def _obstacle(sample: TopicSample, options: DatasetOptions) -> str | None:
+    """Why one channel of a topic cannot give these fields, if it cannot."""
+    if sample.problem:
+        return sample.problem
+    if sample.decode != options.decode:
+        return "it has both ROS and JSON messages"
+    if sample.message:
+        own = {field.name for field in _options_for([sample]).fields}
+        for field in options.fields:
+            if field.name not in own:
+                return f"one of its types, {sample.channel.type_name}, has no {field.name}"
+    return None
+
+
+class RawSamples(NamedTuple):
+    """A signal's next samples, with the log time and the position of each one's message."""
+
+    log_times: Ints
+    positions: Ints
+    members: Members
+    owners: pa.RecordBatch
+    """The columns that say which status or transform each sample is of, if the topic has such."""
+
+    @classmethod
+    def of(cls, bound: BoundSignal, rows: pa.RecordBatch, shape: TableShape) -> RawSamples:
+        """The samples that are in these rows. The node's own statuses must be asked for by name."""
+        if shape.diagnostic and not names_own_status(bound.signal):
+            is_own = pc.match_substring_regex(rows[shape.diagnostic[0]], OWN_STATUS)
+            rows = keep_rows(rows, ~to_numpy(is_own.fill_null(False)))
+        kept, members = bound.samples(rows)
+        return cls(
+            nanoseconds(rows["_log_time"])[kept],
+            to_numpy(rows["_position"])[kept],
+            members,
+            keep_rows(rows.select(shape.owner), kept) if shape.owner else rows.select([]),
+        )
+
+    def by_owner(self) -> Iterator[tuple[str, RawSamples]]:
+        """The samples of each status or transform, after its name. Other topics have one, ""."""
+        if not self.owners.num_columns:
+            yield "", self
+            return
+        for names, chosen in group_rows(self.owners, self.owners.schema.names):
+            rows = np.arange(len(self.log_times))[chosen]
+            members = {name: values.take(rows) for name, values in self.members.items()}
+            own = RawSamples(self.log_times[rows], self.positions[rows], members, self.owners)
+            yield json.dumps(names), own
+
+    def only_values(self) -> pa.Array:
+        """The values of a signal that must be one column. Raises UsageError if it is several."""
+        if "" not in self.members:
+            raise UsageError(f"it is several columns; add one of {', '.join(self.members)}")
+        return self.members[""]
+
+
+def mismatch_of(bound: BoundSignal | None, first_rows_at: float | None) -> str | None:
+    """Which key of a signal no row has had, if the first came long ago on the steady clock."""
+    if bound and first_rows_at and time.monotonic() - first_rows_at > MATCH_SECONDS:
+        try:
+            bound.check_matched()
+        except UsageError as error:
+            return str(error)
+    return None
+
+
+class RawSignal:
+    """One signal of a topic. `saved` is what its functions remembered, as `save` gave it."""
+
+    def __init__(self, text: str, definitions: Definitions, saved: str = "[]") -> None:
+        self.text = text
+        self.bound: BoundSignal | None = None
+        """None until the topic has had a message."""
+        self._signal = parse_signal(text)
+        self._saved = saved
+        self._shape = TableShape(pa.schema([]))
+        self._first_rows_at: float | None = None
+        self._rows = RawRows(self._signal.source.text, definitions, self._bind)
+        self.takes = self._rows.takes
+
+    def _bind(self, schema: pa.Schema) -> Sequence[str]:
+        bound = BoundSignal(self._signal, schema)
+        bound.load(self.save())
+        self.bound = bound
+        self._shape = TableShape(schema)
+        return [*bound.columns, *self._shape.owner]
+
+    def samples(self, batch: MessageBatch) -> Iterator[RawSamples]:
+        """The samples in the next messages. Raises UsageError if it does not fit their type."""
+        for rows in self._rows.rows(batch):
+            assert self.bound is not None
+            self._first_rows_at = self._first_rows_at or time.monotonic()
+            samples = RawSamples.of(self.bound, rows, self._shape)
+            if len(samples.log_times):
+                yield samples
+
+    def mismatch(self) -> str | None:
+        """Why it has matched nothing, if its topic has been arriving for a while."""
+        return mismatch_of(self.bound, self._first_rows_at)
+
+    def save(self) -> str:
+        """What its functions remember."""
+        return self.bound.save() if self.bound else self._saved

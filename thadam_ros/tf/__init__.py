@@ -1,0 +1,1 @@
+"""A recording's transforms, and looking poses up in them."""
