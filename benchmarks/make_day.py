@@ -59,7 +59,7 @@ def append_seconds(capture: Capture, start: int, seconds: int, hertz: int) -> No
 
 
 def main(root: Path, hertz: int) -> None:
-    capture = Capture(Pipeline.parse(PIPELINE, root / "day.yaml"), root)
+    capture = Capture.open(Pipeline.parse(PIPELINE, root / "day.yaml"), root)
     for start in range(MIDNIGHT, MIDNIGHT + 86_400 * SECOND, FILE_SECONDS * SECOND):
         append_seconds(capture, start, FILE_SECONDS, hertz)
         capture.flush()

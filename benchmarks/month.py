@@ -23,7 +23,7 @@ from thadam_ros.capture.capture import Capture
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.model.times import DAY, format_time
 from thadam_ros.store import age
-from thadam_ros.store.parquet_writer import numbers_in
+from thadam_ros.store.footers import numbers_in
 from thadam_ros.store.records import Changes, FileEntry
 
 DAYS = 30
@@ -54,7 +54,7 @@ def simulate(root: Path, keys: str) -> int:
     skipped = [0]
     uptime = age.uptime
     age.uptime = lambda: uptime() + skipped[0]
-    capture = Capture(pipeline(root, keys), root)
+    capture = Capture.open(pipeline(root, keys), root)
     catalog = capture.folder.catalog
     files = catalog.files_where("rows > 0")
     most = 0
@@ -67,8 +67,8 @@ def simulate(root: Path, keys: str) -> int:
                 os.link(first_day / file.path, target)
             capture.folder.commit_apart(Changes(found_files=[again(file, day) for file in own]))
             most = max(most, catalog.select("SELECT count(*) FROM files")[0][0])
-            for chore in capture.housekeeping.chores.values():
-                chore.turn()
+            for task in capture.housekeeping.tasks.values():
+                task.turn()
     capture.stop()
     age.uptime = uptime
     return most
@@ -77,7 +77,7 @@ def simulate(root: Path, keys: str) -> int:
 def timings(root: Path, keys: str) -> tuple[float, float, float]:
     """The seconds that it takes to start, to commit a file to each table, and to stop."""
     began = time.perf_counter()
-    capture = Capture(pipeline(root, keys), root)
+    capture = Capture.open(pipeline(root, keys), root)
     capture.start(threading.Event())
     capture.flush()
     started = time.perf_counter()

@@ -18,8 +18,8 @@ from thadam_ros.housekeeping.compaction import note_registered
 from thadam_ros.model.errors import IncompleteError, ThadamError, UsageError
 from thadam_ros.store.catalog import CATALOG
 from thadam_ros.store.folder import STATE
-from thadam_ros.store.tables import StoredTable, VersionFolder, find_tables
-from thadam_ros.store.unfinished import unfinished_work
+from thadam_ros.store.reader import FolderReader
+from thadam_ros.store.tables import StoredTable, VersionFolder
 from thadam_ros.system.extras import import_extra
 
 REQUIREMENT = "pyiceberg[sql-sqlite]"
@@ -46,10 +46,10 @@ def register(
     catalogs = import_extra("pyiceberg.catalog", REQUIREMENT, "iceberg")
     # It warns of each column that has no statistics, and we keep them only where they prune.
     logging.getLogger("pyiceberg.io.pyarrow").setLevel(logging.ERROR)
-    tables = [table for table in find_tables(data_dir.resolve()) if sink in (None, table.sink)]
-    unfinished = [own.message for own in unfinished_work(data_dir)]
+    tables = [own for own in FolderReader(data_dir.resolve()).tables() if sink in (None, own.sink)]
+    unfinished = [str(own.problem) for own in FolderReader(data_dir).unfinished()]
     if not tables and unfinished:
-        raise IncompleteError("\n".join(unfinished))
+        raise IncompleteError(*unfinished)
     if not tables:
         where = f" in the sink {sink}" if sink else ""
         raise UsageError(f"{data_dir} has no finished files{where}")

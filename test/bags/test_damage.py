@@ -32,7 +32,7 @@ def read(path):
         found = [batch.payload(i) for batch in bag.batches() for i in range(len(batch))]
         # A summary may list messages that damage has taken, but then that is reported.
         assert listed == len(found) or (listed > len(found) and bag.problems)
-        return found, bag.problems
+        return found, list(map(str, bag.problems))
 
 
 def flipped(data, at, bits):

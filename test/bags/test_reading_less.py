@@ -14,7 +14,7 @@ from support.pipelines import dataset, document, fields, plain, save, stored
 from thadam_ros.bags import compression, mcap_index, sqlite_reader
 from thadam_ros.bags.bag import Bag
 from thadam_ros.bags.grouping import find_bags
-from thadam_ros.bags.needs import HOLLOW_FROM, Part
+from thadam_ros.bags.needs import PARTIAL_FROM, Part
 
 IMAGE = "sensor_msgs/msg/Image"
 CLOUD = "sensor_msgs/msg/PointCloud2"
@@ -26,7 +26,7 @@ def messages():
     found = []
     for number in range(24):
         time = T0 + number * SECOND
-        data = list(rng.randbytes(HOLLOW_FROM + number if number % 6 else 10))
+        data = list(rng.randbytes(PARTIAL_FROM + number if number % 6 else 10))
         # The last images are large because of their text, which must then be read after all.
         encoding = "x" * 70_000 if number > 20 else "rgb8"
         header = {"stamp": time, "frame_id": f"f{number}"}

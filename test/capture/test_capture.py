@@ -76,7 +76,7 @@ def test_a_changed_pipeline_finishes_its_backlog_under_the_old_settings(tmp_path
     assert column(stored(root, "e"), "label") == ["old"] * 13 + ["new"] * 8
     assert len(stored(root, "added")) == 8
     with pytest.raises(ConfigError, match="narrowing"):
-        Capture(parse(live(dataset(fields(v="i8"), id="e"))), root)
+        Capture.open(parse(live(dataset(fields(v="i8"), id="e"))), root)
 
 
 def test_files_appear_by_age_and_a_silent_table_does_not_pin_the_wal(tmp_path):

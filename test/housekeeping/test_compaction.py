@@ -19,7 +19,7 @@ from thadam_ros.capture.capture import Capture
 from thadam_ros.housekeeping import compaction
 from thadam_ros.housekeeping.compaction import note_registered
 from thadam_ros.model.times import DAY
-from thadam_ros.store.tables import find_tables
+from thadam_ros.store.reader import FolderReader
 from thadam_ros.system import disk
 
 
@@ -88,10 +88,10 @@ def test_the_node_waits_for_a_quiet_day_and_keeps_to_max_bytes(tmp_path, elapse)
     size = next(root.glob("parquet/d/*/*")).stat().st_size
     content = live(sinks=[sink(compact_after="1d", rotation={"max_bytes": size * 11 // 2})])
     announced = []
-    capture = Capture(parse(content), root, announced.append)
+    capture = Capture.open(parse(content), root, announced.append)
     for hours, count in ((23, 12), (2, 3)):
         elapse(hours * 3600 * SECOND)
-        capture.housekeeping.chores[""].turn()
+        capture.housekeeping.tasks[""].turn()
         assert len(names(root)) == count
     assert (capture.stop(), announced) == (0, [])
     assert column(stored(root), "v") == list(range(12))
@@ -109,7 +109,7 @@ def test_a_listing_has_the_old_files_or_the_new(tmp_path, thadam, monkeypatch):
             seen.add(len(os.listdir(day)))
 
     (reader := threading.Thread(target=look)).start()
-    (table,) = find_tables(root)
+    (table,) = FolderReader(root).tables()
     thadam("compact", root)
     done.set()
     reader.join()

@@ -35,7 +35,7 @@ from support.pipelines import (
 from thadam_ros import open_dataset
 from thadam_ros.capture.capture import Capture
 from thadam_ros.model.batch import Channel
-from thadam_ros.store import listing
+from thadam_ros.store import inventory
 from thadam_ros.wal.received import Stream
 
 LABELS = "robot,site\nr1,north\n"
@@ -113,7 +113,7 @@ def test_commands_that_only_read_leave_it_as_it_is(name, tmp_path, thadam):
 
 
 def test_capture_starts_before_the_old_files_are_listed(tmp_path, monkeypatch):
-    monkeypatch.setattr(listing, "FILES_PER_STEP", 1)
+    monkeypatch.setattr(inventory, "FILES_PER_STEP", 1)
     (tmp_path / "labels.csv").write_text(LABELS)
     root = copy("format_1", tmp_path)
     for _ in range(2):  # A listing that is cut short goes on at the next start.
@@ -122,7 +122,7 @@ def test_capture_starts_before_the_old_files_are_listed(tmp_path, monkeypatch):
             capture.step()
     with capturing(PIPELINE, root) as capture:
         capture.start(threading.Event())
-        eventually(lambda: capture.builder.lister.is_done)
+        eventually(lambda: capture.builder.inventory.is_complete)
     assert_files_listed(root)
 
 
@@ -148,7 +148,7 @@ def test_converted_bags_are_still_known_and_can_be_replaced(tmp_path, thadam):
 @LIVE_FORMATS
 def test_capture_goes_on_in_it_as_if_nothing_had_changed(name, tmp_path):
     (tmp_path / "labels.csv").write_text(LABELS)
-    capture = Capture(parse(PIPELINE, tmp_path), root := copy(name, tmp_path))
+    capture = Capture.open(parse(PIPELINE, tmp_path), root := copy(name, tmp_path))
     capture.queue.put(received(range(11, 16), stream=Stream(Channel("/r1/t", "", "json"))))
     assert capture.stop() == 0
     assert tables(root) == {

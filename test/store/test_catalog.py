@@ -40,7 +40,7 @@ def test_each_run_of_the_node_is_recorded_with_how_it_ended(tmp_path):
     with capturing(live(sinks=[sink(max_disk=1)]), tmp_path) as capture:
         put(capture, [2])
     with capturing(live(), tmp_path) as capture:
-        runs = capture.folder.catalog.node_runs(capture.builder.backlog.recording.epoch)
+        runs = capture.folder.catalog.node_runs(capture.builder.live.recording.epoch)
     assert [run.state.value for run in runs] == ["stopped", "crashed", "failed", "running"]
     assert [run.first_position >> RECORD_BITS for run in runs] == [0, 1, 2, 3]
     times = [began, *(moment for run in runs for moment in (run.start, run.end)), time.time_ns()]

@@ -41,7 +41,7 @@ def record(capture, values, flushes=True):
 @pytest.mark.parametrize("flushes", [True, False])
 def test_drop_oldest_keeps_the_newest_and_their_incident(flushes, root):
     with capturing(robot("drop_oldest", triggers=[MANUAL]), root) as capture:
-        capture.builder.watcher.begin_at(T0 - SECOND)
+        capture.builder.feed.begin_at(T0 - SECOND)
         record(capture, range(390), flushes)
         capture.fire("manual", T0 + 389 * SECOND, T0 + 389 * SECOND)
         record(capture, range(390, 400), flushes)

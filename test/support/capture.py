@@ -42,7 +42,7 @@ def capturing(content, root, crash=False):
 
     With `crash` it is abandoned at the end, so that only the WAL has what was put.
     """
-    capture = Capture(parse(content, root.parent), root)
+    capture = Capture.open(parse(content, root.parent), root)
     try:
         yield capture
     finally:

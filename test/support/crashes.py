@@ -31,14 +31,13 @@ from support.pipelines import (
     sink,
     stored,
 )
-from thadam_ros.capture.builder import TableBuilder
-from thadam_ros.capture.recovery import recover
+from thadam_ros.capture.recovery import recover, resume
 from thadam_ros.housekeeping import compaction
 from thadam_ros.housekeeping.background import Housekeeping
 from thadam_ros.model.batch import Channel
 from thadam_ros.store import catalog, parquet_writer
 from thadam_ros.store.folder import DataFolder
-from thadam_ros.store.tags import read_tags, tag_files
+from thadam_ros.store.reader import FolderReader
 from thadam_ros.system import disk
 from thadam_ros.wal.received import Received, Stream
 
@@ -95,18 +94,20 @@ class CaptureScenario:
 
     def prepare(self, root):
         with DataFolder(root) as folder:
-            TableBuilder(folder, parse(PIPELINE))
+            resume(folder, parse(PIPELINE))
 
     def recover(self, root):
         with DataFolder(root) as folder:
-            assert TableBuilder(folder, parse(PIPELINE)).flush() == []
+            assert resume(folder, parse(PIPELINE)).flush() == []
 
     def work(self, root):
         with DataFolder(root) as folder:
-            builder = TableBuilder(folder, parse(PIPELINE))
+            builder = resume(folder, parse(PIPELINE))
             builder.flush()
-            for number, messages in list(enumerate(frames()))[builder.wal.next_frame :]:
-                builder.wal.append(messages)
+            for number, messages in list(enumerate(frames()))[
+                builder.follower.logs.wal.next_frame :
+            ]:
+                builder.follower.logs.wal.append(messages)
                 if number % 2:
                     builder.flush()
                 else:
@@ -171,22 +172,22 @@ class UnattendedScenario:
     def prepare(self, root):
         compaction.LISTING_SECONDS = 0
         with DataFolder(root / "data") as folder:
-            TableBuilder(folder, self.pipeline(root, False))
+            resume(folder, self.pipeline(root, False))
 
     def recover(self, root):
         with DataFolder(root / "data") as folder:
-            assert TableBuilder(folder, None).flush() == []
+            assert resume(folder, None).flush() == []
 
     def work(self, root):
         compaction.LISTING_SECONDS = 0
         with DataFolder(root / "data") as folder:
-            first = TableBuilder(folder, None).wal.next_frame
+            first = resume(folder, None).follower.logs.wal.next_frame
             pipeline = self.pipeline(root, first >= self.RELOAD_AT)
-            builder = TableBuilder(folder, pipeline)
+            builder = resume(folder, pipeline)
             for number, messages in list(enumerate(self.frames()))[first:]:
                 if number == self.RELOAD_AT:
                     builder.reload(pipeline := self.pipeline(root, True))
-                builder.wal.append(messages)
+                builder.follower.logs.wal.append(messages)
                 builder.step()
                 builder.flush()
                 if number == 1:
@@ -196,10 +197,10 @@ class UnattendedScenario:
             builder.close()
 
     def keep_house(self, builder, pipeline):
-        housekeeping = Housekeeping(builder.stock, pipeline, builder.wal.room)
+        housekeeping = Housekeeping(builder.inventory, pipeline, builder.follower.logs.wal.room)
         housekeeping.expire()
         for name in ("", "cloud", ""):
-            while housekeeping.chores[name].turn():
+            while housekeeping.tasks[name].turn():
                 pass
         housekeeping.expire()
 
@@ -209,7 +210,7 @@ class UnattendedScenario:
         for place in ("data", "bucket"):
             bags = [incident["bag"] for incident in incidents(root / place)]
             found[f"{place}/incidents"] = [(bag.name, messages_in(bag / "mqtt")) for bag in bags]
-            found[f"{place}/tags"] = read_tags(tag_files(root / place)).to_pylist()
+            found[f"{place}/tags"] = FolderReader(root / place).tags().to_pylist()
         return found
 
     def is_on_the_way(self, root, after):

@@ -139,7 +139,7 @@ def test_a_lasting_failure_warns_and_shows_no_secret(s3, tmp_path, monkeypatch, 
         capture.start(threading.Event())
         eventually(lambda: "NO_SUCH_BUCKET" in capture.health.conditions()[-1].message)
         assert capture.health.conditions()[-1].level == OK
-        monkeypatch.setattr("thadam_ros.capture.health._CHORE_PATIENCE_SECONDS", 0)
+        monkeypatch.setattr("thadam_ros.capture.health._TASK_PATIENCE_SECONDS", 0)
         assert capture.health.conditions()[-1].level == WARN
     files = b"".join(path.read_bytes() for path in root.rglob("*") if path.is_file())
     for secret in (KEY_ID, SECRET):

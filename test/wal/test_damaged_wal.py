@@ -23,7 +23,7 @@ from thadam_ros.wal.received import Received, Stream
 def read(wal):
     """Each message's topic and payload by its position, and what was reported."""
     reports = []
-    reader = WalReader(lambda _, what: reports.append(what))
+    reader = WalReader(lambda problem: reports.append(problem.message))
     found = {
         int(batch.position[row]): (batch.channels[batch.channel[row]].topic, batch.payload(row))
         for batch in reader.batches(wal.files, START, 2**20)

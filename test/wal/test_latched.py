@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from support import T0
 from support.bags import static
 from support.incidents import Streams
-from thadam_ros.capture.held import HeldMessages
+from thadam_ros.capture.latched import HeldMessages
 from thadam_ros.model.batch import Channel, MessageBatch
 from thadam_ros.wal.latched import LatchedMessages
 

@@ -1,9 +1,8 @@
-"""The Python API. The package exports these names."""
+"""Converting and reading bags, as Python functions."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 import pyarrow as pa
@@ -13,22 +12,19 @@ from thadam_ros.config.triggers import checked_tags
 from thadam_ros.conversion.generated import convert_bags, made_portable, read_tables
 from thadam_ros.conversion.jobs import Workers
 from thadam_ros.conversion.pipeline import run_bags
-from thadam_ros.conversion.sources import RunOptions, bag_config
+from thadam_ros.conversion.sources import ConvertOptions, bag_config
 from thadam_ros.generate.proposals import GenerationOptions
 from thadam_ros.model.errors import UsageError
 from thadam_ros.model.instants import MomentLike
+from thadam_ros.model.options import AnyPath, Filters, Paths, listed
 from thadam_ros.model.result import Control, Result
-
-PathLike = str | os.PathLike[str]
-Filters = str | Sequence[str] | None
-Paths = PathLike | Sequence[PathLike]
 
 
 def convert(
     bags: Paths,
-    output: PathLike,
+    output: AnyPath,
     *,
-    config: PathLike | None = None,
+    config: AnyPath | None = None,
     topics: Filters = None,
     exclude: Filters = None,
     start: MomentLike | None = None,
@@ -56,19 +52,15 @@ def convert(
     if jobs is not None and jobs < 1:
         raise UsageError("jobs must be at least 1")
     selection = bag_config(
-        topics=_filters(topics),
-        exclude=_filters(exclude),
-        start=start,
-        end=end,
-        msg_dirs=_paths(msg_dirs),
-        distro=distro,
+        topics=topics, exclude=exclude, start=start, end=end, msg_dirs=msg_dirs, distro=distro
     )
+    paths = list(map(Path, listed(bags)))
     labels = checked_tags((key, str(value)) for key, value in (tags or {}).items())
     workers = Workers(jobs, scheduler)
-    options = RunOptions(selection, overwrite, workers, control or Control(), labels)
+    options = ConvertOptions(selection, overwrite, workers, control or Control(), labels)
     if config is None:
         generation = GenerationOptions(with_blobs, joints_by_name)
-        return convert_bags(_paths(bags), Path(output), generation, options, portable)
+        return convert_bags(paths, Path(output), generation, options, portable)
     if with_blobs or joints_by_name:
         raise UsageError(
             "--with-blobs and --joints-by-name shape generated datasets; drop --config"
@@ -76,11 +68,11 @@ def convert(
     pipeline = Pipeline.load(Path(config))
     if portable:
         pipeline = made_portable(pipeline)
-    return run_bags(pipeline, Path(output), _paths(bags), options)
+    return run_bags(pipeline, Path(output), paths, options)
 
 
 def read_bag(
-    path: PathLike,
+    path: AnyPath,
     topics: Filters = None,
     *,
     msg_dirs: Paths = (),
@@ -98,19 +90,5 @@ def read_bag(
     >>> tables["/cmd_vel"]["linear.x"].to_pylist()
     [0.5, 0.5, 0.5]
     """
-    selection = bag_config(
-        topics=_filters(topics), start=start, end=end, msg_dirs=_paths(msg_dirs), distro=distro
-    )
+    selection = bag_config(topics=topics, start=start, end=end, msg_dirs=msg_dirs, distro=distro)
     return read_tables(Path(path), selection, GenerationOptions(with_blobs))
-
-
-def _filters(filters: Filters) -> list[str] | None:
-    if filters is None:
-        return None
-    return [filters] if isinstance(filters, str) else list(filters)
-
-
-def _paths(paths: Paths) -> list[Path]:
-    if isinstance(paths, (str, os.PathLike)):
-        return [Path(paths)]
-    return [Path(path) for path in paths]

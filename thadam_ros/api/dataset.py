@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import os
 import re
-from itertools import chain
 from pathlib import Path
 
 import pyarrow as pa
@@ -13,8 +12,8 @@ import pyarrow.dataset as ds
 
 from thadam_ros.model.columns import PARTITION
 from thadam_ros.source.folders import data_folders, united_tables
+from thadam_ros.store.reader import FolderReader
 from thadam_ros.store.tables import VersionFolder, find_table, old_names_of, reconciled
-from thadam_ros.store.unfinished import unfinished_work
 
 log = logging.getLogger(__name__)
 
@@ -31,14 +30,14 @@ def open_dataset(data_dir: str | os.PathLike[str], dataset: str) -> ds.Dataset:
     >>> thadam_ros.open_dataset("out", "/odom").count_rows()
     402
     """
-    roots = data_folders(Path(data_dir)) or [Path(data_dir)]
-    for own in chain.from_iterable(map(unfinished_work, roots)):
-        log.warning("%s", own.message)
+    folders = data_folders(Path(data_dir)) or [FolderReader(Path(data_dir))]
+    for own in (own for folder in folders for own in folder.unfinished()):
+        log.warning("%s", own.problem)
     # Given an id, no other table's files need be listed.
     id = re.fullmatch(r"(?:[\w-]+/)?([\w-]+)", dataset)
-    tables = united_tables(roots, lambda _: True, id[1]) if id else []
+    tables = united_tables(folders, lambda _: True, id[1]) if id else []
     if not any(dataset in (table.dataset, table.name) for table in tables):
-        tables = united_tables(roots, lambda name: name == dataset)
+        tables = united_tables(folders, lambda name: name == dataset)
     table = find_table(tables, dataset)
     parts = [_open_version(version, table.schema) for version in table.versions]
     return parts[0] if len(parts) == 1 else ds.dataset(parts)

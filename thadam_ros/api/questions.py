@@ -1,9 +1,8 @@
-"""The questions as Python functions. The package exports these names."""
+"""The questions as Python functions."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
@@ -11,19 +10,19 @@ from typing import TYPE_CHECKING, Any, TypedDict
 import pyarrow as pa
 
 from thadam_ros.checks.judging import Judge
-from thadam_ros.checks.rules import load_rules, rules_from
-from thadam_ros.config.expect import Rules
+from thadam_ros.checks.rules import RulesLike, given_rules
 from thadam_ros.conversion.sources import bag_config
 from thadam_ros.join.inputs import Matching
 from thadam_ros.model.arrays import Ints, nanoseconds
 from thadam_ros.model.errors import IncompleteError, UsageError, suggest
 from thadam_ros.model.findings import Finding
 from thadam_ros.model.instants import DurationLike, MomentLike
+from thadam_ros.model.options import AnyPath, Paths, listed
 from thadam_ros.model.warnings import Warnings
 from thadam_ros.questions.align import answer_align
 from thadam_ros.questions.export import ExportQuestion, answer_export
 from thadam_ros.questions.extract import answer_points, find_bulky, write_images
-from thadam_ros.questions.output import Rows, Writer, save_rows, write_parquet, writer_for
+from thadam_ros.questions.output import Delivery, write_parquet
 from thadam_ros.questions.plot import write_plot
 from thadam_ros.questions.sql import answer_sql
 from thadam_ros.questions.tf import TfQuestion, answer_poses, answer_tree, write_tum
@@ -33,8 +32,6 @@ from thadam_ros.source.source import Source
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-AnyPath = str | os.PathLike[str]
-RulesLike = AnyPath | Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 _NOT_PARQUET = (".tsv", ".json", ".xlsx")
 
 
@@ -55,13 +52,13 @@ class SourceOptions(TypedDict, total=False):
     end: MomentLike | None
     last: DurationLike | None
     tag: TagsLike
-    msg_dirs: AnyPath | Sequence[AnyPath]
+    msg_dirs: Paths
     distro: str | None
 
 
 @contextmanager
 def open_source(
-    path: AnyPath, output: AnyPath | None, options: SourceOptions, warns: bool = True
+    path: AnyPath, output: Delivery, options: SourceOptions, warns: bool = True
 ) -> Iterator[Source]:
     """A source, whose problems are logged once the question is answered."""
     known = SourceOptions.__annotations__
@@ -74,11 +71,9 @@ def open_source(
         options.get("last"),
         options.get("tag"),
     )
-    folders = options.get("msg_dirs", ())
-    listed = [folders] if isinstance(folders, (str, os.PathLike)) else folders
-    definitions = bag_config(msg_dirs=list(map(Path, listed)), distro=options.get("distro"))
+    definitions = bag_config(msg_dirs=options.get("msg_dirs", ()), distro=options.get("distro"))
     # Beside the output, because the default temporary folder is often held in memory.
-    beside = None if output is None else Path(output).resolve().parent
+    beside = output.path and output.path.resolve().parent
     is_usable = beside and beside.is_dir() and not beside.is_relative_to(Path(path).resolve())
     with Source(Path(path), selection, definitions, beside if is_usable else None) as source:
         try:
@@ -86,38 +81,19 @@ def open_source(
         except UsageError as error:
             # What is asked for may be among what is missing.
             if source.unfinished:
-                raise IncompleteError("\n".join([str(error), *source.unfinished])) from error
+                raise IncompleteError(str(error), *source.unfinished) from error
             raise
+    output.is_incomplete = bool(source.problems)
     warn = Warnings(None if warns else lambda _: None)
     for problem in source.problems:
         warn(problem)
-
-
-def align_writer(output: Path, raw_text: bool) -> Writer:
-    """Parquet for any extension that names no other format."""
-    if output.suffix.lower() in _NOT_PARQUET:
-        raise UsageError(
-            f"{output} names a format that is not written; use .parquet, .csv or .jsonl"
-        )
-    return writer_for(output, raw_text, default=write_parquet)
-
-
-def _deliver(rows: Rows, output: AnyPath | None, writer: Writer | None) -> pa.Table | None:
-    if output is None or writer is None:
-        return rows.table()
-    save_rows(rows, Path(output), writer)
-    return None
-
-
-def _writer(output: AnyPath | None, raw_text: bool, **others: Writer) -> Writer | None:
-    return None if output is None else writer_for(Path(output), raw_text, **others)
 
 
 def sql(
     source: AnyPath,
     query: str | None = None,
     *,
-    output: AnyPath | None = None,
+    output: AnyPath | Delivery | None = None,
     raw_text: bool = False,
     **options: Unpack[SourceOptions],
 ) -> pa.Table | None:
@@ -126,9 +102,10 @@ def sql(
     >>> thadam_ros.sql("bags", "SELECT count(*) AS messages FROM odom").to_pylist()
     [{'messages': 402}]
     """
-    writer = _writer(output, raw_text)
+    output = Delivery.of(output, raw_text)
+    writer = output.writer()
     with open_source(source, output, options) as opened, answer_sql(opened, query) as rows:
-        return _deliver(rows, output, writer)
+        return output.deliver(rows, writer)
 
 
 def export(
@@ -141,7 +118,7 @@ def export(
     method: str = "previous",
     tolerance: DurationLike | None = None,
     namespace: str | None = None,
-    output: AnyPath | None = None,
+    output: AnyPath | Delivery | None = None,
     raw_text: bool = False,
     **options: Unpack[SourceOptions],
 ) -> pa.Table | None:
@@ -154,12 +131,12 @@ def export(
     >>> table.select(["t", "speed"]).to_pylist()
     [{'t': 19.5, 'speed': 0.5}, {'t': 20.0, 'speed': 0.5}]
     """
-    writer = _writer(output, raw_text, html=write_plot)
+    output = Delivery.of(output, raw_text)
+    writer = output.writer(html=write_plot)
     matching = Matching(method, optional_duration("tolerance", tolerance))
-    texts = [signals] if isinstance(signals, str) else signals
-    question = ExportQuestion(texts, on, rate, clock, matching, namespace)
+    question = ExportQuestion(listed(signals), on, rate, clock, matching, namespace)
     with open_source(source, output, options) as opened, answer_export(opened, question) as rows:
-        return _deliver(rows, output, writer)
+        return output.deliver(rows, writer)
 
 
 def align(
@@ -172,7 +149,7 @@ def align(
     tolerance: DurationLike | None = None,
     rate: float | None = None,
     drop_bad: bool = False,
-    output: AnyPath | None = None,
+    output: AnyPath | Delivery | None = None,
     raw_text: bool = False,
     **options: Unpack[SourceOptions],
 ) -> pa.Table | None:
@@ -185,14 +162,18 @@ def align(
     >>> wide["cmd_vel._age"].to_pylist()
     [0.0, 0.1, 0.2]
     """
-    writer = None if output is None else align_writer(Path(output), raw_text)
+    output = Delivery.of(output, raw_text)
+    if output.path and output.path.suffix.lower() in _NOT_PARQUET:
+        remedy = "use .parquet, .csv or .jsonl"
+        raise UsageError(f"{output.path} names a format that is not written; {remedy}")
+    writer = output.writer(default=write_parquet)
     matching = Matching(method, optional_duration("tolerance", tolerance))
-    names = [on, others] if isinstance(others, str) else [on, *others]
+    names = [on, *listed(others)]
     with (
         open_source(data_dir, output, options) as opened,
         answer_align(opened, names, matching, clock, rate, drop_bad) as rows,
     ):
-        return _deliver(rows, output, writer)
+        return output.deliver(rows, writer)
 
 
 def lookup_transform(
@@ -205,7 +186,7 @@ def lookup_transform(
     rate: float | None = None,
     max_gap: DurationLike | None = None,
     namespace: str | None = None,
-    output: AnyPath | None = None,
+    output: AnyPath | Delivery | None = None,
     **options: Unpack[SourceOptions],
 ) -> pa.Table | None:
     """Look up the pose of `frame` in `target` over time, as `thadam tf` does.
@@ -217,12 +198,13 @@ def lookup_transform(
     >>> poses["translation.x"].to_pylist()
     [5.0, 5.1, 5.2]
     """
-    writer = _writer(output, False, tum=write_tum)
+    output = Delivery.of(output)
+    writer = output.writer(tum=write_tum)
     stamps = None if times is None else _stamps(times)
     gap = optional_duration("max_gap", max_gap)
     question = TfQuestion(target, frame, on, rate, stamps, gap, namespace)
     with open_source(source, output, options) as opened:
-        return _deliver(answer_poses(opened, question), output, writer)
+        return output.deliver(answer_poses(opened, question), writer)
 
 
 def _stamps(times: Any) -> Ints:
@@ -234,19 +216,28 @@ def _stamps(times: Any) -> Ints:
 
 
 def tf_tree(
-    source: AnyPath, *, namespace: str | None = None, **options: Unpack[SourceOptions]
-) -> pa.Table:
+    source: AnyPath,
+    *,
+    namespace: str | None = None,
+    output: AnyPath | Delivery | None = None,
+    **options: Unpack[SourceOptions],
+) -> pa.Table | None:
     """List each edge of the TF tree, and whether it is static or else its rate and longest gap.
 
     >>> thadam_ros.tf_tree("bags/monday.mcap")["child"].to_pylist()
     ['odom', 'base_link', 'camera', 'lidar']
     """
-    with open_source(source, None, options) as opened:
-        return answer_tree(opened, namespace).table()
+    output = Delivery.of(output)
+    writer = output.writer()
+    with open_source(source, output, options) as opened:
+        return output.deliver(answer_tree(opened, namespace), writer)
 
 
 def extract(
-    source: AnyPath, topic: str, output: AnyPath | None = None, **options: Unpack[SourceOptions]
+    source: AnyPath,
+    topic: str,
+    output: AnyPath | Delivery | None = None,
+    **options: Unpack[SourceOptions],
 ) -> pa.Table | None:
     """Write an image topic's files into the new folder `output`, or give a cloud topic's points.
 
@@ -254,15 +245,15 @@ def extract(
     >>> points.select(["x", "y", "z"]).to_pylist()
     [{'x': 1.0, 'y': 0.0, 'z': 20.0}, {'x': 0.0, 'y': 2.0, 'z': 20.0}]
     """
+    output = Delivery.of(output)
     with open_source(source, output, options) as opened:
         table, is_cloud = find_bulky(opened, topic)
         if is_cloud:
-            writer = _writer(output, False)
-            points = answer_points(opened, table, for_text=writer not in (None, write_parquet))
-            return _deliver(points, output, writer)
-        if output is None:
-            raise UsageError(f"{topic} holds images; name the folder to write them to")
-        write_images(opened, table, Path(output))
+            writer = output.writer()
+            return output.deliver(answer_points(opened, table, output.is_text(writer)), writer)
+        if output.path is None:
+            raise UsageError(f"{topic} holds images; name the folder to write them to, as with -o")
+        output.tell(f"{write_images(opened, table, output.path):,} images and index.parquet")
         return None
 
 
@@ -277,13 +268,14 @@ def check(
     >>> [found.code for found in thadam_ros.check("bags/monday.mcap", rules)]
     ['expect.min_rate']
     """
+    return judge_source(source, rules, options)[1]
+
+
+def judge_source(
+    source: AnyPath, rules: RulesLike, options: SourceOptions
+) -> tuple[list[str], list[Finding]]:
+    """The names of a source's recordings, and what `check` finds."""
     given = given_rules(rules)
-    with open_source(source, None, options, warns=False) as opened:
-        return Judge(opened, given).findings()
-
-
-def given_rules(rules: RulesLike) -> Rules:
-    """The rules that the user has named or passed, if any."""
-    if rules is None:
-        return Rules()
-    return load_rules(Path(rules)) if isinstance(rules, (str, os.PathLike)) else rules_from(rules)
+    with open_source(source, Delivery(None), options, warns=False) as opened:
+        judge = Judge(opened, given)
+        return [info.name for info in judge.recordings], judge.findings()

@@ -22,6 +22,7 @@ from thadam_ros.bags.split import BATCH_BYTES, BagContents, Report, Split
 from thadam_ros.bags.sqlite_reader import SqliteSplit, is_in_wal_mode, torn_bytes
 from thadam_ros.model.batch import START, MessageBatch, RecordingId
 from thadam_ros.model.errors import UnreadableError
+from thadam_ros.model.problems import unread
 from thadam_ros.model.times import LATEST
 
 SPLIT_SHIFT = 49
@@ -36,21 +37,22 @@ _SAMPLE_BYTES = 16_384
 class Bag:
     """Reads a bag and never writes into it. Close it to free any decompressed copy.
 
-    Its batches end at position `until`.
+    It can still be read after that, and remembers what it has learnt.
     """
 
-    def __init__(self, files: BagFiles, reader: str = "auto", until: int = LATEST) -> None:
+    def __init__(self, files: BagFiles, reader: str = "auto") -> None:
         self.files = files
         folder = files.files[0].path.parent if files.files else files.path
-        self.problems = [f"{folder / name}: this split is missing" for name in files.missing]
+        self.problems = [unread(folder / name, "this split is missing") for name in files.missing]
         if files.problem:
-            self.problems.append(f"{files.path}: {files.problem}")
-        self._reader = reader
-        self._until = until
+            self.problems.append(unread(files.path, files.problem))
+        self.reader = reader
         self._copies = Copies()
         self._reading: tuple[int, Split] | None = None
         if len(files.files) > MAX_SPLITS:
-            self.problems.append(f"{files.path}: only its first {MAX_SPLITS:,} splits are read")
+            self.problems.append(
+                unread(files.path, f"only its first {MAX_SPLITS:,} splits are read")
+            )
 
     def __enter__(self) -> Bag:
         return self
@@ -61,6 +63,7 @@ class Bag:
     def close(self) -> None:
         """Remove the scratch copy, if there is one."""
         self._copies.close()
+        self._reading = None
 
     @cached_property
     def split_fingerprints(self) -> list[str]:
@@ -120,19 +123,23 @@ class Bag:
         return START
 
     def batches(
-        self, after: int = START, needs: Needs = EVERYTHING, batch_bytes: int = BATCH_BYTES
+        self,
+        after: int = START,
+        needs: Needs = EVERYTHING,
+        batch_bytes: int = BATCH_BYTES,
+        until: int = LATEST,
     ) -> Iterator[MessageBatch]:
-        """The messages past position `after`, split by split. Unwanted ones may be left out."""
+        """The messages past position `after`, up to `until`. Unwanted ones may be left out."""
         for number, file in enumerate(self.files.files[:MAX_SPLITS]):
             first = number << SPLIT_SHIFT
-            if after + 1 >> SPLIT_SHIFT > number or self._until < first:
+            if after + 1 >> SPLIT_SHIFT > number or until < first:
                 continue
             with self._reporting(file) as report:
                 split = self._open(file, report)
                 self._reading = number, split
-                until = self._until - first
-                for read in split.batches(max(after - first, START), needs, batch_bytes, until):
-                    batch = read.keep(read.position <= until)
+                last = until - first
+                for read in split.batches(max(after - first, START), needs, batch_bytes, last):
+                    batch = read.keep(read.position <= last)
                     if not len(batch):
                         continue
                     if batch.position[-1] >> SPLIT_SHIFT:
@@ -145,9 +152,9 @@ class Bag:
         """Turn whatever stops one split into a problem, so that the others are still read."""
 
         def report(what: str) -> None:
-            problem = f"{file.path}: {what}"
+            problem = unread(file.path, what)
             if len(self.problems) >= MAX_PROBLEMS:
-                problem = f"{self.files.path}: there is more damage than is listed here"
+                problem = unread(self.files.path, "there is more damage than is listed here")
             if problem not in self.problems:
                 self.problems.append(problem)
 
@@ -166,10 +173,10 @@ class Bag:
         if file.storage == "ros1":
             raise UnreadableError("it is a ROS 1 bag; convert it with rosbags-convert first")
         native = file.storage in ("mcap", "sqlite3")
-        if not native and self._reader == "native":
+        if not native and self.reader == "native":
             raise UnreadableError(f"its storage is {file.storage!r}; set reader: rosbag2_py")
         path = self._readable(file, report)
-        if not native or self._reader == "rosbag2_py":
+        if not native or self.reader == "rosbag2_py":
             return Rosbag2Split(path, file.storage, report)
         if file.storage == "mcap":
             return McapSplit(path, report)
@@ -186,7 +193,7 @@ class Bag:
         """Whether a database needs repair, or reading it would make files beside it."""
         with database.open("rb") as stream:
             # rosbag2 makes lock files beside a database that is in SQLite's WAL mode.
-            gets_locks = self._reader == "rosbag2_py" and is_in_wal_mode(stream)
+            gets_locks = self.reader == "rosbag2_py" and is_in_wal_mode(stream)
         return gets_locks or bool(journals_of(database) or torn_bytes(database))
 
 

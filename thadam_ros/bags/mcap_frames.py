@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import os
-import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,12 +14,6 @@ from thadam_ros.bags.split import Report
 from thadam_ros.model.arrays import Array, Ints, gather, offsets_of, ranks_of
 from thadam_ros.model.batch import RECORD_BITS, MessageBatch
 
-_INDEX_HEAD = struct.Struct("<BQHI")
-_MIN_INDEX_LENGTH = _INDEX_HEAD.size - RECORD.size
-_INDEX_ENTRY_BYTES = 16
-"""An entry is a log time and then an offset, of 8 bytes each."""
-_INDEX_BLOCK = 2**13
-_MAX_INDEX_BYTES = 64 * 2**20
 _NO_INDEX = np.zeros(0, np.int64)
 
 
@@ -34,37 +25,6 @@ class Records:
     end: int
     whole: bool = True
     gaps: list[int] = field(default_factory=list)
-
-
-class ChunkIndex(NamedTuple):
-    """The message indexes after a chunk. `offsets` are sorted, and `end` is a file offset."""
-
-    offsets: Ints
-    end: int
-
-
-def read_index(fd: int, offset: int, size: int) -> ChunkIndex:
-    """The message indexes at `offset`."""
-    block = b""
-    at = 0
-    entries = []
-    while offset + at + _INDEX_HEAD.size <= size:
-        head_end = at + _INDEX_HEAD.size
-        if head_end > len(block):
-            block += os.pread(fd, _INDEX_BLOCK, offset + len(block))
-        head = block[at:head_end].ljust(_INDEX_HEAD.size, b"\0")
-        opcode, length, _, entry_bytes = _INDEX_HEAD.unpack(head)
-        if opcode != mcap.MESSAGE_INDEX or entry_bytes % _INDEX_ENTRY_BYTES:
-            break
-        end = at + RECORD.size + length
-        if end > min(_MAX_INDEX_BYTES, size - offset) or _MIN_INDEX_LENGTH + entry_bytes > length:
-            break
-        if end > len(block):
-            block += os.pread(fd, end - len(block) + _INDEX_BLOCK, offset + len(block))
-        entries.append(block[head_end : head_end + entry_bytes])
-        at = end
-    pairs = np.frombuffer(b"".join(entries), "<i8")
-    return ChunkIndex(np.sort(pairs[1::2]), offset + at)
 
 
 def indexed_records(data: Array, index: Ints) -> Records | None:
@@ -140,29 +100,29 @@ class BatchBuilder:
         self._buffer: Array = np.empty(0, np.uint8)
         self._used = 0
         self._held = 0
-        """How much of what is used has been written to, which hollow messages make less."""
+        """How much of what is used has been written to, which partial messages make less."""
         self._frames: list[tuple[int, int, Records]] = []
 
-    def reserve(self, size: int, hollow_bytes: int = 0) -> Array:
+    def reserve(self, size: int, unread_bytes: int = 0) -> Array:
         """Room to write a frame into. If the buffer has too little, its batch is finished first.
 
-        `hollow_bytes` of the frame will not be written.
+        `unread_bytes` of the frame will not be written.
         """
-        is_full = self._frames and self._held + size - hollow_bytes > self._batch_bytes
+        is_full = self._frames and self._held + size - unread_bytes > self._batch_bytes
         if is_full or self._used + size > len(self._buffer):
             self.flush()
-            if hollow_bytes:
+            if unread_bytes:
                 self._buffer = sparse_buffer(max(size, SPANNED_BYTES))
             else:
                 self._buffer = np.empty(max(size, self._batch_bytes), np.uint8)
         return self._buffer[self._used : self._used + size]
 
-    def add(self, frame: int, records: Records, hollow_bytes: int = 0) -> None:
+    def add(self, frame: int, records: Records, unread_bytes: int = 0) -> None:
         """Keep the frame that was written to the last reservation."""
         if len(records.offsets):
             self._frames.append((frame, self._used, records))
             self._used += records.end
-            self._held += records.end - hollow_bytes
+            self._held += records.end - unread_bytes
 
     def flush(self) -> None:
         """Finish a batch of the frames that were added, if there are any."""
@@ -195,7 +155,7 @@ class BatchBuilder:
             sequence=heads["sequence"].astype(np.int64),
             position=np.repeat(frame_positions, counts) + ranks_of(counts),
             after_gap=after_gap,
-            hollow_bytes=self._used - self._held,
+            unread_bytes=self._used - self._held,
         )
         if batch.channel.min() < 0:
             self._report("some messages name a channel that is never defined, and are left out")

@@ -11,15 +11,19 @@ import numpy as np
 
 from thadam_ros.bags import mcap_format as mcap
 from thadam_ros.bags.mcap_format import MESSAGE_HEAD, RECORD, ChunkHead, Summary
-from thadam_ros.bags.needs import HEAD_BYTES, HOLLOW_FROM, TAIL_BYTES, Needs, Part
+from thadam_ros.bags.needs import HEAD_BYTES, PARTIAL_FROM, SKIPPED_FROM, TAIL_BYTES, Needs, Part
 from thadam_ros.model.arrays import Array, Ints, owners_of
 
 _CHUNK_INDEX = struct.Struct("<QQQQI")
 """A Chunk Index record's two times, the chunk's offset and length, and the bytes of its map."""
 _MAP_ENTRY = np.dtype([("channel", "<u2"), ("offset", "<i8")])
-_EMPTY_INDEX_BYTES = 15
 _INDEX_ENTRY_BYTES = 16
+"""An entry is a log time and then an offset, of 8 bytes each."""
 _MAX_OFFSET = 2**62
+_INDEX_HEAD = struct.Struct("<BQHI")
+_MIN_INDEX_LENGTH = _INDEX_HEAD.size - RECORD.size
+_INDEX_BLOCK = 2**13
+_MAX_INDEX_BYTES = 64 * 2**20
 
 
 class ListedChunk(NamedTuple):
@@ -54,7 +58,7 @@ def list_chunks(summary: Summary) -> dict[int, ListedChunk]:
     chunk_ends = np.array([end for *_, end in heads], np.int64)[chunks]
     is_last = np.diff(chunks, append=len(heads)) > 0
     ends = np.where(is_last, chunk_ends, np.roll(entries["offset"], -1))
-    counts, spare = np.divmod(ends - entries["offset"] - _EMPTY_INDEX_BYTES, _INDEX_ENTRY_BYTES)
+    counts, spare = np.divmod(ends - entries["offset"] - _INDEX_HEAD.size, _INDEX_ENTRY_BYTES)
     by_channel = np.bincount(entries["channel"], counts)
     found = {int(channel): int(by_channel[channel]) for channel in np.flatnonzero(by_channel)}
     expected = {channel: count for channel, count in summary.counts.items() if count}
@@ -70,7 +74,7 @@ def list_chunks(summary: Summary) -> dict[int, ListedChunk]:
     }
 
 
-class Hollow(NamedTuple):
+class Skip(NamedTuple):
     """The part of a message that is not read. `start` and `end` are offsets into its chunk."""
 
     record: int
@@ -79,13 +83,13 @@ class Hollow(NamedTuple):
     end: int
 
 
-def find_hollows(
+def find_skips(
     fd: int, chunk: ChunkHead, index: Ints, table: mcap.ChannelTable, needs: Needs
-) -> list[Hollow]:
+) -> list[Skip]:
     """What the index says can be left out. The caller must check that the index is right."""
     ends = np.append(index[1:], chunk.size)
-    hollows = []
-    for record in np.flatnonzero((ends - index >= HOLLOW_FROM) & (index >= 0)).tolist():
+    skips = []
+    for record in np.flatnonzero((ends - index >= SKIPPED_FROM) & (index >= 0)).tolist():
         start = int(index[record])
         end = int(ends[record])
         if end > chunk.size:
@@ -94,17 +98,62 @@ def find_hollows(
         opcode, length, channel_id, *_ = MESSAGE_HEAD.unpack(head)
         known = table.index[channel_id]
         is_message = opcode == mcap.MESSAGE and start + RECORD.size + length == end and known >= 0
-        if is_message and (part := needs.part(table.channels[known])) is not Part.WHOLE:
-            head_bytes = 0 if part is Part.NOTHING else HEAD_BYTES
-            hollows.append(Hollow(record, start + MESSAGE_HEAD.size + head_bytes, end - TAIL_BYTES))
-    return hollows
+        part = needs.part(table.channels[known]) if is_message else Part.WHOLE
+        if part in (Part.NOTHING, Part.TIME):
+            skips.append(Skip(record, start + MESSAGE_HEAD.size, end))
+        elif part is not Part.WHOLE and end - start >= PARTIAL_FROM:
+            skips.append(Skip(record, start + MESSAGE_HEAD.size + HEAD_BYTES, end - TAIL_BYTES))
+    return skips
 
 
-def read_around(fd: int, chunk: ChunkHead, hollows: Sequence[Hollow], room: Array) -> bool:
-    """Read all of a chunk but its hollows into `room`, and say whether it was all there."""
-    starts = [0, *(hollow.end for hollow in hollows)]
-    ends = [*(hollow.start for hollow in hollows), chunk.size]
+def read_around(fd: int, chunk: ChunkHead, skips: Sequence[Skip], room: Array) -> bool:
+    """Read all of a chunk but its skips into `room`, and say whether it was all there."""
+    starts = [0, *(partial.end for partial in skips)]
+    ends = [*(partial.start for partial in skips), chunk.size]
     return all(
         os.preadv(fd, [room[start:end].data], chunk.start + start) == end - start
         for start, end in zip(starts, ends, strict=True)
     )
+
+
+class ChunkIndex(NamedTuple):
+    """The message indexes after a chunk. `offsets` are sorted, and `end` is a file offset."""
+
+    offsets: Ints
+    end: int
+    entries: list[tuple[int, bytes]]
+    """Each channel's id, and its entries."""
+
+    def heads(self) -> Array:
+        """The chunk's messages as records, in order, with no more than the index says of them."""
+        ids, parts = zip(*self.entries, strict=True)
+        times, offsets = np.frombuffer(b"".join(parts), "<i8").reshape(-1, 2).T
+        heads = np.zeros(len(times), mcap.MESSAGE_FIELDS)
+        heads["length"] = mcap.MIN_MESSAGE_LENGTH
+        heads["channel"] = np.repeat(ids, [len(part) // _INDEX_ENTRY_BYTES for part in parts])
+        heads["log_time"] = times
+        return heads[np.argsort(offsets)]
+
+
+def read_index(fd: int, offset: int, size: int) -> ChunkIndex:
+    """The message indexes at `offset`."""
+    block = b""
+    at = 0
+    entries = []
+    while offset + at + _INDEX_HEAD.size <= size:
+        head_end = at + _INDEX_HEAD.size
+        if head_end > len(block):
+            block += os.pread(fd, _INDEX_BLOCK, offset + len(block))
+        head = block[at:head_end].ljust(_INDEX_HEAD.size, b"\0")
+        opcode, length, channel_id, entry_bytes = _INDEX_HEAD.unpack(head)
+        if opcode != mcap.MESSAGE_INDEX or entry_bytes % _INDEX_ENTRY_BYTES:
+            break
+        end = at + RECORD.size + length
+        if end > min(_MAX_INDEX_BYTES, size - offset) or _MIN_INDEX_LENGTH + entry_bytes > length:
+            break
+        if end > len(block):
+            block += os.pread(fd, end - len(block) + _INDEX_BLOCK, offset + len(block))
+        entries.append((channel_id, block[head_end : head_end + entry_bytes]))
+        at = end
+    pairs = np.frombuffer(b"".join(part for _, part in entries), "<i8")
+    return ChunkIndex(np.sort(pairs[1::2]), offset + at, entries)

@@ -25,12 +25,18 @@ from thadam_ros.bags.mcap_frames import (
     BatchBuilder,
     Records,
     indexed_records,
-    read_index,
     walk_records,
     without_zeroed_end,
 )
-from thadam_ros.bags.mcap_index import ListedChunk, find_hollows, list_chunks, read_around
-from thadam_ros.bags.needs import EVERYTHING, HOLLOW_FROM, Needs
+from thadam_ros.bags.mcap_index import (
+    ChunkIndex,
+    ListedChunk,
+    find_skips,
+    list_chunks,
+    read_around,
+    read_index,
+)
+from thadam_ros.bags.needs import EVERYTHING, SKIPPED_FROM, Needs, Part
 from thadam_ros.bags.split import BATCH_BYTES, BagContents, Report
 from thadam_ros.model.arrays import Ints, offsets_of
 from thadam_ros.model.batch import MAX_MESSAGE_BYTES, RECORD_BITS, START, MessageBatch
@@ -103,8 +109,8 @@ class McapScan:
         self._report = report
         self._last_frame = until >> RECORD_BITS
         self._inflater = Inflater()
-        self._hollow: dict[int, int] = {}
-        """The file offset of each hollow message's payload, by its position."""
+        self._partial: dict[int, int] = {}
+        """The file offset of each partial message's payload, by its position."""
         self._chunks_found = 0
         self._messages_found = 0
         self._has_counted_all = True
@@ -146,7 +152,7 @@ class McapScan:
         self, fd: int, batch: MessageBatch, needs: Needs, batch_bytes: int
     ) -> Iterator[MessageBatch]:
         """A batch of one huge chunk is given a part at a time, since rows take far more memory."""
-        if self._hollow:
+        if self._partial:
             yield self._filled(fd, batch, needs)
             return
         numbers = offsets_of(batch.size + MESSAGE_HEAD.size)[:-1] // batch_bytes
@@ -154,17 +160,17 @@ class McapScan:
         yield from (batch.take(slice(*bounds)) for bounds in pairwise(cuts))
 
     def _filled(self, fd: int, batch: MessageBatch, needs: Needs) -> MessageBatch:
-        """`batch` without its hollow messages that nobody wants, and with any that need more."""
-        is_hollow = np.isin(batch.position, list(self._hollow))
-        offsets = {at: self._hollow.pop(at) for at in batch.position[is_hollow].tolist()}
-        hollow = batch.keep(is_hollow).on(needs.wanted)
-        lacking = hollow.keep(needs.to_fill(hollow))
+        """`batch` without its partial messages that nobody wants, and with any that need more."""
+        is_partial = np.isin(batch.position, list(self._partial))
+        offsets = {at: self._partial.pop(at) for at in batch.position[is_partial].tolist()}
+        partial = batch.keep(is_partial).on(needs.wanted)
+        lacking = partial.keep(needs.to_fill(partial))
         for position, start, size in zip(
             lacking.position, lacking.start, lacking.size, strict=True
         ):
             if os.preadv(fd, [batch.data[start : start + size].data], offsets[position]) < size:
                 raise UnreadableError("it was cut short while it was being read")
-        return batch.keep(~is_hollow | np.isin(batch.position, hollow.position))
+        return batch.keep(~is_partial | np.isin(batch.position, partial.position))
 
     def _read_next(self, fd: int, builder: BatchBuilder, after: int, needs: Needs) -> None:
         """Read or pass over what stands at `offset`, and move past it."""
@@ -208,7 +214,9 @@ class McapScan:
         if may_skip and not is_in_range:
             self._has_counted_all = False
             return
-        if may_skip and self._load_hollow(fd, chunk, index.offsets, frame, builder, needs):
+        if listed and is_listed and self._load_times(chunk, listed, index, frame, builder, needs):
+            return
+        if may_skip and self._load_partly(fd, chunk, index.offsets, frame, builder, needs):
             return
         problem = self._load_chunk(fd, chunk, index.offsets, frame, builder)
         if problem:
@@ -224,7 +232,33 @@ class McapScan:
         table = self.table
         return any(needs.wanted(table.channels[table.index[id]]) for id in listed.channel_ids)
 
-    def _load_hollow(
+    def _load_times(
+        self,
+        chunk: ChunkHead,
+        listed: ListedChunk,
+        index: ChunkIndex,
+        frame: int,
+        builder: BatchBuilder,
+        needs: Needs,
+    ) -> bool:
+        """Add a chunk's messages from its index alone, if their times are all that is needed."""
+        channels = (self.table.channels[self.table.index[id]] for id in listed.channel_ids)
+        if not (listed.messages and all(needs.part(own) is Part.TIME for own in channels)):
+            return False
+        if len(index.offsets) != listed.messages:
+            return False
+        heads = index.heads()
+        # An index has no checksum, so the chunk's own head must agree on the times.
+        if (heads["log_time"].min(), heads["log_time"].max()) != (
+            chunk.first_time,
+            chunk.last_time,
+        ):
+            return False
+        builder.reserve(heads.nbytes)[:] = heads.view(np.uint8)
+        self._add(builder, frame, Records(np.arange(0, heads.nbytes, heads.itemsize), heads.nbytes))
+        return True
+
+    def _load_partly(
         self,
         fd: int,
         chunk: ChunkHead,
@@ -233,23 +267,23 @@ class McapScan:
         builder: BatchBuilder,
         needs: Needs,
     ) -> bool:
-        """Add a chunk with its large messages hollow, if it has any and no checksum to verify."""
+        """Add a chunk with its large messages partial, if it has any and no checksum to verify."""
         is_plain = not (chunk.compression or chunk.crc) and chunk.size == chunk.end - chunk.start
-        if not (is_plain and len(index) and HOLLOW_FROM <= chunk.size <= MAX_MESSAGE_BYTES):
+        if not (is_plain and len(index) and SKIPPED_FROM <= chunk.size <= MAX_MESSAGE_BYTES):
             return False
-        hollows = find_hollows(fd, chunk, index, self.table, needs)
-        if not hollows:
+        skips = find_skips(fd, chunk, index, self.table, needs)
+        if not skips:
             return False
-        unread = sum(hollow.end - hollow.start for hollow in hollows)
+        unread = sum(partial.end - partial.start for partial in skips)
         room = builder.reserve(chunk.size, unread)
-        records = read_around(fd, chunk, hollows, room) and indexed_records(room, index)
+        records = read_around(fd, chunk, skips, room) and indexed_records(room, index)
         if not records:
             return False
         builder.add(frame, records, unread)
         self._messages_found += len(index)
-        for record, _, _ in hollows:
+        for record, _, _ in skips:
             payload = chunk.start + int(index[record]) + MESSAGE_HEAD.size
-            self._hollow[frame << RECORD_BITS | record] = payload
+            self._partial[frame << RECORD_BITS | record] = payload
         return True
 
     def _load_chunk(

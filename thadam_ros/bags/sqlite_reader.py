@@ -15,7 +15,7 @@ import numpy as np
 from thadam_ros.bags.needs import (
     EVERYTHING,
     HEAD_BYTES,
-    HOLLOW_FROM,
+    PARTIAL_FROM,
     SPANNED_BYTES,
     TAIL_BYTES,
     Needs,
@@ -78,11 +78,11 @@ def row_heads(db: sqlite3.Connection, after: int, limit: int) -> RowHeads:
     return heads
 
 
-def payloads(db: sqlite3.Connection, chosen: RowHeads, is_every_row: bool, hollow: Ints) -> bytes:
+def payloads(db: sqlite3.Connection, chosen: RowHeads, is_every_row: bool, partial: Ints) -> bytes:
     """The payloads of these rows, end to end.
 
     Unless `is_every_row` from their first to their last, they are all of those that have their
-    topics and times, less the ids in `hollow`.
+    topics and times, less the ids in `partial`.
     """
     if not len(chosen.ids):
         return b""
@@ -91,7 +91,7 @@ def payloads(db: sqlite3.Connection, chosen: RowHeads, is_every_row: bool, hollo
         rows += (
             f" AND {_TOPIC} IN ({_listed(np.unique(chosen.topics))})"
             f" AND {_TIME} BETWEEN {chosen.times.min()} AND {chosen.times.max()}"
-            f" AND rowid NOT IN ({_listed(hollow)})"
+            f" AND rowid NOT IN ({_listed(partial)})"
         )
     size = chosen.sizes.sum()
     data = db.execute(f"SELECT CAST(group_concat(data, '') AS BLOB) {rows}").fetchone()[0] or b""
@@ -163,36 +163,39 @@ class _Selection:
         is_wanted = np.array([part is not Part.NOTHING for part in parts])[places]
         is_wanted &= self.has_known_topics(heads)
         is_wanted &= (heads.times >= needs.start) & (heads.times <= needs.end)
-        is_hollow = np.array([part is not Part.WHOLE for part in parts])[places]
-        is_hollow &= is_wanted & (heads.sizes >= HOLLOW_FROM)
+        is_time = np.array([part is Part.TIME for part in parts])[places]
+        heads = heads._replace(sizes=heads.sizes * ~is_time)
+        is_partial = np.array([part is not Part.WHOLE for part in parts])[places]
+        is_partial &= is_wanted & (heads.sizes >= PARTIAL_FROM)
         spanned = heads.sizes * is_wanted
-        held = np.where(is_hollow, HEAD_BYTES, spanned) + _ROW_BYTES
+        held = np.where(is_partial, HEAD_BYTES, spanned) + _ROW_BYTES
         fits = (np.cumsum(held) <= batch_bytes) & (np.cumsum(spanned) <= SPANNED_BYTES)
         count = max(int(fits.sum()), 1)
         rows = np.flatnonzero(is_wanted[:count])
-        return count, self._batch(heads.take(rows), is_hollow[rows], len(rows) == count)
+        is_every_row = len(rows) == count and not is_time[rows].any()
+        return count, self._batch(heads.take(rows), is_partial[rows], is_every_row)
 
-    def _batch(self, heads: RowHeads, is_hollow: Mask, is_every_row: bool) -> MessageBatch:
-        has_hollows = bool(is_hollow.any())
-        whole = heads.take(~is_hollow)
-        data = payloads(self._db, whole, is_every_row and not has_hollows, heads.ids[is_hollow])
+    def _batch(self, heads: RowHeads, is_partial: Mask, is_every_row: bool) -> MessageBatch:
+        has_partial = bool(is_partial.any())
+        whole = heads.take(~is_partial & (heads.sizes > 0))
+        data = payloads(self._db, whole, is_every_row and not has_partial, heads.ids[is_partial])
         places = self._places(heads)
         batch = MessageBatch.packed(
             self._channels, places, data, heads.sizes, heads.times, heads.ids
         )
-        if not has_hollows:
+        if not has_partial:
             return batch
-        # The hollow ones lie after all the others.
-        order = np.argsort(is_hollow, kind="stable")
+        # The partial ones lie after all the others.
+        order = np.argsort(is_partial, kind="stable")
         batch.start[order] = offsets_of(heads.sizes[order])[:-1]
         buffer = sparse_buffer(int(heads.sizes.sum()))
         buffer[: len(data)] = batch.data
         batch = replace(
-            batch, data=buffer, hollow_bytes=int((heads.sizes[is_hollow] - HEAD_BYTES).sum())
+            batch, data=buffer, unread_bytes=int((heads.sizes[is_partial] - HEAD_BYTES).sum())
         )
-        hollow = batch.keep(is_hollow)
-        self._read_each(hollow, self._needs.part)
-        self._read_each(hollow.keep(self._needs.to_fill(hollow)), lambda _: Part.WHOLE)
+        partial = batch.keep(is_partial)
+        self._read_each(partial, self._needs.part)
+        self._read_each(partial.keep(self._needs.to_fill(partial)), lambda _: Part.WHOLE)
         return batch
 
     def _read_each(self, batch: MessageBatch, part_of: Callable[[Channel], Part]) -> None:
@@ -276,7 +279,7 @@ class SqliteSplit:
             if count < len(heads.ids):
                 limit = count + count // _ROW_LIMIT_SLACK + 1
             else:
-                held = np.minimum(batch.size, HOLLOW_FROM).sum() + _ROW_BYTES * count
+                held = np.minimum(batch.size, PARTIAL_FROM).sum() + _ROW_BYTES * count
                 limit = min(int(count * batch_bytes / held) + 1, _ROW_LIMIT_GROWTH * limit)
             after = int(heads.ids[count - 1])
             failures = 0

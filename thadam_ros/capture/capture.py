@@ -8,29 +8,33 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 
 from thadam_ros.capture.builder import News, TableBuilder
 from thadam_ros.capture.forecast import Forecast
-from thadam_ros.capture.health import Health
-from thadam_ros.capture.held import HeldMessages
+from thadam_ros.capture.health import DiskStatus, Health, QueueStatus, Rises, SourceState
+from thadam_ros.capture.latched import HeldMessages
 from thadam_ros.capture.monitor import Monitor
-from thadam_ros.capture.recovery import end_if_foreign
+from thadam_ros.capture.pipeline import configure_logs
+from thadam_ros.capture.recovery import Recovery, end_if_foreign
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.triggers import topic_of
 from thadam_ros.housekeeping.background import Housekeeping, housekeeping_settings
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.model.findings import format_span
 from thadam_ros.model.leaps import LeapFinder
+from thadam_ros.model.problems import Problem
 from thadam_ros.model.times import LATEST, SECOND
 from thadam_ros.store.folder import STAGING, DataFolder
-from thadam_ros.store.records import RunState
+from thadam_ros.store.records import NodeRunState
 from thadam_ros.store.status import StatusFile
 from thadam_ros.system import disk
 from thadam_ros.wal.bag_folder import take_snapshot
 from thadam_ros.wal.events import Event
 from thadam_ros.wal.log import Wal
+from thadam_ros.wal.logs import Logs
 from thadam_ros.wal.queue import WalQueue
 from thadam_ros.wal.received import Received, Route
 
@@ -58,32 +62,45 @@ _UNDRAINED = SECOND // 4
 
 
 class Capture:
-    """Owns a data folder, and turns the messages that sources `put` into its tables.
+    """Owns a data folder and its logs, and turns the messages that sources `put` into its tables.
 
     `start` has threads call `step` and `tick`. Without it, they run only when the caller asks.
     """
 
-    def __init__(
-        self,
+    @classmethod
+    def open(
+        cls,
         pipeline: Pipeline,
         data_dir: Path,
         announce: Callable[[News], None] = lambda news: None,
-    ) -> None:
+    ) -> Capture:
+        """Take a data folder over, and recover it. `announce` is told of each file and incident."""
         with ExitStack() as cleanup:
-            self.folder = cleanup.enter_context(DataFolder(data_dir))
-            is_new = end_if_foreign(self.folder, pipeline)
-            self.builder = TableBuilder(self.folder, pipeline, announce, is_new_recording=is_new)
-            self._status = StatusFile(self.folder.root)
-            self.folder.on_close(self._status.close)
+            folder = cleanup.enter_context(DataFolder(data_dir))
+            recovery = Recovery.plan(folder, pipeline, is_new=end_if_foreign(folder, pipeline))
+            logs = recovery.open_logs()
+            builder = recovery.run(logs, announce)
+            status = StatusFile(folder.root)
+            folder.on_close(status.close)
             cleanup.pop_all()
+        return cls(pipeline, folder, logs, builder, status)
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        folder: DataFolder,
+        logs: Logs,
+        builder: TableBuilder,
+        status: StatusFile,
+    ) -> None:
         self.pipeline = pipeline
-        self.wal = self.builder.wal
-        self.topics = self.builder.topics
+        self.folder = folder
+        self.builder = builder
+        self.wal = logs.wal
+        self.topics = logs.topics
+        self.sources = SourceState()
         self.monitor = Monitor(pipeline)
-        self.housekeeping = Housekeeping(self.builder.stock, pipeline, self.wal.room)
-        self.forecast = Forecast()
-        self.health = Health(self)
-        self.free_bytes = disk.free_bytes(self.folder.root)
+        self.housekeeping = Housekeeping(builder.inventory, pipeline, self.wal.room)
         self.error: str | None = None
         """Why the tables' thread failed at its last turn."""
         self.delivered_until: int | None = None
@@ -91,10 +108,15 @@ class Capture:
         self.stepping_since: float | None = None
         self.ticked_at = time.monotonic()
         self.started_at = time.monotonic()
+        self._logs = logs
+        self._status = status
+        self._forecast = Forecast()
+        self._free_bytes = disk.free_bytes(folder.root)
+        self._rises = Rises()
         self._held = HeldMessages()
         self._leap_finder: LeapFinder | None = None
         self._looking = threading.Lock()
-        self._paused_at = 0
+        self._paused_at: int | None = None
         self._is_removed = False
         self._building = self.folder.lock
         self._wake = threading.Event()
@@ -103,14 +125,53 @@ class Capture:
         self._wake_bytes = min(_WAKE_BYTES, self.wal.options.max_disk // 16)
         self._thread = threading.Thread(target=self._work, name="thadam-tables", daemon=True)
         self._ticker = threading.Thread(target=self._watch, name="thadam-health", daemon=True)
-        self.queue = WalQueue(self.wal, self.builder.spool, self.topics, self._on_write)
+        self.queue = WalQueue(self.wal, logs.spool, self.topics, self._on_write)
         self._ring_queue: WalQueue | None = None
         self._open_ring()
 
     def _open_ring(self) -> None:
-        ring = self.builder.watcher.ring
+        ring = self._logs.ring
         if ring and not self._ring_queue:
             self._ring_queue = WalQueue(ring, None, self.topics, lambda: None)
+
+    @property
+    def is_paused(self) -> bool:
+        """Whether messages are only counted."""
+        return self._paused_at is not None
+
+    @property
+    def health(self) -> Health:
+        """A snapshot. It reads only what other threads replace whole, and takes no lock."""
+        queue = self.queue
+        topics = self.topics.snapshot()
+        tables = self.builder.status()
+        return Health(
+            at=time.monotonic(),
+            options=self.pipeline.options,
+            sources=replace(self.sources, errors=self.sources.errors.copy()),
+            is_paused=self.is_paused,
+            clockless_since=self.started_at if self.delivered_until == 0 else None,
+            ticked_at=self.ticked_at,
+            stepping_since=self.stepping_since,
+            ended_threads=self._ended_threads(),
+            queue=QueueStatus(
+                queue.queued_bytes,
+                queue.writing_since,
+                queue.drop_reason,
+                queue.sync_error,
+                queue.spool_error,
+            ),
+            disk=DiskStatus(self.wal.size, self._free_bytes, self._forecast.time_left),
+            topics=topics,
+            risen=self._rises.lately(topics, tables.tables),
+            arrivals=self.monitor.arrivals(),
+            tables=tables._replace(errors=[self.error, *tables.errors]),
+            housekeeping=self.housekeeping.status(),
+        )
+
+    def report(self, problem: Problem) -> None:
+        """Have the catalog record what a source could not capture."""
+        self.builder.reported.append(problem)
 
     def start(self, stop: threading.Event, sim_time: bool = False) -> None:
         """Work in the background from now on. If the folder is removed, set `stop`."""
@@ -118,7 +179,7 @@ class Capture:
         self.delivered_until = 0 if sim_time else None
         now = 0 if sim_time else time.time_ns()
         if now:
-            self.builder.watcher.begin_at(now)
+            self.builder.feed.begin_at(now)
             self._leap_finder = LeapFinder()
         self._give_tags(self.pipeline.fixed_tags, now)
         self._thread.start()
@@ -144,8 +205,8 @@ class Capture:
                 self.queue.put(Event(leap=leap.size).at(leap.start))
 
     def _store(self, messages: Received, route: Route) -> None:
-        ring = self.builder.watcher.ring
-        if self.health.sources.is_paused:
+        ring = self._logs.ring
+        if self.is_paused:
             for topic, count in messages.by_topic().items():
                 self.topics[topic].paused += count
             self._held.add(messages, list(map(topic_of, self.pipeline.followed_tags.values())))
@@ -167,8 +228,7 @@ class Capture:
 
     def pause(self, log_time: int) -> None:
         """Count the messages that are `put` from now on, and do not store them."""
-        if not self.health.sources.is_paused:
-            self.health.sources.is_paused = True
+        if not self.is_paused:
             self._paused_at = log_time
             if any(trigger.hold for trigger in self.pipeline.options.triggers):
                 self.queue.put(Event(pauses=True).at(log_time))
@@ -177,9 +237,9 @@ class Capture:
 
     def resume(self, log_time: int) -> None:
         """End a pause, with the latched messages that came during it."""
-        if self.health.sources.is_paused:
-            self.health.sources.is_paused = False
+        if self._paused_at is not None:
             self.builder.pauses.append((self._paused_at, log_time))
+            self._paused_at = None
             self.wal.holes.close(log_time)
             held = self._held.release(log_time)
             for topic, count in held.by_topic().items():
@@ -195,7 +255,7 @@ class Capture:
     def _give_tags(self, tags: Mapping[str, str], log_time: int) -> None:
         """Set some of the pipeline's tags, and end those that only an earlier one gave."""
         given = sorted(self.pipeline.options.pipeline.tags)
-        if tags or self.builder.watcher.watch.given != set(given):
+        if tags or self.builder.feed.watch.given != set(given):
             self.queue.put(Event(tags=dict(tags), given=given).at(log_time))
 
     def fire(self, trigger: str, fired: int, log_time: int) -> None:
@@ -221,15 +281,15 @@ class Capture:
             self.builder.step(now if is_written else None)
             if not is_started or self.housekeeping.rest.is_over:
                 self.housekeeping.expire()
-            self.free_bytes = disk.free_bytes(self.folder.root)
+            self._free_bytes = disk.free_bytes(self.folder.root)
             with suppress(ThadamError):  # A catalog that fails is reported by the commits.
-                self.forecast.measure(self.builder.stock, self.pipeline, self.wal.appended)
+                self._forecast.measure(self.builder.inventory, self.pipeline, self.wal.appended)
 
     def tick(self) -> None:
         """Judge the present moment, on the caller's thread."""
         now = self._now()
-        for trigger, fired in self.monitor.tick(now, self.health.sources.is_simulator_paused):
-            if not self.health.sources.is_paused:
+        for trigger, fired in self.monitor.tick(now, self.sources.is_simulator_paused):
+            if not self.is_paused:
                 self.fire(trigger, fired, now)
         self._sample_disk()
         self.ticked_at = time.monotonic()
@@ -242,16 +302,16 @@ class Capture:
                 return
 
     def _sample_disk(self) -> None:
-        logged = sum(own.appended for own in (self.wal, self.builder.watcher.ring) if own)
+        logged = sum(own.appended for own in self._logs)
         with suppress(OSError):  # A disk that fails is reported as one.
             free = disk.free_bytes(self.folder.root)
-            self.forecast.sample(time.monotonic(), free, self.wal.appended, logged)
+            self._forecast.sample(time.monotonic(), free, self.wal.appended, logged)
 
-    def ended_threads(self) -> list[str]:
+    def _ended_threads(self) -> list[str]:
         """The names of those that should be running, and are not."""
-        chores = [chore.thread for chore in self.housekeeping.chores.values()]
+        tasks = [task.thread for task in self.housekeeping.tasks.values()]
         of_ring = self._ring_queue.threads if self._ring_queue else ()
-        threads = (self._thread, self._ticker, *self.queue.threads, *of_ring, *filter(None, chores))
+        threads = (self._thread, self._ticker, *self.queue.threads, *of_ring, *filter(None, tasks))
         ended = [thread.name for thread in threads if thread.ident and not thread.is_alive()]
         return [] if self._stopping.is_set() or self.housekeeping.is_stopped else ended
 
@@ -263,9 +323,10 @@ class Capture:
             if self._stopping.is_set():
                 raise ThadamError("the node is stopping")
             self.builder.reload(pipeline)
+            configure_logs(self._logs, pipeline)
             self._open_ring()
             if housekeeping_settings(pipeline) != housekeeping_settings(self.pipeline):
-                self.housekeeping = Housekeeping(self.builder.stock, pipeline, self.wal.room)
+                self.housekeeping = Housekeeping(self.builder.inventory, pipeline, self.wal.room)
             new_tags = pipeline.fixed_tags.items() - self.pipeline.fixed_tags.items()
             self.pipeline = pipeline
         self.monitor.adopt(pipeline)
@@ -308,10 +369,10 @@ class Capture:
 
     def _pause(self) -> float:
         """The seconds until there is something to do."""
-        if not (self.builder.lister.is_done or self.folder.pending):
+        if not (self.builder.inventory.is_complete or self.folder.has_pending):
             return _SHORTEST_PAUSE_SECONDS
         due_at = min((table.due_at for table in self.builder.tables), default=math.inf)
-        for_incident = max(self.builder.watcher.seconds_until_due(), _CATCH_UP_SECONDS)
+        for_incident = max(self.builder.feed.seconds_until_due(), _CATCH_UP_SECONDS)
         pause = min(due_at - time.monotonic(), for_incident, self._usual_pause())
         return max(pause, _SHORTEST_PAUSE_SECONDS)
 
@@ -330,7 +391,7 @@ class Capture:
         if not self._building.acquire(timeout=max(deadline - time.monotonic(), 0)):
             return ["the tables are still busy with their backlog"]
         try:
-            return [*self.builder.flush(), *self.folder.stuck_problems()]
+            return [*self.builder.flush(), *map(str, self.folder.stuck_problems())]
         except OSError as error:
             return [str(error)]
         except Exception as error:
@@ -381,9 +442,9 @@ class Capture:
         self.housekeeping.stop()
         is_written = self.queue.close(_STOP_SECONDS / 2)
         self.wal.roll()
-        if self._ring_queue and self.builder.watcher.ring:
+        if self._ring_queue and self._logs.ring:
             self._ring_queue.close(_CATCH_UP_SECONDS)
-            self.builder.watcher.ring.roll()
+            self._logs.ring.roll()
         if self._ticker.is_alive():
             self._ticker.join(_CATCH_UP_SECONDS)
         if self._thread.is_alive():
@@ -399,6 +460,6 @@ class Capture:
         with self._building:
             self.builder.follower.deadline.set(began + _INCIDENT_SECONDS - time.monotonic())
             errors += self.builder.finish_incidents(now if is_written else None)
-            self.builder.close(RunState.FAILED if errors else RunState.STOPPED)
+            self.builder.close(NodeRunState.FAILED if errors else NodeRunState.STOPPED)
             self.folder.close()
         return errors

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.model.times import SECOND
+from thadam_ros.store.inventory import Inventory
 from thadam_ros.store.options import SinkOptions
-from thadam_ros.store.stock import Stock
 
 SAMPLE_SECONDS = 5.0
 _SAMPLES = 25
@@ -65,27 +65,29 @@ class Forecast:
         self._growths: list[_Growth] = []
         self._floor = 0
 
-    def measure(self, stock: Stock, pipeline: Pipeline, appended: int) -> None:
+    def measure(self, inventory: Inventory, pipeline: Pipeline, appended: int) -> None:
         """Look at the sinks. Hold the folder's lock."""
-        self._growths = [self._growth(stock, sink, appended) for sink in pipeline.sinks]
+        self._growths = [self._growth(inventory, sink, appended) for sink in pipeline.sinks]
         can_overdraw = any(sink.config.on_full == "drop_oldest" for sink in pipeline.sinks)
         self._floor = 0 if can_overdraw else pipeline.options.pipeline.min_free_disk
 
-    def _growth(self, stock: Stock, sink: SinkOptions, appended: int) -> _Growth:
-        size = stock.inventory.listed_bytes(sink.id)
+    def _growth(self, inventory: Inventory, sink: SinkOptions, appended: int) -> _Growth:
+        size = inventory.listed_bytes(sink.id)
         gains = self._gains.setdefault(sink.id, deque([(appended, 0)], _KEPT_GAINS))
         if (gain := size - self._last_sizes.get(sink.id, size)) > 0:
             gains.append((appended, gains[-1][1] + gain))
         self._last_sizes[sink.id] = size
         intake = gains[-1][0] - gains[0][0]
         ratio = (gains[-1][1] - gains[0][1]) / intake if intake else _FIRST_RATIO
-        waiting = [stock.outbox.backlog(url, [sink.id]) for url in stock.targets.get(sink.id, ())]
+        waiting = [
+            inventory.outbox.backlog(url, [sink.id]) for url in inventory.targets.get(sink.id, ())
+        ]
         is_uploading = waiting and all(own.age < _STALLED_UPLOAD for own in waiting)
         if sink.config.on_full == "drop_oldest" or is_uploading:
             ratio = 0
         lasts = math.inf
         if sink.config.keep_for and not waiting:
-            oldest = next(stock.inventory.oldest_first(sink.id), None)
+            oldest = next(inventory.oldest_first(sink.id), None)
             lasts = (sink.config.keep_for - (oldest.age if oldest else 0)) / SECOND
         spare = size - max(own.size for own in waiting) if waiting else 0
         return _Growth(sink, size, ratio, max(spare, 0), lasts)

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from thadam_ros.model.counts import describe_loss
+from thadam_ros.capture.builder import TablesStatus, TableStatus
+from thadam_ros.capture.forecast import TimeLeft
+from thadam_ros.capture.monitor import Arrivals
+from thadam_ros.config.file import PipelineFile
+from thadam_ros.housekeeping.background import HousekeepingStatus
+from thadam_ros.model.counts import TopicCount, describe_loss
 from thadam_ros.model.findings import counted, finding, format_span
 from thadam_ros.model.times import DAY, SECOND
 from thadam_ros.store.status import ERROR, OK, WARN, Condition
-
-if TYPE_CHECKING:
-    from thadam_ros.capture.capture import Capture
 
 SILENT = "topics have publishers, but no message has arrived yet [ros.silent]"
 _LOSING_UNSENT = (
@@ -26,16 +28,17 @@ _MAX_ALIKE = 5
 _RECENT_SECONDS = 10
 _STALLED_WRITE_SECONDS = 5
 _STUCK_TABLES_SECONDS = 300
-_CHORE_PATIENCE_SECONDS = 60
+_TASK_PATIENCE_SECONDS = 60
 
 _Note = tuple[int, str]
+_Count = tuple[str, str]
+"""What is counted, and the topic or the table that it is of."""
 
 
 @dataclass
 class SourceState:
     """What the sources say of themselves. Each replaces a value whole, from its own thread."""
 
-    is_paused: bool = False
     is_silent: bool = False
     unpublished: Sequence[str] = ()
     """The topics that the pipeline names, and that have long had no publisher."""
@@ -50,103 +53,137 @@ class SourceState:
     """What is failing, by its name."""
 
 
-class _Rise(NamedTuple):
-    """A count, and when on the steady clock it last went up."""
+class QueueStatus(NamedTuple):
+    """The queue before the WAL at one moment. `writing_since` is on the steady clock."""
 
-    total: int
-    at: float
+    size: int
+    writing_since: float | None
+    drop_reason: str | None
+    sync_error: str | None
+    spool_error: str | None
 
 
+class DiskStatus(NamedTuple):
+    """The disk at one moment."""
+
+    wal_bytes: int
+    free_bytes: int
+    time_left: TimeLeft
+
+
+class Rises:
+    """Remembers when each count of something lost last went up, on the steady clock."""
+
+    def __init__(self) -> None:
+        self._last: dict[_Count, tuple[int, float]] = {}
+
+    def lately(
+        self, topics: Mapping[str, TopicCount], tables: Sequence[TableStatus]
+    ) -> set[_Count]:
+        """Take in the present counts, and give those that have just risen."""
+        totals = {("lost", topic): own.dropped + own.lost for topic, own in topics.items()}
+        totals |= {("rejected", own.name): own.counts.quarantined for own in tables}
+        totals |= {("skipped", own.name): own.counts.skipped for own in tables}
+        now = time.monotonic()
+        for count, total in totals.items():
+            before, at = self._last.get(count, (total, -math.inf))
+            self._last[count] = total, now if total > before else at
+        return {count for count in totals if now - self._last[count][1] < _RECENT_SECONDS}
+
+
+@dataclass(frozen=True)
 class Health:
-    """Judges a capture from any thread.
+    """A capture at the moment `at`, and what follows from that. Moments are on the steady clock."""
 
-    It reads only what other threads replace whole, so it takes no lock and touches no file.
-    """
-
-    def __init__(self, capture: Capture) -> None:
-        self.sources = SourceState()
-        self._capture = capture
-        self._rises: dict[str, _Rise] = {}
+    at: float
+    options: PipelineFile
+    sources: SourceState
+    is_paused: bool
+    clockless_since: float | None
+    """When it began to wait for /clock, if it still does."""
+    ticked_at: float
+    stepping_since: float | None
+    ended_threads: Sequence[str]
+    queue: QueueStatus
+    disk: DiskStatus
+    topics: Mapping[str, TopicCount]
+    risen: Collection[_Count]
+    arrivals: Arrivals
+    tables: TablesStatus
+    housekeeping: HousekeepingStatus
 
     def conditions(self) -> list[Condition]:
         """Those of the way into the WAL and of the tables, and of what else the pipeline has."""
-        capture = self._capture
         conditions = [self._intake(), self._tables()]
-        if capture.pipeline.options.expect:
+        if self.options.expect:
             conditions.append(self._rules())
-        if capture.housekeeping.chores:
+        if self.housekeeping.tasks:
             conditions.append(self._housekeeping())
         return conditions
 
     def _intake(self) -> Condition:
-        capture = self._capture
         values: dict[str, Any] = {
-            "wal_bytes": capture.wal.size,
-            "queued_bytes": capture.queue.queued_bytes,
-            "free_disk_bytes": capture.free_bytes,
+            "wal_bytes": self.disk.wal_bytes,
+            "queued_bytes": self.queue.size,
+            "free_disk_bytes": self.disk.free_bytes,
         }
-        losing = []
-        for topic, count in capture.topics.snapshot().items():
+        for topic, count in self.topics.items():
             summary = count.summary()
             values[topic] = (
                 f"received {summary['received']}, dropped {count.dropped}, "
                 f"lost upstream {describe_loss(summary)}"
             )
-            if self._rose_lately(f"topic {topic}", count.dropped + count.lost):
-                losing.append(topic)
-        for topic, activity in capture.monitor.activity.items():
+        for topic, activity in self.arrivals.activity.items():
             values[f"{topic} rate_hz"] = round(activity.rate, 2)
-            values[f"{topic} age_s"] = round(max(capture.ticked_at - activity.heard_at, 0), 2)
+            values[f"{topic} age_s"] = round(max(self.ticked_at - activity.heard_at, 0), 2)
         errors = [(ERROR, error) for error in self._intake_errors() if error]
-        left = capture.forecast.time_left
+        left = self.disk.time_left
         if math.isfinite(left.seconds):
             values["disk_time_left_s"] = int(left.seconds)
-        warnings = [(WARN, warning) for warning in self._intake_warnings(losing)]
+        warnings = [(WARN, warning) for warning in self._intake_warnings()]
         return _condition("capture", [*errors, *self._quiet(), *warnings], "capturing", values)
 
     def _quiet(self) -> Iterator[_Note]:
         """A robot may have nothing to say. If a steady topic has stopped, that is said as well."""
         sources = self.sources
-        monitor = self._capture.monitor
-        if sources.is_paused:
+        if self.is_paused:
             return
         if sources.is_silent:
             yield WARN, SILENT
         elif sources.is_simulator_paused:
             yield OK, "the simulator is paused"
-        elif _seconds_since(monitor.heard_at) > QUIET_SECONDS:
-            is_idle = sources.has_publishers and monitor.has_heard
+        elif self._seconds_since(self.arrivals.heard_at) > QUIET_SECONDS:
+            is_idle = sources.has_publishers and self.arrivals.has_heard
             yield OK if is_idle else WARN, f"no message has arrived for {QUIET_SECONDS} s"
 
     def _intake_errors(self) -> Iterator[str | None]:
-        queue = self._capture.queue
+        queue = self.queue
         if queue.drop_reason:
             yield f"dropping messages: {queue.drop_reason}"
-        elif _seconds_since(queue.writing_since) > _STALLED_WRITE_SECONDS:
+        elif self._seconds_since(queue.writing_since) > _STALLED_WRITE_SECONDS:
             yield "the disk has stopped taking messages [wal.stalled]"
         yield queue.sync_error
-        yield from self.sources.errors.copy().values()
-        yield from (f"the thread {name} has ended" for name in self._capture.ended_threads())
+        yield from self.sources.errors.values()
+        yield from (f"the thread {name} has ended" for name in self.ended_threads)
 
-    def _intake_warnings(self, losing: list[str]) -> Iterator[str]:
+    def _intake_warnings(self) -> Iterator[str]:
         sources = self.sources
-        if error := self._capture.queue.spool_error:
+        if error := self.queue.spool_error:
             yield f"a crash would lose what waits for the disk: {error}"
-        if sources.is_paused:
+        if self.is_paused:
             yield "paused"
             return
         if sources.unreachable:
             yield sources.unreachable
-        yield from _first_few([f"{f.message} [{f.code}]" for f in self._capture.monitor.stopped])
-        has_no_clock = self._capture.delivered_until == 0
-        if has_no_clock and _seconds_since(self._capture.started_at) > QUIET_SECONDS:
+        yield from _first_few([f"{f.message} [{f.code}]" for f in self.arrivals.stopped])
+        if self._seconds_since(self.clockless_since) > QUIET_SECONDS:
             yield "use_sim_time is on, and /clock has not begun"
         if sources.unpublished:
             yield f"nobody publishes {', '.join(sources.unpublished)}"
         yield from _first_few(self._not_ignored(sources.left_out))
-        if losing:
+        if losing := [topic for topic in self.topics if ("lost", topic) in self.risen]:
             yield f"losing messages on {', '.join(losing)}"
-        left = self._capture.forecast.time_left
+        left = self.disk.time_left
         if left.seconds * SECOND < DAY:
             yield (
                 f"at this rate {left.what} is full in {format_span(left.seconds * SECOND)}, which "
@@ -155,52 +192,45 @@ class Health:
 
     def _not_ignored(self, left_out: Mapping[str, str]) -> list[str]:
         found = (finding("topic_unreadable", topic, line) for topic, line in left_out.items())
-        return [own.message for own in found if not self._capture.pipeline.options.ignores(own)]
+        return [own.message for own in found if not self.options.ignores(own)]
 
     def _tables(self) -> Condition:
-        capture = self._capture
-        builder = capture.builder
-        watcher = builder.watcher
-        errors = [capture.error, builder.commits.error, watcher.error]
-        errors += watcher.watch.problems.copy().values()
-        if _seconds_since(capture.stepping_since) > _STUCK_TABLES_SECONDS:
+        errors = list(self.tables.errors)
+        if self._seconds_since(self.stepping_since) > _STUCK_TABLES_SECONDS:
             errors.append("the tables have been busy for minutes [table.failed]")
         notes = [(ERROR, error) for error in errors if error]
-        warnings = [*capture.folder.stuck_problems(), *watcher.mismatches]
-        warnings += _first_few(self._not_ignored(builder.new_topics.left_out))
+        warnings = [*self.tables.warnings, *_first_few(self._not_ignored(self.tables.left_out))]
         notes += [(WARN, warning) for warning in warnings]
         values = {}
-        for table in builder.tables:
-            name = table.plan.name
-            counts = table.counts
+        for name, counts, error in self.tables.tables:
             values[name] = (
                 f"rows {counts.written}, flagged {counts.flagged}, "
                 f"rejected {counts.quarantined}, skipped {counts.skipped}, files {counts.files}"
             )
-            if table.error:
-                notes.append((ERROR, f"{name}: {table.error}"))
-            elif self._rose_lately(f"table {name}", counts.quarantined):
+            if error:
+                notes.append((ERROR, f"{name}: {error}"))
+            elif ("rejected", name) in self.risen:
                 notes.append((WARN, f"{name} is rejecting messages"))
-            elif self._rose_lately(f"skipped {name}", counts.skipped):
+            elif ("skipped", name) in self.risen:
                 notes.append((WARN, f"{name} cannot read its messages"))
         return _condition("tables", notes, "writing", values)
 
     def _rules(self) -> Condition:
         notes = [
             (ERROR if found.severity == "error" else WARN, f"{found.message} [{found.code}]")
-            for found in self._capture.monitor.findings
+            for found in self.arrivals.findings
         ]
-        has_tf = any(rule.tf for rule in self._capture.pipeline.options.expect)
+        has_tf = any(rule.tf for rule in self.options.expect)
         unjudged = ", apart from those on tf, which only `thadam check` judges" * has_tf
         return _condition("expect", notes, f"every rule holds{unjudged}", {})
 
     def _housekeeping(self) -> Condition:
-        housekeeping = self._capture.housekeeping
+        housekeeping = self.housekeeping
         notes = []
-        for chore in housekeeping.chores.values():
-            if error := chore.error:
-                is_lasting = _seconds_since(chore.failing_since) > _CHORE_PATIENCE_SECONDS
-                notes.append((WARN if is_lasting or chore.needs_user else OK, error))
+        for task in housekeeping.tasks:
+            if error := task.error:
+                is_lasting = self._seconds_since(task.failing_since) > _TASK_PATIENCE_SECONDS
+                notes.append((WARN if is_lasting or task.needs_user else OK, error))
         if housekeeping.is_losing_unsent:
             notes.append((WARN, _LOSING_UNSENT))
         values: dict[str, Any] = {}
@@ -208,28 +238,20 @@ class Health:
             values[f"{id} backlog_files"] = backlog.files
             values[f"{id} backlog_bytes"] = backlog.size
             values[f"{id} backlog_age_s"] = backlog.age // SECOND
-            if problems := list(housekeeping.uploaders[id].problems.copy().values()):
+            if problems := housekeeping.unsendable[id]:
                 more = f", and {len(problems) - 1} more cannot be sent" if problems[1:] else ""
                 notes.append((WARN, problems[0] + more))
         if housekeeping.backlogs:
             values["deleted_unsent"] = housekeeping.deleted_unsent
         return _condition("housekeeping", notes, "working", values)
 
-    def _rose_lately(self, name: str, total: int) -> bool:
-        now = time.monotonic()
-        last = self._rises.get(name, _Rise(total, -math.inf))
-        rise = _Rise(total, now if total > last.total else last.at)
-        self._rises[name] = rise
-        return now - rise.at < _RECENT_SECONDS
+    def _seconds_since(self, moment: float | None) -> float:
+        return 0 if moment is None else self.at - moment
 
 
 def _first_few(lines: Sequence[str]) -> list[str]:
     more = len(lines) - _MAX_ALIKE
     return [*lines[:_MAX_ALIKE], *([f"and {counted(more, 'more topic')}"] if more > 0 else [])]
-
-
-def _seconds_since(moment: float | None) -> float:
-    return 0 if moment is None else time.monotonic() - moment
 
 
 def _condition(

@@ -17,6 +17,7 @@ from thadam_ros.checks.present import LiveRules
 from thadam_ros.checks.topics import is_steady
 from thadam_ros.config.expect import Rules
 from thadam_ros.config.pipeline import Pipeline
+from thadam_ros.incidents.triggers import Firing, Silences
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.arrays import Ints, nanoseconds
 from thadam_ros.model.batch import Channel, MessageBatch
@@ -46,20 +47,30 @@ class Activity(NamedTuple):
     heard_at: float
 
 
+class Arrivals(NamedTuple):
+    """What a monitor knew at one moment."""
+
+    activity: Mapping[str, Activity]
+    findings: Sequence[Finding]
+    """The rules that were broken at the last tick."""
+    stopped: Sequence[Finding]
+    """The steady topics that had stopped by then."""
+    heard_at: float
+    """When a message for the WAL last came from anyone but the node itself."""
+    has_heard: bool
+
+
 class Monitor:
     """The sources' threads `put`, and one other thread calls `tick` about once a second."""
 
     def __init__(self, pipeline: Pipeline) -> None:
         self.activity: dict[str, Activity] = {}
-        self.findings: list[Finding] = []
-        """The rules that were broken at the last tick."""
-        self.stopped: list[Finding] = []
-        """The steady topics that had stopped by then."""
         self.heard_at = time.monotonic()
-        """When a message for the WAL last came from anyone but the node itself."""
-        self.has_heard = False
         self.leaps = Leaps()
         """Those of the wall clock. The caller adds to it."""
+        self._has_heard = False
+        self._findings: list[Finding] = []
+        self._stopped: list[Finding] = []
         self._counts = Counter[str]()
         self._last_heard: dict[str, float] = {}
         self._history = deque([(time.monotonic(), Counter[str]())], _RATE_TICKS + 1)
@@ -68,8 +79,15 @@ class Monitor:
         self._ticks = 0
         self._idle_until = 0.0
         self._rules: LiveRules | None = None
+        self._silences = Silences(())
         self._stops = Stops(pipeline.options)
         self._pipeline = pipeline
+
+    def arrivals(self) -> Arrivals:
+        """A snapshot, which any thread may take."""
+        return Arrivals(
+            self.activity, self._findings, self._stopped, self.heard_at, self._has_heard
+        )
 
     def adopt(self, pipeline: Pipeline) -> None:
         """Judge by this pipeline from the next tick on."""
@@ -86,14 +104,14 @@ class Monitor:
             self._waiting.append(messages)
         if counts and is_sign_of_life:
             self.heard_at = now
-            self.has_heard = True
+            self._has_heard = True
 
     def seconds_since(self, topic: str) -> float:
         """How long ago a topic was last heard, or 0 if it never was."""
         now = time.monotonic()
         return now - self._last_heard.get(topic, now)
 
-    def tick(self, now: int, is_simulator_paused: bool = False) -> list[tuple[str, int]]:
+    def tick(self, now: int, is_simulator_paused: bool = False) -> list[Firing]:
         """Judge at a log time by which all was `put`. Returns the silences that fired, and when.
 
         A simulated clock that has not begun shows 0, and then nothing is judged.
@@ -105,17 +123,19 @@ class Monitor:
         if not now or has_jumped:
             self._waiting.clear()
             self._rules = None
+            self._silences = Silences(())
             self.leaps.clear()
             return []
         now = self.leaps.steady(now)
         if not self._rules or self._rules.pipeline is not pipeline:
+            self._silences = Silences(pipeline.options.triggers, self._silences)
             self._rules = LiveRules(pipeline, now, self._rules)
             self._stops = Stops(pipeline.options)
-        if parts := self._take_due():
-            self._feed(self._rules, parts)
-        self.findings = self._rules.findings(now)
+        parts = self._take_due()
+        fired = [*(self._feed(self._rules, parts) if parts else ()), *self._silences.advance(now)]
+        self._findings = self._rules.findings(now)
         self._find_stops(now, is_simulator_paused)
-        return [(id, self.leaps.log_time(at)) for id, at in self._rules.firings(now)]
+        return [(id, self.leaps.log_time(at)) for id, at in fired]
 
     def _take_due(self) -> list[Received]:
         """With no rule or trigger, a few seconds are taken at once, as each topic has its cost."""
@@ -132,9 +152,9 @@ class Monitor:
             self._idle_until = moment
         heard = self.activity.items()
         silences = {topic: moment - max(own.heard_at, self._idle_until) for topic, own in heard}
-        self.stopped = list(self._stops.findings(now, silences))
+        self._stopped = list(self._stops.findings(now, silences))
 
-    def _feed(self, rules: LiveRules, parts: list[Received]) -> None:
+    def _feed(self, rules: LiveRules, parts: list[Received]) -> list[Firing]:
         streams = list(chain.from_iterable(part.stream for part in parts))
         payloads = list(chain.from_iterable(part.payload for part in parts))
         numbers = {stream: number for number, stream in enumerate(set(streams))}
@@ -151,12 +171,14 @@ class Monitor:
             channel = streams[last].channel
             self._stops.add(own, channel, payloads[last])
             rules.add_times(channel.topic, own)
-        is_read = [rules.needs_payloads(stream.channel) for stream in numbers]
+        known = [stream.channel for stream in numbers]
+        is_read = list(map(rules.needs_payloads, known))
         if any(is_read):
             rows = np.flatnonzero(np.array(is_read)[owners])
             chosen = list(map(payloads.__getitem__, rows.tolist()))
-            known = [stream.channel for stream in numbers]
             rules.add_messages(MessageBatch.of(known, owners[rows], chosen, times[rows], rows))
+        zeros = np.zeros_like(times)
+        return self._silences.feed(MessageBatch.packed(known, owners, b"", zeros, steady, zeros))
 
     def _measure_rates(self) -> None:
         now = time.monotonic()

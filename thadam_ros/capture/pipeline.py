@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from thadam_ros.capture.backlog import Backlog
 from thadam_ros.capture.recording import LiveRecording
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.sources import BagSource
@@ -21,9 +20,10 @@ from thadam_ros.generate.sampling import TopicSample
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.batch import Channel, MessageBatch, RecordingId
 from thadam_ros.model.errors import ThadamError, UsageError
+from thadam_ros.model.problems import Code, Problem
 from thadam_ros.model.warnings import Warnings
 from thadam_ros.store.folder import STAGING, DataFolder
-from thadam_ros.store.records import Checkpoint, LiveSettings, TableKey
+from thadam_ros.store.records import Checkpoint, TableKey
 from thadam_ros.tables.output import ParquetOutput
 from thadam_ros.tables.processor import stage_of
 from thadam_ros.tables.routing import by_origin
@@ -31,6 +31,9 @@ from thadam_ros.tables.schemas import check_schemas, register_schemas, resume_sc
 from thadam_ros.tables.table import Table, TableSetup
 from thadam_ros.tables.table_set import TableSet
 from thadam_ros.upload.uploader import check_not_inside
+from thadam_ros.wal.log import Wal
+from thadam_ros.wal.logs import Logs
+from thadam_ros.wal.reader import LIVE_BATCH_BYTES, WalFile, WalReader
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +50,13 @@ def live_plans(pipeline: Pipeline) -> list[TablePlan]:
 def with_generated(pipeline: Pipeline, automatic: AutoDatasets | None) -> Pipeline:
     """`pipeline` with the datasets that have been generated for it, if it wants any."""
     return automatic.merged(pipeline) if automatic and pipeline.is_automatic else pipeline
+
+
+def configure_logs(logs: Logs, pipeline: Pipeline) -> None:
+    """Give the logs a pipeline's budgets, and a ring if it needs one."""
+    options = pipeline.options
+    wants_ring = any(trigger.topics for trigger in options.triggers)
+    logs.configure(options.pipeline.min_free_disk, options.incidents.ring_max_disk, wants_ring)
 
 
 def check_can_start(pipeline: Pipeline, root: Path, history: History) -> None:
@@ -82,14 +92,20 @@ class LivePipeline:
     """
 
     def __init__(
-        self, pipeline: Pipeline, folder: DataFolder, backlog: Backlog, cursor: int
+        self,
+        pipeline: Pipeline,
+        folder: DataFolder,
+        wal: Wal,
+        recording: LiveRecording,
+        cursor: int,
     ) -> None:
         """Go on from the folder's checkpoints. A table that has none starts at `cursor`."""
         self.pipeline = pipeline
+        self.recording = recording
         self.warn = Warnings()
         self._folder = folder
-        self._backlog = backlog
-        self._epoch = backlog.recording.epoch
+        self._wal = wal
+        self._epoch = recording.epoch
 
         plans = live_plans(pipeline)
         folders = resume_schemas(folder, plans)
@@ -103,7 +119,7 @@ class LivePipeline:
             else:
                 tables.append(self._start(plan, setup, Checkpoint(self._key(plan), "", cursor)))
         self.tables = TableSet(tables, by_origin(pipeline))
-        self._remember(pipeline)
+        self.recording.set_pipeline(pipeline)
 
     def adopt(self, pipeline: Pipeline, cursor: int) -> None:
         """Go on under `pipeline`. Steps that it changes write what they hold first.
@@ -113,10 +129,10 @@ class LivePipeline:
         """
         plans = {plan.name: plan for plan in live_plans(pipeline)}
         folders = register_schemas(self._folder, list(plans.values()))
-        stored = self._folder.catalog.checkpoints() | self._folder.pending.checkpoints
+        stored = self._folder.catalog.checkpoints() | self._folder.pending_checkpoints()
 
         removed_in_error = [t for t in self.tables if t.error and t.plan.name not in plans]
-        self._backlog.skip(self.tables, removed_in_error, self._backlog.wal.files)
+        self.skip(removed_in_error, self._wal.files)
         kept = {}
         wound_up = {}
         for table in self.tables:
@@ -126,7 +142,7 @@ class LivePipeline:
                 table.plan = plans[name]  # It may share its topic with a new table.
             else:
                 wound_up[name] = _wind_up(table, plans.get(name))
-                self._folder.pending.add_checkpoint(wound_up[name])
+                self._folder.add_checkpoint(wound_up[name])
 
         self.output.configure(folders, pipeline)
         setup = self._setup(pipeline)
@@ -141,7 +157,22 @@ class LivePipeline:
                 tables.append(self._start(plan, setup, replace(earlier, cursor=cursor)))
         self.pipeline = pipeline
         self.tables = TableSet(tables, by_origin(pipeline))
-        self._remember(pipeline)
+        self.recording.set_pipeline(pipeline)
+
+    def skip(self, chosen: Sequence[Table], files: Sequence[WalFile]) -> None:
+        """Move the chosen tables past these files, counting what they miss."""
+        if not chosen or not files:
+            return
+        missed = dict.fromkeys(chosen, 0)
+        after = min(table.checkpoint.cursor for table in chosen)
+        # A reader of its own, so that the follower's keeps its place in the newest file.
+        for batch in WalReader(self.recording.note_damage).batches(files, after, LIVE_BATCH_BYTES):
+            for table, part in self.tables.route(batch).items():
+                if table in missed:
+                    missed[table] += len(part.after(table.checkpoint.cursor))
+        for table, count in missed.items():
+            table.skip(files[-1].end, count)
+            self._folder.add_checkpoint(table.checkpoint)
 
     def _key(self, plan: TablePlan) -> TableKey:
         return TableKey(plan.sink.id, plan.id, self._epoch)
@@ -153,7 +184,7 @@ class LivePipeline:
 
     def _start(self, plan: TablePlan, setup: TableSetup, checkpoint: Checkpoint) -> Table:
         start = replace(checkpoint, settings=plan.settings, files=())
-        self._folder.pending.add_checkpoint(start)
+        self._folder.add_checkpoint(start)
         return Table(plan, setup, start)
 
     def _stays(self, table: Table, plan: TablePlan, folders: Mapping[str, str]) -> bool:
@@ -163,12 +194,6 @@ class LivePipeline:
             and plan.sink == table.plan.sink
             and folders[plan.name] == self.output.folders[plan.name]
         )
-
-    def _remember(self, pipeline: Pipeline) -> None:
-        recording = self._backlog.recording
-        settings = LiveSettings(self._epoch, pipeline.stored(), recording.machine)
-        self._folder.pending.live_settings = settings
-        recording.set_title(pipeline.node_id)
 
 
 def _wind_up(table: Table, successor: TablePlan | None) -> Checkpoint:
@@ -195,12 +220,9 @@ def _wind_up(table: Table, successor: TablePlan | None) -> Checkpoint:
 class NewTopics:
     """Samples each ROS channel when it first appears, and adds its dataset to the live pipeline."""
 
-    def __init__(
-        self, live: LivePipeline, automatic: AutoDatasets | None, recording: LiveRecording
-    ) -> None:
+    def __init__(self, live: LivePipeline, automatic: AutoDatasets | None) -> None:
         self.left_out: Mapping[str, str] = {}
         """A line on each topic that is received and has no table. It is replaced whole."""
-        self._recording = recording
         self._live = live
         self._automatic = automatic
         self._definitions = Definitions()
@@ -224,12 +246,13 @@ class NewTopics:
             if pipeline is not self._live.pipeline:
                 self._live.adopt(pipeline, cursor)
         except ThadamError as error:
-            problems = [f"{sample.channel.topic} gets no dataset: {error}" for sample in samples]
+            topics = [sample.channel.topic for sample in samples]
+            problems = [Problem(Code.LEFT_OUT, f"{t} gets no dataset: {error}", t) for t in topics]
         with suppress(OSError):  # The next commit tries again.
             self.save()
         for problem in problems:
             self._live.warn(problem)
-            self._recording.add_problem(problem)
+            self._live.recording.add_problem(replace(problem, code=Code.NOT_CAPTURED))
         tables = self._live.pipeline.tables
         for channel in (sample.channel for sample in samples if problems):
             if not any(table.takes(channel) for table in tables):

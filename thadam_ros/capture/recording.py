@@ -1,44 +1,88 @@
-"""The live recording's entry in the catalog."""
+"""What the catalog says of the live recording and of this node run, as of the next commit."""
 
 from __future__ import annotations
 
+import logging
+import time
 from dataclasses import replace
 
+from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.model.batch import RecordingId
+from thadam_ros.model.problems import Problem
 from thadam_ros.store.folder import DataFolder
-from thadam_ros.store.records import RecordingEntry
+from thadam_ros.store.records import (
+    Changes,
+    LiveSettings,
+    NodeRun,
+    NodeRunState,
+    Pause,
+    RecordingEntry,
+)
 from thadam_ros.system.machine import Machine
+from thadam_ros.wal.log import Wal
+
+log = logging.getLogger(__name__)
 
 _MAX_PROBLEMS = 100
 
 
 class LiveRecording:
-    """Keeps the entry's title and problems up to date, as of the folder's next commit."""
+    """Keeps the title, the problems and the node run up to date. Mere recovery is no node run."""
 
-    def __init__(self, folder: DataFolder, epoch: str, machine: Machine | None) -> None:
-        self.epoch = epoch
-        self.machine = machine
-        self.new_problems: list[str] = []
+    def __init__(
+        self,
+        folder: DataFolder,
+        wal: Wal,
+        entry: RecordingEntry,
+        machine: Machine | None,
+        node_run: NodeRun | None,
+    ) -> None:
+        self.epoch = entry.epoch
+        self.new_problems: list[Problem] = []
         """Those that this process has met."""
         self._folder = folder
-        self._entry = folder.catalog.recordings().get(epoch) or RecordingEntry(epoch, "")
+        self._wal = wal
+        self._entry = entry
+        self._machine = machine
+        self._node_run = node_run
 
     @property
     def id(self) -> RecordingId:
         """The name and the epoch that its rows carry."""
         return self._entry.id
 
-    def set_title(self, title: str) -> None:
-        """Name it after the node."""
-        self._save(replace(self._entry, title=title))
+    def set_pipeline(self, pipeline: Pipeline) -> None:
+        """Record the settings that it goes on under, and name it after the node."""
+        self._save(replace(self._entry, title=pipeline.node_id))
+        settings = LiveSettings(self.epoch, pipeline.stored(), self._machine)
+        self._folder.add(Changes(live_settings=settings))
 
-    def add_problem(self, problem: str) -> None:
+    def add_problem(self, problem: Problem) -> None:
         """Record for `inspect` and the report that some input is in no table."""
         if problem not in self.new_problems:
             self.new_problems.append(problem)
             entry = self._entry.with_problems([problem])
             self._save(replace(entry, problems=entry.problems[-_MAX_PROBLEMS:]))
 
+    def note_damage(self, problem: Problem) -> None:
+        """Record that part of a WAL file cannot be read, and keep the file."""
+        if kept := problem.path and self._wal.set_aside(problem.path):
+            problem = replace(problem, message=f"{problem.message}; the file is kept as {kept}")
+        if problem not in self.new_problems:
+            self.add_problem(problem)
+            log.error("%s [wal.damaged]", problem)
+
+    def note_pause(self, start: int, end: int) -> None:
+        """Record a pause, in place of any that began at the same time."""
+        if self._node_run:
+            self._folder.add(Changes(pauses=[Pause(self._node_run.number, start, end)]))
+
+    def note_node_run(self, state: NodeRunState | None = None) -> None:
+        """Record that the node run has lasted until now and, given a `state`, how it has ended."""
+        if run := self._node_run:
+            self._node_run = replace(run, end=time.time_ns(), state=state or run.state)
+            self._folder.add(Changes(node_runs={run.number: self._node_run}))
+
     def _save(self, entry: RecordingEntry) -> None:
         self._entry = entry
-        self._folder.pending.recordings[self.epoch] = entry
+        self._folder.add(Changes(recordings={self.epoch: entry}))

@@ -36,15 +36,15 @@ _MAX_KEPT = 1_000_000
 
 @dataclass(frozen=True)
 class Period:
-    """Log times during which everything was being recorded: a bag, or a run of the node.
+    """Log times during which everything was being recorded: a bag, or a node run.
 
-    A pause ends one period and begins another of the same `run`.
+    A pause ends one period and begins another of the same `node_run`.
     """
 
     start: int
     end: int
     grace: int = 0
-    run: int = 0
+    node_run: int = 0
 
     @property
     def _margin(self) -> int:

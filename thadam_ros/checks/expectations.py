@@ -53,18 +53,18 @@ class TopicRule:
             first = int(np.searchsorted(times, self._period.judged_start))
             self.latency.add(judged, stamps[first : first + len(judged)])
 
-    def findings(self, topic: str, obstacle: str | None = None) -> Iterator[Finding]:
-        """End the period. `obstacle` says why the rows are not one for each message."""
+    def findings(self, topic: str, why_untimed: str | None = None) -> Iterator[Finding]:
+        """End the period. `why_untimed` says why the rows are not one for each message."""
         rule = self.rule
         if self._period.start == self._period.end:
-            obstacle = "the recording takes no time"
-        if obstacle:
+            why_untimed = "the recording takes no time"
+        if why_untimed:
             keys = [key for key in _TIMING_KEYS if getattr(rule, key)]
-            yield from (unmeasured(rule, key, topic, topic, obstacle) for key in keys)
+            yield from (unmeasured(rule, key, topic, topic, why_untimed) for key in keys)
         else:
             yield from self._timing(topic)
-        if self.latency and self.latency.obstacle:
-            yield unmeasured(rule, "max_latency", topic, topic, self.latency.obstacle)
+        if self.latency and self.latency.why_unmeasured:
+            yield unmeasured(rule, "max_latency", topic, topic, self.latency.why_unmeasured)
         elif self.latency and self.latency.is_over:
             message = late_message(topic, self.latency, rule)
             yield broken(rule, "max_latency", topic, message, self.latency.late)

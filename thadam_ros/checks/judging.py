@@ -11,14 +11,13 @@ from typing import Protocol
 import pyarrow as pa
 
 from thadam_ros.checks.accounts import (
-    AccountsReader,
+    finding_of,
     input_findings,
     loss_findings,
     reject_findings,
-    timing_obstacle,
+    why_untimed,
 )
 from thadam_ros.checks.expectations import broken, signal_findings
-from thadam_ros.checks.files import large_batches, split_by_recording
 from thadam_ros.checks.limits import RangeWatcher
 from thadam_ros.checks.recording import RecordingChecks
 from thadam_ros.checks.timeline import Timeline
@@ -28,6 +27,7 @@ from thadam_ros.join.inputs import Readable, assets_of, levels_of
 from thadam_ros.model.arrays import Ints, nanoseconds
 from thadam_ros.model.errors import ThadamError, UsageError
 from thadam_ros.model.findings import MAX_SPANS, Finding, finding
+from thadam_ros.model.problems import LEAVING_OUT
 from thadam_ros.model.times import SECOND, format_time
 from thadam_ros.signals.series import BoundSignal
 from thadam_ros.signals.shapes import TableShape, group_rows
@@ -35,7 +35,7 @@ from thadam_ros.signals.syntax import Signal, parse_signal
 from thadam_ros.source.selection import Span, within_span
 from thadam_ros.source.source import Source
 from thadam_ros.store.reader import RecordingInfo
-from thadam_ros.store.tables import StoredTable
+from thadam_ros.store.tables import StoredTable, large_batches
 from thadam_ros.tf.buffer import TfBuffer, load_buffers
 from thadam_ros.tf.series import TfSeries
 
@@ -74,8 +74,7 @@ class Judge:
         self.recordings = [*source.recordings, *source.unconverted]
         self.rules = rules
         self._source = source
-        self._accounts = {root: AccountsReader(root) for root in source.roots}
-        self._tables = split_by_recording(source)
+        self._tables = source.tables_by_recording()
         self._signals = SignalRules(source, rules.expect)
         if not self.recordings and not self.general_findings():
             raise UsageError(f"{source.path} has no recordings; is it the data folder itself?")
@@ -90,18 +89,14 @@ class Judge:
 
     def general_findings(self) -> list[Finding]:
         """What is wrong with the source, and belongs to no one recording."""
-        known = {line for info in self.recordings for line in info.problems}
-        lines = dict.fromkeys(
-            [*(own.problem for own in self._accounts.values()), *self._source.problems]
-        )
-        others = [line for line in lines if line and line not in known and "left out" not in line]
-        codes = dict.fromkeys(self._source.unfinished, "unfinished")
-        return self._kept(
-            [
-                finding(codes.get(line, "damaged"), None, line.removesuffix(" [unfinished]"))
-                for line in others
-            ]
-        )
+        source = self._source
+        problems = [
+            *(own for folder in source.folders for own in folder.catalog_problems),
+            *source.problems,
+        ]
+        known = {problem for info in self.recordings for problem in info.problems}
+        others = [own for own in dict.fromkeys(problems) if own not in known]
+        return self._kept([finding_of(own) for own in others if own.code not in LEAVING_OUT])
 
     def topics(self, info: RecordingInfo) -> set[str]:
         """The topics that a recording's tables begin with."""
@@ -112,19 +107,19 @@ class Judge:
         source = self._source
         tables = self._tables.get(info.name, [])
         span = source.spans.get(info.name) or source.selection.span_of(info)
-        accounts = self._accounts[info.root].of(info)
-        timeline = Timeline(info.root, info, tables, accounts, span, self.rules.grace)
+        accounts = info.folder.accounts(info)
+        timeline = Timeline(info, tables, accounts, span, self.rules.grace)
         checks = RecordingChecks(timeline.periods, self.rules.expect)
-        obstacles = {table.name: timing_obstacle(table, accounts) for table in tables}
-        obstacles |= {name: f"some files of {name} are gone" for name in timeline.incomplete}
+        reasons = {table.name: why_untimed(table, accounts) for table in tables}
+        reasons |= {name: f"some files of {name} are gone" for name in timeline.incomplete}
         datasets = set()
         damage = []
         # Of the sinks that have a dataset, one that has all its rows stands for the others.
-        for table in sorted(tables, key=lambda table: obstacles[table.name] is not None):
+        for table in sorted(tables, key=lambda table: reasons[table.name] is not None):
             if table.dataset not in datasets:
                 datasets.add(table.dataset)
                 try:
-                    _read(table, obstacles[table.name], span, timeline, checks, observer)
+                    _read(table, reasons[table.name], span, timeline, checks, observer)
                 except (pa.ArrowInvalid, OSError) as error:
                     damage.append(finding("damaged", None, f"{table.name} cannot be read: {error}"))
         found = [
@@ -133,7 +128,7 @@ class Judge:
             *checks.findings(),
             *self._signals.findings(info.name, tables, span),
             *loss_findings(accounts, checks.topics, is_whole=not source.selection.limits_time),
-            *reject_findings(info.root, info, accounts, span),
+            *reject_findings(info, accounts, span),
             *timeline.downtime,
         ]
         kept = self._kept(found)
@@ -152,7 +147,7 @@ class Judge:
 
 def _read(
     table: StoredTable,
-    obstacle: str | None,
+    why_untimed: str | None,
     span: Span,
     timeline: Timeline,
     checks: RecordingChecks,
@@ -167,7 +162,7 @@ def _read(
             if not topic.endswith("tf_static"):
                 rows = within_span(rows, span)
             for period, own in timeline.split(rows) if len(rows) else ():
-                of_topic = checks.topic(topic, table.name, shape, obstacle)
+                of_topic = checks.topic(topic, table.name, shape, why_untimed)
                 times = of_topic.add(own, period)
                 checks.add_transforms(topic, table.name, own, shape, period)
                 if observer:

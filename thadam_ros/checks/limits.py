@@ -128,7 +128,7 @@ class LatencyWatcher:
         self._histogram += np.bincount(bins, minlength=len(self._histogram))
 
     @property
-    def obstacle(self) -> str | None:
+    def why_unmeasured(self) -> str | None:
         """Why latency cannot be measured, if it cannot."""
         if self.on_other_clock:
             return "its stamps are on another clock than its log times"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -19,29 +18,16 @@ from thadam_ros.checks.expectations import (
 from thadam_ros.checks.limits import GapWatcher, LatencyWatcher, RangeWatcher, RateWatcher
 from thadam_ros.config.expect import Expectation
 from thadam_ros.config.pipeline import Pipeline
-from thadam_ros.config.tables import TablePlan
-from thadam_ros.incidents.triggers import Silence, silence_of
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.arrays import Ints, nanoseconds
 from thadam_ros.model.batch import Channel, MessageBatch
-from thadam_ros.model.counts import TableCounts
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.model.findings import Finding
 from thadam_ros.model.times import LATEST
 from thadam_ros.model.topics import matches, matches_any
 from thadam_ros.signals.functions import Members
-from thadam_ros.signals.series import BoundSignal
-from thadam_ros.signals.shapes import TableShape
-from thadam_ros.signals.syntax import Signal, parse_signal
-from thadam_ros.tables.processor import TableProcessor
-from thadam_ros.tables.raw import (
-    RawRows,
-    RawSamples,
-    RawSignal,
-    mismatch_of,
-    passing_context,
-    schema_of,
-)
+from thadam_ros.signals.syntax import parse_signal
+from thadam_ros.tables.raw import RawRows, RawSignal
 
 _MAX_OWNERS = 1000
 
@@ -106,8 +92,8 @@ class PresentTiming:
             self.latency = LatencyWatcher(rule.max_latency or 0)
             self._window_start = now
         last = self._last_latency
-        if last and last.obstacle:
-            yield unmeasured(rule, "max_latency", topic, topic, last.obstacle)
+        if last and last.why_unmeasured:
+            yield unmeasured(rule, "max_latency", topic, topic, last.why_unmeasured)
         elif last and last.is_over:
             yield broken(rule, "max_latency", topic, late_message(topic, last, rule))
 
@@ -117,7 +103,7 @@ class PresentRange:
 
     def __init__(self, rule: Expectation, topic: str, start: int) -> None:
         self.rule = rule
-        self.obstacle: str | None = None
+        self.why_unmeasured: str | None = None
         """Why its messages cannot be read. The caller sets it."""
         self._topic = topic
         self._start = start
@@ -139,8 +125,8 @@ class PresentRange:
             if any(watcher.outside.values()) and len(self._outside) < _MAX_OWNERS:
                 self._outside[owner] = watcher
         self._new.clear()
-        if self.obstacle:
-            message = f"{rule.signal} cannot be measured: {self.obstacle}"
+        if self.why_unmeasured:
+            message = f"{rule.signal} cannot be measured: {self.why_unmeasured}"
             yield broken(rule, "signal", self._topic, message)
         elif self._has_samples:
             worst = {key: w for w in self._outside.values() for key in w.limits if w.outside[key]}
@@ -150,45 +136,10 @@ class PresentRange:
             yield broken(rule, "signal", self._topic, mismatch or f"{rule.signal} has no samples")
 
 
-class _TableSignal:
-    """A signal that names a dataset, and so has its steps' columns too."""
-
-    def __init__(self, signal: Signal, plan: TablePlan, definitions: Definitions) -> None:
-        self.takes = plan.takes
-        self.settings = plan.settings
-        self._signal = signal
-        self._plan = plan
-        self._processor = TableProcessor(plan, passing_context(definitions), TableCounts(), {})
-        self._bound: BoundSignal | None = None
-        self._shape = TableShape(schema_of(plan.columns))
-        self._first_rows_at: float | None = None
-
-    def mismatch(self) -> str | None:
-        return mismatch_of(self._bound, self._first_rows_at)
-
-    def samples(self, batch: MessageBatch) -> Iterator[RawSamples]:
-        self._bound = self._bound or BoundSignal(self._signal, schema_of(self._plan.columns))
-        if len(own := batch.on(self.takes)):
-            self._first_rows_at = self._first_rows_at or time.monotonic()
-            yield from (
-                RawSamples.of(self._bound, rows, self._shape)
-                for result in self._processor.process(own)
-                for rows in result.rows
-            )
-
-
-_Range = tuple[RawSignal | _TableSignal, PresentRange]
-
-
-def _key(signal: RawSignal | _TableSignal, judge: PresentRange) -> tuple[str, str]:
-    """What is the same for a rule of another pipeline that has the same samples."""
-    return repr(judge.rule), signal.settings if isinstance(signal, _TableSignal) else ""
-
-
 class LiveRules:
     """Judges from the log time `start` on, after the pipeline's `grace`.
 
-    A rule or a trigger that `former` had too goes on from where it was.
+    A rule that `former` had too goes on from where it was.
     """
 
     def __init__(self, pipeline: Pipeline, start: int, former: LiveRules | None = None) -> None:
@@ -197,8 +148,7 @@ class LiveRules:
         options = pipeline.options
         begin = start + options.grace
         timings = {repr(own.rule): own for _, own in former._timings} if former else {}
-        ranges = {_key(*own): own for own in former._ranges} if former else {}
-        silences = {(id, t, own.limit): own for id, t, own in former._silences} if former else {}
+        ranges = {(repr(own[1].rule), own[0].key): own for own in former._ranges} if former else {}
         self._timings: list[tuple[str, PresentTiming]] = [
             (rule.topic, timings.get(repr(rule)) or PresentTiming(rule, rule.topic, begin))
             for rule in options.expect
@@ -210,23 +160,19 @@ class LiveRules:
             if timing.rule.max_latency is not None
         }
         new_ranges = filter(None, (self._range(rule, begin) for rule in options.expect))
-        self._ranges: list[_Range] = [ranges.get(_key(*own), own) for own in new_ranges]
-        self._silences: list[tuple[str, str, Silence]] = [
-            (trigger.id, topic, silences.get((trigger.id, topic, silence.limit), silence))
-            for trigger in options.triggers
-            if trigger.when and (topic := trigger.when.topic) and (silence := silence_of(trigger))
+        self._ranges: list[tuple[RawSignal, PresentRange]] = [
+            ranges.get((repr(judge.rule), signal.key), (signal, judge))
+            for signal, judge in new_ranges
         ]
-        self._fired: list[tuple[str, int]] = []
 
-    def _range(self, rule: Expectation, begin: int) -> _Range | None:
+    def _range(self, rule: Expectation, begin: int) -> tuple[RawSignal, PresentRange] | None:
         if not rule.signal or (signal := parse_signal(rule.signal)).frames:
             return None
         source = signal.source.text
         plan = next((plan for plan in self.pipeline.tables if plan.id == source), None)
-        judge = PresentRange(rule, source, begin)
-        if plan:
-            return _TableSignal(signal, plan, self._definitions), judge
-        return RawSignal(rule.signal, self._definitions), judge
+        return RawSignal(rule.signal, self._definitions, plan=plan), PresentRange(
+            rule, source, begin
+        )
 
     def needs_payloads(self, channel: Channel) -> bool:
         """Whether any rule reads this channel's messages."""
@@ -238,9 +184,6 @@ class LiveRules:
         for name, timing in self._timings:
             if matches(name, topic):
                 timing.add(log_times)
-        for id, name, silence in self._silences:
-            if matches(name, topic):
-                self._fired += [(id, at) for at in silence.add(log_times)]
 
     def add_messages(self, batch: MessageBatch) -> None:
         """Take in the next messages of the channels that are read."""
@@ -257,15 +200,9 @@ class LiveRules:
                 for samples in signal.samples(batch):
                     for owner, own in samples.by_owner():
                         judge.add(owner, own.log_times, own.members)
-                    judge.obstacle = None
+                    judge.why_unmeasured = None
             except ThadamError as error:
-                judge.obstacle = str(error)
-
-    def firings(self, now: int) -> list[tuple[str, int]]:
-        """The triggers that have fired by this log time, and when. Each is given once."""
-        fired = self._fired
-        self._fired = []
-        return fired + [(id, at) for id, _, own in self._silences for at in own.advance(now)]
+                judge.why_unmeasured = str(error)
 
     def findings(self, now: int) -> list[Finding]:
         """The rules that are broken at this log time."""

@@ -37,12 +37,14 @@ class RecordingChecks:
         self._tables: dict[str, dict[str, TopicChecks]] = {}
         self._tf_tables: dict[str, str] = {}
 
-    def topic(self, topic: str, table: str, shape: TableShape, obstacle: str | None) -> TopicChecks:
+    def topic(
+        self, topic: str, table: str, shape: TableShape, why_untimed: str | None
+    ) -> TopicChecks:
         """The checks of what one table has of a topic."""
         by_table = self._tables.setdefault(topic, {})
         if table not in by_table:
             rules = [rule for rule in self._rules if rule.is_about(topic)]
-            by_table[table] = TopicChecks(topic, shape, rules, obstacle)
+            by_table[table] = TopicChecks(topic, shape, rules, why_untimed)
         return by_table[table]
 
     def add_transforms(
@@ -82,17 +84,17 @@ class RecordingChecks:
                 found += self._absences(rule)
         for topic, tree in self.trees.items():
             table = self._tables.get(topic, {}).get(self._tf_tables.get(topic, ""))
-            found += tree.findings(self.periods, is_timed=not (table and table.obstacle))
+            found += tree.findings(self.periods, is_timed=not (table and table.why_untimed))
         return [*found, *self._mixed_clocks()]
 
     def _absences(self, rule: Expectation) -> Iterator[Finding]:
-        """Each run of the node must have heard the topic."""
+        """Each node run must have heard the topic."""
         assert rule.topic
         holders = [checks for topic, checks in self.topics.items() if rule.is_about(topic)]
-        heard = {period.run for checks in holders for period in checks.periods}
+        heard = {period.node_run for checks in holders for period in checks.periods}
         missed = Episodes()
         for period in self.periods:
-            if period.run not in heard:
+            if period.node_run not in heard:
                 missed.add(np.array([period.start]), np.array([period.end]))
         if not holders:
             similar = nearest(rule.topic, self.topics, cutoff=0.8)
@@ -128,9 +130,9 @@ def _tf_topic(rule: Expectation) -> str:
 
 
 def _fullest(tables: Sequence[TopicChecks]) -> TopicChecks:
-    best = max(tables, key=lambda checks: (checks.obstacle is None, checks.messages))
-    if any(other.obstacle is None and not _covers(best, other) for other in tables):
-        best.obstacle = "its messages are divided among several tables"
+    best = max(tables, key=lambda checks: (checks.why_untimed is None, checks.messages))
+    if any(other.why_untimed is None and not _covers(best, other) for other in tables):
+        best.why_untimed = "its messages are divided among several tables"
     return best
 
 

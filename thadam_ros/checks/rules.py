@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -18,8 +19,9 @@ from thadam_ros.config.expect import Expectation, Rules, is_one_topic
 from thadam_ros.config.file import PipelineFile
 from thadam_ros.config.pipeline import read_pipeline_text
 from thadam_ros.generate.yaml_edit import flow
-from thadam_ros.model.errors import ConfigError, IncompleteError, Problem
+from thadam_ros.model.errors import ConfigError, IncompleteError, Mistake
 from thadam_ros.model.findings import BUILT_IN_CODES
+from thadam_ros.model.options import AnyPath
 from thadam_ros.model.times import SECOND
 from thadam_ros.signals.shapes import is_tf_topic
 from thadam_ros.source.source import Source
@@ -38,16 +40,16 @@ _HEAD = """\
 """
 
 Limits = dict[str, float]
+RulesLike = AnyPath | Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 
 
-def load_rules(path: Path) -> Rules:
-    """Raises ConfigError with every mistake."""
-    return _RulesDocument(read_pipeline_text(path, "rules"), str(path)).rules()
-
-
-def rules_from(data: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> Rules:
-    """The rules that a file with this content would give."""
-    return _RulesDocument(json.dumps(data), "rules").rules()
+def given_rules(rules: RulesLike) -> Rules:
+    """The rules in a file, or that a file with this content would give. Raises ConfigError."""
+    if rules is None:
+        return Rules()
+    if isinstance(rules, (str, os.PathLike)):
+        return _RulesDocument(read_pipeline_text(Path(rules), "rules"), str(rules)).rules()
+    return _RulesDocument(json.dumps(rules), "rules").rules()
 
 
 class _RulesDocument(Document):
@@ -62,7 +64,7 @@ class _RulesDocument(Document):
             self._root["expect"] = rules
         if not isinstance(self._root, Map):
             message = "this holds no rules; start from `thadam check SOURCE --init`"
-            raise ConfigError([Problem((), "config.invalid", message, self.name, 1)])
+            raise ConfigError([Mistake((), "config.invalid", message, self.name, 1)])
         for key in PipelineFile.model_fields.keys() - Rules.model_fields.keys():
             self._root.pop(key, None)
 
@@ -77,7 +79,7 @@ def initial_rules(source: Source) -> str:
     """The text of a rules file. With several recordings, it has what holds for them all."""
     judge = Judge(source, Rules())
     if source.unfinished:
-        raise IncompleteError("\n".join(source.unfinished))
+        raise IncompleteError(*source.unfinished)
     by_recording = []
     errors = judge.general_findings()
     for info in judge.recordings:
@@ -110,12 +112,12 @@ def initial_rules(source: Source) -> str:
 def _limits(checks: RecordingChecks) -> Iterator[tuple[tuple[str, ...], Limits]]:
     """What each topic does, under its name; and each TF edge, under its topic and frames."""
     for topic, own in checks.topics.items():
-        heard = {period.run for period in own.periods}
-        is_everywhere = all(period.run in heard for period in checks.periods)
+        heard = {period.node_run for period in own.periods}
+        is_everywhere = all(period.node_run in heard for period in checks.periods)
         if is_everywhere and not _INCIDENTAL.search(topic) and is_one_topic(topic):
             yield (topic,), _topic_limits(own, checks.periods)
     for topic, tree in checks.trees.items():
-        is_timed = topic in checks.topics and not checks.topics[topic].obstacle
+        is_timed = topic in checks.topics and not checks.topics[topic].why_untimed
         for child, link in tree.links.items() if is_timed and checks.periods else ():
             timings = [link.timing.get(period) for period in checks.periods]
             if len(link.parents) == 1 and all(t and t.cadence.interval for t in timings):
@@ -126,7 +128,7 @@ def _limits(checks: RecordingChecks) -> Iterator[tuple[tuple[str, ...], Limits]]
 def _topic_limits(own: TopicChecks, periods: Sequence[Period]) -> Limits:
     """Rates and gaps are only for a topic that flows all the time."""
     judged = [own.periods[period] for period in periods if period in own.periods]
-    if own.obstacle or not own.rules or not judged or len(judged) < len(periods):
+    if own.why_untimed or not own.rules or not judged or len(judged) < len(periods):
         return {}
     longest = max(part.rules[0].gaps.longest for part in judged)
     lowest = min(slow.lowest for part in judged if (slow := part.rules[0].slow))
@@ -138,7 +140,7 @@ def _topic_limits(own: TopicChecks, periods: Sequence[Period]) -> Limits:
     if not (flows or all(map(own.is_steady, judged))) or not count or math.isinf(lowest):
         return {}
     limits = {"min_rate": lowest, "max_gap": longest}
-    if not own.latency.obstacle and not is_tf_topic(own.topic) and not own.is_event_driven:
+    if not own.latency.why_unmeasured and not is_tf_topic(own.topic) and not own.is_event_driven:
         # A rule's percentile is of one period, so the margin is on the very latest message.
         share = 1.0 if len(periods) > 1 or count < 1000 else 0.998
         limits["max_latency"] = max(own.latency.percentile(share), 0)

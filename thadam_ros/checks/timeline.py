@@ -1,27 +1,25 @@
-"""When a recording was whole: its runs and pauses, less what has expired or is not committed."""
+"""When a recording was whole: its node runs, less pauses and what is expired or uncommitted."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from operator import attrgetter
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from thadam_ros.checks.accounts import Accounts
 from thadam_ros.checks.cadence import Period
 from thadam_ros.model.arrays import Ints, keep_rows, nanoseconds, to_numpy
 from thadam_ros.model.findings import Episodes, Finding, finding, format_span
 from thadam_ros.model.times import DAY, LATEST, SECOND
 from thadam_ros.source.selection import Span, intersection
-from thadam_ros.store.reader import RecordingInfo
-from thadam_ros.store.records import FileEntry, RunState
-from thadam_ros.store.tables import StoredTable, open_file
+from thadam_ros.store.reader import Accounts, RecordingInfo
+from thadam_ros.store.records import FileEntry, NodeRunState
+from thadam_ros.store.tables import StoredTable
 
 _CLOCK_SLACK = 60 * SECOND
-_ENDINGS = {RunState.CRASHED: "had crashed", RunState.RUNNING: "had crashed"}
+_ENDINGS = {NodeRunState.CRASHED: "had crashed", NodeRunState.RUNNING: "had crashed"}
 
 
 class Timeline:
@@ -29,7 +27,6 @@ class Timeline:
 
     def __init__(
         self,
-        root: Path,
         info: RecordingInfo,
         tables: Sequence[StoredTable],
         accounts: Accounts,
@@ -39,10 +36,12 @@ class Timeline:
         self.incomplete: set[str] = set()
         """The tables that lack a file, other than their oldest."""
         self.downtime: list[Finding] = []
-        self._root = root
+        self._folder = info.folder
         self._accounts = accounts
         self._span = span
-        self._first_positions = np.array([run.first_position for run in accounts.runs], np.int64)
+        self._first_positions = np.array(
+            [run.first_position for run in accounts.node_runs], np.int64
+        )
 
         whole = intersection(span.stretches, [(self._whole_from(tables), self._whole_until())])
         periods = [
@@ -60,14 +59,14 @@ class Timeline:
         for file in self._accounts.files:
             if file.rows and not file.is_quarantine:
                 by_table.setdefault(file.key.table, []).append(file)
-        skipped = len(str(self._root / "x")) - 1
+        skipped = len(str(self._folder.root / "x")) - 1
         for table in tables:
             present = {str(path)[skipped:] for path in table.files}
             files = sorted(by_table.get(table.name, ()), key=lambda file: file.first_position)
             first = next((i for i, file in enumerate(files) if file.path in present), 0)
             ends += [file.end for file in files[:first]]
             gone = (file for file in files[first:] if file.path not in present)
-            if any(not (self._root / file.path).exists() for file in gone):
+            if any(not (self._folder.root / file.path).exists() for file in gone):
                 self.incomplete.add(table.name)
         return max(ends)
 
@@ -79,11 +78,11 @@ class Timeline:
         return max(ends, default=-LATEST)
 
     def _stretches(self, info: RecordingInfo) -> Iterator[tuple[int, int, int]]:
-        """Each run's number, start and end, cut at its pauses. Run 0 is what no run covers."""
+        """Each node run's number, start and end, cut at its pauses. 0 is for what none covers."""
         extents = self._extents()
-        if not extents and not self._accounts.runs and info.start is not None:
+        if not extents and not self._accounts.node_runs and info.start is not None:
             extents = {0: (info.start, info.end or info.start)}
-        runs = dict(enumerate(self._accounts.runs, 1))
+        runs = dict(enumerate(self._accounts.node_runs, 1))
         on_wall_clock = [
             runs[number].start - _CLOCK_SLACK <= first <= runs[number].end + DAY
             for number, (first, _) in extents.items()
@@ -102,7 +101,7 @@ class Timeline:
                 self._note_downtime(before[0], start, before[1])
             before = end, _ENDINGS.get(run.state, "was stopped") if run else "was stopped"
             for pause in self._accounts.pauses:
-                if run and pause.run == run.number:
+                if run and pause.node_run == run.number:
                     self._note_downtime(pause.start, min(pause.end, end), "was paused")
                     yield number, start, min(pause.start, end)
                     start = max(start, pause.end)
@@ -117,36 +116,38 @@ class Timeline:
                 )
 
     def _extents(self) -> dict[int, tuple[int, int]]:
-        """The first and the last log time of each run's rows."""
+        """The first and the last log time of each node run's rows."""
         times: dict[int, list[int]] = {}
         for file in filter(attrgetter("rows"), self._accounts.files):
-            first, last = self._runs_of(np.array([file.first_position, file.last_position]))
+            first, last = self._node_runs_of(np.array([file.first_position, file.last_position]))
             if first == last:
                 times.setdefault(int(first), []).extend((file.start, file.end))
                 continue
             with suppress(FileNotFoundError):
                 columns = ["_position", "_log_time"]
-                for rows in open_file(self._root / file.path).iter_batches(columns=columns):
-                    runs = self._runs_of(to_numpy(rows["_position"]))
+                for rows in self._folder.tree.open(self._folder.root / file.path).iter_batches(
+                    columns=columns
+                ):
+                    runs = self._node_runs_of(to_numpy(rows["_position"]))
                     for run in np.unique(runs).tolist():
                         own = nanoseconds(rows["_log_time"])[runs == run]
                         times.setdefault(run, []).extend((int(own.min()), int(own.max())))
         return {run: (min(own), max(own)) for run, own in times.items()}
 
-    def _runs_of(self, positions: Ints) -> Ints:
+    def _node_runs_of(self, positions: Ints) -> Ints:
         return np.searchsorted(self._first_positions, positions, "right")
 
     def split(self, rows: pa.RecordBatch) -> Iterator[tuple[Period, pa.RecordBatch]]:
         """The rows of each period. Those of no period go to one that is not judged."""
-        if not self._accounts.runs and len(self.periods) == 1:
+        if not self._accounts.node_runs and len(self.periods) == 1:
             yield self.periods[0], rows
             return
-        runs = self._runs_of(to_numpy(rows["_position"]))
+        runs = self._node_runs_of(to_numpy(rows["_position"]))
         for run in np.flatnonzero(np.bincount(runs)).tolist():
             own = keep_rows(rows, runs == run)
-            periods = [period for period in self.periods if period.run == run]
+            periods = [period for period in self.periods if period.node_run == run]
             starts = np.array([period.start for period in periods[1:]], np.int64)
             places = np.searchsorted(starts, nanoseconds(own["_log_time"]), "right")
             for place in np.flatnonzero(np.bincount(places)).tolist():
-                period = periods[place] if periods else Period(0, 0, run=run)
+                period = periods[place] if periods else Period(0, 0, node_run=run)
                 yield period, keep_rows(own, places == place)

@@ -54,15 +54,15 @@ class TopicPeriod:
 class TopicChecks:
     """Takes the rows that one table has of a topic, in order.
 
-    `obstacle` says why those rows are not one for each message, if they are not.
+    `why_untimed` says why those rows are not one for each message, if they are not.
     """
 
     def __init__(
-        self, topic: str, shape: TableShape, rules: Sequence[Expectation], obstacle: str | None
+        self, topic: str, shape: TableShape, rules: Sequence[Expectation], why_untimed: str | None
     ) -> None:
         self.topic = topic
         self.shape = shape
-        self.obstacle = obstacle
+        self.why_untimed = why_untimed
         self.messages = 0
         self.values = Values(shape)
         self.latency = LatencyWatcher()
@@ -121,7 +121,7 @@ class TopicChecks:
 
     def is_steady(self, own: TopicPeriod) -> bool:
         """Whether it has a rate to keep in a period. TF is judged edge by edge instead."""
-        if self.obstacle or is_tf_topic(self.topic):
+        if self.why_untimed or is_tf_topic(self.topic):
             return False
         return is_steady(self.topic, self.shape, own.cadence, has_stamps=bool(self.clocks))
 
@@ -136,7 +136,7 @@ class TopicChecks:
             if self.is_steady(own):
                 yield from own.cadence.findings(topic)
             for rule in own.rules:
-                yield from rule.findings(topic, self.obstacle)
+                yield from rule.findings(topic, self.why_untimed)
         for own in self.periods.values():
             yield from self._series_findings(own, can_pause and "sim" in self.clocks)
 

@@ -9,11 +9,11 @@ from __future__ import annotations
 
 import argparse
 
-from thadam_ros.cli import reading
+from thadam_ros.cli import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    reading.add_source_options(parser, "data_dir")
+    options.add_source_options(parser, "data_dir")
     parser.add_argument(
         "--on",
         required=True,
@@ -29,24 +29,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="B",
         help="the datasets to match to it; each may end in a :METHOD:TOLERANCE of its own",
     )
-    reading.add_join_options(parser)
+    options.add_join_options(parser)
     parser.add_argument(
         "--drop-bad", action="store_true", help="leave out rows whose quality is bad"
     )
-    reading.add_output_options(parser)
+    options.add_output_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from thadam_ros.api.questions import align_writer
-    from thadam_ros.join.inputs import Matching
-    from thadam_ros.questions.align import answer_align
-    from thadam_ros.source.selection import optional_duration
-
-    writer = align_writer(args.output, args.raw_text) if args.output else None
-    matching = Matching(args.method, optional_duration("tolerance", args.tolerance))
-    names = [args.on, *args.others]
-    with (
-        reading.source_of(args, args.data_dir) as source,
-        answer_align(source, names, matching, args.clock, args.rate, args.drop_bad) as rows,
-    ):
-        return reading.deliver(rows, source, args, writer)
+    return options.ask("align", args)

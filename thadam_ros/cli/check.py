@@ -15,7 +15,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from thadam_ros.cli import reading
+from thadam_ros.cli import options
 from thadam_ros.cli.terminal import say
 from thadam_ros.model.errors import FAILED, UsageError
 
@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    reading.add_source_options(parser)
-    reading.add_rules_option(parser)
+    options.add_source_options(parser)
+    options.add_rules_option(parser)
     parser.add_argument("--strict", action="store_true", help="fail on warnings too")
     parser.add_argument("--json", action="store_true", help="print the findings as JSON")
     parser.add_argument(
@@ -37,31 +37,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--init", action="store_true", help="print rules that this source passes with a margin"
     )
-    parser.set_defaults(output=None)
 
 
 def run(args: argparse.Namespace) -> int:
-    from thadam_ros.api.questions import given_rules
-    from thadam_ros.checks.judging import Judge
+    from thadam_ros.api.questions import judge_source, open_source
     from thadam_ros.checks.junit import fails, junit_file
     from thadam_ros.checks.rules import initial_rules
-    from thadam_ros.questions.output import check_output, write_output
+    from thadam_ros.questions.output import Delivery, check_output, replacing_output
 
+    selected = options.source_options(args)
     if args.init and (args.rules or args.json or args.junit or args.strict):
         raise UsageError("--init only prints rules; check with them in a second command")
-    rules = given_rules(args.rules)
+    if args.init:
+        with open_source(args.source, Delivery(None), selected, warns=False) as source:
+            say(initial_rules(source).removesuffix("\n"))
+        return 0
     if args.junit:
         check_output(args.junit, inputs=[args.rules])
-    with reading.source_of(args, args.source, warns=False) as source:
-        if args.init:
-            say(initial_rules(source).removesuffix("\n"))
-            return 0
-        judge = Judge(source, rules)
-        findings = judge.findings()
-    names = [info.name for info in judge.recordings]
+    names, findings = judge_source(args.source, args.rules, selected)
     passed = not any(fails(found, args.strict) for found in findings)
     if args.junit:
-        write_output(args.junit, junit_file(names, findings, args.strict))
+        with replacing_output(args.junit) as draft:
+            draft.write_bytes(junit_file(names, findings, args.strict))
     if args.json:
         plain = [found.plain() for found in findings]
         print(json.dumps({"passed": passed, "findings": plain}, indent=2))

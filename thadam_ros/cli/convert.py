@@ -10,7 +10,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from thadam_ros.cli.bag_options import (
+from thadam_ros.cli.options import (
     add_generation_options,
     add_overwrite_option,
     add_strict_option,

@@ -14,7 +14,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from thadam_ros.cli.bag_options import add_generation_options
+from thadam_ros.cli.options import add_generation_options
 from thadam_ros.model.errors import INCOMPLETE, ThadamError, UsageError
 from thadam_ros.model.warnings import Warnings
 
@@ -106,11 +106,12 @@ def _listen(config: BagConfig, with_blobs: bool) -> _Found:
 
 
 def _read_bag(bag: Path, config: BagConfig, pipeline_file: Path) -> _Found:
+    from thadam_ros.bags.bag import Bag
     from thadam_ros.bags.grouping import find_bags
     from thadam_ros.conversion.generated import bag_source
     from thadam_ros.conversion.sources import sample_bags
 
-    samples = sample_bags(find_bags(bag), config, Path())
+    samples = sample_bags(map(Bag, find_bags(bag)), config, Path())
     for problem in samples.problems:
         log.warning("%s", problem)
     listed = str(bag) if bag.is_absolute() else os.path.relpath(bag, pipeline_file.resolve().parent)

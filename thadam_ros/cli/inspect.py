@@ -17,7 +17,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from thadam_ros.cli.bag_options import add_definition_options
+from thadam_ros.cli.options import add_definition_options
 from thadam_ros.cli.terminal import print_table, say
 from thadam_ros.model.errors import INCOMPLETE
 
@@ -43,8 +43,8 @@ def run(args: argparse.Namespace) -> int:
     from thadam_ros.questions.inspect import summarise_bags, summarise_folder
     from thadam_ros.source.folders import data_folders
 
-    if data_folders(args.path):
-        summary = summarise_folder(args.path)
+    if folders := data_folders(args.path):
+        summary = summarise_folder(args.path, folders)
         show: Callable[[dict[str, Any]], None] = partial(_show_folder, verbose=args.verbose)
     else:
         summary = summarise_bags(args.path, bag_config(msg_dirs=args.msg_dirs, distro=args.distro))

@@ -28,14 +28,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from thadam_ros.housekeeping.commands import plan_removal, remove
+    from thadam_ros.housekeeping.commands import owning, plan_removal, remove
     from thadam_ros.model.options import format_size
-    from thadam_ros.store.catalog import Catalog
-    from thadam_ros.store.folder import DataFolder
 
-    Catalog(args.data_dir, writable=False).close()  # It refuses what is no data folder.
-    with DataFolder(args.data_dir, makes_room=True) as folder:
-        plans = plan_removal(folder, args.recordings)
+    with owning(args.data_dir, makes_room=True) as inventory:
+        plans = plan_removal(inventory, args.recordings)
         lines = []
         for plan in plans:
             rows = sum(file.rows for file in plan.files if not file.is_quarantine)
@@ -49,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
         if not (args.yes or _is_confirmed()):
             say("nothing was removed")
             return 1
-        remove(folder, plans)
+        remove(inventory.folder, plans)
     say(f"removed {len(plans)} recording(s)")
     return 0
 

@@ -11,7 +11,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from thadam_ros.cli.bag_options import add_overwrite_option
+from thadam_ros.cli.options import add_overwrite_option
 from thadam_ros.cli.terminal import conclude, controlled
 
 

@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from thadam_ros.cli.bag_options import add_overwrite_option, add_strict_option
+from thadam_ros.cli.options import add_overwrite_option, add_strict_option
 from thadam_ros.cli.terminal import conclude, controlled
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.system.process import stop_on_signals
@@ -43,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from thadam_ros.config.pipeline import Pipeline
     from thadam_ros.conversion.pipeline import run_bags, run_pipeline
-    from thadam_ros.conversion.sources import RunOptions
+    from thadam_ros.conversion.sources import ConvertOptions
 
     def read() -> tuple[Pipeline, Path]:
         pipeline = Pipeline.load(args.config, for_capture=not args.bag)
@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
 
     def convert(bags: Sequence[Path]) -> Result:
         with controlled() as control:
-            options = RunOptions(overwrite=args.overwrite, control=control)
+            options = ConvertOptions(overwrite=args.overwrite, control=control)
             return run_bags(pipeline, data_dir, bags, options)
 
     return run_pipeline(

@@ -9,18 +9,14 @@ from __future__ import annotations
 
 import argparse
 
-from thadam_ros.cli import reading
+from thadam_ros.cli import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    reading.add_source_options(parser)
+    options.add_source_options(parser)
     parser.add_argument("query", nargs="?", metavar="QUERY", help="one query that only reads")
-    reading.add_output_options(parser)
+    options.add_output_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from thadam_ros.questions.sql import answer_sql
-
-    writer = reading.chosen_writer(args)
-    with reading.source_of(args, args.source) as source, answer_sql(source, args.query) as rows:
-        return reading.deliver(rows, source, args, writer)
+    return options.ask("sql", args)

@@ -90,11 +90,11 @@ def _show(root: Path, status: NodeStatus | None, level: int) -> None:
 def _last_run(root: Path) -> str:
     from thadam_ros.model.times import format_time
     from thadam_ros.store.catalog import reading_catalog
-    from thadam_ros.store.records import RunState
+    from thadam_ros.store.records import NodeRunState
 
     with suppress(ThadamError), reading_catalog(root) as catalog:
         if run := catalog and catalog.last_node_run():
-            has_crashed = run.state in (RunState.RUNNING, RunState.CRASHED)
+            has_crashed = run.state in (NodeRunState.RUNNING, NodeRunState.CRASHED)
             ending = "crashed after" if has_crashed else "stopped at"
             return f"; the last {ending} {format_time(run.end)}"
     return ""

@@ -17,7 +17,7 @@ from pydantic_core import ErrorDetails
 
 from thadam_ros.config.file import PipelineFile
 from thadam_ros.config.sources import Tls
-from thadam_ros.model.errors import ConfigError, KeyPath, Problem, nearest, suggest
+from thadam_ros.model.errors import ConfigError, KeyPath, Mistake, nearest, suggest
 from thadam_ros.model.options import Model
 from thadam_ros.system.text import Map, Seq, YamlError, read_yaml
 from thadam_ros.transforms import STEPS
@@ -95,7 +95,7 @@ class Document:
 
     def __init__(self, text: str, name: str, for_capture: bool = False) -> None:
         self.name = name
-        self.warnings: list[Problem] = []
+        self.warnings: list[Mistake] = []
         self.excused: set[str] = set()
         """Names and keys that were taken out, so that what misses them need not be reported."""
         self._repaired: set[int] = set()
@@ -103,7 +103,7 @@ class Document:
         try:
             self._root, self._errors = read_yaml(text)
         except YamlError as error:
-            problem = Problem((), "config.syntax", str(error), name, error.line)
+            problem = Mistake((), "config.syntax", str(error), name, error.line)
             raise ConfigError([problem]) from None
         self._check_root()
         sinks = self._root.get("sinks")
@@ -115,7 +115,7 @@ class Document:
     def _check_root(self) -> None:
         if not isinstance(self._root, Map):
             message = "this is not a pipeline; start from `thadam init`, or write version: 1"
-            raise ConfigError([Problem((), "config.invalid", message, self.name, 1)])
+            raise ConfigError([Mistake((), "config.invalid", message, self.name, 1)])
 
     def options(self) -> PipelineFile:
         """The options that are left once the mistakes are taken out. Raises if too little is."""
@@ -133,7 +133,7 @@ class Document:
                 self.raise_errors(())
                 raise AssertionError(errors)
 
-    def raise_errors(self, more: Iterable[Problem]) -> None:
+    def raise_errors(self, more: Iterable[Mistake]) -> None:
         """Raise a ConfigError of its mistakes and `more`, in line order, if there are any."""
         placed = [*self._errors, *(self._placed(problem) for problem in more)]
         if placed:
@@ -235,7 +235,7 @@ class Document:
                 route.append(_Slot(node, key))
         return route
 
-    def _problem(self, route: _Route, code: str, message: str) -> Problem:
+    def _problem(self, route: _Route, code: str, message: str) -> Mistake:
         path: list[str | int] = []
         line = 1
         for container, key in route:
@@ -245,9 +245,9 @@ class Document:
             else:
                 line = container.lines.get(key, line)
                 path.append(key)
-        return Problem(tuple(path), code, message, line=line)
+        return Mistake(tuple(path), code, message, line=line)
 
-    def _placed(self, problem: Problem) -> Problem:
+    def _placed(self, problem: Mistake) -> Mistake:
         """`problem` with its line, and with its path as the file was written."""
         route = self._route(problem.path)
         placed = self._problem(route, problem.code, problem.message)

@@ -17,7 +17,7 @@ from thadam_ros.config.tables import TablePlan
 from thadam_ros.config.triggers import MANUAL, FollowedTag
 from thadam_ros.datasets.options import DatasetOptions
 from thadam_ros.datasets.plan import DatasetPlan
-from thadam_ros.model.errors import Checks, ConfigError, Problem, UsageError
+from thadam_ros.model.errors import Checks, ConfigError, Mistake, UsageError
 from thadam_ros.model.instants import are_reversed
 from thadam_ros.model.options import digest
 from thadam_ros.store.folder import RESERVED
@@ -47,7 +47,7 @@ def read_pipeline_text(path: Path, kind: str = "pipeline") -> str:
     except OSError as error:
         raise UsageError(f"the {kind} file {path} cannot be read: {error.strerror}") from error
     except ValueError as error:
-        raise ConfigError([Problem((), "config.syntax", str(error), str(path))]) from None
+        raise ConfigError([Mistake((), "config.syntax", str(error), str(path))]) from None
 
 
 class Pipeline:
@@ -119,7 +119,7 @@ class Pipeline:
     def changed(self, **sections: Any) -> Pipeline:
         """This pipeline with some sections of its file replaced."""
         options = self.options.model_copy(update=sections)
-        pipeline = self._checked(options, self.base, dict(self.files))
+        pipeline = self.of(options, self.base, dict(self.files))
         pipeline.generated = self.generated
         return pipeline
 
@@ -154,12 +154,13 @@ class Pipeline:
         """The pipeline that `stored` describes."""
         files = {name: base64.b64decode(text) for name, text in stored["files"].items()}
         options = PipelineFile.model_validate(stored["options"])
-        pipeline = cls._checked(options, Path(stored["base"]), files)
+        pipeline = cls.of(options, Path(stored["base"]), files)
         pipeline.generated = frozenset(stored["generated"])
         return pipeline
 
     @classmethod
-    def _checked(cls, options: PipelineFile, base: Path, files: dict[str, bytes]) -> Pipeline:
+    def of(cls, options: PipelineFile, base: Path, files: dict[str, bytes]) -> Pipeline:
+        """The pipeline with these options. Raises ConfigError with every mistake."""
         checks = Checks(excused=frozenset({"config"}))
         pipeline = cls(options, base, files, checks)
         if checks.problems:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 
 from thadam_ros.config.pipeline import Pipeline
-from thadam_ros.config.sources import LiveConfig, LiveTopic, MqttSource
+from thadam_ros.config.sources import BagConfig, LiveConfig, LiveTopic, MqttSource
 from thadam_ros.config.triggers import topic_of
 from thadam_ros.messages.types import is_bulky
 from thadam_ros.model.batch import Channel
@@ -131,6 +131,15 @@ def live_selection(pipeline: Pipeline) -> TopicSelection:
         if source
         else TopicSelection(LiveConfig())
     )
+
+
+def bag_selection(pipeline: Pipeline, source: str, config: BagConfig) -> TopicSelection:
+    """The topics that a node would have captured, of a bag that stands for this source."""
+    topics = [LiveTopic(name=name) for name in config.topics or ()] or None
+    live = pipeline.sources[source].config
+    given = live if isinstance(live, LiveConfig) else LiveConfig(with_blobs=True)
+    chosen = given.model_copy(update={"topics": topics, "exclude": config.exclude})
+    return TopicSelection(chosen, pipeline, source)
 
 
 def _exact(filters: Sequence[str]) -> list[str]:

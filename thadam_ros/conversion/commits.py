@@ -11,11 +11,12 @@ from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.tables import TablePlan
 from thadam_ros.conversion.replacement import Replacement, Request
 from thadam_ros.model.counts import TableCounts
+from thadam_ros.model.problems import Problem, unread
 from thadam_ros.model.result import Result
 from thadam_ros.store.committer import Committer
 from thadam_ros.store.folder import DataFolder
+from thadam_ros.store.inventory import Inventory
 from thadam_ros.store.records import Changes, Checkpoint, RecordingEntry, TableKey
-from thadam_ros.store.stock import Stock
 from thadam_ros.tables.routing import fed_by
 from thadam_ros.tables.schemas import register_schemas
 
@@ -34,7 +35,7 @@ class Conversion:
     ) -> None:
         self._folder = folder
         self._requests = requests
-        self._committer = Committer(Stock(folder), pipeline.sinks)
+        self._committer = Committer(Inventory(folder), pipeline.sinks)
         self._former = folder.catalog.recordings()
         self._recordings = dict(self._former)
         stored = folder.catalog.checkpoints()
@@ -44,6 +45,8 @@ class Conversion:
         self._running = Counter[str]()
         """How many jobs each recording has that are not finished."""
         self._added_rows = 0
+        self.problems: list[Problem] = []
+        """What the requested recordings lack, once it has finished."""
 
         tables = list(dict.fromkeys(table for request in requests for table in request.settings))
         fresh = {table.name for table in tables} - {key.table for key in self._checkpoints}
@@ -66,16 +69,16 @@ class Conversion:
             self.record(entry)
             # What was known of the bag as it was before, and got no rows, would stay unfinished.
             stale = {old.epoch for old in request.earlier if old.is_unfinished} - in_use
-            self._folder.pending.forgotten_recordings += stale
+            self._folder.forget((), stale)
             if not self.has_all_rows(request):
-                self._folder.pending.unfinished[entry.epoch] = True
+                self._folder.add(Changes(unfinished={entry.epoch: True}))
         if not self._replacement:
             self._folder.commit()
 
     def record(self, recording: RecordingEntry) -> None:
         """Save what is now known of a recording with the next commit."""
         self._recordings[recording.epoch] = recording
-        self._folder.pending.recordings[recording.epoch] = recording
+        self._folder.add(Changes(recordings={recording.epoch: recording}))
 
     def recording(self, request: Request) -> RecordingEntry:
         """What the catalog has, or is about to have, on a requested recording."""
@@ -128,8 +131,7 @@ class Conversion:
         objections = self._replace(interrupted) if self._replacement else []
         result = Result(self._folder.root, added_rows=self._added_rows, interrupted=interrupted)
         for request in self._requests:
-            result.add_problems(self.recording(request).problems)
-            result.add_problems(self._topics_left_out(request))
+            self.problems += [*self.recording(request).problems, *self._topics_left_out(request)]
             for table in request.settings:
                 name = self.folders[table.name]
                 if name not in result.tables:
@@ -137,7 +139,10 @@ class Conversion:
                 if checkpoint := self._checkpoints.get(request.key(table)):
                     result.tables[name] += checkpoint.counts
                     result.missing_files += self._missing_files(checkpoint.key)
-        result.add_problems([*objections, *self._folder.stuck_problems()])
+        self.problems += [unread(None, line) for line in objections]
+        self.problems += self._folder.stuck_problems()
+        result.add_problems(self.problems)
+        self._folder.drop_pending()  # What a refused replacement has left must not be saved.
         return result
 
     def _replace(self, interrupted: bool) -> list[str]:
@@ -151,12 +156,11 @@ class Conversion:
         if objections:
             self._checkpoints |= old
             return objections
-        pending = self._folder.pending
-        for key in old:
-            pending.forgotten_tables.append(key)
-            pending.deleted_files += [file.path for file in self._folder.catalog.files(key)]
-        staying = {*pending.recordings, *(key.epoch for key in self._checkpoints)}
-        pending.forgotten_recordings += {key.epoch for key in old} - staying
+        staying = {
+            *(own.recording.epoch for own in self._requests),
+            *(key.epoch for key in self._checkpoints),
+        }
+        self._folder.forget(list(old), {key.epoch for key in old} - staying)
         self._commit(new)
         before = sum(checkpoint.counts.matched for checkpoint in old.values())
         after = sum(checkpoint.counts.matched for checkpoint in new)
@@ -170,7 +174,7 @@ class Conversion:
         present = sum(file.parts for file in files if (self._folder.root / file.path).exists())
         return max(self._checkpoints[key].counts.files - present, 0)
 
-    def _topics_left_out(self, request: Request) -> Iterator[str]:
+    def _topics_left_out(self, request: Request) -> Iterator[Problem]:
         checkpoints = {
             table: self._checkpoints[key]
             for table in request.settings
@@ -182,5 +186,5 @@ class Conversion:
             for name, why in checkpoint.left_out.items():
                 topic = name if checkpoint.unreadable else table.match.topic
                 if not (table.siblings and checkpoint.counts.skipped and topic in taken):
-                    what = f"{request.recording.path}: {topic} is left out of {table.id}"
-                    yield f"{what}: {why}, and add --overwrite"
+                    message = f"{topic} is left out of {table.id}: {why}, and add --overwrite"
+                    yield Problem(why.code, message, topic, request.recording.path)

@@ -13,7 +13,6 @@ import pyarrow as pa
 
 from thadam_ros.bags.bag import Bag
 from thadam_ros.bags.copies import keeping_copies
-from thadam_ros.bags.discovery import BagFiles
 from thadam_ros.bags.grouping import find_bags
 from thadam_ros.config.document import read_options
 from thadam_ros.config.pipeline import Pipeline, read_pipeline_text
@@ -21,11 +20,11 @@ from thadam_ros.config.sources import BagConfig, BagSource
 from thadam_ros.config.tables import TablePlan
 from thadam_ros.conversion.identity import BagIdentity, without_copies
 from thadam_ros.conversion.jobs import bag_definitions, naming, time_range
-from thadam_ros.conversion.pipeline import BagRun
-from thadam_ros.conversion.runner import TimeRange, run_recording
+from thadam_ros.conversion.pipeline import BagConversion
+from thadam_ros.conversion.runner import run_recording
 from thadam_ros.conversion.sources import (
     BagSamples,
-    RunOptions,
+    ConvertOptions,
     SourceBag,
     check_outside,
     converted_epochs,
@@ -33,6 +32,7 @@ from thadam_ros.conversion.sources import (
     sample_bags,
 )
 from thadam_ros.datasets.dataset import DatasetContext
+from thadam_ros.generate.datasets import generated_pipeline
 from thadam_ros.generate.known import History
 from thadam_ros.generate.pipeline_file import (
     GENERATED_FILE,
@@ -45,7 +45,9 @@ from thadam_ros.generate.proposals import GenerationOptions, Proposal
 from thadam_ros.generate.sampling import TopicSample
 from thadam_ros.generate.variants import propose
 from thadam_ros.generate.yaml_edit import YamlEditor, flow
+from thadam_ros.model.batch import TimeRange
 from thadam_ros.model.errors import UsageError
+from thadam_ros.model.problems import Problem
 from thadam_ros.model.result import Control, Result
 from thadam_ros.model.warnings import Warnings
 from thadam_ros.store.folder import DataFolder
@@ -64,11 +66,11 @@ _PORTABLE_SINK = {"id": "parquet", "kind": "parquet", "config": {"portable": Tru
 
 @dataclass(frozen=True)
 class Draft:
-    """A pipeline file, and a line for each topic that could not be given a dataset."""
+    """A pipeline file, and a problem for each topic that could not be given a dataset."""
 
     text: str
     proposals: list[Proposal]
-    problems: list[str]
+    problems: list[Problem]
 
 
 def draft_pipeline(
@@ -81,11 +83,15 @@ def draft_pipeline(
     """Add datasets for `samples` to `text`, which is or will be at `path`."""
     proposals, problems = propose(samples, generation, known_tables(text, str(path), history))
     text, used = add_datasets(text, str(path), proposals, history)
+    _tell_notes(used)
+    return Draft(text, proposals, problems)
+
+
+def _tell_notes(proposals: Sequence[Proposal]) -> None:
     tell = Warnings(level=logging.INFO)
-    for proposal in used:
+    for proposal in proposals:
         for note in proposal.notes:
             tell(f"{proposal.topic}: {note}")
-    return Draft(text, proposals, problems)
 
 
 def bag_source(id: str, paths: Sequence[str], config: BagConfig) -> dict[str, Any]:
@@ -103,7 +109,7 @@ def convert_bags(
     bags: Sequence[Path],
     data_dir: Path,
     generation: GenerationOptions,
-    options: RunOptions,
+    options: ConvertOptions,
     portable: bool = False,
 ) -> Result:
     """Generate `pipeline.yaml` in `data_dir`, or add to the one there, and run it."""
@@ -114,46 +120,46 @@ def convert_bags(
     with DataFolder(data_dir) as folder:
         path = folder.root / GENERATED_FILE
         done = converted_epochs(folder, options)
-        samples = sample_bags(recordings, config, Path(), options.control, done)
+        opened = (Bag(files, config.reader) for files in recordings)
+        samples = sample_bags(opened, config, Path(), options.control, done)
         if options.control.stop.is_set():
             return Result(folder.root, interrupted=True)
         text = _file_to_extend(path, [os.path.abspath(bag) for bag in bags], config, portable)
         draft = draft_pipeline(samples.topics, generation, text, path, folder.schemas)
-        problems = [*samples.problems, *samples.left_out_lines()]
+        problems = samples.all_problems()
         if not draft.proposals:
             if not problems:
                 where = " on the chosen topics" if config.model_fields_set else ""
                 log.warning("there are no messages%s", where)
             if not (samples.left_out and path.exists()):
-                return Result(folder.root, problems=problems)
+                return Result(folder.root, problems=list(map(str, problems)))
 
         pipeline = Pipeline.parse(draft.text, path)
         if portable:
             pipeline = made_portable(pipeline)
         work = [SourceBag(pipeline.options.sources[0].id, config, files) for files in recordings]
-        run = BagRun(pipeline, folder, work, samples, options)
+        run = BagConversion(pipeline, folder, work, samples, options)
         disk.replace_file(path, draft.text.encode())
         result = run.run()
     result.add_problems(problems)
     return result
 
 
-@keeping_copies()
-def convert_found(
-    recordings: Sequence[BagFiles], data_dir: Path, generation: GenerationOptions, config: BagConfig
+def convert_to_scratch(
+    bags: Sequence[Bag], data_dir: Path, generation: GenerationOptions, config: BagConfig
 ) -> BagSamples:
     """Convert bags into a new folder that is soon thrown away, so its compression is light."""
-    samples = sample_bags(recordings, config, Path())
-    name = data_dir / GENERATED_FILE
-    empty = new_file({"min_free_disk": DESK_MIN_FREE_DISK}, bag_source("bag", (), BagConfig()))
-    draft = draft_pipeline(samples.topics, generation, empty, name, {})
-    if draft.proposals:
-        pipeline = Pipeline.parse(draft.text, name).with_sink_options({"compression": "lz4"})
+    samples = sample_bags(bags, config, Path())
+    if proposals := propose(samples.topics, generation)[0]:
+        general = {"min_free_disk": DESK_MIN_FREE_DISK}
+        sinks = [{"id": "parquet", "config": {"compression": "lz4"}}]
+        pipeline = generated_pipeline(proposals, pipeline=general, sinks=sinks)
+        work = [SourceBag("bag", config, bag.files) for bag in bags]
         with DataFolder(data_dir) as folder:
-            work = [SourceBag("bag", config, files) for files in recordings]
-            samples.problems += (
-                BagRun(pipeline, folder, work, samples, RunOptions(config)).run().problems
-            )
+            options = ConvertOptions(config, is_scratch=True)
+            conversion = BagConversion(pipeline, folder, work, samples, options)
+            conversion.run()
+        samples.problems += conversion.problems
     return samples
 
 
@@ -191,25 +197,24 @@ def read_tables(
 
     A topic's second table, for another type or encoding, is under its dataset's id.
     """
-    recordings = find_bags(path)
-    samples = sample_bags(recordings, config, Path())
-    name = Path("generated.yaml")
-    empty = new_file({"name": "memory"}, bag_source("bag", (), config))
-    draft = draft_pipeline(samples.topics, generation, empty, name, {})
-    plans = Pipeline.parse(draft.text, name).tables if draft.proposals else []
+    bags = list(map(Bag, find_bags(path)))
+    samples = sample_bags(bags, config, Path())
+    proposals, _ = propose(samples.topics, generation)
+    plans = generated_pipeline(proposals).tables if proposals else []
+    _tell_notes(proposals)
 
     output = MemoryOutput()
     warn = Warnings()
-    identities = [BagIdentity.of(files, {}) for files in recordings if files.files]
+    identities = [BagIdentity.of(bag, {}, len(bags) > 1) for bag in bags if bag.files.files]
     distinct, overlaps = without_copies(identities, {})
     for files in (identity.files for identity in distinct):
-        with Bag(files) as bag:
+        with samples.open(files, "auto") as bag:
             definitions = bag_definitions(bag, config, Path())
             context = DatasetContext(bag.id, "", definitions, naming(files, warn))
             times = time_range(bag, config, context.warn)
             _read_into_memory(bag, plans, TableSetup(context, output), times)
             samples.problems += bag.problems
-    for problem in (*samples.problems, *samples.left_out_lines(), *overlaps):
+    for problem in (*samples.all_problems(), *overlaps):
         warn(problem)
     tables: dict[str, pa.Table] = {}
     for plan in plans:

@@ -24,9 +24,10 @@ from thadam_ros.bags.needs import Needs
 from thadam_ros.bags.split import BagContents
 from thadam_ros.model.batch import MessageBatch
 from thadam_ros.model.errors import ThadamError
+from thadam_ros.model.problems import Problem, unread
 from thadam_ros.model.times import EARLIEST, SECOND, YEAR_2000
 from thadam_ros.model.warnings import Warnings
-from thadam_ros.store.parquet_writer import EPOCH_DIGITS
+from thadam_ros.store.footers import EPOCH_DIGITS
 from thadam_ros.store.records import RecordingEntry
 from thadam_ros.wal.repair import wal_format
 
@@ -36,13 +37,13 @@ _INDEXED_HASHES = 4
 _SNAPSHOT_PREFIX = "snapshot_"
 _MESSAGES = 256
 _COMPARED = 192
-"""Reindexing may reorder messages a little, so the last few of an opening need not match."""
+"""Reindexing may reorder messages a little, so the last few of the first hashes need not match."""
 _MAX_BYTES = 16 * 2**20
 _BATCH_BYTES = 2**20
 _HASH_DIGITS = 16
 NEARBY = SECOND
 
-Closing = Mapping[str, tuple[int, str]]
+LastHashes = Mapping[str, tuple[int, str]]
 """The log time and the hash of some topics' last messages."""
 
 
@@ -52,27 +53,29 @@ class BagIdentity:
 
     files: BagFiles
     entry: RecordingEntry
-    problems: list[str]
+    problems: list[Problem]
     filled_splits: frozenset[str] = frozenset()
     """The fingerprints of the splits that have messages."""
     is_damaged: bool = False
 
     @classmethod
-    def of(cls, files: BagFiles, known: Mapping[str, RecordingEntry]) -> BagIdentity:
-        """A bag's identity. If it is among the `known` recordings, nothing need be read."""
-        with Bag(files) as bag:
-            splits = tuple(bag.split_fingerprints)
-            entry = RecordingEntry(bag.id.epoch.hex(), bag.id.title, files.path, splits)
-            identity = cls(files, entry, bag.problems)
-        if entry.epoch in known and known[entry.epoch].openings:
+    def of(cls, bag: Bag, known: Mapping[str, RecordingEntry], is_compared: bool) -> BagIdentity:
+        """A bag's identity. Nothing is read if it is among the `known`, or never `is_compared`."""
+        files = bag.files
+        splits = tuple(bag.split_fingerprints)
+        entry = RecordingEntry(bag.id.epoch.hex(), bag.id.title, files.path, splits)
+        identity = cls(files, entry, list(bag.problems))
+        if entry.epoch in known and known[entry.epoch].first_hashes:
             stored = known[entry.epoch]
-            identity.entry = replace(entry, openings=stored.openings, closing=stored.closing)
+            identity.entry = replace(
+                entry, first_hashes=stored.first_hashes, last_hashes=stored.last_hashes
+            )
             return identity
-        for file in files.files:
+        for file in files.files if is_compared else ():
             with Bag(BagFiles(file.path, "", (file,))) as split:
-                if opening := read_opening(split):
-                    openings = (*identity.entry.openings, opening)
-                    identity.entry = replace(entry, openings=openings)
+                if hashes := read_first_hashes(split):
+                    first_hashes = (*identity.entry.first_hashes, hashes)
+                    identity.entry = replace(entry, first_hashes=first_hashes)
                     # With a journal, the database itself may be any other empty one's twin.
                     identity.filled_splits |= {split.split_fingerprints[-1]}
                 identity.is_damaged |= bool(split.problems)
@@ -93,21 +96,21 @@ class BagIdentity:
         return is_named_so and wal_format(self.files.files[0].path) is not None
 
     @cached_property
-    def closing(self) -> Closing:
+    def last_hashes(self) -> LastHashes:
         """The last message of each topic in its last second. That is quick to read."""
         with Bag(self.files) as bag:
-            return read_closing(bag, (self.contents.end or 0) - NEARBY)
+            return read_last_hashes(bag, (self.contents.end or 0) - NEARBY)
 
     @cached_property
-    def last_messages(self) -> Closing:
+    def all_last_hashes(self) -> LastHashes:
         """The last message of each topic, which takes a pass over it."""
         with Bag(self.files) as bag:
-            return read_closing(bag)
+            return read_last_hashes(bag)
 
-    def lacks(self, closing: Closing) -> set[Lack]:
-        """The ways in which it lacks the messages that another bag closes with."""
+    def lacks(self, last_hashes: LastHashes) -> set[Lack]:
+        """The ways in which it lacks the messages that another bag ends with."""
         with Bag(self.files) as bag:
-            lacks = look_up(closing, bag)
+            lacks = look_up(last_hashes, bag)
             return lacks - {Lack.MISSING} | {Lack.UNCOVERED} if bag.problems and lacks else lacks
 
     def differs_from(self, other: BagIdentity) -> bool:
@@ -116,8 +119,8 @@ class BagIdentity:
             (self, other), key=lambda bag: (bag.contents.end or 0, bag.contents.counts.total())
         )
         return bool(
-            longer.lacks(shorter.closing) - {Lack.UNCOVERED}
-            or longer.lacks(shorter.last_messages) - {Lack.UNCOVERED}
+            longer.lacks(shorter.last_hashes) - {Lack.UNCOVERED}
+            or longer.lacks(shorter.all_last_hashes) - {Lack.UNCOVERED}
         )
 
     def differs_from_converted(self, other: RecordingEntry) -> bool:
@@ -129,7 +132,7 @@ class BagIdentity:
                         return self.differs_from(BagIdentity(files, other, []))
         is_longer = (self.contents.end or 0) > (other.end or 0)
         telling = {Lack.DIFFERENT, Lack.MISSING} if is_longer else {Lack.DIFFERENT}
-        return bool(self.lacks(other.closing) & telling)
+        return bool(self.lacks(other.last_hashes) & telling)
 
     def overlaps(self, other: RecordingEntry) -> bool:
         """Whether its span meets that of another recording."""
@@ -144,9 +147,11 @@ class BagIdentity:
         own = self.entry
         if own.epoch[:EPOCH_DIGITS] == other.epoch[:EPOCH_DIGITS]:
             return True
-        if any(begin_alike(mine, theirs) for mine in own.openings for theirs in other.openings):
+        if any(
+            begin_alike(mine, theirs) for mine in own.first_hashes for theirs in other.first_hashes
+        ):
             return True
-        if other.openings:
+        if other.first_hashes:
             # Damage at the start hides the first messages, but leaves the summary.
             is_in_place = self.is_damaged and own.path == other.path
             return is_in_place and (self.contents.start, self.contents.end) == (
@@ -181,14 +186,14 @@ class RecordingIndex:
         return [entry for entry in candidates.values() if bag.shares_messages(entry)]
 
 
-def _keys(entry: RecordingEntry, hashes: int | None) -> list[object]:
-    firsts = [first for opening in entry.openings for first in hashes_of(opening)[:hashes]]
+def _keys(entry: RecordingEntry, count: int | None) -> list[object]:
+    firsts = [first for hashes in entry.first_hashes for first in hashes_of(hashes)[:count]]
     return [entry.epoch[:EPOCH_DIGITS], entry.path, entry.title, *entry.splits, *firsts]
 
 
 def without_copies(
     bags: Iterable[BagIdentity], known: Mapping[str, RecordingEntry]
-) -> tuple[list[BagIdentity], list[str]]:
+) -> tuple[list[BagIdentity], list[Problem]]:
     """One bag for each recording, the fullest; and a problem for each that had more to give."""
     kept: dict[str, BagIdentity] = {}
     index = RecordingIndex()
@@ -212,10 +217,11 @@ def without_copies(
             if _contains(best, loser):
                 _warn_of_copy(loser, best)
             else:
-                problems.append(
+                message = (
                     f"{loser.files.path} is not converted, as it shares messages with "
                     f"{best.files.path}; it has others too, so convert it into another folder"
                 )
+                problems.append(unread(None, message))
         if best is bag:
             kept[bag.entry.epoch] = bag
             index.add(bag.entry)
@@ -230,7 +236,7 @@ def _contains(whole: BagIdentity, part: BagIdentity) -> bool:
     both.add(BagContents(start=part.contents.start, end=part.contents.end))
     if (both.start, both.end) != (whole.contents.start, whole.contents.end):
         return False
-    return not whole.lacks(part.last_messages)
+    return not whole.lacks(part.all_last_hashes)
 
 
 def _warn_of_copy(copy: BagIdentity, original: BagIdentity) -> None:
@@ -279,7 +285,7 @@ class Lack(IntEnum):
     """Another message on its topic, at that very time."""
 
 
-def read_opening(bag: Bag) -> str:
+def read_first_hashes(bag: Bag) -> str:
     """The hashes of a bag's first messages, end to end."""
     hashes: list[str] = []
     size = 0
@@ -298,7 +304,7 @@ def _hash(batch: MessageBatch, row: int) -> str:
     return xxhash.xxh3_64_hexdigest(label + batch.payload(row))
 
 
-def read_closing(bag: Bag, since: int = EARLIEST) -> Closing:
+def read_last_hashes(bag: Bag, since: int = EARLIEST) -> LastHashes:
     """The last message of each topic that has any from this log time on."""
     last = {}
     for batch in bag.batches(needs=Needs(start=since)):
@@ -309,16 +315,16 @@ def read_closing(bag: Bag, since: int = EARLIEST) -> Closing:
     return last
 
 
-def look_up(closing: Closing, bag: Bag) -> set[Lack]:
-    """The ways in which a bag lacks the messages that another closes with."""
-    times = [time for time, _ in closing.values()]
-    lacks = dict.fromkeys(closing, Lack.UNCOVERED)
+def look_up(last_hashes: LastHashes, bag: Bag) -> set[Lack]:
+    """The ways in which a bag lacks the messages that another ends with."""
+    times = [time for time, _ in last_hashes.values()]
+    lacks = dict.fromkeys(last_hashes, Lack.UNCOVERED)
     needs = Needs(start=min(times, default=0) - NEARBY, end=max(times, default=0) + NEARBY)
-    for batch in bag.batches(needs=needs) if closing else ():
+    for batch in bag.batches(needs=needs) if last_hashes else ():
         for index in batch.counts():
             topic = batch.channels[index].topic
             if topic in lacks:
-                time, digest = closing[topic]
+                time, digest = last_hashes[topic]
                 own = np.flatnonzero(batch.channel == index)
                 distances = np.abs(batch.log_time[own] - time)
                 hashes = {_hash(batch, row) for row in own[distances == 0].tolist()}
@@ -329,9 +335,9 @@ def look_up(closing: Closing, bag: Bag) -> set[Lack]:
     return set(lacks.values())
 
 
-def hashes_of(opening: str) -> Sequence[str]:
-    """An opening's hash of each message."""
-    return [opening[at : at + _HASH_DIGITS] for at in range(0, len(opening), _HASH_DIGITS)]
+def hashes_of(hashes: str) -> Sequence[str]:
+    """The hash of each message, out of those that are end to end."""
+    return [hashes[at : at + _HASH_DIGITS] for at in range(0, len(hashes), _HASH_DIGITS)]
 
 
 def begin_alike(first: str, second: str) -> bool:

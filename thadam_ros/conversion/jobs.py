@@ -17,14 +17,15 @@ from thadam_ros.bags.split import BagContents
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.sources import BagConfig
 from thadam_ros.config.tables import TablePlan
-from thadam_ros.conversion.runner import TimeRange, run_recording
+from thadam_ros.conversion.runner import run_recording
 from thadam_ros.datasets.dataset import DatasetContext
 from thadam_ros.generate.sampling import guess_distro
 from thadam_ros.messages.definitions import Definitions
+from thadam_ros.model.batch import TimeRange
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.model.instants import log_time_of, mistaken_offset
 from thadam_ros.model.result import Control
-from thadam_ros.model.times import LATEST
+from thadam_ros.model.times import EARLIEST, LATEST
 from thadam_ros.model.warnings import Warnings
 from thadam_ros.store.folder import STAGING
 from thadam_ros.store.records import Changes, Checkpoint, RecordingEntry
@@ -96,9 +97,8 @@ def time_range(bag: Bag, config: BagConfig, warn: Callable[[str], None]) -> Time
     for moment in (config.start, config.end):
         if warning := mistaken_offset(moment, contents.start, contents.end):
             warn(warning)
-    return TimeRange(
-        log_time_of(config.start, contents.start), log_time_of(config.end, contents.start)
-    )
+    start, end = (log_time_of(moment, contents.start) for moment in (config.start, config.end))
+    return TimeRange(EARLIEST if start is None else start, LATEST if end is None else end)
 
 
 def with_contents(recording: RecordingEntry, contents: BagContents) -> RecordingEntry:
@@ -109,11 +109,16 @@ def with_contents(recording: RecordingEntry, contents: BagContents) -> Recording
 
 
 def run_job(
-    pipeline: Pipeline, job: Job, control: Control, warn: Warnings, staging: str = STAGING
+    pipeline: Pipeline,
+    job: Job,
+    control: Control,
+    warn: Warnings,
+    staging: str = STAGING,
+    opened: Bag | None = None,
 ) -> Generator[JobUpdate, None, None]:
     """Convert a bag. The caller commits each update, or closes the generator if it cannot."""
     config = job.config
-    with Bag(job.files, config.reader, job.until) as bag:
+    with opened or Bag(job.files, config.reader) as bag:
         if job.recording.topics is None:
             job = replace(job, recording=with_contents(job.recording, bag.contents))
         recording = job.recording
@@ -131,6 +136,7 @@ def run_job(
             time_range(bag, config, naming(job.files, warn)),
             control,
             is_alone=job.peers == 1,
+            until=job.until,
         )
         with closing(run):
             for checkpoints in run:

@@ -13,6 +13,7 @@ from thadam_ros.bags.copies import keeping_copies
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.sources import BagConfig
 from thadam_ros.config.tables import TablePlan
+from thadam_ros.config.topics import bag_selection
 from thadam_ros.conversion.commits import Conversion
 from thadam_ros.conversion.forked import run_shares, usable_cores
 from thadam_ros.conversion.identity import (
@@ -22,12 +23,19 @@ from thadam_ros.conversion.identity import (
     warn_of_shared_ends,
     without_copies,
 )
-from thadam_ros.conversion.jobs import Job, JobUpdate, run_job, with_contents
+from thadam_ros.conversion.jobs import (
+    Job,
+    JobUpdate,
+    bag_definitions,
+    run_job,
+    time_range,
+    with_contents,
+)
 from thadam_ros.conversion.replacement import Request
 from thadam_ros.conversion.shares import divide
 from thadam_ros.conversion.sources import (
     BagSamples,
-    RunOptions,
+    ConvertOptions,
     SourceBag,
     check_outside,
     converted_epochs,
@@ -36,14 +44,15 @@ from thadam_ros.conversion.sources import (
     source_bags,
 )
 from thadam_ros.generate.automatic import AutoDatasets
-from thadam_ros.incidents.bag_feed import BagWatch
+from thadam_ros.incidents.bag_feed import BagFeed, BagLog
 from thadam_ros.model.errors import UsageError
 from thadam_ros.model.options import digest
+from thadam_ros.model.problems import Problem, unread
 from thadam_ros.model.result import Control, Result
 from thadam_ros.model.topics import has_wildcard
 from thadam_ros.model.warnings import Warnings
 from thadam_ros.store.folder import DataFolder
-from thadam_ros.store.listing import FileLister
+from thadam_ros.store.inventory import Inventory
 from thadam_ros.store.records import Changes, RecordingEntry
 
 log = logging.getLogger(__name__)
@@ -51,7 +60,7 @@ log = logging.getLogger(__name__)
 
 @keeping_copies()
 def run_bags(
-    pipeline: Pipeline, data_dir: Path, bags: Sequence[Path], options: RunOptions
+    pipeline: Pipeline, data_dir: Path, bags: Sequence[Path], options: ConvertOptions
 ) -> Result:
     """Convert the pipeline's own bags, or else `bags` in place of its ROS sources."""
     work = source_bags(pipeline, bags, options.bag, converted_splits(data_dir, options))
@@ -61,24 +70,24 @@ def run_bags(
     with DataFolder(data_dir) as folder:
         live = pipeline.ros_source
         if not (bags and live and pipeline.is_automatic):
-            return BagRun(pipeline, folder, work, BagSamples(), options).run()
+            return BagConversion(pipeline, folder, work, BagSamples(), options).run()
 
         own = [bag for bag in work if bag.source == live.id]
-        recordings = [bag.files for bag in own]
+        recordings = [Bag(bag.files, bag.config.reader) for bag in own]
         done = converted_epochs(folder, options)
         samples = sample_bags(recordings, own[0].config, pipeline.base, options.control, done)
         if options.control.stop.is_set():
             return Result(folder.root, interrupted=True)
         automatic = AutoDatasets(folder.root, folder.schemas)
         pipeline, left_out = automatic.extended(automatic.merged(pipeline), samples.topics)
-        run = BagRun(pipeline, folder, work, samples, options)
+        run = BagConversion(pipeline, folder, work, samples, options)
         automatic.save()
         result = run.run()
         result.add_problems(left_out)
         return result
 
 
-class BagRun:
+class BagConversion:
     """The conversion of some bags. Building one checks everything, and commits nothing.
 
     `samples` tells of the bags that have been looked through already.
@@ -90,16 +99,17 @@ class BagRun:
         folder: DataFolder,
         bags: Sequence[SourceBag],
         samples: BagSamples,
-        options: RunOptions,
+        options: ConvertOptions,
     ) -> None:
         pipeline = pipeline.with_labels(options.node_id, options.tags)
         self._pipeline = pipeline
         self._folder = folder
         self._options = options
         self._warn = Warnings()
-        self._problems: list[str] = []
+        self.problems: list[Problem] = []
+        """What its bags lack, once it has run."""
         self._samples = samples
-        FileLister(folder).finish()
+        Inventory(folder).complete()
         self._known = folder.catalog.recordings()
         self._index = RecordingIndex(self._known.values())
         self._work: list[tuple[SourceBag, Request]] = []
@@ -123,28 +133,33 @@ class BagRun:
 
     def _add_work(self, bags: Sequence[SourceBag]) -> None:
         """Add a request for each recording among the bags of one source."""
-        identities = [BagIdentity.of(bag.files, self._known) for bag in bags]
-        for identity in identities:
-            self._problems += identity.problems
-            if contents := self._samples.contents.get(identity.files):
-                identity.contents = contents
-                identity.entry = with_contents(identity.entry, contents)
+        is_compared = len(bags) > 1 or not self._options.is_scratch
+        identities = []
+        for bag in (self._samples.open(own.files, own.config.reader) for own in bags):
+            identity = BagIdentity.of(bag, self._known, is_compared)
+            identities.append(identity)
+            self.problems += identity.problems
+            if sampled := self._samples.sound.get(bag.files):
+                identity.contents = sampled.contents
+                identity.entry = with_contents(identity.entry, sampled.contents)
         readable = [identity for identity in identities if identity.files.files]
         kept, problems = without_copies(readable, self._known)
-        self._problems += problems
+        self.problems += problems
         settings = {
             table: own
             for table in self._pipeline.tables_of(bags[0].source)
             if (own := _bag_settings(table, bags[0].config, self._pipeline.node_id))
         }
         for identity in kept:
-            bag = bags[0]._replace(files=identity.files)
-            self._work.append((bag, self._request(bag, identity, settings)))
+            source = bags[0]._replace(files=identity.files)
+            self._work.append((source, self._request(source, identity, settings)))
 
     def _request(
         self, bag: SourceBag, identity: BagIdentity, of_source: Mapping[TablePlan, str]
     ) -> Request:
-        entry = replace(identity.entry, closing=identity.entry.closing or identity.closing)
+        entry = identity.entry
+        if not (entry.last_hashes or self._options.is_scratch):
+            entry = replace(entry, last_hashes=identity.last_hashes)
         sharing = self._index.sharing_with(identity)
         earlier = [old for old in sharing if not identity.differs_from_converted(old)]
         if identity.is_snapshot:
@@ -163,7 +178,7 @@ class BagRun:
     def _left_out(self, entry: RecordingEntry, bag: SourceBag) -> dict[str, str]:
         """The topics that have no dataset: those found now, and earlier ones not asked for now."""
         before = self._known[entry.epoch].left_out if entry.epoch in self._known else {}
-        now = self._samples.left_out.get(bag.files, {})
+        now = {t: why.message for t, why in self._samples.left_out.get(bag.files, {}).items()}
         return {topic: why for topic, why in before.items() if not bag.config.selects(topic)} | now
 
     def run(self) -> Result:
@@ -176,13 +191,12 @@ class BagRun:
             else:
                 self._run_here(jobs)
             result = self._conversion.finish(self._options.control.stop.is_set())
-            # What a refused replacement has left must not be saved.
-            self._folder.pending = Changes()
             self._watch_bags()
             result.interrupted = self._options.control.stop.is_set()
         finally:
             self._folder.sweep()
-        result.add_problems(self._problems)
+        self.problems[:0] = self._conversion.problems
+        result.add_problems(self.problems)
         return result
 
     def _watch_bags(self) -> None:
@@ -193,12 +207,23 @@ class BagRun:
         for bag, request in self._work:
             recording = recordings.get(request.recording.epoch)
             if recording and is_watched and not options.control.stop.is_set():
-                watch = BagWatch(self._pipeline, self._folder, bag, recording)
-                watch.run(options.overwrite, options.control)
-                self._problems += watch.problems
+                self._watch(bag, recording)
             is_cut_short = self._has_watch and options.control.stop.is_set()
             if recording and recording.is_unfinished and not is_cut_short:
                 self._mark_if_finished(recording.epoch)
+
+    def _watch(self, source: SourceBag, recording: RecordingEntry) -> None:
+        pipeline = self._pipeline
+        config = source.config
+        feed = BagFeed(pipeline, self._folder, recording, self._options.overwrite)
+        if not (pipeline.options.triggers or pipeline.followed_tags):
+            feed.label()
+            return
+        with Bag(source.files, config.reader) as bag:
+            definitions = bag_definitions(bag, config, pipeline.base)
+            own = BagLog(bag, definitions, bag_selection(pipeline, source.source, config))
+            times = time_range(bag, config, lambda _: None)
+            self.problems += feed.run(own, times, self._options.control.stop)
 
     @property
     def _has_watch(self) -> bool:
@@ -238,25 +263,26 @@ class BagRun:
         cores = usable_cores(self._options.workers.processes)
         config = job.config
         is_whole = config.start is None and config.end is None and config.reader != "rosbag2_py"
+        bag = self._samples.open(job.files, config.reader)
         # A sink's budget must see each file as it comes.
         if cores > 1 and is_whole and not any(sink.config.max_disk for sink in pipeline.sinks):
-            with Bag(job.files, config.reader) as bag:
-                contents = self._samples.contents.get(job.files) or bag.contents
-                listed = replace(job, recording=with_contents(job.recording, contents))
+            with bag:
+                listed = replace(job, recording=with_contents(job.recording, bag.contents))
                 starts = listed.starts_by_table(pipeline)
-                shares = [] if bag.problems else divide(bag, contents, starts, cores)
+                shares = [] if bag.problems else divide(bag, bag.contents, starts, cores)
             if not bag.problems:
                 job = replace(listed, starts=list(starts.values()))
                 if shares:
                     return run_shares(pipeline, job, shares, control, self._warn)
-        return run_job(pipeline, job, control, self._warn)
+        return run_job(pipeline, job, control, self._warn, opened=bag)
 
     def _run_on_workers(self, jobs: Sequence[Job]) -> None:
         control = self._options.control
         outcomes = self._options.workers.stage(self._pipeline.stored(), jobs, control)
         for done, (job, outcome) in enumerate(outcomes, 1):
             if isinstance(outcome, BaseException):
-                self._problems.append(f"{job.files.path} was not converted ({outcome}); run again")
+                message = f"{job.files.path} was not converted ({outcome}); run again"
+                self.problems.append(unread(None, message))
                 continue
             self._commit(outcome.update)
             for warning in outcome.warnings:

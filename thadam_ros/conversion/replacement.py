@@ -97,8 +97,8 @@ def _accepted(checkpoints: Iterable[Checkpoint]) -> int:
     return sum(checkpoint.counts.accepted for checkpoint in checkpoints)
 
 
-def _faults(recordings: Iterable[RecordingEntry], checkpoints: Iterable[Checkpoint]) -> set[str]:
-    faults = {topic for checkpoint in checkpoints for topic in checkpoint.left_out}
+def _faults(recordings: Iterable[RecordingEntry], checkpoints: Iterable[Checkpoint]) -> set[object]:
+    faults: set[object] = {topic for checkpoint in checkpoints for topic in checkpoint.left_out}
     return faults.union(*({*entry.problems, *entry.left_out} for entry in recordings))
 
 

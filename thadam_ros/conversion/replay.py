@@ -10,17 +10,18 @@ from thadam_ros.bags.needs import Needs
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.conversion.commits import Conversion
 from thadam_ros.conversion.replacement import Request
-from thadam_ros.conversion.runner import TimeRange, run_recording
+from thadam_ros.conversion.runner import run_recording
 from thadam_ros.datasets.dataset import DatasetContext
 from thadam_ros.messages.definitions import Definitions
-from thadam_ros.model.batch import MessageBatch
+from thadam_ros.model.batch import MessageBatch, TimeRange
 from thadam_ros.model.errors import UsageError
 from thadam_ros.model.options import digest
+from thadam_ros.model.problems import Problem
 from thadam_ros.model.result import Control, Result
 from thadam_ros.model.warnings import Warnings
 from thadam_ros.store.catalog import Catalog
 from thadam_ros.store.folder import STAGING, DataFolder
-from thadam_ros.store.listing import FileLister
+from thadam_ros.store.inventory import Inventory
 from thadam_ros.store.records import RecordingEntry
 from thadam_ros.tables.output import ParquetOutput
 from thadam_ros.tables.routing import by_origin
@@ -39,11 +40,13 @@ class WalRecording:
         if not settings or not self.files:
             raise UsageError(f"{data_dir} has no WAL to replay; set wal.retain_for to keep one")
         self.id = recordings[settings.epoch].id
-        self.problems: list[str] = []
+        self.problems: list[Problem] = []
         self.progress = 0.0
 
-    def batches(self, after: int, needs: Needs, batch_bytes: int) -> Iterator[MessageBatch]:
-        reader = WalReader(lambda path, what: self.problems.append(f"{path}: {what}"))
+    def batches(
+        self, after: int, needs: Needs, batch_bytes: int, until: int
+    ) -> Iterator[MessageBatch]:
+        reader = WalReader(self.problems.append)
         for done, file in enumerate(self.files):
             self.progress = done / len(self.files)
             yield from reader.batches([file], after, batch_bytes)
@@ -66,7 +69,7 @@ def replay(
     node_id = pipeline.options.pipeline.node_id or wal.id.title
     plans = {table.name: table for table in pipeline.tables}
     with DataFolder(output) as folder:
-        FileLister(folder).finish()
+        Inventory(folder).complete()
         conversion = Conversion(pipeline, folder, [request], overwrite)
         conversion.begin()
         starts = [(plans[start.key.table], start) for start in conversion.start(request)]

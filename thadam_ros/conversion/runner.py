@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple, Protocol
 
@@ -18,11 +18,11 @@ from thadam_ros.messages.definitions import Definitions
 from thadam_ros.messages.types import SEQUENCE, Member, MessageType
 from thadam_ros.messages.view import split_dots
 from thadam_ros.model.arrays import Mask, to_numpy
-from thadam_ros.model.batch import Channel, MessageBatch
+from thadam_ros.model.batch import Channel, MessageBatch, TimeRange
 from thadam_ros.model.columns import FieldType
 from thadam_ros.model.errors import UnreadableError
 from thadam_ros.model.result import Control
-from thadam_ros.model.times import EARLIEST, LATEST, TimeFormat
+from thadam_ros.model.times import LATEST, TimeFormat
 from thadam_ros.store.records import Checkpoint
 from thadam_ros.tables.routing import FromSource
 from thadam_ros.tables.table import Table, TableSetup
@@ -38,24 +38,10 @@ class Recording(Protocol):
     def progress(self) -> float:
         """How much has been read, from 0 to 1."""
 
-    def batches(self, after: int, needs: Needs, batch_bytes: int) -> Iterator[MessageBatch]:
-        """The messages past position `after`. What is not needed may be left out."""
-
-
-@dataclass(frozen=True)
-class TimeRange:
-    """The log times that count. Both ends are inclusive."""
-
-    start: int | None = None
-    end: int | None = None
-
-    def select(self, batch: MessageBatch) -> MessageBatch:
-        """The messages that are in the range."""
-        if self.start is not None:
-            batch = batch.keep(batch.log_time >= self.start)
-        if self.end is not None:
-            batch = batch.keep(batch.log_time <= self.end)
-        return batch
+    def batches(
+        self, after: int, needs: Needs, batch_bytes: int, until: int
+    ) -> Iterator[MessageBatch]:
+        """The messages past position `after`, up to `until`. Any not needed may be left out."""
 
 
 def run_recording(
@@ -66,8 +52,9 @@ def run_recording(
     times: TimeRange,
     control: Control,
     is_alone: bool = True,
+    until: int = LATEST,
 ) -> Generator[list[Checkpoint], None, None]:
-    """Take each table from its checkpoint to the end, or until told to stop.
+    """Take each table from its checkpoint to position `until`, unless it is told to stop.
 
     It yields checkpoints as files fill, and once more at the end. The caller commits each list
     before it asks for the next, and closes the generator if it cannot. Unless it `is_alone`,
@@ -77,10 +64,8 @@ def run_recording(
     with TableSet(running, delivers, threaded=is_alone) as tables:
         batch_bytes = BATCH_BYTES if is_alone else BATCH_BYTES * 3 // 4
         cursor = tables.cursor()
-        start = EARLIEST if times.start is None else times.start
-        end = LATEST if times.end is None else times.end
-        needs = TableNeeds(tables, setup.context.definitions, start, end)
-        for batch in recording.batches(cursor, needs, batch_bytes) if running else ():
+        needs = TableNeeds(tables, setup.context.definitions, times.start, times.end)
+        for batch in recording.batches(cursor, needs, batch_bytes, until) if running else ():
             setup.output.check_room()
             last = int(batch.position[-1])
             tables.feed(times.select(batch), cursor, last)
@@ -122,17 +107,17 @@ class TableNeeds(Needs):
             return super().part(channel)
         return Part.HEAD if array.is_last else Part.ENDS
 
-    def ends_suffice(self, hollow: MessageBatch) -> Mask:
+    def ends_suffice(self, partial: MessageBatch) -> Mask:
         """The array must begin in the head, and be too long to end before the tail."""
-        channel = hollow.channels[hollow.channel[0]]
+        channel = partial.channels[partial.channel[0]]
         array = self._unread_array(channel)
         assert array is not None
-        heads = replace(hollow, size=np.minimum(hollow.size, HEAD_BYTES))
-        suffices = np.zeros(len(hollow), bool)
+        heads = replace(partial, size=np.minimum(partial.size, HEAD_BYTES))
+        suffices = np.zeros(len(partial), bool)
         for rows, view in decode_cdr(array.up_to_count, heads).views:
             name = array.up_to_count.members[-1].name
             lengths = to_numpy(view.read((name,), FieldType("i64"), TimeFormat()).values)
-            suffices[rows] = lengths >= hollow.size[rows] - TAIL_BYTES
+            suffices[rows] = lengths >= partial.size[rows] - TAIL_BYTES
         if not suffices.all():
             self._unusual.add(channel)
         return suffices

@@ -14,16 +14,11 @@ from thadam_ros.bags.split import BagContents
 from thadam_ros.config.tables import TablePlan
 from thadam_ros.model.batch import RecordingId
 from thadam_ros.model.counts import TableCounts
+from thadam_ros.model.problems import Code
 from thadam_ros.model.times import LATEST
 from thadam_ros.model.topics import has_wildcard
-from thadam_ros.store.parquet_writer import file_name, numbers_in
-from thadam_ros.store.records import (
-    WHOLLY_REJECTED_REMEDY,
-    Changes,
-    Checkpoint,
-    StagedFile,
-    TableKey,
-)
+from thadam_ros.store.footers import file_name, numbers_in
+from thadam_ros.store.records import Changes, Checkpoint, StagedFile, TableKey
 from thadam_ros.tables.routing import Router, any_source
 
 _MIN_SHARE_SECONDS = 0.35
@@ -173,7 +168,7 @@ class ShareJoiner:
         unreadable = {
             topic: why
             for topic, why in {**own.unreadable, **before.unreadable}.items()
-            if not (counts.accepted and why.endswith(WHOLLY_REJECTED_REMEDY))
+            if not (counts.accepted and why.code is Code.ALL_REJECTED)
         }
         files = tuple(self._renumbered(file, before.counts) for file in own.files)
         return replace(own, counts=counts, unreadable=unreadable, files=files)

@@ -5,22 +5,22 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from thadam_ros.bags.bag import Bag
 from thadam_ros.bags.discovery import BagFiles
 from thadam_ros.bags.grouping import find_bags
-from thadam_ros.bags.split import BagContents
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.sources import BagConfig, BagSource, LiveSource
 from thadam_ros.conversion.jobs import Workers, bag_definitions
 from thadam_ros.generate.sampling import DEFAULT_DISTRO, TopicSample, sample_bag
-from thadam_ros.generate.variants import left_out_line
+from thadam_ros.generate.variants import why_left_out
 from thadam_ros.model.errors import UsageError, suggest
 from thadam_ros.model.instants import MomentLike, are_reversed
-from thadam_ros.model.options import checked
+from thadam_ros.model.options import Filters, Paths, checked, listed
+from thadam_ros.model.problems import Problem
 from thadam_ros.model.result import Control
 from thadam_ros.model.topics import matches
 from thadam_ros.store.catalog import reading_catalog
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class RunOptions:
+class ConvertOptions:
     """A run's settings beyond its pipeline. The keys given in `bag` override a source's own."""
 
     bag: BagConfig = field(default_factory=BagConfig)
@@ -39,6 +39,8 @@ class RunOptions:
     control: Control = field(default_factory=Control)
     tags: Mapping[str, str] = field(default_factory=dict)
     node_id: str | None = None
+    is_scratch: bool = False
+    """Whether the folder is soon thrown away, and so need never know a bag again."""
 
 
 def overridden(config: BagConfig, overrides: BagConfig) -> BagConfig:
@@ -49,21 +51,21 @@ def overridden(config: BagConfig, overrides: BagConfig) -> BagConfig:
 
 def bag_config(
     *,
-    topics: Sequence[str] | None = None,
-    exclude: Sequence[str] | None = None,
+    topics: Filters = None,
+    exclude: Filters = None,
     start: MomentLike | None = None,
     end: MomentLike | None = None,
-    msg_dirs: Sequence[Path] = (),
+    msg_dirs: Paths = (),
     distro: str | None = None,
 ) -> BagConfig:
     """A bag source's config with only the keys that were given. Raises UsageError."""
-    folders = [os.path.abspath(folder) for folder in msg_dirs]
+    folders = [os.path.abspath(folder) for folder in listed(msg_dirs)]
     for folder in folders:
         if not os.path.isdir(folder):
             raise UsageError(f"the folder of definitions {folder} does not exist")
     keys = {
-        "topics": topics,
-        "exclude": exclude,
+        "topics": None if topics is None else listed(topics),
+        "exclude": None if exclude is None else listed(exclude),
         "start": start,
         "end": end,
         "msg_dirs": folders or None,
@@ -88,19 +90,24 @@ class BagSamples:
     """What sampling found in some bags."""
 
     topics: list[TopicSample] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)
-    contents: dict[BagFiles, BagContents] = field(default_factory=dict)
-    """Of each bag that had no problem, so that it need not be looked through again."""
-    left_out: dict[BagFiles, dict[str, str]] = field(default_factory=dict)
-    """For each bag, a line on each topic that can have no dataset."""
+    problems: list[Problem] = field(default_factory=list)
+    sound: dict[BagFiles, Bag] = field(default_factory=dict)
+    """Each bag that had no problem, so that it need not be looked through again."""
+    left_out: dict[BagFiles, dict[str, Problem]] = field(default_factory=dict)
+    """For each bag, the topics that can have no dataset."""
 
-    def left_out_lines(self) -> list[str]:
-        """Those lines, each with its bag's path."""
-        by_bag = self.left_out.items()
-        return [f"{files.path}: {line}" for files, lines in by_bag for line in lines.values()]
+    def open(self, files: BagFiles, reader: str) -> Bag:
+        """The bag that was sampled, if it will do, and else a new one."""
+        bag = self.sound.get(files)
+        return bag if bag and bag.reader == reader and not bag.problems else Bag(files, reader)
+
+    def all_problems(self) -> list[Problem]:
+        """Its `problems`, and then the topics that are left out, each with its bag's path."""
+        by_bag = [(files.path, own.values()) for files, own in self.left_out.items()]
+        return [*self.problems, *(replace(one, path=path) for path, own in by_bag for one in own)]
 
 
-def converted_splits(data_dir: Path, options: RunOptions) -> list[tuple[str, ...]]:
+def converted_splits(data_dir: Path, options: ConvertOptions) -> list[tuple[str, ...]]:
     """The splits of each recording whose files must stay grouped as they were converted."""
     with reading_catalog(data_dir) as catalog:
         if catalog is None or options.overwrite:
@@ -108,7 +115,7 @@ def converted_splits(data_dir: Path, options: RunOptions) -> list[tuple[str, ...
         return [recording.splits for recording in catalog.recordings().values()]
 
 
-def converted_epochs(folder: DataFolder, options: RunOptions) -> set[str]:
+def converted_epochs(folder: DataFolder, options: ConvertOptions) -> set[str]:
     """The recordings whose rows are to stay as they are."""
     return set() if options.overwrite else {key.epoch for key in folder.catalog.checkpoints()}
 
@@ -140,7 +147,7 @@ def source_bags(
 
 
 def sample_bags(
-    recordings: Sequence[BagFiles],
+    bags: Iterable[Bag],
     config: BagConfig,
     base: Path,
     control: Control | None = None,
@@ -153,22 +160,23 @@ def sample_bags(
     stop = (control or Control()).stop
     samples = BagSamples()
     topics = set()
-    for files in recordings:
+    for bag in bags:
+        files = bag.files
         if stop.is_set():
             return samples
-        with Bag(files, config.reader) as bag:
+        with bag:
             definitions = bag_definitions(bag, config, base)
             if definitions.distro not in (config.distro, bag.distro, DEFAULT_DISTRO):
                 log.info("%s names no distro, and fits %s best", files.path, definitions.distro)
             found = sample_bag(bag, definitions, lambda c: config.selects(c.topic), stop.is_set)
             for sample in found:
                 sample.is_converted = bag.id.epoch.hex() in converted
-                if line := left_out_line(sample):
-                    samples.left_out.setdefault(files, {})[sample.channel.topic] = line
+                if problem := why_left_out(sample):
+                    samples.left_out.setdefault(files, {})[sample.channel.topic] = problem
             samples.topics += found
             samples.problems += bag.problems
             if not bag.problems:
-                samples.contents[files] = bag.contents
+                samples.sound[files] = bag
             topics |= {channel.topic for channel in bag.contents.counts}
     for pattern in config.topics or ():
         if topics and not any(matches(pattern, topic) for topic in topics):

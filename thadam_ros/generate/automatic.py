@@ -15,6 +15,7 @@ from thadam_ros.generate.proposals import GenerationOptions
 from thadam_ros.generate.sampling import TopicSample
 from thadam_ros.generate.variants import propose
 from thadam_ros.model.errors import ThadamError
+from thadam_ros.model.problems import Problem
 from thadam_ros.model.topics import has_wildcard
 from thadam_ros.system import disk
 
@@ -77,8 +78,8 @@ class AutoDatasets:
 
     def extended(
         self, pipeline: Pipeline, samples: Sequence[TopicSample]
-    ) -> tuple[Pipeline, list[str]]:
-        """`pipeline` with datasets for these channels, and a line for each that can have none."""
+    ) -> tuple[Pipeline, list[Problem]]:
+        """`pipeline` with datasets for these channels, and a problem for each that has none."""
         user_datasets = _user_datasets(pipeline)
         wanted = [sample for sample in samples if not _covered(user_datasets, sample.channel.topic)]
         may_save = self._take_in_edits()

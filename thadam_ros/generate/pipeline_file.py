@@ -10,14 +10,20 @@ import json
 import logging
 import re
 from collections.abc import Sequence
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 from thadam_ros.config.document import read_options
 from thadam_ros.datasets.options import MAX_FIELDS, DatasetOptions
-from thadam_ros.generate.ids import DatasetIds, FieldIds
+from thadam_ros.generate.datasets import (
+    DatasetIds,
+    FieldIds,
+    dataset_data,
+    field_data,
+    match_data,
+    step_data,
+)
 from thadam_ros.generate.known import History, KnownTable, table_in_file, tables_in_history
-from thadam_ros.generate.proposals import INDEX_FIELD, Proposal, ProposedField, UniqueNames
+from thadam_ros.generate.proposals import Proposal, UniqueNames
 from thadam_ros.generate.yaml_edit import YamlEditor, flow
 from thadam_ros.model.columns import FIRST_FIELD_ID
 from thadam_ros.model.errors import UsageError
@@ -37,13 +43,6 @@ class _Record(NamedTuple):
     fingerprints: tuple[str, ...]
     next_id: int
     """The id for its next new field."""
-
-
-class _NewDataset(NamedTuple):
-    """A dataset to add, as data and as the text of a block entry."""
-
-    data: dict[str, Any]
-    block: str
 
 
 def sources_block(source: dict[str, Any]) -> str:
@@ -110,6 +109,7 @@ def add_datasets(
     ros_topics = {dataset.match.topic for dataset in options.datasets if dataset.decode == "ros2"}
     ros_topics |= {proposal.topic for proposal in proposals if proposal.decode == "ros2"}
     new_datasets = []
+    blocks = []
     steps = []
     used = []
     for proposal in proposals:
@@ -129,17 +129,15 @@ def add_datasets(
         elif record is None and not any(_takes(dataset, proposal) for dataset in options.datasets):
             id = ids.claim(proposal)
             fields = FieldIds(past.get(id), next_id, ())
-            match = _match(proposal, source, ros_topics)
-            new_datasets.append(_new_dataset(proposal, id, match, fields))
+            match = match_data(proposal, source, ros_topics)
+            new_datasets.append(dataset_data(proposal, id, match, fields))
+            blocks.append(_block(proposal, new_datasets[-1]))
             next_id = fields.next_id
-            if proposal.check:
-                # The placeholder puts `kind` first in the line.
-                steps.append({"kind": None, "dataset": id} | proposal.check)
+            steps += step_data(proposal, id)
             used.append(proposal)
         seen = (*(record.fingerprints if record else ()), *proposal.parts, proposal.fingerprint)
         records[proposal.key] = _Record(tuple(dict.fromkeys(seen)), next_id)
-    blocks = [new.block for new in new_datasets]
-    editor.append(("datasets",), [new.data for new in new_datasets], blocks)
+    editor.append(("datasets",), new_datasets, blocks)
     editor.append(("transforms",), steps, _entries(steps))
     return editor.text() + _records_text(records), used
 
@@ -200,61 +198,19 @@ def _index_of_dataset(datasets: Sequence[DatasetOptions], proposal: Proposal) ->
     return None
 
 
-def _match(proposal: Proposal, source: str, ros_topics: set[str]) -> dict[str, Any]:
-    match: dict[str, Any] = {"source": source, "topic": proposal.topic}
-    if not proposal.topic.startswith("/"):
-        match["exact"] = True
-    if proposal.type_keys:
-        match["types"] = proposal.type_keys
-    elif proposal.decode == "json" and proposal.topic in ros_topics:
-        match["types"] = ["json"]
-    return match
-
-
-def dataset_options(proposal: Proposal) -> DatasetOptions:
-    """The dataset that a proposal would be in a file of its own."""
-    match = {"source": "any", "topic": "#"}
-    new = _new_dataset(proposal, "any", match, FieldIds(None, FIRST_FIELD_ID, ()))
-    return DatasetOptions.model_validate(new.data)
-
-
-def _new_dataset(proposal: Proposal, id: str, match: dict[str, Any], ids: FieldIds) -> _NewDataset:
-    data: dict[str, Any] = {"id": id, "match": match, "decode": proposal.decode}
-    if proposal.explode:
-        data["explode"] = {"path": proposal.explode, "index_field": INDEX_FIELD}
-    data["time"] = proposal.time
-    names = UniqueNames([INDEX_FIELD] if proposal.explode else [])
-    fields = [_field(field, ids, names) for field in proposal.fields]
-    fields.sort(key=itemgetter("id"))
-    notes = [", ".join(proposal.types), *proposal.notes]
-    return _NewDataset(data | {"fields": fields}, _block(notes, data, fields))
-
-
-def _block(notes: list[str], settings: dict[str, Any], fields: list[dict[str, Any]]) -> str:
+def _block(proposal: Proposal, dataset: dict[str, Any]) -> str:
     """A dataset as a block entry, under a blank line and its notes as comments."""
+    notes = [", ".join(proposal.types), *proposal.notes]
     comments = [f"# {ascii(note)[1:-1]}" for note in notes if note]
-    head, *rest = (f"{key}: {flow(value)}" for key, value in settings.items())
+    head, *rest = (f"{key}: {flow(value)}" for key, value in dataset.items() if key != "fields")
     lines = ["", *comments, f"- {head}"]
     lines += [f"  {line}" for line in rest]
-    if fields:
+    if fields := dataset["fields"]:
         lines.append("  fields:")
         lines += [f"    {entry}" for entry in _entries(fields)]
     else:
         lines.append("  fields: []")
     return "\n".join(lines)
-
-
-def _field(field: ProposedField, ids: FieldIds, names: UniqueNames) -> dict[str, Any]:
-    field_id, kind = ids.claim(field)
-    name = names.claim(field.name, field.pointer + (field.by_name or ""))
-    data: dict[str, Any] = {"id": field_id, "name": name, "type": str(kind)}
-    if field.pointer != f"/{name}":
-        data["from"] = field.pointer
-    if field.by_name is not None:
-        data["by_name"] = field.by_name
-    if field.as_text:
-        data["as_text"] = True
-    return data
 
 
 def _takes(dataset: DatasetOptions, proposal: Proposal) -> bool:
@@ -309,4 +265,4 @@ def _missing_fields(
     index = [dataset.explode.index_field or ""] if dataset.explode else []
     names = UniqueNames([*index, *dataset.identity, *(field.name for field in dataset.fields)])
     room = MAX_FIELDS - len(dataset.fields)
-    return [_field(field, ids, names) for field in new[:room]]
+    return [field_data(field, ids, names) for field in new[:room]]

@@ -9,6 +9,7 @@ from itertools import groupby
 from thadam_ros.generate.known import KnownTable
 from thadam_ros.generate.proposals import GenerationOptions, Proposal, dataset_stem, proposal_for
 from thadam_ros.generate.sampling import TopicSample
+from thadam_ros.model.problems import Code, Problem
 from thadam_ros.model.topics import check_filter, has_wildcard
 
 
@@ -42,15 +43,15 @@ class _Variant:
 
 def propose(
     samples: Iterable[TopicSample], options: GenerationOptions, known: Sequence[KnownTable] = ()
-) -> tuple[list[Proposal], list[str]]:
-    """A proposal for each table that the samples need, and a line for each that cannot be read."""
+) -> tuple[list[Proposal], list[Problem]]:
+    """A proposal for each table that the samples need, and a problem for each unreadable one."""
     proposals = []
     problems = []
     for (topic, _, decode), group in groupby(sorted(samples, key=_dataset_key), key=_dataset_key):
         readable = []
         for sample in group:
-            if line := left_out_line(sample):
-                problems.append(line)
+            if problem := why_left_out(sample):
+                problems.append(problem)
             else:
                 readable.append(sample)
         tables = [table for table in known if _is_for(table, topic, decode)]
@@ -63,11 +64,12 @@ def propose(
     return proposals, list(dict.fromkeys(problems))
 
 
-def left_out_line(sample: TopicSample) -> str | None:
+def why_left_out(sample: TopicSample) -> Problem | None:
     """Why a channel can have no generated dataset, if it cannot."""
     channel = sample.channel
-    problem = sample.problem or _unusable_name(channel.topic)
-    return problem and f"{channel.topic} ({channel.type_name}) is left out: {problem}"
+    why = sample.problem or _unusable_name(channel.topic)
+    message = f"{channel.topic} ({channel.type_name}) is left out: {why}"
+    return Problem(Code.LEFT_OUT, message, channel.topic) if why else None
 
 
 def _dataset_key(sample: TopicSample) -> tuple[str, bool, str]:

@@ -6,8 +6,9 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.housekeeping import expiry
@@ -15,8 +16,8 @@ from thadam_ros.housekeeping.compaction import Compactor, StoppedError
 from thadam_ros.model.errors import ThadamError, UsageError
 from thadam_ros.model.times import SECOND
 from thadam_ros.model.warnings import Warnings
+from thadam_ros.store.inventory import Inventory
 from thadam_ros.store.outbox import Backlog
-from thadam_ros.store.stock import Stock
 from thadam_ros.system import disk
 from thadam_ros.system.disk import Room
 from thadam_ros.system.rest import Rest
@@ -52,7 +53,7 @@ def housekeeping_settings(pipeline: Pipeline) -> object:
 
 
 @dataclass
-class Chore:
+class Task:
     """Work that a thread repeats, and how it is going. `turn` says whether it found any to do."""
 
     name: str
@@ -65,11 +66,23 @@ class Chore:
     thread: threading.Thread | None = field(default=None, repr=False)
 
 
+class HousekeepingStatus(NamedTuple):
+    """Housekeeping at one moment. The uploads are known by their sinks' ids."""
+
+    tasks: Sequence[Task]
+    backlogs: Mapping[str, Backlog]
+    unsendable: Mapping[str, Sequence[str]]
+    """A line on each file that cannot be sent."""
+    deleted_unsent: int
+    is_losing_unsent: bool
+    """Whether something was deleted unsent lately, and the upload has not caught up since."""
+
+
 class Housekeeping:
     """Uploads and compacts on threads of its own, once started. The caller calls `expire`."""
 
-    def __init__(self, stock: Stock, pipeline: Pipeline, room: Room) -> None:
-        self._stock = stock
+    def __init__(self, inventory: Inventory, pipeline: Pipeline, room: Room) -> None:
+        self._inventory = inventory
         self._room = room
         self._pipeline = pipeline
         self._stop = threading.Event()
@@ -78,28 +91,32 @@ class Housekeeping:
         """What a thread that calls `expire` again and again should wait for."""
         sinks = [sink.id for sink in pipeline.sinks]
         self.uploaders = {
-            id: Uploader(stock, upload, upload.areas(sinks), self._stop)
+            id: Uploader(inventory, upload, upload.areas(sinks), self._stop)
             for id, upload in pipeline.uploads.items()
         }
-        self.backlogs = dict.fromkeys(self.uploaders, Backlog())
-        with stock.folder.lock:
-            self.deleted_unsent = stock.outbox.deleted_unsent()
-        self.is_losing_unsent = False
-        """Whether something was deleted unsent lately, and the upload has not caught up since."""
+        self._backlogs = dict.fromkeys(self.uploaders, Backlog())
+        with inventory.folder.lock:
+            self._deleted_unsent = inventory.outbox.deleted_unsent()
+        self._is_losing_unsent = False
         self._lost_at = -math.inf
-        self.chores = {
-            id: Chore(f"the upload {id}", own.step) for id, own in self.uploaders.items()
-        }
+        self.tasks = {id: Task(f"the upload {id}", own.step) for id, own in self.uploaders.items()}
         if any(sink.config.compact_after is not None for sink in pipeline.sinks):
-            self.chores[""] = Chore("compaction", self._compact)
+            self.tasks[""] = Task("compaction", self._compact)
+
+    def status(self) -> HousekeepingStatus:
+        """A snapshot, which any thread may take."""
+        tasks = [replace(task) for task in self.tasks.values()]
+        unsendable = {id: list(own.problems.copy().values()) for id, own in self.uploaders.items()}
+        losses = (self._deleted_unsent, self._is_losing_unsent)
+        return HousekeepingStatus(tasks, self._backlogs, unsendable, *losses)
 
     def start(self) -> None:
         """Work in the background from now on."""
-        for chore in self.chores.values():
-            chore.thread = threading.Thread(
-                target=self._repeat, args=(chore,), name="thadam-chore", daemon=True
+        for task in self.tasks.values():
+            task.thread = threading.Thread(
+                target=self._repeat, args=(task,), name="thadam-housekeeping", daemon=True
             )
-            chore.thread.start()
+            task.thread.start()
 
     @property
     def is_stopped(self) -> bool:
@@ -112,51 +129,51 @@ class Housekeeping:
         for uploader in self.uploaders.values():
             uploader.close()
         deadline = time.monotonic() + _JOIN_SECONDS
-        for chore in self.chores.values():
-            if chore.thread:
-                chore.thread.join(max(deadline - time.monotonic(), 0))
+        for task in self.tasks.values():
+            if task.thread:
+                task.thread.join(max(deadline - time.monotonic(), 0))
 
-    def _repeat(self, chore: Chore) -> None:
+    def _repeat(self, task: Task) -> None:
         pause = 0.0
         backoff = _IDLE_SECONDS
         while not self._stop.wait(pause):
             try:
-                pause = 0 if chore.turn() else _IDLE_SECONDS
+                pause = 0 if task.turn() else _IDLE_SECONDS
             except StoppedError:
                 return
             except Exception as error:
-                self._note_failure(chore, error)
+                self._note_failure(task, error)
                 pause = backoff
                 backoff = min(2 * backoff, _LONGEST_BACKOFF_SECONDS)
                 continue
-            if chore.error:
-                log.info("%s works again", chore.name)
-            chore.error = None
-            chore.failing_since = math.inf
+            if task.error:
+                log.info("%s works again", task.name)
+            task.error = None
+            task.failing_since = math.inf
             backoff = _IDLE_SECONDS
 
-    def _note_failure(self, chore: Chore, error: Exception) -> None:
+    def _note_failure(self, task: Task, error: Exception) -> None:
         why = str(error) if isinstance(error, (ThadamError, OSError)) else repr(error)
-        message = f"{chore.name} has failed, and will be tried again: {why}"
-        if chore.error is None and not self._stop.is_set():
+        message = f"{task.name} has failed, and will be tried again: {why}"
+        if task.error is None and not self._stop.is_set():
             log.warning("%s", message)
-        chore.failing_since = min(chore.failing_since, time.monotonic())
-        chore.needs_user = isinstance(error, UsageError)
-        chore.error = message
+        task.failing_since = min(task.failing_since, time.monotonic())
+        task.needs_user = isinstance(error, UsageError)
+        task.error = message
 
     def _compact(self) -> bool:
-        stock = self._stock
-        with stock.folder.lock:
-            if self._stop.is_set() or not stock.folder.catalog.lists_all_files():
+        inventory = self._inventory
+        with inventory.folder.lock:
+            if self._stop.is_set() or not inventory.folder.catalog.lists_all_files():
                 return False
             due = [
                 (day, sink.config)
                 for sink in self._pipeline.sinks
                 if sink.config.compact_after is not None
-                for day in stock.inventory.loose_days(sink.id, sink.config.compact_after)
+                for day in inventory.loose_days(sink.id, sink.config.compact_after)
             ]
         if due:
-            with Compactor(stock, self._room, self._stop) as compactor:
+            with Compactor(inventory, self._room, self._stop) as compactor:
                 for day, options in due:
                     compactor.compact(day, options)
             for problem in compactor.done.problems:
@@ -177,35 +194,37 @@ class Housekeeping:
 
     def _measure_backlogs(self) -> None:
         if self.uploaders:
-            self.backlogs = {id: uploader.backlog() for id, uploader in self.uploaders.items()}
-            deleted = self._stock.outbox.deleted_unsent()
-            if deleted > self.deleted_unsent:
+            self._backlogs = {id: uploader.backlog() for id, uploader in self.uploaders.items()}
+            deleted = self._inventory.outbox.deleted_unsent()
+            if deleted > self._deleted_unsent:
                 self._lost_at = time.monotonic()
-            elif not any(backlog.files for backlog in self.backlogs.values()):
+            elif not any(backlog.files for backlog in self._backlogs.values()):
                 self._lost_at = -math.inf
-            self.deleted_unsent = deleted
+            self._deleted_unsent = deleted
             ages = [sink.config.rotation.max_age / SECOND for sink in self._pipeline.sinks]
             lately = max(_ROTATIONS_REMEMBERED * max(ages, default=0), _LEAST_REMEMBERED_SECONDS)
-            self.is_losing_unsent = time.monotonic() - self._lost_at < lately
+            self._is_losing_unsent = time.monotonic() - self._lost_at < lately
 
     def _delete_due(self) -> bool:
-        stock = self._stock
+        inventory = self._inventory
         options = self._pipeline.options
         deleted = 0
         for uploader in self.uploaders.values():
             uploader.prepare()
         for sink in self._pipeline.sinks:
             if sink.config.keep_for:
-                deleted += expiry.expire_old(stock, sink.id, sink.config.keep_for)
+                deleted += expiry.expire_old(inventory, sink.id, sink.config.keep_for)
             uploads = [u for u in self._pipeline.uploads.values() if u.source in (None, sink.id)]
             ages = [upload.keep_sent_for for upload in uploads]
             if ages and None not in ages:
-                deleted += expiry.expire_sent(stock, sink.id, max(age or 0 for age in ages))
-        expiry.limit_incidents(stock, options.incidents.max_disk)
+                deleted += expiry.expire_sent(inventory, sink.id, max(age or 0 for age in ages))
+        expiry.limit_incidents(inventory, options.incidents.max_disk)
         if self.uploaders:
             short = (
-                options.pipeline.min_free_disk + _SPARE_BYTES - disk.free_bytes(stock.folder.root)
+                options.pipeline.min_free_disk
+                + _SPARE_BYTES
+                - disk.free_bytes(inventory.folder.root)
             )
             if short > 0:
-                expiry.free_room(stock, [sink.id for sink in self._pipeline.sinks], short)
+                expiry.free_room(inventory, [sink.id for sink in self._pipeline.sinks], short)
         return deleted > 0

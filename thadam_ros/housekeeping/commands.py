@@ -19,12 +19,11 @@ from thadam_ros.model.result import Control
 from thadam_ros.store.catalog import Catalog
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.store.history import folder_name
-from thadam_ros.store.listing import FileLister
+from thadam_ros.store.inventory import Inventory
 from thadam_ros.store.options import ParquetOptions
-from thadam_ros.store.outbox import Backlog, Outbox
-from thadam_ros.store.reader import RecordingInfo, list_recordings, recordings_named
-from thadam_ros.store.records import INCIDENTS, Attachment, FileEntry, TableKey
-from thadam_ros.store.stock import Stock
+from thadam_ros.store.outbox import Backlog
+from thadam_ros.store.reader import FolderReader, RecordingInfo, recordings_named
+from thadam_ros.store.records import INCIDENTS, Attachment, Changes, FileEntry, TableKey
 from thadam_ros.store.unfinished import problems_left
 from thadam_ros.system.disk import NoRoomError, Room
 from thadam_ros.upload.destinations import SendError
@@ -38,17 +37,24 @@ _POLL_SECONDS = 0.1
 
 
 @contextmanager
-def _owning(data_dir: Path, makes_room: bool = False) -> Iterator[Stock]:
+def owning(data_dir: Path, makes_room: bool = False) -> Iterator[Inventory]:
+    """Own a data folder that exists, with all its files listed."""
     Catalog(data_dir, writable=False).close()  # It refuses what is no data folder.
     with DataFolder(data_dir, makes_room) as folder:
-        FileLister(folder).finish()
+        inventory = Inventory(folder)
+        inventory.complete()
+        yield inventory
+
+
+@contextmanager
+def _recording_uploads(folder: DataFolder) -> Iterator[None]:
+    try:
+        yield
+    finally:
         try:
-            yield Stock(folder)
-        finally:
-            try:
-                folder.catalog.save()
-            except NoRoomError:
-                log.warning("the disk is too full to record this; a second run compares each file")
+            folder.catalog.save()
+        except NoRoomError:
+            log.warning("the disk is too full to record this; a second run compares each file")
 
 
 def _sinks_of(folder: DataFolder) -> list[str]:
@@ -57,10 +63,13 @@ def _sinks_of(folder: DataFolder) -> list[str]:
 
 def compact(data_dir: Path, portable_too: bool, control: Control) -> Compacted:
     """Merge every day of every sink."""
-    with _owning(data_dir) as stock, Compactor(stock, Room(data_dir), control.stop) as compactor:
-        folder = stock.folder
+    with (
+        owning(data_dir) as inventory,
+        Compactor(inventory, Room(data_dir), control.stop) as compactor,
+    ):
+        folder = inventory.folder
         configs = _sink_options(folder)
-        days = [(sink, day) for sink in _sinks_of(folder) for day in stock.inventory.all_days(sink)]
+        days = [(sink, day) for sink in _sinks_of(folder) for day in inventory.all_days(sink)]
         portable = {
             folder_name(table, number)
             for table, versions in folder.schemas.items()
@@ -74,7 +83,7 @@ def compact(data_dir: Path, portable_too: bool, control: Control) -> Compacted:
             for number, (sink, day) in enumerate(chosen):
                 control.progress(number / len(chosen), 0)
                 compactor.compact(day, configs.get(sink, ParquetOptions()))
-        compactor.done.problems += problems_left(folder)
+        compactor.done.problems += map(str, problems_left(folder))
         return compactor.done
 
 
@@ -99,12 +108,14 @@ class Uploaded(NamedTuple):
 def upload(data_dir: Path, options: UploadOptions, control: Control) -> Uploaded:
     """Send all that the URL does not have."""
     check_not_inside(options, data_dir)
-    with _owning(data_dir, makes_room=True) as stock:
-        sinks = _sinks_of(stock.folder)
+    with owning(data_dir, makes_room=True) as inventory, _recording_uploads(inventory.folder):
+        sinks = _sinks_of(inventory.folder)
         if options.source and options.source not in sinks:
             remedy = suggest(options.source, sinks)
             raise UsageError(f"there is no sink {options.source!r}; {remedy}")
-        uploader = Uploader(stock, options, options.areas(sinks), control.stop, is_one_pass=True)
+        uploader = Uploader(
+            inventory, options, options.areas(sinks), control.stop, is_one_pass=True
+        )
         # On a thread, so that Ctrl-C need not wait for a slow file.
         with ThreadPoolExecutor(1) as pool, closing(uploader):
             sending = pool.submit(_send_all, uploader, control.stop)
@@ -112,10 +123,10 @@ def upload(data_dir: Path, options: UploadOptions, control: Control) -> Uploaded
                 pass
         if not control.stop.is_set():
             sending.result()
-        left = problems_left(stock.folder)
+        left = problems_left(inventory.folder)
         for line in left:
             log.warning("%s", line)
-        return Uploaded(uploader.sent, [*uploader.problems.values(), *left])
+        return Uploaded(uploader.sent, [*uploader.problems.values(), *map(str, left)])
 
 
 def _send_all(uploader: Uploader, stop: threading.Event) -> None:
@@ -145,10 +156,10 @@ class Removal:
     """How many of its files and incidents wait for some upload."""
 
 
-def plan_removal(folder: DataFolder, names: Sequence[str]) -> list[Removal]:
+def plan_removal(inventory: Inventory, names: Sequence[str]) -> list[Removal]:
     """What removing these recordings would delete. Each name must mean just one."""
-    FileLister(folder).finish()
-    recordings = list_recordings(folder.root, [])
+    folder = inventory.folder
+    recordings = FolderReader(folder.root).recordings()
     chosen = {}
     for name in names:
         found = recordings_named(recordings, name)
@@ -160,7 +171,7 @@ def plan_removal(folder: DataFolder, names: Sequence[str]) -> list[Removal]:
             raise UsageError(f"{name} is only the start of {info.name}; to remove that, name it")
         chosen[info.epoch] = info
     keys = folder.catalog.checkpoints()
-    states = Outbox(folder).states
+    states = inventory.outbox.states
     plans = []
     for epoch, info in chosen.items():
         tables = [key for key in keys if key.epoch == epoch]
@@ -173,14 +184,13 @@ def plan_removal(folder: DataFolder, names: Sequence[str]) -> list[Removal]:
 
 def remove(folder: DataFolder, plans: Sequence[Removal]) -> None:
     """Delete them in one commit. Live capture keeps its cursors, or the WAL would refill it."""
-    pending = folder.pending
     live = folder.catalog.live_settings()
     for plan in plans:
-        pending.deleted_files += [file.path for file in plan.files]
-        pending.deleted_files += [incident.path for incident in plan.incidents]
-        if not (live and live.epoch == plan.recording.epoch):
-            pending.forgotten_tables += plan.tables
-            pending.forgotten_recordings.append(plan.recording.epoch)
+        if live and live.epoch == plan.recording.epoch:
+            paths = [own.path for own in plan.files] + [own.path for own in plan.incidents]
+            folder.add(Changes(deleted_files=paths))
+        else:
+            folder.forget(plan.tables, [plan.recording.epoch])
     folder.commit()
     folder.catalog.save()
     for problem in folder.stuck_problems():

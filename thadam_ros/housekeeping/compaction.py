@@ -20,16 +20,11 @@ import pyarrow.parquet as pq
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.store.exchange import DayDraft, check_can_exchange
 from thadam_ros.store.folder import STAGING, STATE
+from thadam_ros.store.footers import DROPS_ROWS_KEY, FILE_NAME, RANGE_KEY, numbers_in
+from thadam_ros.store.inventory import Inventory
 from thadam_ros.store.options import ParquetOptions
-from thadam_ros.store.parquet_writer import (
-    DROPS_ROWS_KEY,
-    FILE_NAME,
-    RANGE_KEY,
-    OpenFile,
-    numbers_in,
-)
+from thadam_ros.store.parquet_writer import OpenFile
 from thadam_ros.store.records import Changes, FileEntry, FileState, UploadState, UploadUpdate
-from thadam_ros.store.stock import Stock
 from thadam_ros.system import disk
 from thadam_ros.system.disk import NoRoomError, Room
 
@@ -67,11 +62,11 @@ class Compacted:
 class Compactor:
     """Compacts one day at a time. It holds the folder's lock only to look and to commit."""
 
-    def __init__(self, stock: Stock, room: Room, stop: threading.Event) -> None:
+    def __init__(self, inventory: Inventory, room: Room, stop: threading.Event) -> None:
         self.done = Compacted()
-        self._stock = stock
-        self._folder = stock.folder
-        self._root = stock.folder.root
+        self._inventory = inventory
+        self._folder = inventory.folder
+        self._root = inventory.folder.root
         self._room = room
         self._stop = stop
         self._retired: list[tuple[float, DayDraft]] = []
@@ -127,9 +122,9 @@ class Compactor:
         self._check_stop()
         registered = registered_names(self._root, Path(day))
         seen = _Day({}, {})
-        for file in self._stock.inventory.files_in(day):
+        for file in self._inventory.files_in(day):
             name = Path(file.path).name
-            states = self._stock.outbox.states(file.path)
+            states = self._inventory.outbox.states(file.path)
             # One that may have been sent unrecorded would arrive again under its new name.
             is_certain = set(states.values()) <= {UploadState.WAITING}
             is_there = file.state is FileState.PRESENT and (self._root / file.path).exists()
@@ -184,7 +179,7 @@ class Compactor:
         for entry, group in merged.items():
             changes.merged_files += [file.path for file in group]
             unsent = seen.unsent[Path(group[0].path).name]
-            for url in set(self._stock.outbox.urls_of(entry.area)) - unsent:
+            for url in set(self._inventory.outbox.urls_of(entry.area)) - unsent:
                 changes.uploads.append(UploadUpdate(url, entry.path, UploadState.SENT))
             # Moving any one of them exchanges the folder, and so moves them all.
             moves[entry.path] = str((draft.files / Path(entry.path).name).relative_to(self._root))
@@ -307,7 +302,7 @@ def _list_of(root: Path, day: Path) -> Path:
 def registered_names(root: Path, day: Path) -> set[str]:
     """The names of a day folder's files that are registered. `day` is relative to `root`."""
     path = _list_of(root, day)
-    return set(path.read_text().split("/")) if path.exists() else set()
+    return set(path.read_text("utf-8").split("/")) if path.exists() else set()
 
 
 def note_registered(root: Path, files: Iterable[Path]) -> None:

@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from thadam_ros.housekeeping import expiry
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.model.warnings import Warnings
+from thadam_ros.store.inventory import Inventory
 from thadam_ros.store.options import SinkOptions
 from thadam_ros.store.records import INCIDENTS
-from thadam_ros.store.stock import Stock
 from thadam_ros.system import disk
 from thadam_ros.system.disk import Room
 
@@ -26,13 +26,13 @@ class DiskLimit:
     nothing for that program's sake. `log_bytes` gives the size of the WAL and the ring.
     """
 
-    def __init__(self, stock: Stock, room: Room, log_bytes: Callable[[], int]) -> None:
+    def __init__(self, inventory: Inventory, room: Room, log_bytes: Callable[[], int]) -> None:
         self.is_reached = False
         """Whether new bytes cost old files."""
         self.wal_share = math.inf
         """How much the WAL should take in before its tables are committed."""
         self._warn = Warnings()
-        self._stock = stock
+        self._inventory = inventory
         self._room = room
         self._log_bytes = log_bytes
         self._sinks: Sequence[SinkOptions] = ()
@@ -58,8 +58,8 @@ class DiskLimit:
 
     def _repay(self, coming: int) -> None:
         room = self._room
-        used = self._stock.inventory.total_bytes() + self._log_bytes()
-        free = disk.free_bytes(self._stock.folder.root)
+        used = self._inventory.total_bytes() + self._log_bytes()
+        free = disk.free_bytes(self._inventory.folder.root)
         share = (used + max(free - room.min_free, 0)) // _SMALL_SHARE
         self.wal_share = share
         room.headroom = min(share, _MAX_HEADROOM)
@@ -72,16 +72,16 @@ class DiskLimit:
         lacking = min(used - self._held + needed, needed - free)
         excess = max(own_excess, lacking)
         excess -= self._drop_incidents(min(excess, self._incident_bytes() - used // 2))
-        excess -= expiry.drop_oldest(self._stock, self._sinks, excess) if excess > 0 else 0
+        excess -= expiry.drop_oldest(self._inventory, self._sinks, excess) if excess > 0 else 0
         excess -= self._drop_incidents(excess)
-        usage = sum(self._stock.inventory.listed_bytes(sink.id) for sink in self._sinks)
+        usage = sum(self._inventory.listed_bytes(sink.id) for sink in self._sinks)
         room.overdraft = usage + self._incident_bytes() if excess <= 0 else 0
 
     def _incident_bytes(self) -> int:
-        return sum(own.size for own in self._stock.folder.catalog.attachments(INCIDENTS))
+        return sum(own.size for own in self._inventory.folder.catalog.attachments(INCIDENTS))
 
     def _drop_incidents(self, wanted: int) -> int:
         """They go only once they take half of the room, or the tables have nothing left to give."""
         if wanted <= 0:
             return 0
-        return expiry.limit_incidents(self._stock, self._incident_bytes() - wanted)
+        return expiry.limit_incidents(self._inventory, self._incident_bytes() - wanted)

@@ -1,20 +1,51 @@
-"""Writing an incident's bag, and having a data folder's next commit put it in place."""
+"""Cutting an incident out of a log, and having a data folder's next commit put it in place."""
 
 from __future__ import annotations
 
+import heapq
 import shutil
-from collections.abc import Callable, Iterable
-from itertools import chain
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+from operator import attrgetter
+from typing import NamedTuple, Protocol
 
+from thadam_ros.bags.needs import Wanted
+from thadam_ros.config.topics import TopicSelection
 from thadam_ros.incidents.triggers import Window
-from thadam_ros.model.batch import Message, RecordingId
+from thadam_ros.model.batch import Channel, Message, MessageBatch, RecordingId
 from thadam_ros.model.options import digest
 from thadam_ros.model.times import format_time
+from thadam_ros.store.attachments import Incident
 from thadam_ros.store.folder import DataFolder
-from thadam_ros.store.incidents import FACTS_FILE, Incident
-from thadam_ros.store.records import INCIDENTS, Attachment
+from thadam_ros.store.records import FACTS_FILE, INCIDENTS, Attachment, Changes
 from thadam_ros.system import disk
 from thadam_ros.wal.bag_folder import write_bag
+from thadam_ros.wal.events import is_event
+from thadam_ros.wal.latched import LatchedMessages
+from thadam_ros.wal.received import Route
+
+
+class Log(Protocol):
+    """What an incident is cut from: the WAL, the ring or a bag."""
+
+    def route(self, channel: Channel) -> Route | None:
+        """Where the node stores a channel of this log."""
+
+    def latched(self, window: Window) -> list[Message]:
+        """The last latched messages from before the window."""
+
+    def batches(self, window: Window, wanted: Wanted) -> Iterator[MessageBatch]:
+        """The wanted messages in the window, and any others that are on its clock."""
+
+    def has_all(self, window: Window) -> bool:
+        """Whether it is known to have lacked nothing of the window, once that has been read."""
+
+
+class NewIncident(NamedTuple):
+    """An incident that has been cut. `path` is relative to the data folder."""
+
+    path: str
+    facts: Incident
 
 
 def key_of(window: Window, recording: RecordingId) -> str:
@@ -27,34 +58,50 @@ def stage_incident(
     folder: DataFolder,
     recording: RecordingId,
     window: Window,
-    latched: Iterable[Message],
-    messages: Iterable[Message],
-    is_complete: Callable[[], bool],
-) -> tuple[str, Incident]:
-    """Return its path and its facts. `is_complete` is asked once the messages have been read."""
+    selection: TopicSelection,
+    logs: Sequence[Log],
+) -> NewIncident:
+    """Write a window's bag, with the topics that the selection gives it."""
     key = key_of(window, recording)
     name = _free_name(folder, window, key)
     draft = folder.new_staged_bag()
-    # Logged at the window's start, or a player would wait out the hours in between.
-    first = (message._replace(log_time=window.start) for message in latched)
     try:
-        write_bag(draft, name, chain(first, messages))
+        write_bag(draft, name, _messages(window, selection, logs))
         times = (window.fired, window.start, window.end)
-        incident = Incident(window.trigger, *times, is_complete(), recording.name, key)
+        is_complete = all(log.has_all(window) for log in logs)
+        incident = Incident(window.trigger, *times, is_complete, recording.name, key)
         disk.replace_file(draft / FACTS_FILE, incident.encode())
     except BaseException:
         shutil.rmtree(draft, ignore_errors=True)
         raise
     path = f"{INCIDENTS}/{name}"
     attachment = Attachment(path, recording.epoch.hex(), disk.bytes_under(draft, ""), key)
-    folder.pending.attachments[str(draft.relative_to(folder.root))] = attachment
-    return path, incident
+    folder.add(Changes(attachments={str(draft.relative_to(folder.root)): attachment}))
+    return NewIncident(path, incident)
+
+
+def _messages(window: Window, selection: TopicSelection, logs: Sequence[Log]) -> Iterator[Message]:
+    def is_wanted(log: Log, channel: Channel) -> bool:
+        route = log.route(channel)
+        if route is None or route is Route.NOWHERE or is_event(channel):
+            return False
+        return selection.is_in_incident(window.topics, channel, route)
+
+    def inside(log: Log) -> Iterator[Message]:
+        wanted = cache(partial(is_wanted, log))
+        for batch in log.batches(window, wanted):
+            yield from batch.between(window.start, window.end).on(wanted).messages()
+
+    latched = (own for log in logs for own in log.latched(window) if is_wanted(log, own.channel))
+    # Logged at the window's start, or a player would wait out the hours in between.
+    yield from (own._replace(log_time=window.start) for own in LatchedMessages(latched).messages())
+    yield from heapq.merge(*map(inside, logs), key=attrgetter("log_time"))
 
 
 def _free_name(folder: DataFolder, window: Window, key: str) -> str:
     """Simulated clocks come to the same times again and again, so a name may be taken."""
     time = format_time(window.fired).replace("-", "").replace(":", "")
     path = f"{INCIDENTS}/{time}_{window.trigger}"
-    known = (*folder.catalog.attachments(INCIDENTS), *folder.pending.attachments.values())
+    known = (*folder.catalog.attachments(INCIDENTS), *folder.pending_attachments())
     is_taken = (folder.root / path).exists() or any(other.path == path for other in known)
     return f"{time}{f'-{key[:8]}' * is_taken}_{window.trigger}"

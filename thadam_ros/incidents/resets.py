@@ -11,15 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thadam_ros.bags.bag import Bag
 from thadam_ros.model.arrays import Ints
 from thadam_ros.model.batch import START, Channel, MessageBatch
 from thadam_ros.model.errors import UnreadableError
-from thadam_ros.model.result import Control
 from thadam_ros.model.times import CLOCK_JUMP
-from thadam_ros.wal.events import is_event
 
-_BATCH_BYTES = 4 * 2**20
 _MAX_RESETS = 10_000
 
 
@@ -31,18 +27,7 @@ class ClockResets(NamedTuple):
     """False if the times also go back elsewhere, so that a message may be in the wrong run."""
 
 
-def find_resets(bag: Bag, control: Control) -> ClockResets:
-    """Read a whole bag for its resets. Raises UnreadableError if there are too many."""
-    search = _Search()
-    for whole in bag.batches(batch_bytes=_BATCH_BYTES):
-        if control.stop.is_set():
-            break
-        if len(batch := whole.on(lambda channel: not is_event(channel))):
-            search.add(batch)
-    return search.result()
-
-
-class _Search:
+class ResetSearch:
     """A step is a message that is well before the one stored ahead of it, on any channel."""
 
     def __init__(self) -> None:
@@ -54,7 +39,9 @@ class _Search:
         """For the first position of each new run, the last that is known to be before it."""
 
     def add(self, batch: MessageBatch) -> None:
-        """Take in the next messages."""
+        """Take in the next messages. Raises UnreadableError if there are too many resets."""
+        if not len(batch):
+            return
         before = batch.log_time[0] if self._time is None else self._time
         is_step = np.diff(batch.log_time, prepend=before) < -CLOCK_JUMP
         last_steps = np.maximum.accumulate(np.where(is_step, batch.position, self._last_step))

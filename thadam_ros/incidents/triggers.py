@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from thadam_ros.config.triggers import TriggerOptions, When
 from thadam_ros.model.arrays import Ints, Mask
-from thadam_ros.model.batch import START
+from thadam_ros.model.batch import START, Channel, MessageBatch
 from thadam_ros.model.columns import Column, FieldType
 from thadam_ros.model.errors import UsageError
 from thadam_ros.model.leaps import Leap, Leaps
 from thadam_ros.model.times import LATEST
+from thadam_ros.model.topics import matches
 from thadam_ros.tables.raw import RawSamples
 from thadam_ros.transforms.filter import column_test
+
+Firing = tuple[str, int]
+"""A trigger's id, and the log time at which it fired."""
 
 
 def passing_messages(when: When, samples: RawSamples) -> tuple[Ints, Mask]:
@@ -58,36 +64,48 @@ class Edge:
         return [due]
 
 
-class Silence:
-    """Finds when a topic that has been heard has then been silent for longer than `limit`."""
+class SilenceTest(NamedTuple):
+    """A trigger that fires once its topic has been silent for longer than `limit`."""
 
-    def __init__(self, limit: int) -> None:
-        self.limit = limit
-        self._last: int | None = None
+    trigger: str
+    topic: str
+    limit: int
 
-    def add(self, times: Ints) -> list[int]:
-        """Take in the next log times, and return those at which it fired."""
-        if not len(times):
-            return []
-        before = np.append(times[0] if self._last is None else self._last, times[:-1])
-        self._last = int(times[-1])
-        fired: list[int] = (before[times - before > self.limit] + self.limit).tolist()
+    def takes(self, channel: Channel) -> bool:
+        """Whether a channel is of its topic."""
+        return matches(self.topic, channel.topic)
+
+
+class Silences:
+    """Finds when the `silent_for` triggers fire. A topic that was never heard is not silent.
+
+    A test that `former` had too goes on from where it was.
+    """
+
+    def __init__(self, triggers: Sequence[TriggerOptions], former: Silences | None = None) -> None:
+        self.tests = [
+            SilenceTest(own.id, own.when.topic, own.when.silent_for + own.hold)
+            for own in triggers
+            if own.when and own.when.topic and own.when.silent_for
+        ]
+        heard = former._heard_at.items() if former else ()
+        self._heard_at: dict[SilenceTest, int] = {t: at for t, at in heard if t in self.tests}
+
+    def feed(self, batch: MessageBatch) -> list[Firing]:
+        """Take in the next messages, whose payloads are not looked at."""
+        fired = []
+        for test in self.tests:
+            if len(times := batch.on(test.takes).log_time):
+                before = np.append(self._heard_at.get(test, times[0]), times[:-1])
+                self._heard_at[test] = int(times[-1])
+                ends = before[times - before > test.limit] + test.limit
+                fired += [(test.trigger, time) for time in ends.tolist()]
         return fired
 
-    def advance(self, now: int) -> list[int]:
+    def advance(self, now: int) -> list[Firing]:
         """Learn that there is no more message until this time."""
-        last = self._last
-        if last is None or now - last <= self.limit:
-            return []
-        self._last = None
-        return [last + self.limit]
-
-
-def silence_of(trigger: TriggerOptions) -> Silence | None:
-    """The test of a trigger that has `silent_for`."""
-    if trigger.when and trigger.when.silent_for:
-        return Silence(trigger.when.silent_for + trigger.hold)
-    return None
+        silent = [test for test, at in self._heard_at.items() if now - at > test.limit]
+        return [(test.trigger, self._heard_at.pop(test) + test.limit) for test in silent]
 
 
 @dataclass
@@ -104,6 +122,15 @@ class Window:
     after_position: int = START
     last_position: int = LATEST
     """Messages outside these positions are from before or after the clock was set back."""
+
+    def follows(self, batch: MessageBatch) -> Mask:
+        """Which of these messages came before it."""
+        is_earlier = (batch.log_time < self.start) & (batch.position <= self.last_position)
+        return is_earlier | (batch.position <= self.after_position)
+
+    def is_on_its_clock(self, batch: MessageBatch) -> Mask:
+        """Which of these messages are parted from it by no reset of the clock."""
+        return (batch.position > self.after_position) & (batch.position <= self.last_position)
 
 
 class Windows:

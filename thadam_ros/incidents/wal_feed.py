@@ -2,35 +2,36 @@
 
 from __future__ import annotations
 
-import json
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
-from thadam_ros.capture.backlog import Backlog
-from thadam_ros.capture.latched_rows import LatchedRows
+from thadam_ros.bags.needs import Wanted
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.topics import live_selection
-from thadam_ros.incidents.deadline import Deadline, OutOfTimeError
-from thadam_ros.incidents.old_cut import LiveCut
+from thadam_ros.incidents.cutting import NewIncident, stage_incident
 from thadam_ros.incidents.triggers import Window
 from thadam_ros.incidents.watch import Watch
 from thadam_ros.messages.definitions import Definitions
-from thadam_ros.model.batch import MessageBatch
-from thadam_ros.model.counts import TopicCounts
+from thadam_ros.model.batch import START, Channel, Message, MessageBatch, RecordingId
+from thadam_ros.model.problems import Problem
 from thadam_ros.model.times import CLOCK_JUMP, LATEST, SECOND
+from thadam_ros.model.topics import matches_any
 from thadam_ros.model.warnings import Warnings
+from thadam_ros.store.attachments import stage_tags
 from thadam_ros.store.folder import DataFolder
-from thadam_ros.store.incidents import Incident
-from thadam_ros.store.records import LiveProgress
-from thadam_ros.store.tags import stage_tags
 from thadam_ros.system.disk import NoRoomError
+from thadam_ros.system.process import Deadline, OutOfTimeError
 from thadam_ros.wal.events import is_event
-from thadam_ros.wal.reader import WalFile, files_before
-from thadam_ros.wal.ring import RING, Ring
+from thadam_ros.wal.latched import LatchedMessages
+from thadam_ros.wal.log import Wal
+from thadam_ros.wal.logs import Logs, Ring
+from thadam_ros.wal.reader import LIVE_BATCH_BYTES, WalFile, WalReader, files_before
+from thadam_ros.wal.received import Route
 
 log = logging.getLogger(__name__)
 
@@ -45,44 +46,40 @@ _BRIEF_ABSENCE = 2 * SECOND
 _RETRY_SECONDS = 10.0
 
 
-class LiveWatcher:
+class WalFeed:
     """Feeds a `Watch`, cuts its incidents, and knows which files those may still need.
 
-    An incident is complete only if this process has seen the whole of its window.
+    An incident is complete only if this process has seen the whole of its window. `make_room` is
+    called before so many bytes are written, if the disk seems to lack them.
     """
 
     def __init__(
         self,
         pipeline: Pipeline,
         folder: DataFolder,
-        backlog: Backlog,
-        saved: LiveProgress,
-        topics: TopicCounts,
+        logs: Logs,
+        saved: Mapping[str, Any],
+        make_room: Callable[[int], None],
     ) -> None:
-        state = json.loads(saved.watch)
-        self.now: int = state.get("now", 0)
+        self.now: int = saved.get("now", 0)
         """The log time that the WAL has been followed to."""
-        self.ring: Ring | None = None
-        self.cut: list[tuple[str, Incident]] = []
-        """The incidents that wait for a commit, by their paths."""
+        self.cut: list[NewIncident] = []
+        """The incidents that wait for a commit."""
         self.error: str | None = None
         """Why an incident that is due could not be written."""
         self.mismatches: Sequence[str] = ()
         """A line on each trigger and tag whose key matches nothing."""
-        self.make_room: Callable[[int], None] = lambda size: None
-        """It is called before this many bytes are written, if the disk seems to lack them."""
+        self._make_room = make_room
         self._folder = folder
-        self._wal = backlog.wal
-        self._recording = backlog.recording
-        self._topics = topics
+        self._logs = logs
+        self._wal = logs.wal
         self._warn = Warnings()
         self._retry_at = 0.0
         self._has_jumped = False
         self._restarted_after: int | None = self._wal.end
         self._unseen_until: int | None = self._wal.end
         """The last position from before this process, until that has been passed."""
-        self.latched = LatchedRows(folder, self._recording.epoch, state)
-        self._configure(pipeline, state)
+        self._configure(pipeline, saved)
 
     def adopt(self, pipeline: Pipeline) -> None:
         """Go on under another pipeline. Incidents that are under way keep their windows."""
@@ -91,7 +88,7 @@ class LiveWatcher:
         if self._wanted != wanted:  # A topic may be new, and so lack its past.
             self._wal.holes.add(-LATEST, self.now + _SUBSCRIBING)
 
-    def _configure(self, pipeline: Pipeline, state: dict[str, object]) -> None:
+    def _configure(self, pipeline: Pipeline, state: Mapping[str, Any]) -> None:
         options = pipeline.options
         self.watch = Watch(pipeline, Definitions(), state)
         self._selection = live_selection(pipeline)
@@ -100,11 +97,6 @@ class LiveWatcher:
         self._pre_roll: int | None = None
         if options.triggers:
             self._pre_roll = max(trigger.before for trigger in self.watch.triggers.values())
-        budget = options.incidents.ring_max_disk
-        if self.ring:
-            self.ring.configure(budget, self._wal)
-        elif any(t.topics for t in options.triggers) or (self._folder.root / RING).exists():
-            self.ring = Ring(self._folder.root, budget, self._wal, self._topics)
 
     def begin_at(self, log_time: int) -> None:
         """Learn when this process began to capture, if that is known before its first message."""
@@ -113,7 +105,6 @@ class LiveWatcher:
 
     def feed(self, batch: MessageBatch) -> None:
         """Take in the WAL's next messages."""
-        self.latched.add(batch)
         while len(batch):
             # MQTT's log times are on the wall clock even when those of ROS are not.
             timed = batch.on(lambda c: not (c.origin if self._is_on_ros_time else is_event(c)))
@@ -158,8 +149,8 @@ class LiveWatcher:
             self.now = now
         self.now = max(self.now, now)
         self.watch.advance(self._ago(_LATE_MESSAGES))
-        if self.ring:
-            self.ring.wanted = [(window.start, window.end) for window in self._pending]
+        if ring := self._logs.ring:
+            ring.wanted = [(window.start, window.end) for window in self._pending]
 
     def _ago(self, duration: int) -> int:
         return self.watch.leaps.after(self.now, -duration)
@@ -173,7 +164,7 @@ class LiveWatcher:
         due = min((window.final_at for window in self._pending), default=LATEST) + _LATE_FIRINGS
         return max((due - self.now) / SECOND, self._retry_at - time.monotonic())
 
-    def cut_due(self, deadline: Deadline, everything: bool = False) -> None:
+    def cut_due(self, recording: RecordingId, deadline: Deadline, everything: bool = False) -> None:
         """Stage the incidents that can grow no more, or with `everything` all that have fired."""
         self.mismatches = self.watch.mismatches()
         if everything:
@@ -183,29 +174,29 @@ class LiveWatcher:
         try:
             for window in list(self._pending):
                 if everything or window.final_at < self._ago(_LATE_FIRINGS):
-                    self._cut(window, deadline)
+                    self._cut(recording, window, deadline)
             self.error = None
         except (OSError, NoRoomError, OutOfTimeError) as error:
             self.error = f"an incident cannot be written yet: {error} [incident.failed]"
             self._warn(self.error)
             self._retry_at = time.monotonic() + _RETRY_SECONDS
 
-    def _cut(self, window: Window, deadline: Deadline) -> None:
-        files = [*self._wal.files, *(self.ring.files if self.ring else ())]
+    def _cut(self, recording: RecordingId, window: Window, deadline: Deadline) -> None:
+        files = [file for own in self._logs for file in own.files]
         size = sum(file.size for file in files if file.may_overlap(window.start, window.end))
         if not self._wal.room.has(size):
-            self.make_room(size)
+            self._make_room(size)
         if not self._wal.room.has(size):
             raise NoRoomError("the disk is at its min_free_disk")
         # Until this process has met a message of its own, it cannot vouch for any time.
-        is_witness = self._unseen_until is None and window.last_position == LATEST
-        cut = LiveCut(window, self.now, is_witness, self._selection, deadline)
-        self.cut.append(cut.stage(self._folder, self._recording.id, self._wal, self.ring))
+        is_seen = self._unseen_until is None and window.last_position == LATEST
+        logs = [_LiveLog(own, self.now, is_seen, deadline) for own in self._logs]
+        self.cut.append(stage_incident(self._folder, recording, window, self._selection, logs))
         self._pending.remove(window)
 
     def expendable(self, files: Sequence[WalFile]) -> Sequence[WalFile]:
         """The first of a log's files, which no incident can need."""
-        if self._folder.pending.attachments:
+        if self._folder.pending_attachments():
             return ()
         starts = [window.start for window in self._pending]
         if self._pre_roll is not None:
@@ -214,20 +205,82 @@ class LiveWatcher:
 
     def trim_ring(self) -> None:
         """Remove what no incident can need any more."""
-        if not self.ring or self._folder.pending.attachments:
+        ring = self._logs.ring
+        if not ring or self._folder.pending_attachments():
             return
         if self._has_jumped and all(w.last_position == LATEST for w in self._pending):
-            self.ring.clear()
-            self.ring.holes.clear()
-            self.ring.holes.add(-LATEST, self.now + _SPARE_PRE_ROLL)
+            ring.clear()
+            ring.holes.clear()
+            ring.holes.add(-LATEST, self.now + _SPARE_PRE_ROLL)
             self._has_jumped = False
-        for file in self.expendable(self.ring.closed_files()):
-            self.ring.remove(file)
+        for file in self.expendable(ring.closed_files()):
+            ring.remove(file)
 
-    def save(self) -> str:
+    def save(self, recording: RecordingId) -> dict[str, Any]:
         """Its state for the next commit, which also gets the new rows of tags."""
         with suppress(OSError):  # They stay in the state until there is room.
             if self.watch.tag_changes:
-                stage_tags(self._folder, self._recording.id, self.watch.tag_changes)
+                stage_tags(self._folder, recording, self.watch.tag_changes)
                 self.watch.tag_changes = []
-        return json.dumps({**self.watch.save(), **self.latched.save(), "now": self.now})
+        return {**self.watch.save(), "now": self.now}
+
+
+class _LiveLog:
+    """The WAL or the ring as a `Log`, with the files that it has now, at the log time `now`.
+
+    Unless `is_seen`, this process cannot say that it has all of a window. Raises OutOfTimeError.
+    """
+
+    def __init__(self, wal: Wal, now: int, is_seen: bool, deadline: Deadline) -> None:
+        self._wal = wal
+        self._ring = wal if isinstance(wal, Ring) else None
+        self._files = wal.files
+        self._now = now
+        self._is_seen = is_seen
+        self._deadline = deadline
+        self._problems: list[Problem] = []
+
+    def route(self, channel: Channel) -> Route:
+        return Route.RING if self._ring else Route.WAL
+
+    def latched(self, window: Window) -> list[Message]:
+        removed = self._wal.latched.messages()
+        if window.after_position == START:  # Or else their times may be those of an earlier run.
+            removed = [m for m in removed if not window.start <= m.log_time <= self._now]
+        latched = LatchedMessages(removed)
+        for batch in self._read([file for file in self._files if file.may_be_latched]):
+            is_earlier = batch.log_time < window.start if self._ring else window.follows(batch)
+            latched.add(batch.keep(is_earlier))
+        return latched.messages()
+
+    def batches(self, window: Window, wanted: Wanted) -> Iterator[MessageBatch]:
+        reached = 0
+        for batch in self._read(
+            [f for f in self._files if f.may_overlap(window.start, window.end)]
+        ):
+            if not self._ring:
+                yield batch.keep(window.is_on_its_clock(batch))
+                continue
+            # The ring has positions of its own, so the jump itself must be found in it.
+            peaks = np.maximum(np.maximum.accumulate(batch.log_time), reached)
+            is_on_clock = np.logical_and.accumulate(peaks - batch.log_time <= CLOCK_JUMP)
+            reached = int(peaks[-1])
+            yield batch.keep(is_on_clock)
+            if not is_on_clock[-1]:
+                return
+
+    def has_all(self, window: Window) -> bool:
+        span = (window.start, window.end)
+        damage = [own for own in dict.fromkeys(self._problems) if own.may_overlap(*span)]
+        for problem in damage:
+            log.warning("an incident lacks part of %s", problem)
+        ring = self._ring
+        is_used = not ring or any(matches_any(window.topics or (), t) for t in list(ring.topics))
+        has_holes = is_used and self._wal.holes.overlap(*span)
+        return self._is_seen and window.end <= self._now and not (damage or has_holes)
+
+    def _read(self, files: Sequence[WalFile]) -> Iterator[MessageBatch]:
+        for batch in WalReader(self._problems.append).batches(files, START, LIVE_BATCH_BYTES):
+            if self._deadline.has_passed:
+                raise OutOfTimeError("there is no time left")
+            yield batch

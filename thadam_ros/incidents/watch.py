@@ -16,14 +16,14 @@ import xxhash
 
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.triggers import MANUAL, TriggerOptions, When
-from thadam_ros.incidents.triggers import Edge, Window, Windows, passing_messages
+from thadam_ros.incidents.triggers import Edge, Firing, Window, Windows, passing_messages
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.arrays import to_numpy
 from thadam_ros.model.batch import START, MessageBatch
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.model.leaps import Leap, Leaps
 from thadam_ros.model.options import digest
-from thadam_ros.store.tags import TagChange
+from thadam_ros.store.attachments import TagChange
 from thadam_ros.tables.raw import RawSamples, RawSignal
 from thadam_ros.wal.events import Event, events_in
 from thadam_ros.wal.latched import remember
@@ -75,7 +75,7 @@ class _SignalTrigger:
 class Watch:
     """Turns messages into incidents' windows and changes of tags.
 
-    Silences are not its job: the caller reports them with `fire`, or as events among the messages.
+    A silence is in no message, so the firings of `Silences` come through `fire`, or as events.
     `saved` is what `save` gave, under this pipeline or another.
     """
 
@@ -134,7 +134,7 @@ class Watch:
         self._feed(batch, events)
 
     def _feed(self, batch: MessageBatch, events: Iterable[tuple[int, int, Event]]) -> None:
-        firings: list[tuple[str, int]] = []
+        firings: list[Firing] = []
         changes = []
         for position, log_time, event in events:
             firings += event.fired.items()
@@ -157,8 +157,7 @@ class Watch:
                 for samples in signal.samples(batch):
                     changes += _changes(key, samples)
                     self.problems.pop(f"the tag {key}", None)
-        for id, time in sorted(firings, key=itemgetter(1)):
-            self.fire(id, time)
+        self.fire(sorted(firings, key=itemgetter(1)))
         for change in sorted(changes, key=attrgetter("position")):
             self.set_tag(change)
 
@@ -210,10 +209,11 @@ class Watch:
             why = str(error) if isinstance(error, ThadamError) else repr(error)
             self.problems[name] = f"{name} cannot be followed: {why} [signal.unreadable]"
 
-    def fire(self, id: str, time: int) -> None:
-        """Fire a trigger at this log time."""
-        if id in self.triggers:
-            self.windows.fire(self.triggers[id], time, self._clock_start)
+    def fire(self, firings: Iterable[Firing]) -> None:
+        """Keep the windows of these firings."""
+        for id, time in firings:
+            if id in self.triggers:
+                self.windows.fire(self.triggers[id], time, self._clock_start)
 
     def set_tag(self, change: TagChange) -> None:
         """Give a tag a value, which is a change only if it has another."""
@@ -239,8 +239,7 @@ class Watch:
         """Learn that all messages up to this log time have been fed."""
         for trigger in self._testing:
             fired = [time for edge in trigger.edges.values() for time in edge.advance(now)]
-            for time in sorted(fired):
-                self.fire(trigger.options.id, time)
+            self.fire((trigger.options.id, time) for time in sorted(fired))
 
     def set_clock_back(self, last_position: int, before: int, now: int) -> None:
         """Learn that the clock went back, after this position."""

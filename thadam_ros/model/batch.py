@@ -11,6 +11,7 @@ import numpy as np
 import xxhash
 
 from thadam_ros.model.arrays import Array, Ints, Mask, offsets_of
+from thadam_ros.model.times import EARLIEST, LATEST
 
 MAX_MESSAGE_BYTES = 2**30
 """The largest message, and the largest chunk of messages, that is read."""
@@ -72,7 +73,7 @@ class MessageBatch:
     sequence: Ints
     position: Ints
     after_gap: Mask
-    hollow_bytes: int = 0
+    unread_bytes: int = 0
     """How much of `data` a reader has passed over, which takes no memory."""
 
     @classmethod
@@ -129,7 +130,7 @@ class MessageBatch:
             self.sequence[rows],
             self.position[rows],
             self.after_gap[rows],
-            self.hollow_bytes,
+            self.unread_bytes,
         )
 
     def pieces(self, max_bytes: int) -> Iterator[MessageBatch]:
@@ -181,12 +182,35 @@ class MessageBatch:
 
 @dataclass(frozen=True)
 class RecordingId:
-    """Names a recording. `epoch` is 16 bytes that tell it from every other."""
+    """Names a recording. `epoch` is 16 bytes that tell it from every other, or their start."""
 
     title: str
     epoch: bytes
 
+    @classmethod
+    def named(cls, name: str) -> RecordingId:
+        """The one that a name stands for, with as much of its epoch as that has."""
+        title, _, digits = name.rpartition("-")
+        return cls(title, bytes.fromhex(digits))
+
+    @property
+    def key(self) -> bytes:
+        """The start of its epoch. Every name of it has that, even if its node was renamed."""
+        return self.epoch[:4]
+
     @property
     def name(self) -> str:
-        """The title and the start of the epoch, as the `_recording` column shows them."""
-        return f"{self.title}-{self.epoch.hex()[:8]}"
+        """The title and the key, as the `_recording` column shows them."""
+        return f"{self.title}-{self.key.hex()}"
+
+
+@dataclass(frozen=True)
+class TimeRange:
+    """The log times that count. Both ends are inclusive."""
+
+    start: int = EARLIEST
+    end: int = LATEST
+
+    def select(self, batch: MessageBatch) -> MessageBatch:
+        """The messages that are in the range."""
+        return batch if self == TimeRange() else batch.between(self.start, self.end)

@@ -32,6 +32,9 @@ class IncompleteError(ThadamError):
 
     exit_status = INCOMPLETE
 
+    def __str__(self) -> str:
+        return "\n".join(map(str, dict.fromkeys(self.args)))
+
 
 class UnreadableError(ThadamError):
     """Some input cannot be read. The rest of the input usually can."""
@@ -42,7 +45,7 @@ NOT_THE_INPUTS_FAULT = (MemoryError, OSError)
 
 
 @dataclass(frozen=True)
-class Problem:
+class Mistake:
     """One mistake, or one warning, in a pipeline file."""
 
     path: KeyPath
@@ -61,7 +64,7 @@ class Problem:
 class ConfigError(UsageError):
     """A pipeline file has mistakes. `problems` gives each one's line, code and message."""
 
-    def __init__(self, problems: Sequence[Problem]) -> None:
+    def __init__(self, problems: Sequence[Mistake]) -> None:
         super().__init__(problems)
         self.problems = tuple(problems)
 
@@ -77,7 +80,7 @@ class Checks:
     them is not reported again.
     """
 
-    problems: list[Problem] = field(default_factory=list)
+    problems: list[Mistake] = field(default_factory=list)
     path: KeyPath = ()
     excused: frozenset[str] = frozenset()
 
@@ -87,7 +90,7 @@ class Checks:
 
     def error(self, message: str, code: str = "config.invalid") -> None:
         """Report a mistake at this path."""
-        self.problems.append(Problem(self.path, code, message))
+        self.problems.append(Mistake(self.path, code, message))
 
     def unknown(self, what: str, name: str, known: Iterable[str]) -> None:
         """Report a name that is not among those `known`, unless it is excused."""

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -39,6 +40,10 @@ _COUNTS = {"": 1, "k": 10**3, "K": 10**3, "m": 10**6, "M": 10**6}
 _MAX_AMOUNT = 2**61
 MIB = 2**20
 
+AnyPath = str | os.PathLike[str]
+Paths = AnyPath | Sequence[AnyPath]
+Filters = str | Sequence[str] | None
+
 
 class Options(BaseModel):
     """A mapping in the pipeline file. Unknown keys are errors."""
@@ -63,6 +68,11 @@ class Options(BaseModel):
 
 
 Model = TypeVar("Model", bound=Options)
+
+
+def listed(given: Any) -> list[Any]:
+    """An argument that may be one text or path, or several, as a list."""
+    return [given] if isinstance(given, (str, os.PathLike)) else list(given)
 
 
 def checked(model: type[Model], keys: Mapping[str, Any]) -> Model:

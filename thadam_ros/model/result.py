@@ -9,6 +9,7 @@ from pathlib import Path
 
 from thadam_ros.model.counts import TableCounts
 from thadam_ros.model.errors import INCOMPLETE, INTERRUPTED
+from thadam_ros.model.problems import Problem
 
 
 def _ignore_progress(share: float, messages: int) -> None:
@@ -51,9 +52,9 @@ class Result:
     missing_files: int = 0
     """How many of the tables' files have been moved away or deleted since they were written."""
 
-    def add_problems(self, problems: Iterable[str]) -> None:
+    def add_problems(self, problems: Iterable[Problem | str]) -> None:
         """List these too, each once."""
-        self.problems = list(dict.fromkeys([*self.problems, *problems]))
+        self.problems = list(dict.fromkeys([*self.problems, *map(str, problems)]))
 
     def exit_status(self, strict: bool = False) -> int:
         """The status that the command exits with. With `strict`, any reject counts as a problem."""

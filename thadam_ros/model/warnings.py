@@ -8,6 +8,8 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
+from thadam_ros.model.problems import Problem
+
 log = logging.getLogger(__name__)
 
 _MAX_WARNINGS = 10_000
@@ -32,7 +34,8 @@ class Warnings:
         self._alike = Counter[str]()
         self._counted_since = time.monotonic()
 
-    def __call__(self, message: str) -> None:
+    def __call__(self, what: Problem | str) -> None:
+        message = str(what)
         if message in self.given or len(self.given) >= _MAX_WARNINGS:
             return
         self.given[message] = None

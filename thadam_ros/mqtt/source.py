@@ -38,7 +38,7 @@ _SAVE_SECONDS = 1.0
 
 def capture_live(pipeline: Pipeline, data_dir: Path, stop: threading.Event) -> int:
     """Run a pipeline whose only live sources are MQTT, with no ROS."""
-    capture = Capture(pipeline, data_dir)
+    capture = Capture.open(pipeline, data_dir)
     try:
         capture.start(stop)
         with closing(MqttSources(capture)) as sources:
@@ -206,7 +206,7 @@ class Subscriber:
     def _report(self, what: str | None) -> None:
         """Tell the capture's health what is wrong with the broker, if anything is."""
         error = what and f"{self._id}: the broker at {self._broker} {what}"
-        self._capture.health.sources.errors[f"mqtt {self._id}"] = error
+        self._capture.sources.errors[f"mqtt {self._id}"] = error
 
     def _on_message(self, client: Any, data: None, message: Any) -> None:
         try:
@@ -248,7 +248,7 @@ class Subscriber:
         for topic in messages.by_topic():
             self._capture.topics[topic].loss_unknown += 1
         packets = [delivery.packet for delivery in deliveries if delivery.packet]
-        if not packets or self._capture.health.sources.is_paused:
+        if not packets or self._capture.is_paused:
             self._capture.put(messages)
             self._acknowledge(packets)
             return True

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from thadam_ros.generate.known import read_history
 from thadam_ros.join.inputs import JoinInput, Matching, NamedArrays, levels_of, without_ids
 from thadam_ros.join.join import JoinedBatch, check_join_options, joined
 from thadam_ros.model.arrays import Mask, is_null, keep_rows, to_numpy
@@ -22,7 +21,6 @@ from thadam_ros.questions.output import Rows
 from thadam_ros.signals.series import BoundSignal
 from thadam_ros.signals.syntax import Signal, Word, parse_signal
 from thadam_ros.source.source import Source
-from thadam_ros.store.catalog import CatalogDamagedError
 from thadam_ros.store.tables import StoredTable, field_id
 
 _BY_JOINT = re.compile(r"(position|velocity|effort)[._](.+)")
@@ -89,7 +87,7 @@ class _Dataset:
         levels = levels_of(schema)
         fields = [f for f in schema if not f.name.startswith("_") and f.name not in levels]
         fields.append(schema.field("_quality_status"))
-        joints = _columns_by_joint(table)
+        joints = _columns_by_joint(source, table)
         of_joints = {name for columns in joints for name in columns}
         own = [field.name for field in fields if field.name not in of_joints]
         matching = matching.with_options(signal)
@@ -133,13 +131,12 @@ def _input(
     return JoinInput(table, columns, pick, types, matching, after_reading=tested.check_matched)
 
 
-def _columns_by_joint(table: StoredTable) -> list[list[str]]:
+def _columns_by_joint(source: Source, table: StoredTable) -> list[list[str]]:
     """The columns that were read `by_name`, a list for each name."""
     schema = table.schema
     origins: dict[int, str] = {}
-    with suppress(CatalogDamagedError):
-        history = {} if table.united else read_history(table.versions[0].folder.parents[1])
-        for version in history.get(table.name, ()):
+    for folder in () if table.united else source.folders:
+        for version in folder.schemas.get(table.name, ()):
             origins |= {column.id: column.origin for column in version.columns if column.origin}
     joints: dict[str, list[str]] = {}
     for field in schema:

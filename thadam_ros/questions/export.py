@@ -86,7 +86,7 @@ def answer_export(source: Source, question: ExportQuestion) -> Iterator[Rows]:
     for column in dict.fromkeys([leader, *(c for c in columns if c not in lookups)]):
         groups.setdefault(_group_key(column, leader, question), []).append(column)
     inputs = [_input(group, question.matching) for group in groups.values()]
-    keys = ["_recording"] if len(source.spans) > 1 else []
+    keys = [name for name, _ in source.recording_fields]
     schema = _schema([*keys, *inputs[0].levels], columns)
 
     def rows(batches: Iterator[JoinedBatch]) -> Iterator[pa.RecordBatch]:

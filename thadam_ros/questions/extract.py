@@ -14,7 +14,8 @@ import pyarrow as pa
 from thadam_ros.model.arrays import Array, make_list
 from thadam_ros.model.columns import TIMESTAMP
 from thadam_ros.model.errors import UsageError
-from thadam_ros.questions.output import Rows, drafting, save_rows, write_parquet
+from thadam_ros.model.problems import unread
+from thadam_ros.questions.output import Rows, replacing_output, save_rows, write_parquet
 from thadam_ros.signals.columns import column_named
 from thadam_ros.source.source import Source
 from thadam_ros.store.tables import StoredTable
@@ -54,11 +55,12 @@ def write_images(source: Source, table: StoredTable, folder: Path) -> int:
     """Write each selected image and `index.parquet` into a new folder. Returns their number."""
     if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
         raise UsageError(f"{folder} exists, and is not written over; name a new folder")
-    recording = [("_recording", pa.string())] if len(source.spans) > 1 else []
     times = [(name, TIMESTAMP) for name in MESSAGE_TIMES]
-    schema = pa.schema([*times, *recording, ("frame_id", pa.string()), ("file", pa.string())])
+    schema = pa.schema(
+        [*times, *source.recording_fields, ("frame_id", pa.string()), ("file", pa.string())]
+    )
     folder.absolute().parent.mkdir(parents=True, exist_ok=True)
-    with drafting(folder) as draft:
+    with replacing_output(folder) as draft:
         draft.mkdir()
         index = Rows(schema, _write_each(source, table, draft, schema))
         return save_rows(index, draft / "index.parquet", write_parquet)
@@ -82,7 +84,9 @@ def _write_each(
                 files.append(f"{number:06d}.{extension}")
                 (folder / f"{number:06d}.{extension}").write_bytes(content)
             except ValueError as error:
-                source.problems.append(f"{table.dataset}: image {number} is left out: {error}")
+                source.problems.append(
+                    unread(None, f"{table.dataset}: image {number} is left out: {error}")
+                )
                 files.append(None)
             number += 1
         columns = {"file": pa.array(files, pa.string()), "_recording": rows["_recording"]}
@@ -170,8 +174,11 @@ def answer_points(source: Source, table: StoredTable, for_text: bool) -> Rows:
                     np.promote_types(dtype, field.dtype),
                     is_list or field.length > 1,
                 )
-    recording = [("_recording", pa.string())] if len(source.spans) > 1 else []
-    fields = [*((name, TIMESTAMP) for name in MESSAGE_TIMES), *recording, ("cloud", pa.int64())]
+    fields = [
+        *((name, TIMESTAMP) for name in MESSAGE_TIMES),
+        *source.recording_fields,
+        ("cloud", pa.int64()),
+    ]
     for name, (dtype, is_list) in types.items():
         kind = pa.from_numpy_dtype(dtype)
         fields.append((name, pa.list_(kind) if is_list else kind))
@@ -207,11 +214,13 @@ def _points(
                 fields = list(_fields(*(cloud[name] for name in described), for_text=for_text))
                 if len(fields) < len(cloud[described[0]]):
                     source.problems.append(
-                        f"{table.dataset}: a field of an unknown type is left out"
+                        unread(None, f"{table.dataset}: a field of an unknown type is left out")
                     )
                 values = {field.name: _read(cloud, field) for field in fields} if count else {}
             except ValueError as error:
-                source.problems.append(f"{table.dataset}: cloud {number} is left out: {error}")
+                source.problems.append(
+                    unread(None, f"{table.dataset}: cloud {number} is left out: {error}")
+                )
                 values = {}
             if values:
                 constants = {name: rows[name][row] for name in (*MESSAGE_TIMES, "_recording")}

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from itertools import chain
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,55 +18,49 @@ from thadam_ros.messages.codecs import decoder_for
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.batch import Channel, MessageBatch
 from thadam_ros.model.columns import PARTITION
-from thadam_ros.model.counts import TableCounts, TopicCount
+from thadam_ros.model.counts import TableCounts
 from thadam_ros.model.errors import UsageError
+from thadam_ros.model.problems import Problem
 from thadam_ros.model.times import LATEST, SECOND
-from thadam_ros.source.folders import data_folders, united_tables
-from thadam_ros.store.catalog import CATALOG, Catalog, CatalogDamagedError
-from thadam_ros.store.listing import log_time_range
-from thadam_ros.store.reader import RecordingInfo, recordings_in
-from thadam_ros.store.tables import StoredTable, open_file
-from thadam_ros.store.unfinished import unfinished_work
+from thadam_ros.source.folders import recordings_in, united_tables
+from thadam_ros.store.footers import log_time_range
+from thadam_ros.store.reader import FolderReader, RecordingInfo
+from thadam_ros.store.tables import StoredTable
 from thadam_ros.system import disk
 
 
-@dataclass
-class _Accounts:
-    """What a catalog says was committed. A copy of the tables alone has none of it."""
-
-    tables: dict[str, TableCounts] = field(default_factory=dict)
-    topics: Mapping[str, TopicCount] = field(default_factory=dict)
-    problems: list[str] = field(default_factory=list)
-
-
-def summarise_folder(root: Path) -> dict[str, Any]:
-    """A data folder's tables, live topics and disk use.
+def summarise_folder(root: Path, folders: Sequence[FolderReader]) -> dict[str, Any]:
+    """The tables, live topics and disk use of a data folder, or of the `folders` under a root.
 
     `rows` counts the files that are there now, and `accounting` all that was ever committed.
     """
-    try:
-        accounts = _read_accounts(root) if (root / CATALOG).exists() else _Accounts()
-    except CatalogDamagedError as error:
-        accounts = _Accounts(problems=[str(error)])
-    roots = data_folders(root)
-    unfinished = [own.message for folder in roots for own in unfinished_work(folder)]
-    stored = {table.name: table for table in united_tables(roots, lambda _: True)}
+    unfinished = [str(own.problem) for folder in folders for own in folder.unfinished()]
+    stored = {table.name: table for table in united_tables(folders, lambda _: True)}
+    top = FolderReader(root)
+    counts = {name: TableCounts() for name in top.schemas}
+    problems: list[Problem | str] = []
+    for name, checkpoint in (pair for own in top.checkpoints.values() for pair in own.items()):
+        counts[name] = counts.get(name, TableCounts()) + checkpoint.counts
+        for topic, why in checkpoint.left_out.items():
+            problems.append(f"{topic} is left out of {checkpoint.key.dataset}: {why}")
+    for entry in top.entries.values():
+        problems += [*entry.problems, *(f"{entry.path}: {own}" for own in entry.left_out.values())]
     tables = [
         {
             "table": name,
             **_files(stored.get(name)),
-            "accounting": accounts.tables[name].plain() if name in accounts.tables else None,
+            "accounting": counts[name].plain() if name in counts else None,
         }
-        for name in sorted({*stored, *accounts.tables})
+        for name in sorted({*stored, *counts})
     ]
-    folders = sorted(entry for entry in root.iterdir() if entry.is_dir())
+    areas = sorted(entry for entry in root.iterdir() if entry.is_dir())
     return {
         "tables": tables,
-        "recordings": [_describe(info) for info in recordings_in(roots, list(stored.values()))],
-        "topics": {topic: count.summary() for topic, count in sorted(accounts.topics.items())},
-        "problems": list(dict.fromkeys(accounts.problems)),
+        "recordings": [_describe(info) for info in recordings_in(folders, list(stored.values()))],
+        "topics": {topic: count.summary() for topic, count in sorted(top.live_topics().items())},
+        "problems": list(dict.fromkeys(map(str, [*problems, *top.catalog_problems]))),
         "unfinished": unfinished,
-        "disk": {folder.name: disk.bytes_under(folder, "") for folder in folders},
+        "disk": {area.name: disk.bytes_under(area, "") for area in areas},
         "free_disk": disk.free_bytes(root),
     }
 
@@ -83,31 +76,15 @@ def _describe(info: RecordingInfo) -> dict[str, Any]:
     }
 
 
-def _read_accounts(root: Path) -> _Accounts:
-    with Catalog(root, writable=False) as catalog:
-        checkpoints = catalog.checkpoints()
-        tables = {name: TableCounts() for name in catalog.schemas()}
-        accounts = _Accounts(tables, catalog.live_progress().topics)
-        recordings = catalog.recordings()
-    for key, checkpoint in checkpoints.items():
-        tables[key.table] = tables.get(key.table, TableCounts()) + checkpoint.counts
-        for topic, why in checkpoint.left_out.items():
-            accounts.problems.append(f"{topic} is left out of {key.dataset}: {why}")
-    for recording in recordings.values():
-        accounts.problems += recording.problems
-        accounts.problems += [f"{recording.path}: {line}" for line in recording.left_out.values()]
-    return accounts
-
-
 def _files(table: StoredTable | None) -> dict[str, Any]:
     versions = table.versions if table else []
     rows = []
     sizes = []
     times: list[int] = []
-    for path in chain.from_iterable(version.files for version in versions):
+    for tree, path in ((version.tree, path) for version in versions for path in version.files):
         with suppress(FileNotFoundError):
-            footer = open_file(path).metadata
-            sizes.append(path.stat().st_size)
+            footer = tree.open(path).metadata
+            sizes.append(tree.info(path).size or 0)
             rows.append(footer.num_rows)
             times += log_time_range(footer)
     return {
@@ -198,7 +175,7 @@ def summarise_bags(path: Path, config: BagConfig) -> dict[str, Any]:
                     "start": contents.start,
                     "end": contents.end,
                     "topics": topics,
-                    "problems": bag.problems,
+                    "problems": list(map(str, bag.problems)),
                 }
             )
     return {"bags": bags}

@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import json
 import math
-import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -23,11 +22,12 @@ from thadam_ros.generate.pipeline_file import GENERATED_FILE
 from thadam_ros.model.arrays import map_scalars, scalars
 from thadam_ros.model.columns import PARTITION
 from thadam_ros.model.errors import UsageError, printable
+from thadam_ros.model.options import AnyPath
 from thadam_ros.signals.functions import holds_numbers
 from thadam_ros.store.catalog import CATALOG
 from thadam_ros.store.folder import RESERVED
 from thadam_ros.system import disk
-from thadam_ros.system.disk import check_utf8, replace_file
+from thadam_ros.system.disk import check_utf8
 from thadam_ros.system.scratch import scratch_folder
 
 _FORMULA = r"^[=+\-@\t\r]"
@@ -162,17 +162,47 @@ def _json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def writer_for(path: Path, raw_text: bool, **others: Writer) -> Writer:
-    """The writer of the format that a file's extension names. `others` add to the usual three."""
-    check_output(path)
-    csv = partial(write_csv, raw_text=raw_text)
-    writers: dict[str, Writer] = {"csv": csv, "parquet": write_parquet, "jsonl": write_json_lines}
-    writers |= others
-    writer = writers.get(path.suffix.lower().removeprefix("."), writers.get("default"))
-    if writer is None:
-        choices = ", ".join(f".{name}" for name in writers)
-        raise UsageError(f"{path} names no format; end it in one of {choices}")
-    return writer
+class Delivery:
+    """Where an answer goes: into the file `path`, or without one into a table in memory."""
+
+    def __init__(self, path: AnyPath | None, raw_text: bool = False) -> None:
+        self.path = None if path is None else Path(path)
+        self.raw_text = raw_text
+        self.is_incomplete = False
+        """Whether some of the source could not be read, once the question is answered."""
+
+    @classmethod
+    def of(cls, output: AnyPath | Delivery | None, raw_text: bool = False) -> Delivery:
+        """What a function's `output` stands for. A command gives one of its own."""
+        return output if isinstance(output, Delivery) else cls(output, raw_text)
+
+    def writer(self, **others: Writer) -> Writer | None:
+        """That of the format that the extension names. `others` add to the usual three."""
+        if self.path is None:
+            return None
+        check_output(self.path)
+        csv = partial(write_csv, raw_text=self.raw_text)
+        writers: dict[str, Writer] = {"csv": csv, "parquet": write_parquet}
+        writers |= {"jsonl": write_json_lines, **others}
+        writer = writers.get(self.path.suffix.lower().removeprefix("."), writers.get("default"))
+        if writer is None:
+            choices = ", ".join(f".{name}" for name in writers)
+            raise UsageError(f"{self.path} names no format; end it in one of {choices}")
+        return writer
+
+    def is_text(self, writer: Writer | None) -> bool:
+        """Whether the rows become text, given what `writer` returned."""
+        return writer not in (None, write_parquet)
+
+    def deliver(self, rows: Rows, writer: Writer | None) -> pa.Table | None:
+        """Write the rows, or return them."""
+        if not (self.path and writer):
+            return rows.table()
+        self.tell(f"{save_rows(rows, self.path, writer):,} rows, {len(rows.schema)} columns")
+        return None
+
+    def tell(self, written: str) -> None:
+        """Learn what has been written to `path`, in a few words."""
 
 
 def save_rows(rows: Rows, path: Path, writer: Writer) -> int:
@@ -184,27 +214,23 @@ def save_rows(rows: Rows, path: Path, writer: Writer) -> int:
             sizes.append(len(batch))
             yield batch
 
-    with drafting(path) as draft, draft.open("wb") as stream:
+    with replacing_output(path) as draft, draft.open("wb") as stream:
         writer(Rows(rows.schema, counted()), stream)
     return sum(sizes)
 
 
 @contextmanager
-def drafting(path: Path) -> Iterator[Path]:
-    """A name to write a file or a folder under. If all goes well, it then becomes `path`."""
+def replacing_output(path: Path) -> Iterator[Path]:
+    """`disk.replacing` for a user's path, which may be a link, a pipe or a terminal.
+
+    The draft is in a scratch folder, so that the next command removes it if this one is killed.
+    """
     real = path.resolve()
-    with scratch_folder(real.parent) as scratch:
-        yield scratch / "draft"
-        disk.sync(scratch / "draft")
-        os.replace(scratch / "draft", real)
-
-
-def write_output(path: Path, data: bytes) -> None:
-    """Replace a file whole, or write to a pipe or a terminal."""
-    if path.exists() and not path.is_file():
-        path.write_bytes(data)
-    else:
-        replace_file(path.resolve(), data)
+    if path.exists() and not (path.is_file() or path.is_dir()):
+        yield path
+        return
+    with scratch_folder(real.parent) as scratch, disk.replacing(real, scratch / "draft") as draft:
+        yield draft
 
 
 def check_output(path: Path, inputs: Iterable[Path | None] = ()) -> None:

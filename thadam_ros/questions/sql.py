@@ -10,7 +10,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,17 +24,16 @@ from thadam_ros.join.database import (
     read_result,
 )
 from thadam_ros.model.arrays import nanoseconds, to_numpy
+from thadam_ros.model.batch import RecordingId
 from thadam_ros.model.columns import TIMESTAMP
 from thadam_ros.model.errors import UsageError
 from thadam_ros.model.times import NANOSECONDS
 from thadam_ros.questions.output import Rows
 from thadam_ros.questions.read_only import check_only_reads
-from thadam_ros.source.selection import Span, intersection, tags_table
+from thadam_ros.source.selection import Span, intersection
 from thadam_ros.source.source import Source, names_topic
-from thadam_ros.store.incidents import read_incidents
-from thadam_ros.store.listing import log_time_range
-from thadam_ros.store.reader import recording_of
-from thadam_ros.store.tables import StoredTable, old_names_of, open_file
+from thadam_ros.store.footers import log_time_range, recording_of
+from thadam_ros.store.tables import StoredTable, VersionFolder, old_names_of
 
 log = logging.getLogger(__name__)
 
@@ -172,16 +170,16 @@ def _select(table: StoredTable, source: Source) -> str:
         paths = version.files or [version.example or version.folder]
         files = ", ".join(literal(glob.escape(str(path))) for path in paths)
         rows = f"read_parquet([{files}], hive_partitioning = false)"
-        parts.append(f"SELECT {columns} FROM {rows} WHERE {_condition(source, version.files)}")
+        parts.append(f"SELECT {columns} FROM {rows} WHERE {_condition(source, version)}")
     return " UNION ALL ".join(parts)
 
 
-def _condition(source: Source, files: Sequence[Path]) -> str:
-    """The test for those rows of these files that are selected."""
-    if not (files and source.selection.limits_time):
-        return "true" if files else "false"
+def _condition(source: Source, version: VersionFolder) -> str:
+    """The test for those rows of a version that are selected."""
+    if not (version.files and source.selection.limits_time):
+        return "true" if version.files else "false"
     step = 1 if keeps_nanoseconds() else _MICROSECOND
-    outside = {} if step == 1 else _just_outside(files, source.spans)
+    outside = {} if step == 1 else _just_outside(version, source.spans)
     cases = []
     for name, span in source.spans.items():
         tests = [
@@ -195,13 +193,13 @@ def _condition(source: Source, files: Sequence[Path]) -> str:
     return f"CASE _recording {' '.join(cases)} END" if cases else "false"
 
 
-def _just_outside(files: Sequence[Path], spans: Mapping[str, Span]) -> dict[str, set[int]]:
+def _just_outside(version: VersionFolder, spans: Mapping[str, Span]) -> dict[str, set[int]]:
     """The positions of each recording's rows that miss its span by less than DuckDB 1 can see."""
     found: dict[str, set[int]] = {}
-    for path in files:
+    for path in version.files:
         with suppress(FileNotFoundError):
-            file = open_file(path)
-            name = recording_of(file.metadata)
+            file = version.tree.open(path)
+            name = recording_of(file.metadata).name
             if name not in spans:
                 continue
             ends = np.array(spans[name].stretches, np.int64).ravel() // _MICROSECOND
@@ -244,20 +242,19 @@ def _text(path: object) -> str | None:
 
 def _tags(source: Source) -> pa.Table:
     """All of a recording's, since a tag that was set before the selection holds within it."""
-    tags = tags_table(source.roots)
+    tags = source.tags()
     if not source.selection.limits_recordings:
         return tags
-    selected = {name[-8:] for name in source.spans}
-    return tags.filter(
-        pa.array([name[-8:] in selected for name in tags["_recording"].to_pylist()], pa.bool_())
-    )
+    selected = {info.id.key for info in source.recordings}
+    keys = [RecordingId.named(name).key for name in tags["_recording"].to_pylist()]
+    return tags.filter(pa.array([key in selected for key in keys], pa.bool_()))
 
 
 def _incidents(source: Source) -> pa.Table:
     takes_all = not (source.selection.limits_recordings or source.selection.limits_time)
     rows = []
-    for root in source.roots:
-        for path, incident in read_incidents(root, source.problems.append).items():
+    for folder in source.folders:
+        for path, incident in folder.incidents(source.problems).items():
             span = source.spans.get(incident.recording)
             if takes_all or (span and intersection(span.stretches, [(incident.fired,) * 2])):
                 place = {"path": _text(path.absolute()), "_recording": incident.recording}

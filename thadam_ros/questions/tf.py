@@ -66,7 +66,7 @@ def answer_tree(source: Source, namespace: str | None) -> Rows:
         for line in _edges(buffer, source.spans[recording])
     ]
     batch = pa.RecordBatch.from_pylist(lines, _TREE)
-    if len(source.spans) == 1:
+    if not source.recording_fields:
         batch = batch.drop_columns(["_recording"])
     return Rows(batch.schema, iter([batch]))
 
@@ -118,8 +118,9 @@ def answer_poses(source: Source, question: TfQuestion) -> Rows:
     buffers = load_buffers(source, question.namespace)
     series = TfSeries(source, buffers, question.target, question.frame, question.max_gap)
     table = source.table(question.on) if question.on else None
-    recording = [("_recording", pa.string())] if len(source.spans) > 1 else []
-    schema = pa.schema([("time", TIMESTAMP), ("t", pa.float64()), *recording, *POSE_FIELDS])
+    schema = pa.schema(
+        [("time", TIMESTAMP), ("t", pa.float64()), *source.recording_fields, *POSE_FIELDS]
+    )
 
     def batches() -> Iterator[pa.RecordBatch]:
         origins: dict[str, int] = {}

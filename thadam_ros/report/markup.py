@@ -81,7 +81,7 @@ def _topic_row(checks: TopicChecks) -> list[str]:
     length = sum(cadence.last - cadence.first for cadence in cadences)
     rate = format_rate((checks.messages - len(cadences)) * SECOND / length) if length else ""
     latency = ["other clock" if checks.latency.on_other_clock else "", ""]
-    if not checks.latency.obstacle:
+    if not checks.latency.why_unmeasured:
         latency = [format_span(checks.latency.percentile(share)) for share in (0.5, 0.99)]
     flagged = checks.values.bad.count + checks.values.uncertain
     gaps = f"{sum(cadence.gaps.count for cadence in steady):,}" if steady else ""

@@ -100,7 +100,7 @@ def _rates(verdict: Verdict, traces: Traces, points: int) -> Panel:
 
 def _rate_strip(checks: TopicChecks, traces: Traces, points: int) -> dict[str, Any]:
     flow = traces.flows[checks]
-    label = checks.topic + (", only the rows that its table keeps" if checks.obstacle else "")
+    label = checks.topic + (", only the rows that its table keeps" if checks.why_untimed else "")
     is_steady = any(own.cadence.interval for own in checks.periods.values())
     if 0 < len(flow.ticks) <= points and (checks.is_event_driven or not is_steady):
         return {"label": label, "ticks": _numbers(np.array(flow.ticks))}

@@ -12,9 +12,10 @@ from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.serialization import serialize_message
 from std_msgs.msg import String
 
-from thadam_ros.capture.builder import NewIncident, News
-from thadam_ros.capture.health import Health
+from thadam_ros.capture.builder import News
+from thadam_ros.capture.capture import Capture
 from thadam_ros.config.topics import DIAGNOSTICS, LOG_TOPIC
+from thadam_ros.incidents.cutting import NewIncident
 from thadam_ros.model.times import SECOND
 from thadam_ros.wal.received import Received, Stream
 
@@ -59,7 +60,7 @@ class Announcer:
         }
         self._segments.publish(String(data=json.dumps(facts)))
 
-    def report(self, health: Health, log_time: int) -> None:
+    def report(self, capture: Capture, log_time: int) -> None:
         """Publish the node's diagnostics, if anyone listens."""
         if not self._diagnostics.get_subscription_count():
             return
@@ -75,7 +76,7 @@ class Announcer:
                     KeyValue(key=key, value=str(value)) for key, value in condition.values.items()
                 ],
             )
-            for condition in health.conditions()
+            for condition in capture.health.conditions()
         ]
         payload = serialize_message(array)
         self._own.diagnostics.append(payload)

@@ -18,6 +18,7 @@ from thadam_ros.messages.types import full_name
 from thadam_ros.model.batch import Channel
 from thadam_ros.model.counts import TopicCounts
 from thadam_ros.model.errors import UnreadableError
+from thadam_ros.model.problems import Code, Problem
 from thadam_ros.model.times import SECOND
 from thadam_ros.model.warnings import Warnings
 from thadam_ros.ros.publishers import Publisher, installed_type_hash, publishers_of
@@ -50,7 +51,7 @@ class Graph:
         self.warn = Warnings()
         self.left_out: dict[str, str] = {}
         """A line on each wanted topic that has publishers now, and is not captured in full."""
-        self.reports: deque[str] = deque()
+        self.reports: deque[Problem] = deque()
         """Each such line as it first comes up, for the caller to take."""
         self._node = node
         self._selection = selection
@@ -163,11 +164,12 @@ class Graph:
 
     def _leave_out(self, topic: str, line: str) -> None:
         self.left_out[topic] = line
-        self._announce(line)
+        self._announce(topic, line)
 
-    def _announce(self, line: str) -> None:
+    def _announce(self, topic: str, line: str) -> None:
         if line not in self.warn.given:
-            self.reports.append(line)
+            about = None if topic == _ALL_TOPICS else topic
+            self.reports.append(Problem(Code.NOT_CAPTURED, line, about))
             self.warn(line)
 
     def _review(self, topic: str) -> None:
@@ -204,7 +206,7 @@ class Graph:
             line = f"{topic} is also published as {', '.join(others)}; only {taken} is captured"
             if not (chosen and capture):
                 return f"{line}; give each type a topic, or choose one with type under topics"
-            self._announce(line)
+            self._announce(topic, line)
         if capture:
             return f"{topic} {_TOO_STRICT}" if capture.is_too_strict and types else None
         return next(filter(None, (self._refused.get((topic, name)) for name in types)), None)

@@ -23,7 +23,7 @@ from thadam_ros.config.sources import BagConfig, LiveConfig, MqttSource
 from thadam_ros.config.topics import TopicSelection
 from thadam_ros.conversion.generated import convert_bags
 from thadam_ros.conversion.pipeline import run_bags, run_pipeline
-from thadam_ros.conversion.sources import RunOptions
+from thadam_ros.conversion.sources import ConvertOptions
 from thadam_ros.generate.automatic import options_for_node
 from thadam_ros.generate.sampling import TopicSample
 from thadam_ros.messages.definitions import Definitions
@@ -117,7 +117,7 @@ def _capture(
     sim_time = bool(node.get_parameter("use_sim_time").value)
     _check_one_clock(pipeline, sim_time)
     news: deque[News] = deque()
-    capture = Capture(pipeline, data_dir, news.append)
+    capture = Capture.open(pipeline, data_dir, news.append)
     mqtt = MqttSources(capture)
 
     def reload() -> Pipeline:
@@ -180,7 +180,7 @@ def run_node(arguments: Sequence[str]) -> int:
 
 def _run(node: Any, stop: threading.Event, repairs_ports: bool) -> int:
     given = Parameters(node)
-    options = RunOptions(given.selection, control=Control(stop))
+    options = ConvertOptions(given.selection, control=Control(stop))
     if given.bag and not given.config:
         generation = options_for_node(given.selection.topics or (), given.with_blobs)
         options = replace(options, tags=given.tags, node_id=given.node_id)

@@ -70,7 +70,7 @@ class Recorder:
     ) -> None:
         self._node = node
         self._capture = capture
-        self._state = capture.health.sources
+        self._state = capture.sources
         self._news = news
         self._reload_sources = reload
         self._reloading = threading.Lock()
@@ -146,7 +146,7 @@ class Recorder:
         while self._news:
             self._announcer.announce(self._news.popleft())
         while self._graph.reports:
-            self._capture.builder.reported.append(self._graph.reports.popleft())
+            self._capture.report(self._graph.reports.popleft())
         while self._answered:
             self._answered.popleft().set_result(None)
 
@@ -192,7 +192,7 @@ class Recorder:
 
     def _trigger(self, reply: Any) -> Any:
         self.drain()
-        reply.success = not self._state.is_paused
+        reply.success = not self._capture.is_paused
         if reply.success:
             self._capture.fire(MANUAL, self._now(), self._now())
             reply.message = "fired; the incident is announced once its window has passed"
@@ -254,7 +254,7 @@ class Recorder:
         state.is_simulator_paused = self._is_simulator_paused()
         is_stuck = self._reported_at - self._polled_at > _STUCK_POLL_SECONDS
         state.errors["graph"] = "the thread that finds topics is stuck" if is_stuck else None
-        self._announcer.report(self._capture.health, self._now())
+        self._announcer.report(self._capture, self._now())
 
 
 def tags_in(parameters: Mapping[str, Any]) -> dict[str, str]:

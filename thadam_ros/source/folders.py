@@ -15,9 +15,11 @@ import pyarrow as pa
 
 from thadam_ros.bags.discovery import identify
 from thadam_ros.model.errors import UsageError
+from thadam_ros.model.problems import Problem
 from thadam_ros.store.catalog import CATALOG
+from thadam_ros.store.reader import TABLE_FILES, FolderReader, RecordingInfo, oldest_first
 from thadam_ros.store.records import INCIDENTS
-from thadam_ros.store.tables import TABLE_FILES, StoredTable, field_id, find_tables, with_id
+from thadam_ros.store.tables import StoredTable, field_id, with_id
 
 log = logging.getLogger(__name__)
 
@@ -29,10 +31,10 @@ def is_data_folder(path: Path) -> bool:
     return path.is_dir() and ((path / CATALOG).exists() or any(path.glob(TABLE_FILES)))
 
 
-def data_folders(path: Path) -> list[Path]:
+def data_folders(path: Path) -> list[FolderReader]:
     """`path` if it is a data folder. Else those under it, unless there are bags beside them."""
     if is_data_folder(path):
-        return [path]
+        return [FolderReader(path)]
     found: dict[Path, Path] = {}
     with_incidents_alone = []
     bags: list[Path] = []
@@ -51,24 +53,25 @@ def data_folders(path: Path) -> list[Path]:
     if found and bags:
         example = next(iter(found.values()))
         log.warning("%s has bags, so data folders in it, such as %s, are not read", path, example)
-    return [*found.values(), *with_incidents_alone] if found and not bags else []
+    roots = [*found.values(), *with_incidents_alone] if found and not bags else []
+    return list(map(FolderReader, roots))
 
 
 def united_tables(
-    roots: Sequence[Path],
+    folders: Sequence[FolderReader],
     is_needed: Callable[[str], bool],
     dataset: str = "",
-    damaged: list[str] | None = None,
+    damaged: list[Problem] | None = None,
 ) -> list[StoredTable]:
     """The tables of these folders, or just those of one dataset.
 
     One whose columns clash is refused if its id or a topic of it is needed, and else left out.
-    With `damaged`, each file that cannot be opened is left out, and gets a line there.
+    With `damaged`, each file that cannot be opened is left out, and gets a problem there.
     """
     by_name: dict[str, dict[Path, StoredTable]] = {}
-    for root in roots:
-        for table in find_tables(root, dataset, damaged):
-            by_name.setdefault(table.name, {})[root] = table
+    for folder in folders:
+        for table in folder.tables(dataset, damaged):
+            by_name.setdefault(table.name, {})[folder.root] = table
     tables = []
     for parts in by_name.values():
         first, *others = parts.values()
@@ -78,6 +81,20 @@ def united_tables(
             if any(map(is_needed, (first.dataset, *first.first_topics))):
                 raise
     return tables
+
+
+def recordings_in(
+    folders: Sequence[FolderReader], tables: Sequence[StoredTable]
+) -> list[RecordingInfo]:
+    """Those of several data folders, oldest first. One that two folders hold is refused."""
+    found: dict[str, RecordingInfo] = {}
+    for info in (info for folder in folders for info in folder.recordings(tables)):
+        if (other := found.setdefault(info.name, info)) is not info:
+            raise UsageError(
+                f"{other.folder.root} and {info.folder.root} both hold the recording {info.name}, "
+                "whose rows would count twice; read one of them"
+            )
+    return oldest_first(found.values())
 
 
 def _united(parts: Mapping[Path, StoredTable]) -> StoredTable:

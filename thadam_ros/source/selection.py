@@ -7,8 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import pairwise
-from os import PathLike
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +14,7 @@ import pyarrow as pa
 
 from thadam_ros.conversion.sources import bag_config
 from thadam_ros.model.arrays import Ints, Mask, keep_rows, nanoseconds
-from thadam_ros.model.batch import START
+from thadam_ros.model.batch import START, RecordingId
 from thadam_ros.model.errors import UsageError, suggest
 from thadam_ros.model.instants import (
     DurationLike,
@@ -26,9 +24,10 @@ from thadam_ros.model.instants import (
     log_time_of,
     mistaken_offset,
 )
+from thadam_ros.model.options import listed
 from thadam_ros.model.times import LATEST
+from thadam_ros.store.attachments import TagChange, changes_in
 from thadam_ros.store.reader import RecordingInfo, recordings_named
-from thadam_ros.store.tags import SCHEMA, TagChange, changes_in, read_tags, tag_files
 
 log = logging.getLogger(__name__)
 
@@ -98,11 +97,11 @@ class Selection:
         if last is not None and start is not None:
             raise UsageError("give either a start or the last part of a recording, not both")
         times = bag_config(start=start, end=end)
-        names = [recording] if isinstance(recording, (str, PathLike)) else recording or []
+        names = listed([] if recording is None else recording)
         pairs = (
             [f"{key}={value}" for key, value in tag.items()] if isinstance(tag, Mapping) else tag
         )
-        tags = [pairs] if isinstance(pairs, str) else list(pairs or ())
+        tags = listed(() if pairs is None else pairs)
         return cls(
             list(map(str, names)), times.start, times.end, optional_duration("last", last), tags
         )
@@ -152,22 +151,6 @@ def intersection(first: Stretches, second: Stretches) -> list[tuple[int, int]]:
     return [(start, end) for start, end in pairs if start <= end]
 
 
-def tags_table(roots: Sequence[Path]) -> pa.Table:
-    """Every change of a tag in these data folders, with each recording's in order.
-
-    A bag's tags are written anew whenever it is labelled, and an uploaded copy keeps the old too.
-    """
-    newest_of_bags = {}
-    parts = []
-    for path in (path for root in roots for path in tag_files(root)):
-        rows = read_tags([path])
-        if START in rows["_position"].to_pylist():
-            newest_of_bags[rows["_recording"][0].as_py()] = rows
-        else:
-            parts.append(rows)
-    return pa.concat_tables([SCHEMA.empty_table(), *newest_of_bags.values(), *parts])
-
-
 def tagged_stretches(
     tags: pa.Table, recordings: Sequence[RecordingInfo], wanted: Sequence[str]
 ) -> dict[str, Stretches]:
@@ -179,13 +162,12 @@ def tagged_stretches(
     for text in wanted:
         key, _, value = text.partition("=")
         values.setdefault(key.strip(), set()).add(value.strip())
-    # A node that is renamed keeps its tags, and the end of its recording's name.
-    changes: dict[str, list[TagChange]] = {}
+    changes: dict[bytes, list[TagChange]] = {}
     for name, change in zip(tags["_recording"].to_pylist(), changes_in(tags), strict=True):
-        changes.setdefault(name[-8:], []).append(change)
+        changes.setdefault(RecordingId.named(name).key, []).append(change)
     found: dict[str, Stretches] = {}
     for info in recordings:
-        own = changes.get(info.name[-8:], [])
+        own = changes.get(info.id.key, [])
         each = [_holding(info, [c for c in own if c.key == key], values[key]) for key in values]
         span = [(info.start or 0, LATEST if info.end is None else info.end)]
         if intersection(stretches := reduce(intersection, each), span):

@@ -9,8 +9,9 @@ from __future__ import annotations
 import logging
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -19,29 +20,23 @@ import numpy as np
 import pyarrow as pa
 
 from thadam_ros.bags.bag import Bag
+from thadam_ros.bags.copies import keeping_copies
 from thadam_ros.bags.discovery import BagFiles
 from thadam_ros.bags.grouping import find_bags
 from thadam_ros.config.sources import BagConfig
-from thadam_ros.conversion.generated import convert_found
+from thadam_ros.conversion.generated import convert_to_scratch
 from thadam_ros.generate.proposals import GenerationOptions, dataset_stem
 from thadam_ros.model.arrays import Mask, keep_rows, nanoseconds
 from thadam_ros.model.errors import IncompleteError, UsageError, suggest
-from thadam_ros.source.folders import data_folders, is_data_folder, united_tables
-from thadam_ros.source.selection import Selection, Span, tagged_stretches, tags_table
-from thadam_ros.store.reader import (
-    RecordingInfo,
-    recording_of,
-    recordings_in,
-)
+from thadam_ros.model.problems import Code, Problem
+from thadam_ros.source.folders import data_folders, is_data_folder, recordings_in, united_tables
+from thadam_ros.source.selection import Selection, Span, tagged_stretches
+from thadam_ros.store.footers import recording_in_name, recording_of
+from thadam_ros.store.reader import FolderReader, RecordingInfo
 from thadam_ros.store.records import INCIDENTS
 from thadam_ros.store.status import is_node_running
-from thadam_ros.store.tables import (
-    StoredTable,
-    matching_tables,
-    only_table,
-    open_file,
-)
-from thadam_ros.store.unfinished import Unfinished, unfinished_work
+from thadam_ros.store.tables import StoredTable, matching_tables, only_table
+from thadam_ros.store.unfinished import Unfinished
 from thadam_ros.system.scratch import scratch_folder
 
 log = logging.getLogger(__name__)
@@ -64,23 +59,25 @@ class Source:
     ) -> None:
         self.path = path
         self.selection = selection
-        self.roots: list[Path] = []
+        self.folders: list[FolderReader] = []
         """The data folders that hold its tables."""
         self.is_bags = False
         self.tables: list[StoredTable] = []
         self.recordings: list[RecordingInfo] = []
         self.spans: dict[str, Span] = {}
         """What is selected of each selected recording, by its name."""
-        self.problems: list[str] = []
+        self.problems: list[Problem] = []
         """What it needed and could not read."""
-        self.unfinished: list[str] = []
+        self.unfinished: list[Problem] = []
         """Those of `problems` that finishing some work would cure."""
         self.unconverted: list[RecordingInfo] = []
         """The bags that gave no table at all."""
         self._definitions = definitions
         self._scratch_in = scratch_in
         self._topics: list[str] = []
-        self._left_out: dict[str, str] = {}
+        self._left_out: dict[str, Problem] = {}
+        self._names: dict[bytes, str] = {}
+        """That of each recording whose key no other has."""
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Source:
@@ -99,71 +96,73 @@ class Source:
 
         If it `is_judged`, a damaged file is one more problem, where it would be an error.
         """
-        self.roots = data_folders(self.path)
-        if not self.roots:
-            self._convert(is_needed, with_blobs)
+        self.folders = data_folders(self.path)
         # Before the files are listed, so that work which ends meanwhile is not taken as seen.
-        left = [] if self.is_bags else [own for r in self.roots for own in unfinished_work(r)]
-        checks_files = is_judged and not self.is_bags
-        self.tables = united_tables(
-            self.roots, is_needed, damaged=self.problems if checks_files else None
-        )
-        self.recordings = self.selection.chosen(recordings_in(self.roots, self.tables))
+        left = [own for folder in self.folders for own in folder.unfinished()]
+        damaged = self.problems if is_judged and self.folders else None
+        if not self.folders:
+            self._convert(is_needed, with_blobs)
+        self.tables = united_tables(self.folders, is_needed, damaged=damaged)
+        recordings = recordings_in(self.folders, self.tables)
+        keys = Counter(info.id.key for info in recordings)
+        self._names = {info.id.key: info.name for info in recordings if keys[info.id.key] == 1}
+        self.recordings = self.selection.chosen(recordings)
         self._note_unfinished(left)
         epochs = {info.epoch for info in self.recordings}
         self.unconverted = [info for info in self.unconverted if info.epoch not in epochs]
         self.spans = {info.name: self.selection.span_of(info) for info in self.recordings}
         if self.selection.tags:
-            tagged = tagged_stretches(tags_table(self.roots), self.recordings, self.selection.tags)
+            tagged = tagged_stretches(self.tags(), self.recordings, self.selection.tags)
             self.spans = {
                 name: self.spans[name]._replace(tagged=own) for name, own in tagged.items()
             }
             self.recordings = [info for info in self.recordings if info.name in tagged]
-        self.problems += [problem for info in self.recordings for problem in info.problems]
+        for info in self.recordings:
+            self.problems += [own for own in info.problems if own.code is Code.UNREAD]
         if self.selection.limits_recordings:
             self.tables = [self._narrowed(table) for table in self.tables]
         self._left_out = {
-            topic: line for info in self.recordings for topic, line in info.left_out.items()
+            topic: why for info in self.recordings for topic, why in info.left_out.items()
         } | self._left_out
-        self.problems += [line for topic, line in self._left_out.items() if is_needed(topic)]
+        self.problems += [why for topic, why in self._left_out.items() if is_needed(topic)]
 
     def _note_unfinished(self, left: Sequence[Unfinished]) -> None:
         epochs = {info.epoch for info in self.recordings}
-        self.unfinished = [own.message for own in left if own.epoch is None or own.epoch in epochs]
+        self.unfinished = [own.problem for own in left if own.epoch is None or own.epoch in epochs]
         self.problems += self.unfinished
         for info in self.recordings:
             info.is_unfinished = any(own.epoch == info.epoch for own in left)
-        for root in filter(is_node_running, self.roots):
+        for root in filter(is_node_running, (folder.root for folder in self.folders)):
             log.info("a node is writing to %s; its last minutes are not in files yet", root)
 
+    @keeping_copies()
     def _convert(self, is_needed: TopicTest, with_blobs: bool) -> None:
-        root = self.scratch / "tables"
-        root.mkdir()
-        self.roots = [root]
+        folder = FolderReader(self.scratch / "tables")
+        folder.root.mkdir()
+        self.folders = [folder]
         self.is_bags = True
-        bags = self._chosen_bags([bag for bag in find_bags(self.path) if not self._is_kept(bag)])
-        topics = set()
-        for files in bags:
-            with Bag(files) as bag:
-                topics |= {channel.topic for channel in bag.contents.counts}
-                self.unconverted.append(replace(_describe(bag), root=root))
+        found = [Bag(files) for files in find_bags(self.path) if not self._is_kept(files)]
+        infos = {bag: RecordingInfo(bag.id, folder, path=bag.files.path) for bag in found}
+        chosen = {info.name for info in self.selection.chosen(list(infos.values()))}
+        bags = [bag for bag in found if bag.id.name in chosen]
+        for bag in bags:
+            with bag:
+                self.unconverted.append(_with_contents(infos[bag], bag))
             self.problems += bag.problems
-        self._topics = sorted(topics)
+        self._topics = sorted({channel.topic for bag in bags for channel in bag.contents.counts})
         # Topics that share an id go together, so that each gets the id that it always gets.
-        stems = {dataset_stem(topic).lower() for topic in topics if is_needed(topic)}
+        stems = {dataset_stem(topic).lower() for topic in self._topics if is_needed(topic)}
         needed = [topic for topic in self._topics if dataset_stem(topic).lower() in stems]
         if not needed:
             return
-        everything = len(needed) == len(topics)
-        config = self._definitions.model_copy(update={} if everything else {"topics": needed})
-        with _without_notes():
-            samples = convert_found(bags, root, GenerationOptions(with_blobs), config)
+        only = {} if needed == self._topics else {"topics": needed}
+        config = self._definitions.model_copy(update=only)
+        samples = convert_to_scratch(bags, folder.root, GenerationOptions(with_blobs), config)
         self.problems += samples.problems
-        for files, info in zip(bags, self.unconverted, strict=True):
-            info.left_out = samples.left_out.get(files, {})
-        self._left_out = {
-            t: line for lines in samples.left_out.values() for t, line in lines.items()
-        }
+        for bag, info in zip(bags, self.unconverted, strict=True):
+            left_out = samples.left_out.get(bag.files, {})
+            info.problems += left_out.values()
+            self._left_out |= left_out
 
     def _is_kept(self, bag: BagFiles) -> bool:
         """Whether a bag is an incident or a snapshot of some data folder under the source."""
@@ -174,20 +173,41 @@ class Source:
             if folder.parent.is_relative_to(top)
         )
 
-    def _chosen_bags(self, bags: Sequence[BagFiles]) -> list[BagFiles]:
-        if not self.selection.recordings:
-            return list(bags)
-        infos = [RecordingInfo(Bag(files).id.name, path=files.path) for files in bags]
-        chosen = self.selection.chosen(infos)
-        return [files for files, info in zip(bags, infos, strict=True) if info in chosen]
+    def _files(self, table: StoredTable) -> Iterator[tuple[str, int, Path]]:
+        """Each file, after the name of its recording and the place of its version."""
+        for place, version in enumerate(table.versions):
+            for path in version.files:
+                known = (id := recording_in_name(path)) and self._names.get(id.key)
+                with suppress(FileNotFoundError):
+                    yield known or recording_of(table.open(path).metadata).name, place, path
 
     def _narrowed(self, table: StoredTable) -> StoredTable:
         """A table with only the selected recordings' files, and still with its newest schema."""
-        versions = []
-        for version in table.versions:
-            own = [p for p in version.files if recording_of(open_file(p).metadata) in self.spans]
-            versions.append(version.with_files(own))
-        return replace(table, versions=versions)
+        files: dict[int, list[Path]] = {}
+        for name, place, path in self._files(table):
+            if name in self.spans:
+                files.setdefault(place, []).append(path)
+        return table.with_files(files)
+
+    def tables_by_recording(self) -> dict[str, list[StoredTable]]:
+        """Each selected recording's files, as tables of their own."""
+        found: dict[str, list[StoredTable]] = {info.name: [] for info in self.recordings}
+        for table in self.tables:
+            files: dict[str, dict[int, list[Path]]] = {}
+            for name, place, path in self._files(table):
+                files.setdefault(name, {}).setdefault(place, []).append(path)
+            for name in files.keys() & found.keys():
+                found[name].append(table.with_files(files[name]))
+        return found
+
+    def tags(self) -> pa.Table:
+        """Every change of a tag, selected or not, with each recording's in order."""
+        return pa.concat_tables(folder.tags() for folder in self.folders)
+
+    @property
+    def recording_fields(self) -> list[tuple[str, pa.DataType]]:
+        """The column that tells an answer's recordings apart, if several are selected."""
+        return [("_recording", pa.string())] if len(self.spans) > 1 else []
 
     def load_named(self, names: Collection[str], with_blobs: bool = False) -> None:
         """`load` what these topics and dataset ids name."""
@@ -197,11 +217,11 @@ class Source:
         """The table of a topic or a dataset id. Raises, with the nearest name, if there is none."""
         if found := matching_tables(self.tables, name):
             return only_table(found, name)
-        for topic, line in self._left_out.items():
+        for topic, why in self._left_out.items():
             if names_topic(name, topic):
-                raise IncompleteError(line)
+                raise IncompleteError(why)
         if not (self.tables or self._topics) and self.problems:
-            raise IncompleteError("\n".join(dict.fromkeys(self.problems)))
+            raise IncompleteError(*self.problems)
         raise UsageError(f"there is no topic or dataset {name!r} with rows; {self.nearest(name)}")
 
     def nearest(self, name: str) -> str:
@@ -226,18 +246,10 @@ class Source:
                 yield selected
 
 
-def _describe(bag: Bag) -> RecordingInfo:
+def _with_contents(info: RecordingInfo, bag: Bag) -> RecordingInfo:
     contents = bag.contents
-    return RecordingInfo(
-        bag.id.name,
-        contents.start,
-        contents.end,
-        bag.id.epoch.hex(),
-        bag.files.path,
-        messages=contents.counts.total(),
-        problems=bag.problems,
-        empty_topics=contents.empty_topics,
-    )
+    info = replace(info, start=contents.start, end=contents.end, messages=contents.counts.total())
+    return replace(info, problems=list(bag.problems), empty_topics=contents.empty_topics)
 
 
 def names_topic(name: str, topic: str) -> bool:
@@ -246,15 +258,3 @@ def names_topic(name: str, topic: str) -> bool:
     id = name.lower().removeprefix("parquet/")
     suffix = name.removeprefix("parquet/")[len(stem) :] if id.startswith(stem) else "/"
     return dataset_stem(name).lower() == stem or bool(re.fullmatch(_ID_SUFFIX, suffix))
-
-
-@contextmanager
-def _without_notes() -> Iterator[None]:
-    """Silence what conversion says of a pipeline that the user never sees."""
-    logger = logging.getLogger("thadam_ros")
-    level = logger.level
-    logger.setLevel(max(level, logging.WARNING))
-    try:
-        yield
-    finally:
-        logger.setLevel(level)

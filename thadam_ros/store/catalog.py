@@ -17,7 +17,7 @@ from thadam_ros.model.errors import ThadamError, UsageError
 from thadam_ros.store.age import FolderClock, Reading
 from thadam_ros.store.catalog_tables import LIVE_EPOCH, create_tables, write_changes
 from thadam_ros.store.history import SchemaVersion
-from thadam_ros.store.migration import migrate_from_format_1, migrate_from_format_2
+from thadam_ros.store.migration import migrate_from_format_1, migrate_from_format_2, stored_problem
 from thadam_ros.store.records import (
     Attachment,
     Changes,
@@ -27,9 +27,9 @@ from thadam_ros.store.records import (
     LiveProgress,
     LiveSettings,
     NodeRun,
+    NodeRunState,
     Pause,
     RecordingEntry,
-    RunState,
     TableKey,
 )
 from thadam_ros.system.disk import NoRoomError
@@ -190,7 +190,10 @@ class Catalog:
                 row["cursor"],
                 bool(row["finished"]),
                 TableCounts.from_plain(self._json(row["counts"])),
-                self._json(row["unreadable"]),
+                {
+                    topic: stored_problem(own, topic)
+                    for topic, own in self._json(row["unreadable"]).items()
+                },
             )
         return found
 
@@ -213,7 +216,10 @@ class Catalog:
                 None if row["topics"] is None else frozenset(self._json(row["topics"])),
                 row["first_time"],
                 row["last_time"],
-                tuple(self._json(row["problems"])),
+                tuple(
+                    stored_problem(own, is_live=row["path"] is None)
+                    for own in self._json(row["problems"])
+                ),
                 tuple(self._json(row["openings"])),
                 self._json(row["left_out"]),
                 tuple(self._json(row["empty_topics"])),
@@ -270,12 +276,12 @@ class Catalog:
         return found
 
     def node_runs(self, epoch: str) -> list[NodeRun]:
-        """The runs of one live recording, oldest first."""
+        """The node runs of one live recording, oldest first."""
         rows = self.select("SELECT * FROM node_runs WHERE epoch = ? ORDER BY number", epoch)
         return [_node_run(row) for row in rows]
 
     def last_node_run(self) -> NodeRun | None:
-        """The newest run of live capture, if there has been one."""
+        """The newest node run, if there has been one."""
         rows = self.select("SELECT * FROM node_runs ORDER BY number DESC LIMIT 1")
         return _node_run(rows[0]) if rows else None
 
@@ -392,5 +398,5 @@ def _node_run(row: sqlite3.Row) -> NodeRun:
         row["ended"],
         row["first_position"],
         row["epoch"],
-        RunState(row["state"]),
+        NodeRunState(row["state"]),
     )

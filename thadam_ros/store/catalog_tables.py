@@ -8,6 +8,7 @@ import sqlite3
 from collections.abc import Iterable
 
 from thadam_ros.model.batch import START
+from thadam_ros.model.problems import Problem
 from thadam_ros.store.age import Reading
 from thadam_ros.store.records import (
     Changes,
@@ -154,8 +155,9 @@ def _forget(db: sqlite3.Connection, changes: Changes) -> None:
 def _write_recording(db: sqlite3.Connection, recording: RecordingEntry) -> None:
     path = None if recording.path is None else os.fsencode(recording.path)
     topics = None if recording.topics is None else json.dumps(sorted(recording.topics))
-    closing = json.dumps(recording.closing)
-    facts = (recording.problems, recording.openings, recording.left_out, recording.empty_topics)
+    closing = json.dumps(recording.last_hashes)
+    problems = [problem.plain() for problem in recording.problems]
+    facts = (problems, recording.first_hashes, recording.left_out, recording.empty_topics)
     db.execute(
         """INSERT INTO recordings
         (epoch, title, path, topics, problems, openings, left_out, empty_topics, closing)
@@ -191,7 +193,7 @@ def _write_checkpoint(db: sqlite3.Connection, checkpoint: Checkpoint) -> None:
         checkpoint.cursor,
         checkpoint.finished,
         json.dumps(checkpoint.counts.plain()),
-        json.dumps(checkpoint.unreadable),
+        json.dumps(checkpoint.unreadable, default=Problem.plain),
     )
     db.execute(f"DELETE FROM states WHERE {_IS_KEY}", checkpoint.key)
     for stage, state in checkpoint.states.items():

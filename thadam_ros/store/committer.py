@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.model.options import format_size
+from thadam_ros.store.inventory import Inventory
 from thadam_ros.store.options import SinkOptions
 from thadam_ros.store.records import Checkpoint, FileEntry, TableKey
-from thadam_ros.store.stock import Stock
 from thadam_ros.system import disk
 from thadam_ros.system.disk import NoRoomError
 
@@ -29,15 +29,15 @@ class CommitResult(NamedTuple):
 class Committer:
     """Takes checkpoints to a data folder. A table that has no room holds up no other."""
 
-    def __init__(self, stock: Stock, sinks: Sequence[SinkOptions]) -> None:
-        self._stock = stock
-        self._folder = stock.folder
+    def __init__(self, inventory: Inventory, sinks: Sequence[SinkOptions]) -> None:
+        self._inventory = inventory
+        self._folder = inventory.folder
         self._sinks = sinks
 
     def commit(self, checkpoints: Sequence[Checkpoint], all_or_none: bool = False) -> CommitResult:
         """Commit those that fit, with what is pending. If this raises, nothing was committed."""
         budgets = {
-            sink.id: _SinkBudget(self._stock, sink, sink.config.max_disk)
+            sink.id: _SinkBudget(self._inventory, sink, sink.config.max_disk)
             for sink in self._sinks
             if sink.config.max_disk
         }
@@ -78,19 +78,19 @@ class Committer:
 class _SinkBudget:
     """A sink's room during one commit. The files in `evicted` are deleted by that commit."""
 
-    def __init__(self, stock: Stock, sink: SinkOptions, limit: int) -> None:
+    def __init__(self, inventory: Inventory, sink: SinkOptions, limit: int) -> None:
         self.evicted: dict[str, int] = {}
         """Their sizes, by their paths."""
         self.unsent = 0
-        self._stock = stock
+        self._inventory = inventory
         self._sink = sink
         self._limit = limit
         self._claimed = 0
-        self._replaced = set(stock.folder.pending.deleted_files)
+        self._replaced = inventory.folder.pending_deletions()
 
     @cached_property
     def _replaced_bytes(self) -> int:
-        files = self._stock.present_files(self._sink.id) if self._replaced else ()
+        files = self._inventory.present_files(self._sink.id) if self._replaced else ()
         return sum(file.size for file in files if file.path in self._replaced)
 
     def claim(self, checkpoint: Checkpoint) -> None:
@@ -100,9 +100,9 @@ class _SinkBudget:
             return
         freed = self._replaced_bytes + sum(self.evicted.values())
         room = self._limit + freed - self._claimed - size
-        excess = self._stock.inventory.usage(self._sink.id, room) - room
+        excess = self._inventory.usage(self._sink.id, room) - room
         chosen: dict[str, FileEntry] = {}
-        expendable = self._stock.expendable(self._sink, self._limit, checkpoint.key.dataset)
+        expendable = self._inventory.expendable(self._sink, self._limit, checkpoint.key.dataset)
         for file in expendable if excess > 0 else ():
             if not any(file.path in taken for taken in (chosen, self.evicted, self._replaced)):
                 chosen[file.path] = file
@@ -115,5 +115,5 @@ class _SinkBudget:
                 "move finished files away, or raise it [sink.full]"
             )
         self.evicted |= {path: file.size for path, file in chosen.items()}
-        self.unsent += sum(map(self._stock.is_waiting, chosen.values()))
+        self.unsent += sum(map(self._inventory.is_waiting, chosen.values()))
         self._claimed += size

@@ -62,7 +62,7 @@ class DayDraft:
 
     def replaced(self) -> set[str]:
         """The names of the files that the new ones stand for."""
-        return set(json.loads((self.path / _REPLACED).read_text()))
+        return set(json.loads((self.path / _REPLACED).read_text("utf-8")))
 
     def exchange_with(self, day: Path) -> None:
         """Take the day's place in one step."""

@@ -28,17 +28,20 @@ from pathlib import Path
 
 from thadam_ros.model.columns import PARTITION
 from thadam_ros.model.errors import ThadamError
+from thadam_ros.model.problems import Code, Problem
 from thadam_ros.store.catalog import CATALOG, Catalog, CatalogDamagedError, DeferringCatalog, Moves
 from thadam_ros.store.exchange import DayDraft
+from thadam_ros.store.footers import FILE_NAME, share_a_number
 from thadam_ros.store.history import SchemaVersion
-from thadam_ros.store.incidents import FACTS_FILE
-from thadam_ros.store.parquet_writer import FILE_NAME, share_a_number
 from thadam_ros.store.records import (
+    FACTS_FILE,
     QUARANTINE,
+    Attachment,
     Changes,
     Checkpoint,
     FileEntry,
     LiveSettings,
+    TableKey,
 )
 from thadam_ros.system import disk
 
@@ -59,15 +62,15 @@ _STAGED_NAME = re.compile(
 class DataFolder:
     """Holds a data folder's lock and its catalog, and commits to it.
 
-    Whatever is put into `pending` is saved with the next commit that succeeds. Threads that share
-    it use its catalog only under `lock`.
+    Whatever is added is pending, and is saved with the next commit that succeeds. Threads that
+    share it use its catalog only under `lock`.
     """
 
     def __init__(self, root: Path, makes_room: bool = False) -> None:
         """With `makes_room`, commits succeed on a full disk, and `catalog.save` must follow."""
         disk.check_utf8(root)
         self.root = root.absolute()
-        self.pending = Changes()
+        self._pending = Changes()
         self.lock = threading.RLock()
         self.stuck: Mapping[str, str] = {}
         """Why each committed move could not be made yet, by its path. It is replaced whole."""
@@ -129,7 +132,43 @@ class DataFolder:
     def set_schemas(self, table: str, versions: list[SchemaVersion]) -> None:
         """Replace a table's schema history, as of the next commit."""
         self.schemas[table] = versions
-        self.pending.schemas[table] = versions
+        self._pending.schemas[table] = versions
+
+    def add(self, changes: Changes) -> None:
+        """Have the next commit make these changes too."""
+        self._pending.add(changes)
+
+    def add_checkpoint(self, checkpoint: Checkpoint) -> None:
+        """Have the next commit save this, in place of what its table has."""
+        self._pending.add_checkpoint(checkpoint)
+
+    def forget(self, tables: Sequence[TableKey], epochs: Iterable[str]) -> None:
+        """Have the next commit delete these tables and recordings, with all their files."""
+        files = [file.path for key in tables for file in self.catalog.files(key)]
+        self.add(
+            Changes(deleted_files=files, forgotten_tables=[*tables], forgotten_recordings=[*epochs])
+        )
+
+    def drop_pending(self) -> None:
+        """Give up all that has been added since the last commit."""
+        self._pending = Changes()
+
+    @property
+    def has_pending(self) -> bool:
+        """Whether anything waits for a commit."""
+        return bool(self._pending)
+
+    def pending_checkpoints(self) -> dict[TableKey, Checkpoint]:
+        """Those that wait for a commit."""
+        return dict(self._pending.checkpoints)
+
+    def pending_attachments(self) -> list[Attachment]:
+        """The incidents and the files of tags that wait for a commit."""
+        return list(self._pending.attachments.values())
+
+    def pending_deletions(self) -> set[str]:
+        """The files that the next commit deletes."""
+        return set(self._pending.deleted_files)
 
     def new_staged_bag(self) -> Path:
         """A name in staging for a bag's folder."""
@@ -143,7 +182,7 @@ class DataFolder:
         `unsent` of the files were waiting for upload. If this raises, nothing was committed, and
         what was pending still is.
         """
-        changes = self.pending.copy()
+        changes = self._pending.copy()
         changes.expire(expired)
         changes.deleted_unsent += unsent
         for checkpoint in checkpoints:
@@ -151,7 +190,7 @@ class DataFolder:
         for epoch in changes.forgotten_recordings:
             changes.deleted_files += [own.path for own in self.catalog.attachments_of(epoch)]
         self.commit_apart(changes)
-        self.pending = Changes()
+        self.drop_pending()
         return [file.entry for file in changes.staged_files]
 
     def commit_apart(self, changes: Changes, more_moves: Moves | None = None) -> None:
@@ -186,11 +225,11 @@ class DataFolder:
             if not path.exists() or path.read_bytes() != data:
                 disk.replace_file(path, data)
 
-    def stuck_problems(self) -> list[str]:
-        """A line on the moves that could not be made, if there are any. Any thread may ask."""
+    def stuck_problems(self) -> list[Problem]:
+        """One on the moves that could not be made, if there are any. Any thread may ask."""
         lines = list(self.stuck.values())
         more = f" (and {len(lines) - 1:,} more like it)" if lines[1:] else ""
-        return [f"{line}{more}; {STUCK_REMEDY}" for line in lines[:1]]
+        return [Problem(Code.STUCK, f"{line}{more}; {STUCK_REMEDY}") for line in lines[:1]]
 
     def make_moves(self) -> None:
         """Step 3. It can be repeated, and what fails stays on record for the next time."""
@@ -281,11 +320,12 @@ def _identity_of(path: Path) -> int | None:
     return None
 
 
-def committed_files(root: Path) -> Iterator[Path]:
-    """Every file in a table or in the quarantine that is named as ours are."""
+def committed_files(root: Path) -> Iterator[tuple[Path, str]]:
+    """Each file in a table or in the quarantine that is named as ours are, and its table."""
     for pattern in ("*/*", f"{QUARANTINE}/*/*"):
-        paths = root.glob(f"{pattern}/{PARTITION}=*/*.parquet")
-        yield from (path for path in paths if FILE_NAME.fullmatch(path.name))
+        for path in root.glob(f"{pattern}/{PARTITION}=*/*.parquet"):
+            if FILE_NAME.fullmatch(path.name):
+                yield path, f"{path.parents[2].name}/{path.parents[1].name.partition('.')[0]}"
 
 
 def check_catalog_exists(root: Path) -> None:

@@ -1,16 +1,24 @@
-"""What a data folder's files take up and which are oldest, without listing any folder."""
+"""A data folder's files as its catalog lists them: their room, their age, and which may go."""
 
 from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cache, partial
+from itertools import filterfalse, islice
 
-from thadam_ros.store.catalog import Catalog
-from thadam_ros.store.folder import DataFolder
-from thadam_ros.store.records import Changes, FileEntry, FileState, TableKey
+from thadam_ros.store.folder import DataFolder, committed_files
+from thadam_ros.store.footers import EPOCH_DIGITS, FILE_NAME, read_entry
+from thadam_ros.store.options import SinkOptions
+from thadam_ros.store.outbox import Outbox
+from thadam_ros.store.records import Attachment, Changes, FileEntry, FileState, TableKey
 from thadam_ros.system.rest import Rest
 
+_KEPT_SHARE = 0.1
+"""This much of a sink's budget is divided among its datasets, to keep their newest files."""
+FILES_PER_STEP = 200
 _PAGE = 500
 _RESTS_PER_AUDIT = 100
 """Looking for files that were moved away takes at most this small a share of the time."""
@@ -18,12 +26,92 @@ _IS_THERE = f"state != '{FileState.GONE.value}'"
 
 
 class Inventory:
-    """Answers from the catalog. An area is a top folder: a sink's, or the quarantine."""
+    """Answers without listing any folder. An area is a top folder, such as a sink's.
+
+    Only live capture sets `targets` and `is_kept`. Use it under the folder's lock.
+    """
 
     def __init__(self, folder: DataFolder) -> None:
-        self._folder = folder
-        self._catalog: Catalog = folder.catalog
+        self.folder = folder
+        self.outbox = Outbox(folder)
+        self.targets: Mapping[str, Sequence[str]] = {}
+        """The URLs that each area goes to. An area is a sink, `INCIDENTS` or `TAGS`."""
+        self.is_kept: Callable[[FileEntry], bool] = lambda file: False
+        """Whether a file has one of the last messages of a latched topic."""
+        self.is_complete = folder.catalog.lists_all_files()
+        """False after a migration from format 1, which did not list its files, until they are."""
+        self._catalog = folder.catalog
+        self._older_files = _committed_before(folder)
         self._audit_rests: defaultdict[str, Rest] = defaultdict(lambda: Rest(_RESTS_PER_AUDIT))
+
+    def add_older_files(self) -> None:
+        """Have the next commit list a few more files from before a migration.
+
+        It can be interrupted at any point, since it passes over what is listed already.
+        """
+        if self.is_complete or self.folder.has_pending:
+            return
+        files = list(islice(self._older_files, FILES_PER_STEP))
+        self.is_complete = len(files) < FILES_PER_STEP
+        changes = Changes(completes_listing=self.is_complete)
+        for path, key in files:
+            if not (self._catalog.file(path) or path in self.folder.stuck):
+                with suppress(FileNotFoundError):
+                    changes.found_files.append(read_entry(self.folder.root, path, key))
+        self.folder.add(changes)
+
+    def complete(self) -> None:
+        """List and commit all the rest. Not for live capture, whose commits need the WAL synced."""
+        while not self.is_complete:
+            self.add_older_files()
+            self.folder.commit()
+
+    def sent_files(self, sink: str, min_age: int = 0) -> Iterator[FileEntry]:
+        """Those of a sink that are uploaded, this old and not to be kept, oldest first."""
+        urls = self.targets.get(sink, ())
+        if self.outbox.tracks(sink, urls):
+            yield from filterfalse(self.is_kept, self.oldest_first(sink, min_age, urls))
+
+    def present_files(self, sink: str) -> Iterator[FileEntry]:
+        """Those of a sink that take room, oldest first."""
+        return (f for f in self.oldest_first(sink) if f.state is not FileState.GONE)
+
+    def expendable(self, sink: SinkOptions, budget: int, growing: str = "") -> Iterator[FileEntry]:
+        """What a full sink may delete: uploaded files and then, under `drop_oldest`, any others.
+
+        A file may come twice. `growing` is the dataset that needs the room, if only one does.
+        """
+        yield from (f for f in self.sent_files(sink.id) if f.state is not FileState.GONE)
+        if sink.config.on_full == "drop_oldest":
+            newest = cache(partial(self._newest, sink.id, budget, growing))
+            for file in self.present_files(sink.id):
+                if file.path not in newest(file.key.dataset) and not self.is_kept(file):
+                    yield file
+
+    def _newest(self, sink: str, budget: int, growing: str, dataset: str) -> set[str]:
+        """A dataset's newest few files.
+
+        A topic such as /tf_static is written once, and all that comes later needs it. Only the
+        dataset that is `growing` can do without its newest file.
+        """
+        room = budget * _KEPT_SHARE / max(len(self.datasets(sink)), 1)
+        kept: set[str] = set()
+        for file in self.newest_first(sink, dataset):
+            room -= file.size
+            if room < 0 and (kept or dataset == growing):
+                break
+            kept.add(file.path)
+        return kept
+
+    def is_sent(self, file: FileEntry | Attachment) -> bool:
+        """Whether it goes to any URL, and has reached all that it goes to."""
+        urls = self.targets.get(file.area, ())
+        is_tracked = self.outbox.tracks(file.area, urls)
+        return is_tracked and self.outbox.states(file.path).keys().isdisjoint(urls)
+
+    def is_waiting(self, file: FileEntry | Attachment) -> bool:
+        """Whether it has yet to be sent somewhere."""
+        return bool(self.targets.get(file.area)) and not self.is_sent(file)
 
     def usage(self, area: str, limit: int) -> int:
         """An area's bytes. If they seem to pass `limit`, files that are gone are looked for."""
@@ -44,12 +132,10 @@ class Inventory:
     def _audit(self, area: str) -> None:
         query = f"SELECT path FROM files WHERE area = ? AND {_IS_THERE}"
         with self._audit_rests[area].after():
-            paths = {path for (path,) in self._catalog.select(query, area)} - set(
-                self._folder.stuck
-            )
-            gone = [path for path in paths if not os.path.exists(f"{self._folder.root}/{path}")]
+            paths = {path for (path,) in self._catalog.select(query, area)} - set(self.folder.stuck)
+            gone = [path for path in paths if not os.path.exists(f"{self.folder.root}/{path}")]
         if gone:
-            self._folder.commit_apart(Changes(gone_files=gone))
+            self.folder.commit_apart(Changes(gone_files=gone))
 
     def oldest_first(
         self, area: str, min_age: int = 0, sent_to: Sequence[str] = ()
@@ -60,7 +146,7 @@ class Inventory:
         waiting = f"SELECT 1 FROM outbox WHERE outbox.path = files.path AND url IN ({urls})"
         condition = f"area = ? AND written <= ? AND NOT EXISTS ({waiting})"
         files = self._pages(f"{condition} ORDER BY written, rowid", area, until, *sent_to)
-        return (file for file in files if file.path not in self._folder.stuck)
+        return (file for file in files if file.path not in self.folder.stuck)
 
     def newest_first(self, sink: str, dataset: str) -> Iterator[FileEntry]:
         """The files of one table, less its quarantine."""
@@ -102,3 +188,12 @@ class Inventory:
     def files_in(self, day: str) -> list[FileEntry]:
         """The files of one day folder."""
         return self._catalog.files_where("path > ? AND path < ?", f"{day}/", f"{day}0")
+
+
+def _committed_before(folder: DataFolder) -> Iterator[tuple[str, TableKey]]:
+    """Each file that is named as one of a known table and recording is."""
+    keys = {(key.table, key.epoch[:EPOCH_DIGITS]): key for key in folder.catalog.checkpoints()}
+    for path, table in committed_files(folder.root):
+        name = FILE_NAME.fullmatch(path.name)
+        if name and (key := keys.get((table, name["epoch"]))):
+            yield str(path.relative_to(folder.root)), key

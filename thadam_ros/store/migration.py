@@ -7,12 +7,14 @@ files. That is left to `listing.py`, so that the migration's time does not depen
 from __future__ import annotations
 
 import json
+import re
 import sqlite3
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from thadam_ros.model.counts import TopicCount
+from thadam_ros.model.problems import Code, Problem, unread
 from thadam_ros.model.topics import matches_any
 from thadam_ros.store.age import FolderClock
 from thadam_ros.store.catalog_tables import LIVE_EPOCH, TOPICS_TABLE, create_tables, write_changes
@@ -21,6 +23,8 @@ from thadam_ros.store.records import Changes, LiveProgress, LiveSettings, Record
 from thadam_ros.version import CATALOG_FORMAT
 
 _RECORDING_NOTE = "recording:"
+_SENTENCE_ON_TOPIC = re.compile(r"(?!.*/wal/)(/\S*)?")
+"""A node of format 2 wrote of damage to a WAL file, or else began with the topic that it lacked."""
 
 
 def migrate_from_format_2(db: sqlite3.Connection) -> None:
@@ -74,7 +78,7 @@ def _changes_from(notes: Mapping[str, Any]) -> Changes:
                 note["title"],
                 Path(note["path"]),
                 tuple(note["splits"]),
-                problems=tuple(note["problems"]),
+                problems=tuple(map(stored_problem, note["problems"])),
             )
     for table, versions in notes.get("schemas", {}).items():
         changes.schemas[table] = [SchemaVersion.from_plain(version) for version in versions]
@@ -92,3 +96,14 @@ def _changes_from(notes: Mapping[str, Any]) -> Changes:
 
 def _topic_count(blind: int, **others: int) -> TopicCount:
     return TopicCount(**others, loss_unknown=blind)
+
+
+def stored_problem(stored: Any, topic: str | None = None, is_live: bool = False) -> Problem:
+    """A problem of a recording, or of a table's `topic`. Formats 1 and 2 kept only its sentence."""
+    if not isinstance(stored, str):
+        return Problem.from_plain(stored)
+    if topic:
+        return Problem(Code.LEFT_OUT, stored, topic)
+    if is_live and (about_topic := _SENTENCE_ON_TOPIC.match(stored)):
+        return Problem(Code.NOT_CAPTURED, stored, about_topic[1])
+    return unread(None, stored)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import math
 import os
-import re
 import uuid
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -20,43 +19,16 @@ from thadam_ros.model.arrays import Ints, concat_rows, from_ipc, to_ipc, to_nump
 from thadam_ros.model.batch import RecordingId
 from thadam_ros.model.columns import PARTITION
 from thadam_ros.model.times import DAY, LATEST, format_time
+from thadam_ros.store.footers import RANGE_KEY, file_name
 from thadam_ros.store.layout import Layout
 from thadam_ros.store.options import ParquetOptions
 from thadam_ros.store.records import FileEntry, StagedFile, TableKey
 from thadam_ros.system import disk
 
-EPOCH_DIGITS = 16
-FILE_NAME = re.compile(
-    r"(?P<stem>[\w-]+-(?P<epoch>[0-9a-f]{16}))-(?P<number>\d{6,})(?:_(?P<last>\d{6,}))?\.parquet",
-    re.ASCII,
-)
-"""The recording's title, the start of its epoch, and the file's number within its table.
-
-A merged file has the numbers of its first part and its last.
-"""
-RANGE_KEY = "thadam.wal_range"
-NODE_KEY = "thadam.node_id"
-DROPS_ROWS_KEY = "thadam.drops_rows"
-"""In the footer of a table whose steps have dropped or merged rows."""
-_TITLE_LENGTH = 80
 _ARRAY_OVERHEAD = 500
 """What one small Arrow array costs beyond its buffers."""
 _FEW_BATCHES = 8
 """Up to this many are written as they are. More are quicker to write once they are joined."""
-
-
-def file_name(recording: RecordingId, number: int) -> str:
-    """The name of a recording's file with this number."""
-    title = re.sub(r"[^A-Za-z0-9_-]+", "_", recording.title)[:_TITLE_LENGTH].lstrip("_-")
-    return f"{title or 'bag'}-{recording.epoch.hex()[:EPOCH_DIGITS]}-{number:06d}.parquet"
-
-
-def numbers_in(name: str) -> range:
-    """The numbers that a file stands for: none if it is not named as ours, or several if merged."""
-    match = FILE_NAME.fullmatch(name)
-    if not match:
-        return range(0)
-    return range(int(match["number"]), int(match["last"] or match["number"]) + 1)
 
 
 @dataclass(frozen=True)
@@ -78,17 +50,6 @@ class Destination:
         name = file_name(self.recording, number)
         date = format_time(day * DAY).partition("T")[0]
         return f"{self.folder}/{PARTITION}={date}/{name}"
-
-
-def share_a_number(first: str, second: str) -> bool:
-    """Whether two files of a table, by their names, stand for some of the same rows."""
-    ours = FILE_NAME.fullmatch(first)
-    theirs = FILE_NAME.fullmatch(second)
-    if not (ours and theirs and ours["epoch"] == theirs["epoch"]):
-        return False
-    numbers = numbers_in(first)
-    others = numbers_in(second)
-    return numbers.start < others.stop and others.start < numbers.stop
 
 
 class ParquetWriter:

@@ -1,48 +1,104 @@
-"""The recordings of a data folder: their names, spans and sizes."""
+"""What a data folder has: its recordings, tables, files, tags and incidents.
+
+The catalog knows the most, but a copy of the files alone will do, as in a bucket. Nothing here
+writes or locks, so a node may be running.
+"""
 
 from __future__ import annotations
 
+import logging
+import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
+from typing import TypeVar
 
-import pyarrow.parquet as pq
+import pyarrow as pa
+from pyarrow.fs import FileSystem, FileType
+from pydantic import TypeAdapter
 
+from thadam_ros.model.batch import START, RecordingId
+from thadam_ros.model.columns import PARTITION
+from thadam_ros.model.counts import TopicCount
 from thadam_ros.model.errors import ThadamError, UsageError, suggest
-from thadam_ros.store.catalog import CatalogDamagedError, reading_catalog
-from thadam_ros.store.listing import log_time_range
-from thadam_ros.store.parquet_writer import EPOCH_DIGITS, FILE_NAME, NODE_KEY
-from thadam_ros.store.tables import StoredTable, open_file
+from thadam_ros.model.problems import LEAVING_OUT, Code, Problem, unread
+from thadam_ros.store.attachments import TAG_SCHEMA, Incident, read_tags
+from thadam_ros.store.catalog import Catalog, CatalogDamagedError, reading_catalog
+from thadam_ros.store.folder import RESERVED
+from thadam_ros.store.footers import (
+    FILE_NAME,
+    NODE_KEY,
+    log_time_range,
+    numbers_in,
+    recording_in_name,
+    recording_of,
+)
+from thadam_ros.store.history import SchemaVersion
+from thadam_ros.store.records import (
+    FACTS_FILE,
+    INCIDENTS,
+    QUARANTINE,
+    TAGS,
+    Checkpoint,
+    FileEntry,
+    LiveProgress,
+    NodeRun,
+    Pause,
+    RecordingEntry,
+    TableKey,
+)
+from thadam_ros.store.tables import FileTree, StoredTable, VersionFolder
+from thadam_ros.store.unfinished import Unfinished, recovery_needed, slowest_cursor, unfinished_work
+from thadam_ros.system import disk
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_DAY_FILES = f"{PARTITION}=*/[!._]*.parquet"
+TABLE_FILES = f"*/*/{_DAY_FILES}"
+_VERSION_FOLDER = re.compile(r"(?P<dataset>[^.]+)(?:\.v(?P<number>[0-9]+))?")
 
 
 @dataclass
 class RecordingInfo:
-    """One recording. `name` is what its rows have in `_recording`, and the times are log times."""
+    """One recording, and the folder that holds it. The times are log times."""
 
-    name: str
+    id: RecordingId
+    folder: FolderReader
     start: int | None = None
     end: int | None = None
-    epoch: str = ""
     path: Path | None = None
     node_id: str | None = None
     messages: int | None = None
-    problems: list[str] = field(default_factory=list)
-    left_out: dict[str, str] = field(default_factory=dict)
-    """A line on each topic that should have rows and has none."""
+    problems: list[Problem] = field(default_factory=list)
     empty_topics: Sequence[str] = ()
-    not_captured: Sequence[str] = ()
-    """What a node has said of topics that it could not capture."""
     is_unfinished: bool = False
     """Whether its folder has yet to put some of it into tables."""
-    root: Path = Path()
-    """The data folder that holds it."""
+
+    @property
+    def name(self) -> str:
+        """What its rows have in `_recording`."""
+        return self.id.name
+
+    @property
+    def epoch(self) -> str:
+        """What the catalog knows it by. If it is not in one, this is only the start of that."""
+        return self.id.epoch.hex()
+
+    @property
+    def left_out(self) -> dict[str, Problem]:
+        """The topics that should have rows and have none, each with why."""
+        return {own.topic: own for own in self.problems if own.topic and own.code in LEAVING_OUT}
 
     def is_named(self, name: str) -> bool:
         """Whether this is its name, its title or its bag's path."""
         is_its_path = self.path is not None and self.path.resolve() == Path(name).resolve()
-        return is_its_path or name in (self.name, self.name.rpartition("-")[0])
+        return is_its_path or name in (self.name, self.id.title)
 
     def widen(self, start: int, end: int) -> None:
         """Take in more of its span."""
@@ -50,98 +106,229 @@ class RecordingInfo:
         self.end = end if self.end is None else max(self.end, end)
 
 
-def recordings_in(roots: Sequence[Path], tables: Sequence[StoredTable]) -> list[RecordingInfo]:
-    """Those of several data folders, oldest first. One that two folders hold is refused."""
-    found: dict[str, RecordingInfo] = {}
-    for root in roots:
-        own = [
-            replace(table, versions=[v for v in table.versions if v.folder.parents[1] == root])
-            for table in tables
+@dataclass
+class Accounts:
+    """One recording's part of the catalog. A copy of the tables alone has an empty one."""
+
+    checkpoints: dict[str, Checkpoint] = field(default_factory=dict)
+    """By the table's name."""
+    files: list[FileEntry] = field(default_factory=list)
+    expired_until: int | None = None
+    node_runs: list[NodeRun] = field(default_factory=list)
+    pauses: list[Pause] = field(default_factory=list)
+    topics: Mapping[str, TopicCount] = field(default_factory=dict)
+    slowest_cursor: int | None = None
+    """How far the slowest table has got, if some have not committed all that others have."""
+
+
+class FolderReader:
+    """Answers for one data folder, on this machine unless a `filesystem` is given."""
+
+    def __init__(self, root: Path, filesystem: FileSystem | None = None) -> None:
+        disk.check_utf8(root)
+        self.root = root
+        self.tree = FileTree(filesystem)
+        self.catalog_problems: list[Problem] = []
+        """One, if the catalog has turned out to be damaged."""
+
+    def _ask(self, question: Callable[[Catalog], T], otherwise: T) -> T:
+        """The catalog's answer, if there is one that can be read. No upload has any."""
+        try:
+            with reading_catalog(self.root) if self.tree.is_local else nullcontext() as catalog:
+                return question(catalog) if catalog else otherwise
+        except CatalogDamagedError as error:
+            self.catalog_problems = [unread(None, str(error))]
+            return otherwise
+
+    @cached_property
+    def entries(self) -> dict[str, RecordingEntry]:
+        """The catalog's recordings, by their epochs."""
+        return self._ask(Catalog.recordings, {})
+
+    @cached_property
+    def checkpoints(self) -> dict[str, dict[str, Checkpoint]]:
+        """By the recording's epoch, and then by the table's name."""
+        found: dict[str, dict[str, Checkpoint]] = {}
+        stored: dict[TableKey, Checkpoint] = self._ask(Catalog.checkpoints, {})
+        for key, checkpoint in stored.items():
+            found.setdefault(key.epoch, {})[key.table] = checkpoint
+        return found
+
+    @cached_property
+    def schemas(self) -> dict[str, list[SchemaVersion]]:
+        """Each table's schema versions, oldest first."""
+        return self._ask(Catalog.schemas, {})
+
+    def live_topics(self) -> Mapping[str, TopicCount]:
+        """The counts of the live recording that goes on."""
+        return self._ask(Catalog.live_progress, LiveProgress()).topics
+
+    def unfinished(self) -> list[Unfinished]:
+        """All the work that is left. What a running node has in hand does not count."""
+        left = self._ask(partial(unfinished_work, self.root), None)
+        if left is None and self.tree.glob(self.root, "wal/*.mcap"):
+            # With no catalog to say how much of it is in tables, any WAL may hold more.
+            return [Unfinished(None, recovery_needed(self.root))]
+        return left or []
+
+    def tables(self, dataset: str = "", damaged: list[Problem] | None = None) -> list[StoredTable]:
+        """The tables that have files, or just those of one dataset.
+
+        With `damaged`, each file that cannot be opened is left out, and gets a problem there.
+        """
+        if self.tree.info(self.root).type != FileType.Directory:
+            raise UsageError(f"{self.root} is not a folder")
+        found: dict[tuple[str, str], dict[int, VersionFolder]] = {}
+        for folder in self.tree.glob(self.root, f"*/{dataset}*"):
+            sink = folder.parent.name
+            match = _VERSION_FOLDER.fullmatch(folder.name)
+            if not match or sink in RESERVED or dataset not in ("", match["dataset"]):
+                continue
+            ours = filter(self._is_ours, self.tree.glob(folder, _DAY_FILES))
+            if files := [path for path in ours if damaged is None or self._opens(path, damaged)]:
+                versions = found.setdefault((sink, match["dataset"]), {})
+                versions[int(match["number"] or 1)] = VersionFolder(self.tree, folder, files)
+        return [
+            StoredTable(sink, id, [versions[number] for number in sorted(versions)])
+            for (sink, id), versions in found.items()
         ]
-        for info in list_recordings(root, own):
-            if (other := found.setdefault(info.name, info)) is not info:
-                raise UsageError(
-                    f"{other.root} and {root} both hold the recording {info.name}, whose rows "
-                    "would count twice; read one of them"
-                )
-    return sorted(found.values(), key=lambda info: (info.start or 0, info.name))
 
-
-def list_recordings(root: Path, tables: Sequence[StoredTable]) -> list[RecordingInfo]:
-    """Oldest first. The catalog knows the most, but a copy of the tables alone will do."""
-    found = {}
-    with suppress(CatalogDamagedError):
-        found = {info.name: info for info in _from_catalog(root)}
-    complete = {info.epoch[:EPOCH_DIGITS] for info in found.values() if info.start is not None}
-    opened = set()
-    for path in (path for table in tables for path in table.files):
-        epoch = epoch_in_name(path)
-        if epoch in complete and epoch in opened:
-            continue
-        with suppress(FileNotFoundError, *([ThadamError] if epoch in complete else [])):
-            footer = open_file(path).metadata
-            name = recording_of(footer)
-            info = found.setdefault(name, RecordingInfo(name))
-            info.node_id = (
-                info.node_id or footer.metadata.get(NODE_KEY.encode(), b"").decode() or None
+    def _is_ours(self, path: Path) -> bool:
+        """Whether we wrote a file. One that has been renamed is known by its footer."""
+        with suppress(OSError, ThadamError, LookupError, TypeError):
+            return bool(
+                FILE_NAME.fullmatch(path.name) or recording_of(self.tree.open(path).metadata)
             )
-            if epoch not in complete:
-                info.widen(*log_time_range(footer))
-            opened.add(epoch)
-    for info in found.values():
-        info.root = root
-    return sorted(found.values(), key=lambda info: (info.start or 0, info.name))
+        log.warning("%s was not written by thadam_ros, and is ignored; move it elsewhere", path)
+        return False
 
+    def _opens(self, path: Path, damaged: list[Problem]) -> bool:
+        try:
+            with suppress(FileNotFoundError):
+                self.tree.open(path)
+            return True
+        except (ThadamError, OSError) as error:
+            damaged.append(unread(None, f"{path} cannot be read: {error.__cause__ or error}"))
+            return False
 
-def epoch_in_name(path: Path) -> str | None:
-    """The start of the epoch of a file's recording, unless the file has been renamed."""
-    name = FILE_NAME.fullmatch(path.name)
-    return name["epoch"] if name else None
+    def recordings(self, tables: Iterable[StoredTable] = ()) -> list[RecordingInfo]:
+        """Those of the catalog, and those that its own files among these tables have."""
+        found: dict[str, RecordingInfo] = self._ask(self._listed_recordings, {})
+        with_span = {info.id.key for info in found.values() if info.start is not None}
+        opened = set()
+        versions = (own for table in tables for own in table.versions if own.tree is self.tree)
+        for path in chain.from_iterable(version.files for version in versions):
+            named = recording_in_name(path)
+            is_known = named is not None and named.key in with_span
+            if is_known and named in opened:
+                continue
+            with suppress(FileNotFoundError, *([ThadamError] if is_known else [])):
+                footer = self.tree.open(path).metadata
+                id = recording_of(footer)
+                info = found.setdefault(id.name, RecordingInfo(id, self))
+                node_id = footer.metadata.get(NODE_KEY.encode(), b"").decode()
+                info.node_id = info.node_id or node_id or None
+                if not is_known:
+                    info.widen(*log_time_range(footer))
+                opened.add(named)
+        return oldest_first(found.values())
 
-
-def recording_of(footer: pq.FileMetaData) -> str:
-    """The `_recording` of all the rows in one of our files."""
-    name: bytes = footer.metadata[b"thadam.wal_range"].rpartition(b":")[0]
-    return name.decode()
-
-
-def _from_catalog(root: Path) -> Iterator[RecordingInfo]:
-    with reading_catalog(root) as catalog:
-        if catalog is None:
-            return
-        entries = catalog.recordings()
+    def _listed_recordings(self, catalog: Catalog) -> dict[str, RecordingInfo]:
         live = catalog.live_recordings()
-        is_listed = catalog.lists_all_files()
-        names = {epoch: {run.node_id for run in catalog.node_runs(epoch)} for epoch in live}
-        feeds = {
-            name: versions[-1].feed for name, versions in catalog.schemas().items() if versions
-        }
-        by_topic: dict[str, Counter[object]] = {epoch: Counter() for epoch in entries}
-        left_out = {epoch: dict(entry.left_out) for epoch, entry in entries.items()}
-        for key, checkpoint in catalog.checkpoints().items():
+        found = {}
+        for epoch, entry in self.entries.items():
+            info = self._described(entry)
+            if epoch in live:
+                info.node_id = entry.title
+                # Up to release 0.2, a renamed node had rows under each name. The footers part them.
+                names = {run.node_id for run in catalog.node_runs(epoch)}
+                if not (catalog.lists_all_files() and names <= {entry.title}):
+                    info.start = info.end = None
+            found[info.name] = info
+        return found
+
+    def _described(self, entry: RecordingEntry) -> RecordingInfo:
+        left_out = {t: Problem(Code.LEFT_OUT, line, t) for t, line in entry.left_out.items()}
+        by_feed = Counter[str]()
+        for table, checkpoint in self.checkpoints.get(entry.epoch, {}).items():
             for topic, why in checkpoint.unreadable.items():
-                left_out.setdefault(key.epoch, {})[topic] = f"{topic} is left out: {why}"
+                left_out[topic] = replace(why, message=f"{topic} is left out: {why}")
             # Several tables may take one topic's messages.
-            feed = str(feeds.get(key.table) or key.dataset)
-            counts = by_topic.setdefault(key.epoch, Counter())
-            counts[feed] = max(counts[feed], checkpoint.counts.matched)
-    for epoch, entry in entries.items():
-        is_live = epoch in live
-        # Up to release 0.2, a renamed node had rows under each name. The footers tell them apart.
-        has_span = not is_live or (is_listed and names[epoch] <= {entry.title})
-        yield RecordingInfo(
-            entry.id.name,
-            entry.start if has_span else None,
-            entry.end if has_span else None,
-            epoch,
-            entry.path,
-            node_id=entry.title if is_live else None,
-            messages=by_topic[epoch].total(),
-            problems=[line for line in entry.problems if not is_live or "/wal/" in line],
-            left_out=left_out[epoch],
-            empty_topics=entry.empty_topics,
-            not_captured=[line for line in entry.problems if is_live and "/wal/" not in line],
+            versions = self.schemas.get(table)
+            feed = str((versions and versions[-1].feed) or checkpoint.key.dataset)
+            by_feed[feed] = max(by_feed[feed], checkpoint.counts.matched)
+        info = RecordingInfo(entry.id, self, entry.start, entry.end, entry.path)
+        problems = [*entry.problems, *left_out.values()]
+        return replace(
+            info, messages=by_feed.total(), problems=problems, empty_topics=entry.empty_topics
         )
+
+    def accounts(self, info: RecordingInfo) -> Accounts:
+        """What the catalog knows of one recording beyond its rows."""
+        if info.epoch not in self.entries:
+            return Accounts()
+        return self._ask(partial(self._accounts, self.entries[info.epoch]), Accounts())
+
+    def _accounts(self, entry: RecordingEntry, catalog: Catalog) -> Accounts:
+        accounts = Accounts(
+            self.checkpoints.get(entry.epoch, {}), expired_until=entry.expired_until
+        )
+        if catalog.lists_all_files():
+            accounts.files = catalog.files_of_recording(entry.epoch)
+        if live := catalog.live_recordings().get(entry.epoch):
+            accounts.node_runs = catalog.node_runs(entry.epoch)
+            accounts.pauses = catalog.pauses()
+            accounts.topics = catalog.topic_counts(entry.epoch)
+            slowest = slowest_cursor(live, accounts.checkpoints.values())
+            if live == catalog.live_settings() and slowest < catalog.live_progress().cursor:
+                accounts.slowest_cursor = slowest
+        return accounts
+
+    def quarantine_files(self, info: RecordingInfo, accounts: Accounts) -> list[Path]:
+        """The files of one recording's rejects."""
+        if accounts.files:
+            return sorted(self.root / file.path for file in accounts.files if file.is_quarantine)
+        paths = self.tree.glob(self.root / QUARANTINE, TABLE_FILES)
+        return [path for path in paths if (id := recording_in_name(path)) and id.key == info.id.key]
+
+    def tag_files(self) -> list[Path]:
+        """The files of tags, with each recording's in the order written."""
+        paths = self.tree.glob(self.root / TAGS, "[!._]*.parquet")
+        return sorted(paths, key=lambda path: numbers_in(path.name).start)
+
+    def tags(self) -> pa.Table:
+        """Every change of a tag, with each recording's in order.
+
+        A bag's tags are written anew whenever it is labelled, and an upload keeps the old too.
+        """
+        newest_of_bags = {}
+        parts = []
+        for path in self.tag_files():
+            rows = read_tags(self.tree, [path])
+            if START in rows["_position"].to_pylist():
+                newest_of_bags[rows["_recording"][0].as_py()] = rows
+            else:
+                parts.append(rows)
+        return pa.concat_tables([TAG_SCHEMA.empty_table(), *newest_of_bags.values(), *parts])
+
+    def incidents(self, damaged: list[Problem]) -> dict[Path, Incident]:
+        """Those that it has now, by their bags. One that cannot be read goes into `damaged`."""
+        adapter = TypeAdapter(Incident)
+        found = {}
+        for path in self.tree.glob(self.root / INCIDENTS, f"*/{FACTS_FILE}"):
+            try:
+                with suppress(FileNotFoundError):
+                    found[path.parent] = adapter.validate_json(self.tree.read(path))
+            except (OSError, ValueError):
+                damaged.append(
+                    unread(None, f"{path} cannot be read, so its incident is not listed")
+                )
+        return found
+
+
+def oldest_first(recordings: Iterable[RecordingInfo]) -> list[RecordingInfo]:
+    """These recordings in the order in which they are shown."""
+    return sorted(recordings, key=lambda info: (info.start or 0, info.name))
 
 
 def recordings_named(recordings: Sequence[RecordingInfo], name: str) -> list[RecordingInfo]:

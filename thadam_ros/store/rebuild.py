@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -14,6 +13,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from thadam_ros.model.batch import RecordingId
 from thadam_ros.model.columns import INDEX_FIELD_ID, Column, FieldType
 from thadam_ros.model.counts import TableCounts
 from thadam_ros.store.catalog import CATALOG, Catalog, CatalogDamagedError
@@ -24,12 +24,11 @@ from thadam_ros.store.folder import (
     committed_files,
     locked,
 )
+from thadam_ros.store.footers import FILE_NAME, numbers_in, read_entry, recording_in_name
 from thadam_ros.store.history import SchemaVersion
-from thadam_ros.store.incidents import read_incidents
 from thadam_ros.store.layout import FIELD_ID
-from thadam_ros.store.listing import read_entry
 from thadam_ros.store.options import Dialect
-from thadam_ros.store.parquet_writer import FILE_NAME, numbers_in
+from thadam_ros.store.reader import FolderReader
 from thadam_ros.store.records import (
     REBUILT,
     Attachment,
@@ -41,7 +40,6 @@ from thadam_ros.store.records import (
     RecordingEntry,
     TableKey,
 )
-from thadam_ros.store.tags import tag_files
 from thadam_ros.system import disk
 
 _DRAFT = f"{STATE}/catalog.new"
@@ -84,7 +82,7 @@ def _changes_from_files(root: Path) -> Changes:
     changes = Changes(live_settings=_saved_live_settings(root))
     live_epoch = changes.live_settings.epoch if changes.live_settings else ""
     versions: dict[str, dict[int, SchemaVersion]] = defaultdict(dict)
-    for path in sorted(committed_files(root)):
+    for path, _ in sorted(committed_files(root)):
         name = FILE_NAME.fullmatch(path.name)
         assert name is not None
         # A name has only the start of its epoch, which is enough to know the bag again.
@@ -115,13 +113,15 @@ def _attachments_on_disk(
     root: Path, epochs: Iterable[str], live_epoch: str
 ) -> Iterator[Attachment]:
     """The files of tags, and the incidents. Each names its recording by the start of its epoch."""
-    by_start = {epoch[:8]: epoch for epoch in (*epochs, live_epoch)}
-    for path in tag_files(root):
-        if name := FILE_NAME.fullmatch(path.name):
-            epoch = by_start.get(name["epoch"][:8], "")
-            yield Attachment(str(path.relative_to(root)), epoch, path.stat().st_size)
-    for path, incident in read_incidents(root, lambda _: None).items():
-        epoch = by_start.get(incident.recording[-8:], "")
+    folder = FolderReader(root)
+    by_key = {RecordingId("", bytes.fromhex(epoch)).key: epoch for epoch in (*epochs, live_epoch)}
+    for path in folder.tag_files():
+        if id := recording_in_name(path):
+            yield Attachment(
+                str(path.relative_to(root)), by_key.get(id.key, ""), path.stat().st_size
+            )
+    for path, incident in folder.incidents([]).items():
+        epoch = by_key.get(RecordingId.named(incident.recording).key, "")
         size = disk.bytes_under(path, "")
         yield Attachment(str(path.relative_to(root)), epoch, size, incident.key)
 
@@ -171,11 +171,10 @@ def _replace_catalog(root: Path, changes: Changes) -> None:
     """The old catalog is kept under another name, and the new one takes its place whole."""
     for suffix in ("", "-journal"):
         disk.discard(root / f"{_DRAFT}{suffix}")
-    with Catalog(root, writable=True, name=_DRAFT) as catalog:
-        catalog.write(changes, {})
-    disk.discard(root / f"{_DRAFT}-journal")
-    if (root / CATALOG).exists():
-        disk.link_or_copy(root / CATALOG, root / f"{CATALOG}.damaged-{int(time.time())}")
-    disk.discard(root / f"{CATALOG}-journal")
-    os.replace(root / _DRAFT, root / CATALOG)
-    disk.sync(root / STATE)
+    with disk.replacing(root / CATALOG, root / _DRAFT):
+        with Catalog(root, writable=True, name=_DRAFT) as catalog:
+            catalog.write(changes, {})
+        disk.discard(root / f"{_DRAFT}-journal")
+        if (root / CATALOG).exists():
+            disk.link_or_copy(root / CATALOG, root / f"{CATALOG}.damaged-{int(time.time())}")
+        disk.discard(root / f"{CATALOG}-journal")

@@ -11,15 +11,16 @@ from typing import Any, NamedTuple
 
 from thadam_ros.model.batch import START, RecordingId
 from thadam_ros.model.counts import TableCounts, TopicCount
+from thadam_ros.model.problems import Problem, all_rejected
 from thadam_ros.store.history import SchemaVersion
 from thadam_ros.system.machine import Machine
 
 QUARANTINE = "quarantine"
-WHOLLY_REJECTED_REMEDY = "check the definition (--distro, --msg-dir) and the dataset's fields"
 INCIDENTS = "incidents"
 TAGS = "_thadam/tags"
 REBUILT = "rebuilt"
 """The `settings` of a checkpoint that was made from footers, after the catalog was lost."""
+FACTS_FILE = "incident.json"
 
 
 class TableKey(NamedTuple):
@@ -124,19 +125,19 @@ class Checkpoint:
     cursor: int = START
     finished: bool = False
     counts: TableCounts = field(default_factory=TableCounts)
-    unreadable: Mapping[str, str] = field(default_factory=dict)
+    unreadable: Mapping[str, Problem] = field(default_factory=dict)
     """Topics whose messages were skipped, and why."""
     states: Mapping[str, bytes] = field(default_factory=dict)
     files: tuple[StagedFile, ...] = ()
     """The files that become visible with this checkpoint."""
 
     @property
-    def left_out(self) -> Mapping[str, str]:
+    def left_out(self) -> Mapping[str, Problem]:
         """What the table should have rows of and has none, and why."""
         counts = self.counts
         if self.unreadable or counts.accepted or not counts.rejected:
             return self.unreadable
-        return {"its topic": f"every message is quarantined; {WHOLLY_REJECTED_REMEDY}"}
+        return {"its topic": all_rejected(None, "")}
 
     def after(self, earlier: Checkpoint | None) -> Checkpoint:
         """This checkpoint, standing also for an earlier one that was never committed."""
@@ -156,9 +157,9 @@ class RecordingEntry:
     """The topics that have messages, once they are known for certain."""
     start: int | None = None
     end: int | None = None
-    problems: tuple[str, ...] = ()
+    problems: tuple[Problem, ...] = ()
     """What could not be read."""
-    openings: tuple[str, ...] = ()
+    first_hashes: tuple[str, ...] = ()
     """For each split, the hashes of its first messages. Release 0.1 recorded none."""
     left_out: Mapping[str, str] = field(default_factory=dict)
     """A line for each topic that could be given no dataset."""
@@ -166,7 +167,7 @@ class RecordingEntry:
     """Those that its bag lists, and has no messages on."""
     expired_until: int | None = None
     """The last log time in any of its files that were deleted for age or for room."""
-    closing: Mapping[str, tuple[int, str]] = field(default_factory=dict)
+    last_hashes: Mapping[str, tuple[int, str]] = field(default_factory=dict)
     """The log time and the hash of each topic's last message, of those near the bag's end."""
     is_unfinished: bool = False
     """Whether its conversion has begun and not ended. `Changes.unfinished` sets it."""
@@ -176,7 +177,7 @@ class RecordingEntry:
         """The name and the epoch that its rows carry."""
         return RecordingId(self.title, bytes.fromhex(self.epoch))
 
-    def with_problems(self, problems: Sequence[str]) -> RecordingEntry:
+    def with_problems(self, problems: Sequence[Problem]) -> RecordingEntry:
         """This entry with more that could not be read, which may have hidden topics too."""
         if not problems:
             return self
@@ -185,8 +186,8 @@ class RecordingEntry:
         )
 
 
-class RunState(Enum):
-    """Whether a run of the node goes on, and if not, how it ended."""
+class NodeRunState(Enum):
+    """Whether a node run goes on, and if not, how it ended."""
 
     RUNNING = "running"
     STOPPED = "stopped"
@@ -197,7 +198,7 @@ class RunState(Enum):
 
 @dataclass(frozen=True)
 class NodeRun:
-    """One run of live capture, in wall-clock time. Until it stops, `end` is its last commit."""
+    """A node from start to stop, in wall-clock time. Until it stops, `end` is its last commit."""
 
     number: int
     node_id: str
@@ -206,13 +207,13 @@ class NodeRun:
     first_position: int
     """The position that its first message gets."""
     epoch: str
-    state: RunState = RunState.RUNNING
+    state: NodeRunState = NodeRunState.RUNNING
 
 
 class Pause(NamedTuple):
     """Log times during which the node was paused. One that it never resumed from ends at LATEST."""
 
-    run: int
+    node_run: int
     start: int
     end: int
 
@@ -280,6 +281,20 @@ class Changes:
     def copy(self) -> Changes:
         """Changes that can be added to without adding to these."""
         return Changes(**{name: copy.copy(value) for name, value in vars(self).items()})
+
+    def add(self, later: Changes) -> None:
+        """Take in more changes. Where both set a value, the later one holds."""
+        for name, value in vars(later).items():
+            own = getattr(self, name)
+            if name == "checkpoints":
+                for checkpoint in value.values():
+                    self.add_checkpoint(checkpoint)
+            elif isinstance(own, dict):
+                own.update(value)
+            elif type(own) in (list, int):
+                setattr(self, name, own + value)
+            elif value:
+                setattr(self, name, value)
 
     def add_checkpoint(self, checkpoint: Checkpoint) -> None:
         """Save a checkpoint, with the files of any that it supersedes."""

@@ -1,4 +1,4 @@
-"""Finding a data folder's tables, and uniting their schema versions by field ID.
+"""Tables as they are stored, with their schema versions united by field ID.
 
 Only the Parquet files are consulted, so this works on a copy that has no catalog.
 """
@@ -6,31 +6,31 @@ Only the Parquet files are consulted, so this works on a copy that has no catalo
 from __future__ import annotations
 
 import logging
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pyarrow.fs import FileInfo, FileSelector, FileSystem, LocalFileSystem
 
-from thadam_ros.model.columns import PARTITION
+from thadam_ros.model.arrays import concat_rows
 from thadam_ros.model.errors import ThadamError, UsageError, suggest
-from thadam_ros.store.folder import RESERVED
+from thadam_ros.store.footers import numbers_in, share_a_number
 from thadam_ros.store.layout import FIELD_ID
-from thadam_ros.store.parquet_writer import FILE_NAME, numbers_in
-from thadam_ros.system.disk import check_utf8
 from thadam_ros.version import PARQUET_FORMAT
 
 log = logging.getLogger(__name__)
 
-_DAY_FILES = f"{PARTITION}=*/[!._]*.parquet"
-TABLE_FILES = f"*/*/{_DAY_FILES}"
+
 _BATCH_ROWS = 32_768
-_VERSION_FOLDER = re.compile(r"(?P<dataset>[^.]+)(?:\.v(?P<number>[0-9]+))?")
+_LARGE_ROWS = 65_536
+_LARGE_BYTES = 16 * 2**20
+_MAX_PARTS = 256
 
 
 def field_id(field: pa.Field) -> int:
@@ -43,10 +43,62 @@ def with_id(field: pa.Field, id: int) -> pa.Field:
     return field.with_metadata({**field.metadata, FIELD_ID: str(id)})
 
 
+class FileTree:
+    """Lists and opens files on one of Arrow's file systems, by default this machine's."""
+
+    def __init__(self, filesystem: FileSystem | None = None) -> None:
+        self.is_local = filesystem is None
+        self.filesystem = filesystem or LocalFileSystem()
+
+    def place(self, path: Path) -> str:
+        """A path as its file system takes it."""
+        return str(path.absolute() if self.is_local else path)
+
+    def info(self, path: Path) -> FileInfo:
+        """What is at a path, if anything."""
+        return self.filesystem.get_file_info(self.place(path))
+
+    def glob(self, folder: Path, pattern: str) -> list[Path]:
+        """The paths under a folder that match a shell's pattern, in order."""
+        level, _, deeper = pattern.partition("/")
+        found = [folder / name for name in self._names(folder) if fnmatchcase(name, level)]
+        return [own for path in found for own in self.glob(path, deeper)] if deeper else found
+
+    def _names(self, folder: Path) -> list[str]:
+        names = []
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+            for entry in self.filesystem.get_file_info(FileSelector(self.place(folder))):
+                try:
+                    names.append(entry.base_name)
+                except UnicodeDecodeError:
+                    log.warning("a name in %s is not UTF-8, and is ignored; rename it", folder)
+        return sorted(names)
+
+    def read(self, path: Path) -> bytes:
+        """A small file's content."""
+        with self.filesystem.open_input_stream(self.place(path)) as stream:
+            return bytes(stream.read())
+
+    def open(self, path: Path, **options: Any) -> pq.ParquetFile:
+        """Open a Parquet file. Raises ThadamError if it is damaged."""
+        try:
+            return pq.ParquetFile(self.place(path), filesystem=self.filesystem, **options)
+        except pa.ArrowException as error:
+            raise ThadamError(f"{path} cannot be read: {error}") from error
+        except FileNotFoundError:
+            # If its rows are in another file now, they must not be left out.
+            if any(share_a_number(path.name, other) for other in self._names(path.parent)):
+                raise ThadamError(
+                    f"{path.parent} was compacted as it was read; try again"
+                ) from None
+            raise
+
+
 @dataclass(frozen=True)
 class VersionFolder:
     """One folder of a table, whose files all have one schema."""
 
+    tree: FileTree
     folder: Path
     files: list[Path]
     example: Path | None = None
@@ -54,15 +106,11 @@ class VersionFolder:
     new_ids: Mapping[int, int] | None = None
     """What its columns are known by in a table that several data folders make up."""
 
-    def with_files(self, files: list[Path]) -> VersionFolder:
-        """This version with only some of its files."""
-        return replace(self, files=files, example=self.example or self.files[0])
-
     @cached_property
     def schema(self) -> pa.Schema:
         """The schema of its files. Raises if they are not ours, or are of a newer format."""
         path = self.example or self.files[0]
-        schema = open_file(path).schema_arrow
+        schema = self.tree.open(path).schema_arrow
         format_version = (schema.metadata or {}).get(b"thadam.format_version", b"")
         if not format_version.isdigit():
             raise ThadamError(f"{path} was not written by thadam_ros; move it elsewhere")
@@ -98,11 +146,23 @@ class StoredTable:
         """The files of all its versions."""
         return [path for version in self.versions for path in version.files]
 
+    def with_files(self, files: Mapping[int, list[Path]]) -> StoredTable:
+        """This table with only these files, by their version's place. It keeps its schemas."""
+        versions = [
+            replace(own, files=files.get(place, []), example=own.example or own.files[0])
+            for place, own in enumerate(self.versions)
+        ]
+        return replace(self, versions=versions)
+
+    def open(self, path: Path) -> pq.ParquetFile:
+        """Open one of its files."""
+        return self.versions[0].tree.open(path)
+
     @cached_property
     def first_topics(self) -> set[str]:
         """The topics of its first rows."""
         version = self.versions[0]
-        batches = _read_in_parts(open_file(version.example or version.files[0]), ["_topic"])
+        batches = _read_in_parts(version.tree.open(version.example or version.files[0]), ["_topic"])
         first = next(batches, None)
         return set(first["_topic"].unique().to_pylist()) if first else set()
 
@@ -115,7 +175,7 @@ class StoredTable:
             columns = [name for name in old_names if name]
             for path in version.files:
                 with suppress(FileNotFoundError):  # A node may be making room as we read.
-                    for batch in _read_in_parts(open_file(path), columns):
+                    for batch in _read_in_parts(version.tree.open(path), columns):
                         yield reconciled(batch, old_names, wanted)
 
 
@@ -123,25 +183,6 @@ def _read_in_parts(file: pq.ParquetFile, columns: list[str]) -> Iterator[pa.Reco
     """A row group at a time, since only those are bounded in bytes."""
     for group in range(file.num_row_groups):
         yield from file.iter_batches(_BATCH_ROWS, [group], columns, use_threads=False)
-
-
-def open_file(path: Path, **options: Any) -> pq.ParquetFile:
-    """Open a Parquet file. Raises ThadamError if it is damaged."""
-    try:
-        return pq.ParquetFile(path, **options)
-    except pa.ArrowException as error:
-        raise ThadamError(f"{path} cannot be read: {error}") from error
-    except FileNotFoundError:
-        if _has_been_merged(path):
-            raise ThadamError(f"{path.parent} was compacted as it was read; try again") from None
-        raise
-
-
-def _has_been_merged(path: Path) -> bool:
-    """Whether the rows of a file that is gone are in another now, and so must not be left out."""
-    name = FILE_NAME.fullmatch(path.name)
-    others = path.parent.glob(f"{name['stem']}-*_*.parquet") if name else ()
-    return any(numbers_in(path.name).start in numbers_in(other.name) for other in others)
 
 
 def old_names_of(old: pa.Schema, new: pa.Schema) -> list[str | None]:
@@ -159,57 +200,6 @@ def reconciled(
         for name, field in zip(old_names, schema, strict=True)
     ]
     return pa.RecordBatch.from_arrays(arrays, schema=schema)
-
-
-def find_tables(
-    data_dir: Path, dataset: str = "", damaged: list[str] | None = None
-) -> list[StoredTable]:
-    """The tables that have files, or just those of one dataset.
-
-    With `damaged`, each file that cannot be opened is left out, and gets a line there.
-    """
-    if not data_dir.is_dir():
-        raise UsageError(f"{data_dir} is not a folder")
-    check_utf8(data_dir)
-    found: dict[tuple[str, str], dict[int, VersionFolder]] = {}
-    folders = [dataset, f"{dataset}.v*"] if dataset else ["*"]
-    patterns = [f"*/{folder}/{_DAY_FILES}" for folder in folders]
-    for path in sorted(path for pattern in patterns for path in data_dir.glob(pattern)):
-        folder = path.parents[1]
-        sink = folder.parent.name
-        match = _VERSION_FOLDER.fullmatch(folder.name)
-        if match and sink not in RESERVED and _is_ours(path) and _is_sound(path, damaged):
-            versions = found.setdefault((sink, match["dataset"]), {})
-            number = int(match["number"] or 1)
-            versions.setdefault(number, VersionFolder(folder, [])).files.append(path)
-    tables = []
-    for (sink, dataset), versions in found.items():
-        oldest_first = [versions[number] for number in sorted(versions)]
-        tables.append(StoredTable(sink, dataset, oldest_first))
-    return tables
-
-
-def _is_sound(path: Path, damaged: list[str] | None) -> bool:
-    if damaged is not None:
-        try:
-            pq.read_metadata(path)
-        except FileNotFoundError:
-            pass
-        except (pa.ArrowException, OSError) as error:
-            damaged.append(f"{path} cannot be read: {error}")
-            return False
-    return True
-
-
-def _is_ours(path: Path) -> bool:
-    """Whether we wrote a file. One that has been renamed is known by its footer."""
-    if FILE_NAME.fullmatch(path.name):
-        return True
-    with suppress(OSError, ValueError):
-        if b"thadam.wal_range" in (pq.read_metadata(path).metadata or {}):
-            return True
-    log.warning("%s was not written by thadam_ros, and is ignored; move it elsewhere", path)
-    return False
 
 
 def matching_tables(tables: Sequence[StoredTable], name: str) -> list[StoredTable]:
@@ -246,3 +236,44 @@ def _tables_of_topic(tables: Sequence[StoredTable], topic: str) -> list[StoredTa
         if found := [table for table in holders if len(topics[table.name]) == 1] or named:
             return found
     return []
+
+
+def large_batches(table: StoredTable, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    """These columns of one recording's rows, in the order written, however small its files.
+
+    Text may come as dictionaries.
+    """
+    parts: list[pa.RecordBatch] = []
+    rows = 0
+    size = 0
+    for part in _row_groups(table, names):
+        if parts and part.schema != parts[0].schema:
+            yield concat_rows(parts)
+            parts = []
+        parts.append(part)
+        rows += len(part)
+        size += part.get_total_buffer_size()
+        if rows >= _LARGE_ROWS or size >= _LARGE_BYTES or len(parts) >= _MAX_PARTS:
+            yield concat_rows(parts)
+            parts = []
+            rows = 0
+            size = 0
+    if parts:
+        yield concat_rows(parts)
+
+
+def _row_groups(table: StoredTable, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    for version in table.versions:
+        if version.files and version.schema.equals(table.schema, check_metadata=True):
+            yield from _read_as_they_are(version, names)
+        elif version.files:
+            yield from replace(table, versions=[version], united=table.schema).batches(names)
+
+
+def _read_as_they_are(version: VersionFolder, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    labels = [name for name in names if version.schema.field(name).type == pa.string()]
+    for path in sorted(version.files, key=lambda path: numbers_in(path.name).start):
+        with suppress(FileNotFoundError):  # A node may be making room as we read.
+            file = version.tree.open(path, read_dictionary=labels, pre_buffer=False)
+            for group in range(file.num_row_groups):
+                yield from file.read_row_group(group, names, use_threads=False).to_batches()

@@ -6,14 +6,14 @@ import json
 import shlex
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from thadam_ros.model.problems import Code, Problem
 from thadam_ros.model.times import LATEST
-from thadam_ros.store.catalog import Catalog, CatalogDamagedError, reading_catalog
+from thadam_ros.store.catalog import Catalog
 from thadam_ros.store.folder import STUCK_REMEDY, DataFolder, describe_move
-from thadam_ros.store.records import REBUILT, Checkpoint, LiveSettings, RunState
+from thadam_ros.store.records import REBUILT, Checkpoint, LiveSettings, NodeRunState
 from thadam_ros.store.status import is_node_running
 from thadam_ros.wal.reader import list_files
 from thadam_ros.wal.spool import spool_folder
@@ -26,29 +26,27 @@ class Unfinished(NamedTuple):
     """Some work that is left. With no `epoch`, it may be that of any recording."""
 
     epoch: str | None
-    message: str
+    problem: Problem
 
 
-def unfinished_work(root: Path) -> list[Unfinished]:
+def unfinished_work(root: Path, catalog: Catalog) -> list[Unfinished]:
     """All that is left in a folder. What a running node has in hand does not count."""
-    with suppress(CatalogDamagedError), reading_catalog(root) as catalog:
-        if catalog:
-            return [*_of_recordings(root, catalog), *_of_moves(root, catalog)]
-    # With no catalog to say how much of it is in tables, any WAL may hold more.
-    return [Unfinished(None, _recovery_needed(root))] if any(root.glob("wal/*.mcap")) else []
+    return [*_of_recordings(root, catalog), *_of_moves(root, catalog)]
 
 
-def _recovery_needed(root: Path) -> str:
-    return (
+def recovery_needed(root: Path) -> Problem:
+    """The problem that a folder's WAL has more than its tables."""
+    message = (
         f"the node on {root} ended before all that it had received was in tables; "
-        f"finish them with: thadam recover {shlex.quote(str(root))} [unfinished]"
+        f"finish them with: thadam recover {shlex.quote(str(root))}"
     )
+    return Problem(Code.UNFINISHED, message)
 
 
-def problems_left(folder: DataFolder) -> list[str]:
-    """A line on each piece of work that is left in a folder that this process owns."""
+def problems_left(folder: DataFolder) -> list[Problem]:
+    """One for each piece of work that is left in a folder that this process owns."""
     left = _of_recordings(folder.root, folder.catalog)
-    return [*(own.message for own in left), *folder.stuck_problems()]
+    return [*(own.problem for own in left), *folder.stuck_problems()]
 
 
 def _of_recordings(root: Path, catalog: Catalog) -> list[Unfinished]:
@@ -56,7 +54,7 @@ def _of_recordings(root: Path, catalog: Catalog) -> list[Unfinished]:
     live = catalog.live_settings()
     found = list(_of_bags(catalog, checkpoints))
     if live and not is_node_running(root) and _has_backlog(root, catalog, live, checkpoints):
-        found.append(Unfinished(live.epoch, _recovery_needed(root)))
+        found.append(Unfinished(live.epoch, recovery_needed(root)))
     return found
 
 
@@ -66,9 +64,9 @@ def _of_bags(catalog: Catalog, checkpoints: Iterable[Checkpoint]) -> Iterator[Un
         if entry.path and (entry.is_unfinished or entry.epoch in begun):
             message = (
                 f"the conversion of {entry.path} has not finished, so some of its rows are "
-                "missing; run the same command again, or `thadam remove` it [unfinished]"
+                "missing; run the same command again, or `thadam remove` it"
             )
-            yield Unfinished(entry.epoch, message)
+            yield Unfinished(entry.epoch, Problem(Code.UNFINISHED, message))
 
 
 def _has_backlog(
@@ -76,7 +74,7 @@ def _has_backlog(
 ) -> bool:
     run = catalog.last_node_run()
     progress = catalog.live_progress()
-    if (run and run.state is RunState.RUNNING) or json.loads(progress.watch).get("windows"):
+    if (run and run.state is NodeRunState.RUNNING) or json.loads(progress.watch).get("windows"):
         return True
     wal = root / "wal"
     committed = min(progress.cursor, slowest_cursor(live, checkpoints))
@@ -104,4 +102,5 @@ def _of_moves(root: Path, catalog: Catalog) -> Iterator[Unfinished]:
     if undone:
         time.sleep(_MOVING_SECONDS)
     for final, staged in [move for move in undone if is_undone(*move)][:1]:
-        yield Unfinished(None, f"{describe_move(root / final, staged)} yet; {STUCK_REMEDY}")
+        message = f"{describe_move(root / final, staged)} yet; {STUCK_REMEDY}"
+        yield Unfinished(None, Problem(Code.STUCK, message))

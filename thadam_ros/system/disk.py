@@ -8,7 +8,7 @@ import os
 import shutil
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from thadam_ros.model.errors import ThadamError, UsageError
@@ -58,16 +58,28 @@ def write_all(fd: int, data: bytes) -> None:
         view = view[written:]
 
 
-def replace_file(path: Path, data: bytes) -> None:
-    """Write a file so that a crash leaves either its old content or its new."""
-    draft = path.with_name(f".{path.name}.new")
+@contextmanager
+def replacing(path: Path, draft: Path | None = None) -> Iterator[Path]:
+    """A name to write a file or a folder under, which becomes `path` if all goes well.
+
+    A crash leaves either the old content or the new. By default the draft is beside `path`.
+    """
+    draft = draft or path.with_name(f".{path.name}.new")
     try:
-        draft.write_bytes(data)
+        yield draft
         sync(draft)
         os.rename(draft, path)
-    finally:
+    except BaseException:
+        shutil.rmtree(draft, ignore_errors=True)
         discard(draft)
+        raise
     sync(path.parent)
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    """Give a file this content, by `replacing` it."""
+    with replacing(path) as draft:
+        draft.write_bytes(data)
 
 
 def link_or_copy(source: Path, target: Path) -> None:

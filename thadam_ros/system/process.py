@@ -1,15 +1,17 @@
-"""Settings for a process that is all ours. The Python API leaves its host's process alone."""
+"""Settings and stopping, for a process that is all ours. The Python API leaves its host alone."""
 
 from __future__ import annotations
 
 import atexit
 import ctypes
 import gc
+import math
 import os
 import resource
 import signal
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -104,3 +106,23 @@ def stop_on_signals(stop: threading.Event) -> Iterator[None]:
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
+
+
+class OutOfTimeError(Exception):
+    """Some work was given up at the deadline, and is left for the next start."""
+
+
+class Deadline:
+    """When work must stop, because the process must end. Any thread may set it."""
+
+    def __init__(self) -> None:
+        self._at = math.inf
+
+    def set(self, seconds: float) -> None:
+        """Allow this much more time."""
+        self._at = time.monotonic() + seconds
+
+    @property
+    def has_passed(self) -> bool:
+        """Whether the time is up."""
+        return time.monotonic() > self._at

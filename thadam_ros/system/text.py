@@ -10,9 +10,8 @@ from typing import Any
 
 import yaml
 
-from thadam_ros.model.errors import KeyPath, Problem
+from thadam_ros.model.errors import KeyPath, Mistake
 
-_DOS_END_OF_FILE = "\x1a"
 MAX_DEPTH = 32
 MAX_ALIASED_NODES = 500_000
 
@@ -30,19 +29,11 @@ _NUMBER = re.compile(
 
 
 def decode_text(raw: bytes) -> str:
-    """UTF-8, UTF-16 or UTF-32 text with its line ends made `\\n`.
-
-    Legacy code pages cannot be told apart, so they raise ValueError instead of being guessed.
-    """
+    """Unicode text with its line ends made `\\n`. Raises ValueError for a legacy code page."""
     try:
-        text = io.TextIOWrapper(io.BytesIO(raw), json.detect_encoding(raw)).read()
+        return io.TextIOWrapper(io.BytesIO(raw), json.detect_encoding(raw)).read()
     except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        byte = error.object[error.start]
-        raise ValueError(
-            f"line {line} is not UTF-8 text (byte 0x{byte:02x}); save the file as UTF-8"
-        ) from None
-    return text.rstrip(_DOS_END_OF_FILE)
+        raise ValueError(f"{error}; save the file as UTF-8") from None
 
 
 class Map(dict[str, Any]):
@@ -93,7 +84,7 @@ def core_scalar(text: str) -> object:
 
 def read_yaml(
     text: str, scalar: Callable[[str], object] = core_scalar
-) -> tuple[Any, list[Problem]]:
+) -> tuple[Any, list[Mistake]]:
     """The one document in `text`, and its repeated keys."""
     try:
         builder = _TreeBuilder(yaml.parse(text, LOADER), scalar)
@@ -122,7 +113,7 @@ class _TreeBuilder:
     """Builds `Map`s, `Seq`s and scalars from the parser's events."""
 
     def __init__(self, events: Iterator[Any], scalar: Callable[[str], object]) -> None:
-        self.problems: list[Problem] = []
+        self.problems: list[Mistake] = []
         self._events = events
         self._scalar = scalar
         self._anchors: dict[str, Any] = {}
@@ -186,7 +177,7 @@ class _TreeBuilder:
             elif key in mapping:
                 message = f"this key is already on line {mapping.lines[key]}; remove one of them"
                 self.problems.append(
-                    Problem((*path, key), "config.duplicate", message, line=_line(event))
+                    Mistake((*path, key), "config.duplicate", message, line=_line(event))
                 )
             else:
                 mapping[key] = value

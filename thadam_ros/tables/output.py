@@ -17,9 +17,10 @@ from thadam_ros.datasets.dataset import DatasetContext
 from thadam_ros.model.counts import TableCounts
 from thadam_ros.model.options import format_size
 from thadam_ros.store import quarantine
+from thadam_ros.store.footers import DROPS_ROWS_KEY, NODE_KEY
 from thadam_ros.store.layout import Layout
 from thadam_ros.store.options import ParquetOptions
-from thadam_ros.store.parquet_writer import DROPS_ROWS_KEY, NODE_KEY, Destination, ParquetWriter
+from thadam_ros.store.parquet_writer import Destination, ParquetWriter
 from thadam_ros.store.records import QUARANTINE, StagedFile, TableKey
 from thadam_ros.system import disk
 from thadam_ros.system.disk import Budget, NoRoomError

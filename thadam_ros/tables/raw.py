@@ -9,17 +9,20 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from thadam_ros.bags.needs import Wanted
+from thadam_ros.config.tables import TablePlan
 from thadam_ros.config.topics import OWN_STATUS, names_own_status
 from thadam_ros.datasets.dataset import Dataset, DatasetContext
 from thadam_ros.datasets.options import MAX_FIELDS, DatasetOptions, FieldOptions
 from thadam_ros.datasets.plan import DatasetPlan
-from thadam_ros.generate.pipeline_file import dataset_options
+from thadam_ros.generate.datasets import dataset_options
 from thadam_ros.generate.proposals import GenerationOptions, proposal_for
 from thadam_ros.generate.sampling import TopicSample
 from thadam_ros.messages.definitions import Definitions
@@ -33,6 +36,7 @@ from thadam_ros.signals.functions import Members
 from thadam_ros.signals.series import BoundSignal
 from thadam_ros.signals.shapes import TableShape, group_rows
 from thadam_ros.signals.syntax import parse_signal
+from thadam_ros.tables.processor import TableProcessor
 
 MATCH_SECONDS = 10.0
 """The publishers of a topic such as /diagnostics take turns, and each must have had one."""
@@ -61,7 +65,7 @@ class RawRows:
         self._options: DatasetOptions | None = None
         self._fields: list[FieldOptions] = []
         self._dataset: Dataset | None = None
-        self._obstacles: dict[Channel, str] = {}
+        self._unreadable: dict[Channel, str] = {}
 
     def takes(self, channel: Channel) -> bool:
         """Whether a channel is of its topic."""
@@ -75,7 +79,7 @@ class RawRows:
         if self._observe(own) or self._dataset is None:
             self._make_dataset()
         assert self._dataset is not None
-        usable = own.on(lambda channel: channel not in self._obstacles)
+        usable = own.on(lambda channel: channel not in self._unreadable)
         if len(usable):
             rows, rejects = self._dataset.process(usable, TableCounts())
             if rows:
@@ -83,8 +87,8 @@ class RawRows:
             elif rejects:
                 raise UsageError(f"{self._topic} cannot be read: {rejects[0].reason}")
         for index in own.counts():
-            if obstacle := self._obstacles.get(own.channels[index]):
-                raise UsageError(f"{self._topic} cannot be read: {obstacle}")
+            if why := self._unreadable.get(own.channels[index]):
+                raise UsageError(f"{self._topic} cannot be read: {why}")
 
     def _observe(self, batch: MessageBatch) -> bool:
         """Look at the messages that may bring new columns. Returns whether there were any."""
@@ -116,8 +120,8 @@ class RawRows:
         narrowed = options.model_copy(update={"fields": self._fields})
         self._dataset = Dataset(DatasetPlan(narrowed, Checks()), self._context)
         self._options = options
-        obstacles = ((sample.channel, _obstacle(sample, narrowed)) for sample in samples)
-        self._obstacles = {channel: why for channel, why in obstacles if why}
+        reasons = ((sample.channel, _why_unreadable(sample, narrowed)) for sample in samples)
+        self._unreadable = {channel: why for channel, why in reasons if why}
 
 
 def _options_for(samples: list[TopicSample]) -> DatasetOptions:
@@ -136,7 +140,7 @@ def _keeping(used: list[FieldOptions], options: DatasetOptions) -> DatasetOption
     return options.model_copy(update={"fields": numbered})
 
 
-def _obstacle(sample: TopicSample, options: DatasetOptions) -> str | None:
+def _why_unreadable(sample: TopicSample, options: DatasetOptions) -> str | None:
     """Why one channel of a topic cannot give these fields, if it cannot."""
     if sample.problem:
         return sample.problem
@@ -148,6 +152,23 @@ def _obstacle(sample: TopicSample, options: DatasetOptions) -> str | None:
             if field.name not in own:
                 return f"one of its types, {sample.channel.type_name}, has no {field.name}"
     return None
+
+
+class TableRows:
+    """Like `RawRows` for a dataset, which has its steps' columns too."""
+
+    def __init__(
+        self, plan: TablePlan, definitions: Definitions, choose: Callable[[pa.Schema], object]
+    ) -> None:
+        self.takes = plan.takes
+        self._processor = TableProcessor(plan, passing_context(definitions), TableCounts(), {})
+        self._choose = cache(partial(choose, schema_of(plan.columns)))
+
+    def rows(self, batch: MessageBatch) -> Iterator[pa.RecordBatch]:
+        """The rows that its table would get. Raises UsageError if it lacks the needed columns."""
+        self._choose()
+        if len(own := batch.on(self.takes)):
+            yield from (rows for result in self._processor.process(own) for rows in result.rows)
 
 
 class RawSamples(NamedTuple):
@@ -191,50 +212,59 @@ class RawSamples(NamedTuple):
         return self.members[""]
 
 
-def mismatch_of(bound: BoundSignal | None, first_rows_at: float | None) -> str | None:
-    """Which key of a signal no row has had, if the first came long ago on the steady clock."""
-    if bound and first_rows_at and time.monotonic() - first_rows_at > MATCH_SECONDS:
-        try:
-            bound.check_matched()
-        except UsageError as error:
-            return str(error)
-    return None
-
-
 class RawSignal:
-    """One signal of a topic. `saved` is what its functions remembered, as `save` gave it."""
+    """One signal of a topic, or of the table `plan`.
 
-    def __init__(self, text: str, definitions: Definitions, saved: str = "[]") -> None:
-        self.text = text
-        self.bound: BoundSignal | None = None
-        """None until the topic has had a message."""
+    `saved` is what its functions remembered, as `save` gave it.
+    """
+
+    def __init__(
+        self, text: str, definitions: Definitions, saved: str = "[]", plan: TablePlan | None = None
+    ) -> None:
+        self.key = text, plan and plan.settings
+        """What is the same for a signal of another pipeline that has the same samples."""
+        self._bound: BoundSignal | None = None
         self._signal = parse_signal(text)
         self._saved = saved
         self._shape = TableShape(pa.schema([]))
         self._first_rows_at: float | None = None
-        self._rows = RawRows(self._signal.source.text, definitions, self._bind)
-        self.takes = self._rows.takes
+        self._rows = (
+            TableRows(plan, definitions, self._bind)
+            if plan
+            else RawRows(self._signal.source.text, definitions, self._bind)
+        )
+        self.takes: Wanted = self._rows.takes
 
     def _bind(self, schema: pa.Schema) -> Sequence[str]:
         bound = BoundSignal(self._signal, schema)
         bound.load(self.save())
-        self.bound = bound
+        self._bound = bound
         self._shape = TableShape(schema)
         return [*bound.columns, *self._shape.owner]
 
     def samples(self, batch: MessageBatch) -> Iterator[RawSamples]:
         """The samples in the next messages. Raises UsageError if it does not fit their type."""
         for rows in self._rows.rows(batch):
-            assert self.bound is not None
+            assert self._bound is not None
             self._first_rows_at = self._first_rows_at or time.monotonic()
-            samples = RawSamples.of(self.bound, rows, self._shape)
+            samples = RawSamples.of(self._bound, rows, self._shape)
             if len(samples.log_times):
                 yield samples
 
+    def unmatched(self) -> str | None:
+        """Which of its keys no row has had, if its topic has had a message."""
+        try:
+            if self._bound:
+                self._bound.check_matched()
+        except UsageError as error:
+            return str(error)
+        return None
+
     def mismatch(self) -> str | None:
         """Why it has matched nothing, if its topic has been arriving for a while."""
-        return mismatch_of(self.bound, self._first_rows_at)
+        since = self._first_rows_at
+        return self.unmatched() if since and time.monotonic() - since > MATCH_SECONDS else None
 
     def save(self) -> str:
         """What its functions remember."""
-        return self.bound.save() if self.bound else self._saved
+        return self._bound.save() if self._bound else self._saved

@@ -11,7 +11,7 @@ import pyarrow as pa
 from thadam_ros.config.tables import TablePlan
 from thadam_ros.generate.known import History
 from thadam_ros.model.columns import TIME_COLUMNS
-from thadam_ros.model.errors import ConfigError, Problem
+from thadam_ros.model.errors import ConfigError, Mistake
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.store.history import Feed, SchemaVersion, conflicts, doubts, folder_name
 from thadam_ros.store.layout import Layout
@@ -31,13 +31,13 @@ def check_schemas(
             more = f", and {len(found) - 1} more columns conflict" if found[1:] else ""
             remedy = "put it back, give it a new id, or use another data folder"
             message = f"{table.name}: {found[0].message}{more}; {remedy}"
-            problems.append(Problem((), found[0].code, message, str(root)))
+            problems.append(Mistake((), found[0].code, message, str(root)))
         other = by_folded_name.get(table.name.lower(), table.name)
         if other != table.name:
             message = (
                 f"{table.name} differs from the existing {other} by letter case alone; rename it"
             )
-            problems.append(Problem((), "config.duplicate", message, str(root)))
+            problems.append(Mistake((), "config.duplicate", message, str(root)))
     if problems:
         raise ConfigError(problems)
 

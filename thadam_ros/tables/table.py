@@ -15,8 +15,9 @@ from thadam_ros.model.arrays import from_ipc
 from thadam_ros.model.batch import MessageBatch
 from thadam_ros.model.counts import TableCounts
 from thadam_ros.model.errors import ThadamError
+from thadam_ros.model.problems import Code, Problem, all_rejected
 from thadam_ros.model.times import SECOND
-from thadam_ros.store.records import WHOLLY_REJECTED_REMEDY, Checkpoint, TableKey
+from thadam_ros.store.records import Checkpoint, TableKey
 from thadam_ros.system import disk
 from thadam_ros.tables.output import Output
 from thadam_ros.tables.processor import ProcessedBatch, TableProcessor
@@ -87,12 +88,14 @@ class TableWriter:
             files=sealed.files,
         )
 
-    def _unreadable(self, finished: bool) -> dict[str, str]:
+    def _unreadable(self, finished: bool) -> dict[str, Problem]:
         dataset = self._processor.dataset
-        unreadable = {**self._start.unreadable, **dataset.unreadable}
+        unreadable = dict(self._start.unreadable)
+        for topic, why in dataset.unreadable.items():
+            unreadable[topic] = Problem(Code.LEFT_OUT, why, topic)
         if finished and not self._start.counts.accepted:
             for topic, why in dataset.wholly_rejected().items():
-                unreadable[topic] = f"every message is quarantined: {why}; {WHOLLY_REJECTED_REMEDY}"
+                unreadable[topic] = all_rejected(topic, why)
         return unreadable
 
     def _warn_of_frequent_findings(self) -> None:

@@ -95,7 +95,7 @@ class TableSet:
                 self._pool.compute(table, partial(writers[table].process, part))
         self.move_cursors(after, until)
         self._spill(writers)
-        cost = len(batch.data) - batch.hollow_bytes + _MESSAGE_BYTES * len(batch)
+        cost = len(batch.data) - batch.unread_bytes + _MESSAGE_BYTES * len(batch)
         self._wait(ahead=min(_READ_AHEAD_BYTES // max(cost, 1), _MAX_BATCHES_AHEAD))
 
     def move_cursors(self, after: int, until: int) -> None:

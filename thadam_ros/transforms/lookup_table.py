@@ -77,7 +77,7 @@ def read_table(raw: bytes, file_format: str, key: str, others: Sequence[str]) ->
 
 
 def _folded(name: str) -> str:
-    return re.sub(r"[\s_-]+", "_", name.strip().lstrip("\ufeff")).casefold()
+    return re.sub(r"[\s_-]+", "_", name.strip()).casefold()
 
 
 def _column_index(name: str, header: Sequence[str]) -> int:

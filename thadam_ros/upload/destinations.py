@@ -94,19 +94,13 @@ class _Folder:
 
     def _write(self, source: BinaryIO, key: str, pace: Pace) -> None:
         target = Path(key)
-        draft = target.with_name(f".{target.name}.new")
         target.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with draft.open("wb") as stream:
-                for block in pace.blocks(source):
-                    if self._is_closed:
-                        raise SendError("the upload was stopped")
-                    stream.write(block)
-            disk.sync(draft)
-            draft.rename(target)
-        finally:
-            disk.discard(draft)
-        for folder in target.parents:
+        with disk.replacing(target) as draft, draft.open("wb") as stream:
+            for block in pace.blocks(source):
+                if self._is_closed:
+                    raise SendError("the upload was stopped")
+                stream.write(block)
+        for folder in target.parent.parents:
             if folder.is_relative_to(self._root.parent):
                 disk.sync(folder)
 

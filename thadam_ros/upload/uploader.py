@@ -21,12 +21,10 @@ from pathlib import Path, PurePosixPath
 
 from thadam_ros.model.columns import PARTITION
 from thadam_ros.model.errors import UsageError
-from thadam_ros.store.incidents import FACTS_FILE
-from thadam_ros.store.listing import damage_of
+from thadam_ros.store.footers import FILE_NAME, damage_of, numbers_in, share_a_number
+from thadam_ros.store.inventory import Inventory
 from thadam_ros.store.outbox import Backlog
-from thadam_ros.store.parquet_writer import FILE_NAME, numbers_in, share_a_number
-from thadam_ros.store.records import UploadState
-from thadam_ros.store.stock import Stock
+from thadam_ros.store.records import FACTS_FILE, UploadState
 from thadam_ros.upload.destinations import SendError, destination_of
 from thadam_ros.upload.options import UploadOptions
 
@@ -71,7 +69,7 @@ class Uploader:
 
     def __init__(
         self,
-        stock: Stock,
+        inventory: Inventory,
         options: UploadOptions,
         areas: Sequence[str],
         stop: threading.Event,
@@ -82,8 +80,8 @@ class Uploader:
         """The files and the bytes that this object has sent."""
         self.problems: dict[str, str] = {}
         """Why some files cannot be sent, by their paths."""
-        self._folder = stock.folder
-        self._outbox = stock.outbox
+        self._folder = inventory.folder
+        self._outbox = inventory.outbox
         self._url = options.target
         self._areas = areas
         self._stop = stop
@@ -93,7 +91,7 @@ class Uploader:
         self._is_prepared = False
         self._has_looked = False
         self._is_doubted = is_one_pass
-        self._witness: str | None = None
+        self._last_arrived: str | None = None
         """The file that was sent last, whose absence shows that the drive has been swapped."""
         self._failures = Counter[str]()
         self._set_aside_in_a_row = 0
@@ -154,13 +152,13 @@ class Uploader:
             # One that was merged meanwhile has passed on to another file that it was sent.
             self._is_doubted = not all(map(self._outbox.states, missing))
             newest = self._outbox.last_sent(self._url, self._areas, 1)
-        self._witness = next(filter(self._earlier.has_some_of, newest), None)
+        self._last_arrived = next(filter(self._earlier.has_some_of, newest), None)
         self._has_looked = True
 
     def _is_swapped(self) -> bool:
-        if not (self._destination.can_be_swapped and self._witness):
+        if not (self._destination.can_be_swapped and self._last_arrived):
             return False
-        return not EarlierUploads(self._destination.sizes_in).has_some_of(self._witness)
+        return not EarlierUploads(self._destination.sizes_in).has_some_of(self._last_arrived)
 
     def _missing(self, count: int = -1) -> list[str]:
         """Which of the newest files that count as sent, and are still here, the URL lacks."""
@@ -238,7 +236,7 @@ class Uploader:
             outcome = self._destination.send(root / name, name)
             if outcome in _REFUSALS:
                 return self._give_up(path, _REFUSALS[outcome].format(url=url))
-            self._witness = name
+            self._last_arrived = name
             if outcome == "sent":
                 self.sent = Backlog(self.sent.files + 1, self.sent.size + size)
         return UploadState.SENT

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import shutil
 import time
 import uuid
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -171,22 +169,18 @@ def take_snapshot(wal: Wal, root: Path, staging: Path) -> Path:
     if not files and not latched:
         raise ThadamError("the WAL is empty; set wal.retain_for to keep recent messages in it")
     snapshots = root / "snapshots"
-    draft = staging / _free_name(snapshots)
-    draft.mkdir()
-    try:
+    bag = snapshots / _free_name(snapshots)
+    snapshots.mkdir(exist_ok=True)
+    with disk.replacing(bag, staging / bag.name) as draft:
+        draft.mkdir()
         splits = _write_splits(draft, files, latched)
         encodings = {channel.encoding for own in splits.values() for channel in own.counts}
         if len(encodings) > 1:
             splits, others = _part_by_encoding(draft, splits)
             finish_bag(draft / OTHERS_BAG, others)
         finish_bag(draft, splits)
-        snapshots.mkdir(exist_ok=True)
-        os.rename(draft, snapshots / draft.name)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-    disk.sync(snapshots)
     disk.sync(root)
-    return snapshots / draft.name
+    return bag
 
 
 def _part_by_encoding(bag: Path, splits: _Splits) -> tuple[_Splits, _Splits]:

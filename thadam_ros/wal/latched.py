@@ -6,7 +6,6 @@ last few messages may therefore all be about one frame.
 
 from __future__ import annotations
 
-import os
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -143,14 +142,11 @@ class LatchedStore:
 
     def keep_from(self, wal_file: Path) -> None:
         """Take in a file that is about to be removed. A full disk does not stand in the way."""
-        draft = self._path.with_name(f".{self._path.name}.new")
         with self._lock, suppress(OSError):
             self._read(wal_file)
             if messages := self._latched.messages():
-                write_whole(draft, as_received(messages))
-                disk.sync(draft)
-                os.rename(draft, self._path)
-                disk.sync(self._path.parent)
+                with disk.replacing(self._path) as draft:
+                    write_whole(draft, as_received(messages))
 
     def clear(self) -> None:
         """Forget them all."""

@@ -12,8 +12,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from thadam_ros.model.batch import RECORD_BITS, MessageBatch
+from thadam_ros.model.problems import Problem, unread
 from thadam_ros.wal.repair import check_version, valid_extent
 from thadam_ros.wal.scan import FrameScan
+
+LIVE_BATCH_BYTES = 8 * 2**20
+"""Small enough that no one call on a batch holds the GIL against a drain for long."""
 
 
 def end_of_frame(position: int) -> int:
@@ -77,10 +81,10 @@ class _Bookmark(NamedTuple):
 class WalReader:
     """Reads WAL files, and picks up where it left off in a growing one.
 
-    `report` is given each file of which some part cannot be read, and what is wrong.
+    `report` is told of each part of a file that cannot be read.
     """
 
-    def __init__(self, report: Callable[[Path, str], None]) -> None:
+    def __init__(self, report: Callable[[Problem], None]) -> None:
         self._report = report
         self._bookmark: _Bookmark | None = None
 
@@ -95,14 +99,20 @@ class WalReader:
                 scan = self._scan(file, after)
                 yield from scan.batches(file.first_frame, after, file.size, batch_bytes)
                 if scan.frames < file.frames:
-                    self._report(file.path, f"its last {file.frames - scan.frames} frames are lost")
+                    self._report_damage(
+                        file, f"its last {file.frames - scan.frames} frames are lost"
+                    )
                 self._bookmark = _Bookmark(file.path, file.end, scan)
             except FileNotFoundError:
-                self._report(file.path, "it was removed before it was read")
+                self._report_damage(file, "it was removed before it was read")
 
     def _scan(self, file: WalFile, after: int) -> FrameScan:
         bookmark = self._bookmark
         self._bookmark = None
         if bookmark and bookmark.path == file.path and bookmark.cursor == after:
             return bookmark.scan
-        return FrameScan(file.path, partial(self._report, file.path))
+        return FrameScan(file.path, partial(self._report_damage, file))
+
+    def _report_damage(self, file: WalFile, what: str) -> None:
+        span = (file.times[0], file.times[1]) if file.times else None
+        self._report(unread(file.path, what, span))

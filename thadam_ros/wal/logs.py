@@ -1,8 +1,8 @@
-"""The ring: a second log, for the topics that only incidents want, such as cameras."""
+"""A data folder's logs: the WAL, and the ring for topics that only incidents want, as cameras."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from thadam_ros.model.batch import START
@@ -11,6 +11,7 @@ from thadam_ros.system.disk import NoRoomError
 from thadam_ros.wal.log import Wal
 from thadam_ros.wal.options import FsyncInterval, WalOptions
 from thadam_ros.wal.received import Received
+from thadam_ros.wal.spool import Spool
 
 RING = "state/ring"
 _SPARE_WAL_FILES = 4
@@ -54,6 +55,33 @@ class Ring(Wal):
             spare = [f for f in files if not any(f.may_overlap(*span) for span in self.wanted)]
             for file in (spare or files)[:1]:
                 self.remove(file)
+
+
+class Logs:
+    """The WAL with its spool, and the ring if there is one. It iterates over WAL and ring."""
+
+    def __init__(self, wal: Wal, spool: Spool, topics: TopicCounts) -> None:
+        self.wal = wal
+        self.spool = spool
+        self.ring: Ring | None = None
+        self.topics = topics
+        """Each live topic's counts, which the sources add to."""
+
+    def __iter__(self) -> Iterator[Wal]:
+        return filter(None, (self.wal, self.ring))
+
+    def size(self) -> int:
+        """The bytes of the WAL and the ring."""
+        return sum(own.size for own in self)
+
+    def configure(self, min_free: int, ring_max_disk: int, wants_ring: bool) -> None:
+        """Keep to these budgets. A ring that exists is opened even if it is wanted no more."""
+        root = self.wal.folder.parent
+        self.wal.room.min_free = min_free
+        if self.ring:
+            self.ring.configure(ring_max_disk, self.wal)
+        elif wants_ring or (root / RING).exists():
+            self.ring = Ring(root, ring_max_disk, self.wal, self.topics)
 
 
 def _options(max_disk: int, main: Wal) -> WalOptions:

@@ -1,8 +1,10 @@
-"""Which of a live recording's files hold what its latched topics last said."""
+"""Keeping what latched topics last said: through a pause, and when old files are deleted."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -11,15 +13,53 @@ import xxhash
 
 from thadam_ros.config.topics import LOG_TOPIC
 from thadam_ros.model.batch import Message, MessageBatch
-from thadam_ros.model.topics import matches
-from thadam_ros.store.folder import DataFolder
+from thadam_ros.model.topics import matches, matches_any
 from thadam_ros.store.inventory import Inventory
 from thadam_ros.store.records import FileEntry
-from thadam_ros.wal.latched import MAX_FRAMES, is_latched, kept_count, last_rows, remember
+from thadam_ros.wal.latched import (
+    MAX_FRAMES,
+    LatchedMessages,
+    as_received,
+    is_latched,
+    kept_count,
+    last_rows,
+    remember,
+)
+from thadam_ros.wal.received import Received, Stream
 
 Place = tuple[int, int, int]
 """The positions that may have a message's row: where it first came, as under `dedup`; where it last
 followed another message, as under `on_change`; and where it last came."""
+
+
+class HeldMessages:
+    """What a pause must not lose: the last messages of latched topics, and of those tags follow."""
+
+    def __init__(self) -> None:
+        self._latched: defaultdict[Stream, LatchedMessages] = defaultdict(LatchedMessages)
+        self._followed: dict[Stream, Received] = {}
+
+    def add(self, messages: Received, followed: Sequence[str]) -> None:
+        """Take in messages that came during a pause."""
+        for stream in set(messages.stream):
+            is_latched = stream.latched and stream.channel.topic != LOG_TOPIC
+            if is_latched or matches_any(followed, stream.channel.topic):
+                rows = [row for row, own in enumerate(messages.stream) if own is stream]
+                if is_latched:
+                    self._latched[stream].extend(messages.take(rows).messages())
+                else:
+                    self._followed[stream] = messages.take(rows[-1:])
+
+    def release(self, log_time: int) -> Received:
+        """Give them up, as if they had all been received at this time."""
+        parts = list(self._followed.values())
+        for stream, latched in self._latched.items():
+            own = as_received(latched.messages())
+            parts.append(replace(own, stream=[stream] * len(own)))
+        self._latched.clear()
+        self._followed.clear()
+        messages = Received.concat(parts)
+        return replace(messages, log_time=[log_time] * len(messages))
 
 
 class LatchedRows:
@@ -28,11 +68,10 @@ class LatchedRows:
     `saved` has what `save` gave.
     """
 
-    def __init__(self, folder: DataFolder, epoch: str, saved: Mapping[str, Any]) -> None:
+    def __init__(self, inventory: Inventory, epoch: str, saved: Mapping[str, Any]) -> None:
         self._by_hash: dict[str, dict[str, Place]] = dict(saved.get("latched_rows", {}))
         self._by_frame: dict[str, dict[str, Place]] = dict(saved.get("static_rows", {}))
-        self._folder = folder
-        self._inventory = Inventory(folder)
+        self._inventory = inventory
         self._epoch = epoch
 
     def add(self, batch: MessageBatch) -> None:
@@ -66,7 +105,7 @@ class LatchedRows:
         """
         if file.key.epoch != self._epoch:
             return False
-        versions = self._folder.schemas.get(file.key.table)
+        versions = self._inventory.folder.schemas.get(file.key.table)
         feed = versions[-1].feed if versions else None
         positions = [
             position

@@ -1,24 +1,32 @@
-"""The `tags` table: a row for each change of a tag, in small files that are never rewritten."""
+"""What a recording has beside its tables: tags, and what each incident says of itself.
+
+The `tags` table has a row for each change of a tag, in small files that are never rewritten. An
+incident's facts are kept in its bag, so a copy has them too.
+"""
 
 from __future__ import annotations
 
+import json
 import uuid
 from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pydantic import Field
 
 from thadam_ros.model.batch import RecordingId
 from thadam_ros.model.columns import TIMESTAMP
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.store.folder import STAGING, DataFolder
-from thadam_ros.store.parquet_writer import file_name, numbers_in
-from thadam_ros.store.records import TAGS, Attachment
+from thadam_ros.store.footers import file_name, numbers_in
+from thadam_ros.store.records import TAGS, Attachment, Changes
+from thadam_ros.store.tables import FileTree
 from thadam_ros.system import disk
 
-SCHEMA = pa.schema(
+TAG_SCHEMA = pa.schema(
     [
         ("key", pa.string()),
         ("value", pa.string()),
@@ -41,33 +49,27 @@ class TagChange(NamedTuple):
 def stage_tags(folder: DataFolder, recording: RecordingId, changes: Sequence[TagChange]) -> None:
     """Have the folder's next commit add these rows."""
     epoch = recording.epoch.hex()
-    known = [*folder.catalog.attachments_of(epoch), *folder.pending.attachments.values()]
+    known = [*folder.catalog.attachments_of(epoch), *folder.pending_attachments()]
     numbers = [numbers_in(Path(own.path).name).stop for own in known if own.epoch == epoch]
     columns = [*zip(*changes, strict=True), [recording.name] * len(changes)]
     staged = f"{STAGING}/{uuid.uuid4().hex}.staged"
     path = folder.root / staged
     try:
-        pq.write_table(pa.table(columns, schema=SCHEMA), path)
+        pq.write_table(pa.table(columns, schema=TAG_SCHEMA), path)
         disk.sync(path)
     except OSError:
         disk.discard(path)
         raise
     final = f"{TAGS}/{file_name(recording, max(numbers, default=0))}"
-    folder.pending.attachments[staged] = Attachment(final, epoch, path.stat().st_size)
+    folder.add(Changes(attachments={staged: Attachment(final, epoch, path.stat().st_size)}))
 
 
-def tag_files(root: Path) -> list[Path]:
-    """A folder's files of tags, with each recording's in the order written."""
-    paths = root.glob(f"{TAGS}/[!._]*.parquet")
-    return sorted(paths, key=lambda path: (numbers_in(path.name).start, path.name))
-
-
-def read_tags(paths: Iterable[Path]) -> pa.Table:
+def read_tags(tree: FileTree, paths: Iterable[Path]) -> pa.Table:
     """The rows of these files. Raises ThadamError if one is damaged."""
-    parts = [SCHEMA.empty_table()]
+    parts = [TAG_SCHEMA.empty_table()]
     for path in paths:
         try:
-            parts.append(pq.ParquetFile(path).read().cast(SCHEMA))
+            parts.append(tree.open(path).read().cast(TAG_SCHEMA))
         except (pa.ArrowException, ValueError) as error:
             raise ThadamError(f"{path} cannot be read: {error}") from error
     return pa.concat_tables(parts)
@@ -77,3 +79,22 @@ def changes_in(rows: pa.Table) -> list[TagChange]:
     """The changes that rows of the table stand for."""
     columns = [rows["key"], rows["value"], rows["_log_time"].cast(pa.int64()), rows["_position"]]
     return [TagChange(*row) for row in zip(*(c.to_pylist() for c in columns), strict=True)]
+
+
+@dataclass(frozen=True)
+class Incident:
+    """One incident. Its times are log times in nanoseconds, and its window includes both ends."""
+
+    trigger: str
+    fired: int
+    start: int
+    end: int
+    complete: bool
+    """Whether all of its window is known to be in it."""
+    recording: Annotated[str, Field(pattern=r"-([0-9a-f]{2})+$")]
+    key: str
+    """A hash of what it was cut for."""
+
+    def encode(self) -> bytes:
+        """The content of its `FACTS_FILE`."""
+        return json.dumps(asdict(self), indent=2).encode()

@@ -1,0 +1,159 @@
+"""The options that several commands share, and passing them on to a question."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import thadam_ros
+from thadam_ros.model.errors import INCOMPLETE
+
+
+def _filters(text: str) -> list[str]:
+    return [part.strip() for part in text.split(",") if part.strip()]
+
+
+class _ExtendFilters(argparse.Action):
+    """Gathers the filters from every use of an option, and every comma list, in one list."""
+
+    def __call__(
+        self, parser: object, namespace: object, values: Any, option: object = None
+    ) -> None:
+        earlier = getattr(namespace, self.dest) or []
+        added = [name for filters in values for name in filters]
+        setattr(namespace, self.dest, earlier + added)
+
+
+def add_definition_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that supply message definitions which a bag lacks."""
+    group = parser.add_argument_group("bags with no message definitions")
+    group.add_argument(
+        "--msg-dir",
+        dest="msg_dirs",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="a package or workspace with definitions that the bag lacks; may be repeated",
+    )
+    group.add_argument("--distro", help="the ROS distro that recorded the bag, such as humble")
+
+
+def add_generation_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that choose the topics and the columns of generated datasets."""
+    for name, what in (("--topics", "only these topics"), ("--exclude", "all but these topics")):
+        help_text = f"{what}; + stands for one level, and a final # for the rest"
+        parser.add_argument(
+            name, nargs="+", type=_filters, action=_ExtendFilters, metavar="FILTER", help=help_text
+        )
+    add_definition_options(parser)
+    parser.add_argument(
+        "--with-blobs", action="store_true", help="keep the bytes of images and point clouds"
+    )
+    parser.add_argument(
+        "--joints-by-name",
+        action="store_true",
+        help="add a column for each joint, such as position.elbow",
+    )
+
+
+def add_time_options(options: argparse._ActionsContainer) -> None:
+    """Add `--start` and `--end`, to a parser or to one of its groups."""
+    forms = "an offset such as 10s, or a log time such as 2026-06-01T09:00:00Z"
+    options.add_argument("--start", metavar="TIME", help=f"where to begin: {forms}")
+    options.add_argument("--end", metavar="TIME", help="where to end, in the same forms")
+
+
+def add_overwrite_option(parser: argparse.ArgumentParser) -> None:
+    """Add `--overwrite`."""
+    parser.add_argument(
+        "--overwrite", action="store_true", help="replace the rows that an earlier run made"
+    )
+
+
+def add_strict_option(parser: argparse.ArgumentParser) -> None:
+    """Add `--strict`, for the commands that make tables."""
+    parser.add_argument(
+        "--strict", action="store_true", help="exit with 3 if any message is rejected"
+    )
+
+
+def add_source_options(parser: argparse.ArgumentParser, dest: str = "source") -> None:
+    """Add SOURCE, and the options that select from it."""
+    parser.add_argument(
+        dest, type=Path, metavar="SOURCE", help="a bag, a data folder, or a folder of either"
+    )
+    group = parser.add_argument_group("selecting from the source")
+    group.add_argument(
+        "--recording",
+        action="append",
+        help="only this recording: its name, the start of that, or its bag; may be repeated",
+    )
+    add_time_options(group)
+    group.add_argument(
+        "--last", metavar="DURATION", help="only this much of the end of each recording"
+    )
+    group.add_argument(
+        "--tag",
+        action="append",
+        metavar="KEY=VALUE",
+        help="only what was recorded under this tag; may be repeated",
+    )
+    add_definition_options(parser)
+
+
+def add_output_options(parser: argparse.ArgumentParser, more: str = "") -> None:
+    """Add `-o` and `--raw-text`."""
+    formats = f"a .csv, .parquet or .jsonl file{more}"
+    otherwise = "without it, a terminal gets a table and a pipe gets CSV"
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help=f"{formats}; {otherwise}")
+    parser.add_argument(
+        "--raw-text",
+        action="store_true",
+        help="in CSV, leave as it is text that a spreadsheet or a terminal would run",
+    )
+
+
+def add_rules_option(parser: argparse.ArgumentParser) -> None:
+    """Add `--rules`."""
+    about = "also judge by the expect and ignore lists of this file, which may be a pipeline file"
+    parser.add_argument("--rules", type=Path, metavar="FILE", help=about)
+
+
+def add_join_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that say how series are matched in time."""
+    parser.add_argument(
+        "--clock",
+        choices=("header", "publish", "log", "event", "sim"),
+        help="which time to match on; the default is event time if all of it is on one clock, "
+        "and else log time",
+    )
+    parser.add_argument(
+        "--method",
+        choices=("previous", "nearest", "linear"),
+        default="previous",
+        help="which sample a row gets; the default is previous",
+    )
+    parser.add_argument(
+        "--tolerance", metavar="DURATION", help="a sample further from a row than this gives nulls"
+    )
+    parser.add_argument("--rate", type=float, metavar="HZ", help="make rows at this fixed rate")
+
+
+def source_options(args: argparse.Namespace) -> Any:
+    """What the command line selects from its source, as the functions' keywords."""
+    from thadam_ros.api.questions import SourceOptions
+
+    return {name: getattr(args, name) for name in SourceOptions.__annotations__}
+
+
+def ask(question: str, args: argparse.Namespace, unused: Collection[str] = ()) -> int:
+    """Call the package's function of this name, show its answer, and return the exit status."""
+    from thadam_ros.cli.answers import Printer
+
+    output = Printer(args.output, args.raw_text)
+    given = {key: own for key, own in vars(args).items() if key not in ("raw_text", *unused)}
+    getattr(thadam_ros, question)(**given | {"output": output})
+    return INCOMPLETE if output.is_incomplete else 0
