@@ -20,7 +20,7 @@ if TYPE_CHECKING:
         sql,
         tf_tree,
     )
-    from thadam_ros.model.result import Control, Result
+    from thadam_ros.model.counts import Control, Result
 
 __all__ = [
     "ConfigError",
@@ -43,8 +43,8 @@ __all__ = [
 
 # Loaded on first use, so that `thadam --help` does not wait for NumPy and Arrow.
 _HOMES = {
-    "Control": "model.result",
-    "Result": "model.result",
+    "Control": "model.counts",
+    "Result": "model.counts",
     **dict.fromkeys(
         ("align", "check", "export", "extract", "lookup_transform", "sql", "tf_tree"),
         "api.questions",

@@ -20,7 +20,7 @@ from thadam_ros.store.catalog import CATALOG
 from thadam_ros.store.folder import STATE
 from thadam_ros.store.reader import FolderReader
 from thadam_ros.store.tables import StoredTable, VersionFolder
-from thadam_ros.system.extras import import_extra
+from thadam_ros.system.process import import_extra
 
 REQUIREMENT = "pyiceberg[sql-sqlite]"
 _HOW_TO_GET_PORTABLE = (

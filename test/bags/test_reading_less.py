@@ -12,9 +12,8 @@ from support import SECOND, T0
 from support.bags import db3, message, pose, write_mcap
 from support.pipelines import dataset, document, fields, plain, save, stored
 from thadam_ros.bags import compression, mcap_index, sqlite_reader
-from thadam_ros.bags.bag import Bag
-from thadam_ros.bags.grouping import find_bags
-from thadam_ros.bags.needs import PARTIAL_FROM, Part
+from thadam_ros.bags.bag import Bag, find_bags
+from thadam_ros.bags.split import PARTIAL_FROM, Part
 
 IMAGE = "sensor_msgs/msg/Image"
 CLOUD = "sensor_msgs/msg/PointCloud2"

@@ -15,8 +15,8 @@ from support import SECOND, T0, eventually
 from support.bags import json_message, pose, poses, write_mcap
 from support.disks import tmpfs
 from thadam_ros.generate.sampling import TopicSample
-from thadam_ros.system.extras import import_extra
-from thadam_ros.system.scratch import scratch_folder
+from thadam_ros.system.disk import scratch_folder
+from thadam_ros.system.process import import_extra
 
 THADAM = [sys.executable, "-m", "thadam_ros"]
 
@@ -124,7 +124,7 @@ def test_workers_end_with_a_killed_command(tmp_path):
 
 def test_a_killed_commands_scratch_folder_is_removed_and_a_live_ones_is_not(tmp_path):
     script = (
-        "import os, pathlib, sys; from thadam_ros.system.scratch import scratch_folder\n"
+        "import os, pathlib, sys; from thadam_ros.system.disk import scratch_folder\n"
         "with scratch_folder(pathlib.Path(sys.argv[1])): os._exit(0)"
     )
     subprocess.run([sys.executable, "-c", script, tmp_path], check=True)

@@ -23,7 +23,7 @@ from support.pipelines import (
     stored,
 )
 from thadam_ros.conversion import runner
-from thadam_ros.model.result import Control
+from thadam_ros.model.counts import Control
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.tables import table_set
 

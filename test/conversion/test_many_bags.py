@@ -10,7 +10,7 @@ import thadam_ros
 from support import SECOND, T0
 from support.bags import Message, poses, write_mcap
 from support.pipelines import stored
-from thadam_ros.model.result import Control
+from thadam_ros.model.counts import Control
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ from support.incidents import Streams
 from support.pipelines import assert_files_listed, column, dataset, fields, save, sink, stored
 from thadam_ros.model.times import DAY
 from thadam_ros.store import age
-from thadam_ros.system import disk, rest
+from thadam_ros.system import disk, process
 from thadam_ros.wal.received import Received
 
 
@@ -186,7 +186,7 @@ def test_a_full_disk_gives_up_only_sent_files(tmp_path, monkeypatch):
 
 
 def test_a_step_by_hand_expires_however_costly_the_last_search_was(tmp_path, monkeypatch, elapse):
-    monkeypatch.setattr(rest, "_FREE_SECONDS", -60)
+    monkeypatch.setattr(process, "_FREE_SECONDS", -60)
     with capturing(live(sinks=[sink(keep_for="1d")]), tmp_path / "data") as capture:
         add_files(capture, [0])
         assert left(capture) == [0]

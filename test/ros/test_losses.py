@@ -21,16 +21,16 @@ from thadam_ros.model.counts import TopicCount
 def test_a_publisher_that_the_graph_misses_proves_no_loss(story, lost, monkeypatch):
     """In a story, letters are the publishers that the graph shows, and a number is a message."""
     require_module("rclpy")
-    from thadam_ros.ros import losses
+    from thadam_ros.ros import topic
     from thadam_ros.ros.publishers import Publisher
 
     now = [1000.0]
-    monkeypatch.setattr(losses.time, "monotonic", lambda: now[0])
-    counter = losses.LossCounter(count := TopicCount())
+    monkeypatch.setattr(topic.time, "monotonic", lambda: now[0])
+    counter = topic.LossCounter(count := TopicCount())
     gaps = []
     for word in story.split():
         if word == "wait":
-            now[0] += losses.SETTLING_SECONDS
+            now[0] += topic.SETTLING_SECONDS
         elif word.isdigit():
             gaps += counter.gaps([int(word)], [{}], in_order=True)
         else:

@@ -70,7 +70,7 @@ def parameters(name, function):
 
 
 def python_names(bag, folder):
-    from thadam_ros.model.result import Control, Result
+    from thadam_ros.model.counts import Control, Result
 
     for name in thadam_ros.__all__:
         yield f"python {name}"

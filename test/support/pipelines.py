@@ -21,7 +21,7 @@ from thadam_ros.model.counts import TableCounts
 from thadam_ros.model.errors import ConfigError
 from thadam_ros.store.catalog import Catalog
 from thadam_ros.tables.processor import TableProcessor
-from thadam_ros.tables.routing import Router
+from thadam_ros.tables.table_set import Router
 
 
 def fields(start=1000, /, **types):

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from thadam_ros.system import rest
+from thadam_ros.system import process
 
 
 @pytest.mark.parametrize(
@@ -15,8 +15,8 @@ def test_a_search_rests_for_its_work_and_not_for_a_stalled_disk(
     working, waiting, rests, monkeypatch
 ):
     clock = SimpleNamespace(monotonic=lambda: 100, thread_time=lambda: 1)
-    monkeypatch.setattr(rest, "time", clock)
-    pause = rest.Rest(50)
+    monkeypatch.setattr(process, "time", clock)
+    pause = process.Rest(50)
     ended = 100 + working + waiting
     with pause.after():
         clock.thread_time = lambda: 1 + working

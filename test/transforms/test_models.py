@@ -10,7 +10,7 @@ from support import SECOND, T0
 from support.bags import json_message
 from support.pipelines import Outcome, dataset, document, fields, same
 from support.sweeps import chosen
-from thadam_ros.transforms import assets, window_spans
+from thadam_ros.transforms import assets, window_sums
 
 MS = 10**6
 STREAMS = 40
@@ -81,7 +81,7 @@ def pytest_generate_tests(metafunc):
 @pytest.fixture
 def rng(request, monkeypatch):
     monkeypatch.setattr(assets, "MAX_ASSETS", 3 if request.param % 4 == 0 else assets.MAX_ASSETS)
-    monkeypatch.setattr(window_spans, "MAX_PAIRS", (3, 40, 100_000)[request.param % 3])
+    monkeypatch.setattr(window_sums, "MAX_PAIRS", (3, 40, 100_000)[request.param % 3])
     return random.Random(request.param)
 
 

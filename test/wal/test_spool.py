@@ -23,7 +23,7 @@ from thadam_ros.wal import queue, spool, wal_file
 from thadam_ros.wal.log import Wal
 from thadam_ros.wal.options import WalOptions
 from thadam_ros.wal.received import Received, Stream
-from thadam_ros.wal.repair import read_messages
+from thadam_ros.wal.scan import read_messages
 
 
 @pytest.fixture(autouse=True)

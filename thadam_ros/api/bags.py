@@ -14,10 +14,9 @@ from thadam_ros.conversion.jobs import Workers
 from thadam_ros.conversion.pipeline import run_bags
 from thadam_ros.conversion.sources import ConvertOptions, bag_config
 from thadam_ros.generate.proposals import GenerationOptions
+from thadam_ros.model.counts import Control, Result
 from thadam_ros.model.errors import UsageError
-from thadam_ros.model.instants import MomentLike
-from thadam_ros.model.options import AnyPath, Filters, Paths, listed
-from thadam_ros.model.result import Control, Result
+from thadam_ros.model.options import AnyPath, Filters, MomentLike, Paths, listed
 
 
 def convert(

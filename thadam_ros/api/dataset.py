@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 
 from thadam_ros.model.columns import PARTITION
-from thadam_ros.source.folders import data_folders, united_tables
+from thadam_ros.source.source import data_folders, united_tables
 from thadam_ros.store.reader import FolderReader
 from thadam_ros.store.tables import VersionFolder, find_table, old_names_of, reconciled
 

@@ -14,11 +14,9 @@ from thadam_ros.checks.rules import RulesLike, given_rules
 from thadam_ros.conversion.sources import bag_config
 from thadam_ros.join.inputs import Matching
 from thadam_ros.model.arrays import Ints, nanoseconds
-from thadam_ros.model.errors import IncompleteError, UsageError, suggest
+from thadam_ros.model.errors import IncompleteError, UsageError, Warnings, suggest
 from thadam_ros.model.findings import Finding
-from thadam_ros.model.instants import DurationLike, MomentLike
-from thadam_ros.model.options import AnyPath, Paths, listed
-from thadam_ros.model.warnings import Warnings
+from thadam_ros.model.options import AnyPath, DurationLike, MomentLike, Paths, listed
 from thadam_ros.questions.align import answer_align
 from thadam_ros.questions.export import ExportQuestion, answer_export
 from thadam_ros.questions.extract import answer_points, find_bulky, write_images

@@ -1,29 +1,29 @@
-"""A bag as one recording, whatever its storage, compression and number of splits."""
+"""A bag as one recording, whatever its storage and splits, and which files make up one."""
 
 from __future__ import annotations
 
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 
 import xxhash
 
 from thadam_ros.bags.compression import inflate_messages
 from thadam_ros.bags.copies import Copies, journals_of, readable_copy
-from thadam_ros.bags.discovery import BagFile, BagFiles
+from thadam_ros.bags.discovery import BagFile, BagFiles, find_by_name, split_number, stem_of
 from thadam_ros.bags.mcap_reader import McapSplit
-from thadam_ros.bags.needs import EVERYTHING, Needs
 from thadam_ros.bags.rosbag2_reader import Rosbag2Split
-from thadam_ros.bags.split import BATCH_BYTES, BagContents, Report, Split
+from thadam_ros.bags.split import BATCH_BYTES, EVERYTHING, BagContents, Needs, Report, Split
 from thadam_ros.bags.sqlite_reader import SqliteSplit, is_in_wal_mode, torn_bytes
 from thadam_ros.model.batch import START, MessageBatch, RecordingId
-from thadam_ros.model.errors import UnreadableError
-from thadam_ros.model.problems import unread
-from thadam_ros.model.times import LATEST
+from thadam_ros.model.errors import UnreadableError, unread
+from thadam_ros.model.times import LATEST, SECOND
+from thadam_ros.system.disk import Closing
 
 SPLIT_SHIFT = 49
 """A position in a bag is `split << SPLIT_SHIFT | position in the split`."""
@@ -32,9 +32,11 @@ MAX_PROBLEMS = 100
 _NOT_THE_BAGS_FAULT = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EMFILE, errno.ENOMEM)
 _SAMPLES = 16
 _SAMPLE_BYTES = 16_384
+_MAX_OVERLAP = SECOND
+_MAX_NAMED = 10
 
 
-class Bag:
+class Bag(Closing):
     """Reads a bag and never writes into it. Close it to free any decompressed copy.
 
     It can still be read after that, and remembers what it has learnt.
@@ -53,12 +55,6 @@ class Bag:
             self.problems.append(
                 unread(files.path, f"only its first {MAX_SPLITS:,} splits are read")
             )
-
-    def __enter__(self) -> Bag:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def close(self) -> None:
         """Remove the scratch copy, if there is one."""
@@ -206,3 +202,59 @@ def _fingerprint(path: Path) -> str:
             offset = max(size - _SAMPLE_BYTES, 0) * sample // _SAMPLES
             digest.update(os.pread(stream.fileno(), _SAMPLE_BYTES, offset))
     return digest.hexdigest()
+
+
+def find_bags(path: Path, converted: Collection[Collection[str]] = ()) -> list[BagFiles]:
+    """The bag that `path` is, or every bag in and under that folder.
+
+    `converted` has the split fingerprints of recordings whose files are to stay together.
+    """
+    return [bag for found in find_by_name(path) for bag in _checked(found, converted)]
+
+
+def _checked(bag: BagFiles, converted: Collection[Collection[str]]) -> Iterator[BagFiles]:
+    if not bag.is_guessed or len(bag.files) < 2:
+        yield bag
+        return
+    singles = [BagFiles(file.path, stem_of(file.path), (file,)) for file in bag.files]
+    if not _overlap(singles):
+        yield replace(bag, missing=_missing_splits(bag))
+        return
+    groups: dict[object, list[BagFiles]] = {}
+    for single in singles:
+        fingerprints = Bag(single).split_fingerprints
+        owners = (i for i, known in enumerate(converted) if any(f in known for f in fingerprints))
+        groups.setdefault(next(owners, single), []).append(single)
+    for first, *others in groups.values():
+        yield replace(bag, files=tuple(s.files[0] for s in (first, *others))) if others else first
+
+
+def _overlap(singles: list[BagFiles]) -> bool:
+    """Whether any two of these files have one number, or were recorded at the same time."""
+    if len({split_number(single.path) for single in singles}) < len(singles):
+        return True
+    spans = []
+    for single in singles:
+        with Bag(single) as bag:
+            if bag.contents.start is not None and bag.contents.end is not None:
+                spans.append((bag.contents.start, bag.contents.end))
+    spans.sort()
+    reached = 0
+    for (_, earlier_end), (start, end) in pairwise(spans):
+        reached = max(reached, earlier_end)
+        if min(reached, end) - start > _MAX_OVERLAP:
+            return True
+    return False
+
+
+def _missing_splits(bag: BagFiles) -> tuple[str, ...]:
+    """The names that the numbering skips. Large numbers are dates, and skip nothing."""
+    numbers = {n for file in bag.files if (n := split_number(file.path)) is not None}
+    if not numbers or max(numbers) >= MAX_SPLITS:
+        return ()
+    last = bag.files[-1].path.name
+    skipped = sorted(set(range(min(numbers), max(numbers))) - numbers)
+    before, _, after = last.rpartition(str(max(numbers)))
+    if last.startswith(f"{max(numbers)}_"):
+        before, _, after = last.partition(str(max(numbers)))
+    return tuple(f"{before}{number}{after}" for number in skipped[:_MAX_NAMED])

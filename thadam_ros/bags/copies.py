@@ -15,7 +15,7 @@ from thadam_ros.bags.discovery import BagFile
 from thadam_ros.bags.split import Report
 from thadam_ros.bags.sqlite_reader import apply_journal, torn_bytes
 from thadam_ros.system import disk
-from thadam_ros.system.scratch import scratch_folder
+from thadam_ros.system.disk import scratch_folder
 
 _KEPT_SHARE = 0.25
 """Copies are kept for a whole command until they take this share of the room that was free."""

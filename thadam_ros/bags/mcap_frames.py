@@ -9,8 +9,7 @@ import numpy as np
 
 from thadam_ros.bags import mcap_format as mcap
 from thadam_ros.bags.mcap_format import MESSAGE_FIELDS, MESSAGE_HEAD, MIN_MESSAGE_LENGTH, RECORD
-from thadam_ros.bags.needs import SPANNED_BYTES, sparse_buffer
-from thadam_ros.bags.split import Report
+from thadam_ros.bags.split import SPANNED_BYTES, Report, sparse_buffer
 from thadam_ros.model.arrays import Array, Ints, gather, offsets_of, ranks_of
 from thadam_ros.model.batch import RECORD_BITS, MessageBatch
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from thadam_ros.bags import mcap_format as mcap
 from thadam_ros.bags.mcap_format import MESSAGE_HEAD, RECORD, ChunkHead, Summary
-from thadam_ros.bags.needs import HEAD_BYTES, PARTIAL_FROM, SKIPPED_FROM, TAIL_BYTES, Needs, Part
+from thadam_ros.bags.split import HEAD_BYTES, PARTIAL_FROM, SKIPPED_FROM, TAIL_BYTES, Needs, Part
 from thadam_ros.model.arrays import Array, Ints, owners_of
 
 _CHUNK_INDEX = struct.Struct("<QQQQI")

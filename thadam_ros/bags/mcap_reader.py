@@ -36,8 +36,15 @@ from thadam_ros.bags.mcap_index import (
     read_around,
     read_index,
 )
-from thadam_ros.bags.needs import EVERYTHING, SKIPPED_FROM, Needs, Part
-from thadam_ros.bags.split import BATCH_BYTES, BagContents, Report
+from thadam_ros.bags.split import (
+    BATCH_BYTES,
+    EVERYTHING,
+    SKIPPED_FROM,
+    BagContents,
+    Needs,
+    Part,
+    Report,
+)
 from thadam_ros.model.arrays import Ints, offsets_of
 from thadam_ros.model.batch import MAX_MESSAGE_BYTES, RECORD_BITS, START, MessageBatch
 from thadam_ros.model.errors import UnreadableError
@@ -88,11 +95,7 @@ class McapSplit:
         return (round(share * chunks) << RECORD_BITS) - 1
 
     def batches(
-        self,
-        after: int = START,
-        needs: Needs = EVERYTHING,
-        batch_bytes: int = BATCH_BYTES,
-        until: int = LATEST,
+        self, after: int, needs: Needs, batch_bytes: int, until: int
     ) -> Iterator[MessageBatch]:
         self._scan = McapScan(self._path, self._report, until)
         return self._scan.batches(after, needs, batch_bytes)

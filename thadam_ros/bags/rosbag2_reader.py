@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from thadam_ros.bags.needs import EVERYTHING, Needs
-from thadam_ros.bags.split import BATCH_BYTES, BagContents, Report
+from thadam_ros.bags.split import BATCH_BYTES, EVERYTHING, BagContents, Needs, Report
 from thadam_ros.model.batch import START, Channel, MessageBatch
 from thadam_ros.model.errors import UnreadableError
 from thadam_ros.model.times import LATEST
@@ -33,17 +32,13 @@ class Rosbag2Split:
         return getattr(metadata, "ros_distro", None) or None
 
     def read_contents(self) -> BagContents:
-        return BagContents.of(self.batches())
+        return BagContents.of(self.batches(START, EVERYTHING, BATCH_BYTES, LATEST))
 
     def position_at(self, share: float) -> int:
         return START
 
     def batches(
-        self,
-        after: int = START,
-        needs: Needs = EVERYTHING,
-        batch_bytes: int = BATCH_BYTES,
-        until: int = LATEST,
+        self, after: int, needs: Needs, batch_bytes: int, until: int
     ) -> Iterator[MessageBatch]:
         reader = self._open()
         total = reader.get_metadata().message_count

@@ -12,17 +12,20 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from thadam_ros.bags.needs import (
+from thadam_ros.bags.split import (
+    BATCH_BYTES,
     EVERYTHING,
     HEAD_BYTES,
     PARTIAL_FROM,
     SPANNED_BYTES,
     TAIL_BYTES,
+    BagContents,
     Needs,
     Part,
+    Report,
+    offers_latching,
     sparse_buffer,
 )
-from thadam_ros.bags.split import BATCH_BYTES, BagContents, Report, offers_latching
 from thadam_ros.model.arrays import Array, Ints, Mask, offsets_of
 from thadam_ros.model.batch import START, Channel, MessageBatch
 from thadam_ros.model.errors import UnreadableError
@@ -230,7 +233,7 @@ class SqliteSplit:
                     if topic in channels:
                         contents.add(BagContents(Counter({channels[topic]: count}), first, last))
             except sqlite3.DatabaseError:
-                return BagContents.of(self.batches())
+                return BagContents.of(self.batches(START, EVERYTHING, BATCH_BYTES, LATEST))
         return contents
 
     def position_at(self, share: float) -> int:
@@ -238,11 +241,7 @@ class SqliteSplit:
             return round(share * min(_last_row_id(db), MAX_ROW_ID)) - 1
 
     def batches(
-        self,
-        after: int = START,
-        needs: Needs = EVERYTHING,
-        batch_bytes: int = BATCH_BYTES,
-        until: int = LATEST,
+        self, after: int, needs: Needs, batch_bytes: int, until: int
     ) -> Iterator[MessageBatch]:
         with closing(self._connect()) as db, closing(BlobReader(self._uri)) as blobs:
             selection = _Selection(db, blobs, dict(sorted(self._channels(db).items())), needs)

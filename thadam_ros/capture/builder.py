@@ -17,15 +17,15 @@ from thadam_ros.capture.pipeline import (
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.generate.automatic import AutoDatasets
 from thadam_ros.housekeeping.background import upload_targets
-from thadam_ros.housekeeping.disk_limit import DiskLimit
+from thadam_ros.housekeeping.expiry import DiskLimit
 from thadam_ros.incidents.cutting import NewIncident
 from thadam_ros.model.counts import TableCounts
-from thadam_ros.model.problems import Problem
+from thadam_ros.model.errors import Problem
 from thadam_ros.model.times import SECOND
 from thadam_ros.store.records import FileEntry, NodeRunState
 from thadam_ros.tables.table import Table, TableState
 from thadam_ros.tables.table_set import TableSet
-from thadam_ros.wal.reader import WalFile
+from thadam_ros.wal.scan import WalFile
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from thadam_ros.capture.builder import News, TableBuilder
 from thadam_ros.capture.forecast import Forecast
-from thadam_ros.capture.health import DiskStatus, Health, QueueStatus, Rises, SourceState
+from thadam_ros.capture.health import Health, Rises, SourceState
 from thadam_ros.capture.latched import HeldMessages
 from thadam_ros.capture.monitor import Monitor
 from thadam_ros.capture.pipeline import configure_logs
@@ -22,21 +22,18 @@ from thadam_ros.capture.recovery import Recovery, end_if_foreign
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.triggers import topic_of
 from thadam_ros.housekeeping.background import Housekeeping, housekeeping_settings
-from thadam_ros.model.errors import ThadamError
+from thadam_ros.model.errors import Problem, ThadamError
 from thadam_ros.model.findings import format_span
-from thadam_ros.model.leaps import LeapFinder
-from thadam_ros.model.problems import Problem
-from thadam_ros.model.times import LATEST, SECOND
+from thadam_ros.model.times import LATEST, SECOND, LeapFinder
 from thadam_ros.store.folder import STAGING, DataFolder
 from thadam_ros.store.records import NodeRunState
 from thadam_ros.store.status import StatusFile
 from thadam_ros.system import disk
 from thadam_ros.wal.bag_folder import take_snapshot
-from thadam_ros.wal.events import Event
 from thadam_ros.wal.log import Wal
 from thadam_ros.wal.logs import Logs
 from thadam_ros.wal.queue import WalQueue
-from thadam_ros.wal.received import Received, Route
+from thadam_ros.wal.received import Event, Received, Route
 
 log = logging.getLogger(__name__)
 
@@ -142,7 +139,6 @@ class Capture:
     @property
     def health(self) -> Health:
         """A snapshot. It reads only what other threads replace whole, and takes no lock."""
-        queue = self.queue
         topics = self.topics.snapshot()
         tables = self.builder.status()
         return Health(
@@ -154,14 +150,10 @@ class Capture:
             ticked_at=self.ticked_at,
             stepping_since=self.stepping_since,
             ended_threads=self._ended_threads(),
-            queue=QueueStatus(
-                queue.queued_bytes,
-                queue.writing_since,
-                queue.drop_reason,
-                queue.sync_error,
-                queue.spool_error,
-            ),
-            disk=DiskStatus(self.wal.size, self._free_bytes, self._forecast.time_left),
+            queue=self.queue.status(),
+            wal_bytes=self.wal.size,
+            free_bytes=self._free_bytes,
+            time_left=self._forecast.time_left,
             topics=topics,
             risen=self._rises.lately(topics, tables.tables),
             arrivals=self.monitor.arrivals(),

@@ -16,9 +16,9 @@ from thadam_ros.store.records import Changes, Checkpoint, FileEntry, LiveProgres
 from thadam_ros.system.disk import NoRoomError
 from thadam_ros.system.process import Deadline
 from thadam_ros.tables.table import Table
-from thadam_ros.wal.events import is_event
 from thadam_ros.wal.logs import Logs
 from thadam_ros.wal.reader import LIVE_BATCH_BYTES, WalReader, end_of_frame
+from thadam_ros.wal.received import is_event
 
 
 class WalFollower:

@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from thadam_ros.capture.builder import TablesStatus, TableStatus
 from thadam_ros.capture.forecast import TimeLeft
@@ -17,6 +17,7 @@ from thadam_ros.model.counts import TopicCount, describe_loss
 from thadam_ros.model.findings import counted, finding, format_span
 from thadam_ros.model.times import DAY, SECOND
 from thadam_ros.store.status import ERROR, OK, WARN, Condition
+from thadam_ros.wal.queue import QueueStatus
 
 SILENT = "topics have publishers, but no message has arrived yet [ros.silent]"
 _LOSING_UNSENT = (
@@ -53,24 +54,6 @@ class SourceState:
     """What is failing, by its name."""
 
 
-class QueueStatus(NamedTuple):
-    """The queue before the WAL at one moment. `writing_since` is on the steady clock."""
-
-    size: int
-    writing_since: float | None
-    drop_reason: str | None
-    sync_error: str | None
-    spool_error: str | None
-
-
-class DiskStatus(NamedTuple):
-    """The disk at one moment."""
-
-    wal_bytes: int
-    free_bytes: int
-    time_left: TimeLeft
-
-
 class Rises:
     """Remembers when each count of something lost last went up, on the steady clock."""
 
@@ -105,7 +88,9 @@ class Health:
     stepping_since: float | None
     ended_threads: Sequence[str]
     queue: QueueStatus
-    disk: DiskStatus
+    wal_bytes: int
+    free_bytes: int
+    time_left: TimeLeft
     topics: Mapping[str, TopicCount]
     risen: Collection[_Count]
     arrivals: Arrivals
@@ -123,9 +108,9 @@ class Health:
 
     def _intake(self) -> Condition:
         values: dict[str, Any] = {
-            "wal_bytes": self.disk.wal_bytes,
+            "wal_bytes": self.wal_bytes,
             "queued_bytes": self.queue.size,
-            "free_disk_bytes": self.disk.free_bytes,
+            "free_disk_bytes": self.free_bytes,
         }
         for topic, count in self.topics.items():
             summary = count.summary()
@@ -137,7 +122,7 @@ class Health:
             values[f"{topic} rate_hz"] = round(activity.rate, 2)
             values[f"{topic} age_s"] = round(max(self.ticked_at - activity.heard_at, 0), 2)
         errors = [(ERROR, error) for error in self._intake_errors() if error]
-        left = self.disk.time_left
+        left = self.time_left
         if math.isfinite(left.seconds):
             values["disk_time_left_s"] = int(left.seconds)
         warnings = [(WARN, warning) for warning in self._intake_warnings()]
@@ -183,7 +168,7 @@ class Health:
         yield from _first_few(self._not_ignored(sources.left_out))
         if losing := [topic for topic in self.topics if ("lost", topic) in self.risen]:
             yield f"losing messages on {', '.join(losing)}"
-        left = self.disk.time_left
+        left = self.time_left
         if left.seconds * SECOND < DAY:
             yield (
                 f"at this rate {left.what} is full in {format_span(left.seconds * SECOND)}, which "

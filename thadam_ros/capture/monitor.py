@@ -23,8 +23,7 @@ from thadam_ros.model.arrays import Ints, nanoseconds
 from thadam_ros.model.batch import Channel, MessageBatch
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.model.findings import Finding, finding, format_rate, format_span
-from thadam_ros.model.leaps import Leaps
-from thadam_ros.model.times import CLOCK_JUMP, SECOND
+from thadam_ros.model.times import CLOCK_JUMP, SECOND, Leaps
 from thadam_ros.signals.shapes import TableShape
 from thadam_ros.tables.raw import RawRows
 from thadam_ros.wal.received import Received

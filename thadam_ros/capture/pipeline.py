@@ -15,25 +15,23 @@ from thadam_ros.config.tables import TablePlan
 from thadam_ros.config.topics import live_selection
 from thadam_ros.datasets.dataset import DatasetContext
 from thadam_ros.generate.automatic import AutoDatasets
-from thadam_ros.generate.known import History
+from thadam_ros.generate.proposals import History
 from thadam_ros.generate.sampling import TopicSample
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.batch import Channel, MessageBatch, RecordingId
-from thadam_ros.model.errors import ThadamError, UsageError
-from thadam_ros.model.problems import Code, Problem
-from thadam_ros.model.warnings import Warnings
+from thadam_ros.model.errors import Code, Problem, ThadamError, UsageError, Warnings
 from thadam_ros.store.folder import STAGING, DataFolder
 from thadam_ros.store.records import Checkpoint, TableKey
 from thadam_ros.tables.output import ParquetOutput
 from thadam_ros.tables.processor import stage_of
-from thadam_ros.tables.routing import by_origin
 from thadam_ros.tables.schemas import check_schemas, register_schemas, resume_schemas
 from thadam_ros.tables.table import Table, TableSetup
-from thadam_ros.tables.table_set import TableSet
+from thadam_ros.tables.table_set import TableSet, by_origin
 from thadam_ros.upload.uploader import check_not_inside
 from thadam_ros.wal.log import Wal
 from thadam_ros.wal.logs import Logs
-from thadam_ros.wal.reader import LIVE_BATCH_BYTES, WalFile, WalReader
+from thadam_ros.wal.reader import LIVE_BATCH_BYTES, WalReader
+from thadam_ros.wal.scan import WalFile
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.model.batch import RecordingId
-from thadam_ros.model.problems import Problem
+from thadam_ros.model.errors import Problem
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.store.records import (
     Changes,

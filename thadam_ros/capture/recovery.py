@@ -24,11 +24,10 @@ from thadam_ros.capture.recording import LiveRecording
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.generate.automatic import AutoDatasets
 from thadam_ros.housekeeping.background import upload_targets
-from thadam_ros.housekeeping.disk_limit import DiskLimit
+from thadam_ros.housekeeping.expiry import DiskLimit
 from thadam_ros.incidents.wal_feed import WalFeed
-from thadam_ros.model.counts import TopicCounts
+from thadam_ros.model.counts import Result, TopicCounts
 from thadam_ros.model.errors import ThadamError
-from thadam_ros.model.result import Result
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.store.inventory import Inventory
 from thadam_ros.store.rebuild import rebuild_if_damaged

@@ -207,11 +207,11 @@ class Cadence:
         silences += [self._period.end - self.last] if self.ends_early else []
         return len(silences) > 1 and 3 * sum(silences) > self._period.end - self._period.start
 
-    def findings(self, topic: str) -> Iterator[Finding]:
-        """What a steady topic did wrong."""
+    def findings(self, topic: str, name: str = "") -> Iterator[Finding]:
+        """What a steady topic did wrong, or the stream on it that has this `name`."""
         assert self.interval
         period = self._period
-        subject = f"{topic} ({format_rate(SECOND / self.interval)})"
+        subject = f"{name or topic} ({format_rate(SECOND / self.interval)})"
         if self.starts_late:
             message = f"{subject} starts {format_span(self.first - period.start)} late"
             yield finding("late_start", topic, message, Episodes.of(period.start, self.first))

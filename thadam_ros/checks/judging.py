@@ -11,33 +11,31 @@ from typing import Protocol
 import pyarrow as pa
 
 from thadam_ros.checks.accounts import (
+    Timeline,
     finding_of,
     input_findings,
     loss_findings,
     reject_findings,
     why_untimed,
 )
-from thadam_ros.checks.expectations import broken, signal_findings
-from thadam_ros.checks.limits import RangeWatcher
+from thadam_ros.checks.limits import RangeWatcher, broken, signal_findings
 from thadam_ros.checks.recording import RecordingChecks
-from thadam_ros.checks.timeline import Timeline
 from thadam_ros.checks.topics import TopicChecks
 from thadam_ros.config.expect import Expectation, Rules
 from thadam_ros.join.inputs import Readable, assets_of, levels_of
-from thadam_ros.model.arrays import Ints, nanoseconds
-from thadam_ros.model.errors import ThadamError, UsageError
+from thadam_ros.model.arrays import Ints, group_rows, nanoseconds
+from thadam_ros.model.errors import LEAVING_OUT, ThadamError, UsageError
 from thadam_ros.model.findings import MAX_SPANS, Finding, finding
-from thadam_ros.model.problems import LEAVING_OUT
 from thadam_ros.model.times import SECOND, format_time
 from thadam_ros.signals.series import BoundSignal
-from thadam_ros.signals.shapes import TableShape, group_rows
+from thadam_ros.signals.shapes import TableShape
 from thadam_ros.signals.syntax import Signal, parse_signal
 from thadam_ros.source.selection import Span, within_span
 from thadam_ros.source.source import Source
 from thadam_ros.store.reader import RecordingInfo
 from thadam_ros.store.tables import StoredTable, large_batches
 from thadam_ros.tf.buffer import TfBuffer, load_buffers
-from thadam_ros.tf.series import TfSeries
+from thadam_ros.tf.lookup import TfSeries
 
 _BY_PERIOD = (
     "gap", "late_start", "early_end", "rate_drop", "tf_gap", "not_recording", "stamp_backwards",

@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-import numpy as np
-
 from thadam_ros.checks.cadence import RisingTimes
-from thadam_ros.checks.expectations import (
+from thadam_ros.checks.limits import (
+    GapWatcher,
+    LatencyWatcher,
+    RangeWatcher,
     broken,
     late_message,
     rate_message,
+    rate_watchers,
     silent_message,
     unmeasured,
 )
-from thadam_ros.checks.limits import GapWatcher, LatencyWatcher, RangeWatcher, RateWatcher
 from thadam_ros.config.expect import Expectation
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.messages.definitions import Definitions
@@ -45,12 +46,9 @@ class PresentTiming:
         self._rising = RisingTimes()
         self._gaps = GapWatcher(start, rule.max_gap or LATEST)
         self._was_silent = False
-        self._slow = RateWatcher(rule.window, low=rule.min_rate) if rule.min_rate else None
-        self._fast = RateWatcher(rule.window, high=rule.max_rate) if rule.max_rate else None
+        self._slow, self._fast = rate_watchers(rule, start)
         self._last_latency: LatencyWatcher | None = None
         self._window_start = start
-        if self._slow:
-            self._slow.add(np.array([start]))
 
     def add(self, log_times: Ints) -> None:
         """Take in the next messages."""

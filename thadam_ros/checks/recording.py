@@ -10,14 +10,14 @@ import numpy as np
 import pyarrow as pa
 
 from thadam_ros.checks.cadence import Period
-from thadam_ros.checks.expectations import broken, unmeasured
+from thadam_ros.checks.limits import broken, unmeasured
 from thadam_ros.checks.tf import TfTree
 from thadam_ros.checks.topics import TopicChecks
 from thadam_ros.config.expect import Expectation
-from thadam_ros.datasets.event_times import DOMAINS
+from thadam_ros.datasets.fields import DOMAINS
 from thadam_ros.model.errors import nearest
 from thadam_ros.model.findings import Episodes, Finding, finding
-from thadam_ros.model.topics import CLOCK_TOPIC
+from thadam_ros.model.topics import CLOCK_TOPIC, tf_topics
 from thadam_ros.signals.shapes import TableShape, is_tf_topic
 
 _CLOCK_NAMES = {"utc": "wall-clock time", "sim": "simulated time", "unknown": "another clock"}
@@ -58,7 +58,9 @@ class RecordingChecks:
 
     def _tree(self, topic: str) -> TfTree:
         if topic not in self.trees:
-            rules = [rule for rule in self._rules if rule.tf and _tf_topic(rule) == topic]
+            rules = [
+                rule for rule in self._rules if rule.tf and tf_topics(rule.namespace)[1] == topic
+            ]
             self.trees[topic] = TfTree(topic, rules)
         return self.trees[topic]
 
@@ -79,7 +81,7 @@ class RecordingChecks:
                 found += [own for own in other.values.findings(topic) if own.code not in codes]
         for rule in self._rules:
             if rule.tf:
-                self._tree(_tf_topic(rule))
+                self._tree(tf_topics(rule.namespace)[1])
             elif rule.topic:
                 found += self._absences(rule)
         for topic, tree in self.trees.items():
@@ -122,11 +124,6 @@ class RecordingChecks:
                     f"and most of the recording is on {_CLOCK_NAMES[usual]}"
                 )
                 yield finding("mixed_clocks", topic, message, clocks[clock])
-
-
-def _tf_topic(rule: Expectation) -> str:
-    namespace = (rule.namespace or "").strip("/")
-    return f"/{namespace}/tf" if namespace else "/tf"
 
 
 def _fullest(tables: Sequence[TopicChecks]) -> TopicChecks:

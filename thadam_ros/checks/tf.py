@@ -4,20 +4,19 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 
-from thadam_ros.checks.cadence import Cadence, Period, RisingTimes, describe_gaps
-from thadam_ros.checks.expectations import broken, silent_message, unmeasured
-from thadam_ros.checks.limits import GapWatcher
+from thadam_ros.checks.cadence import Cadence, Period, RisingTimes
+from thadam_ros.checks.limits import GapWatcher, broken, silent_message, unmeasured
 from thadam_ros.config.expect import Expectation
-from thadam_ros.model.arrays import Ints, nanoseconds
+from thadam_ros.model.arrays import Ints, group_rows, nanoseconds
 from thadam_ros.model.errors import suggest
-from thadam_ros.model.findings import Episodes, Finding, finding, format_rate, format_span
+from thadam_ros.model.findings import Episodes, Finding, finding
 from thadam_ros.model.times import LATEST, SECOND
-from thadam_ros.signals.shapes import TableShape, group_rows
+from thadam_ros.signals.shapes import TableShape
 
 _MAX_EDGES = 5000
 _FLIP_SPAN = SECOND
@@ -129,8 +128,8 @@ class TfTree:
             for timing in link.timing.values():
                 timing.finish()
             yield from self._two_parents(child, link)
-            for period, timing in link.timing.items() if is_timed else ():
-                yield from self._gaps(f"{link.parents[0]} to {child}", timing.cadence, period)
+            for timing in link.timing.values() if is_timed else ():
+                yield from self._gaps(f"{link.parents[0]} to {child}", timing.cadence)
         if len(self.roots) > 1:
             message = (
                 f"{self.topic} holds {len(self.roots)} trees that nothing connects, "
@@ -154,19 +153,12 @@ class TfTree:
             message = f"the frame {child} is given two parents at once on {self.topic}: {parents}"
             yield finding("tf_two_parents", self.topic, message, when)
 
-    def _gaps(self, edge: str, cadence: Cadence, period: Period) -> Iterator[Finding]:
-        if cadence.interval is None:
-            return
-        subject = f"the transform from {edge} ({format_rate(SECOND / cadence.interval)})"
-        if cadence.gaps.longest > _SHORTEST_GAP:
-            message = f"{subject} {describe_gaps(cadence.gaps)}"
-            yield finding("tf_gap", self.topic, message, cadence.gaps)
-        if cadence.drops:
-            message = f"{subject} slows to {format_rate(cadence.slowest)}"
-            yield finding("tf_gap", self.topic, message, cadence.drops)
-        if cadence.ends_early:
-            message = f"{subject} stops {format_span(period.end - cadence.last)} before the end"
-            yield finding("tf_gap", self.topic, message, Episodes.of(cadence.last, period.end))
+    def _gaps(self, edge: str, cadence: Cadence) -> Iterator[Finding]:
+        if cadence.interval:
+            has_gaps = cadence.gaps.longest > _SHORTEST_GAP
+            for found in cadence.findings(self.topic, f"the transform from {edge}"):
+                if found.code in ("rate_drop", "early_end") or (found.code == "gap" and has_gaps):
+                    yield replace(found, code="tf_gap", severity="warning")
 
     def _by_rule(
         self, number: int, rule: Expectation, periods: Sequence[Period], is_timed: bool

@@ -15,8 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from thadam_ros.cli.options import add_generation_options
-from thadam_ros.model.errors import INCOMPLETE, ThadamError, UsageError
-from thadam_ros.model.warnings import Warnings
+from thadam_ros.model.errors import INCOMPLETE, ThadamError, UsageError, Warnings
 
 if TYPE_CHECKING:
     from thadam_ros.config.sources import BagConfig
@@ -51,9 +50,8 @@ def run(args: argparse.Namespace) -> int:
     from thadam_ros.config.pipeline import Pipeline, read_pipeline_text
     from thadam_ros.conversion.generated import draft_pipeline
     from thadam_ros.conversion.sources import bag_config
-    from thadam_ros.generate.known import read_history
     from thadam_ros.generate.pipeline_file import new_file
-    from thadam_ros.generate.proposals import GenerationOptions
+    from thadam_ros.generate.proposals import GenerationOptions, read_history
     from thadam_ros.system.disk import default_data_dir, replace_file
 
     if args.update and not args.output:
@@ -106,8 +104,7 @@ def _listen(config: BagConfig, with_blobs: bool) -> _Found:
 
 
 def _read_bag(bag: Path, config: BagConfig, pipeline_file: Path) -> _Found:
-    from thadam_ros.bags.bag import Bag
-    from thadam_ros.bags.grouping import find_bags
+    from thadam_ros.bags.bag import Bag, find_bags
     from thadam_ros.conversion.generated import bag_source
     from thadam_ros.conversion.sources import sample_bags
 

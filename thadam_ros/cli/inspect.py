@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from thadam_ros.conversion.sources import bag_config
     from thadam_ros.questions.inspect import summarise_bags, summarise_folder
-    from thadam_ros.source.folders import data_folders
+    from thadam_ros.source.source import data_folders
 
     if folders := data_folders(args.path):
         summary = summarise_folder(args.path, folders)

@@ -21,7 +21,7 @@ from thadam_ros.system.process import stop_on_signals
 
 if TYPE_CHECKING:
     from thadam_ros.config.pipeline import Pipeline
-    from thadam_ros.model.result import Result
+    from thadam_ros.model.counts import Result
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -10,12 +10,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from thadam_ros.model.errors import printable
-from thadam_ros.model.warnings import Warnings
+from thadam_ros.model.errors import Warnings, printable
 from thadam_ros.system.process import stop_on_signals
 
 if TYPE_CHECKING:
-    from thadam_ros.model.result import Control, Result
+    from thadam_ros.model.counts import Control, Result
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +44,7 @@ def _cell(value: object) -> str:
 @contextmanager
 def controlled() -> Iterator[Control]:
     """Show progress if there is a terminal, and let Ctrl-C stop the work cleanly."""
-    from thadam_ros.model.result import Control
+    from thadam_ros.model.counts import Control
 
     stop = threading.Event()
     with stop_on_signals(stop):

@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from thadam_ros.config.pipeline import Pipeline
-    from thadam_ros.conversion.preflight import check_against_bag, memory_estimate
+    from thadam_ros.conversion.sources import check_against_bag, memory_estimate
     from thadam_ros.model.options import format_size
     from thadam_ros.transforms.assets import MAX_ASSETS
 
@@ -67,7 +67,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _check_as_the_node_does(pipeline: Pipeline, data_dir: Path) -> None:
     from thadam_ros.capture.pipeline import check_can_start
-    from thadam_ros.generate.known import read_history
+    from thadam_ros.generate.proposals import read_history
     from thadam_ros.mqtt.source import check_mqtt_sources
     from thadam_ros.store.folder import check_catalog_exists
 

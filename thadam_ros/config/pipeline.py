@@ -18,8 +18,7 @@ from thadam_ros.config.triggers import MANUAL, FollowedTag
 from thadam_ros.datasets.options import DatasetOptions
 from thadam_ros.datasets.plan import DatasetPlan
 from thadam_ros.model.errors import Checks, ConfigError, Mistake, UsageError
-from thadam_ros.model.instants import are_reversed
-from thadam_ros.model.options import digest
+from thadam_ros.model.options import are_reversed, digest
 from thadam_ros.store.folder import RESERVED
 from thadam_ros.store.options import SinkOptions
 from thadam_ros.store.records import INCIDENTS

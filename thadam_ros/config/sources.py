@@ -9,8 +9,15 @@ from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 
 from thadam_ros.messages.definitions import DISTROS
 from thadam_ros.model.errors import suggest
-from thadam_ros.model.instants import Moment, parse_moment
-from thadam_ros.model.options import AMOUNT_SCHEMA, Id, Options, Switch, or_text
+from thadam_ros.model.options import (
+    AMOUNT_SCHEMA,
+    Id,
+    Moment,
+    Options,
+    Switch,
+    or_text,
+    parse_moment,
+)
 from thadam_ros.model.topics import TopicFilter, matches_any
 
 MQTT_PORTS = {"mqtt": 1883, "tcp": 1883, "mqtts": 8883, "ssl": 8883}

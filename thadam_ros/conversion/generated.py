@@ -11,9 +11,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from thadam_ros.bags.bag import Bag
+from thadam_ros.bags.bag import Bag, find_bags
 from thadam_ros.bags.copies import keeping_copies
-from thadam_ros.bags.grouping import find_bags
 from thadam_ros.config.document import read_options
 from thadam_ros.config.pipeline import Pipeline, read_pipeline_text
 from thadam_ros.config.sources import BagConfig, BagSource
@@ -33,7 +32,6 @@ from thadam_ros.conversion.sources import (
 )
 from thadam_ros.datasets.dataset import DatasetContext
 from thadam_ros.generate.datasets import generated_pipeline
-from thadam_ros.generate.known import History
 from thadam_ros.generate.pipeline_file import (
     GENERATED_FILE,
     add_datasets,
@@ -41,22 +39,20 @@ from thadam_ros.generate.pipeline_file import (
     new_file,
     sources_block,
 )
-from thadam_ros.generate.proposals import GenerationOptions, Proposal
+from thadam_ros.generate.proposals import GenerationOptions, History, Proposal
 from thadam_ros.generate.sampling import TopicSample
 from thadam_ros.generate.variants import propose
 from thadam_ros.generate.yaml_edit import YamlEditor, flow
 from thadam_ros.model.batch import TimeRange
-from thadam_ros.model.errors import UsageError
-from thadam_ros.model.problems import Problem
-from thadam_ros.model.result import Control, Result
-from thadam_ros.model.warnings import Warnings
+from thadam_ros.model.counts import Control, Result
+from thadam_ros.model.errors import Problem, UsageError, Warnings
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.store.options import ParquetOptions
 from thadam_ros.store.records import Checkpoint, TableKey
 from thadam_ros.system import disk
 from thadam_ros.tables.output import MemoryOutput
-from thadam_ros.tables.routing import any_source
 from thadam_ros.tables.table import TableSetup
+from thadam_ros.tables.table_set import any_source
 
 log = logging.getLogger(__name__)
 

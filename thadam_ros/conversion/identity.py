@@ -17,19 +17,15 @@ from itertools import islice
 import numpy as np
 import xxhash
 
-from thadam_ros.bags.bag import Bag
+from thadam_ros.bags.bag import Bag, find_bags
 from thadam_ros.bags.discovery import BagFiles
-from thadam_ros.bags.grouping import find_bags
-from thadam_ros.bags.needs import Needs
-from thadam_ros.bags.split import BagContents
+from thadam_ros.bags.split import BagContents, Needs
 from thadam_ros.model.batch import MessageBatch
-from thadam_ros.model.errors import ThadamError
-from thadam_ros.model.problems import Problem, unread
+from thadam_ros.model.errors import Problem, ThadamError, Warnings, unread
 from thadam_ros.model.times import EARLIEST, SECOND, YEAR_2000
-from thadam_ros.model.warnings import Warnings
 from thadam_ros.store.footers import EPOCH_DIGITS
 from thadam_ros.store.records import RecordingEntry
-from thadam_ros.wal.repair import wal_format
+from thadam_ros.wal.scan import wal_format
 
 log = logging.getLogger(__name__)
 

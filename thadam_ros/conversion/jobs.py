@@ -22,18 +22,16 @@ from thadam_ros.datasets.dataset import DatasetContext
 from thadam_ros.generate.sampling import guess_distro
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.batch import TimeRange
-from thadam_ros.model.errors import ThadamError
-from thadam_ros.model.instants import log_time_of, mistaken_offset
-from thadam_ros.model.result import Control
+from thadam_ros.model.counts import Control
+from thadam_ros.model.errors import ThadamError, Warnings
+from thadam_ros.model.options import log_time_of, mistaken_offset
 from thadam_ros.model.times import EARLIEST, LATEST
-from thadam_ros.model.warnings import Warnings
 from thadam_ros.store.folder import STAGING
 from thadam_ros.store.records import Changes, Checkpoint, RecordingEntry
-from thadam_ros.system.extras import import_extra
-from thadam_ros.system.process import prepare_worker
+from thadam_ros.system.process import import_extra, prepare_worker
 from thadam_ros.tables.output import ParquetOutput
-from thadam_ros.tables.routing import fed_by
 from thadam_ros.tables.table import TableSetup
+from thadam_ros.tables.table_set import fed_by
 
 _POLL_SECONDS = 0.2
 _CONNECT_SECONDS = 10

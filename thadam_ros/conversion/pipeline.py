@@ -14,8 +14,7 @@ from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.sources import BagConfig
 from thadam_ros.config.tables import TablePlan
 from thadam_ros.config.topics import bag_selection
-from thadam_ros.conversion.commits import Conversion
-from thadam_ros.conversion.forked import run_shares, usable_cores
+from thadam_ros.conversion.commits import Conversion, Request
 from thadam_ros.conversion.identity import (
     BagIdentity,
     RecordingIndex,
@@ -31,8 +30,7 @@ from thadam_ros.conversion.jobs import (
     time_range,
     with_contents,
 )
-from thadam_ros.conversion.replacement import Request
-from thadam_ros.conversion.shares import divide
+from thadam_ros.conversion.shares import divide, run_shares, usable_cores
 from thadam_ros.conversion.sources import (
     BagSamples,
     ConvertOptions,
@@ -45,12 +43,10 @@ from thadam_ros.conversion.sources import (
 )
 from thadam_ros.generate.automatic import AutoDatasets
 from thadam_ros.incidents.bag_feed import BagFeed, BagLog
-from thadam_ros.model.errors import UsageError
+from thadam_ros.model.counts import Control, Result
+from thadam_ros.model.errors import Problem, UsageError, Warnings, unread
 from thadam_ros.model.options import digest
-from thadam_ros.model.problems import Problem, unread
-from thadam_ros.model.result import Control, Result
 from thadam_ros.model.topics import has_wildcard
-from thadam_ros.model.warnings import Warnings
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.store.inventory import Inventory
 from thadam_ros.store.records import Changes, RecordingEntry

@@ -6,26 +6,23 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from thadam_ros.bags.needs import Needs
+from thadam_ros.bags.split import Needs
 from thadam_ros.config.pipeline import Pipeline
-from thadam_ros.conversion.commits import Conversion
-from thadam_ros.conversion.replacement import Request
+from thadam_ros.conversion.commits import Conversion, Request
 from thadam_ros.conversion.runner import run_recording
 from thadam_ros.datasets.dataset import DatasetContext
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.batch import MessageBatch, TimeRange
-from thadam_ros.model.errors import UsageError
+from thadam_ros.model.counts import Control, Result
+from thadam_ros.model.errors import Problem, UsageError, Warnings
 from thadam_ros.model.options import digest
-from thadam_ros.model.problems import Problem
-from thadam_ros.model.result import Control, Result
-from thadam_ros.model.warnings import Warnings
 from thadam_ros.store.catalog import Catalog
 from thadam_ros.store.folder import STAGING, DataFolder
 from thadam_ros.store.inventory import Inventory
 from thadam_ros.store.records import RecordingEntry
 from thadam_ros.tables.output import ParquetOutput
-from thadam_ros.tables.routing import by_origin
 from thadam_ros.tables.table import TableSetup
+from thadam_ros.tables.table_set import by_origin
 from thadam_ros.wal.reader import WalReader, list_files
 
 

@@ -9,8 +9,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from thadam_ros.bags.needs import HEAD_BYTES, TAIL_BYTES, Needs, Part
-from thadam_ros.bags.split import BATCH_BYTES
+from thadam_ros.bags.split import BATCH_BYTES, HEAD_BYTES, TAIL_BYTES, Needs, Part
 from thadam_ros.config.tables import TablePlan
 from thadam_ros.datasets.options import DatasetOptions
 from thadam_ros.messages.cdr import decode_cdr
@@ -20,13 +19,12 @@ from thadam_ros.messages.view import split_dots
 from thadam_ros.model.arrays import Mask, to_numpy
 from thadam_ros.model.batch import Channel, MessageBatch, TimeRange
 from thadam_ros.model.columns import FieldType
+from thadam_ros.model.counts import Control
 from thadam_ros.model.errors import UnreadableError
-from thadam_ros.model.result import Control
 from thadam_ros.model.times import LATEST, TimeFormat
 from thadam_ros.store.records import Checkpoint
-from thadam_ros.tables.routing import FromSource
 from thadam_ros.tables.table import Table, TableSetup
-from thadam_ros.tables.table_set import TableSet
+from thadam_ros.tables.table_set import FromSource, TableSet
 
 _BYTES = ("uint8", "int8", "byte", "char")
 

@@ -10,10 +10,8 @@ import pyarrow as pa
 
 from thadam_ros.datasets import event_ids
 from thadam_ros.datasets.event_ids import Deduplicator
-from thadam_ros.datasets.event_times import RawTimes, judge
-from thadam_ros.datasets.fields import FieldReader
+from thadam_ros.datasets.fields import FieldReader, RawTimes, Rejections, judge
 from thadam_ros.datasets.plan import DatasetPlan
-from thadam_ros.datasets.rejections import Rejections
 from thadam_ros.messages.codecs import Decoder, decoder_for
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.messages.view import (

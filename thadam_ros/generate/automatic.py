@@ -9,13 +9,11 @@ from pathlib import Path
 from thadam_ros.config.pipeline import Pipeline, read_pipeline_text
 from thadam_ros.config.sources import LiveConfig
 from thadam_ros.datasets.options import DatasetOptions
-from thadam_ros.generate.known import History
 from thadam_ros.generate.pipeline_file import GENERATED_FILE, add_datasets, known_tables, new_file
-from thadam_ros.generate.proposals import GenerationOptions
+from thadam_ros.generate.proposals import GenerationOptions, History
 from thadam_ros.generate.sampling import TopicSample
 from thadam_ros.generate.variants import propose
-from thadam_ros.model.errors import ThadamError
-from thadam_ros.model.problems import Problem
+from thadam_ros.model.errors import Problem, ThadamError
 from thadam_ros.model.topics import has_wildcard
 from thadam_ros.system import disk
 

@@ -10,9 +10,9 @@ from typing import Any
 from thadam_ros.config.file import PipelineFile
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.datasets.options import DatasetOptions, FieldOptions
-from thadam_ros.generate.known import KnownTable
 from thadam_ros.generate.proposals import (
     INDEX_FIELD,
+    KnownTable,
     Proposal,
     ProposedField,
     UniqueNames,

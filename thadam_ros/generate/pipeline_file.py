@@ -22,8 +22,14 @@ from thadam_ros.generate.datasets import (
     match_data,
     step_data,
 )
-from thadam_ros.generate.known import History, KnownTable, table_in_file, tables_in_history
-from thadam_ros.generate.proposals import Proposal, UniqueNames
+from thadam_ros.generate.proposals import (
+    History,
+    KnownTable,
+    Proposal,
+    UniqueNames,
+    table_in_file,
+    tables_in_history,
+)
 from thadam_ros.generate.yaml_edit import YamlEditor, flow
 from thadam_ros.model.columns import FIRST_FIELD_ID
 from thadam_ros.model.errors import UsageError

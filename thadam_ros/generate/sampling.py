@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from thadam_ros.bags.bag import Bag
-from thadam_ros.bags.needs import Needs, Wanted
+from thadam_ros.bags.split import Needs, Wanted
 from thadam_ros.generate.json_shapes import Shape
 from thadam_ros.messages.cdr import decode_cdr
 from thadam_ros.messages.codecs import codec_for, decoder_for

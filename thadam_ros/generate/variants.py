@@ -6,10 +6,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from thadam_ros.generate.known import KnownTable
-from thadam_ros.generate.proposals import GenerationOptions, Proposal, dataset_stem, proposal_for
+from thadam_ros.generate.proposals import (
+    GenerationOptions,
+    KnownTable,
+    Proposal,
+    dataset_stem,
+    proposal_for,
+)
 from thadam_ros.generate.sampling import TopicSample
-from thadam_ros.model.problems import Code, Problem
+from thadam_ros.model.errors import Code, Problem
 from thadam_ros.model.topics import check_filter, has_wildcard
 
 

@@ -13,14 +13,12 @@ from typing import NamedTuple
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.housekeeping import expiry
 from thadam_ros.housekeeping.compaction import Compactor, StoppedError
-from thadam_ros.model.errors import ThadamError, UsageError
+from thadam_ros.model.errors import ThadamError, UsageError, Warnings
 from thadam_ros.model.times import SECOND
-from thadam_ros.model.warnings import Warnings
-from thadam_ros.store.inventory import Inventory
-from thadam_ros.store.outbox import Backlog
+from thadam_ros.store.inventory import Backlog, Inventory
 from thadam_ros.system import disk
 from thadam_ros.system.disk import Room
-from thadam_ros.system.rest import Rest
+from thadam_ros.system.process import Rest
 from thadam_ros.upload.uploader import Uploader
 
 log = logging.getLogger(__name__)

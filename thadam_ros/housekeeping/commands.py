@@ -14,14 +14,13 @@ from typing import NamedTuple
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.generate.pipeline_file import GENERATED_FILE
 from thadam_ros.housekeeping.compaction import Compacted, Compactor, StoppedError
+from thadam_ros.model.counts import Control
 from thadam_ros.model.errors import IncompleteError, ThadamError, UsageError, suggest
-from thadam_ros.model.result import Control
 from thadam_ros.store.catalog import Catalog
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.store.history import folder_name
-from thadam_ros.store.inventory import Inventory
+from thadam_ros.store.inventory import Backlog, Inventory
 from thadam_ros.store.options import ParquetOptions
-from thadam_ros.store.outbox import Backlog
 from thadam_ros.store.reader import FolderReader, RecordingInfo, recordings_named
 from thadam_ros.store.records import INCIDENTS, Attachment, Changes, FileEntry, TableKey
 from thadam_ros.store.unfinished import problems_left

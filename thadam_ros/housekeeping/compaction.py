@@ -26,7 +26,7 @@ from thadam_ros.store.options import ParquetOptions
 from thadam_ros.store.parquet_writer import OpenFile
 from thadam_ros.store.records import Changes, FileEntry, FileState, UploadState, UploadUpdate
 from thadam_ros.system import disk
-from thadam_ros.system.disk import NoRoomError, Room
+from thadam_ros.system.disk import Closing, NoRoomError, Room
 
 LISTING_SECONDS = 0.5
 """How long an old folder is left whole, for readers who had just begun to list it."""
@@ -59,7 +59,7 @@ class Compacted:
     problems: list[str] = field(default_factory=list)
 
 
-class Compactor:
+class Compactor(Closing):
     """Compacts one day at a time. It holds the folder's lock only to look and to commit."""
 
     def __init__(self, inventory: Inventory, room: Room, stop: threading.Event) -> None:
@@ -72,10 +72,7 @@ class Compactor:
         self._retired: list[tuple[float, DayDraft]] = []
         check_can_exchange(self._root / STAGING)
 
-    def __enter__(self) -> Compactor:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         if self._retired:
             self._stop.wait(LISTING_SECONDS)
         for _at, draft in self._retired:

@@ -9,7 +9,7 @@ from functools import cache, partial
 from operator import attrgetter
 from typing import NamedTuple, Protocol
 
-from thadam_ros.bags.needs import Wanted
+from thadam_ros.bags.split import Wanted
 from thadam_ros.config.topics import TopicSelection
 from thadam_ros.incidents.triggers import Window
 from thadam_ros.model.batch import Channel, Message, MessageBatch, RecordingId
@@ -20,9 +20,8 @@ from thadam_ros.store.folder import DataFolder
 from thadam_ros.store.records import FACTS_FILE, INCIDENTS, Attachment, Changes
 from thadam_ros.system import disk
 from thadam_ros.wal.bag_folder import write_bag
-from thadam_ros.wal.events import is_event
 from thadam_ros.wal.latched import LatchedMessages
-from thadam_ros.wal.received import Route
+from thadam_ros.wal.received import Route, is_event
 
 
 class Log(Protocol):

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from thadam_ros.bags.needs import Wanted
+from thadam_ros.bags.split import Wanted
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.topics import live_selection
 from thadam_ros.incidents.cutting import NewIncident, stage_incident
@@ -18,20 +18,19 @@ from thadam_ros.incidents.triggers import Window
 from thadam_ros.incidents.watch import Watch
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.batch import START, Channel, Message, MessageBatch, RecordingId
-from thadam_ros.model.problems import Problem
+from thadam_ros.model.errors import Problem, Warnings
 from thadam_ros.model.times import CLOCK_JUMP, LATEST, SECOND
 from thadam_ros.model.topics import matches_any
-from thadam_ros.model.warnings import Warnings
 from thadam_ros.store.attachments import stage_tags
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.system.disk import NoRoomError
 from thadam_ros.system.process import Deadline, OutOfTimeError
-from thadam_ros.wal.events import is_event
 from thadam_ros.wal.latched import LatchedMessages
 from thadam_ros.wal.log import Wal
 from thadam_ros.wal.logs import Logs, Ring
-from thadam_ros.wal.reader import LIVE_BATCH_BYTES, WalFile, WalReader, files_before
-from thadam_ros.wal.received import Route
+from thadam_ros.wal.reader import LIVE_BATCH_BYTES, WalReader, files_before
+from thadam_ros.wal.received import Route, is_event
+from thadam_ros.wal.scan import WalFile
 
 log = logging.getLogger(__name__)
 

@@ -21,12 +21,12 @@ from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.arrays import to_numpy
 from thadam_ros.model.batch import START, MessageBatch
 from thadam_ros.model.errors import ThadamError
-from thadam_ros.model.leaps import Leap, Leaps
 from thadam_ros.model.options import digest
+from thadam_ros.model.times import Leap, Leaps
 from thadam_ros.store.attachments import TagChange
 from thadam_ros.tables.raw import RawSamples, RawSignal
-from thadam_ros.wal.events import Event, events_in
 from thadam_ros.wal.latched import remember
+from thadam_ros.wal.received import Event, events_in
 
 _REMEMBERED_MESSAGES = 512
 _MAX_EDGES = 10_000

@@ -15,10 +15,9 @@ from thadam_ros.join.inputs import Readable
 from thadam_ros.join.sample_file import SampleFile
 from thadam_ros.model.arrays import Ints, nanoseconds, nullable, split_by, to_numpy
 from thadam_ros.model.columns import TIMESTAMP
-from thadam_ros.model.errors import UsageError
+from thadam_ros.model.errors import UsageError, Warnings
 from thadam_ros.model.times import CLOCK_JUMP, YEAR_2000
-from thadam_ros.model.warnings import Warnings
-from thadam_ros.signals.columns import members_at
+from thadam_ros.signals.series import members_at
 from thadam_ros.store.tables import StoredTable
 
 log = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from thadam_ros.model.errors import ThadamError, UsageError
-from thadam_ros.system.extras import import_extra
+from thadam_ros.system.process import import_extra
 
 QUERY_MEMORY = "256MB"
 JOIN_MEMORY = "192MB"

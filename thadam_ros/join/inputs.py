@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from thadam_ros.model.arrays import Mask, concat_rows, is_null, list_lengths, nullable, to_numpy
 from thadam_ros.model.columns import INDEX_FIELD_ID, Column, FieldType
 from thadam_ros.model.errors import suggest
-from thadam_ros.signals.columns import key_lists_of
+from thadam_ros.signals.series import key_lists_of
 from thadam_ros.signals.syntax import Signal
 from thadam_ros.source.selection import optional_duration
 from thadam_ros.store.tables import field_id

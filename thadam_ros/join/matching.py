@@ -28,6 +28,7 @@ from thadam_ros.model.arrays import (
 )
 from thadam_ros.model.errors import UsageError
 from thadam_ros.model.times import SECOND
+from thadam_ros.signals.geometry import slerp, unit_length
 
 log = logging.getLogger(__name__)
 
@@ -174,42 +175,21 @@ def _blend_floats(
         missing = is_null(before[name]) | (is_null(after[name]) & (share > 0))
         result[name] = nullable(blend, missing)
     for axes in _quaternions(names):
-        rotations = slerp(_stacked(before, axes), _stacked(after, axes), share)
+        rotations = _turned(_stacked(before, axes), _stacked(after, axes), share)
         missing = np.any([is_null(result[name]) for name in axes], axis=0)
-        for name, values in zip(axes, rotations.T, strict=True):
+        for name, values in zip(axes, rotations, strict=True):
             result[name] = nullable(values.astype(to_numpy(before[name]).dtype), missing)
     return result
 
 
-def slerp(start: Array, end: Array, share: Array) -> Array:
+def _turned(start: Array, end: Array, share: Array) -> Array:
     """Unit quaternions along the shorter arc. Where an end has no length, `start` is kept."""
-    unit_start = _normalised(start)
-    unit_end = _normalised(end)
-    is_long_way = (unit_start * unit_end).sum(axis=1, keepdims=True) < 0
-    unit_end = np.where(is_long_way, -unit_end, unit_end)
-    # This form of the angle stays exact for rotations that barely differ.
-    difference = np.linalg.norm(unit_start - unit_end, axis=1)
-    total = np.linalg.norm(unit_start + unit_end, axis=1)
-    angle = 2 * np.arctan2(difference, total)
-    turned = unit_start * _arc_weight(1 - share, angle) + unit_end * _arc_weight(share, angle)
-    moving = (share > 0) & np.isfinite(angle)
-    return np.where(moving[:, None], turned, start)
-
-
-def _normalised(quaternions: Array) -> Array:
-    floats = quaternions.astype(float)
-    unit: Array = floats / np.linalg.norm(floats, axis=1, keepdims=True)
-    return unit
-
-
-def _arc_weight(share: Array, angle: Array) -> Array:
-    """sin(share * angle) / sin(angle) as a column, in a form that holds at an angle of zero."""
-    weight: Array = share * np.sinc(share * angle / np.pi) / np.sinc(angle / np.pi)
-    return weight[:, None]
+    turned = slerp(unit_length(start.astype(float)), unit_length(end.astype(float)), share)
+    return np.where((share > 0) & np.isfinite(turned).all(axis=0), turned, start)
 
 
 def _stacked(columns: NamedArrays, names: list[str]) -> Array:
-    return np.stack([to_numpy(columns[name]) for name in names], axis=1)
+    return np.stack([to_numpy(columns[name]) for name in names])
 
 
 def _blend(start: Array, end: Array, share: Array) -> Array:

@@ -129,6 +129,11 @@ def to_numpy(array: pa.Array, fill: float = 0) -> Array:
     return values
 
 
+def floats_of(array: pa.Array) -> Array:
+    """Any numbers as floats, with NaN for null."""
+    return to_numpy(array.cast(pa.float64(), safe=False), np.nan)
+
+
 def nanoseconds(times: pa.Array) -> Ints:
     """Timestamps of any unit as nanoseconds, with 0 for null."""
     return to_numpy(times.cast(TIMESTAMP))
@@ -194,3 +199,33 @@ def split_by(rows: pa.RecordBatch, column: str) -> Iterator[tuple[Any, pa.Record
     for value in values:
         own = rows if len(values) == 1 else rows.filter(pc.equal(rows[column], value))
         yield value.as_py(), own
+
+
+def group_rows(
+    rows: pa.RecordBatch, names: Sequence[str]
+) -> Iterator[tuple[tuple[str, ...], Ints | slice]]:
+    """Each distinct value of some columns, as text, and the rows that have it."""
+    columns = [_encoded(rows[name]) for name in names]
+    codes = np.zeros(len(rows), np.int64)
+    for column in columns:
+        if len(column.dictionary) > 1:
+            codes = codes * len(column.dictionary) + to_numpy(column.indices)
+    groups: Sequence[Ints | slice] = [slice(0, None)]
+    if codes.any():
+        order = np.argsort(codes.astype(np.min_scalar_type(codes.max())), kind="stable")
+        groups = np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)
+    for group in groups:
+        yield tuple(str(column[first_of(group)].as_py()) for column in columns), group
+
+
+def first_of(group: Ints | slice) -> int:
+    """The first row of a group."""
+    return 0 if isinstance(group, slice) else int(group[0])
+
+
+def _encoded(column: pa.Array) -> pa.Array:
+    if pa.types.is_dictionary(column.type) and not column.null_count:
+        return column
+    if pa.types.is_list(column.type):
+        column = pc.binary_join(column.cast(pa.list_(pa.string())), ", ")
+    return column.cast(pa.string()).fill_null("").dictionary_encode()

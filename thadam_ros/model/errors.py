@@ -1,10 +1,22 @@
-"""The exception tree, and the collector that lets a config report all its mistakes at once."""
+"""What goes wrong: exceptions, mistakes in a config, input that cannot be read, and warnings.
+
+A `Problem` is a value, and its sentence is only for people.
+"""
 
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Sequence
+import logging
+import re
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum
+from pathlib import Path
+from typing import Any
+
+log = logging.getLogger(__name__)
 
 KeyPath = tuple[str | int, ...]
 INCOMPLETE = 3
@@ -13,6 +25,11 @@ FAILED = 4
 """The exit status of `check` on a recording with errors, and of `status` on a node in trouble."""
 INTERRUPTED = 130
 _MAX_CHOICES_SHOWN = 16
+_MAX_WARNINGS = 10_000
+_MAX_ALIKE = 8
+_FLOOD_SECONDS = 60
+_PARTICULARS = re.compile(r"(?<!\S)\S*?(?:[\d/_.']\S*|:(?!\S)| is (?:null|left out))")
+"""The words in which alike messages differ: numbers, paths, and the names of things."""
 
 
 class ThadamError(Exception):
@@ -123,3 +140,116 @@ def suggest(name: str, known: Iterable[str]) -> str:
 def printable(text: str) -> str:
     """`text` with control characters escaped, so that it cannot drive a terminal."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+class Code(Enum):
+    """The kinds of problem."""
+
+    UNREAD = "unread"
+    """Some input is damaged or missing, or was not got through."""
+    LEFT_OUT = "left_out"
+    """A topic should have rows, and its messages cannot be decoded."""
+    ALL_REJECTED = "all_rejected"
+    """A topic should have rows, and every message is in the quarantine."""
+    NOT_CAPTURED = "not_captured"
+    """A node has said that it could not capture a topic, or not in full."""
+    UNFINISHED = "unfinished"
+    """A data folder has yet to put some of its input into tables."""
+    STUCK = "stuck"
+    """A file that was committed has yet to be moved."""
+
+
+LEAVING_OUT = (Code.LEFT_OUT, Code.ALL_REJECTED)
+"""The codes of a topic that has no rows."""
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Something that is in no table. Two are equal if they read the same."""
+
+    code: Code
+    message: str
+    topic: str | None = None
+    path: Path | None = None
+    """The file or the bag that it is in."""
+    span: tuple[int, int] | None = None
+    """The log times that it lies within, if they are known."""
+
+    @property
+    def text(self) -> str:
+        """Its message, after its path."""
+        return f"{self.path}: {self.message}" if self.path else self.message
+
+    def __str__(self) -> str:
+        return f"{self.text} [unfinished]" if self.code is Code.UNFINISHED else self.text
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Problem) and self.text == other.text
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+    def may_overlap(self, start: int, end: int) -> bool:
+        """Whether it may have cost messages in this span of log time."""
+        return not self.span or (self.span[0] <= end and start <= self.span[1])
+
+    def plain(self) -> dict[str, Any]:
+        """The problem as data that JSON can hold."""
+        return vars(self) | {"code": self.code.value, "path": self.path and str(self.path)}
+
+    @classmethod
+    def from_plain(cls, data: Mapping[str, Any]) -> Problem:
+        """The problem that `plain` gave."""
+        path = data["path"] and Path(data["path"])
+        span = data["span"] and tuple(data["span"])
+        return cls(Code(data["code"]), data["message"], data["topic"], path, span)
+
+
+def unread(path: Path | None, message: str, span: tuple[int, int] | None = None) -> Problem:
+    """The problem that some input could not be read."""
+    return Problem(Code.UNREAD, message, path=path, span=span)
+
+
+def all_rejected(topic: str | None, why: str) -> Problem:
+    """The problem that all of a topic is in the quarantine. `why` is empty if it is not known."""
+    cause = f"every message is quarantined: {why}" if why else "every message is quarantined"
+    remedy = "check the definition (--distro, --msg-dir) and the dataset's fields"
+    return Problem(Code.ALL_REJECTED, f"{cause}; {remedy}", topic)
+
+
+class Warnings:
+    """Logs each distinct message once, and only the first few of many that are alike.
+
+    With `forward`, it logs nothing, and passes each distinct message on.
+    """
+
+    def __init__(
+        self, forward: Callable[[str], object] | None = None, level: int = logging.WARNING
+    ) -> None:
+        self.given: dict[str, None] = {}
+        self._forward = forward
+        self._level = level
+        self._alike = Counter[str]()
+        self._counted_since = time.monotonic()
+
+    def __call__(self, what: Problem | str) -> None:
+        message = str(what)
+        if message in self.given or len(self.given) >= _MAX_WARNINGS:
+            return
+        self.given[message] = None
+        if self._forward:
+            self._forward(message)
+            return
+        count = self._count_alike(message)
+        if count < _MAX_ALIKE:
+            log.log(self._level, "%s", message)
+        elif count == _MAX_ALIKE:
+            log.log(self._level, "%s (any more like this are not shown)", message)
+
+    def _count_alike(self, message: str) -> int:
+        if time.monotonic() - self._counted_since > _FLOOD_SECONDS:
+            self._alike.clear()
+            self._counted_since = time.monotonic()
+        gist = _PARTICULARS.sub("", message)
+        self._alike[gist] += 1
+        return self._alike[gist]

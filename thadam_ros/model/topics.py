@@ -57,3 +57,9 @@ def matches_any(patterns: Iterable[str], topic: str) -> bool:
 def has_wildcard(pattern: str) -> bool:
     """Whether a filter has a `+` or `#` level."""
     return not {"+", "#"}.isdisjoint(pattern.split("/"))
+
+
+def tf_topics(namespace: str | None) -> tuple[str, str]:
+    """The static topic and the other, in a namespace."""
+    prefix = f"/{namespace.strip('/')}" if namespace and namespace.strip("/") else ""
+    return f"{prefix}/tf_static", f"{prefix}/tf"

@@ -22,7 +22,7 @@ from thadam_ros.model.batch import Channel
 from thadam_ros.model.errors import UsageError
 from thadam_ros.mqtt.subscriptions import SourceMemory, without_overlaps
 from thadam_ros.store.folder import STATE
-from thadam_ros.system.extras import import_extra
+from thadam_ros.system.process import import_extra
 from thadam_ros.wal.queue import WriteResult
 from thadam_ros.wal.received import Received, Stream
 

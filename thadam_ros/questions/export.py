@@ -23,13 +23,13 @@ from thadam_ros.join.join import JoinedBatch, check_join_options, joined
 from thadam_ros.model.arrays import Mask, is_null, nullable, split_by, to_numpy
 from thadam_ros.model.columns import TIMESTAMP
 from thadam_ros.model.errors import UsageError
-from thadam_ros.model.topics import CLOCK_TOPIC
+from thadam_ros.model.topics import CLOCK_TOPIC, tf_topics
 from thadam_ros.questions.output import Rows
 from thadam_ros.signals.series import BoundSignal
 from thadam_ros.signals.syntax import Signal, Word, parse_signal
 from thadam_ros.source.source import Source
-from thadam_ros.tf.buffer import load_buffers, tf_topics
-from thadam_ros.tf.series import TfSeries, envelope
+from thadam_ros.tf.buffer import load_buffers
+from thadam_ros.tf.lookup import TfSeries, envelope
 
 _STAMP = "_header_time"
 

@@ -13,13 +13,12 @@ import pyarrow as pa
 
 from thadam_ros.model.arrays import Array, make_list
 from thadam_ros.model.columns import TIMESTAMP
-from thadam_ros.model.errors import UsageError
-from thadam_ros.model.problems import unread
+from thadam_ros.model.errors import UsageError, unread
 from thadam_ros.questions.output import Rows, replacing_output, save_rows, write_parquet
-from thadam_ros.signals.columns import column_named
+from thadam_ros.signals.series import column_named
 from thadam_ros.source.source import Source
 from thadam_ros.store.tables import StoredTable
-from thadam_ros.system.extras import import_extra
+from thadam_ros.system.process import import_extra
 
 _IMAGE_COLUMNS = ({"format"}, {"encoding", "height", "width", "step", "is_bigendian"})
 _CLOUD_COLUMNS = {"height", "width", "point_step", "row_step", "is_bigendian"}

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from thadam_ros.bags.bag import Bag
-from thadam_ros.bags.grouping import find_bags
+from thadam_ros.bags.bag import Bag, find_bags
 from thadam_ros.config.sources import BagConfig
 from thadam_ros.conversion.jobs import bag_definitions
 from thadam_ros.generate.sampling import TopicSample, first_messages
@@ -19,10 +18,9 @@ from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.batch import Channel, MessageBatch
 from thadam_ros.model.columns import PARTITION
 from thadam_ros.model.counts import TableCounts
-from thadam_ros.model.errors import UsageError
-from thadam_ros.model.problems import Problem
+from thadam_ros.model.errors import Problem, UsageError
 from thadam_ros.model.times import LATEST, SECOND
-from thadam_ros.source.folders import recordings_in, united_tables
+from thadam_ros.source.source import recordings_in, united_tables
 from thadam_ros.store.footers import log_time_range
 from thadam_ros.store.reader import FolderReader, RecordingInfo
 from thadam_ros.store.tables import StoredTable

@@ -27,8 +27,7 @@ from thadam_ros.signals.functions import holds_numbers
 from thadam_ros.store.catalog import CATALOG
 from thadam_ros.store.folder import RESERVED
 from thadam_ros.system import disk
-from thadam_ros.system.disk import check_utf8
-from thadam_ros.system.scratch import scratch_folder
+from thadam_ros.system.disk import check_utf8, scratch_folder
 
 _FORMULA = r"^[=+\-@\t\r]"
 _PLAIN_NUMBER = r"^[+-]?[0-9]*\.?[0-9]+([eE][+-]?[0-9]+)?$"

@@ -6,13 +6,12 @@ from html import escape
 from typing import BinaryIO
 
 import numpy as np
-import pyarrow as pa
 
-from thadam_ros.model.arrays import Array, split_by, to_numpy
+from thadam_ros.model.arrays import Array, floats_of, group_rows
 from thadam_ros.model.errors import UsageError
 from thadam_ros.questions.output import Rows
 from thadam_ros.signals.functions import holds_numbers
-from thadam_ros.system.extras import import_extra
+from thadam_ros.system.process import import_extra
 
 MAX_POINTS = 200_000
 """For the whole page. Past that, each stretch of a line keeps its lowest and its highest point."""
@@ -31,15 +30,15 @@ def write_plot(rows: Rows, stream: BinaryIO) -> None:
     keys = [field.name for field in rows.schema if field.metadata]
     lines: dict[str, Line] = {}
     for batch in rows.batches:
-        for label, own in _split_by_all(batch, keys):
+        for values, chosen in group_rows(batch, keys) if len(batch) else ():
+            label = "".join(f"{value}: " for value in values)
             for name in drawn:
                 if len(lines) == MAX_LINES and label + name not in lines:
                     raise UsageError(
                         f"that is over {MAX_LINES} lines; choose fewer, or a --recording"
                     )
                 line = lines.setdefault(label + name, Line(max(MAX_POINTS // len(drawn), 1000)))
-                values = to_numpy(own[name].cast(pa.float64(), safe=False), np.nan)
-                line.add(to_numpy(own["t"], np.nan), values)
+                line.add(floats_of(batch["t"])[chosen], floats_of(batch[name])[chosen])
     figure = graphs.Figure(layout={"xaxis_title": "seconds into the recording", "showlegend": True})
     figure.update_layout(
         template="plotly_white", hovermode="x unified", legend_orientation="h", legend_y=1.1
@@ -48,17 +47,6 @@ def write_plot(rows: Rows, stream: BinaryIO) -> None:
         # Plotly reads a few HTML tags in a name.
         figure.add_scatter(x=line.x, y=line.y, name=escape(name, quote=False), mode="lines")
     stream.write(figure.to_html(include_plotlyjs=True, config=_CONFIG).encode())
-
-
-def _split_by_all(rows: pa.RecordBatch, keys: list[str]) -> list[tuple[str, pa.RecordBatch]]:
-    parts = [("", rows)]
-    for key in keys:
-        parts = [
-            (f"{label}{value}: ", own)
-            for label, part in parts
-            for value, own in split_by(part, key)
-        ]
-    return parts
 
 
 class Line:

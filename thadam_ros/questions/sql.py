@@ -1,4 +1,8 @@
-"""SQL over a source, with a view for each dataset and the tables that every source has."""
+"""SQL that only reads, over a view for each dataset and the tables that every source has.
+
+A statement's type does not tell: `EXPLAIN ANALYZE` runs what it wraps, a `WITH` may hold a `COPY`,
+and some table functions write logs. So the query's own words are looked at, as DuckDB splits them.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +13,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from itertools import product
+from itertools import dropwhile, pairwise, product
 from typing import Any
 
 import numpy as np
@@ -29,11 +33,11 @@ from thadam_ros.model.columns import TIMESTAMP
 from thadam_ros.model.errors import UsageError
 from thadam_ros.model.times import NANOSECONDS
 from thadam_ros.questions.output import Rows
-from thadam_ros.questions.read_only import check_only_reads
 from thadam_ros.source.selection import Span, intersection
 from thadam_ros.source.source import Source, names_topic
 from thadam_ros.store.footers import log_time_range, recording_of
 from thadam_ros.store.tables import StoredTable, VersionFolder, old_names_of
+from thadam_ros.system.process import import_extra
 
 log = logging.getLogger(__name__)
 
@@ -63,6 +67,17 @@ _INCIDENTS = pa.schema(
         ("_recording", pa.string()),
     ]
 )
+_READING = (
+    "select", "from", "with", "values", "table", "pivot", "unpivot", "pivot_wider", "pivot_longer",
+    "describe", "desc", "show", "summarize", "(",
+)  # fmt: skip
+_CHANGING = ("INSERT", "UPDATE", "DELETE", "MERGE_INTO")
+_READING_FUNCTION = re.compile(
+    r"(read|parquet|duckdb|pragma|icu|pg)_\w+|json_(each|tree)|range|generate_series|unnest|glob"
+    r"|repeat|repeat_row|summary|sniff_csv|query_table"
+)
+_WORD = re.compile(r'"((?:[^"]|"")*)"|(\w+|\S)')
+_REMEDY = "give one query that only reads, such as SELECT; -o writes its result"
 
 
 @contextmanager
@@ -260,3 +275,44 @@ def _incidents(source: Source) -> pa.Table:
                 place = {"path": _text(path.absolute()), "_recording": incident.recording}
                 rows.append(vars(incident) | place)
     return pa.Table.from_pylist(rows, _INCIDENTS)
+
+
+def check_only_reads(db: Any, query: str) -> None:
+    """Raise UsageError unless `query` is one statement, and writes nothing."""
+    words = _words(query)
+    while words[-1:] == [";"]:
+        words.pop()
+    is_one_query = ";" not in words and _first_word(words) in _READING
+    after_copy = dropwhile(lambda word: word != "copy", words)
+    if not is_one_query or "to" in after_copy:
+        raise UsageError(_REMEDY)
+    if any(statement.type.name in _CHANGING for statement in db.extract_statements(query)):
+        raise UsageError(_REMEDY)
+    called = {name.strip('"') for name, following in pairwise(words) if following == "("}
+    doubtful = [name for name in called if not _READING_FUNCTION.fullmatch(name)]
+    listing = """SELECT function_name FROM duckdb_functions()
+        WHERE function_type = 'table' AND list_contains(?, function_name)"""
+    if doubtful and (found := db.execute(listing, [doubtful]).fetchone()):
+        raise UsageError(f"{found[0]} can do more than read; {_REMEDY}")
+
+
+def _words(query: str) -> list[str]:
+    """How each token begins, in lower case. A quoted name keeps its quotes, and comments go."""
+    duckdb = import_extra("duckdb", "duckdb", "sql")
+    data = query.encode(errors="replace")
+    tokens = [*duckdb.tokenize(data.decode()), (len(data), None)]
+    return [
+        word[0].lower()
+        for (start, kind), (end, _) in pairwise(tokens)
+        if kind != duckdb.token_type.comment
+        and (word := _WORD.search(data[start:end].decode(errors="replace")))
+    ]
+
+
+def _first_word(words: list[str]) -> str:
+    """That of the statement itself, after any `EXPLAIN` and its options."""
+    if words[:1] == ["explain"]:
+        has_options = words[1:2] == ["("] and words[2:3] in (["analyze"], ["format"])
+        words = words[words.index(")") + 1 :] if has_options and ")" in words else words[1:]
+        words = list(dropwhile(lambda word: word in ("analyze", "analyse"), words))
+    return words[0] if words else ""

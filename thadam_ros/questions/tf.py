@@ -23,13 +23,14 @@ from thadam_ros.model.arrays import (
 from thadam_ros.model.columns import TIMESTAMP
 from thadam_ros.model.errors import UsageError
 from thadam_ros.model.times import SECOND
+from thadam_ros.model.topics import tf_topics
 from thadam_ros.questions.output import Rows
-from thadam_ros.signals.columns import members_at
+from thadam_ros.signals.series import members_at
 from thadam_ros.source.selection import Span
 from thadam_ros.source.source import Source
 from thadam_ros.store.tables import StoredTable
-from thadam_ros.tf.buffer import POSE_COLUMNS, TfBuffer, load_buffers, tf_topics
-from thadam_ros.tf.series import BATCH_ROWS, POSE_FIELDS, TfSeries
+from thadam_ros.tf.buffer import POSE_COLUMNS, TfBuffer, load_buffers
+from thadam_ros.tf.lookup import BATCH_ROWS, POSE_FIELDS, TfSeries
 
 _TREE = pa.schema(
     [

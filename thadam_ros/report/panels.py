@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from thadam_ros.checks.judging import Verdict
-from thadam_ros.checks.topics import TopicChecks
-from thadam_ros.checks.values import LOG_LEVELS
+from thadam_ros.checks.topics import LOG_LEVELS, TopicChecks
 from thadam_ros.model.arrays import Array
 from thadam_ros.model.findings import MAX_SPANS, Finding, format_rate
 from thadam_ros.questions.plot import Line

@@ -8,12 +8,20 @@ import numpy as np
 import pyarrow as pa
 
 from thadam_ros.checks.topics import TopicChecks
-from thadam_ros.model.arrays import Array, Ints, list_lengths, nanoseconds, to_numpy
+from thadam_ros.model.arrays import (
+    Array,
+    Ints,
+    floats_of,
+    group_rows,
+    list_lengths,
+    nanoseconds,
+    to_numpy,
+)
 from thadam_ros.model.times import DAY, SECOND
 from thadam_ros.questions.plot import Line
 from thadam_ros.signals.functions import holds_numbers
 from thadam_ros.signals.geometry import east_north_up
-from thadam_ros.signals.shapes import TableShape, group_rows
+from thadam_ros.signals.shapes import TableShape
 
 BINS = 1200
 MAX_LOG_LINES = 200
@@ -119,7 +127,7 @@ class Traces:
         if shape.fix:
             self._add_track(topic, shape, rows)
         for name in shape.battery:
-            self._draw((name, "", topic), seconds, _floats(rows[name]))
+            self._draw((name, "", topic), seconds, floats_of(rows[name]))
         if shape.log:
             self._add_log(shape, rows, seconds)
         elif shape.diagnostic:
@@ -130,7 +138,7 @@ class Traces:
             self.lines.setdefault(key, Line(_LINE_POINTS, both_axes)).add(x, y)
 
     def _add_path(self, topic: str, shape: TableShape, rows: pa.RecordBatch) -> None:
-        x, y = (_floats(rows[name]) for name in shape.position[:2])
+        x, y = (floats_of(rows[name]) for name in shape.position[:2])
         for frame, own in group_rows(rows, shape.frame):
             self._draw(("path", "".join(frame), topic), x[own], y[own], both_axes=True)
 
@@ -142,14 +150,14 @@ class Traces:
         is_whole = (lengths == list_lengths(positions)) & (lengths > 0)
         if not is_whole.any() or not holds_numbers(positions.type.value_type):
             return
-        values = _floats(positions.filter(is_whole).flatten())
+        values = floats_of(positions.filter(is_whole).flatten())
         times = np.repeat(seconds[is_whole], lengths[is_whole])
         named = pa.RecordBatch.from_pydict({"name": names.filter(is_whole).flatten()})
         for (joint,), own in group_rows(named, ["name"]):
             self._draw(("joints", topic, joint), times[own], values[own])
 
     def _add_track(self, topic: str, shape: TableShape, rows: pa.RecordBatch) -> None:
-        latitude, longitude, status = (_floats(rows[name]) for name in shape.fix)
+        latitude, longitude, status = (floats_of(rows[name]) for name in shape.fix)
         has_fix = (status >= 0) & np.isfinite(latitude) & np.isfinite(longitude)
         if has_fix.any():
             fix = (latitude[has_fix], longitude[has_fix], np.zeros(int(has_fix.sum())))
@@ -182,10 +190,6 @@ class Traces:
                 else:  # From here on, the worst level stands for the rest.
                     worst = max(changes[-1].level, int(levels[own].max()))
                     changes[-1] = LevelChange(changes[-1].seconds, worst, "it keeps changing")
-
-
-def _floats(column: pa.Array) -> Array:
-    return to_numpy(column.cast(pa.float64(), safe=False), np.nan)
 
 
 def _text(column: pa.Array, row: int) -> str:

@@ -17,10 +17,8 @@ from thadam_ros.messages.msg_text import render_bundle
 from thadam_ros.messages.types import full_name
 from thadam_ros.model.batch import Channel
 from thadam_ros.model.counts import TopicCounts
-from thadam_ros.model.errors import UnreadableError
-from thadam_ros.model.problems import Code, Problem
+from thadam_ros.model.errors import Code, Problem, UnreadableError, Warnings
 from thadam_ros.model.times import SECOND
-from thadam_ros.model.warnings import Warnings
 from thadam_ros.ros.publishers import Publisher, installed_type_hash, publishers_of
 from thadam_ros.ros.take import message_class
 from thadam_ros.ros.topic import QUIET_DRAINS, TopicCapture

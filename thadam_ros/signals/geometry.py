@@ -63,17 +63,26 @@ def rotate(quaternion: Axes, vector: Axes) -> Axes:
     )
 
 
-def slerp_axes(start: Array, end: Array, share: Array) -> Array:
+def unit_length(quaternions: Array) -> Array:
+    """These quaternions normalised. They have a row for each axis."""
+    unit: Array = quaternions / _length(quaternions)
+    return unit
+
+
+def slerp(start: Array, end: Array, share: Array) -> Array:
     """Quaternions along the shorter arc, as tf2 gives them. Both ends have a row for each axis."""
-    dot = (start * end).sum(axis=0)
-    lengths = np.sqrt((start * start).sum(axis=0) * (end * end).sum(axis=0))
-    angle = np.arccos(np.minimum(np.abs(dot) / lengths, 1.0))
-    is_still = angle == 0
-    sine = np.where(is_still, 1.0, np.sin(angle))
-    start_weight = np.where(is_still, 1.0, np.sin((1 - share) * angle) / sine)
-    end_weight = np.copysign(np.sin(share * angle) / sine, dot)
-    blend: Array = start * start_weight + end * end_weight
+    end = end * np.where((start * end).sum(axis=0) < 0, -1, 1)
+    first, second = unit_length(start), unit_length(end)
+    # These forms stay exact for rotations that barely differ, or not at all.
+    turn = 2 * np.arctan2(_length(first - second), _length(first + second)) / np.pi
+    weights = [own * np.sinc(own * turn) / np.sinc(turn) for own in (1 - share, share)]
+    blend: Array = start * weights[0] + end * weights[1]
     return blend
+
+
+def _length(quaternions: Array) -> Array:
+    length: Array = np.sqrt((quaternions * quaternions).sum(axis=0))
+    return length
 
 
 def east_north_up(fix: Axes, origin: Sequence[float]) -> Axes:

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from thadam_ros.model.arrays import Ints, to_numpy
-from thadam_ros.signals.columns import column_named
 from thadam_ros.signals.functions import holds_numbers
+from thadam_ros.signals.series import column_named
 
 _EVENT_TOPIC = re.compile(
     r"(^|[/_])(cmds?|commands?|goals?|targets?|setpoints?|plans?|paths?|trajectory|joy|teleop|"
@@ -112,33 +109,3 @@ def _is_list(kind: pa.DataType) -> bool:
 
 def _is_text_list(kind: pa.DataType) -> bool:
     return _is_list(kind) and pa.types.is_string(kind.value_type)
-
-
-def group_rows(
-    rows: pa.RecordBatch, names: Sequence[str]
-) -> Iterator[tuple[tuple[str, ...], Ints | slice]]:
-    """Each distinct value of some columns, as text, and the rows that have it."""
-    columns = [_encoded(rows[name]) for name in names]
-    codes = np.zeros(len(rows), np.int64)
-    for column in columns:
-        if len(column.dictionary) > 1:
-            codes = codes * len(column.dictionary) + to_numpy(column.indices)
-    groups: Sequence[Ints | slice] = [slice(0, None)]
-    if codes.any():
-        order = np.argsort(codes.astype(np.min_scalar_type(codes.max())), kind="stable")
-        groups = np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)
-    for group in groups:
-        yield tuple(str(column[first_of(group)].as_py()) for column in columns), group
-
-
-def first_of(group: Ints | slice) -> int:
-    """The first row of a group."""
-    return 0 if isinstance(group, slice) else int(group[0])
-
-
-def _encoded(column: pa.Array) -> pa.Array:
-    if pa.types.is_dictionary(column.type) and not column.null_count:
-        return column
-    if pa.types.is_list(column.type):
-        column = pc.binary_join(column.cast(pa.list_(pa.string())), ", ")
-    return column.cast(pa.string()).fill_null("").dictionary_encode()

@@ -16,15 +16,15 @@ from thadam_ros.conversion.sources import bag_config
 from thadam_ros.model.arrays import Ints, Mask, keep_rows, nanoseconds
 from thadam_ros.model.batch import START, RecordingId
 from thadam_ros.model.errors import UsageError, suggest
-from thadam_ros.model.instants import (
+from thadam_ros.model.options import (
     DurationLike,
     Moment,
     MomentLike,
     duration_of,
+    listed,
     log_time_of,
     mistaken_offset,
 )
-from thadam_ros.model.options import listed
 from thadam_ros.model.times import LATEST
 from thadam_ros.store.attachments import TagChange, changes_in
 from thadam_ros.store.reader import RecordingInfo, recordings_named

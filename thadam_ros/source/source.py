@@ -2,6 +2,8 @@
 
 The topics that are needed of a bag are converted into a scratch data folder. So there is one way to
 answer each question, and a bag cannot give another answer than its converted folder.
+
+Each robot generates its own field IDs, so across folders the columns are united by name.
 """
 
 from __future__ import annotations
@@ -10,7 +12,7 @@ import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -19,25 +21,23 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from thadam_ros.bags.bag import Bag
+from thadam_ros.bags.bag import Bag, find_bags
 from thadam_ros.bags.copies import keeping_copies
-from thadam_ros.bags.discovery import BagFiles
-from thadam_ros.bags.grouping import find_bags
+from thadam_ros.bags.discovery import BagFiles, identify
 from thadam_ros.config.sources import BagConfig
 from thadam_ros.conversion.generated import convert_to_scratch
 from thadam_ros.generate.proposals import GenerationOptions, dataset_stem
 from thadam_ros.model.arrays import Mask, keep_rows, nanoseconds
-from thadam_ros.model.errors import IncompleteError, UsageError, suggest
-from thadam_ros.model.problems import Code, Problem
-from thadam_ros.source.folders import data_folders, is_data_folder, recordings_in, united_tables
+from thadam_ros.model.errors import Code, IncompleteError, Problem, UsageError, suggest
 from thadam_ros.source.selection import Selection, Span, tagged_stretches
+from thadam_ros.store.catalog import CATALOG
 from thadam_ros.store.footers import recording_in_name, recording_of
-from thadam_ros.store.reader import FolderReader, RecordingInfo
+from thadam_ros.store.reader import TABLE_FILES, FolderReader, RecordingInfo, oldest_first
 from thadam_ros.store.records import INCIDENTS
 from thadam_ros.store.status import is_node_running
-from thadam_ros.store.tables import StoredTable, matching_tables, only_table
+from thadam_ros.store.tables import StoredTable, field_id, matching_tables, only_table, with_id
 from thadam_ros.store.unfinished import Unfinished
-from thadam_ros.system.scratch import scratch_folder
+from thadam_ros.system.disk import Closing, scratch_folder
 
 log = logging.getLogger(__name__)
 
@@ -45,9 +45,10 @@ _ID_SUFFIX = r"(_[0-9a-f]{4}|_[A-Z]\w*)*"
 """What a generated id has after its topic's name, if that name was taken or its type changed."""
 
 TopicTest = Callable[[str], bool]
+_DEEPEST = 3
 
 
-class Source:
+class Source(Closing):
     """A source and a selection of it. Call `load` once, and close it when the answer is written."""
 
     def __init__(
@@ -80,10 +81,7 @@ class Source:
         """That of each recording whose key no other has."""
         self._cleanup = ExitStack()
 
-    def __enter__(self) -> Source:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._cleanup.close()
 
     @cached_property
@@ -258,3 +256,101 @@ def names_topic(name: str, topic: str) -> bool:
     id = name.lower().removeprefix("parquet/")
     suffix = name.removeprefix("parquet/")[len(stem) :] if id.startswith(stem) else "/"
     return dataset_stem(name).lower() == stem or bool(re.fullmatch(_ID_SUFFIX, suffix))
+
+
+def is_data_folder(path: Path) -> bool:
+    """Whether `path` has a catalog, or at least tables."""
+    return path.is_dir() and ((path / CATALOG).exists() or any(path.glob(TABLE_FILES)))
+
+
+def data_folders(path: Path) -> list[FolderReader]:
+    """`path` if it is a data folder. Else those under it, unless there are bags beside them."""
+    if is_data_folder(path):
+        return [FolderReader(path)]
+    found: dict[Path, Path] = {}
+    with_incidents_alone = []
+    bags: list[Path] = []
+    for parent, children, names in os.walk(path, followlinks=True):
+        folder = Path(parent)
+        if is_data_folder(folder):
+            found.setdefault(folder.resolve(), folder)
+            children.clear()
+        elif any(folder.glob(f"{INCIDENTS}/*T*Z*_*")):  # An upload that has not come to its tables.
+            with_incidents_alone.append(folder)
+            children.remove(INCIDENTS)
+        elif not bags:
+            bags = [folder / name for name in names if name[0] != "." and identify(folder / name)]
+        is_deepest = len(folder.relative_to(path).parts) >= _DEEPEST
+        children[:] = [] if is_deepest else sorted(name for name in children if name[0] != ".")
+    if found and bags:
+        example = next(iter(found.values()))
+        log.warning("%s has bags, so data folders in it, such as %s, are not read", path, example)
+    roots = [*found.values(), *with_incidents_alone] if found and not bags else []
+    return list(map(FolderReader, roots))
+
+
+def united_tables(
+    folders: Sequence[FolderReader],
+    is_needed: Callable[[str], bool],
+    dataset: str = "",
+    damaged: list[Problem] | None = None,
+) -> list[StoredTable]:
+    """The tables of these folders, or just those of one dataset.
+
+    One whose columns clash is refused if its id or a topic of it is needed, and else left out.
+    With `damaged`, each file that cannot be opened is left out, and gets a problem there.
+    """
+    by_name: dict[str, dict[Path, StoredTable]] = {}
+    for folder in folders:
+        for table in folder.tables(dataset, damaged):
+            by_name.setdefault(table.name, {})[folder.root] = table
+    tables = []
+    for parts in by_name.values():
+        first, *others = parts.values()
+        try:
+            tables.append(_united(parts) if others else first)
+        except UsageError:
+            if any(map(is_needed, (first.dataset, *first.first_topics))):
+                raise
+    return tables
+
+
+def recordings_in(
+    folders: Sequence[FolderReader], tables: Sequence[StoredTable]
+) -> list[RecordingInfo]:
+    """Those of several data folders, oldest first. One that two folders hold is refused."""
+    found: dict[str, RecordingInfo] = {}
+    for info in (info for folder in folders for info in folder.recordings(tables)):
+        if (other := found.setdefault(info.name, info)) is not info:
+            raise UsageError(
+                f"{other.folder.root} and {info.folder.root} both hold the recording {info.name}, "
+                "whose rows would count twice; read one of them"
+            )
+    return oldest_first(found.values())
+
+
+def _united(parts: Mapping[Path, StoredTable]) -> StoredTable:
+    fields: dict[str, pa.Field] = {}
+    owners: dict[str, Path] = {}
+    versions = []
+    for root, table in parts.items():
+        for field in table.schema:
+            known = fields.setdefault(field.name, with_id(field, len(fields) + 1))
+            owner = owners.setdefault(field.name, root)
+            if known.type != field.type or _unit(known) != _unit(field):
+                raise UsageError(
+                    f"{table.name}: {field.name} is {_describe(known)} in {owner}, and "
+                    f"{_describe(field)} in {root}; read those folders one at a time"
+                )
+        new_ids = {field_id(field): field_id(fields[field.name]) for field in table.schema}
+        versions += [replace(version, new_ids=new_ids) for version in table.versions]
+    return replace(table, versions=versions, united=pa.schema(fields.values()))
+
+
+def _unit(field: pa.Field) -> str:
+    unit: bytes = field.metadata.get(b"unit", b"")
+    return unit.decode()
+
+
+def _describe(field: pa.Field) -> str:
+    return f"{field.type} in {_unit(field)}" if _unit(field) else str(field.type)

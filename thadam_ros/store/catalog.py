@@ -15,9 +15,15 @@ from typing import Any
 from thadam_ros.model.counts import TableCounts, TopicCount
 from thadam_ros.model.errors import ThadamError, UsageError
 from thadam_ros.store.age import FolderClock, Reading
-from thadam_ros.store.catalog_tables import LIVE_EPOCH, create_tables, write_changes
+from thadam_ros.store.catalog_tables import (
+    LIVE_EPOCH,
+    create_tables,
+    migrate_from_format_1,
+    migrate_from_format_2,
+    stored_problem,
+    write_changes,
+)
 from thadam_ros.store.history import SchemaVersion
-from thadam_ros.store.migration import migrate_from_format_1, migrate_from_format_2, stored_problem
 from thadam_ros.store.records import (
     Attachment,
     Changes,
@@ -32,7 +38,7 @@ from thadam_ros.store.records import (
     RecordingEntry,
     TableKey,
 )
-from thadam_ros.system.disk import NoRoomError
+from thadam_ros.system.disk import Closing, NoRoomError
 from thadam_ros.version import CATALOG_FORMAT
 
 CATALOG = "state/catalog.sqlite"
@@ -54,7 +60,7 @@ class CatalogDamagedError(ThadamError):
         )
 
 
-class Catalog:
+class Catalog(Closing):
     """Reads and writes the catalog's records. Only the folder's owner opens it `writable`."""
 
     def __init__(self, root: Path, writable: bool, name: str = CATALOG) -> None:
@@ -113,12 +119,6 @@ class Catalog:
                 f"{CATALOG_FORMAT}; upgrade thadam_ros, or use another data folder"
             )
         return version
-
-    def __enter__(self) -> Catalog:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def save(self) -> None:
         """Store all that has been written. Here each write has done so already."""
@@ -246,18 +246,19 @@ class Catalog:
 
     def attachments(self, area: str) -> list[Attachment]:
         """The incidents or the files of tags, oldest first."""
-        query = "SELECT path, epoch, bytes, key FROM attachments WHERE area = ?"
-        return [Attachment(*row) for row in self.select(f"{query} ORDER BY written, path", area)]
+        return self._attachments_where("area = ? ORDER BY written, path", area)
 
     def attachment(self, path: str) -> Attachment | None:
         """The incident or the file of tags at this path, if it is listed."""
-        query = "SELECT path, epoch, bytes, key FROM attachments WHERE path = ?"
-        return next((Attachment(*row) for row in self.select(query, path)), None)
+        return next(iter(self._attachments_where("path = ?", path)), None)
 
     def attachments_of(self, epoch: str) -> list[Attachment]:
         """All that one recording has beside its tables."""
-        query = "SELECT path, epoch, bytes, key FROM attachments WHERE epoch = ? ORDER BY path"
-        return [Attachment(*row) for row in self.select(query, epoch)]
+        return self._attachments_where("epoch = ? ORDER BY path", epoch)
+
+    def _attachments_where(self, condition: str, value: str) -> list[Attachment]:
+        query = f"SELECT path, epoch, bytes, key FROM attachments WHERE {condition}"
+        return [Attachment(*row) for row in self.select(query, value)]
 
     def file(self, path: str) -> FileEntry | None:
         """The entry of a file, if it is listed."""

@@ -14,7 +14,6 @@ message up to a table's cursor is in its files exactly once, and none past it is
 from __future__ import annotations
 
 import errno
-import fcntl
 import json
 import logging
 import os
@@ -23,12 +22,11 @@ import shutil
 import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from thadam_ros.model.columns import PARTITION
-from thadam_ros.model.errors import ThadamError
-from thadam_ros.model.problems import Code, Problem
+from thadam_ros.model.errors import Code, Problem, ThadamError
 from thadam_ros.store.catalog import CATALOG, Catalog, CatalogDamagedError, DeferringCatalog, Moves
 from thadam_ros.store.exchange import DayDraft
 from thadam_ros.store.footers import FILE_NAME, share_a_number
@@ -44,6 +42,7 @@ from thadam_ros.store.records import (
     TableKey,
 )
 from thadam_ros.system import disk
+from thadam_ros.system.disk import Closing
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +58,7 @@ _STAGED_NAME = re.compile(
 )
 
 
-class DataFolder:
+class DataFolder(Closing):
     """Holds a data folder's lock and its catalog, and commits to it.
 
     Whatever is added is pending, and is saved with the next commit that succeeds. Threads that
@@ -77,7 +76,7 @@ class DataFolder:
         try:
             with ExitStack() as cleanup:
                 (self.root / STAGING).mkdir(parents=True, exist_ok=True)
-                cleanup.enter_context(locked(self.root))
+                lock_folder(self.root, cleanup)
                 check_catalog_exists(self.root)
                 catalog = DeferringCatalog(self.root) if makes_room else Catalog(self.root, True)
                 self.catalog = cleanup.enter_context(catalog)
@@ -98,12 +97,6 @@ class DataFolder:
             disk.sync(self.root.parent)
         self.make_moves()
         self.sweep()
-
-    def __enter__(self) -> DataFolder:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def close(self) -> None:
         """Give the folder up. What is still pending is lost."""
@@ -337,17 +330,10 @@ def check_catalog_exists(root: Path) -> None:
         raise CatalogDamagedError(root, "is missing, though the folder has data")
 
 
-@contextmanager
-def locked(root: Path) -> Iterator[None]:
-    """Be a data folder's only writer."""
-    fd = os.open(root / STATE / "lock", os.O_RDWR | os.O_CREAT, 0o666)
+def lock_folder(root: Path, cleanup: ExitStack) -> None:
+    """Be a data folder's only writer, until `cleanup` ends."""
     try:
-        try:
-            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise ThadamError(
-                f"{root} is in use by another process; stop it, or use another data folder"
-            ) from None
-        yield
-    finally:
-        os.close(fd)
+        cleanup.enter_context(disk.locking(root / STATE / "lock", os.O_RDWR | os.O_CREAT))
+    except BlockingIOError:
+        message = f"{root} is in use by another process; stop it, or use another data folder"
+        raise ThadamError(message) from None

@@ -24,8 +24,15 @@ from pydantic import TypeAdapter
 from thadam_ros.model.batch import START, RecordingId
 from thadam_ros.model.columns import PARTITION
 from thadam_ros.model.counts import TopicCount
-from thadam_ros.model.errors import ThadamError, UsageError, suggest
-from thadam_ros.model.problems import LEAVING_OUT, Code, Problem, unread
+from thadam_ros.model.errors import (
+    LEAVING_OUT,
+    Code,
+    Problem,
+    ThadamError,
+    UsageError,
+    suggest,
+    unread,
+)
 from thadam_ros.store.attachments import TAG_SCHEMA, Incident, read_tags
 from thadam_ros.store.catalog import Catalog, CatalogDamagedError, reading_catalog
 from thadam_ros.store.folder import RESERVED

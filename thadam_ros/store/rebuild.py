@@ -6,7 +6,7 @@ import json
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,7 +22,7 @@ from thadam_ros.store.folder import (
     STATE,
     check_catalog_exists,
     committed_files,
-    locked,
+    lock_folder,
 )
 from thadam_ros.store.footers import FILE_NAME, numbers_in, read_entry, recording_in_name
 from thadam_ros.store.history import SchemaVersion
@@ -59,7 +59,8 @@ def rebuild_if_damaged(root: Path) -> list[str]:
         return []
     except CatalogDamagedError:
         (root / STATE).mkdir(exist_ok=True)
-    with locked(root):
+    with ExitStack() as cleanup:
+        lock_folder(root, cleanup)
         changes = _changes_from_files(root)
         damaged = [file for file in changes.found_files if file.state is FileState.UNREADABLE]
         notes = [

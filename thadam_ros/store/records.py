@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from thadam_ros.model.batch import START, RecordingId
 from thadam_ros.model.counts import TableCounts, TopicCount
-from thadam_ros.model.problems import Problem, all_rejected
+from thadam_ros.model.errors import Problem, all_rejected
 from thadam_ros.store.history import SchemaVersion
 from thadam_ros.system.machine import Machine
 

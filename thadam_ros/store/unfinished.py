@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from thadam_ros.model.problems import Code, Problem
+from thadam_ros.model.errors import Code, Problem
 from thadam_ros.model.times import LATEST
 from thadam_ros.store.catalog import Catalog
 from thadam_ros.store.folder import STUCK_REMEDY, DataFolder, describe_move

@@ -4,20 +4,41 @@ from __future__ import annotations
 
 import ctypes
 import errno
+import fcntl
 import os
 import shutil
+import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from thadam_ros.model.errors import ThadamError, UsageError
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
 
 
+Held = TypeVar("Held", bound="Closing")
+
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
+_PREFIX = ".thadam-scratch-"
+_MARK = "in-use"
+
+
+class Closing:
+    """Something that a `with` block closes."""
+
+    def close(self) -> None:
+        """Let go of what it holds."""
+        raise NotImplementedError
+
+    def __enter__(self: Held) -> Held:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
 
 class NoRoomError(ThadamError):
@@ -202,3 +223,38 @@ class Room:
 def default_data_dir() -> Path:
     """`$ROS_HOME/thadam`."""
     return Path(os.environ.get("ROS_HOME") or "~/.ros").expanduser() / "thadam"
+
+
+@contextmanager
+def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
+    """A new folder in `parent`, or in the system's temporary folder. It is locked while in use.
+
+    If this command is killed, the next one removes it.
+    """
+    parent = parent or Path(tempfile.gettempdir())
+    remove_abandoned(parent)
+    with tempfile.TemporaryDirectory(prefix=_PREFIX, dir=parent) as name, locking(Path(name)):
+        Path(name, _MARK).touch()  # Until now, another process could not tell that it was ours.
+        yield Path(name)
+
+
+def remove_abandoned(parent: Path) -> None:
+    """Delete the scratch folders in `parent` whose process has died."""
+    for folder in parent.glob(f"{_PREFIX}*"):
+        with suppress(OSError):
+            if (folder / _MARK).exists():
+                with locking(folder):
+                    shutil.rmtree(folder)
+
+
+@contextmanager
+def locking(
+    path: Path, flags: int = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+) -> Iterator[None]:
+    """Hold the lock of a folder, or of a file that is opened so. Raises BlockingIOError."""
+    fd = os.open(path, flags, 0o666)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(fd)

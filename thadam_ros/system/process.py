@@ -1,19 +1,27 @@
-"""Settings and stopping, for a process that is all ours. The Python API leaves its host alone."""
+"""The process: its settings, its optional packages, its share of a core, and how it stops.
+
+The settings are for a process that is all ours. The Python API leaves its host's alone.
+"""
 
 from __future__ import annotations
 
 import atexit
 import ctypes
 import gc
+import importlib
 import math
 import os
 import resource
+import shlex
 import signal
 import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from types import ModuleType
+
+from thadam_ros.model.errors import ThadamError
 
 # Parameters of mallopt, from glibc's malloc.h.
 _M_TRIM_THRESHOLD = -1
@@ -21,6 +29,8 @@ _M_MMAP_THRESHOLD = -3
 _M_ARENA_MAX = -8
 _GLIBC_OPTIONS = {_M_TRIM_THRESHOLD: 64 * 2**20, _M_MMAP_THRESHOLD: 32 * 2**20, _M_ARENA_MAX: 1}
 _WANTED_OPEN_FILES = 16_384
+_FREE_SECONDS = 0.01
+"""A search that costs less needs no rest."""
 
 
 def prepare_process() -> None:
@@ -126,3 +136,48 @@ class Deadline:
     def has_passed(self) -> bool:
         """Whether the time is up."""
         return time.monotonic() > self._at
+
+
+def import_extra(module: str, requirement: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ThadamError(
+            f"{purpose} needs a package that is missing ({error}); "
+            f"install it with: {_install_command(requirement)}"
+        ) from error
+
+
+def _install_command(requirement: str) -> str:
+    """For this very Python. ROS's compiled packages break if pip changes NumPy under them."""
+    numpy = f"numpy=={importlib.import_module('numpy').__version__}"
+    return shlex.join([sys.executable, "-m", "pip", "install", requirement, numpy])
+
+
+class Rest:
+    """A pause after each search, `factor` times as long as the search's CPU time.
+
+    Time spent waiting does not count, so one stall of the disk does not put off the next search.
+    """
+
+    def __init__(self, factor: int) -> None:
+        self._factor = factor
+        self._until = 0.0
+
+    @property
+    def is_over(self) -> bool:
+        """Whether the next search may begin."""
+        return time.monotonic() >= self._until
+
+    @contextmanager
+    def after(self) -> Iterator[None]:
+        """Measure the search in the block, and rest from its end."""
+        began = time.thread_time()
+        yield
+        cost = time.thread_time() - began - _FREE_SECONDS
+        self._until = time.monotonic() + self._factor * cost
+
+    def end(self) -> None:
+        """Let the next search begin at once."""
+        self._until = 0.0

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from thadam_ros.bags.needs import Wanted
+from thadam_ros.bags.split import Wanted
 from thadam_ros.config.tables import TablePlan
 from thadam_ros.config.topics import OWN_STATUS, names_own_status
 from thadam_ros.datasets.dataset import Dataset, DatasetContext
@@ -26,7 +26,7 @@ from thadam_ros.generate.datasets import dataset_options
 from thadam_ros.generate.proposals import GenerationOptions, proposal_for
 from thadam_ros.generate.sampling import TopicSample
 from thadam_ros.messages.definitions import Definitions
-from thadam_ros.model.arrays import Ints, keep_rows, nanoseconds, to_numpy
+from thadam_ros.model.arrays import Ints, group_rows, keep_rows, nanoseconds, to_numpy
 from thadam_ros.model.batch import Channel, MessageBatch, RecordingId
 from thadam_ros.model.columns import TIME_COLUMNS, Columns
 from thadam_ros.model.counts import TableCounts
@@ -34,7 +34,7 @@ from thadam_ros.model.errors import Checks, UsageError
 from thadam_ros.model.topics import matches
 from thadam_ros.signals.functions import Members
 from thadam_ros.signals.series import BoundSignal
-from thadam_ros.signals.shapes import TableShape, group_rows
+from thadam_ros.signals.shapes import TableShape
 from thadam_ros.signals.syntax import parse_signal
 from thadam_ros.tables.processor import TableProcessor
 

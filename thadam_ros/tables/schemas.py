@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from thadam_ros.config.tables import TablePlan
-from thadam_ros.generate.known import History
+from thadam_ros.generate.proposals import History
 from thadam_ros.model.columns import TIME_COLUMNS
 from thadam_ros.model.errors import ConfigError, Mistake
 from thadam_ros.store.folder import DataFolder

@@ -14,8 +14,7 @@ from thadam_ros.datasets.dataset import DatasetContext
 from thadam_ros.model.arrays import from_ipc
 from thadam_ros.model.batch import MessageBatch
 from thadam_ros.model.counts import TableCounts
-from thadam_ros.model.errors import ThadamError
-from thadam_ros.model.problems import Code, Problem, all_rejected
+from thadam_ros.model.errors import Code, Problem, ThadamError, all_rejected
 from thadam_ros.model.times import SECOND
 from thadam_ros.store.records import Checkpoint, TableKey
 from thadam_ros.system import disk

@@ -14,9 +14,10 @@ import pyarrow.compute as pc
 
 from thadam_ros.join.clocks import ResetWatcher
 from thadam_ros.join.sample_file import SampleFile
-from thadam_ros.model.arrays import Array, Ints, nanoseconds, to_numpy
+from thadam_ros.model.arrays import Array, Ints, floats_of, nanoseconds, to_numpy
 from thadam_ros.model.errors import UsageError
-from thadam_ros.signals.columns import column_named
+from thadam_ros.model.topics import tf_topics
+from thadam_ros.signals.series import column_named
 from thadam_ros.source.source import Source
 
 log = logging.getLogger(__name__)
@@ -54,7 +55,7 @@ class TfBuffer:
         """Take in transforms. The static ones must all come first."""
         records = np.empty(len(rows), TRANSFORM)
         for axis, name in enumerate(POSE_COLUMNS):
-            records["pose"][:, axis] = to_numpy(rows[name].cast(pa.float64()), np.nan)
+            records["pose"][:, axis] = floats_of(rows[name])
         parents = self._numbers(rows["parent"])
         children = self._numbers(rows["child"])
         records["parent"] = parents
@@ -108,12 +109,6 @@ class TfBuffer:
         """The frames that a valid transform names."""
         used = set(self.edges).union(*(edge.parents for edge in self.edges.values()))
         return [name for name, number in self.frames.items() if number in used]
-
-
-def tf_topics(namespace: str | None) -> tuple[str, str]:
-    """The static topic and the other, in a namespace."""
-    prefix = f"/{namespace.strip('/')}" if namespace and namespace.strip("/") else ""
-    return f"{prefix}/tf_static", f"{prefix}/tf"
 
 
 def load_buffers(source: Source, namespace: str | None) -> dict[str, TfBuffer]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 from collections import OrderedDict
-from typing import Any, Generic, Protocol, TypeVar
+from operator import attrgetter
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -73,14 +74,8 @@ def _take(items: list[Any], indexes: Array) -> list[Any]:
     return values
 
 
-class AssetState(Protocol):
-    """What a `Selector` remembers about one asset."""
-
-    def saved(self) -> list[Any]:
-        """The stored form: its constructor's arguments, as values that JSON can hold."""
-
-
-State = TypeVar("State", bound=AssetState)
+State = TypeVar("State")
+"""What a `Selector` remembers about one asset: a dataclass with slots, which JSON can hold."""
 
 
 class Selector(Step, Generic[State]):
@@ -118,7 +113,8 @@ class Selector(Step, Generic[State]):
         return _STATE_BYTES if self._by else 0
 
     def save(self) -> bytes:
-        return json.dumps([(key, state.saved()) for key, state in self._assets.items()]).encode()
+        values = attrgetter(*vars(self.state_type)["__slots__"])
+        return json.dumps([(key, values(state)) for key, state in self._assets.items()]).encode()
 
     def load(self, state: bytes) -> None:
         saved = json.loads(state)

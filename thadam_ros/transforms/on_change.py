@@ -53,9 +53,6 @@ class _ChangeState:
     kept_at: int
     kept_values: Sequence[Any]
 
-    def saved(self) -> list[Any]:
-        return [self.now, self.kept_at, self.kept_values]
-
 
 class OnChange(Selector[_ChangeState]):
     """Drops the rows that say nothing new since their asset's last kept row."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import pyarrow as pa
 from pydantic import Field
@@ -36,9 +36,6 @@ class _SampleState:
     rows_seen: int
     kept_at: int
     """What `now` was when a row was last kept."""
-
-    def saved(self) -> list[Any]:
-        return [self.now, self.rows_seen, self.kept_at]
 
 
 class Sample(Selector[_SampleState]):

@@ -35,8 +35,15 @@ from thadam_ros.model.times import LATEST
 from thadam_ros.transforms.assets import AssetOptions, asset_columns, asset_keys, plain_values
 from thadam_ros.transforms.base import Holds, Step, StepContext, StepSetup
 from thadam_ros.transforms.window_clock import JUMPED, PARTIAL, WindowClock, WindowUpdate
-from thadam_ros.transforms.window_spans import Closings, Spans, in_pieces
-from thadam_ros.transforms.window_sums import Accumulator, Groups, Partials, select
+from thadam_ros.transforms.window_sums import (
+    Accumulator,
+    Closings,
+    Groups,
+    Partials,
+    Spans,
+    in_pieces,
+    select,
+)
 
 MAX_OVERLAP = 1000
 _ASSET_BYTES = 1000

@@ -5,11 +5,11 @@ from __future__ import annotations
 import hashlib
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO, Literal, Protocol
+from typing import BinaryIO, Literal
 
 import pyarrow.fs
 
@@ -41,10 +41,8 @@ class Pace:
             yield block
 
 
-class Writer(Protocol):
-    """How a kind of store is given a new object, which must appear whole or not at all."""
-
-    def __call__(self, source: BinaryIO, key: str, pace: Pace) -> None: ...
+Writer = Callable[[BinaryIO, str, Pace], None]
+"""How a kind of store is given a new object, which must appear whole or not at all."""
 
 
 def sizes_in(store: pyarrow.fs.FileSystem, folder: str) -> dict[str, int | None]:

@@ -22,8 +22,7 @@ from pathlib import Path, PurePosixPath
 from thadam_ros.model.columns import PARTITION
 from thadam_ros.model.errors import UsageError
 from thadam_ros.store.footers import FILE_NAME, damage_of, numbers_in, share_a_number
-from thadam_ros.store.inventory import Inventory
-from thadam_ros.store.outbox import Backlog
+from thadam_ros.store.inventory import Backlog, Inventory
 from thadam_ros.store.records import FACTS_FILE, UploadState
 from thadam_ros.upload.destinations import SendError, destination_of
 from thadam_ros.upload.options import UploadOptions

@@ -22,8 +22,7 @@ from thadam_ros.system import disk
 from thadam_ros.version import VERSION
 from thadam_ros.wal.latched import as_received, is_latched
 from thadam_ros.wal.log import Wal
-from thadam_ros.wal.reader import WalFile
-from thadam_ros.wal.repair import read_messages
+from thadam_ros.wal.scan import WalFile, read_messages
 from thadam_ros.wal.wal_file import LATCHED_QOS, write_whole
 
 OTHERS_BAG = "mqtt"

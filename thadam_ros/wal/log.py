@@ -20,9 +20,9 @@ from thadam_ros.system import disk
 from thadam_ros.system.disk import Room
 from thadam_ros.wal.latched import LatchedStore, is_latched
 from thadam_ros.wal.options import WalOptions
-from thadam_ros.wal.reader import WalFile, list_files
+from thadam_ros.wal.reader import list_files
 from thadam_ros.wal.received import Received
-from thadam_ros.wal.repair import rewrite, seal_crashed, valid_extent
+from thadam_ros.wal.scan import WalFile, rewrite, seal_crashed, valid_extent
 from thadam_ros.wal.wal_file import MAX_CHANNELS, WalFileWriter
 
 log = logging.getLogger(__name__)

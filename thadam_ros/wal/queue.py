@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
+from typing import NamedTuple
 
 from thadam_ros.model.counts import TopicCounts
 from thadam_ros.model.errors import ThadamError
@@ -131,6 +132,11 @@ class WalQueue:
         except (OSError, NoRoomError) as error:
             self.spool_error = f"{error} [wal.stalled]"
 
+    def status(self) -> QueueStatus:
+        """A snapshot, which any thread may take."""
+        errors = (self.drop_reason, self.sync_error, self.spool_error)
+        return QueueStatus(self.queued_bytes, self.writing_since, *errors)
+
     def wait(self, timeout: float) -> bool:
         """Whether all that was put before this call has been written or dropped in time."""
         with self._changed:
@@ -234,3 +240,13 @@ def _split(messages: Received) -> list[_Frame]:
     step = math.ceil(count / frames)
     rows = range(count)
     return [_Frame(messages.take(rows[at : at + step])) for at in rows[::step]]
+
+
+class QueueStatus(NamedTuple):
+    """The queue before the WAL at one moment. `writing_since` is on the steady clock."""
+
+    size: int
+    writing_since: float | None
+    drop_reason: str | None
+    sync_error: str | None
+    spool_error: str | None

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import re
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from thadam_ros.model.batch import RECORD_BITS, MessageBatch
-from thadam_ros.model.problems import Problem, unread
-from thadam_ros.wal.repair import check_version, valid_extent
-from thadam_ros.wal.scan import FrameScan
+from thadam_ros.model.errors import Problem, unread
+from thadam_ros.wal.scan import FrameScan, WalFile, check_version, valid_extent
 
 LIVE_BATCH_BYTES = 8 * 2**20
 """Small enough that no one call on a batch holds the GIL against a drain for long."""
@@ -23,31 +21,6 @@ LIVE_BATCH_BYTES = 8 * 2**20
 def end_of_frame(position: int) -> int:
     """The cursor that stands after every message of the frame that holds `position`."""
     return position | ((1 << RECORD_BITS) - 1)
-
-
-@dataclass(frozen=True)
-class WalFile:
-    """One file of the WAL as it was at some moment. `size` and `frames` cover whole frames."""
-
-    path: Path
-    first_frame: int
-    frames: int = 0
-    size: int = 0
-    sealed: bool = False
-    is_damaged: bool = False
-    times: tuple[int, ...] = ()
-    """Its least and its greatest log time, if they are known."""
-    may_be_latched: bool = True
-    closed_at: float = field(default_factory=time.monotonic)
-
-    @property
-    def end(self) -> int:
-        """The cursor after its last message."""
-        return ((self.first_frame + self.frames) << RECORD_BITS) - 1
-
-    def may_overlap(self, start: int, end: int) -> bool:
-        """Whether it may have messages in this span of log time."""
-        return not self.times or (self.times[0] <= end and self.times[1] >= start)
 
 
 def files_before(files: Sequence[WalFile], log_time: int) -> Sequence[WalFile]:
@@ -66,7 +39,7 @@ def list_files(folder: Path) -> list[WalFile]:
         if re.fullmatch(r"\d{12}", path.stem, re.ASCII):
             with suppress(FileNotFoundError):
                 check_version(path)
-                files.append(WalFile(path, int(path.stem), **valid_extent(path)._asdict()))
+                files.append(replace(valid_extent(path), first_frame=int(path.stem)))
     return files
 
 

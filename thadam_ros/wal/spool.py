@@ -25,7 +25,7 @@ from thadam_ros.model.options import digest
 from thadam_ros.system import disk
 from thadam_ros.wal.log import Wal
 from thadam_ros.wal.received import Received
-from thadam_ros.wal.repair import KnownStreams, check_version, read_messages
+from thadam_ros.wal.scan import KnownStreams, check_version, read_messages
 from thadam_ros.wal.wal_file import write_whole
 
 SHARED_MEMORY = Path("/dev/shm")
