@@ -3,9 +3,9 @@
 PYTHON ?= python3
 # What `make robot` installs beyond the node's own libraries, such as desk,mqtt.
 EXTRAS ?= desk
-# One worker runs the tests that use DDS, which mostly wait, and the other runs the rest.
+# Three workers run the live tests, which mostly wait, and the others run the rest meanwhile.
 # WORKERS=0 runs them all in one process, as -s and --pdb need.
-WORKERS ?= 2
+WORKERS ?= 5
 VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet

@@ -70,25 +70,18 @@ def pytest_ignore_collect(collection_path):
 
 
 def pytest_configure(config):
-    if config.getoption("numprocesses", None) and config.getoption("dist") != "loadgroup":
-        raise pytest.UsageError("-n needs --dist loadgroup, to keep tests that use DDS apart")
+    config.pluginmanager.import_plugin("support.side_by_side")
 
 
-@pytest.hookimpl(tryfirst=True)  # -m and xdist read the marks in this same hook.
+@pytest.hookimpl(tryfirst=True)  # -m reads the marks in this same hook.
 def pytest_collection_modifyitems(config, items):
-    has_plugin = config.pluginmanager.hasplugin
     for item in items:
         fixtures = set(getattr(item, "fixturenames", ()))
         if fixtures & {"sweep", "exhaustive"}:
             item.add_marker("exhaustive")
         is_long = config.getoption("exhaustive") and item.get_closest_marker("exhaustive")
-        if is_long and has_plugin("timeout"):
+        if is_long and config.pluginmanager.hasplugin("timeout"):
             item.add_marker(pytest.mark.timeout(EXHAUSTIVE_TIMEOUT_SECONDS))
-        # One worker runs these, one at a time. A domain for each worker would not be enough: a
-        # node that starts repairs every port in /dev/shm, even one that a test has just broken.
-        uses_dds = "robot" in fixtures or item.path.is_relative_to(ROOT / "test/ros")
-        if uses_dds and has_plugin("xdist"):
-            item.add_marker(pytest.mark.xdist_group("dds"))
 
 
 @pytest.fixture
@@ -174,12 +167,12 @@ def elapse(monkeypatch):
 
 
 @pytest.fixture
-def robot(tmp_path, monkeypatch):
+def robot(tmp_path):
     """A real rclpy node in a domain of its own, which can start capture nodes."""
     from support import require_module
 
     require_module("rclpy")
     from support.live import Robot
 
-    with Robot(tmp_path, monkeypatch) as made:
+    with Robot(tmp_path) as made:
         yield made

@@ -15,7 +15,7 @@ from mcap.stream_reader import StreamReader
 from support import SECOND, eventually, require, shared_memory
 from support.incidents import incidents, messages_in
 from support.integers import INT32, numbers, send
-from support.pipelines import save
+from support.pipelines import column, save, stored
 
 IMU, CLOCK, BOOL = "sensor_msgs/msg/Imu", "rosgraph_msgs/msg/Clock", "std_msgs/msg/Bool"
 TALKER = """
@@ -182,7 +182,10 @@ def test_a_wall_clock_that_leaps_is_no_silence_and_shortens_no_window(robot, mon
         ("manual", True)
     ]
     assert round((incident["end"] - incident["start"]) / SECOND) == 125
-    assert len(messages_in(incident["bag"])) == pytest.approx(250, abs=25)
+    times = column(stored(robot.data), "_log_time")
+    within = [at for at in times if incident["start"] <= at <= incident["end"]]
+    assert [at for _, at, _ in messages_in(incident["bag"])] == within
+    assert times[0] < within[0] < within[-1] - 120 * SECOND
 
 
 @pytest.mark.parametrize("command", ["run", "init"])

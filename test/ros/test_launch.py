@@ -37,9 +37,6 @@ else:
 
     @pytest.mark.launch_test
     def generate_test_description():
-        from support.live import next_domain
-
-        os.environ["ROS_DOMAIN_ID"] = str(next_domain())
         folder = tempfile.TemporaryDirectory()
         arguments = {
             "config": str(save(Path(folder.name, "c.yaml"), shipped_config())),

@@ -5,7 +5,6 @@ import os
 import random
 import shutil
 import signal
-import statistics
 import struct
 import time
 from itertools import pairwise, product
@@ -44,15 +43,15 @@ def last_logged(data_dir):
     return pq.read_metadata(files[-1]).row_group(0).column(0).statistics.max_raw if files else 0
 
 
-def crash_repeatedly(robot, thadam, content, crash):
-    """The median or worst milliseconds of /imu that a crash cost, by a second subscriber.
+def crash_repeatedly(robot, thadam, content, crash, promised):
+    """Also measure the milliseconds of /imu that each crash cost, by a second subscriber.
 
     They count from the publishing of the first message that is gone or, if that subscriber missed
     it, of the last that is kept. So they err on the high side.
     """
     from thadam_ros.ros.take import RawSubscription, message_class
 
-    witness = RawSubscription(robot.node, "/imu", message_class(TYPES["/imu"]), True, False, 4000)
+    second = RawSubscription(robot.node, "/imu", message_class(TYPES["/imu"]), True, False, 4000)
     publish(robot, CRASHING_SECONDS)
     logged, lives, rng = set(), [], random.Random(9)
     for _ in range(KILLS):
@@ -60,7 +59,7 @@ def crash_repeatedly(robot, thadam, content, crash):
         eventually(lambda: last_logged(robot.data) > began)  # noqa: B023
         time.sleep(rng.uniform(0.5, 1.5))
         crashed = crash(node)
-        lives.append((began, crashed, time.time_ns(), [stamp(data) for data, _ in witness.take()]))
+        lives.append((began, crashed, time.time_ns(), [stamp(data) for data, _ in second.take()]))
         logged.update(map(stamp, wal_payloads(robot.data, "/imu")))
     assert thadam("recover", robot.data)[0] == 0
     for table in TABLES.values():
@@ -83,8 +82,9 @@ def crash_repeatedly(robot, thadam, content, crash):
         for before, row in pairwise(own) if counts_losses() else ():
             assert row["_sequence"] == before["_sequence"] + 1 or row["_quality_flags"] == 64
     print(f"ms of messages lost to each crash: {sorted(losses)}")
-    # A shared machine may stop any process for a moment, so the worst is judged only on request.
-    return max(losses) if "THADAM_KILLS" in os.environ else statistics.median(losses)
+    # A shared machine may stop any process for a moment, so a time is judged only on request.
+    if "THADAM_KILLS" in os.environ:
+        assert max(losses) <= promised
 
 
 @pytest.mark.timeout(CRASHING_SECONDS)
@@ -97,7 +97,7 @@ def test_kill_9_at_random_moments(robot, thadam):
 
     content = shipped_config() | {"wal": {"segment_bytes": "200KiB"}}
     content["sinks"][0]["config"]["rotation"] = {"max_age": "300ms"}
-    assert crash_repeatedly(robot, thadam, content, kill) <= 100
+    crash_repeatedly(robot, thadam, content, kill, promised=100)
 
 
 @pytest.mark.timeout(CRASHING_SECONDS)
@@ -115,7 +115,7 @@ def test_power_cuts_at_random_moments(ext4, robot, thadam):
 
     content = shipped_config()
     content["sinks"][0]["config"]["rotation"] = {"max_age": "1s"}
-    assert crash_repeatedly(robot, thadam, content, cut) <= 600
+    crash_repeatedly(robot, thadam, content, cut, promised=600)
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """Real ROS nodes on loopback: one in this process that plays the robot, and capture nodes."""
 
-import itertools
 import os
 import signal
 import subprocess
@@ -19,12 +18,6 @@ from support.pipelines import save
 from thadam_ros.ros.shm_ports import taking_over_ports
 from thadam_ros.ros.take import message_class
 
-_domains = itertools.count(os.getpid())
-
-
-def next_domain():
-    return 20 + next(_domains) % 50
-
 
 def qos(reliable=True, latched=False, depth=1000):
     return QoSProfile(
@@ -35,10 +28,9 @@ def qos(reliable=True, latched=False, depth=1000):
 
 
 class Robot:
-    def __init__(self, folder, monkeypatch):
+    def __init__(self, folder):
         self.folder, self.data = folder, folder / "data"
         self.processes = []
-        monkeypatch.setenv("ROS_DOMAIN_ID", str(next_domain()))
         self.context = rclpy.Context()
         rclpy.init(args=[], context=self.context, signal_handler_options=SignalHandlerOptions.NO)
         # What a killed process has left could hang any of ours.

@@ -1,7 +1,11 @@
-"""A /dev/shm of the tests' own, so that no robot or other program on this machine is disturbed."""
+"""A /dev/shm of the tests' own, so that no robot or other program on this machine is disturbed.
+
+As a program, this stands for `python`, and gives it a new one. It must be made before any thread.
+"""
 
 import ctypes
 import os
+import sys
 from pathlib import Path
 
 _FLAG = "THADAM_TEST_PRIVATE_SHM"
@@ -32,3 +36,9 @@ def make_private():
         return
     if not libc.mount(b"tmpfs", b"/dev/shm", b"tmpfs", ctypes.c_ulong(0), None):
         os.environ[_FLAG] = "1"
+
+
+if __name__ == "__main__":
+    os.environ.pop(_FLAG, None)
+    make_private()
+    os.execv(sys.executable, [sys.executable, *sys.argv[1:]])

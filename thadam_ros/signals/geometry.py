@@ -70,7 +70,7 @@ def unit_length(quaternions: Array) -> Array:
 
 
 def slerp(start: Array, end: Array, share: Array) -> Array:
-    """Quaternions along the shorter arc, as tf2 gives them. Both ends have a row for each axis."""
+    """Quaternions along the shorter arc. Both ends have a row for each axis."""
     end = end * np.where((start * end).sum(axis=0) < 0, -1, 1)
     first, second = unit_length(start), unit_length(end)
     # These forms stay exact for rotations that barely differ, or not at all.

@@ -137,7 +137,7 @@ class _Tree:
         start = np.ascontiguousarray(older["pose"].T)
         end = np.ascontiguousarray(newer["pose"].T)
         translation = start[:3] * (1 - share) + end[:3] * share
-        return np.concatenate([translation, slerp(start[3:], end[3:], share)])
+        return np.concatenate([translation, _turned(start[3:], end[3:], share)])
 
 
 def _around(stamps: Ints, times: Ints) -> tuple[Ints, Ints]:
@@ -287,3 +287,10 @@ def envelope(recording: str, stamps: Ints, log_times: Ints) -> NamedArrays:
         "_header_time": timestamps(stamps),
         "_event_time": timestamps(stamps),
     }
+
+
+def _turned(start: Array, end: Array, share: Array) -> Array:
+    """As in tf2, a rotation stays at `start` if the cosine of its turn rounds to one."""
+    lengths = np.sqrt((start * start).sum(axis=0) * (end * end).sum(axis=0))
+    is_still = np.abs((start * end).sum(axis=0)) / lengths >= 1
+    return slerp(start, end, np.where(is_still, 0, share))
