@@ -54,6 +54,7 @@ bench: $(VENV)/.dev build/peers/.ready
 	$(BIN)/python -m compileall -q thadam_ros
 	$(BIN)/python benchmarks/convert.py
 	$(BIN)/python benchmarks/growth.py
+	$(BIN)/python benchmarks/incident_reads.py
 	$(BIN)/python benchmarks/steps.py
 	$(BIN)/python benchmarks/questions.py
 	$(BIN)/python benchmarks/checks.py

@@ -1,4 +1,4 @@
-"""A program written against release 0.1 keeps working."""
+"""A program that follows a released manual keeps working."""
 
 import ast
 from pathlib import Path

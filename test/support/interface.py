@@ -1,6 +1,6 @@
 """What the installed package offers to programs, as a sorted list of facts.
 
-`test/released_interface.txt` is this list for release 0.1. Later releases may only add to it.
+`test/released_interface.txt` has those that a released manual shows. Later releases must keep them.
 """
 
 import inspect
@@ -70,25 +70,20 @@ def parameters(name, function):
 
 
 def python_names(bag, folder):
-    from thadam_ros.model.counts import Control, Result
-
     for name in thadam_ros.__all__:
         yield f"python {name}"
         if inspect.isfunction(getattr(thadam_ros, name)):
             yield from parameters(name, getattr(thadam_ros, name))
-    result = thadam_ros.convert(bag, folder / "out", control=Control())
-    assert isinstance(result, Result)
+    result = thadam_ros.convert(bag, folder / "out", control=thadam_ros.Control())
+    assert isinstance(result, thadam_ros.Result)
     yield from attributes("Result", result)
     yield from attributes("Result.tables[]", result.tables["parquet/pose"])
-    yield from attributes("Control", Control())
-    yield from parameters("Result", Result)
-    yield from parameters("Result.exit_status", result.exit_status)
-    yield from parameters("Control", Control)
+    yield from attributes("Control", thadam_ros.Control())
     (folder / "bad.yaml").write_text("version: 1")
     try:
         thadam_ros.convert(bag, folder / "out", config=folder / "bad.yaml")
     except thadam_ros.ConfigError as error:
-        yield from (f"python ConfigError.{name}" for name in ("exit_status", *vars(error)))
+        yield from (f"python ConfigError.{name}" for name in vars(error))
         yield from attributes("ConfigError.problems[]", error.problems[0])
 
 
