@@ -17,8 +17,8 @@ from thadam_ros.config.expect import Expectation
 from thadam_ros.datasets.fields import DOMAINS
 from thadam_ros.model.errors import nearest
 from thadam_ros.model.findings import Episodes, Finding, finding
-from thadam_ros.model.topics import CLOCK_TOPIC, tf_topics
-from thadam_ros.signals.shapes import TableShape, is_tf_topic
+from thadam_ros.model.topics import CLOCK_TOPIC, is_tf_topic, tf_topics
+from thadam_ros.signals.shapes import TableShape
 
 _CLOCK_NAMES = {"utc": "wall-clock time", "sim": "simulated time", "unknown": "another clock"}
 

@@ -23,7 +23,7 @@ from thadam_ros.model.errors import ConfigError, IncompleteError, Mistake
 from thadam_ros.model.findings import BUILT_IN_CODES
 from thadam_ros.model.options import AnyPath
 from thadam_ros.model.times import SECOND
-from thadam_ros.signals.shapes import is_tf_topic
+from thadam_ros.model.topics import is_tf_topic
 from thadam_ros.source.source import Source
 from thadam_ros.system.text import Map, Seq, read_yaml
 

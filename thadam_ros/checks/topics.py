@@ -28,7 +28,8 @@ from thadam_ros.model.arrays import (
 from thadam_ros.model.batch import START
 from thadam_ros.model.findings import Episodes, Finding, counted, finding
 from thadam_ros.model.quality import Flag
-from thadam_ros.signals.shapes import TableShape, is_event_topic, is_tf_topic
+from thadam_ros.model.topics import is_tf_topic
+from thadam_ros.signals.shapes import TableShape, is_event_topic
 
 _MAX_SERIES = 200
 LOG_LEVELS = {30: "WARN", 40: "ERROR", 50: "FATAL"}

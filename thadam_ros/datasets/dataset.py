@@ -42,6 +42,7 @@ from thadam_ros.model.columns import FieldType
 from thadam_ros.model.counts import Rejects, TableCounts
 from thadam_ros.model.errors import NOT_THE_INPUTS_FAULT, UnreadableError
 from thadam_ros.model.quality import Flag, Status, add_finding, good_quality
+from thadam_ros.model.topics import is_static_tf
 
 REASONS = {
     "missing_time": "have the publisher set its stamps, or use time: { attr: mcap.log_time }",
@@ -390,7 +391,7 @@ def _header_stamps(rows: _RowSources) -> Ints:
 
 def _is_static(batch: MessageBatch) -> Mask:
     """Which messages are static transforms."""
-    static = [i for i in batch.counts() if batch.channels[i].topic.split("/")[-1] == "tf_static"]
+    static = [i for i in batch.counts() if is_static_tf(batch.channels[i].topic)]
     return np.isin(batch.channel, static) if static else np.zeros(len(batch), bool)
 
 

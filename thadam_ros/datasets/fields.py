@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from thadam_ros.datasets.options import FieldOptions, Time
 from thadam_ros.datasets.units import UnitConversion, parse_unit
@@ -22,8 +21,7 @@ from thadam_ros.model.arrays import (
     map_scalars,
     nullable,
     offsets_of,
-    owners_of,
-    ranks_of,
+    place_of,
     scalars,
     to_numpy,
 )
@@ -91,13 +89,9 @@ class FieldReader:
         *above, last = self.pointer.tokens
         sibling = (*above, ".".join([*last.split(".")[:-1], "name"]))
         names = view.read(sibling, FieldType("str", 1), self.clock).values
-        counts = list_lengths(names)
         lengths = list_lengths(lists.values)
-        hits = np.flatnonzero(to_numpy(pc.equal(names.flatten(), self.options.by_name)))
-        rows, first = np.unique(owners_of(counts)[hits], return_index=True)
-        index = np.full(len(counts), -1, np.int64)
-        index[rows] = ranks_of(counts)[hits[first]]
-        missing = (index < 0) | (counts != lengths)
+        index = place_of(names, self.options.by_name or "")
+        missing = (index < 0) | (list_lengths(names) != lengths)
         elements = ReadResult(lists.values.flatten())
         picked = elements.take(offsets_of(lengths)[:-1] + index, missing)
         return picked.with_faults(lists.faults)

@@ -229,3 +229,13 @@ def _encoded(column: pa.Array) -> pa.Array:
     if pa.types.is_list(column.type):
         column = pc.binary_join(column.cast(pa.list_(pa.string())), ", ")
     return column.cast(pa.string()).fill_null("").dictionary_encode()
+
+
+def place_of(keys: pa.Array, key: str) -> Ints:
+    """Where `key` first is in each list of text, or -1."""
+    lengths = list_lengths(keys)
+    hits = np.flatnonzero(to_numpy(pc.equal(keys.flatten().cast(pa.string()), key)))
+    rows, first = np.unique(owners_of(lengths)[hits], return_index=True)
+    places = np.full(len(keys), -1, np.int64)
+    places[rows] = ranks_of(lengths)[hits[first]]
+    return places

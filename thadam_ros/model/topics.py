@@ -63,3 +63,13 @@ def tf_topics(namespace: str | None) -> tuple[str, str]:
     """The static topic and the other, in a namespace."""
     prefix = f"/{namespace.strip('/')}" if namespace and namespace.strip("/") else ""
     return f"{prefix}/tf_static", f"{prefix}/tf"
+
+
+def is_tf_topic(topic: str) -> bool:
+    """Whether a topic is some namespace's `tf` or `tf_static`."""
+    return topic.rpartition("/")[2] in ("tf", "tf_static")
+
+
+def is_static_tf(topic: str) -> bool:
+    """Whether a topic is some namespace's `tf_static`."""
+    return topic.rpartition("/")[2] == "tf_static"

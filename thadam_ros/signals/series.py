@@ -19,8 +19,7 @@ from thadam_ros.model.arrays import (
     keep_rows,
     list_lengths,
     offsets_of,
-    owners_of,
-    ranks_of,
+    place_of,
     to_numpy,
 )
 from thadam_ros.model.columns import TIMESTAMP
@@ -101,16 +100,6 @@ def element_at(lists: pa.Array, index: Ints | int) -> pa.Array:
     ranks = np.where(np.less(index, 0), lengths + index, index)
     missing = (ranks < 0) | (ranks >= lengths)
     return lists.flatten().take(pa.array(offsets_of(lengths)[:-1] + ranks, mask=missing))
-
-
-def place_of(keys: pa.Array, key: str) -> Ints:
-    """Where `key` first is in each list of text, or -1."""
-    lengths = list_lengths(keys)
-    hits = np.flatnonzero(to_numpy(pc.equal(keys.flatten().cast(pa.string()), key)))
-    rows, first = np.unique(owners_of(lengths)[hits], return_index=True)
-    places = np.full(len(keys), -1, np.int64)
-    places[rows] = ranks_of(lengths)[hits[first]]
-    return places
 
 
 def has_value(column: pa.Array, text: str) -> Mask:

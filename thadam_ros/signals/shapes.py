@@ -32,11 +32,6 @@ def is_event_topic(topic: str) -> bool:
     return bool(_EVENT_TOPIC.search(topic.lower()))
 
 
-def is_tf_topic(topic: str) -> bool:
-    """Whether a topic is some namespace's `tf` or `tf_static`."""
-    return topic.rpartition("/")[2] in ("tf", "tf_static")
-
-
 class TableShape:
     """The columns that checks look at. Each attribute is empty if the table has no such thing."""
 

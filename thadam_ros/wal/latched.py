@@ -26,6 +26,7 @@ from thadam_ros.model.arrays import owners_of, to_numpy
 from thadam_ros.model.batch import START, Channel, Message, MessageBatch
 from thadam_ros.model.columns import FieldType
 from thadam_ros.model.times import TimeFormat
+from thadam_ros.model.topics import is_static_tf
 from thadam_ros.system import disk
 from thadam_ros.wal.received import Received, Stream
 from thadam_ros.wal.scan import FrameScan
@@ -42,7 +43,7 @@ MAX_FRAMES = 1000
 
 def is_latched(channel: Channel) -> bool:
     """Static transforms are latched even where a bag does not say so."""
-    return channel.is_latched or channel.topic.rpartition("/")[2] == "tf_static"
+    return channel.is_latched or is_static_tf(channel.topic)
 
 
 def kept_count(payload: bytes) -> int:
