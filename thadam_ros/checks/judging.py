@@ -27,7 +27,6 @@ from thadam_ros.model.arrays import Ints, group_rows, nanoseconds
 from thadam_ros.model.errors import LEAVING_OUT, ThadamError, UsageError
 from thadam_ros.model.findings import MAX_SPANS, Finding, finding
 from thadam_ros.model.times import SECOND, format_time
-from thadam_ros.model.topics import is_static_tf
 from thadam_ros.signals.series import BoundSignal
 from thadam_ros.signals.shapes import TableShape
 from thadam_ros.signals.syntax import Signal, parse_signal
@@ -158,7 +157,7 @@ def _read(
         for (topic,), chosen in group_rows(batch, ["_topic"]) if len(batch) else ():
             rows = batch if isinstance(chosen, slice) else batch.take(chosen)
             # A static transform holds for all time, so it counts wherever the selection begins.
-            if not is_static_tf(topic):
+            if not topic.endswith("tf_static"):
                 rows = within_span(rows, span)
             for period, own in timeline.split(rows) if len(rows) else ():
                 of_topic = checks.topic(topic, table.name, shape, why_untimed)

@@ -20,7 +20,7 @@ from thadam_ros.model.arrays import Array, Ints, nullable, timestamps
 from thadam_ros.model.columns import TIME_COLUMNS, TIMESTAMP
 from thadam_ros.model.errors import ThadamError, UsageError, suggest
 from thadam_ros.model.times import DAY, SECOND
-from thadam_ros.signals.geometry import Axes, conjugate, multiply, rotate, slerp
+from thadam_ros.signals.geometry import Axes, conjugate, multiply, rotate
 from thadam_ros.source.source import Source
 from thadam_ros.tf.buffer import POSE_COLUMNS, Edge, TfBuffer
 
@@ -137,7 +137,7 @@ class _Tree:
         start = np.ascontiguousarray(older["pose"].T)
         end = np.ascontiguousarray(newer["pose"].T)
         translation = start[:3] * (1 - share) + end[:3] * share
-        return np.concatenate([translation, _turned(start[3:], end[3:], share)])
+        return np.concatenate([translation, _tf2_slerp(start[3:], end[3:], share)])
 
 
 def _around(stamps: Ints, times: Ints) -> tuple[Ints, Ints]:
@@ -289,8 +289,14 @@ def envelope(recording: str, stamps: Ints, log_times: Ints) -> NamedArrays:
     }
 
 
-def _turned(start: Array, end: Array, share: Array) -> Array:
-    """As in tf2, a rotation stays at `start` if the cosine of its turn rounds to one."""
+def _tf2_slerp(start: Array, end: Array, share: Array) -> Array:
+    """`slerp` as tf2 rounds it: a rotation stays at `start` if the cosine of its turn is one."""
+    dot = (start * end).sum(axis=0)
     lengths = np.sqrt((start * start).sum(axis=0) * (end * end).sum(axis=0))
-    is_still = np.abs((start * end).sum(axis=0)) / lengths >= 1
-    return slerp(start, end, np.where(is_still, 0, share))
+    angle = np.arccos(np.minimum(np.abs(dot) / lengths, 1.0))
+    is_still = angle == 0
+    sine = np.where(is_still, 1.0, np.sin(angle))
+    start_weight = np.where(is_still, 1.0, np.sin((1 - share) * angle) / sine)
+    end_weight = np.copysign(np.sin(share * angle) / sine, dot)
+    blend: Array = start * start_weight + end * end_weight
+    return blend
