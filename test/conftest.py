@@ -9,7 +9,7 @@ import pytest
 
 from support import ROOT, SHARED, has_module, missing_test_packages, shared_memory
 from support.disks import Ext4
-from support.sweeps import chosen
+from support.sweeps import chosen, is_sweep
 
 EXHAUSTIVE_TIMEOUT_SECONDS = 1800
 
@@ -76,8 +76,7 @@ def pytest_configure(config):
 @pytest.hookimpl(tryfirst=True)  # -m reads the marks in this same hook.
 def pytest_collection_modifyitems(config, items):
     for item in items:
-        fixtures = set(getattr(item, "fixturenames", ()))
-        if fixtures & {"sweep", "exhaustive"}:
+        if is_sweep(item):
             item.add_marker("exhaustive")
         is_long = config.getoption("exhaustive") and item.get_closest_marker("exhaustive")
         if is_long and config.pluginmanager.hasplugin("timeout"):

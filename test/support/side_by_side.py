@@ -13,6 +13,7 @@ import sys
 import pytest
 
 from support import ROOT, shared_memory
+from support.sweeps import is_sweep
 
 LANES = 3
 DOMAINS = range(20, 20 + 16 * LANES)
@@ -57,8 +58,7 @@ def _group_of(item):
     """Tests of one group run on one worker. Those of a file do, to share its fixtures."""
     if is_live(item):
         return f"live{item.stash[_DOMAIN] % LANES if shared_memory.is_private() else 0}"
-    is_long = {"sweep", "exhaustive"} & set(item.fixturenames)
-    return None if is_long else item.path.stem
+    return None if is_sweep(item) else item.path.stem
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -15,3 +15,8 @@ def sample(cases, count, seed):
 def chosen(config, cases, count, seed):
     """Every case with --exhaustive, and else a sample that is the same in every run."""
     return list(cases) if config.getoption("exhaustive") else sample(cases, count, seed)
+
+
+def is_sweep(item):
+    """Whether a test asks for a fixture by which --exhaustive makes it longer."""
+    return not {"sweep", "exhaustive"}.isdisjoint(getattr(item, "fixturenames", ()))

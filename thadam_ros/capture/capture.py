@@ -352,23 +352,23 @@ class Capture:
                 self._stopping.wait(_USUAL_PAUSE_SECONDS)
                 continue
             if not self._stopping.is_set():
-                self._wake.wait(self._pause())
+                self._wake.wait(self._seconds_to_next_turn())
 
     def _check_removed(self) -> bool:
         with suppress(OSError):  # A disk that fails is another matter, and is reported as one.
             self._is_removed = self.folder.is_removed() or not self.wal.folder.is_dir()
         return self._is_removed
 
-    def _pause(self) -> float:
-        """The seconds until there is something to do."""
+    def _seconds_to_next_turn(self) -> float:
+        """How long until there is something to do."""
         if not (self.builder.inventory.is_complete or self.folder.has_pending):
             return _SHORTEST_PAUSE_SECONDS
         due_at = min((table.due_at for table in self.builder.tables), default=math.inf)
         for_incident = max(self.builder.feed.seconds_until_due(), _CATCH_UP_SECONDS)
-        pause = min(due_at - time.monotonic(), for_incident, self._usual_pause())
+        pause = min(due_at - time.monotonic(), for_incident, self._usual_wait())
         return max(pause, _SHORTEST_PAUSE_SECONDS)
 
-    def _usual_pause(self) -> float:
+    def _usual_wait(self) -> float:
         tables = list(self.builder.tables)
         if self.pipeline.options.triggers or any(table.error for table in tables):
             return _USUAL_PAUSE_SECONDS

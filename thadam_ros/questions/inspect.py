@@ -34,7 +34,7 @@ def summarise_folder(root: Path, folders: Sequence[FolderReader]) -> dict[str, A
     """
     unfinished = [str(own.problem) for folder in folders for own in folder.unfinished()]
     stored = {table.name: table for table in united_tables(folders, lambda _: True)}
-    top = FolderReader(root)
+    top = next((own for own in folders if own.root == root), None) or FolderReader(root)
     counts = {name: TableCounts() for name in top.schemas}
     problems: list[Problem | str] = []
     for name, checkpoint in (pair for own in top.checkpoints.values() for pair in own.items()):
