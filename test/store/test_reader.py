@@ -1,8 +1,11 @@
 """What a data folder has, with its catalog, without it, and in a bucket."""
 
 import json
+import os
 import shutil
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -72,3 +75,20 @@ def test_sentences_that_release_0_2_stored_are_still_shown(is_migrated, tmp_path
 def test_a_problem_is_stored_with_all_its_parts():
     problem = Problem(Code.UNREAD, "it is cut short", "/imu", Path("/bags/a b.mcap"), (T0, T0 + 1))
     assert vars(Problem.from_plain(json.loads(json.dumps(problem.plain())))) == vars(problem)
+
+
+@pytest.mark.parametrize(
+    ("closed", "is_refused"),
+    [("parquet/pose/ingest_date=2026-05-29", True), ("parquet/pose", True), ("lost+found", False)],
+)
+def test_a_folder_that_may_not_be_read_gives_no_short_answer(closed, is_refused, tmp_path):
+    root = tmp_path / "data"
+    thadam_ros.convert(write_mcap(tmp_path / "a.mcap", poses(3, 86_400 * SECOND)), root)
+    (root / closed).mkdir(exist_ok=True)
+    (root / closed).chmod(0)
+    as_user = [] if os.geteuid() else ["setpriv", "--bounding-set=-dac_override,-dac_read_search"]
+    command = [sys.executable, "-m", "thadam_ros", "sql", root, "SELECT count(*) AS n FROM pose"]
+    done = subprocess.run([*as_user, *command], capture_output=True, text=True, check=False)
+    (root / closed).chmod(0o755)
+    assert (done.returncode, done.stdout.split()) == ((1, []) if is_refused else (0, ["n", "3"]))
+    assert (f"{closed} may not be read" in done.stderr) == is_refused

@@ -191,7 +191,7 @@ class FolderReader:
             match = _VERSION_FOLDER.fullmatch(folder.name)
             if not match or sink in RESERVED or dataset not in ("", match["dataset"]):
                 continue
-            ours = filter(self._is_ours, self.tree.glob(folder, _DAY_FILES))
+            ours = filter(self._is_ours, self.tree.glob(folder, _DAY_FILES, is_strict=True))
             if files := [path for path in ours if damaged is None or self._opens(path, damaged)]:
                 versions = found.setdefault((sink, match["dataset"]), {})
                 versions[int(match["number"] or 1)] = VersionFolder(self.tree, folder, files)

@@ -58,15 +58,25 @@ class FileTree:
         """What is at a path, if anything."""
         return self.filesystem.get_file_info(self.place(path))
 
-    def glob(self, folder: Path, pattern: str) -> list[Path]:
-        """The paths under a folder that match a shell's pattern, in order."""
+    def glob(self, folder: Path, pattern: str, is_strict: bool = False) -> list[Path]:
+        """The paths under a folder that match a shell's pattern, in order.
+
+        A folder that may not be read, such as lost+found, is passed over unless it `is_strict`.
+        """
         level, _, deeper = pattern.partition("/")
-        found = [folder / name for name in self._names(folder) if fnmatchcase(name, level)]
-        return [own for path in found for own in self.glob(path, deeper)] if deeper else found
+        try:
+            found = [folder / name for name in self._names(folder) if fnmatchcase(name, level)]
+        except PermissionError:
+            if is_strict:
+                raise ThadamError(f"{folder} may not be read; check its permissions") from None
+            return []
+        if not deeper:
+            return found
+        return [own for path in found for own in self.glob(path, deeper, is_strict)]
 
     def _names(self, folder: Path) -> list[str]:
         names = []
-        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+        with suppress(FileNotFoundError, NotADirectoryError):
             for entry in self.filesystem.get_file_info(FileSelector(self.place(folder))):
                 try:
                     names.append(entry.base_name)
