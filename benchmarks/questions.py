@@ -14,7 +14,8 @@ from convert import made, mix_bag
 
 from thadam_ros.model.arrays import timestamps
 from thadam_ros.tf.buffer import POSE_COLUMNS, TfBuffer
-from thadam_ros.tf.lookup import BATCH_ROWS, OK, lookup
+from thadam_ros.tf.lookup import OK, lookup
+from thadam_ros.tf.series import BATCH_ROWS
 
 OUT = SCRATCH / "out"
 SIGNAL = "/odom.twist.twist.linear.x"

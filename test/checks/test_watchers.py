@@ -9,9 +9,9 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from support import SECOND, T0
-from thadam_ros.checks.cadence import Cadence, Period
 from thadam_ros.checks.limits import GapWatcher, LatencyWatcher, RateWatcher
 from thadam_ros.checks.series import Motion, Stamps
+from thadam_ros.timing.gaps import Cadence, Period
 
 MS = 10**6
 CUTS = st.lists(st.integers(0, 700), max_size=8).map(sorted)

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 
 from thadam_ros.model.columns import PARTITION
-from thadam_ros.source.source import data_folders, united_tables
+from thadam_ros.source.folders import look_under, united_tables
 from thadam_ros.store.reader import FolderReader
 from thadam_ros.store.tables import VersionFolder, find_table, old_names_of, reconciled
 
@@ -30,7 +30,7 @@ def open_dataset(data_dir: str | os.PathLike[str], dataset: str) -> ds.Dataset:
     >>> thadam_ros.open_dataset("out", "/odom").count_rows()
     402
     """
-    folders = data_folders(Path(data_dir)) or [FolderReader(Path(data_dir))]
+    folders = look_under(Path(data_dir)).folders or [FolderReader(Path(data_dir))]
     for own in (own for folder in folders for own in folder.unfinished()):
         log.warning("%s", own.problem)
     # Given an id, no other table's files need be listed.

@@ -24,7 +24,7 @@ from thadam_ros.questions.output import Delivery, write_parquet
 from thadam_ros.questions.plot import write_plot
 from thadam_ros.questions.sql import answer_sql
 from thadam_ros.questions.tf import TfQuestion, answer_poses, answer_tree, write_tum
-from thadam_ros.source.selection import Selection, TagsLike, optional_duration
+from thadam_ros.source.selection import Selection, TagsLike, optional_limit
 from thadam_ros.source.source import Source
 
 if TYPE_CHECKING:
@@ -36,13 +36,13 @@ _NOT_PARQUET = (".tsv", ".json", ".xlsx")
 class SourceOptions(TypedDict, total=False):
     """The keywords that choose what is read from a source, as the commands' options do.
 
-    A source is a bag, a data folder, or a folder of either. What cannot be read of it is logged as
+    A source is a bag, a data folder, or a folder of those. What cannot be read of it is logged as
     a warning. A function with an `output` writes that file a little at a time and returns None,
     and otherwise it returns a table.
 
     A duration can be text such as `"100ms"`, a number of seconds or a `timedelta`. As `start` or
     `end`, such text and a `timedelta` are offsets into each recording, while a `datetime` or a
-    number is a log time.
+    number is a log time. A `tolerance` or a `max_gap` of `"none"` lifts that limit.
     """
 
     recording: str | Sequence[str] | None
@@ -50,6 +50,7 @@ class SourceOptions(TypedDict, total=False):
     end: MomentLike | None
     last: DurationLike | None
     tag: TagsLike
+    run: int | Sequence[int] | None
     msg_dirs: Paths
     distro: str | None
 
@@ -68,6 +69,7 @@ def open_source(
         options.get("end"),
         options.get("last"),
         options.get("tag"),
+        options.get("run"),
     )
     definitions = bag_config(msg_dirs=options.get("msg_dirs", ()), distro=options.get("distro"))
     # Beside the output, because the default temporary folder is often held in memory.
@@ -115,6 +117,7 @@ def export(
     clock: str | None = None,
     method: str = "previous",
     tolerance: DurationLike | None = None,
+    drop_bad: bool = False,
     namespace: str | None = None,
     output: AnyPath | Delivery | None = None,
     raw_text: bool = False,
@@ -131,8 +134,18 @@ def export(
     """
     output = Delivery.of(output, raw_text)
     writer = output.writer(html=write_plot)
-    matching = Matching(method, optional_duration("tolerance", tolerance))
-    question = ExportQuestion(listed(signals), on, rate, clock, matching, namespace)
+    matching = Matching(method, optional_limit("tolerance", tolerance))
+    question = ExportQuestion(
+        listed(signals),
+        on,
+        rate,
+        clock,
+        matching,
+        namespace,
+        drop_bad,
+        writer is write_plot,
+        not output.returns_table,
+    )
     with open_source(source, output, options) as opened, answer_export(opened, question) as rows:
         return output.deliver(rows, writer)
 
@@ -165,7 +178,7 @@ def align(
         remedy = "use .parquet, .csv or .jsonl"
         raise UsageError(f"{output.path} names a format that is not written; {remedy}")
     writer = output.writer(default=write_parquet)
-    matching = Matching(method, optional_duration("tolerance", tolerance))
+    matching = Matching(method, optional_limit("tolerance", tolerance))
     names = [on, *listed(others)]
     with (
         open_source(data_dir, output, options) as opened,
@@ -199,8 +212,8 @@ def lookup_transform(
     output = Delivery.of(output)
     writer = output.writer(tum=write_tum)
     stamps = None if times is None else _stamps(times)
-    gap = optional_duration("max_gap", max_gap)
-    question = TfQuestion(target, frame, on, rate, stamps, gap, namespace)
+    gap = optional_limit("max_gap", max_gap)
+    question = TfQuestion(target, frame, on, rate, stamps, gap, namespace, not output.returns_table)
     with open_source(source, output, options) as opened:
         return output.deliver(answer_poses(opened, question), writer)
 

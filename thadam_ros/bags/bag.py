@@ -20,13 +20,11 @@ from thadam_ros.bags.mcap_reader import McapSplit
 from thadam_ros.bags.rosbag2_reader import Rosbag2Split
 from thadam_ros.bags.split import BATCH_BYTES, EVERYTHING, BagContents, Needs, Report, Split
 from thadam_ros.bags.sqlite_reader import SqliteSplit, is_in_wal_mode, torn_bytes
-from thadam_ros.model.batch import START, MessageBatch, RecordingId
+from thadam_ros.model.batch import SPLIT_SHIFT, START, MessageBatch, RecordingId
 from thadam_ros.model.errors import UnreadableError, unread
 from thadam_ros.model.times import LATEST, SECOND
 from thadam_ros.system.disk import Closing
 
-SPLIT_SHIFT = 49
-"""A position in a bag is `split << SPLIT_SHIFT | position in the split`."""
 MAX_SPLITS = 2 ** (63 - SPLIT_SHIFT)
 MAX_PROBLEMS = 100
 _NOT_THE_BAGS_FAULT = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EMFILE, errno.ENOMEM)

@@ -24,11 +24,12 @@ from thadam_ros.config.triggers import topic_of
 from thadam_ros.housekeeping.background import Housekeeping, housekeeping_settings
 from thadam_ros.model.errors import Problem, ThadamError
 from thadam_ros.model.findings import format_span
-from thadam_ros.model.times import LATEST, SECOND, LeapFinder
+from thadam_ros.model.times import LATEST, SECOND
 from thadam_ros.store.folder import STAGING, DataFolder
 from thadam_ros.store.records import NodeRunState
 from thadam_ros.store.status import StatusFile
 from thadam_ros.system import disk
+from thadam_ros.timing.leaps import LeapFinder
 from thadam_ros.wal.bag_folder import take_snapshot
 from thadam_ros.wal.log import Wal
 from thadam_ros.wal.logs import Logs
@@ -96,7 +97,7 @@ class Capture:
         self.wal = logs.wal
         self.topics = logs.topics
         self.sources = SourceState()
-        self.monitor = Monitor(pipeline)
+        self.monitor = Monitor(pipeline, builder.feed.origin)
         self.housekeeping = Housekeeping(builder.inventory, pipeline, self.wal.room)
         self.error: str | None = None
         """Why the tables' thread failed at its last turn."""

@@ -90,6 +90,7 @@ class WalFollower:
         if len(unread):
             self.new_topics.add_datasets(unread, self.cursor)
             self._latched.add(unread)
+            self.live.recording.note_messages(unread)
             self.feed.feed(unread)
             for index, count in unread.counts().items():
                 if not is_event(channel := unread.channels[index]):

@@ -13,6 +13,7 @@ import xxhash
 
 from thadam_ros.config.topics import LOG_TOPIC
 from thadam_ros.model.batch import Message, MessageBatch
+from thadam_ros.model.recent import remember
 from thadam_ros.model.topics import matches, matches_any
 from thadam_ros.store.inventory import Inventory
 from thadam_ros.store.records import FileEntry
@@ -23,7 +24,6 @@ from thadam_ros.wal.latched import (
     is_latched,
     kept_count,
     last_rows,
-    remember,
 )
 from thadam_ros.wal.received import Received, Stream
 

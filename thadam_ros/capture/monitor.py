@@ -12,9 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from thadam_ros.checks.cadence import Cadence, Period
 from thadam_ros.checks.present import LiveRules
-from thadam_ros.checks.topics import is_steady
 from thadam_ros.config.expect import Rules
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.incidents.triggers import Firing, Silences
@@ -23,9 +21,13 @@ from thadam_ros.model.arrays import Ints, nanoseconds
 from thadam_ros.model.batch import Channel, MessageBatch
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.model.findings import Finding, finding, format_rate, format_span
-from thadam_ros.model.times import CLOCK_JUMP, SECOND, Leaps
+from thadam_ros.model.times import SECOND
+from thadam_ros.signals.fixes import OriginSearch
 from thadam_ros.signals.shapes import TableShape
 from thadam_ros.tables.raw import RawRows
+from thadam_ros.timing.gaps import Cadence, Period
+from thadam_ros.timing.leaps import Leaps
+from thadam_ros.timing.runs import goes_back
 from thadam_ros.wal.received import Received
 
 _RATE_TICKS = 5
@@ -62,11 +64,12 @@ class Arrivals(NamedTuple):
 class Monitor:
     """The sources' threads `put`, and one other thread calls `tick` about once a second."""
 
-    def __init__(self, pipeline: Pipeline) -> None:
+    def __init__(self, pipeline: Pipeline, origin: OriginSearch) -> None:
         self.activity: dict[str, Activity] = {}
         self.heard_at = time.monotonic()
         self.leaps = Leaps()
         """Those of the wall clock. The caller adds to it."""
+        self._origin = origin
         self._has_heard = False
         self._findings: list[Finding] = []
         self._stopped: list[Finding] = []
@@ -117,7 +120,7 @@ class Monitor:
         """
         self._measure_rates()
         pipeline = self._pipeline
-        has_jumped = now < self._now - CLOCK_JUMP
+        has_jumped = goes_back(self._now, now)
         self._now = now
         if not now or has_jumped:
             self._waiting.clear()
@@ -128,7 +131,7 @@ class Monitor:
         now = self.leaps.steady(now)
         if not self._rules or self._rules.pipeline is not pipeline:
             self._silences = Silences(pipeline.options.triggers, self._silences)
-            self._rules = LiveRules(pipeline, now, self._rules)
+            self._rules = LiveRules(pipeline, now, self._origin, self._rules)
             self._stops = Stops(pipeline.options)
         parts = self._take_due()
         fired = [*(self._feed(self._rules, parts) if parts else ()), *self._silences.advance(now)]
@@ -234,7 +237,7 @@ class _History:
             batch = MessageBatch.of([channel], [0], [payload], [cadence.last], [0])
             for rows in RawRows(channel.topic, Definitions(), choose_none).rows(batch):
                 has_stamps = bool(nanoseconds(rows["_header_time"]).any())
-        return is_steady(channel.topic, TableShape(schemas[-1]), cadence, has_stamps)
+        return TableShape(schemas[-1]).is_steady(channel.topic, cadence, has_stamps)
 
 
 def _has_flowed(times: Ints, longest_interval: int) -> bool:

@@ -7,7 +7,7 @@ import time
 from dataclasses import replace
 
 from thadam_ros.config.pipeline import Pipeline
-from thadam_ros.model.batch import RecordingId
+from thadam_ros.model.batch import MessageBatch, RecordingId
 from thadam_ros.model.errors import Problem
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.store.records import (
@@ -19,11 +19,15 @@ from thadam_ros.store.records import (
     RecordingEntry,
 )
 from thadam_ros.system.machine import Machine
+from thadam_ros.timing.timeline import KnownLeap
+from thadam_ros.timing.tracks import JITTER
 from thadam_ros.wal.log import Wal
+from thadam_ros.wal.received import events_in
 
 log = logging.getLogger(__name__)
 
 _MAX_PROBLEMS = 100
+_MAX_LEAPS = 1000
 
 
 class LiveRecording:
@@ -71,6 +75,18 @@ class LiveRecording:
         if problem not in self.new_problems:
             self.add_problem(problem)
             log.error("%s [wal.damaged]", problem)
+
+    def note_messages(self, batch: MessageBatch) -> None:
+        """Record which topics are latched, and the leaps of the wall clock, for questions."""
+        entry = self._entry
+        latched = {own.topic for own in batch.channels if own.is_latched} - entry.latched_topics
+        events = events_in(batch)
+        leaps = [KnownLeap(at, time, own.leap) for at, time, own in events if own.leap > JITTER]
+        if latched or leaps:
+            all_leaps = tuple(sorted({*entry.leaps, *leaps}))[-_MAX_LEAPS:]
+            self._save(
+                replace(entry, latched_topics=entry.latched_topics | latched, leaps=all_leaps)
+            )
 
     def note_pause(self, start: int, end: int) -> None:
         """Record a pause, in place of any that began at the same time."""

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Protocol
 
+import numpy as np
 import pyarrow as pa
 
 from thadam_ros.checks.accounts import (
-    Timeline,
     finding_of,
     input_findings,
     loss_findings,
@@ -19,27 +19,31 @@ from thadam_ros.checks.accounts import (
     why_untimed,
 )
 from thadam_ros.checks.limits import RangeWatcher, broken, signal_findings
+from thadam_ros.checks.periods import Periods, clock_findings
 from thadam_ros.checks.recording import RecordingChecks
 from thadam_ros.checks.topics import TopicChecks
 from thadam_ros.config.expect import Expectation, Rules
-from thadam_ros.join.inputs import Readable, assets_of, levels_of
-from thadam_ros.model.arrays import Ints, group_rows, nanoseconds
+from thadam_ros.join.inputs import Readable, SourceTable, assets_of, levels_of
+from thadam_ros.model.arrays import Ints, group_rows, is_null, nanoseconds, timestamps, with_columns
 from thadam_ros.model.errors import LEAVING_OUT, ThadamError, UsageError
 from thadam_ros.model.findings import MAX_SPANS, Finding, finding
 from thadam_ros.model.times import SECOND, format_time
 from thadam_ros.signals.series import BoundSignal
 from thadam_ros.signals.shapes import TableShape
 from thadam_ros.signals.syntax import Signal, parse_signal
-from thadam_ros.source.selection import Span, within_span
+from thadam_ros.source.rows import in_time_order
+from thadam_ros.source.selection import Span
 from thadam_ros.source.source import Source
 from thadam_ros.store.reader import RecordingInfo
 from thadam_ros.store.tables import StoredTable, large_batches
-from thadam_ros.tf.buffer import TfBuffer, load_buffers
-from thadam_ros.tf.lookup import TfSeries
+from thadam_ros.tf.buffer import Buffers, load_buffers
+from thadam_ros.tf.lookup import Reach
+from thadam_ros.tf.series import TfSeries
+from thadam_ros.timing.timeline import Timeline, intersection
 
 _BY_PERIOD = (
     "gap", "late_start", "early_end", "rate_drop", "tf_gap", "not_recording", "stamp_backwards",
-    "stamp_frozen", "pose_jump",
+    "stamp_frozen", "pose_jump", "clock_step",
 )  # fmt: skip
 _AMOUNT = re.compile(r"(?<![\w/])[\d.,e+-]+ (ms|s|min|h|Hz|m|times)\b")
 
@@ -59,6 +63,7 @@ class Verdict:
     """What was found in one recording, errors first and then by time."""
 
     info: RecordingInfo
+    span: Span
     checks: RecordingChecks
     findings: list[Finding]
     ignored: int = 0
@@ -83,7 +88,7 @@ class Judge:
         span = self._source.spans[info.name]
         if info.start is None or info.end is None:
             return False
-        return span.first > info.end or span.last < info.start
+        return not intersection(span.stretches, [(span.timeline.start, span.timeline.end)])
 
     def general_findings(self) -> list[Finding]:
         """What is wrong with the source, and belongs to no one recording."""
@@ -104,12 +109,12 @@ class Judge:
         """Run every check on one recording."""
         source = self._source
         tables = self._tables.get(info.name, [])
-        span = source.spans.get(info.name) or source.selection.span_of(info)
+        span = source.span_of(info)
         accounts = info.folder.accounts(info)
-        timeline = Timeline(info, tables, accounts, span, self.rules.grace)
-        checks = RecordingChecks(timeline.periods, self.rules.expect)
+        periods = Periods(info, tables, accounts, span, self.rules.grace)
+        checks = RecordingChecks(periods.periods, self.rules.expect)
         reasons = {table.name: why_untimed(table, accounts) for table in tables}
-        reasons |= {name: f"some files of {name} are gone" for name in timeline.incomplete}
+        reasons |= {name: f"some files of {name} are gone" for name in periods.incomplete}
         datasets = set()
         damage = []
         # Of the sinks that have a dataset, one that has all its rows stands for the others.
@@ -117,22 +122,31 @@ class Judge:
             if table.dataset not in datasets:
                 datasets.add(table.dataset)
                 try:
-                    _read(table, reasons[table.name], span, timeline, checks, observer)
+                    _read(
+                        _rows(source, table, span, observer),
+                        table,
+                        reasons[table.name],
+                        periods,
+                        checks,
+                        observer,
+                    )
                 except (pa.ArrowInvalid, OSError) as error:
                     damage.append(finding("damaged", None, f"{table.name} cannot be read: {error}"))
         found = [
             *damage,
-            *input_findings(info),
+            *input_findings(info, span.timeline),
             *checks.findings(),
             *self._signals.findings(info.name, tables, span),
             *loss_findings(accounts, checks.topics, is_whole=not source.selection.limits_time),
             *reject_findings(info, accounts, span),
-            *timeline.downtime,
+            *periods.downtime,
+            *clock_findings(span),
         ]
         kept = self._kept(found)
-        placed = [_placed(own, info) for own in _merged(kept)]
-        placed.sort(key=lambda own: (own.severity != "error", own.start or 0, own.code))
-        return Verdict(info, checks, placed, len(found) - len(kept))
+        merged = _merged(kept)
+        merged.sort(key=lambda own: (own.severity != "error", own.start or 0, own.code))
+        placed = [_placed(own, info.name, span.timeline) for own in merged]
+        return Verdict(info, span, checks, placed, len(found) - len(kept))
 
     def _kept(self, findings: Sequence[Finding]) -> list[Finding]:
         return [own for own in findings if not self.rules.ignores(own)]
@@ -143,23 +157,46 @@ class Judge:
         return [*self.general_findings(), *by_recording]
 
 
+def _rows(
+    source: Source, table: StoredTable, span: Span, observer: Observer | None
+) -> Iterator[pa.RecordBatch]:
+    """What the checks need of a table, in order, with steady times as its log times.
+
+    Stamps move as their log times do, so that latencies stay as they are.
+    """
+    shape = TableShape(table.schema)
+    names = list(dict.fromkeys([*shape.columns, *(observer.columns(shape) if observer else ())]))
+    read = partial(large_batches, table)
+    for rows in filter(len, in_time_order(read, names, span, lambda: source.scratch)):
+        if span.timeline.is_plain:
+            yield rows
+            continue
+        steady = span.steady_times(rows)
+        stamps = rows["_header_time"]
+        moved = nanoseconds(stamps) + span.timeline.shifts_of(steady)
+        times = {
+            "_log_time": timestamps(steady),
+            "_header_time": timestamps(moved, is_null(stamps)),
+        }
+        yield with_columns(rows, times)
+
+
 def _read(
+    batches: Iterable[pa.RecordBatch],
     table: StoredTable,
     why_untimed: str | None,
-    span: Span,
-    timeline: Timeline,
+    periods: Periods,
     checks: RecordingChecks,
     observer: Observer | None,
 ) -> None:
     shape = TableShape(table.schema)
-    names = list(dict.fromkeys([*shape.columns, *(observer.columns(shape) if observer else ())]))
-    for batch in large_batches(table, names):
-        for (topic,), chosen in group_rows(batch, ["_topic"]) if len(batch) else ():
+    for batch in batches:
+        for (topic,), chosen in group_rows(batch, ["_topic"]):
             rows = batch if isinstance(chosen, slice) else batch.take(chosen)
-            # A static transform holds for all time, so it counts wherever the selection begins.
+            # A static transform holds from its arrival, so it counts wherever the selection begins.
             if not topic.endswith("tf_static"):
-                rows = within_span(rows, span)
-            for period, own in timeline.split(rows) if len(rows) else ():
+                rows = periods.selected(rows)
+            for period, own in periods.split(rows) if len(rows) else ():
                 of_topic = checks.topic(topic, table.name, shape, why_untimed)
                 times = of_topic.add(own, period)
                 checks.add_transforms(topic, table.name, own, shape, period)
@@ -191,13 +228,18 @@ def _more(count: int) -> str:
     return "is 1 more" if count == 1 else f"are {count:,} more"
 
 
-def _placed(found: Finding, info: RecordingInfo) -> Finding:
-    """A finding with its recording, and with its time in words."""
-    message = found.message
-    if found.start is not None:
-        seconds = (found.start - (found.start if info.start is None else info.start)) / SECOND
-        message += f" (from {max(seconds, 0):,.1f} s in, log time {format_time(found.start)})"
-    return replace(found, recording=info.name, message=message)
+def _placed(found: Finding, recording: str, timeline: Timeline) -> Finding:
+    """A finding with its recording, its log times, and its time in words."""
+    if found.start is None or found.end is None:
+        return replace(found, recording=recording)
+    start, end = map(timeline.log_time, (found.start, found.end))
+    seconds = max(found.start - timeline.start, 0) / SECOND
+    (run,) = timeline.run_numbers(np.array([found.start]))
+    where = f"from {seconds:,.1f} s in, " + f"run {run}, " * (len(timeline.runs) > 1)
+    message = f"{found.message} ({where}log time {format_time(start)})"
+    return replace(
+        found, recording=recording, message=message, start=start, end=end, last_time=found.end
+    )
 
 
 class SignalRules:
@@ -208,7 +250,7 @@ class SignalRules:
         self._rules = [(rule, parse_signal(rule.signal)) for rule in rules if rule.signal]
 
     @cached_property
-    def _buffers(self) -> dict[str, TfBuffer]:
+    def _buffers(self) -> Buffers:
         return load_buffers(self._source, None)
 
     def findings(
@@ -222,10 +264,10 @@ class SignalRules:
                 table = self._table(signal, recording, tables)
                 bound = BoundSignal(signal, table.schema)
                 levels = levels_of(table.schema)
-                for batch in table.batches(list(dict.fromkeys([*bound.columns, *levels]))):
-                    assets = assets_of(batch, levels) if bound.has_memory else None
-                    kept, members = bound.samples(batch, assets)
-                    times = nanoseconds(batch["_log_time"])[kept]
+                for part in table.runs([*bound.columns, *levels]):
+                    assets = assets_of(part.rows, levels) if bound.has_state else None
+                    kept, members = part.samples(bound, assets)
+                    times = part.steady_times[kept]
                     is_in = span.holds(times)
                     watcher.add(times[is_in], {k: v.filter(is_in) for k, v in members.items()})
                 bound.check_matched()
@@ -237,10 +279,10 @@ class SignalRules:
 
     def _table(self, signal: Signal, recording: str, tables: Sequence[StoredTable]) -> Readable:
         if signal.frames:
-            own = {name: buffer for name, buffer in self._buffers.items() if name == recording}
-            return TfSeries(self._source, own, *signal.frames)
+            own = {key: buffer for key, buffer in self._buffers.items() if key[0] == recording}
+            return TfSeries(self._source, own, signal.frames, Reach())
         name = self._source.table(signal.source.text).name
         for table in tables:
             if table.name == name:
-                return table
+                return SourceTable(self._source, table)
         raise UsageError(f"{signal.source.text} has no messages")

@@ -11,13 +11,13 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from thadam_ros.checks.cadence import Period
 from thadam_ros.config.expect import Expectation
 from thadam_ros.model.arrays import Ints, Mask, any_leaf, is_null, scalars, to_numpy
 from thadam_ros.model.errors import UsageError
 from thadam_ros.model.findings import Episodes, Finding, counted, finding, format_rate, format_span
 from thadam_ros.model.times import DAY, LATEST, SECOND
 from thadam_ros.signals.functions import Members, holds_numbers
+from thadam_ros.timing.gaps import Period
 from thadam_ros.transforms.compare import compare
 
 _LATENCY_EDGES = np.geomspace(1e3, DAY, 1200)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from thadam_ros.checks.cadence import RisingTimes
 from thadam_ros.checks.limits import (
     GapWatcher,
     LatencyWatcher,
@@ -26,9 +25,11 @@ from thadam_ros.model.errors import ThadamError
 from thadam_ros.model.findings import Finding
 from thadam_ros.model.times import LATEST
 from thadam_ros.model.topics import matches, matches_any
+from thadam_ros.signals.fixes import OriginSearch, is_fix_channel
 from thadam_ros.signals.functions import Members
 from thadam_ros.signals.syntax import parse_signal
 from thadam_ros.tables.raw import RawRows, RawSignal
+from thadam_ros.timing.gaps import RisingTimes
 
 _MAX_OWNERS = 1000
 
@@ -140,8 +141,11 @@ class LiveRules:
     A rule that `former` had too goes on from where it was.
     """
 
-    def __init__(self, pipeline: Pipeline, start: int, former: LiveRules | None = None) -> None:
+    def __init__(
+        self, pipeline: Pipeline, start: int, origin: OriginSearch, former: LiveRules | None = None
+    ) -> None:
         self.pipeline = pipeline
+        self._origin = origin
         self._definitions = Definitions()
         options = pipeline.options
         begin = start + options.grace
@@ -168,13 +172,16 @@ class LiveRules:
             return None
         source = signal.source.text
         plan = next((plan for plan in self.pipeline.tables if plan.id == source), None)
-        return RawSignal(rule.signal, self._definitions, plan=plan), PresentRange(
+        return RawSignal(rule.signal, self._definitions, self._origin, plan=plan), PresentRange(
             rule, source, begin
         )
 
     def needs_payloads(self, channel: Channel) -> bool:
         """Whether any rule reads this channel's messages."""
-        is_read = any(signal.takes(channel) for signal, _ in self._ranges)
+        is_read = any(
+            signal.takes(channel) or (signal.needs_origin and is_fix_channel(channel))
+            for signal, _ in self._ranges
+        )
         return is_read or matches_any(self._stamps, channel.topic)
 
     def add_times(self, topic: str, log_times: Ints) -> None:
@@ -193,6 +200,7 @@ class LiveRules:
                         timing.latency.add(times, nanoseconds(rows["_header_time"]))
                 except ThadamError:
                     timing.latency.messages += 1  # With no stamp, which it will report.
+        self._origin.feed(batch)
         for signal, judge in self._ranges:
             try:
                 for samples in signal.samples(batch):

@@ -9,7 +9,6 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from thadam_ros.checks.cadence import Period
 from thadam_ros.checks.limits import broken, unmeasured
 from thadam_ros.checks.tf import TfTree
 from thadam_ros.checks.topics import TopicChecks
@@ -19,6 +18,7 @@ from thadam_ros.model.errors import nearest
 from thadam_ros.model.findings import Episodes, Finding, finding
 from thadam_ros.model.topics import CLOCK_TOPIC, is_tf_topic, tf_topics
 from thadam_ros.signals.shapes import TableShape
+from thadam_ros.timing.gaps import Period
 
 _CLOCK_NAMES = {"utc": "wall-clock time", "sim": "simulated time", "unknown": "another clock"}
 

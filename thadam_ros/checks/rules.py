@@ -10,7 +10,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from thadam_ros.checks.cadence import Period
 from thadam_ros.checks.judging import Judge
 from thadam_ros.checks.recording import RecordingChecks
 from thadam_ros.checks.topics import TopicChecks
@@ -26,6 +25,7 @@ from thadam_ros.model.times import SECOND
 from thadam_ros.model.topics import is_tf_topic
 from thadam_ros.source.source import Source
 from thadam_ros.system.text import Map, Seq, read_yaml
+from thadam_ros.timing.gaps import Period
 
 _RATE_MARGIN = 0.8
 _GAP_MARGIN = 2

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow as pa
 
-from thadam_ros.checks.cadence import Cadence, Period, RisingTimes
 from thadam_ros.checks.limits import GapWatcher, broken, silent_message, unmeasured
 from thadam_ros.config.expect import Expectation
 from thadam_ros.model.arrays import Ints, group_rows, nanoseconds
@@ -17,6 +16,7 @@ from thadam_ros.model.errors import suggest
 from thadam_ros.model.findings import Episodes, Finding, finding
 from thadam_ros.model.times import LATEST, SECOND
 from thadam_ros.signals.shapes import TableShape
+from thadam_ros.timing.gaps import Cadence, Period, RisingTimes
 
 _MAX_EDGES = 5000
 _FLIP_SPAN = SECOND

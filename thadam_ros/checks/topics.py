@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from thadam_ros.checks.cadence import FIRST_INTERVALS, Cadence, Period, RisingTimes
 from thadam_ros.checks.limits import LatencyWatcher, TopicRule
 from thadam_ros.checks.series import Motion, Stamps
 from thadam_ros.config.expect import Expectation
@@ -29,7 +28,8 @@ from thadam_ros.model.batch import START
 from thadam_ros.model.findings import Episodes, Finding, counted, finding
 from thadam_ros.model.quality import Flag
 from thadam_ros.model.topics import is_tf_topic
-from thadam_ros.signals.shapes import TableShape, is_event_topic
+from thadam_ros.signals.shapes import TableShape
+from thadam_ros.timing.gaps import Cadence, Period, RisingTimes
 
 _MAX_SERIES = 200
 LOG_LEVELS = {30: "WARN", 40: "ERROR", 50: "FATAL"}
@@ -38,23 +38,6 @@ _DIAGNOSTIC_ERROR = 2
 _MAX_SUBJECTS = 20
 _MAX_QUOTED = 200
 _MAX_NAMED = 4
-
-
-def is_event_driven(topic: str, shape: TableShape) -> bool:
-    """Whether a topic is of a kind that has no rate to keep."""
-    # A sensor may stand in any namespace, such as /event_camera or /target.
-    name = topic.rpartition("/")[2] if shape.is_sensor else topic
-    return is_event_topic(name) or shape.is_command or bool(shape.log)
-
-
-def is_steady(topic: str, shape: TableShape, cadence: Cadence, has_stamps: bool) -> bool:
-    """Whether a topic has a rate to keep."""
-    if is_event_driven(topic, shape):
-        return False
-    if has_stamps and not shape.diagnostic:
-        return cadence.interval is not None
-    # A sensor stamps its messages. Without stamps, only a long and even flow looks like one.
-    return cadence.is_even and cadence.count > FIRST_INTERVALS and not cadence.comes_in_bursts
 
 
 class TopicPeriod:
@@ -92,7 +75,7 @@ class TopicChecks:
     @property
     def is_event_driven(self) -> bool:
         """Whether it is of a kind that has no rate to keep."""
-        return is_event_driven(self.topic, self.shape)
+        return self.shape.is_event_driven(self.topic)
 
     def add(self, rows: pa.RecordBatch, period: Period) -> Ints:
         """Take in the next rows, and return the rising log times of their messages."""
@@ -140,7 +123,7 @@ class TopicChecks:
         """Whether it has a rate to keep in a period. TF is judged edge by edge instead."""
         if self.why_untimed or is_tf_topic(self.topic):
             return False
-        return is_steady(self.topic, self.shape, own.cadence, has_stamps=bool(self.clocks))
+        return self.shape.is_steady(self.topic, own.cadence, has_stamps=bool(self.clocks))
 
     def findings(self, periods: Sequence[Period], can_pause: bool) -> Iterator[Finding]:
         """End the recording. `can_pause` says that stamps may be on a simulator's clock."""

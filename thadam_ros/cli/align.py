@@ -30,9 +30,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the datasets to match to it; each may end in a :METHOD:TOLERANCE of its own",
     )
     options.add_join_options(parser)
-    parser.add_argument(
-        "--drop-bad", action="store_true", help="leave out rows whose quality is bad"
-    )
     options.add_output_options(parser)
 
 

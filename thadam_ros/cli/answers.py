@@ -25,6 +25,10 @@ _CELL_WIDTH = 60
 class Printer(Delivery):
     """A command's output, which is printed unless it has a path."""
 
+    @property
+    def returns_table(self) -> bool:
+        return False
+
     def is_text(self, writer: Writer | None) -> bool:
         return writer is not write_parquet
 

@@ -12,8 +12,6 @@ from __future__ import annotations
 import argparse
 import json
 import logging
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -41,18 +39,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from thadam_ros.conversion.sources import bag_config
     from thadam_ros.questions.inspect import summarise_bags, summarise_folder
-    from thadam_ros.source.source import data_folders
+    from thadam_ros.source.folders import look_under
 
-    if folders := data_folders(args.path):
-        summary = summarise_folder(args.path, folders)
-        show: Callable[[dict[str, Any]], None] = partial(_show_folder, verbose=args.verbose)
-    else:
-        summary = summarise_bags(args.path, bag_config(msg_dirs=args.msg_dirs, distro=args.distro))
-        show = _show_bags
+    folders, has_bags = look_under(args.path)
+    summary = summarise_folder(args.path, folders) if folders else {}
+    if has_bags:
+        summary |= summarise_bags(args.path, bag_config(msg_dirs=args.msg_dirs, distro=args.distro))
     if args.json:
         print(json.dumps(summary, indent=2))
     else:
-        show(summary)
+        if folders:
+            _show_folder(summary, args.verbose)
+        _show_bags(summary.get("bags", []))
     for line in summary.get("unfinished", ()):
         log.warning("%s", line)
     return INCOMPLETE if summary.get("unfinished") else 0
@@ -63,7 +61,20 @@ def _span(item: dict[str, Any]) -> tuple[str, str]:
 
     if item["start"] is None:
         return "", ""
-    return format_time(item["start"]), f"{(item['end'] - item['start']) / 1e9:,.1f} s"
+    return format_time(item["start"]), _seconds(item.get("length", item["end"] - item["start"]))
+
+
+def _seconds(nanoseconds: int) -> str:
+    return f"{nanoseconds / 1e9:,.1f} s"
+
+
+def _show_runs(recording: dict[str, Any]) -> None:
+    runs = recording["runs"] if len(recording["runs"]) > 1 else []
+    _section(
+        f"Runs of {recording['recording']}",
+        ("run", "offset", "from", "length", "what went back"),
+        [(r["run"], _seconds(r["offset"]), *_span(r), r["went_back"] or "") for r in runs],
+    )
 
 
 def _section(title: str, header: tuple[str, ...], rows: list[Any]) -> None:
@@ -89,6 +100,8 @@ def _show_folder(summary: dict[str, Any], verbose: bool) -> None:
             for r in summary["recordings"]
         ],
     )
+    for recording in summary["recordings"]:
+        _show_runs(recording)
     counted = [(t["table"], t["accounting"]) for t in tables if t["accounting"]]
     for title, all_keys in _ACCOUNTS.items():
         keys = [key for key in all_keys if verbose or any(counts[key] for _, counts in counted)]
@@ -110,10 +123,10 @@ def _show_folder(summary: dict[str, Any], verbose: bool) -> None:
     say(f"\nDisk: {used}; {format_size(summary['free_disk'])} free")
 
 
-def _show_bags(summary: dict[str, Any]) -> None:
+def _show_bags(bags: list[dict[str, Any]]) -> None:
     from thadam_ros.model.options import format_size
 
-    for bag in summary["bags"]:
+    for bag in bags:
         facts = (" and ".join(bag["storage"]), f"{bag['splits']} split(s)", *_span(bag))
         say(f"{bag['path']}: {', '.join(filter(None, facts))}")
         print_table(
@@ -131,5 +144,6 @@ def _show_bags(summary: dict[str, Any]) -> None:
             ],
             indent="  ",
         )
+        _show_runs(bag)
         for problem in bag["problems"]:
             say(f"  not read: {problem}")

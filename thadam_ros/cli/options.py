@@ -83,13 +83,20 @@ def add_strict_option(parser: argparse.ArgumentParser) -> None:
 def add_source_options(parser: argparse.ArgumentParser, dest: str = "source") -> None:
     """Add SOURCE, and the options that select from it."""
     parser.add_argument(
-        dest, type=Path, metavar="SOURCE", help="a bag, a data folder, or a folder of either"
+        dest, type=Path, metavar="SOURCE", help="a bag, a data folder, or a folder of those"
     )
     group = parser.add_argument_group("selecting from the source")
     group.add_argument(
         "--recording",
         action="append",
-        help="only this recording: its name, the start of that, or its bag; may be repeated",
+        help="only this recording: its name, the first words of that, or its bag; may be repeated",
+    )
+    group.add_argument(
+        "--run",
+        type=int,
+        action="append",
+        metavar="N",
+        help="only this run of a recording whose time starts again, from 1; may be repeated",
     )
     add_time_options(group)
     group.add_argument(
@@ -127,7 +134,7 @@ def add_join_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--clock",
         choices=("header", "publish", "log", "event", "sim"),
-        help="which time to match on; the default is event time if all of it is on one clock, "
+        help="which time to match on; the default is event time for topics that are on one clock, "
         "and else log time",
     )
     parser.add_argument(
@@ -137,9 +144,15 @@ def add_join_options(parser: argparse.ArgumentParser) -> None:
         help="which sample a row gets; the default is previous",
     )
     parser.add_argument(
-        "--tolerance", metavar="DURATION", help="a sample further from a row than this gives nulls"
+        "--tolerance",
+        metavar="DURATION",
+        help="a sample further from a row than this gives nulls, and `none` sets no limit; "
+        "by default, a steady topic's samples hold until a gap begins",
     )
     parser.add_argument("--rate", type=float, metavar="HZ", help="make rows at this fixed rate")
+    parser.add_argument(
+        "--drop-bad", action="store_true", help="leave out samples whose quality is bad"
+    )
 
 
 def source_options(args: argparse.Namespace) -> Any:

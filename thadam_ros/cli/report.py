@@ -36,4 +36,4 @@ def run(args: argparse.Namespace) -> int:
         draft.write_bytes(page.encode(errors="replace"))
     say(args.output.absolute().as_uri())
     # A folder's problems were reported when it was made, and here they are the page's subject.
-    return INCOMPLETE if source.unfinished or (source.problems and source.is_bags) else 0
+    return INCOMPLETE if source.unfinished or (source.problems and source.has_bags) else 0

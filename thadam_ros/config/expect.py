@@ -14,6 +14,7 @@ from thadam_ros.model.times import SECOND
 from thadam_ros.model.topics import check_filter, has_wildcard, matches
 from thadam_ros.signals.functions import FUNCTIONS
 from thadam_ros.signals.syntax import SignalError, parse_signal
+from thadam_ros.timing.gaps import GRACE
 
 _KEYS = {
     "topic": ("min_rate", "max_rate", "window", "max_gap", "max_latency"),
@@ -160,7 +161,7 @@ class Rules(Options):
         description="Findings that do not count, in `thadam check` or the node's health.",
     )
     grace: Duration = Field(
-        2 * SECOND,
+        GRACE,
         description="Timing is not judged this near to the start or the end of a recording, up "
         "to a quarter of its length.",
     )

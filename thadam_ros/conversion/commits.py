@@ -67,6 +67,7 @@ class Conversion:
                 entry = replace(entry, title=known.title, problems=known.problems)
                 if entry.topics is None:
                     entry = replace(entry, topics=known.topics, empty_topics=known.empty_topics)
+                    entry = replace(entry, latched_topics=known.latched_topics)
             self.record(entry)
             # What was known of the bag as it was before, and got no rows, would stay unfinished.
             stale = {old.epoch for old in request.earlier if old.is_unfinished} - in_use

@@ -18,7 +18,7 @@ from thadam_ros.config.pipeline import Pipeline, read_pipeline_text
 from thadam_ros.config.sources import BagConfig, BagSource
 from thadam_ros.config.tables import TablePlan
 from thadam_ros.conversion.identity import BagIdentity, without_copies
-from thadam_ros.conversion.jobs import bag_definitions, naming, time_range
+from thadam_ros.conversion.jobs import bag_definitions, naming
 from thadam_ros.conversion.pipeline import BagConversion
 from thadam_ros.conversion.runner import run_recording
 from thadam_ros.conversion.sources import (
@@ -26,6 +26,7 @@ from thadam_ros.conversion.sources import (
     ConvertOptions,
     SourceBag,
     check_outside,
+    check_times,
     converted_epochs,
     converted_splits,
     sample_bags,
@@ -43,7 +44,7 @@ from thadam_ros.generate.proposals import GenerationOptions, History, Proposal
 from thadam_ros.generate.sampling import TopicSample
 from thadam_ros.generate.variants import propose
 from thadam_ros.generate.yaml_edit import YamlEditor, flow
-from thadam_ros.model.batch import TimeRange
+from thadam_ros.incidents.time_range import TimeRange
 from thadam_ros.model.counts import Control, Result
 from thadam_ros.model.errors import Problem, UsageError, Warnings
 from thadam_ros.store.folder import DataFolder
@@ -156,6 +157,7 @@ def convert_to_scratch(
             conversion = BagConversion(pipeline, folder, work, samples, options)
             conversion.run()
         samples.problems += conversion.problems
+        samples.surveys = conversion.surveys
     return samples
 
 
@@ -195,6 +197,7 @@ def read_tables(
     """
     bags = list(map(Bag, find_bags(path)))
     samples = sample_bags(bags, config, Path())
+    check_times(config, (bag.contents for bag in bags))
     proposals, _ = propose(samples.topics, generation)
     plans = generated_pipeline(proposals).tables if proposals else []
     _tell_notes(proposals)
@@ -207,7 +210,7 @@ def read_tables(
         with samples.open(files, "auto") as bag:
             definitions = bag_definitions(bag, config, Path())
             context = DatasetContext(bag.id, "", definitions, naming(files, warn))
-            times = time_range(bag, config, context.warn)
+            times = TimeRange(bag, config.start, config.end)
             _read_into_memory(bag, plans, TableSetup(context, output), times)
             samples.problems += bag.problems
     for problem in (*samples.all_problems(), *overlaps):

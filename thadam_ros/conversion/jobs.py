@@ -14,24 +14,26 @@ from typing import Any, NamedTuple
 from thadam_ros.bags.bag import Bag
 from thadam_ros.bags.discovery import BagFiles
 from thadam_ros.bags.split import BagContents
+from thadam_ros.bags.survey import SurveyedBag
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.sources import BagConfig
 from thadam_ros.config.tables import TablePlan
 from thadam_ros.conversion.runner import run_recording
 from thadam_ros.datasets.dataset import DatasetContext
 from thadam_ros.generate.sampling import guess_distro
+from thadam_ros.incidents.time_range import TimeRange
 from thadam_ros.messages.definitions import Definitions
-from thadam_ros.model.batch import TimeRange
 from thadam_ros.model.counts import Control
 from thadam_ros.model.errors import ThadamError, Warnings
-from thadam_ros.model.options import log_time_of, mistaken_offset
-from thadam_ros.model.times import EARLIEST, LATEST
+from thadam_ros.model.times import LATEST
+from thadam_ros.signals.fixes import bag_origin
 from thadam_ros.store.folder import STAGING
 from thadam_ros.store.records import Changes, Checkpoint, RecordingEntry
 from thadam_ros.system.process import import_extra, prepare_worker
 from thadam_ros.tables.output import ParquetOutput
 from thadam_ros.tables.table import TableSetup
 from thadam_ros.tables.table_set import fed_by
+from thadam_ros.timing.survey import Survey
 
 _POLL_SECONDS = 0.2
 _CONNECT_SECONDS = 10
@@ -53,6 +55,8 @@ class Job:
     """The position at which it ends."""
     peers: int = 1
     """How many jobs are working on the bag at once, each with a core of its own."""
+    surveys: bool = False
+    """Whether it takes note of the times of all that it passes, for a question."""
 
     def starts_by_table(self, pipeline: Pipeline) -> dict[TablePlan, Checkpoint]:
         """Where each table starts that the recording's topics feed."""
@@ -66,6 +70,8 @@ class JobUpdate(NamedTuple):
 
     recording: RecordingEntry
     checkpoints: list[Checkpoint]
+    survey: Survey | None = None
+    """Comes with the last update, if the job makes one."""
 
 
 class StagedJob(NamedTuple):
@@ -87,23 +93,12 @@ def naming(files: BagFiles, warn: Warnings) -> Callable[[str], None]:
     return lambda message: warn(f"{files.path}: {message}")
 
 
-def time_range(bag: Bag, config: BagConfig, warn: Callable[[str], None]) -> TimeRange:
-    """The log times that a source's `start` and `end` select in a bag."""
-    if config.start is None and config.end is None:
-        return TimeRange()
-    contents = bag.contents
-    for moment in (config.start, config.end):
-        if warning := mistaken_offset(moment, contents.start, contents.end):
-            warn(warning)
-    start, end = (log_time_of(moment, contents.start) for moment in (config.start, config.end))
-    return TimeRange(EARLIEST if start is None else start, LATEST if end is None else end)
-
-
 def with_contents(recording: RecordingEntry, contents: BagContents) -> RecordingEntry:
     """A recording's entry with the topics and the time span of its bag."""
     topics = frozenset(channel.topic for channel in contents.counts)
+    latched = frozenset(channel.topic for channel in contents.counts if channel.is_latched)
     listed = replace(recording, topics=topics, empty_topics=contents.empty_topics)
-    return replace(listed, start=contents.start, end=contents.end)
+    return replace(listed, start=contents.start, end=contents.end, latched_topics=latched)
 
 
 def run_job(
@@ -123,22 +118,26 @@ def run_job(
         definitions = bag_definitions(bag, config, pipeline.base)
         output = ParquetOutput(job.root, staging, job.folders, pipeline, job.node_id)
         output.quarantine.share_among(job.peers)
+        origin = bag_origin(bag, definitions)
         context = DatasetContext(
-            recording.id, pipeline.node_id, definitions, naming(job.files, warn)
+            recording.id, pipeline.node_id, definitions, naming(job.files, warn), origin
         )
+        surveyed = SurveyedBag(bag, definitions) if job.surveys else None
         run = run_recording(
-            bag,
+            surveyed or bag,
             list(job.starts_by_table(pipeline).items()),
             TableSetup(context, output),
             lambda _, channel: config.selects(channel.topic),
-            time_range(bag, config, naming(job.files, warn)),
+            TimeRange(bag, config.start, config.end),
             control,
             is_alone=job.peers == 1,
             until=job.until,
         )
         with closing(run):
             for checkpoints in run:
-                yield JobUpdate(recording.with_problems(bag.problems), checkpoints)
+                is_last = checkpoints and all(own.finished for own in checkpoints)
+                survey = surveyed.survey if surveyed and is_last else None
+                yield JobUpdate(recording.with_problems(bag.problems), checkpoints, survey)
 
 
 def stage_job(settings: dict[str, Any], job: Job) -> StagedJob:

@@ -22,20 +22,14 @@ from thadam_ros.conversion.identity import (
     warn_of_shared_ends,
     without_copies,
 )
-from thadam_ros.conversion.jobs import (
-    Job,
-    JobUpdate,
-    bag_definitions,
-    run_job,
-    time_range,
-    with_contents,
-)
+from thadam_ros.conversion.jobs import Job, JobUpdate, bag_definitions, run_job, with_contents
 from thadam_ros.conversion.shares import divide, run_shares, usable_cores
 from thadam_ros.conversion.sources import (
     BagSamples,
     ConvertOptions,
     SourceBag,
     check_outside,
+    check_times,
     converted_epochs,
     converted_splits,
     sample_bags,
@@ -43,6 +37,7 @@ from thadam_ros.conversion.sources import (
 )
 from thadam_ros.generate.automatic import AutoDatasets
 from thadam_ros.incidents.bag_feed import BagFeed, BagLog
+from thadam_ros.incidents.time_range import TimeRange
 from thadam_ros.model.counts import Control, Result
 from thadam_ros.model.errors import Problem, UsageError, Warnings, unread
 from thadam_ros.model.options import digest
@@ -50,6 +45,7 @@ from thadam_ros.model.topics import has_wildcard
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.store.inventory import Inventory
 from thadam_ros.store.records import Changes, RecordingEntry
+from thadam_ros.timing.survey import Survey
 
 log = logging.getLogger(__name__)
 
@@ -104,6 +100,8 @@ class BagConversion:
         self._warn = Warnings()
         self.problems: list[Problem] = []
         """What its bags lack, once it has run."""
+        self.surveys: dict[str, Survey] = {}
+        """Those of a scratch conversion, by the recording's epoch."""
         self._samples = samples
         Inventory(folder).complete()
         self._known = folder.catalog.recordings()
@@ -139,6 +137,7 @@ class BagConversion:
                 identity.contents = sampled.contents
                 identity.entry = with_contents(identity.entry, sampled.contents)
         readable = [identity for identity in identities if identity.files.files]
+        check_times(bags[0].config, (identity.contents for identity in readable))
         kept, problems = without_copies(readable, self._known)
         self.problems += problems
         settings = {
@@ -218,7 +217,7 @@ class BagConversion:
         with Bag(source.files, config.reader) as bag:
             definitions = bag_definitions(bag, config, pipeline.base)
             own = BagLog(bag, definitions, bag_selection(pipeline, source.source, config))
-            times = time_range(bag, config, lambda _: None)
+            times = TimeRange(bag, config.start, config.end)
             self.problems += feed.run(own, times, self._options.control.stop)
 
     @property
@@ -231,7 +230,9 @@ class BagConversion:
             self._folder.commit_apart(Changes(unfinished={epoch: False}))
 
     def _commit(self, update: JobUpdate) -> None:
-        self._conversion.commit(*update)
+        self._conversion.commit(update.recording, update.checkpoints)
+        if update.survey:
+            self.surveys[update.recording.epoch] = update.survey
         if not self._has_watch:
             self._mark_if_finished(update.recording.epoch)
 
@@ -242,7 +243,8 @@ class BagConversion:
         recording = self._conversion.recording(request)
         folders = self._conversion.folders
         node_id = self._pipeline.options.pipeline.node_id
-        return Job(bag.files, bag.config, recording, starts, self._folder.root, folders, node_id)
+        job = Job(bag.files, bag.config, recording, starts, self._folder.root, folders, node_id)
+        return replace(job, surveys=self._options.is_scratch)
 
     def _run_here(self, jobs: Sequence[Job]) -> None:
         for number, job in enumerate(jobs):

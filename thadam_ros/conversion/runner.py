@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
+from itertools import chain
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -12,16 +13,17 @@ import numpy as np
 from thadam_ros.bags.split import BATCH_BYTES, HEAD_BYTES, TAIL_BYTES, Needs, Part
 from thadam_ros.config.tables import TablePlan
 from thadam_ros.datasets.options import DatasetOptions
+from thadam_ros.incidents.time_range import TimeRange
 from thadam_ros.messages.cdr import decode_cdr
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.messages.types import SEQUENCE, Member, MessageType
 from thadam_ros.messages.view import split_dots
 from thadam_ros.model.arrays import Mask, to_numpy
-from thadam_ros.model.batch import Channel, MessageBatch, TimeRange
+from thadam_ros.model.batch import Channel, MessageBatch
 from thadam_ros.model.columns import FieldType
 from thadam_ros.model.counts import Control
 from thadam_ros.model.errors import UnreadableError
-from thadam_ros.model.times import LATEST, TimeFormat
+from thadam_ros.model.times import EARLIEST, LATEST, TimeFormat
 from thadam_ros.store.records import Checkpoint
 from thadam_ros.tables.table import Table, TableSetup
 from thadam_ros.tables.table_set import FromSource, TableSet
@@ -62,8 +64,13 @@ def run_recording(
     with TableSet(running, delivers, threaded=is_alone) as tables:
         batch_bytes = BATCH_BYTES if is_alone else BATCH_BYTES * 3 // 4
         cursor = tables.cursor()
-        needs = TableNeeds(tables, setup.context.definitions, times.start, times.end)
-        for batch in recording.batches(cursor, needs, batch_bytes, until) if running else ():
+        needs = partial(TableNeeds, tables, setup.context.definitions)
+        carried = min(max(times.carried_until, cursor), until)
+        batches = recording.batches(carried, needs(times.start, times.end), batch_bytes, until)
+        if carried > cursor:
+            early = recording.batches(cursor, needs(EARLIEST, times.end), batch_bytes, carried)
+            batches = chain(early, batches)
+        for batch in batches if running else ():
             setup.output.check_room()
             last = int(batch.position[-1])
             tables.feed(times.select(batch), cursor, last)

@@ -35,6 +35,7 @@ from thadam_ros.store.footers import file_name, numbers_in
 from thadam_ros.store.records import Changes, Checkpoint, StagedFile, TableKey
 from thadam_ros.system.process import prepare_worker
 from thadam_ros.tables.table_set import Router, any_source
+from thadam_ros.timing.survey import Survey
 
 _MIN_SHARE_SECONDS = 0.35
 """Less work than this does not repay a process, or the files that it adds."""
@@ -221,7 +222,11 @@ def run_shares(
     joiner = ShareJoiner(shares, job.recording.id)
     recording = job.recording
     finished = []
+    survey = Survey()
     jobs = [replace(job, starts=own.starts, until=own.until, peers=len(shares)) for own in shares]
+    # The shares that have the first table cover the bag once.
+    is_counted = [own.starts[0].key == shares[0].starts[0].key for own in shares]
+    jobs = [replace(own, surveys=job.surveys and is_counted[i]) for i, own in enumerate(jobs)]
     done = [0.0] * len(shares)
     with ExitStack() as cleanup:
         pipes = [cleanup.enter_context(_worker(pipeline, own)) for own in jobs]
@@ -231,10 +236,10 @@ def run_shares(
             elif isinstance(message, _Progress):
                 begin, end = shares[number].span
                 done[number] = min(max((message.share - begin) / (end - begin), 0), 1)
-                is_counted = shares[number].starts[0].key == shares[0].starts[0].key
-                control.progress(sum(done) / len(done), message.messages * is_counted)
+                control.progress(sum(done) / len(done), message.messages * is_counted[number])
             else:
                 recording = recording.with_problems(message.recording.problems)
+                survey.merge(message.survey or Survey())
                 ready = joiner.add(number, message.checkpoints)
                 # Tables finish together, once all that is wrong with the bag is known.
                 finished += [checkpoint for checkpoint in ready if checkpoint.finished]
@@ -243,7 +248,7 @@ def run_shares(
     if len(finished) < len(job.starts):
         finished = [replace(checkpoint, finished=False) for checkpoint in finished]
     if finished:
-        yield JobUpdate(recording, finished)
+        yield JobUpdate(recording, finished, survey if job.surveys else None)
 
 
 def _messages(

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from thadam_ros.bags.bag import Bag, find_bags
 from thadam_ros.bags.discovery import BagFiles
+from thadam_ros.bags.split import BagContents
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.sources import BagConfig, BagSource, LiveSource
 from thadam_ros.config.tables import TablePlan
@@ -27,6 +28,8 @@ from thadam_ros.model.topics import matches
 from thadam_ros.store.catalog import reading_catalog
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.tables.table_set import MAX_HELD_BYTES
+from thadam_ros.timing.moments import check_moments
+from thadam_ros.timing.survey import Survey
 
 log = logging.getLogger(__name__)
 
@@ -100,6 +103,8 @@ class BagSamples:
     """Each bag that had no problem, so that it need not be looked through again."""
     left_out: dict[BagFiles, dict[str, Problem]] = field(default_factory=dict)
     """For each bag, the topics that can have no dataset."""
+    surveys: dict[str, Survey] = field(default_factory=dict)
+    """The times of each recording that a scratch conversion has read, by its epoch."""
 
     def open(self, files: BagFiles, reader: str) -> Bag:
         """The bag that was sampled, if it will do, and else a new one."""
@@ -187,6 +192,13 @@ def sample_bags(
         if topics and not any(matches(pattern, topic) for topic in topics):
             log.warning("no topic matches %s; %s", pattern, suggest(pattern, sorted(topics)))
     return samples
+
+
+def check_times(config: BagConfig, bags: Iterable[BagContents]) -> None:
+    """Refuse a `start` or an `end` that none of these bags can have as a log time."""
+    if isinstance(config.start, int) or isinstance(config.end, int):
+        spans = [(own.start, own.end or 0) for own in bags if own.start is not None]
+        check_moments(config.start, config.end, spans)
 
 
 def check_outside(data_dir: Path, recordings: Iterable[BagFiles]) -> None:

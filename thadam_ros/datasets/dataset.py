@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -62,6 +62,8 @@ class DatasetContext:
     node_id: str
     definitions: Definitions
     warn: Callable[[str], None]
+    origin: Callable[[], Sequence[float] | None] = lambda: None
+    """Gives the recording's GPS origin, for its steps."""
 
 
 class _BatchState:

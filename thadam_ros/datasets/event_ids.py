@@ -15,7 +15,7 @@ from xxhash import xxh3_128_digest
 
 from thadam_ros.datasets.options import Dedup
 from thadam_ros.model.arrays import Array, Ints, Mask, to_numpy
-from thadam_ros.model.times import CLOCK_JUMP
+from thadam_ros.timing.runs import goes_back
 
 ID = np.dtype("V16")
 _ID_WORDS = ID.itemsize // 8
@@ -103,7 +103,7 @@ class Deduplicator:
                 while times and now - times[0] > self._window:
                     times.popleft()
                     seen.remove(keys.popleft())
-            elif now - time > CLOCK_JUMP:
+            elif goes_back(now, time):
                 now = time
                 seen.clear()
                 keys.clear()

@@ -163,10 +163,12 @@ def plan_removal(inventory: Inventory, names: Sequence[str]) -> list[Removal]:
     for name in names:
         found = recordings_named(recordings, name)
         if len(found) > 1:
-            raise UsageError(f"{name} could be {', '.join(info.name for info in found)}; say which")
+            raise UsageError(
+                f"{name} could be {', '.join(info.name for info in found)}; name the one"
+            )
         (info,) = found
         # Or else a second `remove run_1` would take run_10.
-        if not info.is_named(name):
+        if not info.is_named(name) and info.name.startswith(name):
             raise UsageError(f"{name} is only the start of {info.name}; to remove that, name it")
         chosen[info.epoch] = info
     keys = folder.catalog.checkpoints()

@@ -27,6 +27,7 @@ from thadam_ros.store.parquet_writer import OpenFile
 from thadam_ros.store.records import Changes, FileEntry, FileState, UploadState, UploadUpdate
 from thadam_ros.system import disk
 from thadam_ros.system.disk import Closing, NoRoomError, Room
+from thadam_ros.timing.survey import merged_surveys
 
 LISTING_SECONDS = 0.5
 """How long an old folder is left whole, for readers who had just begun to list it."""
@@ -230,6 +231,7 @@ def merged_entry(files: Sequence[FileEntry]) -> FileEntry:
         last_position=max(file.last_position for file in files),
         parts=sum(file.parts for file in files),
         age=min(file.age for file in files),
+        survey=merged_surveys([file.survey for file in files]),
     )
 
 

@@ -2,16 +2,13 @@
 
 One pass reads the signals' messages, and only the times of all others. So a camera's bytes are
 read only inside the windows, wherever the bag's storage lets a reader pass over them.
-
-A bag need not be stored in the order of its times, and one message may be stamped wrongly. So the
-clock counts as set back only where two messages of a channel are earlier than the two before them.
 """
 
 from __future__ import annotations
 
 import logging
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -22,30 +19,34 @@ import numpy as np
 
 from thadam_ros.bags.bag import Bag
 from thadam_ros.bags.split import Needs, Part, Wanted
+from thadam_ros.bags.survey import SurveyedBag
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.topics import TopicSelection
 from thadam_ros.incidents.cutting import key_of, stage_incident
-from thadam_ros.incidents.triggers import Silences, Window
+from thadam_ros.incidents.time_range import TimeRange
+from thadam_ros.incidents.triggers import Firing, Silences, Window
 from thadam_ros.incidents.watch import Watch
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.messages.msg_text import render_bundle
 from thadam_ros.model.arrays import Ints
-from thadam_ros.model.batch import START, Channel, Message, MessageBatch, TimeRange
+from thadam_ros.model.batch import START, Channel, Message, MessageBatch
 from thadam_ros.model.errors import Problem, UnreadableError, unread
-from thadam_ros.model.times import CLOCK_JUMP
+from thadam_ros.model.times import LATEST
+from thadam_ros.signals.fixes import bag_origin
 from thadam_ros.store.attachments import TagChange, changes_in, read_tags, stage_tags
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.store.records import INCIDENTS, TAGS, Attachment, Changes, RecordingEntry
 from thadam_ros.store.tables import FileTree
 from thadam_ros.system import disk
 from thadam_ros.system.disk import NoRoomError
+from thadam_ros.timing.leaps import Leap
+from thadam_ros.timing.timeline import Timeline
 from thadam_ros.wal.latched import LatchedMessages, is_latched
 from thadam_ros.wal.received import Route, is_event
 
 log = logging.getLogger(__name__)
 
 _BATCH_BYTES = 4 * 2**20
-_MAX_RESETS = 10_000
 
 
 class _Stretch(NamedTuple):
@@ -78,43 +79,59 @@ class BagLog:
         self._definitions = definitions
         self._runs: dict[int, list[_Stretch]] = {}
         """Each run of the bag's clock, by the position that it follows."""
-        self._resets = ClockResets([], is_certain=True)
+        self._timeline = Timeline.between(None, None)
+        self._origin = bag_origin(bag, definitions)
         self._latched = LatchedMessages()
         self._latched_until = START
         self._defined = cache(self._with_definition)
 
     def follow(self, pipeline: Pipeline, times: TimeRange, stop: threading.Event) -> Watch:
-        """Feed a watch all of it. If its clock turns out to go back, that is done a second time."""
-        search = ResetSearch()
-        watch = self._feed(pipeline, times, stop, search)
-        self._resets = search.result()
-        if not self._resets.positions:
+        """Feed a watch all of it. If its clock turns out to have been set, that is done again."""
+        surveyed = SurveyedBag(self.bag, None)
+        watch = self._feed(pipeline, times, stop, surveyed.batches)
+        self._timeline = Timeline(surveyed.survey)
+        if self._timeline.is_shuffled:
+            raise UnreadableError(
+                "its log times go back all the time; sort it with ros2 bag convert"
+            )
+        if not (len(self._timeline.cuts) or self._timeline.leaps):
             return watch
-        log.info("%s: the clock goes back, so each run has its own incidents", self.bag.files.path)
-        return self._feed(pipeline, times, stop, ResetSearch())
+        if len(self._timeline.cuts):
+            path = self.bag.files.path
+            log.info("%s: the clock goes back, so each run has its own incidents", path)
+        return self._feed(pipeline, times, stop, self.bag.batches)
 
     def _feed(
-        self, pipeline: Pipeline, times: TimeRange, stop: threading.Event, search: ResetSearch
+        self,
+        pipeline: Pipeline,
+        times: TimeRange,
+        stop: threading.Event,
+        read: Callable[[int, Needs, int, int], Iterator[MessageBatch]],
     ) -> Watch:
-        watch = Watch(pipeline, self._definitions, {})
+        watch = Watch(pipeline, self._definitions, {}, self._origin)
         silences = Silences(pipeline.options.triggers)
         run: list[_Stretch] = []
         self._runs = {START: run}
 
         def end_run() -> int:
             end = max((stretch.end for stretch in run), default=0)
-            watch.advance(min(end, times.end))
-            watch.fire(silences.advance(min(end, times.end)))
+            now = min(end, times.last_log_time)
+            watch.advance(now)
+            fire(silences.advance(watch.leaps.steady(now)))
             return end
 
+        def fire(firings: list[Firing]) -> None:
+            watch.fire((id, watch.leaps.log_time(at)) for id, at in firings)
+
         after = START
-        for whole in self.bag.batches(START, _WatchNeeds(watch), _BATCH_BYTES):
+        watch.leaps.all = self._leaps_in(0)
+        for whole in read(START, _WatchNeeds(watch), _BATCH_BYTES, LATEST):
             if stop.is_set():
                 return watch
-            search.add(whole.on(lambda channel: not is_event(channel)))
-            for reset, part in _cut_at(self._resets.positions, whole):
+            for reset, part in _cut_at(self._timeline.cuts, whole):
                 if reset not in self._runs:
                     watch.set_clock_back(reset, end_run(), int(part.log_time[0]))
+                    watch.leaps.all = self._leaps_in(len(self._runs))
                     run = self._runs[reset] = []
                     silences = Silences(pipeline.options.triggers)
                 last = int(part.position[-1])
@@ -124,9 +141,15 @@ class BagLog:
                 after = last
                 selected = times.select(part)
                 watch.feed(selected)
-                watch.fire(silences.feed(selected))
+                steady = watch.leaps.steady_times(selected.log_time)
+                fire(silences.feed(replace(selected, log_time=steady)))
         end_run()
         return watch
+
+    def _leaps_in(self, number: int) -> list[Leap]:
+        """The node's own bags have their leaps as events, which the watch reads itself."""
+        leaps = list(self._timeline.leaps_of_pass(number))
+        return [] if leaps and any(map(is_event, self.bag.contents.counts)) else leaps
 
     def route(self, channel: Channel) -> Route | None:
         return self.selection.route(channel.topic, channel.type_name)
@@ -153,7 +176,7 @@ class BagLog:
         run = self._runs[window.after_position]
         start = min(own.start for own in run)
         is_inside = start <= window.start and window.end <= max(own.end for own in run)
-        return is_inside and self._resets.is_certain and not self.bag.problems
+        return is_inside and self._timeline.are_cuts_clean and not self.bag.problems
 
     def _stretches_from(self, window: Window) -> tuple[int, list[_Stretch]]:
         """The position up to which all is before the window, and the rest of the window's run."""
@@ -256,11 +279,11 @@ class BagFeed:
             log.info("%d incidents are from other triggers; --overwrite deletes them", len(others))
 
 
-def _cut_at(resets: list[int], batch: MessageBatch) -> Iterator[tuple[int, MessageBatch]]:
+def _cut_at(resets: Ints, batch: MessageBatch) -> Iterator[tuple[int, MessageBatch]]:
     """The parts of a batch between resets, each after the position that its run follows."""
-    runs = np.searchsorted(np.array(resets, np.int64), batch.position)
+    runs = np.searchsorted(resets, batch.position)
     for run in np.unique(runs).tolist():
-        yield resets[run - 1] if run else START, batch.keep(runs == run)
+        yield int(resets[run - 1]) if run else START, batch.keep(runs == run)
 
 
 def _warn_of_unused(bag: Bag, watch: Watch, silences: Silences) -> None:
@@ -273,62 +296,3 @@ def _warn_of_unused(bag: Bag, watch: Watch, silences: Silences) -> None:
     for name, signal in watch.signals.items():
         if why := signal.unmatched():
             log.warning("%s: %s never had a sample: %s", bag.files.path, name, why)
-
-
-class ClockResets(NamedTuple):
-    """The last position before each reset, in order."""
-
-    positions: list[int]
-    is_certain: bool
-    """False if the times also go back elsewhere, so that a message may be in the wrong run."""
-
-
-class ResetSearch:
-    """A step is a message that is well before the one stored ahead of it, on any channel."""
-
-    def __init__(self) -> None:
-        self._time: int | None = None
-        self._steps = 0
-        self._last_step = START
-        self._tails: dict[Channel, Ints] = {}
-        self._found: dict[int, int] = {}
-        """For the first position of each new run, the last that is known to be before it."""
-
-    def add(self, batch: MessageBatch) -> None:
-        """Take in the next messages. Raises UnreadableError if there are too many resets."""
-        if not len(batch):
-            return
-        before = batch.log_time[0] if self._time is None else self._time
-        is_step = np.diff(batch.log_time, prepend=before) < -CLOCK_JUMP
-        last_steps = np.maximum.accumulate(np.where(is_step, batch.position, self._last_step))
-        self._time = int(batch.log_time[-1])
-        self._steps += int(is_step.sum())
-        self._last_step = int(last_steps[-1])
-        facts = np.stack([batch.log_time, batch.position, last_steps])
-        for index in batch.counts():
-            channel = batch.channels[index]
-            own = np.hstack(
-                [self._tails.get(channel, facts[:, :0]), facts[:, batch.channel == index]]
-            )
-            self._tails[channel] = own[:, -3:].copy()
-            for old, new in _falls(*own):
-                self._found[new] = max(self._found.get(new, START), old)
-                if len(self._found) > _MAX_RESETS:
-                    raise UnreadableError(f"its log times go back over {_MAX_RESETS:,} times")
-
-    def result(self) -> ClockResets:
-        """Several channels that fall around one position show one reset."""
-        positions: list[int] = []
-        for new, old in sorted(self._found.items()):
-            if not positions or old > positions[-1]:
-                positions.append(new - 1)
-        return ClockResets(positions, not positions or self._steps == len(positions))
-
-
-def _falls(times: Ints, positions: Ints, last_steps: Ints) -> Iterator[tuple[int, int]]:
-    """Where one channel goes back: its last position before that, and where the new run begins."""
-    highs = np.minimum(times[:-3], times[1:-2])
-    lows = np.maximum(times[2:-1], times[3:])
-    for row in np.flatnonzero(highs - lows > CLOCK_JUMP) + 2:
-        old = int(positions[row - 1])
-        yield old, int(last_steps[row] if last_steps[row] > old else positions[row])

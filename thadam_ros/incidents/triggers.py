@@ -14,9 +14,10 @@ from thadam_ros.model.arrays import Ints, Mask
 from thadam_ros.model.batch import START, Channel, MessageBatch
 from thadam_ros.model.columns import Column, FieldType
 from thadam_ros.model.errors import UsageError
-from thadam_ros.model.times import LATEST, Leap, Leaps
+from thadam_ros.model.times import LATEST
 from thadam_ros.model.topics import matches
 from thadam_ros.tables.raw import RawSamples
+from thadam_ros.timing.leaps import Leap, Leaps
 from thadam_ros.transforms.filter import column_test
 
 Firing = tuple[str, int]

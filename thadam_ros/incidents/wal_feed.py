@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
 from thadam_ros.bags.split import Wanted
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.topics import live_selection
@@ -19,12 +17,14 @@ from thadam_ros.incidents.watch import Watch
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.batch import START, Channel, Message, MessageBatch, RecordingId
 from thadam_ros.model.errors import Problem, Warnings
-from thadam_ros.model.times import CLOCK_JUMP, LATEST, SECOND
+from thadam_ros.model.times import LATEST, SECOND
 from thadam_ros.model.topics import matches_any
+from thadam_ros.signals.fixes import OriginSearch
 from thadam_ros.store.attachments import stage_tags
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.system.disk import NoRoomError
 from thadam_ros.system.process import Deadline, OutOfTimeError
+from thadam_ros.timing.runs import count_before_reset, goes_back
 from thadam_ros.wal.latched import LatchedMessages
 from thadam_ros.wal.log import Wal
 from thadam_ros.wal.logs import Logs, Ring
@@ -58,6 +58,7 @@ class WalFeed:
         folder: DataFolder,
         logs: Logs,
         saved: Mapping[str, Any],
+        origin: OriginSearch,
         make_room: Callable[[int], None],
     ) -> None:
         self.now: int = saved.get("now", 0)
@@ -68,6 +69,7 @@ class WalFeed:
         """Why an incident that is due could not be written."""
         self.mismatches: Sequence[str] = ()
         """A line on each trigger and tag whose key matches nothing."""
+        self.origin = origin
         self._make_room = make_room
         self._folder = folder
         self._logs = logs
@@ -89,7 +91,7 @@ class WalFeed:
 
     def _configure(self, pipeline: Pipeline, state: Mapping[str, Any]) -> None:
         options = pipeline.options
-        self.watch = Watch(pipeline, Definitions(), state)
+        self.watch = Watch(pipeline, Definitions(), state, self.origin)
         self._selection = live_selection(pipeline)
         self._wanted = (list(pipeline.sources.values()), self._selection.stored)
         self._is_on_ros_time = pipeline.ros_source is not None
@@ -104,20 +106,20 @@ class WalFeed:
 
     def feed(self, batch: MessageBatch) -> None:
         """Take in the WAL's next messages."""
+        self.origin.feed(batch)
         while len(batch):
             # MQTT's log times are on the wall clock even when those of ROS are not.
             timed = batch.on(lambda c: not (c.origin if self._is_on_ros_time else is_event(c)))
-            peaks = np.maximum(np.maximum.accumulate(timed.log_time), self.now)
-            jumps = np.flatnonzero(peaks - timed.log_time > CLOCK_JUMP)
-            count = int(jumps[0]) if len(jumps) else len(timed)
-            last = int(timed.position[count]) - 1 if len(jumps) else int(batch.position[-1])
+            count = count_before_reset(timed.log_time, self.now)
+            has_reset = count < len(timed)
+            last = int(timed.position[count]) - 1 if has_reset else int(batch.position[-1])
             if len(timed):
                 self._note_restart(int(timed.log_time[0]), int(timed.position[0]) - 1)
             self.watch.feed(batch.keep(batch.position <= last))
             if count:
                 self._note_beginning(timed.take(slice(count)))
-                self._set_clock(int(peaks[count - 1]), last)
-            if len(jumps):
+                self._set_clock(int(timed.log_time[:count].max(initial=self.now)), last)
+            if has_reset:
                 self._set_clock(int(timed.log_time[count]), last)
             batch = batch.after(last)
         for problem in self.watch.problems.values():
@@ -140,7 +142,7 @@ class WalFeed:
         self._set_clock(now, cursor)
 
     def _set_clock(self, now: int, cursor: int) -> None:
-        if now < self.now - CLOCK_JUMP:
+        if goes_back(self.now, now):
             self.watch.set_clock_back(cursor, self.now, now)
             self._wal.holes.clear()
             self._wal.holes.add(-LATEST, now - 1)
@@ -221,7 +223,7 @@ class WalFeed:
             if self.watch.tag_changes:
                 stage_tags(self._folder, recording, self.watch.tag_changes)
                 self.watch.tag_changes = []
-        return {**self.watch.save(), "now": self.now}
+        return {**self.watch.save(), "now": self.now, "origin": self.origin()}
 
 
 class _LiveLog:
@@ -261,12 +263,11 @@ class _LiveLog:
                 yield batch.keep(window.is_on_its_clock(batch))
                 continue
             # The ring has positions of its own, so the jump itself must be found in it.
-            peaks = np.maximum(np.maximum.accumulate(batch.log_time), reached)
-            is_on_clock = np.logical_and.accumulate(peaks - batch.log_time <= CLOCK_JUMP)
-            reached = int(peaks[-1])
-            yield batch.keep(is_on_clock)
-            if not is_on_clock[-1]:
+            count = count_before_reset(batch.log_time, reached)
+            yield batch.take(slice(count))
+            if count < len(batch):
                 return
+            reached = int(batch.log_time.max(initial=reached))
 
     def has_all(self, window: Window) -> bool:
         span = (window.start, window.end)

@@ -22,10 +22,11 @@ from thadam_ros.model.arrays import to_numpy
 from thadam_ros.model.batch import START, MessageBatch
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.model.options import digest
-from thadam_ros.model.times import Leap, Leaps
+from thadam_ros.model.recent import remember
+from thadam_ros.signals.fixes import GetOrigin
 from thadam_ros.store.attachments import TagChange
 from thadam_ros.tables.raw import RawSamples, RawSignal
-from thadam_ros.wal.latched import remember
+from thadam_ros.timing.leaps import Leap, Leaps
 from thadam_ros.wal.received import Event, events_in
 
 _REMEMBERED_MESSAGES = 512
@@ -41,6 +42,7 @@ class _SignalTrigger:
         when: When,
         definitions: Definitions,
         saved: Mapping[str, Any],
+        origin: GetOrigin,
     ) -> None:
         assert when.signal
         self.options = options
@@ -51,7 +53,7 @@ class _SignalTrigger:
             owner: Edge(options.hold, *state) for owner, *state in [("", is_true, due), *of_owners]
         }
         """By the status or the transform that each follows. One that is false may be left out."""
-        self.signal = RawSignal(when.signal, definitions, memory)
+        self.signal = RawSignal(when.signal, definitions, origin, memory)
 
     def add(self, samples: RawSamples, leaps: Leaps) -> Iterator[int]:
         """Take in the next samples, and give the log times at which it fired."""
@@ -80,7 +82,11 @@ class Watch:
     """
 
     def __init__(
-        self, pipeline: Pipeline, definitions: Definitions, saved: Mapping[str, Any]
+        self,
+        pipeline: Pipeline,
+        definitions: Definitions,
+        saved: Mapping[str, Any],
+        origin: GetOrigin,
     ) -> None:
         self.triggers = {MANUAL: TriggerOptions(id=MANUAL)}
         self.triggers |= {trigger.id: trigger for trigger in pipeline.options.triggers}
@@ -98,20 +104,18 @@ class Watch:
         """Those that the caller has not taken yet."""
         self.problems: dict[str, str] = {}
         """Why some triggers or tags cannot be followed at present, by their names."""
-        self._changed_at: dict[str, int] = dict(saved.get("changed_at", {}))
         self._latest: int = saved.get("latest", 0)
-        self._repeated_until: int = saved.get("repeated_until", -1)
-        """The clock has been set back from this time, so it shows those before it again."""
         self._heard = deque[int](saved.get("heard", ()), _REMEMBERED_MESSAGES)
         """Hashes of the last latched messages, which each new subscription is sent again."""
         self._clock_start: int = saved.get("clock_start", START)
         self._testing = [
-            _SignalTrigger(trigger, trigger.when, definitions, saved.get("tests", {}))
+            _SignalTrigger(trigger, trigger.when, definitions, saved.get("tests", {}), origin)
             for trigger in self.triggers.values()
             if trigger.when and trigger.when.signal
         ]
         self._following = {
-            key: RawSignal(signal, definitions) for key, signal in pipeline.followed_tags.items()
+            key: RawSignal(signal, definitions, origin)
+            for key, signal in pipeline.followed_tags.items()
         }
 
     @property
@@ -217,17 +221,9 @@ class Watch:
 
     def set_tag(self, change: TagChange) -> None:
         """Give a tag a value, which is a change only if it has another."""
-        before = self.tags.get(change.key, "")
-        if before == change.value:
-            return
-        if change.log_time <= self._repeated_until:
-            # A row out of order tells readers that log times cannot say which value held.
-            self.tag_changes.append(
-                change._replace(value=before, log_time=self._repeated_until + 1)
-            )
-        self.tag_changes.append(change)
-        self.tags[change.key] = change.value
-        self._changed_at[change.key] = change.log_time
+        if self.tags.get(change.key, "") != change.value:
+            self.tag_changes.append(change)
+            self.tags[change.key] = change.value
 
     def cancel_holds(self) -> None:
         """Nobody has been watching, so a test that was true for too short a time begins afresh."""
@@ -243,11 +239,7 @@ class Watch:
 
     def set_clock_back(self, last_position: int, before: int, now: int) -> None:
         """Learn that the clock went back, after this position."""
-        self._repeated_until = max(self._repeated_until, before)
         self._latest = now
-        for key in [key for key, at in self._changed_at.items() if at > now]:
-            self.tag_changes.append(TagChange(key, self.tags[key], now, last_position))
-            self._changed_at[key] = now
         self.windows.close_all(last_position)
         self._clock_start = last_position
         for trigger in self._testing:
@@ -262,9 +254,7 @@ class Watch:
             "last_fired": self.windows.last_fired,
             "tags": self.tags,
             "tag_changes": self.tag_changes,
-            "changed_at": self._changed_at,
             "latest": self._latest,
-            "repeated_until": self._repeated_until,
             "heard": list(self._heard),
             "clock_start": self._clock_start,
             "tests": {trigger.key: trigger.save() for trigger in self._testing},

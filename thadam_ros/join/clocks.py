@@ -1,186 +1,173 @@
-"""Choosing each recording's clock for a join, and noticing times that are missing or go back."""
+"""Choosing the clock on which each input of a join is matched, in each run."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from thadam_ros.join.inputs import Readable
 from thadam_ros.join.sample_file import SampleFile
-from thadam_ros.model.arrays import Ints, nanoseconds, nullable, split_by, to_numpy
+from thadam_ros.join.series import Series
+from thadam_ros.model.arrays import Ints, is_null, nanoseconds, to_numpy
 from thadam_ros.model.columns import TIMESTAMP
 from thadam_ros.model.errors import UsageError, Warnings
-from thadam_ros.model.times import CLOCK_JUMP, YEAR_2000
-from thadam_ros.signals.series import members_at
-from thadam_ros.store.tables import StoredTable
+from thadam_ros.model.times import LATEST
+from thadam_ros.model.topics import CLOCK_TOPIC
+from thadam_ros.signals.columns import members_at
+from thadam_ros.source.rows import RunRows
+from thadam_ros.source.source import Source
+from thadam_ros.store.tables import matching_tables
+from thadam_ros.timing.offsets import NO_STAMP, Axis, Offsets, describe_distance, describe_times
 
 log = logging.getLogger(__name__)
 
-_STORED_CLOCKS = ("header", "publish", "log", "event")
-CLOCKS = (*_STORED_CLOCKS, "sim")
-_UNSHARED_DOMAINS = {"unknown", "monotonic"}
-"""Two datasets in one of these domains need not be on the same clock."""
+CLOCKS = ("header", "publish", "log", "event", "sim")
 
 
-@dataclass
-class ClockFacts:
-    """What a dataset's rows in one recording show about its clocks."""
+class StampReader:
+    """Reads rows' times on the clock that was asked for, or by default their event times."""
 
-    domains: set[str] = field(default_factory=set)
-    present: set[str] = field(default_factory=set)
-    """The clocks that have values."""
-    event_is_header: bool = True
+    def __init__(self, source: Source, asked: str | None) -> None:
+        self.asked = asked
+        self._column = f"_{'event' if asked in (None, 'sim') else asked}_time"
+        self.columns = [self._column, "_header_time", "_event_time", "_time_domain"]
+        self._ticks = _clock_ticks(source) if asked == "sim" else {}
 
+    def stamps(self, part: RunRows) -> Ints:
+        """NO_STAMP is for a row that has none. An event time that is just the log time is none."""
+        rows = part.rows
+        stamps = to_numpy(rows[self._column].cast(TIMESTAMP), NO_STAMP)
+        if self.asked == "sim":
+            return self._simulated(part, stamps)
+        if self.asked is None and rows["_header_time"].null_count:
+            is_log_time = is_null(rows["_header_time"]) & (stamps == nanoseconds(rows["_log_time"]))
+            return np.where(is_log_time, NO_STAMP, stamps)
+        return stamps
 
-class SimTime:
-    """Puts rows on simulated time: by their own stamps, or else by the last recorded /clock."""
-
-    def __init__(self, clock: StoredTable | None, scratch: Path) -> None:
-        self._ticks: dict[str, SampleFile] = {}
-        column = clock and next(iter(members_at(clock.schema.names, ["clock"]).values()), None)
-        for rows in clock.batches(["_recording", "_log_time", column]) if clock and column else ():
-            recording = rows["_recording"][0].as_py()
-            if recording not in self._ticks:
-                self._ticks[recording] = SampleFile(
-                    scratch / f"clock{len(self._ticks)}", np.dtype("i8")
-                )
-            self._ticks[recording].append(nanoseconds(rows["_log_time"]), nanoseconds(rows[column]))
-        for ticks in self._ticks.values():
-            ticks.finish()
-
-    def times(self, rows: pa.RecordBatch) -> pa.Array:
-        """The simulated time of each row of one recording. Null before the first /clock."""
-        recording = rows["_recording"][0].as_py()
-        stamps = rows["_event_time"].cast(TIMESTAMP).view(pa.int64())
-        is_simulated = pc.equal(rows["_time_domain"], "sim")
-        if pc.all(is_simulated).as_py():
+    def _simulated(self, part: RunRows, stamps: Ints) -> Ints:
+        """By their own stamps, or else by the last recorded /clock."""
+        is_simulated = to_numpy(pc.equal(part.rows["_time_domain"], "sim"))
+        if is_simulated.all():
             return stamps
-        if recording not in self._ticks:
-            raise UsageError(f"{recording} has no /clock, which --clock sim needs; use --clock log")
-        heard_at, values = self._ticks[recording].open()
-        places = np.searchsorted(heard_at, nanoseconds(rows["_log_time"]), "right") - 1
-        return pc.if_else(is_simulated, stamps, nullable(np.asarray(values[places]), places < 0))
+        if not any(recording == part.recording for recording, _ in self._ticks):
+            raise UsageError(
+                f"{part.recording} has no /clock, which --clock sim needs; use --clock log"
+            )
+        others = np.full(len(stamps), NO_STAMP)
+        if ticks := self._ticks.get((part.recording, part.run.number)):
+            heard_at, values = ticks.open()
+            places = np.searchsorted(heard_at, part.steady_times, "right") - 1
+            others = np.where(places < 0, NO_STAMP, values[places])
+        return np.where(is_simulated, stamps, others)
+
+    def domains(self, rows: pa.RecordBatch) -> list[str]:
+        """Those of the times that it reads. A domain describes event time, and no other."""
+        is_same = pc.all(pc.equal(rows[self._column], rows["_event_time"])).as_py() is not False
+        if self.asked not in (None, "event", "header") or not is_same:
+            return []
+        return list(
+            rows["_time_domain"].filter(rows["_event_time"].is_valid()).unique().to_pylist()
+        )
 
 
-def choose_clocks(tables: Sequence[Readable], asked: str | None) -> dict[str, str]:
-    """For each recording, the clock that was asked for, or else the best that its datasets share.
+def _clock_ticks(source: Source) -> dict[tuple[str, int], SampleFile]:
+    ticks: dict[tuple[str, int], SampleFile] = {}
+    for table in matching_tables(source.tables, CLOCK_TOPIC)[:1]:
+        for column in list(members_at(table.schema.names, ["clock"]).values())[:1]:
+            for part in source.runs(table, [column]):
+                key = part.recording, part.run.number
+                if key not in ticks:
+                    ticks[key] = SampleFile(source.scratch / f"clock{len(ticks)}", np.dtype("i8"))
+                ticks[key].append(part.steady_times, nanoseconds(part.rows[column]))
+    for own in ticks.values():
+        own.finish()
+    return ticks
 
-    Each is judged alone, so that adding a bag to a folder changes nothing for the others.
+
+class Pairing(NamedTuple):
+    """A series of the first input, and the one of each input that is matched to it, if any."""
+
+    leader: Series
+    partners: Sequence[Series | None]
+
+
+class RunClocks(NamedTuple):
+    """The clocks of a join in one run."""
+
+    name: str
+    """That of its rows, with its domain if that is known."""
+    are_rows_on_stamps: bool
+    are_on_stamps: Sequence[bool]
+    """For each input, whether it is matched on stamps and not on log time."""
+    on_log: Axis
+    on_stamps: Axis
+
+    def axis(self, is_on_stamps: bool) -> Axis:
+        """One of the two."""
+        return self.on_stamps if is_on_stamps else self.on_log
+
+
+def choose_clocks(
+    names: Sequence[str],
+    pairings: Sequence[Pairing],
+    asked: str | None,
+    has_grid: bool,
+    tell: Warnings,
+) -> RunClocks:
+    """Stamps are compared where their offsets show that they are on one clock.
+
+    Each run is judged alone and whole, so that no other bag and no selection changes the choice.
     """
-    by_recording: dict[str, dict[str, ClockFacts]] = {}
-    for table in tables:
-        found = _clock_facts(table)
-        if (
-            asked in _STORED_CLOCKS
-            and found
-            and not any(asked in facts.present for facts in found.values())
-        ):
-            raise UsageError(f"{table.dataset} has no {asked} time; use --clock log")
-        for recording, facts in found.items():
-            by_recording.setdefault(recording, {})[table.dataset] = facts
+    domains = {
+        name: {
+            domain for own in pairings if (series := own.partners[i]) for domain in series.domains
+        }
+        for i, name in enumerate(names)
+    }
+    shared = set().union(*domains.values())
     if asked:
-        for datasets in by_recording.values():
-            _check_shared(datasets, asked)
-        return dict.fromkeys(by_recording, asked)
-    tell = Warnings(level=logging.INFO)
-    return {recording: _best_clock(datasets, tell) for recording, datasets in by_recording.items()}
-
-
-def _clock_facts(table: Readable) -> dict[str, ClockFacts]:
-    """By recording, found by reading all of the table's times."""
-    time_columns = {clock: f"_{clock}_time" for clock in _STORED_CLOCKS}
-    found: dict[str, ClockFacts] = {}
-    for batch in table.batches(["_recording", "_time_domain", *time_columns.values()]):
-        for recording, rows in split_by(batch, "_recording"):
-            facts = found.setdefault(recording, ClockFacts())
-            timed = rows["_time_domain"].filter(rows["_event_time"].is_valid())
-            facts.domains.update(timed.unique().to_pylist())
-            for clock, name in time_columns.items():
-                if rows[name].null_count < len(rows):
-                    facts.present.add(clock)
-            # This is None, not False, if no row has both times.
-            if pc.all(pc.equal(rows["_header_time"], rows["_event_time"])).as_py() is False:
-                facts.event_is_header = False
-    return found
-
-
-def _check_shared(datasets: Mapping[str, ClockFacts], asked: str) -> None:
-    domains: set[str] = set()
-    for facts in datasets.values():
-        # A domain describes event time, and so the header's only where the two are the same.
-        if asked == "event" or (asked == "header" and facts.event_is_header):
-            domains |= facts.domains
-    if len(domains) > 1:
-        listing = _describe(datasets)
-        raise UsageError(f"the {asked} times are on different clocks ({listing}); use --clock log")
-
-
-def _describe(datasets: Mapping[str, ClockFacts]) -> str:
-    domains = {name: " and ".join(sorted(facts.domains)) for name, facts in datasets.items()}
-    return ", ".join(f"{name} is {domain or 'unstamped'}" for name, domain in domains.items())
-
-
-def _best_clock(datasets: Mapping[str, ClockFacts], tell: Warnings) -> str:
-    domains = {domain for facts in datasets.values() for domain in facts.domains}
-    may_differ = len(datasets) > 1 and not domains.isdisjoint(_UNSHARED_DOMAINS)
-    is_shared = len(domains) == 1 and not may_differ
-    if is_shared and all("event" in facts.present for facts in datasets.values()):
-        tell(f"aligning on event time ({domains.pop()})")
-        return "event"
-    listing = _describe(datasets)
-    tell(f"aligning on log time, because the event times are not on one clock ({listing})")
-    return "log"
-
-
-class ResetWatcher:
-    """Finds where simulated time goes back, in any of several series."""
-
-    def __init__(self) -> None:
-        self.reset: set[object] = set()
-        """The series in which it has."""
-        self._last: dict[object, int] = {}
-
-    def add(self, series: object, times: Ints) -> None:
-        """Take in a series' next times, in the order in which they were recorded."""
-        if len(times):
-            steps = np.diff(times, prepend=self._last.get(series, times[0]))
-            if ((steps < -CLOCK_JUMP) & (times < YEAR_2000)).any():
-                self.reset.add(series)
-            self._last[series] = int(times[-1])
-
-
-class TimeFaults:
-    """Watches one input's times on the clock of a join."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._timeless = 0
-        self._resets = ResetWatcher()
-
-    def observe(self, recording: str, times: pa.Array) -> None:
-        """Take in the times of one recording's next samples."""
-        self._timeless += times.null_count
-        self._resets.add(recording, to_numpy(times.drop_null()))
-
-    def warn(self) -> None:
-        """Say what was found."""
-        if self._timeless:
-            log.warning(
-                "%s has %s sample(s) with no time on this clock, which are never matched; "
-                "--clock log has a time for each",
-                self._name,
-                f"{self._timeless:,}",
+        if len(shared) > 1:
+            listing = ", ".join(
+                f"{n} is {' and '.join(sorted(own))}" for n, own in domains.items() if own
             )
-        for recording in sorted(map(str, self._resets.reset)):
-            log.warning(
-                "%s: the times of %s go back, as when a simulator is reset, so its runs are mixed; "
-                "another clock, such as --clock log, may keep them apart",
-                recording,
-                self._name,
+            raise UsageError(
+                f"the {asked} times are on different clocks ({listing}); use --clock log"
             )
+        are_on_stamps = [asked != "log"] * len(names)
+    else:
+        reasons = [_why_not_on_stamps(names, i, pairings) for i in range(len(names))]
+        are_on_stamps = [not (why or (has_grid and any(reasons))) for why in reasons]
+        for why in dict.fromkeys(filter(None, reasons)):
+            tell(f"aligning on log time, because {why}")
+
+    name = f"{asked or ('event' if all(are_on_stamps) else 'log')} time"
+    name += f" ({shared.pop()})" if len(shared) == 1 and all(are_on_stamps) else ""
+    if all(are_on_stamps) and not asked:
+        tell(f"aligning on {name}")
+    leaders = [own.leader for own in pairings]
+    first = min(leaders, key=lambda own: own.offsets().log_times[:1].tolist() or [LATEST])
+    timeline = first.span.timeline
+    axes = (Axis.of(timeline, first.run, own) for own in (Offsets(), first.offsets()))
+    return RunClocks(name, all(are_on_stamps), are_on_stamps, *axes)
+
+
+def _why_not_on_stamps(
+    names: Sequence[str], number: int, pairings: Sequence[Pairing]
+) -> str | None:
+    for leader, partners in pairings:
+        partner = partners[number]
+        if partner is None:
+            continue
+        ours, theirs = partner.offsets(), leader.offsets()
+        distance = ours.distance_from(theirs) if number else None
+        if distance is not None:
+            subjects = describe_times(names[number], ours), describe_times(names[0], theirs)
+            return describe_distance(*subjects, distance)
+        for name, own in ((names[0], theirs), (names[number], ours)):
+            if not own.is_unbroken:
+                return f"the stamps of {name} step back or jump"
+    return None

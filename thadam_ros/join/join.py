@@ -1,80 +1,83 @@
 """The join behind `align` and `export`: several series on one time base.
 
 DuckDB finds each row's neighbours, and spills to disk when it must. It is given only numbers: of
-the recording and asset, of the sample, and its time.
+each series, of each sample, and its time.
 """
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+from itertools import chain, groupby, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from thadam_ros.join.clocks import CLOCKS, SimTime, TimeFaults, choose_clocks
+from thadam_ros.join.clocks import CLOCKS, Pairing, RunClocks, StampReader, choose_clocks
 from thadam_ros.join.database import JOIN_MEMORY, database, read_result
-from thadam_ros.join.inputs import METHODS, JoinInput, NamedArrays, ValueSpool
-from thadam_ros.join.matching import SubjectVariety, match
-from thadam_ros.model.arrays import Array, Ints, is_null, keep_rows, nanoseconds, nullable, to_numpy
+from thadam_ros.join.inputs import METHODS, JoinInput
+from thadam_ros.join.loading import LoadedInput
+from thadam_ros.join.matching import match
+from thadam_ros.join.series import SelectedTimes, Series, SeriesKey
+from thadam_ros.model.arrays import Array, Ints, Mask, is_null, nullable, to_numpy
 from thadam_ros.model.columns import TIMESTAMP
-from thadam_ros.model.errors import UsageError, suggest
-from thadam_ros.model.times import SECOND
-from thadam_ros.model.topics import CLOCK_TOPIC
+from thadam_ros.model.errors import UsageError, Warnings, suggest
+from thadam_ros.model.findings import counted
+from thadam_ros.model.times import LATEST, SECOND
 from thadam_ros.source.source import Source
-from thadam_ros.store.tables import matching_tables
+from thadam_ros.source.spool import NamedArrays, rows_per_batch
+from thadam_ros.timing.grid import Grid, check_grid
+from thadam_ros.timing.offsets import NO_STAMP, Axis, Moments, Offsets
+from thadam_ros.timing.timeline import places_in
 
 log = logging.getLogger(__name__)
 
-MAX_GRID_ROWS = 10**9
-_MIN_RATE = 1e-9
 _BATCH_ROWS = 32_768
-_BATCH_BYTES = 16 * 2**20
+
+Block = dict[str, Array]
+
+
+class JoinOptions(NamedTuple):
+    """What the user has chosen for a whole join, and what its caller needs of it."""
+
+    clock: str | None = None
+    rate: float | None = None
+    needs_moments: bool = False
+    """Whether rows need their `Moments`."""
+    needs_all_rows: bool = False
+    """Whether the rows that are not selected come too, for a function with a memory."""
+
+    def check(self, method: str) -> None:
+        """Raise UsageError for what no source could make right."""
+        for what, value, choices in (("method", method, METHODS), ("clock", self.clock, CLOCKS)):
+            if value is not None and value not in choices:
+                raise UsageError(f"there is no {what} {value!r}; {suggest(value, choices)}")
+        if self.rate is not None:
+            Grid(self.rate)
 
 
 class JoinedBatch(NamedTuple):
-    """Some rows of a join. Each input has its values, and their age in seconds."""
+    """Some rows of a join, all of one series, with each input's values and their age in seconds."""
 
+    series: Series
     time: pa.Array
-    offset: pa.Array
+    elapsed: pa.Array
     """Seconds into the recording."""
     keys: NamedArrays
-    """`_recording`, and the identity levels of the first input."""
+    """`_recording`, `_run`, and the identity levels of the first input."""
     values: list[NamedArrays]
     ages: list[pa.Array]
-
-
-def check_join_options(clock: str | None, method: str, rate: float | None) -> None:
-    """Raise UsageError for what no source could make right."""
-    for what, value, choices in (("method", method, METHODS), ("clock", clock, CLOCKS)):
-        if value is not None and value not in choices:
-            raise UsageError(f"there is no {what} {value!r}; {suggest(value, choices)}")
-    if rate is not None:
-        step_of(rate)
-
-
-def step_of(rate: float) -> int:
-    """The nanoseconds between rows at a rate in Hz."""
-    if not _MIN_RATE <= rate <= SECOND:
-        raise UsageError(f"a rate of {rate} Hz is not possible; give a positive one")
-    return round(SECOND / rate)
-
-
-def check_grid(rows: int) -> None:
-    """Refuse a rate that gives too many rows."""
-    if rows > MAX_GRID_ROWS:
-        raise UsageError(
-            f"that rate gives {rows:,} rows, and the limit is {MAX_GRID_ROWS:,}; lower it, "
-            "or if a stamp is wild use --clock log"
-        )
+    is_selected: Mask
+    moments: Moments | None
 
 
 @contextmanager
 def joined(
-    source: Source, inputs: Sequence[JoinInput], clock: str | None, rate: float | None, purpose: str
-) -> Iterator[Iterator[JoinedBatch]]:
+    source: Source, inputs: Sequence[JoinInput], options: JoinOptions, purpose: str
+) -> Iterator[Join]:
     """The inputs matched to the first one's selected samples, or to a grid over their span."""
     base = inputs[0]
     for other in inputs[1:]:
@@ -83,198 +86,264 @@ def joined(
                 f"{other.table.dataset} has a row for each {extra[0]}, and {base.table.dataset} "
                 f"does not say which; put {other.table.dataset} first, or give both that level"
             )
-    tables = list({id(one.table): one.table for one in inputs}.values())
-    clocks = choose_clocks(tables, clock)
-    sim_time = None
-    if clock == "sim":
-        sim_time = SimTime(
-            next(iter(matching_tables(source.tables, CLOCK_TOPIC)), None), source.scratch
-        )
     with database(source.scratch, purpose, JOIN_MEMORY) as db:
-        yield _Join(db, source, inputs, rate).run(clocks, sim_time)
+        yield Join(db, source, inputs, options)
 
 
-class _Join:
-    """The SQL that finds each row's neighbours, and the rows that are made from them."""
+class Join:
+    """Making one reads the inputs, chooses the clocks, and finds each row's neighbours."""
 
     def __init__(
-        self, db: Any, source: Source, inputs: Sequence[JoinInput], rate: float | None
+        self, db: Any, source: Source, inputs: Sequence[JoinInput], options: JoinOptions
     ) -> None:
         self._db = db
-        self._source = source
-        self._inputs = inputs
-        self._rate = rate
-        self._key_names = ["_recording", *inputs[0].levels]
-        self._codes: list[dict[str, int]] = [{} for _ in self._key_names]
-        """For each key column, the number that stands for each of its values."""
-        self._spools: list[ValueSpool] = []
+        self._options = options
+        self._scratch = source.scratch
+        self._grid = None if options.rate is None else Grid(options.rate)
+        self._matched = range(0 if self._grid else 1, len(inputs))
+        """The inputs that need matching. Without a grid, the first gives the rows."""
+        reader = StampReader(source, options.clock)
+        self.inputs = [
+            LoadedInput(source, one, reader, source.scratch / f"input{i}", i not in self._matched)
+            for i, one in enumerate(inputs)
+        ]
+        self._pairings = list(map(self._pairing, sorted(self.inputs[0].series)))
+        self._clocks = self._choose_clocks()
+        self._codes = [{own: code for code, own in enumerate(one.series)} for one in self.inputs]
+        self._first_limits: list[dict[int, int]] = [{} for _ in inputs]
+        """How far back the first sample of each series of each input reaches."""
+        self._warn_of_untimed()
 
-    def run(self, clocks: Mapping[str, str], sim_time: SimTime | None) -> Iterator[JoinedBatch]:
-        """Join the inputs, and give the rows in order of key and time."""
-        db = self._db
-        for number in range(len(self._inputs)):
-            self._load(number, clocks, sim_time)
-        keys = ", ".join(f"k{i}" for i in range(len(self._key_names)))
-        if self._rate is None:
-            db.execute(f"CREATE VIEW base AS SELECT {keys}, t, n FROM t0 WHERE selected")
-        else:
-            self._make_grid(keys, step_of(self._rate))
-        origins = self._origins()
-        table = "base"
-        for number in range(0 if self._rate else 1, len(self._inputs)):
-            table = self._find_neighbours(table, number)
-        ranks = enumerate(map(_ranks, self._codes))
-        order = [f"{places}[k{i} + 1]" for i, places in ranks if len(places) > 1]
-        result = db.sql(f"FROM {table} ORDER BY {', '.join([*order, 't', 'n'])}")
-        row_bytes = sum(spool.widest_row for spool in self._spools) + 8
-        size = min(max(_BATCH_BYTES // row_bytes, 1), _BATCH_ROWS)
-        return (
-            self._joined(batch.slice(start, size), origins)
-            for batch in read_result(result, _BATCH_ROWS)
-            for start in range(0, len(batch), size)
-        )
+        self._create("base", self._grid_rows(self._grid) if self._grid else self._own_rows())
+        self._table = "base"
+        for number in self._matched if self._pairings else ():
+            self._create(f"t{number}", self._samples(number))
+            self._find_neighbours(number)
 
-    def _load(self, number: int, clocks: Mapping[str, str], sim_time: SimTime | None) -> None:
-        """Make the table `t<number>` of an input's keys, times `t` and sample numbers `n`."""
-        one = self._inputs[number]
-        is_blended = one.matching.method == "linear" and not self._gives_the_rows(number)
-        compared = [*one.subjects, *one.key_lists] if is_blended else []
-        subjects = {f"_subject.{name}": name for name in compared}
-        spool = ValueSpool(
-            self._source.scratch / f"values{number}",
-            one.types | {key: one.table.schema.field(name).type for key, name in subjects.items()},
+    @property
+    def clock_names(self) -> list[str]:
+        """The clocks that its rows are on."""
+        return sorted({own.name for own in self._clocks.values()})
+
+    def _pairing(self, key: SeriesKey) -> Pairing:
+        asset = dict(zip(self.inputs[0].input.levels, key.asset, strict=True))
+        partners = [
+            one.series.get(key._replace(asset=tuple(asset[level] for level in one.input.levels)))
+            for one in self.inputs
+        ]
+        return Pairing(self.inputs[0].series[key], partners)
+
+    def _choose_clocks(self) -> dict[tuple[str, int], RunClocks]:
+        names = [one.input.table.dataset for one in self.inputs]
+        tell = Warnings(level=logging.INFO)
+        return {
+            run: choose_clocks(names, list(own), self._options.clock, bool(self._grid), tell)
+            for run, own in groupby(self._pairings, lambda own: _run_of(own.leader))
+        }
+
+    def _warn_of_untimed(self) -> None:
+        warn = Warnings()
+        asked = self._options.clock
+        for number, one in enumerate(self.inputs):
+            count = sum(
+                series.count_untimed()
+                for series in one.series.values()
+                if (clocks := self._clocks.get(_run_of(series)))
+                and clocks.are_on_stamps[number]
+                and (asked or series.offsets())
+            )
+            what = f"{one.input.table.dataset} has {count:,} sample(s) with no time on this clock"
+            if count and asked:
+                warn(f"{what}, which are never matched; --clock log has a time for each")
+            elif count:
+                warn(f"{what}, or a stray one; they are placed by their log times")
+
+    def _own_rows(self) -> Iterator[Block]:
+        """The first input's samples, with their time on the clock of each other input."""
+        for code, pairing in enumerate(self._pairings):
+            series = pairing.leader
+            clocks = self._clocks[_run_of(series)]
+            for log_times, samples in series.blocks():
+                raw = {False: log_times, True: series.stamps(log_times, samples)}
+                elapsed = {own: _elapsed(clocks.axis(own), raw[own]) for own in raw}
+                own = clocks.are_rows_on_stamps
+                block = {"time": raw[own], "t": elapsed[own], "n": samples["number"]}
+                block |= {f"m{i}": elapsed[clocks.are_on_stamps[i]] for i in self._matched}
+                if self._matched:
+                    block["row"] = samples["row"]
+                if self._options.needs_moments:
+                    block |= {
+                        "log": log_times,
+                        "stamp": series.stamps(log_times, samples, "header"),
+                    }
+                yield self._with_keys(block, code, series.is_selected(log_times))
+
+    def _grid_rows(self, grid: Grid) -> Iterator[Block]:
+        """Rows within the span of each series of the first input."""
+        parts = []
+        for code, (series, _) in enumerate(self._pairings):
+            clocks = self._clocks[_run_of(series)]
+            ends = SelectedTimes(series.span, series.run)
+            for log_times, samples in series.blocks():
+                ends.add(log_times, _times(series, clocks.are_rows_on_stamps, log_times, samples))
+            axis = clocks.axis(clocks.are_rows_on_stamps)
+            for first, last in ends.whole if self._options.needs_all_rows else ends.selected:
+                for rows in grid.rows_between(first, last, axis.leaps):
+                    parts.append((rows, code, axis, ends.selected))
+        check_grid(part[0] for part in parts)
+        for rows, code, axis, selected in parts:
+            for times in grid.times(rows, _BATCH_ROWS):
+                elapsed = axis.elapsed(times)
+                block = {"time": times, "t": elapsed, "n": times}
+                block |= {f"m{i}": elapsed for i in self._matched}
+                yield self._with_keys(block, code, places_in(selected, times) >= 0)
+
+    def _with_keys(self, block: Block, code: int, is_selected: Mask) -> Block:
+        partners = self._pairings[code].partners
+        codes = {"k": code}
+        for number in self._matched:
+            partner = partners[number]
+            codes[f"k{number}"] = self._codes[number][partner.key] if partner else -1
+        block |= {name: np.full(len(is_selected), own, np.int32) for name, own in codes.items()}
+        block["selected"] = is_selected
+        if self._options.needs_all_rows:
+            return block
+        return {name: values[is_selected] for name, values in block.items()}
+
+    def _samples(self, number: int) -> Iterator[Block]:
+        """An input's samples, each with how far it reaches into the silence after it."""
+        one = self.inputs[number]
+        empty = np.zeros(0, np.int64)
+        yield dict.fromkeys(("k", "m", "n", "row", "hold"), empty)
+        for code, series in enumerate(one.series.values()):
+            if clocks := self._clocks.get(_run_of(series)):
+                is_on_stamps = clocks.are_on_stamps[number]
+                times_of = partial(_matching_times, series, is_on_stamps, clocks.axis(is_on_stamps))
+                expiry = one.expiry(series, times_of)
+                self._first_limits[number][code] = expiry.first_limit
+                for log_times, samples in series.blocks():
+                    times = times_of(log_times, samples)
+                    block = {"k": np.full(len(times), code), "m": times}
+                    yield block | {
+                        "n": samples["number"],
+                        "row": samples["row"],
+                        "hold": expiry.limits(times),
+                    }
+
+    def _create(self, name: str, blocks: Iterator[Block]) -> None:
+        """Make a table, by way of a scratch file. NO_STAMP stands for null."""
+        batches = (
+            pa.RecordBatch.from_pydict(
+                {key: nullable(own, own == NO_STAMP) for key, own in block.items()}
+            )
+            for block in blocks
         )
-        self._spools.append(spool)
-        key_names = ["_recording", *one.levels]
-        time_names = {f"_{'event' if c == 'sim' else c}_time" for c in clocks.values()}
-        needed = [*one.columns, *key_names, *time_names, "_log_time", *one.subjects, *compared]
-        variety = SubjectVariety(one, key_names)
-        faults = TimeFaults(one.table.dataset)
-        fields = [(key, pa.int32()) for key in self._keys_of(number)]
-        schema = pa.schema(
-            [*fields, ("t", "int64"), ("n", "int64"), ("log", "int64"), ("selected", "bool")]
-        )
-        path = self._source.scratch / "keys"
-        with pa.ipc.new_stream(str(path), schema) as writer:
-            for batch in one.table.batches(
-                list(dict.fromkeys([*needed, *(["_time_domain"] if sim_time else [])]))
-            ):
-                kept, values = one.pick(batch)
-                rows = keep_rows(batch, kept)
-                if not len(rows):
-                    continue
-                if not self._gives_the_rows(number):
-                    variety.observe(rows)
-                times = sim_time.times(rows) if sim_time else _times(rows, clocks)
-                faults.observe(rows["_recording"][0].as_py(), times)
-                columns = [*(self._encoded(name, rows[name]) for name in key_names), times]
-                columns.append(np.arange(spool.count, spool.count + len(rows)))
-                columns += [nanoseconds(rows["_log_time"]), self._source.is_selected(rows)]
-                writer.write_batch(pa.RecordBatch.from_arrays(columns, schema=schema))
-                spool.add(values | {key: rows[name] for key, name in subjects.items()}, len(rows))
-        spool.close()
-        one.after_reading()
-        variety.judge()
-        faults.warn()
+        first = next(batches, None)
+        if first is None:
+            self._pairings = []
+            return
+        path = self._scratch / "keys"
+        with pa.ipc.new_stream(str(path), first.schema) as writer:
+            for batch in chain([first], batches):
+                writer.write_batch(batch)
         with pa.OSFile(str(path)) as file:
             self._db.register("incoming", pa.ipc.open_stream(file))
-            kept_columns = "*" if number == 0 else "* EXCLUDE (log, selected)"
-            self._db.execute(f"CREATE TABLE t{number} AS SELECT {kept_columns} FROM incoming")
+            self._db.execute(f"CREATE TABLE {name} AS FROM incoming")
             self._db.unregister("incoming")
 
-    def _keys_of(self, number: int) -> list[str]:
-        """An input's key columns in SQL, numbered as the first input's are."""
-        names = ["_recording", *self._inputs[number].levels]
-        return [f"k{self._key_names.index(name)}" for name in names]
+    def _find_neighbours(self, number: int) -> None:
+        """Add to the rows the number and the time of an input's samples on each side.
 
-    def _encoded(self, name: str, values: pa.Array) -> Array:
-        codes = self._codes[self._key_names.index(name)]
-        encoded = values.dictionary_encode()
-        own = [codes.setdefault(word, len(codes)) for word in encoded.dictionary.to_pylist()]
-        numbers: Array = np.array(own, np.int32)[to_numpy(encoded.indices)]
-        return numbers
-
-    def _gives_the_rows(self, number: int) -> bool:
-        """Whether the output has this input's own samples, which then need no matching."""
-        return number == 0 and self._rate is None
-
-    def _origins(self) -> Ints:
-        """For each recording, where its start would be on the clock of the join."""
-        names = list(self._codes[0])
-        origins = np.zeros(len(names), np.int64)
-        query = (
-            "SELECT k0, min(t), arg_min(log, (t, n)) FROM t0 "
-            "WHERE selected AND t IS NOT NULL GROUP BY k0"
-        )
-        for code, time, log_time in self._db.execute(query).fetchall():
-            origins[code] = time - (log_time - self._source.spans[names[code]].recording_start)
-        return origins
-
-    def _make_grid(self, keys: str, step: int) -> None:
-        """Make rows at whole multiples of the step, within each recording and asset's span."""
-        self._db.execute(
-            f"CREATE TABLE spans AS SELECT {keys}, "
-            f"min(t) + ({step} - min(t) % {step}) % {step} AS origin, "
-            f"(max(t) - origin) // {step} + 1 AS size "
-            f"FROM t0 WHERE selected AND t IS NOT NULL GROUP BY {keys} HAVING max(t) >= origin"
-        )
-        total, longest = self._db.execute("SELECT sum(size), max(size) FROM spans").fetchone()
-        check_grid(total or 0)
-        self._db.execute(
-            f"CREATE TABLE base AS SELECT {keys}, origin + i * {step} AS t, i AS n "
-            f"FROM spans JOIN range({longest or 0}) steps(i) ON i < size"
-        )
-
-    def _find_neighbours(self, table: str, number: int) -> str:
-        """A new table that adds the number and time of an input's samples on each side of a row.
-
-        Of samples with one time, the last is the one before, and the first the one after.
+        Of samples with one time, the last is the one before, and the first the one after. But a
+        row that is itself a sample of the input has its own value.
         """
-        keys = self._keys_of(number)
-        same = " AND ".join(f"b.{key} = o.{key}" for key in keys)
+        one = self.inputs[number].input
         sides = [("before", "max", ">=")]
-        if self._inputs[number].matching.method != "previous":
+        if one.matching.method != "previous":
             sides.append(("after", "min", "<="))
+        has_own_rows = not self._grid and one.table is self.inputs[0].input.table
         for side, pick, order in sides:
+            is_own = has_own_rows and side == "before"
             self._db.execute(
                 f"CREATE TABLE with_{side}{number} AS "
-                f"SELECT b.*, o.n AS {side}{number}, o.t AS {side}{number}_t "
-                f"FROM {table} b ASOF LEFT JOIN "
-                f"(SELECT {', '.join(keys)}, t, {pick}(n) AS n "
-                f"FROM t{number} WHERE t IS NOT NULL GROUP BY ALL) o "
-                f"ON {same} AND b.t {order} o.t"
+                f"SELECT b.*, {'coalesce(own.n, o.n)' if is_own else 'o.n'} AS {side}{number}, "
+                f"b.m{number} - o.m AS {side}{number}_age, o.hold AS {side}{number}_hold "
+                f"FROM {self._table} b ASOF LEFT JOIN "
+                f"(SELECT k, m, {pick}(n) AS n, min(hold) AS hold "
+                f"FROM t{number} WHERE m IS NOT NULL GROUP BY ALL) o "
+                f"ON b.k{number} = o.k AND b.m{number} {order} o.m "
+                + (f"LEFT JOIN t{number} own ON b.row = own.row" if is_own else "")
             )
-            if table != "base":
-                self._db.execute(f"DROP TABLE {table}")
-            table = f"with_{side}{number}"
-        return table
+            self._db.execute(f"DROP TABLE {self._table}")
+            self._table = f"with_{side}{number}"
 
-    def _joined(self, batch: pa.RecordBatch, origins: Ints) -> JoinedBatch:
-        keys = {
-            name: pa.array(list(codes), pa.string()).take(batch[f"k{i}"])
-            for i, (name, codes) in enumerate(zip(self._key_names, self._codes, strict=True))
-        }
+    def batches(self) -> Iterator[JoinedBatch]:
+        """The rows, in order of recording, run, asset and time."""
+        size = rows_per_batch(one.spool for one in self.inputs)
+        query = f"FROM {self._table} ORDER BY k, t, n"
+        for batch in read_result(self._db.sql(query), _BATCH_ROWS) if self._pairings else ():
+            changes = np.flatnonzero(np.diff(to_numpy(batch["k"]))) + 1
+            for start, end in pairwise(
+                [*np.union1d(changes, np.arange(0, len(batch), size)), len(batch)]
+            ):
+                yield self._joined(batch.slice(start, end - start))
+        for one in self.inputs:
+            if one.expired:
+                is_default = one.input.matching.tolerance is None
+                why = "its topic had fallen silent; --tolerance none holds a sample for ever"
+                why = why if is_default else "it had no sample within the tolerance"
+                log.warning(
+                    "%s is null in %s, as %s", one.input.label, counted(one.expired, "row"), why
+                )
+
+    def _joined(self, batch: pa.RecordBatch) -> JoinedBatch:
+        series, partners = self._pairings[batch["k"][0].as_py()]
+        key = series.key
+        names = ["_recording", "_run", *self.inputs[0].input.levels]
+        values = [key.recording, key.run, *key.asset]
+        keys = {name: pa.repeat(own, len(batch)) for name, own in zip(names, values, strict=True)}
         timeless = is_null(batch["t"])
-        offset = (to_numpy(batch["t"]) - origins[to_numpy(batch["k0"])]) / SECOND
-        result = JoinedBatch(batch["t"].view(TIMESTAMP), nullable(offset, timeless), keys, [], [])
-        for number, (one, spool) in enumerate(zip(self._inputs, self._spools, strict=True)):
-            if self._gives_the_rows(number):
-                result.values.append(spool.fetch(batch["n"]))
-                result.ages.append(nullable(np.zeros(len(batch)), timeless))
+        elapsed = nullable(to_numpy(batch["t"]) / SECOND, timeless)
+        is_selected = to_numpy(batch["selected"])
+        moments = self._moments(series, batch) if self._options.needs_moments else None
+        result = JoinedBatch(
+            series, batch["time"].view(TIMESTAMP), elapsed, keys, [], [], is_selected, moments
+        )
+        for number, (one, partner) in enumerate(zip(self.inputs, partners, strict=True)):
+            if number in self._matched:
+                code = self._codes[number][partner.key] if partner else -1
+                first_limit = self._first_limits[number].get(code, LATEST)
+                found, age, is_expired = match(batch, number, one, first_limit)
+                one.expired += int((is_expired & is_selected).sum())
             else:
-                values, age = match(batch, number, one, spool)
-                result.values.append(values)
-                result.ages.append(age)
+                found, age = one.spool.fetch(batch["n"]), nullable(np.zeros(len(batch)), timeless)
+            result.values.append(found)
+            result.ages.append(age)
         return result
 
+    def _moments(self, series: Series, batch: pa.RecordBatch) -> Moments:
+        if not self._grid:
+            stamps = to_numpy(batch["stamp"], NO_STAMP)
+            return Moments(to_numpy(batch["log"]), stamps, series.offsets("header"))
+        times = to_numpy(batch["time"])
+        is_on_stamps = self._clocks[_run_of(series)].are_rows_on_stamps
+        offsets = series.offsets() if is_on_stamps else Offsets()
+        return Moments(offsets.log_times_at(times), times, offsets)
 
-def _ranks(codes: Mapping[str, int]) -> list[int]:
-    """For each code, the place of its word in alphabetical order."""
-    places = {word: place for place, word in enumerate(sorted(codes))}
-    return [places[word] for word in codes]
+
+def _run_of(series: Series) -> tuple[str, int]:
+    return series.key.recording, series.key.run
 
 
-def _times(rows: pa.RecordBatch, clocks: Mapping[str, str]) -> pa.Array:
-    """Each row's nanoseconds on the clock of its recording."""
-    clock = clocks[rows["_recording"][0].as_py()]
-    return rows[f"_{clock}_time"].cast(TIMESTAMP).view(pa.int64())
+def _times(series: Series, is_on_stamps: bool, log_times: Ints, samples: Array) -> Ints:
+    return series.stamps(log_times, samples) if is_on_stamps else log_times
+
+
+def _elapsed(axis: Axis, times: Ints) -> Ints:
+    return np.where(times == NO_STAMP, NO_STAMP, axis.elapsed(times))
+
+
+def _matching_times(
+    series: Series, is_on_stamps: bool, axis: Axis, log_times: Ints, samples: Array
+) -> Ints:
+    return _elapsed(axis, _times(series, is_on_stamps, log_times, samples))

@@ -5,19 +5,19 @@ A blend is linear for floats, and along the great circle for quaternions.
 
 from __future__ import annotations
 
-import json
-import logging
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from thadam_ros.join.inputs import JoinInput, NamedArrays, ValueSpool, is_float_list
+from thadam_ros.join.inputs import JoinInput, is_float_list
+from thadam_ros.join.loading import STATUS, LoadedInput
 from thadam_ros.model.arrays import (
     Array,
     Mask,
+    floats_of,
     is_null,
     list_lengths,
     make_list,
@@ -26,13 +26,9 @@ from thadam_ros.model.arrays import (
     ranks_of,
     to_numpy,
 )
-from thadam_ros.model.errors import UsageError
 from thadam_ros.model.times import SECOND
-from thadam_ros.signals.geometry import slerp, unit_length
-
-log = logging.getLogger(__name__)
-
-_STATUS = "_quality_status"
+from thadam_ros.signals.geometry import are_unit, short_way, slerp, unit_length
+from thadam_ros.source.spool import NamedArrays
 
 
 class _Neighbours(NamedTuple):
@@ -42,30 +38,44 @@ class _Neighbours(NamedTuple):
     age: Array
     """Nanoseconds from the sample to the row, so negative for one that comes after it."""
     usable: Mask
-    """Whether there is a sample, within the tolerance."""
+    """Whether there is a sample that is near enough."""
 
 
 def match(
-    batch: pa.RecordBatch, number: int, one: JoinInput, spool: ValueSpool
-) -> tuple[NamedArrays, pa.Array]:
-    """An input's values for each row of a batch, and their age in seconds."""
+    batch: pa.RecordBatch, number: int, loaded: LoadedInput, first_limit: int
+) -> tuple[NamedArrays, pa.Array, Mask]:
+    """An input's values for each row, their age in seconds, and where its samples have expired.
 
-    def neighbours(side: str) -> _Neighbours:
-        times = batch[f"{side}{number}_t"]
-        age = to_numpy(batch["t"]) - to_numpy(times)
-        usable = ~is_null(times) & ~is_null(batch["t"])
-        if one.matching.tolerance is not None:
-            usable &= np.abs(age) <= one.matching.tolerance
-        return _Neighbours(spool.fetch(batch[f"{side}{number}"]), age, usable)
+    `first_limit` is how far back the first sample of its series reaches.
+    """
+    one = loaded.input
+    method, tolerance = one.matching
+    # One limit holds for both ends of a silence.
+    limits = (
+        to_numpy(batch[f"before{number}_hold"], first_limit) if tolerance is None else tolerance
+    )
 
-    found = neighbours("before")
-    if one.matching.method == "nearest":
-        found = _nearest(found, neighbours("after"))
-    elif one.matching.method == "linear":
-        found = _linear(found, neighbours("after"), one)
+    def neighbours(side: str) -> tuple[_Neighbours, Mask]:
+        ages = batch[f"{side}{number}_age"]
+        exists = ~is_null(ages)
+        usable = exists & (np.abs(to_numpy(ages)) <= limits)
+        return _Neighbours(
+            loaded.spool.fetch(batch[f"{side}{number}"]), to_numpy(ages), usable
+        ), exists
+
+    found, exists = neighbours("before")
+    is_expired = exists & ~found.usable
+    if method != "previous":
+        after, follows = neighbours("after")
+        if method == "nearest":
+            found = _nearest(found, after)
+            is_expired = (exists | follows) & ~found.usable
+        else:
+            is_expired |= exists & follows & ~after.usable
+            found = _linear(found, after, one)
     kept = nullable(np.arange(len(batch)), ~found.usable)
     values = {name: found.values[name].take(kept) for name in one.types}
-    return values, nullable(found.age / SECOND, ~found.usable)
+    return values, nullable(found.age / SECOND, ~found.usable), is_expired
 
 
 def _nearest(before: _Neighbours, after: _Neighbours) -> _Neighbours:
@@ -90,55 +100,19 @@ def _linear(before: _Neighbours, after: _Neighbours, one: JoinInput) -> _Neighbo
     key_lists = [f"_subject.{name}" for name in one.key_lists]
     values = interpolate(before.values, after.values, share, key_lists)
     for name, period in one.periods.items():
-        start = to_numpy(before.values[name])
-        turn = _wrapped(to_numpy(after.values[name]) - start, period)
-        values[name] = nullable(_wrapped(start + turn * share, period), is_null(values[name]))
-    if _STATUS in values:
-        values[_STATUS] = _worse(before.values[_STATUS], after.values[_STATUS])
+        start, end = (floats_of(own.values[name]) for own in (before, after))
+        turned = start + short_way(np.where(share > 0, end - start, 0), period) * share
+        # A heading that is given from 0 to a whole turn stays so.
+        middle = np.where(np.fmax(start, end) > period / 2, period / 2, 0)
+        turned = np.where(share > 0, middle + short_way(turned - middle, period), start)
+        values[name] = nullable(turned, is_null(values[name])).cast(values[name].type, safe=False)
+    if STATUS in values:
+        values[STATUS] = _worse(before.values[STATUS], after.values[STATUS])
     return _Neighbours(values, before.age, usable)
-
-
-def _wrapped(angles: Array, period: float) -> Array:
-    wrapped: Array = angles - period * np.round(angles / period)
-    return wrapped
 
 
 def _worse(first: pa.Array, second: pa.Array) -> pa.Array:
     return pc.if_else(pc.or_(pc.equal(second, "bad"), pc.equal(first, "good")), second, first)
-
-
-class SubjectVariety:
-    """Notices an input such as /tf, whose samples take turns describing different things."""
-
-    def __init__(self, one: JoinInput, keys: Sequence[str]) -> None:
-        self._input = one
-        self._keys = keys
-        self._subjects = one.subjects if one.is_exploded else []
-        self._first: dict[tuple[str, ...], dict[str, Any]] = {}
-        self._example: str | None = None
-
-    def observe(self, rows: pa.RecordBatch) -> None:
-        """Take in more samples."""
-        if self._example or not self._subjects:
-            return
-        names = [*self._keys, *self._subjects]
-        distinct = pa.table(rows.select(names)).group_by(names, use_threads=False).aggregate([])
-        for row in distinct.to_pylist():
-            first = self._first.setdefault(tuple(row[key] for key in self._keys), row)
-            if differing := [name for name in self._subjects if first[name] != row[name]]:
-                self._example = f"{{{differing[-1]}={json.dumps(first[differing[-1]])}}}"
-
-    def judge(self) -> None:
-        """Refuse to blend different things, and warn that matching takes whichever is near."""
-        if self._example is None:
-            return
-        name = self._input.table.dataset
-        remedy = f"choose one, as in '{name}{self._example}'"
-        if self._input.matching.method == "linear":
-            raise UsageError(
-                f"{name} has rows for several things, which linear would blend; {remedy}"
-            )
-        log.warning("%s has rows for several things, and any may be matched; %s", name, remedy)
 
 
 def interpolate(
@@ -175,17 +149,19 @@ def _blend_floats(
         missing = is_null(before[name]) | (is_null(after[name]) & (share > 0))
         result[name] = nullable(blend, missing)
     for axes in _quaternions(names):
-        rotations = _turned(_stacked(before, axes), _stacked(after, axes), share)
+        start, end = _stacked(before, axes), _stacked(after, axes)
+        rotations = _turned(start, end, share)
         missing = np.any([is_null(result[name]) for name in axes], axis=0)
+        missing |= ~are_unit(start) | (~are_unit(end) & (share > 0))
         for name, values in zip(axes, rotations, strict=True):
             result[name] = nullable(values.astype(to_numpy(before[name]).dtype), missing)
     return result
 
 
 def _turned(start: Array, end: Array, share: Array) -> Array:
-    """Unit quaternions along the shorter arc. Where an end has no length, `start` is kept."""
+    """Unit quaternions along the shorter arc."""
     turned = slerp(unit_length(start.astype(float)), unit_length(end.astype(float)), share)
-    return np.where((share > 0) & np.isfinite(turned).all(axis=0), turned, start)
+    return np.where(share > 0, turned, start)
 
 
 def _stacked(columns: NamedArrays, names: list[str]) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,10 @@ class SampleFile:
         """Some consecutive samples."""
         times, records = self.open()
         return times[start : start + count], records[start : start + count]
+
+    def blocks(self) -> Iterator[tuple[Ints, Array]]:
+        """All of it, a part at a time."""
+        return (self.part(start, _BLOCK) for start in range(0, self.count, _BLOCK))
 
     def finish(self) -> None:
         """Put it in order. Of samples with one time, the last that was appended stays."""

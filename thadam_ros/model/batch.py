@@ -11,13 +11,15 @@ import numpy as np
 import xxhash
 
 from thadam_ros.model.arrays import Array, Ints, Mask, offsets_of
-from thadam_ros.model.times import EARLIEST, LATEST
 
 MAX_MESSAGE_BYTES = 2**30
 """The largest message, and the largest chunk of messages, that is read."""
 
 RECORD_BITS = 26
 """A position is `frame << RECORD_BITS | record`; a chunk cannot hold more records than this."""
+
+SPLIT_SHIFT = 49
+"""A position in a bag is `split << SPLIT_SHIFT | position in the split`."""
 
 START = -1
 """The cursor that stands before every position."""
@@ -202,15 +204,3 @@ class RecordingId:
     def name(self) -> str:
         """The title and the key, as the `_recording` column shows them."""
         return f"{self.title}-{self.key.hex()}"
-
-
-@dataclass(frozen=True)
-class TimeRange:
-    """The log times that count. Both ends are inclusive."""
-
-    start: int = EARLIEST
-    end: int = LATEST
-
-    def select(self, batch: MessageBatch) -> MessageBatch:
-        """The messages that are in the range."""
-        return batch if self == TimeRange() else batch.between(self.start, self.end)

@@ -15,6 +15,7 @@ from thadam_ros.model.errors import Checks, suggest
 MAX_LIST_DEPTH = 8
 DERIVED_IDS = range(4_194_304, 8_388_608)
 ELEMENT_ID_STEP = 8_388_608
+FIELD_ID = b"PARQUET:field_id"
 INDEX_FIELD_ID = 14
 FIRST_FIELD_ID = 1000
 PARTITION = "ingest_date"
@@ -167,6 +168,26 @@ TRAILING_COLUMNS = _envelope(
     (12, "_position", "i64"),
     (13, "_event_id", "bytes"),
 )
+
+
+def schema_of(columns: Columns) -> pa.Schema:
+    """The schema that signals see in rows with these columns, before any sink has them."""
+    fields = [
+        pa.field(own.name, own.type.arrow, metadata={FIELD_ID: str(own.id), "unit": own.unit or ""})
+        for own in (*TIME_COLUMNS, *columns)
+    ]
+    return pa.schema(fields)
+
+
+def field_id(field: pa.Field) -> int:
+    """The Parquet field ID of a column, or 0 if it has none."""
+    return int((field.metadata or {}).get(FIELD_ID, 0))
+
+
+def unit_of(field: pa.Field) -> str:
+    """A column's unit, if it has one."""
+    unit: bytes = (field.metadata or {}).get(b"unit", b"")
+    return unit.decode()
 
 
 def derived_id(name: str) -> int:

@@ -18,7 +18,7 @@ _ERRORS = (
 )  # fmt: skip
 _WARNINGS = (
     "topic_empty", "gap", "late_start", "mixed_clocks", "pose_jump", "tf_gap", "tf_disconnected",
-    "log_error", "diagnostic_error", "not_recording",
+    "log_error", "diagnostic_error", "not_recording", "clock_step",
 )  # fmt: skip
 _RULES = ("topic", "min_rate", "max_rate", "max_gap", "max_latency", "signal", "min", "max", "tf")
 BUILT_IN_CODES = (*_ERRORS, *_WARNINGS)
@@ -48,7 +48,9 @@ class Finding:
     recording: str | None = None
     """The name of the recording."""
     spans: tuple[tuple[int, int], ...] = field(default=(), repr=False)
-    """The start and the end of its first repeats."""
+    """The start and the end of its first repeats, as steady times."""
+    last_time: int = field(default=0, repr=False)
+    """`end` as a steady time."""
 
     def plain(self) -> dict[str, Any]:
         """The finding as `check --json` prints it."""

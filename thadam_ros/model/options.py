@@ -27,7 +27,7 @@ from pydantic import (
 
 from thadam_ros.model.columns import DERIVED_IDS, FieldType
 from thadam_ros.model.errors import UsageError
-from thadam_ros.model.times import LATEST, NANOSECONDS, SECOND, TimeFormat, format_time
+from thadam_ros.model.times import NANOSECONDS, SECOND, TimeFormat
 
 _DURATIONS = NANOSECONDS | {"m": 60 * SECOND, "h": 3600 * SECOND, "d": 86400 * SECOND}
 _SIZES = {
@@ -224,36 +224,8 @@ def parse_moment(value: object) -> Moment:
     return time
 
 
-def log_time_of(moment: Moment | None, recording_start: int | None) -> int | None:
-    """The log time that a moment is in a recording."""
-    if isinstance(moment, str):
-        return min((recording_start or 0) + parse_duration(moment), LATEST)
-    return moment
-
-
 def are_reversed(start: Moment | None, end: Moment | None) -> bool:
     """Whether a start is after an end, whatever the recording."""
-    if start is None or type(start) is not type(end):
-        return False
-    return (log_time_of(start, 0) or 0) > (log_time_of(end, 0) or 0)
-
-
-def mistaken_offset(moment: Moment | None, start: int | None, end: int | None) -> str | None:
-    """A warning, if a small number was probably meant as seconds into a recording."""
-    if not isinstance(moment, int) or start is None or end is None or not 0 < moment < start:
-        return None
-    if moment < _LARGEST_MISTAKE:
-        typed = str(moment)
-        unit = "nanoseconds"
-    elif moment < _LARGEST_MISTAKE * SECOND < start:
-        typed = str(moment / SECOND)
-        unit = "seconds"
-    else:
-        return None
-    return (
-        f"the time {typed} is in {unit} since 1970, and the recording runs from "
-        f"{format_time(start)} to {format_time(end)}; for an offset into it, write {typed}s"
-    )
-
-
-_LARGEST_MISTAKE = 10**6
+    if isinstance(start, str) and isinstance(end, str):
+        return parse_duration(start) > parse_duration(end)
+    return isinstance(start, int) and isinstance(end, int) and start > end

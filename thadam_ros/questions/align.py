@@ -9,19 +9,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from thadam_ros.join.inputs import JoinInput, Matching, NamedArrays, levels_of, without_ids
-from thadam_ros.join.join import JoinedBatch, check_join_options, joined
-from thadam_ros.model.arrays import Mask, is_null, keep_rows, to_numpy
-from thadam_ros.model.columns import TIMESTAMP
+from thadam_ros.join.inputs import JoinInput, Matching, Readable, SourceTable, levels_of
+from thadam_ros.join.join import JoinedBatch, JoinOptions, joined
+from thadam_ros.model.arrays import Mask, is_null, keep_rows
+from thadam_ros.model.columns import TIMESTAMP, field_id
 from thadam_ros.model.errors import UsageError
 from thadam_ros.model.topics import CLOCK_TOPIC
 from thadam_ros.questions.output import Rows
 from thadam_ros.signals.series import BoundSignal
 from thadam_ros.signals.syntax import Signal, Word, parse_signal
+from thadam_ros.signals.validity import Validity
+from thadam_ros.source.rows import RunRows
 from thadam_ros.source.source import Source
-from thadam_ros.store.tables import StoredTable, field_id
+from thadam_ros.source.spool import NamedArrays, without_ids
+from thadam_ros.store.tables import StoredTable
 
 _BY_JOINT = re.compile(r"(position|velocity|effort)[._](.+)")
 
@@ -36,7 +38,8 @@ def answer_align(
     drop_bad: bool,
 ) -> Iterator[Rows]:
     """Match the others to the rows of the first dataset, or all of them to a grid of `rate` Hz."""
-    check_join_options(clock, matching.method, rate)
+    options = JoinOptions(clock, rate)
+    options.check(matching.method)
     signals = [_parse(name) for name in names]
     wanted = [signal.source.text for signal in signals]
     source.load_named([*wanted, CLOCK_TOPIC] if clock == "sim" else wanted)
@@ -44,12 +47,14 @@ def answer_align(
     if len({dataset.table.dataset for dataset in datasets}) < len(datasets):
         raise UsageError("a dataset is named twice; name each one once")
     inputs = [one for dataset in datasets for one in dataset.inputs]
-    keys = [(name, pa.string()) for name in ("_recording", *inputs[0].levels)]
+    source.name_absent(datasets[0].table)
+    keys = list(dict([("_recording", pa.string()), *source.key_fields]).items())
+    keys += [(level, pa.string()) for level in inputs[0].levels]
     fields = [field for dataset in datasets for field in dataset.output_fields()]
     schema = pa.schema([("time", TIMESTAMP), *keys, *fields])
 
     def wide(batch: JoinedBatch) -> pa.RecordBatch:
-        arrays = [batch.time, *batch.keys.values()]
+        arrays = [batch.time, *(batch.keys[name] for name, _ in keys)]
         for dataset in datasets:
             places = [inputs.index(one) for one in dataset.inputs]
             values = {
@@ -58,8 +63,8 @@ def answer_align(
             arrays += [*(values[field.name] for field in dataset.fields), batch.ages[places[0]]]
         return pa.RecordBatch.from_arrays(arrays, schema=schema)
 
-    with joined(source, inputs, clock, rate, "align") as batches:
-        yield Rows(schema, map(wide, batches))
+    with joined(source, inputs, options, "align") as join:
+        yield Rows(schema, map(wide, join.batches()))
 
 
 def _parse(name: str) -> Signal:
@@ -91,9 +96,10 @@ class _Dataset:
         of_joints = {name for columns in joints for name in columns}
         own = [field.name for field in fields if field.name not in of_joints]
         matching = matching.with_options(signal)
-        inputs = [_input(table, signal, own, matching, drop_bad, is_sparse=False)]
+        readable = SourceTable(source, table)
+        inputs = [_input(readable, signal, own, matching, drop_bad, is_sparse=False)]
         inputs += [
-            _input(table, signal, names, matching, drop_bad, is_sparse=True) for names in joints
+            _input(readable, signal, names, matching, drop_bad, is_sparse=True) for names in joints
         ]
         return cls(table, fields, inputs)
 
@@ -107,7 +113,7 @@ class _Dataset:
 
 
 def _input(
-    table: StoredTable,
+    table: Readable,
     signal: Signal,
     names: Sequence[str],
     matching: Matching,
@@ -117,18 +123,27 @@ def _input(
     """If it `is_sparse`, the rows that have none of these columns are no samples."""
     tested = BoundSignal(replace(signal, path=[Word("_quality_status", 0)]), table.schema)
 
-    def pick(rows: pa.RecordBatch) -> tuple[Mask, NamedArrays]:
+    validity = Validity(table.schema, names)
+
+    def pick(part: RunRows) -> tuple[Mask, NamedArrays]:
+        rows = part.rows
         kept = tested.samples(rows).rows
-        if drop_bad:
-            kept &= to_numpy(pc.not_equal(rows["_quality_status"], "bad"))
         if is_sparse:
             kept &= ~np.all([is_null(rows[name]) for name in names], axis=0)
-        samples = keep_rows(rows.select(names), kept)
-        return kept, dict(zip(names, samples.columns, strict=True))
+        samples = keep_rows(rows, kept)
+        return kept, {name: validity.measured(samples, name) for name in names}
 
-    types = {name: table.schema.field(name).type for name in names}
-    columns = [*names, *tested.columns]
-    return JoinInput(table, columns, pick, types, matching, after_reading=tested.check_matched)
+    return JoinInput(
+        ", ".join(f"{table.dataset}.{name}" for name in names) if is_sparse else table.dataset,
+        table,
+        [*names, *tested.columns, *validity.columns],
+        pick,
+        {name: table.schema.field(name).type for name in names},
+        matching,
+        after_reading=tested.check_matched,
+        shown=table.schema.names,
+        drops_bad=drop_bad,
+    )
 
 
 def _columns_by_joint(source: Source, table: StoredTable) -> list[list[str]]:

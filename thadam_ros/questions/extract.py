@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import io
-import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,21 +13,16 @@ import pyarrow as pa
 from thadam_ros.model.arrays import Array, make_list
 from thadam_ros.model.columns import TIMESTAMP
 from thadam_ros.model.errors import UsageError, unread
+from thadam_ros.questions.images import RAW_COLUMNS, image_file, row_step
 from thadam_ros.questions.output import Rows, replacing_output, save_rows, write_parquet
-from thadam_ros.signals.series import column_named
+from thadam_ros.signals.columns import column_named
+from thadam_ros.source.rows import RunRows
 from thadam_ros.source.source import Source
 from thadam_ros.store.tables import StoredTable
-from thadam_ros.system.process import import_extra
 
 _IMAGE_COLUMNS = ({"format"}, {"encoding", "height", "width", "step", "is_bigendian"})
 _CLOUD_COLUMNS = {"height", "width", "point_step", "row_step", "is_bigendian"}
 MESSAGE_TIMES = ["_log_time", "_publish_time", "_header_time"]
-_MAGICS = {b"\xff\xd8\xff": "jpg", b"\x89PNG": "png", b"II*\0": "tiff", b"MM\0*": "tiff"}
-_AS_PNG = ("rgb8", "bgr8", "rgba8", "bgra8", "mono8", "8UC1", "8UC3", "mono16", "16UC1")
-_NAMED = re.compile(r"(rgba|bgra|rgb|bgr|mono|bayer_[a-z]{4})(8|16)")
-_CHANNELS = {"rgb": 3, "bgr": 3, "rgba": 4, "bgra": 4}
-_OPENCV = re.compile(r"(8[US]|16[US]|32[SF]|64F)C(\d{0,3})")
-_RAW_COLUMNS = ["encoding", "height", "width", "step", "is_bigendian"]
 _DATATYPES = dict(enumerate(("i1", "u1", "i2", "u2", "i4", "u4", "f4", "f8", "i8", "u8", "?"), 1))
 _FIELD_PARTS = ("name", "offset", "datatype", "count")
 _LAYOUT = ["height", "width", "point_step", "row_step", "is_bigendian", "data"]
@@ -47,6 +41,7 @@ def find_bulky(source: Source, topic: str) -> tuple[StoredTable, bool]:
             f"{table.name} does not hold the bytes of {topic}; give the bag itself, "
             "or convert it with --with-blobs"
         )
+    source.name_absent(table)
     return table, is_cloud
 
 
@@ -56,30 +51,32 @@ def write_images(source: Source, table: StoredTable, folder: Path) -> int:
         raise UsageError(f"{folder} exists, and is not written over; name a new folder")
     times = [(name, TIMESTAMP) for name in MESSAGE_TIMES]
     schema = pa.schema(
-        [*times, *source.recording_fields, ("frame_id", pa.string()), ("file", pa.string())]
+        [*times, *source.key_fields, ("frame_id", pa.string()), ("file", pa.string())]
     )
     folder.absolute().parent.mkdir(parents=True, exist_ok=True)
     with replacing_output(folder) as draft:
         draft.mkdir()
         index = Rows(schema, _write_each(source, table, draft, schema))
-        return save_rows(index, draft / "index.parquet", write_parquet)
+        save_rows(index, draft / "index.parquet", write_parquet)
+        return sum(1 for _ in draft.iterdir()) - 1
 
 
 def _write_each(
     source: Source, table: StoredTable, folder: Path, schema: pa.Schema
 ) -> Iterator[pa.RecordBatch]:
     names = table.schema.names
-    details = _RAW_COLUMNS if "encoding" in names else []
+    details = RAW_COLUMNS if "encoding" in names else ["format"]
     frame = column_named(names, "header.frame_id")
     number = 0
-    for rows in source.selected_rows(
+    for part in source.selected_runs(
         table, [*MESSAGE_TIMES, "data", *details, *filter(None, [frame])]
     ):
+        rows = part.rows
         files: list[str | None] = []
         for row in range(len(rows)):
             message = rows.select(["data", *details]).slice(row, 1).to_pylist()[0]
             try:
-                extension, content = _encoded(message) if details else _as_it_is(message["data"])
+                extension, content = image_file(message)
                 files.append(f"{number:06d}.{extension}")
                 (folder / f"{number:06d}.{extension}").write_bytes(content)
             except ValueError as error:
@@ -89,61 +86,10 @@ def _write_each(
                 files.append(None)
             number += 1
         columns = {"file": pa.array(files, pa.string()), "_recording": rows["_recording"]}
+        columns["_run"] = pa.repeat(part.run.number, len(rows))
         columns["frame_id"] = rows[frame] if frame else pa.nulls(len(rows), pa.string())
         columns |= {name: rows[name].cast(TIMESTAMP) for name in MESSAGE_TIMES}
         yield pa.RecordBatch.from_arrays([columns[name] for name in schema.names], schema=schema)
-
-
-def _as_it_is(data: bytes | None) -> tuple[str, bytes]:
-    content = bytes(data or b"")
-    return next(
-        (name for magic, name in _MAGICS.items() if content.startswith(magic)), "bin"
-    ), content
-
-
-def _encoded(message: dict[str, Any]) -> tuple[str, bytes]:
-    pixels = _pixels(message)
-    stream = io.BytesIO()
-    if message["encoding"] not in _AS_PNG:
-        np.save(stream, pixels, allow_pickle=False)
-        return "npy", stream.getvalue()
-    if message["encoding"].startswith("bgr"):
-        pixels = pixels[..., [2, 1, 0, 3][: pixels.shape[2]]]
-    image = import_extra("PIL.Image", "pillow", "writing PNG")
-    image.fromarray(np.ascontiguousarray(pixels)).save(stream, "PNG", compress_level=3)
-    return "png", stream.getvalue()
-
-
-def _pixels(message: dict[str, Any]) -> Array:
-    """Rows, columns and any channels. An encoding that is not known gives all of its bytes."""
-    height = message["height"]
-    step = message["step"]
-    data = bytes(message["data"] or b"")
-    kind, channels = _pixel_type(message["encoding"])
-    dtype = np.dtype(("<", ">")[bool(message["is_bigendian"])] + kind)
-    width = message["width"] if channels else step
-    row_bytes = width * max(channels, 1) * dtype.itemsize
-    if not (height and width) or step < row_bytes or len(data) < (height - 1) * step + row_bytes:
-        raise ValueError(
-            f"{len(data):,} bytes are not {height} rows of {width} pixels, {step} bytes apart"
-        )
-    if not channels:  # Those such as NV12 have more planes after the first `height` rows.
-        content = np.frombuffer(data, dtype)
-        return content if len(data) % step else content.reshape(-1, step)
-    shape = (height, width, channels)
-    strides = (step, channels * dtype.itemsize, dtype.itemsize)
-    pixels: Array = np.ndarray(shape, dtype, data, strides=strides).astype(dtype.newbyteorder("="))
-    return pixels if channels > 1 else pixels[..., 0]
-
-
-def _pixel_type(encoding: str) -> tuple[str, int]:
-    """NumPy's code for a channel, and the number of channels; 0 if the encoding is not known."""
-    if named := _NAMED.fullmatch(encoding):
-        return f"u{int(named[2]) // 8}", _CHANNELS.get(named[1], 1)
-    if general := _OPENCV.fullmatch(encoding):
-        letter = {"U": "u", "S": "i", "F": "f"}[general[1][-1]]
-        return f"{letter}{int(general[1][:-1]) // 8}", int(general[2] or 1)
-    return "u1", 2 if encoding in ("yuv422", "yuv422_yuy2", "uyvy", "yuyv") else 0
 
 
 class _PointField(NamedTuple):
@@ -165,8 +111,8 @@ def answer_points(source: Source, table: StoredTable, for_text: bool) -> Rows:
     if not all(described):
         raise UsageError(f"{table.name} lacks some of the columns under `fields`; keep them all")
     types: dict[str, tuple[np.dtype[Any], bool]] = {}
-    for rows in source.selected_rows(table, described):
-        for cloud in rows.select(described).to_pylist():
+    for part in source.selected_runs(table, described):
+        for cloud in part.rows.select(described).to_pylist():
             for field in _fields(*cloud.values(), for_text=for_text):
                 dtype, is_list = types.get(field.name, (field.dtype, False))
                 types[field.name] = (
@@ -175,7 +121,7 @@ def answer_points(source: Source, table: StoredTable, for_text: bool) -> Rows:
                 )
     fields = [
         *((name, TIMESTAMP) for name in MESSAGE_TIMES),
-        *source.recording_fields,
+        *source.key_fields,
         ("cloud", pa.int64()),
     ]
     for name, (dtype, is_list) in types.items():
@@ -189,7 +135,7 @@ def _fields(
     names: list[str], offsets: list[int], datatypes: list[int], counts: list[int], *, for_text: bool
 ) -> Iterator[_PointField]:
     """A name that is taken gets a suffix. Fields of no known type are left out."""
-    taken = {*MESSAGE_TIMES, "_recording", "cloud"}
+    taken = {*MESSAGE_TIMES, "_recording", "_run", "cloud"}
     for name, offset, datatype, count in zip(names, offsets, datatypes, counts, strict=True):
         unique = name
         while unique in taken:
@@ -204,9 +150,9 @@ def _fields(
 def _points(
     source: Source, table: StoredTable, described: list[str], schema: pa.Schema, for_text: bool
 ) -> Iterator[pa.RecordBatch]:
-    number = 0
-    for rows in source.selected_rows(table, [*MESSAGE_TIMES, *described, *_LAYOUT]):
-        for row in range(len(rows)):
+    for part, numbers in _numbered(source, table, [*MESSAGE_TIMES, *described, *_LAYOUT]):
+        rows = part.rows
+        for row, number in enumerate(numbers):
             cloud = rows.select([*described, *_LAYOUT]).slice(row, 1).to_pylist()[0]
             count = cloud["height"] * cloud["width"]
             try:
@@ -223,7 +169,7 @@ def _points(
                 values = {}
             if values:
                 constants = {name: rows[name][row] for name in (*MESSAGE_TIMES, "_recording")}
-                constants["cloud"] = pa.scalar(number)
+                constants |= {"_run": pa.scalar(part.run.number), "cloud": pa.scalar(number)}
                 arrays = [
                     pa.repeat(constants[f.name], count).cast(f.type)
                     if f.name in constants
@@ -231,24 +177,32 @@ def _points(
                     for f in schema
                 ]
                 yield pa.RecordBatch.from_arrays(arrays, schema=schema)
-            number += 1
+
+
+def _numbered(
+    source: Source, table: StoredTable, names: Sequence[str]
+) -> Iterator[tuple[RunRows, list[int]]]:
+    """The selected messages, with each one's number in its recording, whatever is selected."""
+    counts = Counter[str]()
+    for part in source.runs(table, names):
+        is_selected = source.spans[part.recording].holds(part.steady_times)
+        yield (
+            part.keep(is_selected),
+            (counts[part.recording] + np.flatnonzero(is_selected)).tolist(),
+        )
+        counts[part.recording] += len(part.rows)
 
 
 def _read(cloud: dict[str, Any], field: _PointField) -> Array:
     """A field's values, with a row for each point. Raises ValueError if they are not all there."""
     dtype = field.dtype.newbyteorder(">" if cloud["is_bigendian"] else "<")
     point_step = cloud["point_step"]
-    row_bytes = cloud["width"] * point_step
-    row_step = cloud["row_step"] if cloud["height"] > 1 else row_bytes
     data = bytes(cloud["data"] or b"")
     if field.offset + field.length * dtype.itemsize > point_step:
         raise ValueError(f"its field {field.name} does not fit in point_step")
-    if row_step < row_bytes or len(data) < (cloud["height"] - 1) * row_step + row_bytes:
-        raise ValueError("its data is shorter than its height, width and steps say")
+    step = row_step(cloud["row_step"], cloud["height"], cloud["width"] * point_step, len(data))
     shape = (cloud["height"], cloud["width"], field.length)
-    values: Array = np.ndarray(
-        shape, dtype, data, field.offset, (row_step, point_step, dtype.itemsize)
-    )
+    values: Array = np.ndarray(shape, dtype, data, field.offset, (step, point_step, dtype.itemsize))
     return values.astype(field.dtype).reshape(-1, field.length)
 
 

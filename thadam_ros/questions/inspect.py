@@ -2,29 +2,35 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from thadam_ros.bags.bag import Bag, find_bags
+import numpy as np
+
+from thadam_ros.bags.bag import Bag
+from thadam_ros.bags.split import BATCH_BYTES, EVERYTHING
+from thadam_ros.bags.survey import SurveyedBag
 from thadam_ros.config.sources import BagConfig
 from thadam_ros.conversion.jobs import bag_definitions
 from thadam_ros.generate.sampling import TopicSample, first_messages
 from thadam_ros.messages.codecs import decoder_for
 from thadam_ros.messages.definitions import Definitions
-from thadam_ros.model.batch import Channel, MessageBatch
+from thadam_ros.model.batch import START, Channel, MessageBatch
 from thadam_ros.model.columns import PARTITION
 from thadam_ros.model.counts import TableCounts
 from thadam_ros.model.errors import Problem, UsageError
 from thadam_ros.model.times import LATEST, SECOND
-from thadam_ros.source.source import recordings_in, united_tables
+from thadam_ros.source.folders import RecordingFiles, bags_under, recordings_in, united_tables
+from thadam_ros.source.timelines import timeline_of
 from thadam_ros.store.footers import log_time_range
-from thadam_ros.store.reader import FolderReader, RecordingInfo
+from thadam_ros.store.reader import FolderReader
 from thadam_ros.store.tables import StoredTable
 from thadam_ros.system import disk
+from thadam_ros.timing.survey import Survey
+from thadam_ros.timing.timeline import Timeline
 
 
 def summarise_folder(root: Path, folders: Sequence[FolderReader]) -> dict[str, Any]:
@@ -54,7 +60,7 @@ def summarise_folder(root: Path, folders: Sequence[FolderReader]) -> dict[str, A
     areas = sorted(entry for entry in root.iterdir() if entry.is_dir())
     return {
         "tables": tables,
-        "recordings": [_describe(info) for info in recordings_in(folders, list(stored.values()))],
+        "recordings": _recordings(folders, list(stored.values())),
         "topics": {topic: count.summary() for topic, count in sorted(top.live_topics().items())},
         "problems": list(dict.fromkeys(map(str, [*problems, *top.catalog_problems]))),
         "unfinished": unfinished,
@@ -63,15 +69,42 @@ def summarise_folder(root: Path, folders: Sequence[FolderReader]) -> dict[str, A
     }
 
 
-def _describe(info: RecordingInfo) -> dict[str, Any]:
-    return {
-        "recording": info.name,
-        "path": info.path and str(info.path),
-        "node_id": info.node_id,
-        "start": info.start,
-        "end": info.end,
-        "messages": info.messages,
-    }
+def _recordings(
+    folders: Sequence[FolderReader], tables: Sequence[StoredTable]
+) -> list[dict[str, Any]]:
+    recordings = recordings_in(folders, tables)
+    by_recording = RecordingFiles(recordings).divide_all(tables, recordings)
+    return [
+        {
+            "recording": info.name,
+            "path": info.path and str(info.path),
+            "node_id": info.node_id,
+            **_times(None if info.start is None else timeline_of(info, by_recording[info.name])),
+            "messages": info.messages,
+        }
+        for info in recordings
+    ]
+
+
+def _times(timeline: Timeline | None) -> dict[str, Any]:
+    """A recording's first and last log time, the time that passed between them, and its runs."""
+    if timeline is None:
+        return {"start": None, "end": None, "length": None, "runs": []}
+
+    def ends(start: int, end: int) -> dict[str, int]:
+        times = {"start": timeline.log_time(start), "end": timeline.log_time(end)}
+        return times | {"length": end - start}
+
+    runs = [
+        {
+            "run": run.number,
+            **ends(run.start, run.end),
+            "offset": run.start - timeline.start,
+            "went_back": run.cause or None,
+        }
+        for run in timeline.runs
+    ]
+    return ends(timeline.start, timeline.end) | {"runs": runs}
 
 
 def _files(table: StoredTable | None) -> dict[str, Any]:
@@ -109,32 +142,25 @@ def _decoding_problem(
     return f"its first messages fail: {reason}; check --distro and --msg-dir"
 
 
-@dataclass
-class _Traffic:
-    """A channel's bytes, and its first and last log time."""
-
-    size: int = 0
-    first: int = LATEST
-    last: int = -LATEST
-
-    def rate(self, messages: int) -> float | None:
-        """Its mean rate in Hz, if its messages span any time."""
-        return (
-            (messages - 1) * SECOND / (self.last - self.first) if self.last > self.first else None
-        )
-
-
-def _measure_traffic(bag: Bag) -> dict[Channel, _Traffic]:
-    """No bag records its topics' sizes, so this reads all of it."""
-    found: dict[Channel, _Traffic] = defaultdict(_Traffic)
-    for batch in bag.batches():
+def _measure_traffic(bag: Bag, definitions: Definitions) -> tuple[Counter[Channel], Survey]:
+    """Each channel's bytes, and its times. No bag records the sizes, so this reads all of it."""
+    sizes = Counter[Channel]()
+    surveyed = SurveyedBag(bag, definitions)
+    for batch in surveyed.batches(START, EVERYTHING, BATCH_BYTES, LATEST):
+        totals = np.bincount(batch.channel, batch.size)
         for index in batch.counts():
-            own = batch.channel == index
-            traffic = found[batch.channels[index]]
-            traffic.size += int(batch.size[own].sum())
-            traffic.first = min(traffic.first, int(batch.log_time[own].min()))
-            traffic.last = max(traffic.last, int(batch.log_time[own].max()))
-    return found
+            sizes[batch.channels[index]] += int(totals[index])
+    return sizes, surveyed.survey
+
+
+def _rate(timeline: Timeline | None, survey: Survey, topic: str, messages: int) -> float | None:
+    """A topic's mean rate in Hz, if its messages span any time."""
+    if timeline is None or not messages or topic not in survey.log_times:
+        return None
+    own = survey.log_times[topic].stretches()
+    first = timeline.steady(topic, own["first_position"], own["low"]).min()
+    length = int(timeline.steady(topic, own["last_position"], own["high"]).max() - first)
+    return (messages - 1) * SECOND / length if length else None
 
 
 def summarise_bags(path: Path, config: BagConfig) -> dict[str, Any]:
@@ -142,13 +168,14 @@ def summarise_bags(path: Path, config: BagConfig) -> dict[str, Any]:
     if any(path.glob(f"{PARTITION}=*")) or any(path.glob(f"*/{PARTITION}=*")):
         raise UsageError(f"{path} is only part of a data folder; give the folder above the sink's")
     bags = []
-    for files in find_bags(path):
+    for files in bags_under(path):
         with Bag(files) as bag:
             definitions = bag_definitions(bag, config, Path())
             contents = bag.contents
             with Bag(files) as own:
                 first = first_messages(own, contents.counts)
-            traffic = _measure_traffic(bag)
+            sizes, survey = _measure_traffic(bag, definitions)
+            timeline = Timeline(survey) if survey.log_times else None
             heard = {channel.topic for channel in contents.counts}
             silent = {c.topic: c for c in contents.advertised if c.topic not in heard}
             counts = {**contents.counts, **dict.fromkeys(silent.values(), 0)}
@@ -158,8 +185,8 @@ def summarise_bags(path: Path, config: BagConfig) -> dict[str, Any]:
                     "type": channel.type_name,
                     "encoding": channel.encoding,
                     "messages": count,
-                    "rate": traffic[channel].rate(count),
-                    "bytes": traffic[channel].size,
+                    "rate": _rate(timeline, survey, channel.topic, count),
+                    "bytes": sizes[channel],
                     "problem": _decoding_problem(channel, first.get(channel), definitions),
                 }
                 for channel, count in sorted(counts.items(), key=lambda pair: pair[0].topic)
@@ -170,8 +197,7 @@ def summarise_bags(path: Path, config: BagConfig) -> dict[str, Any]:
                     "recording": bag.id.name,
                     "storage": sorted({file.storage for file in files.files}),
                     "splits": len(files.files),
-                    "start": contents.start,
-                    "end": contents.end,
+                    **_times(timeline),
                     "topics": topics,
                     "problems": list(map(str, bag.problems)),
                 }

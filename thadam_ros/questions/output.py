@@ -46,7 +46,8 @@ class Rows(NamedTuple):
         return pa.Table.from_batches(self.batches, self.schema)
 
 
-Writer = Callable[[Rows, BinaryIO], None]
+Writer = Callable[[Rows, BinaryIO], str | None]
+"""One that does not write each row as it is says what it has written."""
 
 
 def write_parquet(rows: Rows, stream: BinaryIO) -> None:
@@ -189,6 +190,11 @@ class Delivery:
             raise UsageError(f"{self.path} names no format; end it in one of {choices}")
         return writer
 
+    @property
+    def returns_table(self) -> bool:
+        """Whether a program gets the rows, and can look at their nulls for itself."""
+        return self.path is None
+
     def is_text(self, writer: Writer | None) -> bool:
         """Whether the rows become text, given what `writer` returned."""
         return writer not in (None, write_parquet)
@@ -197,15 +203,15 @@ class Delivery:
         """Write the rows, or return them."""
         if not (self.path and writer):
             return rows.table()
-        self.tell(f"{save_rows(rows, self.path, writer):,} rows, {len(rows.schema)} columns")
+        self.tell(save_rows(rows, self.path, writer))
         return None
 
     def tell(self, written: str) -> None:
         """Learn what has been written to `path`, in a few words."""
 
 
-def save_rows(rows: Rows, path: Path, writer: Writer) -> int:
-    """Write the rows beside `path` and rename them into place. Returns how many there were."""
+def save_rows(rows: Rows, path: Path, writer: Writer) -> str:
+    """Write the rows beside `path` and rename them into place. Returns what was written."""
     sizes = []
 
     def counted() -> Iterator[pa.RecordBatch]:
@@ -214,8 +220,8 @@ def save_rows(rows: Rows, path: Path, writer: Writer) -> int:
             yield batch
 
     with replacing_output(path) as draft, draft.open("wb") as stream:
-        writer(Rows(rows.schema, counted()), stream)
-    return sum(sizes)
+        written = writer(Rows(rows.schema, counted()), stream)
+    return written or f"{sum(sizes):,} rows, {len(rows.schema)} columns"
 
 
 @contextmanager

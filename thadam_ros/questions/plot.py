@@ -9,6 +9,7 @@ import numpy as np
 
 from thadam_ros.model.arrays import Array, floats_of, group_rows
 from thadam_ros.model.errors import UsageError
+from thadam_ros.model.findings import counted
 from thadam_ros.questions.output import Rows
 from thadam_ros.signals.functions import holds_numbers
 from thadam_ros.system.process import import_extra
@@ -16,22 +17,27 @@ from thadam_ros.system.process import import_extra
 MAX_POINTS = 200_000
 """For the whole page. Past that, each stretch of a line keeps its lowest and its highest point."""
 MAX_LINES = 200
+KEY_METADATA = {b"role": b"key"}
+"""That of each column whose values have lines of their own."""
 _CONFIG = {"displaylogo": False, "showSendToCloud": False}
 """Plotly's own default has a button that sends the chart's data to its makers' service."""
 
 
-def write_plot(rows: Rows, stream: BinaryIO) -> None:
-    """A line for each column of numbers, and for each recording and asset."""
+def write_plot(rows: Rows, stream: BinaryIO) -> str:
+    """A line for each column of numbers, and for each recording, run, asset and series."""
     graphs = import_extra("plotly.graph_objects", "plotly", "a plot")
-    names = rows.schema.names[2:]
+    keys = [field.name for field in rows.schema if field.metadata == KEY_METADATA]
+    names = [name for name in rows.schema.names[2:] if name not in keys]
     drawn = [name for name in names if holds_numbers(rows.schema.field(name).type)]
     if not drawn:
         raise UsageError("no signal is a single number, so there is nothing to draw")
-    keys = [field.name for field in rows.schema if field.metadata]
     lines: dict[str, Line] = {}
     for batch in rows.batches:
         for values, chosen in group_rows(batch, keys) if len(batch) else ():
-            label = "".join(f"{value}: " for value in values)
+            label = "".join(
+                f"run {value}: " if key == "_run" else f"{value}: "
+                for key, value in zip(keys, values, strict=True)
+            )
             for name in drawn:
                 if len(lines) == MAX_LINES and label + name not in lines:
                     raise UsageError(
@@ -39,7 +45,9 @@ def write_plot(rows: Rows, stream: BinaryIO) -> None:
                     )
                 line = lines.setdefault(label + name, Line(max(MAX_POINTS // len(drawn), 1000)))
                 line.add(floats_of(batch["t"])[chosen], floats_of(batch[name])[chosen])
-    figure = graphs.Figure(layout={"xaxis_title": "seconds into the recording", "showlegend": True})
+    clock = escape(rows.schema.field("t").metadata[b"clock"].decode())
+    title = f"seconds into the recording, in {clock or 'log time'}"
+    figure = graphs.Figure(layout={"xaxis_title": title, "showlegend": True})
     figure.update_layout(
         template="plotly_white", hovermode="x unified", legend_orientation="h", legend_y=1.1
     )
@@ -47,6 +55,7 @@ def write_plot(rows: Rows, stream: BinaryIO) -> None:
         # Plotly reads a few HTML tags in a name.
         figure.add_scatter(x=line.x, y=line.y, name=escape(name, quote=False), mode="lines")
     stream.write(figure.to_html(include_plotlyjs=True, config=_CONFIG).encode())
+    return counted(len(lines), "line")
 
 
 class Line:

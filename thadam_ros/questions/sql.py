@@ -11,9 +11,9 @@ import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from itertools import dropwhile, pairwise, product
+from itertools import dropwhile, pairwise
 from typing import Any
 
 import numpy as np
@@ -27,23 +27,26 @@ from thadam_ros.join.database import (
     quoted,
     read_result,
 )
-from thadam_ros.model.arrays import nanoseconds, to_numpy
+from thadam_ros.model.arrays import Array, Ints, group_rows, nanoseconds, to_numpy
 from thadam_ros.model.batch import RecordingId
 from thadam_ros.model.columns import TIMESTAMP
 from thadam_ros.model.errors import UsageError
 from thadam_ros.model.times import NANOSECONDS
 from thadam_ros.questions.output import Rows
-from thadam_ros.source.selection import Span, intersection
-from thadam_ros.source.source import Source, names_topic
+from thadam_ros.source.rows import TIMING_COLUMNS
+from thadam_ros.source.selection import Span
+from thadam_ros.source.source import Source, describe_types, names_topic
 from thadam_ros.store.footers import log_time_range, recording_of
 from thadam_ros.store.tables import StoredTable, VersionFolder, old_names_of
 from thadam_ros.system.process import import_extra
+from thadam_ros.timing.timeline import intersection
 
 log = logging.getLogger(__name__)
 
 _BATCH_ROWS = 8192
 _BULKY_BATCH_ROWS = 16
 _MICROSECOND = NANOSECONDS["us"]
+_TIMING = "_recording, _topic, _position, epoch_ns(_log_time)"
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
 _WANTS_ALL = re.compile(r"\b(recordings|show|information_schema|duckdb_\w+)\b", re.IGNORECASE)
 _RECORDINGS = pa.schema(
@@ -94,6 +97,7 @@ def answer_sql(source: Source, query: str | None) -> Iterator[Rows]:
             yield _listing(db, names)
             return
         check_only_reads(db, query)
+        _refuse_part_of_a_topic(source, _words(query))
         try:
             relation = db.sql(query)
         except Exception as error:
@@ -102,7 +106,6 @@ def answer_sql(source: Source, query: str | None) -> Iterator[Rows]:
             if str(error).startswith("Binder Error"):
                 _refuse_unquoted_column(source, query)
             raise
-        _warn_of_other_types(source, words)
         relation = _writable(relation)
         kinds = dict(zip(relation.columns, map(str, relation.types), strict=True))
         if not keeps_nanoseconds() and "TIMESTAMP WITH TIME ZONE" in kinds.values():
@@ -121,17 +124,18 @@ def _writable(relation: Any) -> Any:
     return relation.project(f"* REPLACE ({', '.join(seconds)})") if seconds else relation
 
 
-def _warn_of_other_types(source: Source, words: Sequence[str]) -> None:
+def _refuse_part_of_a_topic(source: Source, words: Sequence[str]) -> None:
     """A topic whose type has changed is in several tables, which a query may overlook."""
-    named = {word.lower() for word in words}
-    asked = [table for table in source.tables if table.dataset.lower() in named]
-    for table, other in product(asked, source.tables):
-        is_variant = re.match(rf"{re.escape(table.dataset)}_[A-Z]", other.dataset)
-        if is_variant and other not in asked and other.first_topics == table.first_topics:
-            log.warning(
-                "%s lacks the messages of another type on its topic; those are in %s",
-                table.dataset,
-                other.dataset,
+    names = [word.strip('"') for word in words]
+    # `sink.table` asks for that table and no other.
+    bare = {name for before, name in pairwise(["", *names]) if before not in (".", "as")}
+    for table in source.tables:
+        others = source.other_types(table) if table.dataset.lower() in bare else []
+        if missed := [other for other in others if other.dataset.lower() not in names]:
+            choices = " and ".join(other.dataset for other in others)
+            raise UsageError(
+                f"{describe_types(table, missed)}; ask {table.sink}.{table.dataset} for the one "
+                f"and {choices} for the rest, or unite them with UNION ALL BY NAME"
             )
 
 
@@ -146,15 +150,15 @@ def _refuse_unquoted_column(source: Source, query: str) -> None:
 def _create_views(db: Any, source: Source) -> list[tuple[str, str]]:
     """Returns each view's name, plain and as SQL.
 
-    A dataset that several sinks have is `sink.dataset`, and the first also has the bare name.
+    Each table is `sink.dataset`, and the first sink's also has the bare name.
     """
+    _create_functions(db, source)
     sinks = Counter(table.dataset for table in source.tables)
     names: dict[str, str] = {}
     for table in source.tables:
-        view = quoted(table.dataset)
+        db.execute(f"CREATE SCHEMA IF NOT EXISTS {quoted(table.sink)}")
+        view = f"{quoted(table.sink)}.{quoted(table.dataset)}"
         if sinks[table.dataset] > 1:
-            db.execute(f"CREATE SCHEMA IF NOT EXISTS {quoted(table.sink)}")
-            view = f"{quoted(table.sink)}.{view}"
             names[f"{table.sink}.{table.dataset}"] = view
         db.execute(f"CREATE VIEW {view} AS {_select(table, source)}")
         if table.dataset not in names:
@@ -172,6 +176,40 @@ def _create_views(db: Any, source: Source) -> list[tuple[str, str]]:
     return list(names.items())
 
 
+def _create_functions(db: Any, source: Source) -> None:
+    """Where steady time is not log time, the views ask the timelines about each row."""
+    if _are_plain(source):
+        return
+    # DuckDB 1 cuts times to microseconds.
+    lost = 0 if keeps_nanoseconds() else _MICROSECOND - 1
+
+    def by_recording(
+        columns: Sequence[pa.ChunkedArray], ask: Callable[[Span, Ints], Array]
+    ) -> Ints:
+        arrays = [column.combine_chunks() for column in columns]
+        rows = pa.RecordBatch.from_arrays(arrays, list(TIMING_COLUMNS))
+        answers = np.zeros(len(rows), np.int64)
+        for (name,), own in group_rows(rows, ["_recording"]) if len(rows) else ():
+            if span := source.spans.get(name):
+                answers[own] = ask(span, span.steady_times(rows.take(np.arange(len(rows))[own])))
+        return answers
+
+    def create(name: str, ask: Callable[[Span, Ints], Array]) -> None:
+        def function(recording: Any, topic: Any, position: Any, log_time: Any) -> pa.Array:
+            return pa.array(by_recording((recording, topic, position, log_time), ask))
+
+        db.create_function(
+            name, function, ["VARCHAR", "VARCHAR", "BIGINT", "BIGINT"], "BIGINT", type="arrow"
+        )
+
+    create("thadam_run", lambda span, times: span.timeline.run_numbers(times + lost))
+    create("thadam_selected", lambda span, times: span.holds(times) | span.holds(times + lost))
+
+
+def _are_plain(source: Source) -> bool:
+    return all(span.timeline.is_plain for span in source.spans.values())
+
+
 def _select(table: StoredTable, source: Source) -> str:
     """Every version's files, under the newest one's names."""
     newest = table.schema
@@ -182,6 +220,7 @@ def _select(table: StoredTable, source: Source) -> str:
             f"{quoted(old) if old else 'NULL'} AS {quoted(new)}"
             for old, new in zip(olds, newest.names, strict=True)
         )
+        columns += f", thadam_run({_TIMING}) AS _run" if source.has_runs else ""
         paths = version.files or [version.example or version.folder]
         files = ", ".join(literal(glob.escape(str(path))) for path in paths)
         rows = f"read_parquet([{files}], hive_partitioning = false)"
@@ -193,6 +232,8 @@ def _condition(source: Source, version: VersionFolder) -> str:
     """The test for those rows of a version that are selected."""
     if not (version.files and source.selection.limits_time):
         return "true" if version.files else "false"
+    if not _are_plain(source):
+        return f"thadam_selected({_TIMING}) = 1"
     step = 1 if keeps_nanoseconds() else _MICROSECOND
     outside = {} if step == 1 else _just_outside(version, source.spans)
     cases = []
@@ -271,7 +312,8 @@ def _incidents(source: Source) -> pa.Table:
     for folder in source.folders:
         for path, incident in folder.incidents(source.problems).items():
             span = source.spans.get(incident.recording)
-            if takes_all or (span and intersection(span.stretches, [(incident.fired,) * 2])):
+            fired = span and span.timeline.stretches_between(incident.fired, incident.fired)
+            if takes_all or (span and fired and intersection(span.stretches, fired)):
                 place = {"path": _text(path.absolute()), "_recording": incident.recording}
                 rows.append(vars(incident) | place)
     return pa.Table.from_pylist(rows, _INCIDENTS)

@@ -2,39 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from thadam_ros.join.join import check_grid, step_of
-from thadam_ros.join.sample_file import SampleFile
+from thadam_ros.join.clocks import StampReader
+from thadam_ros.join.inputs import FirstRows, JoinInput, Matching, SourceTable
+from thadam_ros.join.loading import LoadedInput
+from thadam_ros.join.series import SelectedTimes, Series
 from thadam_ros.model.arrays import (
     Ints,
+    Mask,
     is_null,
     keep_rows,
-    nanoseconds,
     timestamps,
     to_numpy,
 )
 from thadam_ros.model.columns import TIMESTAMP
 from thadam_ros.model.errors import UsageError
+from thadam_ros.model.findings import counted
 from thadam_ros.model.times import SECOND
 from thadam_ros.model.topics import tf_topics
 from thadam_ros.questions.output import Rows
-from thadam_ros.signals.series import members_at
+from thadam_ros.signals.columns import members_at
+from thadam_ros.source.rows import RunRows
 from thadam_ros.source.selection import Span
 from thadam_ros.source.source import Source
+from thadam_ros.source.spool import NamedArrays
 from thadam_ros.store.tables import StoredTable
-from thadam_ros.tf.buffer import POSE_COLUMNS, TfBuffer, load_buffers
-from thadam_ros.tf.lookup import BATCH_ROWS, POSE_FIELDS, TfSeries
+from thadam_ros.tf.buffer import POSE_COLUMNS, Edge, TfBuffer, load_buffers
+from thadam_ros.tf.lookup import MAX_GAP, Reach
+from thadam_ros.tf.series import BATCH_ROWS, POSE_FIELDS, TfSeries
+from thadam_ros.timing.grid import Grid, check_grid
+from thadam_ros.timing.offsets import Axis, Moments
+from thadam_ros.timing.timeline import Run
 
 _TREE = pa.schema(
     [
-        ("_recording", pa.string()),
         ("parent", pa.string()),
         ("child", pa.string()),
         ("static", pa.bool_()),
@@ -56,19 +64,20 @@ class TfQuestion:
     times: Ints | None = None
     max_gap: int | None = None
     namespace: str | None = None
+    needs_a_pose: bool = False
+    """Whether it is an error if every lookup fails."""
 
 
 def answer_tree(source: Source, namespace: str | None) -> Rows:
     """A row for each edge, from the roots down. Rates are in Hz, and gaps in seconds."""
     source.load_named(tf_topics(namespace))
     lines = [
-        {"_recording": recording, **line}
-        for recording, buffer in load_buffers(source, namespace).items()
+        {"_recording": recording, "_run": run, **line}
+        for (recording, run), buffer in load_buffers(source, namespace).items()
+        if buffer.run in source.spans[recording].runs
         for line in _edges(buffer, source.spans[recording])
     ]
-    batch = pa.RecordBatch.from_pylist(lines, _TREE)
-    if not source.recording_fields:
-        batch = batch.drop_columns(["_recording"])
+    batch = pa.RecordBatch.from_pylist(lines, pa.schema([*source.key_fields, *_TREE]))
     return Rows(batch.schema, iter([batch]))
 
 
@@ -84,30 +93,29 @@ def _edges(buffer: TfBuffer, span: Span) -> Iterator[dict[str, Any]]:
     for child in sorted(buffer.edges, key=lineage):
         edge = buffer.edges[child]
         for parent in edge.parents:
-            timing = _timing(edge.history, parent, span) if edge.history else {"transforms": 1}
+            timing = _timing(buffer.run, edge, parent, span)
+            if not timing["transforms"] and edge.static:
+                count = int((edge.static.open()[1]["parent"] == parent).sum())
+                timing = {"transforms": count, "static": True}
             if timing["transforms"]:
-                yield {
-                    "parent": names[parent],
-                    "child": names[child],
-                    "static": not edge.history,
-                    **timing,
-                }
+                yield {"parent": names[parent], "child": names[child], "static": False, **timing}
 
 
-def _timing(history: SampleFile, parent: int, span: Span) -> dict[str, Any]:
+def _timing(run: Run, edge: Edge, parent: int, span: Span) -> dict[str, Any]:
     count = 0
     longest = 0
     ends: list[int] = []
-    for start in range(0, history.count, BATCH_ROWS):
-        stamps, records = history.part(start, BATCH_ROWS)
-        own = stamps[(records["parent"] == parent) & span.holds(records["log_time"])]
+    leaps = edge.offsets.leaps(run.leaps)
+    for stamps, records in edge.history.blocks() if edge.history else ():
+        is_selected = span.holds(run.steady_times(records["log_time"]))
+        own = leaps.steady_times(stamps[(records["parent"] == parent) & is_selected])
         if len(own):
             count += len(own)
             longest = max(longest, int(np.diff(own, prepend=ends[-1] if ends else own[0]).max()))
             ends = [ends[0] if ends else int(own[0]), int(own[-1])]
     if count < 2:
         return {"transforms": count}
-    rate = (count - 1) * SECOND / (ends[1] - ends[0])
+    rate = (count - 1) * SECOND / max(ends[1] - ends[0], 1)
     return {"transforms": count, "rate": rate, "longest_gap": longest / SECOND}
 
 
@@ -115,97 +123,116 @@ def answer_poses(source: Source, question: TfQuestion) -> Rows:
     """A row for each time, with the pose or the reason why there is none."""
     if question.on and question.rate:
         raise UsageError("give either a topic whose stamps to use or a rate, not both")
+    grid = None if question.rate is None else Grid(question.rate)
     source.load_named([*tf_topics(question.namespace), *filter(None, [question.on])])
     buffers = load_buffers(source, question.namespace)
-    series = TfSeries(source, buffers, question.target, question.frame, question.max_gap)
-    table = source.table(question.on) if question.on else None
-    schema = pa.schema(
-        [("time", TIMESTAMP), ("t", pa.float64()), *source.recording_fields, *POSE_FIELDS]
-    )
+    reach = Reach(MAX_GAP if question.max_gap is None else question.max_gap)
+    series = TfSeries(source, buffers, (question.target, question.frame), reach)
+    if question.on:
+        timed = _at_messages(_stamped(source, source.table(question.on)), series, question.on)
+    else:
+        timed = _at_own_times(source, series, question.times, grid)
+    keys = source.key_fields
+    schema = pa.schema([("time", TIMESTAMP), ("t", pa.float64()), *keys, *POSE_FIELDS])
 
     def batches() -> Iterator[pa.RecordBatch]:
-        origins: dict[str, int] = {}
-        timed = _stamps_of(source, table) if table else _own_times(source, series, question)
-        for name, times, first_log_time in timed:
-            offset = first_log_time - source.spans[name].recording_start
-            origin = origins.setdefault(name, int(times[0]) - offset)
-            columns = series.poses(name, times) | {
+        for key, axis, times, stamps in timed:
+            columns = series.poses(key, stamps) | {
                 "time": timestamps(times),
-                "t": pa.array((times - origin) / SECOND),
-                "_recording": pa.repeat(name, len(times)),
+                "t": pa.array(axis.elapsed(times) / SECOND),
+                "_recording": pa.repeat(key[0], len(times)),
+                "_run": pa.repeat(key[1], len(times)),
             }
             yield pa.RecordBatch.from_arrays([columns[c] for c in schema.names], schema=schema)
-        series.report_failures()
+        series.conclude(question.needs_a_pose)
 
     return Rows(schema, batches())
 
 
-_Times = Iterator[tuple[str, Ints, int]]
-"""A recording, some times in it, and the log time that goes with the first of those."""
+class _Times(NamedTuple):
+    """Some rows of one run: their times, and those on TF's clock."""
+
+    key: tuple[str, int]
+    axis: Axis
+    times: Ints
+    stamps: Ints
 
 
-def _stamps_of(source: Source, table: StoredTable) -> _Times:
-    """Each selected message's header stamp."""
-    if not members_at(table.schema.names, ["header", "stamp"]) and not any(
-        rows["_header_time"].null_count < len(rows) for rows in table.batches(["_header_time"])
-    ):
+def _stamped(source: Source, table: StoredTable) -> list[Series]:
+    """The header stamps of a table's messages, in each run."""
+    source.name_absent(table)
+    first_of_each = FirstRows()
+
+    def pick(part: RunRows) -> tuple[Mask, NamedArrays]:
+        return first_of_each(part, np.ones(len(part.rows), bool)), {}
+
+    readable = SourceTable(source, table)
+    messages = JoinInput("", readable, [], pick, {}, Matching(), shown=table.schema.names)
+    reader = StampReader(source, None)
+    loaded = LoadedInput(source, messages, reader, source.scratch / "on", gives_the_rows=True)
+    found = [loaded.series[key] for key in sorted(loaded.series)]
+    has_header = members_at(table.schema.names, ["header", "stamp"])
+    if not (has_header or any(own.offsets("header") for own in found)):
         raise UsageError(f"{table.dataset} has no header stamps; use --rate, or another topic")
-    last = None
-    for batch in source.selected_rows(table, ["_header_time", "_position"]):
-        name = batch["_recording"][0].as_py()
-        positions = to_numpy(batch["_position"])
-        is_new = np.diff(positions, prepend=-1) != 0
-        is_new[0] = (name, positions[0]) != last
-        last = name, positions[-1]
-        if len(rows := keep_rows(batch, is_new)):
-            yield name, nanoseconds(rows["_header_time"]), int(nanoseconds(rows["_log_time"])[0])
+    return found
 
 
-def _own_times(source: Source, series: TfSeries, question: TfQuestion) -> _Times:
-    for name in series.buffers:
-        selected = _selected_stamps(source, series, name)
-        if question.times is not None:
-            yield from _given_times(question.times, name, selected)
-        elif question.rate is None:
-            yield from selected
+def _at_messages(stamped: Sequence[Series], series: TfSeries, name: str) -> Iterator[_Times]:
+    for own in stamped:
+        key = own.key.recording, own.key.run
+        offsets = own.offsets("header")
+        axis = Axis.of(own.span.timeline, own.run, offsets)
+        for log_times, samples in own.blocks():
+            rows = np.flatnonzero(own.is_selected(log_times))
+            stamps = own.stamps(log_times, samples, "header")
+            for part in np.array_split(rows, len(rows) // BATCH_ROWS + 1) if len(rows) else ():
+                moments = Moments(log_times[part], stamps[part], offsets)
+                yield _Times(key, axis, stamps[part], series.stamps_for(key, moments, name, False))
+
+
+def _at_own_times(
+    source: Source, series: TfSeries, given: Ints | None, grid: Grid | None
+) -> Iterator[_Times]:
+    for key, chain in series.chains.items():
+        span = source.spans[key[0]]
+        run = chain.buffer.run
+        axis = Axis.of(span.timeline, run, chain.offsets)
+        own = series.own_times(key)
+        if given is not None:
+            starts = range(0, len(given) if run in span.runs else 0, BATCH_ROWS)
+            parts: Iterable[Ints] = (given[start : start + BATCH_ROWS] for start in starts)
+        elif grid:
+            parts = _on_grid(grid, own, SelectedTimes(span, run), axis)
         else:
-            yield from _grid(selected, step_of(question.rate))
+            parts = (stamps[span.holds(run.steady_times(log_times))] for log_times, stamps in own)
+        yield from (_Times(key, axis, times, times) for times in parts if len(times))
 
 
-def _selected_stamps(source: Source, series: TfSeries, name: str) -> _Times:
-    for stamps, log_times in series.stamps(name):
-        if (own := source.spans[name].holds(log_times)).any():
-            yield name, stamps[own], int(log_times[own][0])
+def _on_grid(
+    grid: Grid, own: Iterable[tuple[Ints, Ints]], ends: SelectedTimes, axis: Axis
+) -> Iterator[Ints]:
+    for log_times, stamps in own:
+        ends.add(log_times, stamps)
+    parts = [rows for span in ends.selected for rows in grid.rows_between(*span, axis.leaps)]
+    check_grid(parts)
+    for rows in parts:
+        yield from grid.times(rows, BATCH_ROWS)
 
 
-def _given_times(times: Ints, name: str, selected: _Times) -> _Times:
-    _, stamps, log_time = next(selected, (name, np.zeros(1, np.int64), 0))
-    for start in range(0, len(times), BATCH_ROWS):
-        yield name, times[start : start + BATCH_ROWS], log_time + int(times[start] - stamps[0])
-
-
-def _grid(selected: _Times, step: int) -> _Times:
-    """Whole multiples of the step, from the first selected stamp to the last."""
-    ends = [
-        (name, int(stamps[0]), int(stamps[-1]), log_time) for name, stamps, log_time in selected
-    ]
-    if not ends:
-        return
-    name, first, _, log_time = ends[0]
-    grid = range(first + -first % step, ends[-1][2] + 1, step)
-    check_grid(len(grid))
-    for start in range(0, len(grid), BATCH_ROWS):
-        part = grid[start : start + BATCH_ROWS]
-        yield name, part.start + np.arange(len(part)) * step, log_time + part.start - first
-
-
-def write_tum(rows: Rows, stream: BinaryIO) -> None:
+def write_tum(rows: Rows, stream: BinaryIO) -> str:
     """The trajectory format that evo reads. Lookups that failed are left out."""
     if "_recording" in rows.schema.names:
         raise UsageError("a .tum file holds one trajectory; choose it with --recording")
+    runs: set[int] = set()
+    count = 0
     for batch in rows.batches:
+        runs.update(batch["_run"].unique().to_pylist() if "_run" in rows.schema.names else ())
+        if len(runs) > 1:
+            raise UsageError("a .tum file holds one trajectory; choose it with --run")
         found = keep_rows(batch, is_null(batch["error"]))
+        count += len(found)
         poses = zip(*(found[name].to_pylist() for name in POSE_COLUMNS), strict=True)
         for time, pose in zip(to_numpy(found["time"]).tolist(), poses, strict=True):
             seconds = f"{Decimal(time).scaleb(-9):f}"
             stream.write(f"{seconds} {' '.join(map(repr, pose))}\n".encode())
+    return counted(count, "pose")

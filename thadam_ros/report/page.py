@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from html import escape
 from importlib.resources import files
 
@@ -40,7 +41,11 @@ def render_report(source: Source, rules: Rules) -> str:
     overview = []
     sections = []
     for number, info in enumerate(recordings):
-        traces = _traces_for(info, source) if info.name in plotted else None
+        traces = (
+            Traces(source.span_of(info), partial(source.origin, info.name))
+            if info.name in plotted
+            else None
+        )
         verdict = judge.judge(info, traces)
         findings += [replace(found, message="", spans=()) for found in verdict.findings]
         if len(recordings) - number <= _MAX_LISTED:
@@ -72,14 +77,6 @@ def _asset(name: str) -> Html:
     return Html((files("thadam_ros.report") / name).read_text("utf-8"))
 
 
-def _traces_for(info: RecordingInfo, source: Source) -> Traces:
-    assert info.start is not None
-    span = source.spans.get(info.name) or source.selection.span_of(info)
-    end = info.end or info.start
-    first, last = span.bounds
-    return Traces(info.start, min(max(info.start, first), end), min(end, last))
-
-
 def _overview_note(recordings: Sequence[RecordingInfo]) -> str:
     note = "Choose a recording to see its findings and plots."
     if len(recordings) > MAX_PLOTTED:
@@ -96,7 +93,8 @@ def _facts(verdict: Verdict) -> tuple[str, str, str]:
     if info.start is None:
         return "", "", "0"
     start = format_time(info.start)[:19].replace("T", " ")
-    return start, format_span((info.end or info.start) - info.start), f"{messages:,}"
+    timeline = verdict.span.timeline
+    return start, format_span(timeline.end - timeline.start), f"{messages:,}"
 
 
 def _overview_row(number: int, verdict: Verdict) -> list[object]:
@@ -109,6 +107,10 @@ def _section(number: int, verdict: Verdict, traces: Traces | None, recordings: i
     start, length, messages = _facts(verdict)
     topics = counted(len(verdict.checks.topics), "topic")
     about = f"{messages} messages on {topics}, over {length} from {start} UTC in log time."
+    runs = verdict.span.timeline.runs
+    about += f" Its time starts again, so its {len(runs):,} runs are shown end to end." * (
+        len(runs) > 1
+    )
     about += f" The rules ignore {counted(verdict.ignored, 'finding')}." if verdict.ignored else ""
     parts = [
         tag("h2", verdict.info.name),

@@ -19,9 +19,11 @@ from thadam_ros.model.arrays import (
 )
 from thadam_ros.model.times import DAY, SECOND
 from thadam_ros.questions.plot import Line
+from thadam_ros.signals.fixes import GetOrigin, have_fix
 from thadam_ros.signals.functions import holds_numbers
 from thadam_ros.signals.geometry import east_north_up
 from thadam_ros.signals.shapes import TableShape
+from thadam_ros.source.selection import Span
 
 BINS = 1200
 MAX_LOG_LINES = 200
@@ -84,8 +86,9 @@ class LevelChange(NamedTuple):
 class Traces:
     """An `Observer` that keeps a bounded number of points. Times are seconds from `origin`."""
 
-    def __init__(self, origin: int, start: int, end: int) -> None:
-        self.origin = origin
+    def __init__(self, span: Span, gps_origin: GetOrigin) -> None:
+        self.origin = span.timeline.start
+        start, end = span.bounds
         self.edges = np.linspace(
             self.seconds(start), self.seconds(max(end, start + 10**6)), BINS + 1
         )
@@ -95,6 +98,8 @@ class Traces:
         self.log: list[LogLine] = []
         self.log_count = 0
         self.levels: dict[str, list[LevelChange]] = {}
+        self._timeline = span.timeline
+        self._gps_origin = gps_origin
         self._first_fix: list[float] = []
 
     def seconds(self, log_time: Any) -> Any:
@@ -106,7 +111,7 @@ class Traces:
         return [*shape.joints, *shape.battery]
 
     def add(self, checks: TopicChecks, rows: pa.RecordBatch, times: Ints) -> None:
-        """Take in a topic's next rows, and the rising log times of their messages."""
+        """Take in a topic's next rows, of one run, and the rising times of their messages."""
         topic = checks.topic
         shape = checks.shape
         if checks not in self.flows:
@@ -120,12 +125,15 @@ class Traces:
             self._draw(
                 ("latency", "", topic), seconds[is_near], (log_times - stamps)[is_near] / 1e6
             )
+        # A path that went on from one run into the next would show a move that never was.
+        (run,) = self._timeline.run_numbers(log_times[:1])
+        track = f"{topic}, run {run}" if len(self._timeline.runs) > 1 else topic
         if shape.position:
-            self._add_path(topic, shape, rows)
+            self._add_path(track, shape, rows)
         if shape.joints:
             self._add_joints(topic, shape, rows, seconds)
         if shape.fix:
-            self._add_track(topic, shape, rows)
+            self._add_track(track, shape, rows)
         for name in shape.battery:
             self._draw((name, "", topic), seconds, floats_of(rows[name]))
         if shape.log:
@@ -158,10 +166,11 @@ class Traces:
 
     def _add_track(self, topic: str, shape: TableShape, rows: pa.RecordBatch) -> None:
         latitude, longitude, status = (floats_of(rows[name]) for name in shape.fix)
-        has_fix = (status >= 0) & np.isfinite(latitude) & np.isfinite(longitude)
+        has_fix = have_fix(latitude, longitude, status)
         if has_fix.any():
             fix = (latitude[has_fix], longitude[has_fix], np.zeros(int(has_fix.sum())))
-            self._first_fix = self._first_fix or [float(axis[0]) for axis in fix]
+            first = self._gps_origin() or [float(axis[0]) for axis in fix]
+            self._first_fix = self._first_fix or [*first[:2], 0.0]
             east, north, _ = east_north_up(fix, self._first_fix)
             self._draw(("gps", "", topic), east, north, both_axes=True)
 

@@ -19,8 +19,8 @@ from typing import Any
 from rclpy.qos import DurabilityPolicy, ReliabilityPolicy
 
 from thadam_ros.config.topics import LOG_TOPIC
+from thadam_ros.model.recent import remember
 from thadam_ros.model.times import DAY
-from thadam_ros.wal.latched import remember
 
 _RIHS01 = 1
 _UNNAMED = "_NODE_NAME_UNKNOWN_"

@@ -23,7 +23,8 @@ from thadam_ros.model.arrays import (
     to_numpy,
 )
 from thadam_ros.model.times import SECOND
-from thadam_ros.signals.geometry import east_north_up, roll_pitch_yaw
+from thadam_ros.signals.fixes import FIX_COLUMNS, GetOrigin, have_fix, no_origin
+from thadam_ros.signals.geometry import are_unit, east_north_up, roll_pitch_yaw, short_way
 
 Members = dict[str, pa.Array]
 """The columns under a prefix, by the rest of their names. A single column's name is empty."""
@@ -35,6 +36,15 @@ class WrongInputError(Exception):
     """A function was given something else than what it needs, which the message names."""
 
 
+class Angle(NamedTuple):
+    """What a number is, if it is taken as an angle."""
+
+    turn: float = math.tau
+    """A whole turn, in its unit."""
+    wraps: bool = False
+    """Whether it is known to be a direction, which is the same after a whole turn."""
+
+
 @dataclass
 class Call:
     """A function's input: consecutive samples of one series."""
@@ -43,6 +53,8 @@ class Call:
     event_time: pa.Array
     memory: list[Any] = field(default_factory=list)
     """What it kept from the series' earlier samples, as values that JSON can hold."""
+    angle: Angle = field(default_factory=Angle)
+    origin: GetOrigin = no_origin
 
     def number(self, member: str = "", what: str = "a number") -> pa.Array:
         """A member that holds single numbers, as floats."""
@@ -70,8 +82,9 @@ class Function(NamedTuple):
 
     apply: Callable[[Call], pa.Array]
     has_memory: bool = False
-    period: Callable[[float | None], float | None] = lambda _: None
-    """If its result is an angle that wraps, a whole turn; given that of its input."""
+    angle: Callable[[Angle], Angle] = lambda given: given._replace(wraps=False)
+    """What its result is as an angle, given what its input is."""
+    needs_origin: bool = False
 
 
 def holds_numbers(kind: pa.DataType) -> bool:
@@ -87,7 +100,7 @@ def _finite_or_null(values: Array) -> pa.Array:
 
 def _angle(axis: int, call: Call) -> pa.Array:
     quaternion = call.axes("xyzw", "a quaternion, with x, y, z and w")
-    return _finite_or_null(roll_pitch_yaw(quaternion)[axis])
+    return nullable(roll_pitch_yaw(quaternion)[axis], ~are_unit(quaternion))
 
 
 def _norm(call: Call) -> pa.Array:
@@ -137,14 +150,14 @@ def _number(call: Call) -> pa.Array:
 
 
 def _local(axis: int, call: Call) -> pa.Array:
-    """Without an altitude, a fix is taken to be level with the first."""
-    latitude, longitude, altitude = call.axes(("latitude", "longitude", "altitude"), "a NavSatFix")
-    has_fix = np.isfinite(latitude) & np.isfinite(longitude)
-    for status in {"status.status", "status_status"} & call.members.keys():
-        has_fix &= to_numpy(call.number(status)) >= 0
+    """Without an altitude, a fix is taken to be level with the origin."""
+    latitude, longitude, altitude = call.axes(FIX_COLUMNS, "a NavSatFix")
+    statuses = {"status.status", "status_status"} & call.members.keys()
+    has_fix = have_fix(latitude, longitude, *(to_numpy(call.number(own)) for own in statuses))
     if not call.memory and has_fix.any():
         first = int(np.argmax(has_fix))
-        call.memory += map(float, (latitude[first], longitude[first], altitude[first]))
+        own = (latitude[first], longitude[first], altitude[first])
+        call.memory += map(float, call.origin() or own)
     if not call.memory:
         return pa.nulls(len(has_fix), pa.float64())
     has_altitude = np.isfinite(altitude) & math.isfinite(call.memory[2])
@@ -176,7 +189,7 @@ def _changes(call: Call, rows: Mask) -> Array:
     column = call.members[""]
     if column.type not in (pa.int64(), pa.uint64()):
         now, before = _with_previous(to_numpy(call.number())[rows], call.memory, 0)
-        return now - before
+        return short_way(now - before, call.angle.turn) if call.angle.wraps else now - before
     now, before = _with_previous(to_numpy(column)[rows], call.memory, 0)
     distance = (np.maximum(now, before) - np.minimum(now, before)).view(np.uint64)
     return np.where(now < before, -1.0, 1.0) * distance
@@ -202,28 +215,28 @@ def _unwrap(call: Call) -> pa.Array:
     values = to_numpy(call.number(), np.nan)
     valid = np.isfinite(values)
     now, before = _with_previous(values[valid], call.memory, 0)
-    turns = sum(call.memory[1:]) - np.cumsum(np.round((now - before) / math.tau))
+    turns = sum(call.memory[1:]) - np.cumsum(np.round((now - before) / call.angle.turn))
     if len(turns):
         call.memory[1:] = [float(turns[-1])]
-    return _spread(now + math.tau * turns, valid)
+    return _spread(now + call.angle.turn * turns, valid)
 
 
 FUNCTIONS = {
-    "@roll": Function(partial(_angle, 0), period=lambda _: math.tau),
+    "@roll": Function(partial(_angle, 0), angle=lambda _: Angle(wraps=True)),
     "@pitch": Function(partial(_angle, 1)),
-    "@yaw": Function(partial(_angle, 2), period=lambda _: math.tau),
+    "@yaw": Function(partial(_angle, 2), angle=lambda _: Angle(wraps=True)),
     "@norm": Function(_norm),
     "@abs": Function(partial(_each, np.abs)),
-    "@degrees": Function(partial(_each, np.degrees), period=lambda p: p and math.degrees(p)),
-    "@radians": Function(partial(_each, np.radians), period=lambda p: p and math.radians(p)),
+    "@degrees": Function(partial(_each, np.degrees), angle=lambda own: Angle(360.0, own.wraps)),
+    "@radians": Function(partial(_each, np.radians), angle=lambda own: Angle(math.tau, own.wraps)),
     "@length": Function(_length),
     "@min": Function(partial(_over_list, np.minimum)),
     "@max": Function(partial(_over_list, np.maximum)),
     "@mean": Function(partial(_over_list, np.add)),
-    "@number": Function(_number),
-    "@east": Function(partial(_local, 0), has_memory=True),
-    "@north": Function(partial(_local, 1), has_memory=True),
-    "@up": Function(partial(_local, 2), has_memory=True),
+    "@number": Function(_number, angle=lambda own: own),
+    "@east": Function(partial(_local, 0), has_memory=True, needs_origin=True),
+    "@north": Function(partial(_local, 1), has_memory=True, needs_origin=True),
+    "@up": Function(partial(_local, 2), has_memory=True, needs_origin=True),
     "@delta": Function(_delta, has_memory=True),
     "@derivative": Function(_derivative, has_memory=True),
     "@unwrap": Function(_unwrap, has_memory=True),

@@ -6,9 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from thadam_ros.model.arrays import Array
+from thadam_ros.model.arrays import Array, Mask
 
 Axes = Sequence[Array]
+
+QUATERNION_TOLERANCE = 0.001
+"""How far from 1 the norm of a rotation may be."""
 
 _SEMI_MAJOR_AXIS = 6_378_137.0
 _FLATTENING = 1 / 298.257223563
@@ -29,6 +32,19 @@ def roll_pitch_yaw(quaternion: Axes) -> Axes:
     is_locked = level < _GIMBAL_LOCK
     yaw = np.where(is_locked, 0.0, np.arctan2(forward_y, forward_x))
     return np.where(is_locked, locked_roll, roll), pitch, yaw
+
+
+def are_unit(quaternion: Axes | Array, tolerance: float = QUATERNION_TOLERANCE) -> Mask:
+    """Which quaternions are rotations."""
+    with np.errstate(all="ignore"):
+        unit: Mask = np.abs(_length(np.asarray(quaternion, float)) - 1) <= tolerance
+    return unit
+
+
+def short_way(changes: Array, turn: float) -> Array:
+    """Each change of a direction as the least that gives the same, if a whole one is `turn`."""
+    least: Array = changes - turn * np.round(changes / turn)
+    return least
 
 
 def multiply(first: Axes, second: Axes) -> Axes:

@@ -7,8 +7,10 @@ from collections.abc import Callable
 
 import pyarrow as pa
 
+from thadam_ros.model.columns import INDEX_FIELD_ID, field_id
+from thadam_ros.signals.columns import column_named
 from thadam_ros.signals.functions import holds_numbers
-from thadam_ros.signals.series import column_named
+from thadam_ros.timing.gaps import Cadence
 
 _EVENT_TOPIC = re.compile(
     r"(^|[/_])(cmds?|commands?|goals?|targets?|setpoints?|plans?|paths?|trajectory|joy|teleop|"
@@ -38,6 +40,8 @@ class TableShape:
     def __init__(self, schema: pa.Schema) -> None:
         self._types = dict(zip(schema.names, schema.types, strict=True))
         text = pa.types.is_string
+        self.is_exploded = any(field_id(column) == INDEX_FIELD_ID for column in schema)
+        """Whether a message can have several rows."""
         self.frame = self.find(text, "header.frame_id")
         self.child = self.find(text, "child_frame_id")
         self.joints = self.find(_is_text_list, "name") and self.find(_is_list, "name", "position")
@@ -77,6 +81,17 @@ class TableShape:
         found = [column_named(list(self._types), name) or "" for name in names]
         return found if all(name and fits(self._types[name]) for name in found) else []
 
+    def is_event_driven(self, topic: str) -> bool:
+        """Whether a topic of this shape is of a kind that has no rate to keep."""
+        # A sensor may stand in any namespace, such as /event_camera or /target.
+        name = topic.rpartition("/")[2] if self.is_sensor else topic
+        return is_event_topic(name) or self.is_command or bool(self.log)
+
+    def is_steady(self, topic: str, cadence: Cadence, has_stamps: bool) -> bool:
+        """Whether a topic of this shape has a rate to keep."""
+        is_stamped = has_stamps and not self.diagnostic
+        return not self.is_event_driven(topic) and cadence.is_steady(is_stamped)
+
     @property
     def series(self) -> list[str]:
         """The columns that tell one publisher's messages from another's."""
@@ -84,10 +99,12 @@ class TableShape:
 
     @property
     def owner(self) -> list[str]:
-        """The columns that name a row's status or transform, where a topic reports on many."""
+        """The columns that name a row's series, where a topic has many: statuses or transforms."""
         if self.diagnostic:
             return [self.diagnostic[0], *self.find(pa.types.is_string, "hardware_id")]
-        return self.child if self.find(holds_numbers, "transform.rotation.w") else []
+        if self.child and (self.is_exploded or self.find(holds_numbers, "transform.rotation.w")):
+            return self.child
+        return self.find(pa.types.is_string, "name") if self.is_exploded else []
 
     @property
     def columns(self) -> list[str]:

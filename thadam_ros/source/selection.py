@@ -3,74 +3,68 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from itertools import pairwise
+from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from thadam_ros.conversion.sources import bag_config
-from thadam_ros.model.arrays import Ints, Mask, keep_rows, nanoseconds
-from thadam_ros.model.batch import START, RecordingId
+from thadam_ros.model.arrays import Ints, Mask, group_rows, nanoseconds, to_numpy
+from thadam_ros.model.batch import RecordingId
 from thadam_ros.model.errors import UsageError, suggest
-from thadam_ros.model.options import (
-    DurationLike,
-    Moment,
-    MomentLike,
-    duration_of,
-    listed,
-    log_time_of,
-    mistaken_offset,
-)
+from thadam_ros.model.options import DurationLike, Moment, MomentLike, duration_of, listed
 from thadam_ros.model.times import LATEST
 from thadam_ros.store.attachments import TagChange, changes_in
 from thadam_ros.store.reader import RecordingInfo, recordings_named
+from thadam_ros.timing.moments import check_moments, stretches_of
+from thadam_ros.timing.timeline import Run, Stretches, Timeline, intersection, places_in
 
 log = logging.getLogger(__name__)
 
 
 TagsLike = str | Sequence[str] | Mapping[str, str] | None
-Stretches = Sequence[tuple[int, int]]
-"""Spans of log time that include both their ends, in order and apart."""
 
 
 class Span(NamedTuple):
-    """The log times that are selected of a recording, both inclusive, and where it begins."""
+    """A recording's timeline, and the steady times that are selected of it."""
 
-    first: int
-    last: int
-    recording_start: int
-    tagged: Stretches | None = None
-    """If tags were asked for, when they held. Only those times are selected."""
-
-    @property
-    def stretches(self) -> Stretches:
-        """The first and the last log time of each part that is selected."""
-        parts = [(-LATEST, LATEST)] if self.tagged is None else self.tagged
-        return intersection(parts, [(self.first, self.last)])
+    timeline: Timeline
+    stretches: Stretches
 
     @property
     def bounds(self) -> tuple[int, int]:
-        """The first and the last log time that are selected."""
-        parts = self.stretches or [(self.first, self.last)]
+        """The first and the last steady time of the recording that are selected."""
+        whole = [(self.timeline.start, self.timeline.end)]
+        parts = intersection(self.stretches, whole) or [(self.timeline.start,) * 2]
         return parts[0][0], parts[-1][1]
 
-    def holds(self, log_times: Ints) -> Mask:
+    @property
+    def runs(self) -> list[Run]:
+        """Those that have some selected time."""
+        timeline = self.timeline
+        return [
+            own for own in timeline.runs if intersection(self.stretches, [timeline.stretch_of(own)])
+        ]
+
+    def holds(self, steady_times: Ints) -> Mask:
         """Which of these times are selected."""
-        bounds = np.array(self.stretches, np.int64).reshape(-1, 2)
-        begun = np.searchsorted(bounds[:, 0], log_times, "right")
-        selected: Mask = begun > np.searchsorted(bounds[:, 1], log_times)
-        return selected
+        return places_in(self.stretches, steady_times) >= 0
 
-
-def within_span(rows: pa.RecordBatch, span: Span) -> pa.RecordBatch:
-    """The rows whose log times are in a span."""
-    if span.stretches == [(-LATEST, LATEST)]:
-        return rows
-    return keep_rows(rows, span.holds(nanoseconds(rows["_log_time"])))
+    def steady_times(self, rows: pa.RecordBatch, topic_column: str = "_topic") -> Ints:
+        """Those of rows that have `_log_time`, `_position` and a topic."""
+        times = nanoseconds(rows["_log_time"])
+        if self.timeline.is_plain or not len(rows):
+            return times
+        positions = to_numpy(rows["_position"])
+        steady = np.empty_like(times)
+        for (topic,), own in group_rows(rows, [topic_column]):
+            steady[own] = self.timeline.steady(topic, positions[own], times[own])
+        return steady
 
 
 @dataclass(frozen=True)
@@ -83,6 +77,7 @@ class Selection:
     last: int | None = None
     tags: Sequence[str] = ()
     """Each is `KEY=VALUE`, or `KEY` for any value."""
+    runs: Sequence[int] = ()
 
     @classmethod
     def of(
@@ -92,6 +87,7 @@ class Selection:
         end: MomentLike | None = None,
         last: DurationLike | None = None,
         tag: TagsLike = None,
+        run: int | Sequence[int] | None = None,
     ) -> Selection:
         """A selection from what was typed or passed. Raises UsageError."""
         if last is not None and start is not None:
@@ -102,19 +98,25 @@ class Selection:
             [f"{key}={value}" for key, value in tag.items()] if isinstance(tag, Mapping) else tag
         )
         tags = listed(() if pairs is None else pairs)
-        return cls(
-            list(map(str, names)), times.start, times.end, optional_duration("last", last), tags
-        )
+        runs = sorted({run} if isinstance(run, int) else set(run or ()))
+        if any(not isinstance(number, int) or number < 1 for number in runs):
+            raise UsageError("runs are numbered from 1, as `thadam inspect` lists them")
+        duration = optional_duration("last", last)
+        return cls(list(map(str, names)), times.start, times.end, duration, tags, runs)
 
     @property
     def limits_time(self) -> bool:
         """Whether it takes only a part of each recording."""
-        return bool(self.tags) or (self.start, self.end, self.last) != (None, None, None)
+        return bool(self.tags or self.runs) or (self.start, self.end, self.last) != (
+            None,
+            None,
+            None,
+        )
 
     @property
     def limits_recordings(self) -> bool:
         """Whether it may leave some recordings out."""
-        return bool(self.recordings or self.tags)
+        return bool(self.recordings or self.tags or self.runs)
 
     def chosen(self, recordings: Sequence[RecordingInfo]) -> list[RecordingInfo]:
         """The recordings that it names, or all."""
@@ -123,18 +125,24 @@ class Selection:
         }
         return [info for info in recordings if info.name in named or not self.recordings]
 
-    def span_of(self, info: RecordingInfo) -> Span:
-        """What it selects of one recording."""
-        for moment in (self.start, self.end):
-            if warning := mistaken_offset(moment, info.start, info.end):
-                log.warning("%s: %s", info.name, warning)
-        first = log_time_of(self.start, info.start)
-        last = log_time_of(self.end, info.start)
-        if self.last is not None:
-            first = min(info.end or 0, LATEST if last is None else last) - self.last
-        return Span(
-            -LATEST if first is None else first, LATEST if last is None else last, info.start or 0
-        )
+    def check(self, timelines: Collection[Timeline]) -> None:
+        """Refuse a time or a run that none of the recordings can have."""
+        spans = [
+            (own.log_time(run.start), own.log_time(run.end))
+            for own in timelines
+            for run in own.runs
+        ]
+        check_moments(self.start, self.end, spans)
+        most = max((len(own.runs) for own in timelines), default=LATEST)
+        if self.runs and self.runs[-1] > most:
+            known = "only one" if most == 1 else f"runs 1 to {most}, which `thadam inspect` lists"
+            raise UsageError(f"there is no run {self.runs[-1]}; this has {known}")
+
+    def span_of(self, timeline: Timeline) -> Span:
+        """What it selects of one recording, if tags are left aside."""
+        runs = [timeline.stretch_of(run) for run in timeline.runs if run.number in self.runs]
+        within = runs if self.runs else [(-LATEST, LATEST)]
+        return Span(timeline, stretches_of(timeline, self.start, self.end, self.last, within))
 
 
 def optional_duration(what: str, value: DurationLike | None) -> int | None:
@@ -145,14 +153,14 @@ def optional_duration(what: str, value: DurationLike | None) -> int | None:
         raise UsageError(f"{what}: {error}") from None
 
 
-def intersection(first: Stretches, second: Stretches) -> list[tuple[int, int]]:
-    """The times that are in both."""
-    pairs = ((max(a[0], b[0]), min(a[1], b[1])) for a in first for b in second)
-    return [(start, end) for start, end in pairs if start <= end]
+def optional_limit(what: str, value: DurationLike | None) -> int | None:
+    """`optional_duration` for a limit, which the word `none` lifts."""
+    is_lifted = isinstance(value, str) and value.strip().lower() == "none"
+    return LATEST if is_lifted else optional_duration(what, value)
 
 
 def tagged_stretches(
-    tags: pa.Table, recordings: Sequence[RecordingInfo], wanted: Sequence[str]
+    tags: pa.Table, timelines: Mapping[str, Timeline], wanted: Sequence[str]
 ) -> dict[str, Stretches]:
     """For each recording that ever had all the wanted tags, when it did.
 
@@ -166,12 +174,14 @@ def tagged_stretches(
     for name, change in zip(tags["_recording"].to_pylist(), changes_in(tags), strict=True):
         changes.setdefault(RecordingId.named(name).key, []).append(change)
     found: dict[str, Stretches] = {}
-    for info in recordings:
-        own = changes.get(info.id.key, [])
-        each = [_holding(info, [c for c in own if c.key == key], values[key]) for key in values]
-        span = [(info.start or 0, LATEST if info.end is None else info.end)]
-        if intersection(stretches := reduce(intersection, each), span):
-            found[info.name] = stretches
+    for name, timeline in timelines.items():
+        own = changes.get(RecordingId.named(name).key, [])
+        each = [
+            _holding(name, timeline, [change for change in own if change.key == key], values[key])
+            for key in values
+        ]
+        if intersection(stretches := reduce(intersection, each), [(timeline.start, timeline.end)]):
+            found[name] = stretches
     if not found:
         known = sorted({f"{c.key}={c.value}" for own in changes.values() for c in own if c.value})
         unknown = next((text for text in wanted if text not in known), None)
@@ -182,21 +192,23 @@ def tagged_stretches(
 
 
 def _holding(
-    info: RecordingInfo, changes: list[TagChange], values: set[str]
+    name: str, timeline: Timeline, changes: list[TagChange], values: set[str]
 ) -> list[tuple[int, int]]:
     """When one key had any of these values. An empty one stands for every value."""
-    stretches = []
-    end = TagChange("", "", LATEST, LATEST)
-    # A value that has held since the first message holds whatever the clock did.
-    if len({change.value for change in changes}) == 1 and changes[0].position == 0:
-        changes = [changes[0]._replace(log_time=min(change.log_time for change in changes))]
-    for change, following in pairwise([*changes, end]):
-        if following.log_time < change.log_time or following.log_time == 0:
-            raise UsageError(
-                f"the clock of {info.name} went back, so log times cannot say when it had the tag "
-                f"{change.key}; in `thadam sql`, join its rows to the tags by _position"
-            )
-        start = -LATEST if change.position == START else change.log_time
-        if change.value and values & {"", change.value} and start < following.log_time:
-            stretches.append((start, following.log_time - (following is not end)))
-    return stretches
+    # Releases up to 0.2 repeated a tag's value where the clock went back.
+    turns = [next(same) for _, same in groupby(changes, attrgetter("value"))]
+    starts = [
+        -LATEST if own.position <= 0 else timeline.steady_at(own.position, own.log_time)
+        for own in turns
+    ]
+    if starts != sorted(starts):
+        raise UsageError(
+            f"the clock of {name} went back between two values of the tag {turns[0].key}, with too "
+            "few messages to show where; in `thadam sql`, join its rows to the tags by _position"
+        )
+    ends = [*(start - 1 for start in starts[1:]), LATEST]
+    return [
+        (start, end)
+        for change, start, end in zip(turns, starts, ends, strict=False)
+        if change.value and values & {"", change.value} and start <= end
+    ]

@@ -39,6 +39,7 @@ from thadam_ros.store.records import (
     TableKey,
 )
 from thadam_ros.system.disk import Closing, NoRoomError
+from thadam_ros.timing.timeline import KnownLeap
 from thadam_ros.version import CATALOG_FORMAT
 
 CATALOG = "state/catalog.sqlite"
@@ -226,6 +227,8 @@ class Catalog(Closing):
                 row["expired_until"],
                 {topic: tuple(last) for topic, last in self._json(row["closing"]).items()},
                 bool(row["is_unfinished"]),
+                frozenset(self._json(row["latched_topics"])),
+                tuple(KnownLeap(*leap) for leap in self._json(row["leaps"])),
             )
             for row in self.select("SELECT * FROM recordings")
         }
@@ -237,6 +240,11 @@ class Catalog(Closing):
     def files_of_recording(self, epoch: str) -> list[FileEntry]:
         """The files of all of a recording's tables."""
         return self.files_where("epoch = ?", epoch)
+
+    def file_surveys(self) -> dict[str, str]:
+        """The survey of each file that has one, by its path."""
+        rows = self.select("SELECT path, survey FROM files WHERE survey IS NOT NULL")
+        return {row["path"]: row["survey"] for row in rows}
 
     def files_where(self, condition: str, *values: object) -> list[FileEntry]:
         """The files that a SQL condition selects."""
@@ -388,6 +396,7 @@ def _file(row: sqlite3.Row, now: int) -> FileEntry:
         FileState(row["state"]),
         row["parts"],
         now - row["written"],
+        row["survey"],
     )
 
 

@@ -46,7 +46,8 @@ _STATEMENTS = (
         first_time INTEGER, last_time INTEGER, problems TEXT NOT NULL,
         openings TEXT NOT NULL, left_out TEXT NOT NULL, empty_topics TEXT NOT NULL,
         expired_until INTEGER, closing TEXT NOT NULL DEFAULT '{}',
-        is_unfinished INTEGER NOT NULL DEFAULT 0)""",
+        is_unfinished INTEGER NOT NULL DEFAULT 0, latched_topics TEXT NOT NULL DEFAULT '[]',
+        leaps TEXT NOT NULL DEFAULT '[]')""",
     """CREATE TABLE splits (
         epoch TEXT NOT NULL, number INTEGER NOT NULL, fingerprint TEXT NOT NULL,
         PRIMARY KEY (epoch, number))""",
@@ -60,7 +61,7 @@ _STATEMENTS = (
         path TEXT PRIMARY KEY, {_KEY}, rows INTEGER NOT NULL, bytes INTEGER NOT NULL,
         first_time INTEGER NOT NULL, last_time INTEGER NOT NULL,
         first_position INTEGER NOT NULL, last_position INTEGER NOT NULL, state TEXT NOT NULL,
-        parts INTEGER NOT NULL, area TEXT NOT NULL, written INTEGER NOT NULL)""",
+        parts INTEGER NOT NULL, area TEXT NOT NULL, written INTEGER NOT NULL, survey TEXT)""",
     "CREATE INDEX files_by_table ON files (sink, dataset, epoch, written)",
     "CREATE INDEX files_by_age ON files (area, written)",
     """CREATE TABLE attachments (
@@ -170,18 +171,20 @@ def _forget(db: sqlite3.Connection, changes: Changes) -> None:
 def _write_recording(db: sqlite3.Connection, recording: RecordingEntry) -> None:
     path = None if recording.path is None else os.fsencode(recording.path)
     topics = None if recording.topics is None else json.dumps(sorted(recording.topics))
-    closing = json.dumps(recording.last_hashes)
-    problems = [problem.plain() for problem in recording.problems]
-    facts = (problems, recording.first_hashes, recording.left_out, recording.empty_topics)
+    facts = {
+        "problems": [problem.plain() for problem in recording.problems],
+        "openings": recording.first_hashes,
+        "left_out": recording.left_out,
+        "empty_topics": recording.empty_topics,
+        "closing": recording.last_hashes,
+        "latched_topics": sorted(recording.latched_topics),
+        "leaps": recording.leaps,
+    }
+    names = ["title", "path", "topics", *facts]
     db.execute(
-        """INSERT INTO recordings
-        (epoch, title, path, topics, problems, openings, left_out, empty_topics, closing)
-        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
-        ON CONFLICT (epoch) DO UPDATE SET title = excluded.title, path = excluded.path,
-        topics = excluded.topics, problems = excluded.problems, openings = excluded.openings,
-        left_out = excluded.left_out, empty_topics = excluded.empty_topics,
-        closing = excluded.closing""",
-        (recording.epoch, recording.title, path, topics, *map(json.dumps, facts), closing),
+        f"""INSERT INTO recordings (epoch, {", ".join(names)}) VALUES (?{", ?" * len(names)})
+        ON CONFLICT (epoch) DO UPDATE SET {", ".join(f"{n} = excluded.{n}" for n in names)}""",
+        (recording.epoch, recording.title, path, topics, *map(json.dumps, facts.values())),
     )
     if recording.start is not None and recording.end is not None:
         _widen_span(db, recording.epoch, recording.start, recording.end)
@@ -260,7 +263,7 @@ def _write_files(db: sqlite3.Connection, files: Iterable[FileEntry], now: int) -
         ranges = (file.start, file.end, file.first_position, file.last_position)
         facts = (file.rows, file.size, *ranges, file.state.value, file.parts, file.area, written)
         _free_room_of(db, file.path)
-        _put(db, "files", file.path, *file.key, *facts)
+        _put(db, "files", file.path, *file.key, *facts, file.survey)
         db.execute(
             """INSERT INTO usage VALUES (?, ?)
             ON CONFLICT (area) DO UPDATE SET bytes = bytes + excluded.bytes""",
@@ -306,6 +309,9 @@ def migrate_from_format_2(db: sqlite3.Connection) -> None:
     for statement in (
         "ALTER TABLE recordings ADD closing TEXT NOT NULL DEFAULT '{}'",
         "ALTER TABLE recordings ADD is_unfinished INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE recordings ADD latched_topics TEXT NOT NULL DEFAULT '[]'",
+        "ALTER TABLE recordings ADD leaps TEXT NOT NULL DEFAULT '[]'",
+        "ALTER TABLE files ADD survey TEXT",
         "ALTER TABLE live_settings ADD machine TEXT",
         "ALTER TABLE node_runs ADD epoch TEXT NOT NULL DEFAULT ''",
         f"UPDATE node_runs SET epoch = coalesce({LIVE_EPOCH}, '')",

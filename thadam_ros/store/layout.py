@@ -11,12 +11,18 @@ import pyarrow.compute as pc
 import zstandard
 
 from thadam_ros.model.arrays import map_scalars, scalars, to_numpy
-from thadam_ros.model.columns import ELEMENT_ID_STEP, TIMESTAMP, Column, Columns, FieldType
+from thadam_ros.model.columns import (
+    ELEMENT_ID_STEP,
+    FIELD_ID,
+    TIMESTAMP,
+    Column,
+    Columns,
+    FieldType,
+)
 from thadam_ros.model.options import digest
 from thadam_ros.model.quality import status_names
 from thadam_ros.store.options import Dialect
 
-FIELD_ID = b"PARQUET:field_id"
 _SIGNED = {"u8": pa.int16(), "u16": pa.int32(), "u32": pa.int64(), "u64": pa.decimal128(20, 0)}
 _LABELS = pa.dictionary(pa.int32(), pa.string())
 _RISING = ("_position", "_sequence")

@@ -24,6 +24,7 @@ from thadam_ros.store.layout import Layout
 from thadam_ros.store.options import ParquetOptions
 from thadam_ros.store.records import FileEntry, StagedFile, TableKey
 from thadam_ros.system import disk
+from thadam_ros.timing.survey import Survey, surveyed_columns
 
 _ARRAY_OVERHEAD = 500
 """What one small Arrow array costs beyond its buffers."""
@@ -172,6 +173,8 @@ class ParquetWriter:
             self._file = OpenFile(path, day, group.schema, options)
         self._file.write(group)
         self._file.widen(_integers(rows["_log_time"]), _integers(rows["_position"]))
+        for times in group.select(surveyed_columns(group.schema)).combine_chunks().to_batches():
+            self._file.survey.add_rows(times)
         return self._file
 
     def _close_file(self) -> None:
@@ -196,6 +199,7 @@ class ParquetWriter:
             max(file.times),
             first,
             last,
+            survey=file.survey.save(),
         )
         self.closed.append(StagedFile(f"{destination.staging}/{file.path.name}", entry))
         self.file_count += 1
@@ -215,6 +219,7 @@ class OpenFile:
         self.rows = 0
         self.times: list[int] = []
         self.positions: list[int] = []
+        self.survey = Survey()
         self._sink = pa.OSFile(str(path), "wb")
         try:
             self._writer = pq.ParquetWriter(

@@ -9,7 +9,7 @@ from __future__ import annotations
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -21,6 +21,8 @@ import pyarrow as pa
 from pyarrow.fs import FileSystem, FileType
 from pydantic import TypeAdapter
 
+from thadam_ros.bags.bag import Bag, find_bags
+from thadam_ros.bags.discovery import identify
 from thadam_ros.model.batch import START, RecordingId
 from thadam_ros.model.columns import PARTITION
 from thadam_ros.model.counts import TopicCount
@@ -37,7 +39,6 @@ from thadam_ros.store.attachments import TAG_SCHEMA, Incident, read_tags
 from thadam_ros.store.catalog import Catalog, CatalogDamagedError, reading_catalog
 from thadam_ros.store.folder import RESERVED
 from thadam_ros.store.footers import (
-    FILE_NAME,
     NODE_KEY,
     log_time_range,
     numbers_in,
@@ -102,6 +103,17 @@ class RecordingInfo:
         """The topics that should have rows and have none, each with why."""
         return {own.topic: own for own in self.problems if own.topic and own.code in LEAVING_OUT}
 
+    @property
+    def latched_topics(self) -> Collection[str]:
+        """Those that the catalog knows to be latched."""
+        entry = self.folder.entries.get(self.epoch)
+        return entry.latched_topics if entry else ()
+
+    @cached_property
+    def node_run_starts(self) -> list[int]:
+        """The first position of each of its node runs."""
+        return [] if self.path else self.folder.node_run_starts(self)
+
     def is_named(self, name: str) -> bool:
         """Whether this is its name, its title or its bag's path."""
         is_its_path = self.path is not None and self.path.resolve() == Path(name).resolve()
@@ -137,6 +149,8 @@ class FolderReader:
         self.tree = FileTree(filesystem)
         self.catalog_problems: list[Problem] = []
         """One, if the catalog has turned out to be damaged."""
+        self.passed_over: Collection[bytes] = ()
+        """The keys of recordings whose rows are read from elsewhere. It may be set."""
 
     def _ask(self, question: Callable[[Catalog], T], otherwise: T) -> T:
         """The catalog's answer, if there is one that can be read. No upload has any."""
@@ -186,10 +200,14 @@ class FolderReader:
         if self.tree.info(self.root).type != FileType.Directory:
             raise UsageError(f"{self.root} is not a folder")
         found: dict[tuple[str, str], dict[int, VersionFolder]] = {}
-        for folder in self.tree.glob(self.root, f"*/{dataset}*"):
+        sinks = (own for own in self.tree.glob(self.root, "*") if own.name not in RESERVED)
+        # What the catalog does not know as a sink, such as lost+found, need not be readable.
+        known = {name.partition("/")[0] for name in self.schemas} | {"parquet"}
+        listed = (self.tree.glob(own, f"{dataset}*", own.name in known) for own in sinks)
+        for folder in chain.from_iterable(listed):
             sink = folder.parent.name
             match = _VERSION_FOLDER.fullmatch(folder.name)
-            if not match or sink in RESERVED or dataset not in ("", match["dataset"]):
+            if not match or dataset not in ("", match["dataset"]):
                 continue
             ours = filter(self._is_ours, self.tree.glob(folder, _DAY_FILES, is_strict=True))
             if files := [path for path in ours if damaged is None or self._opens(path, damaged)]:
@@ -201,11 +219,10 @@ class FolderReader:
         ]
 
     def _is_ours(self, path: Path) -> bool:
-        """Whether we wrote a file. One that has been renamed is known by its footer."""
+        """Whether a file is one to read. One that has been renamed is known by its footer."""
         with suppress(OSError, ThadamError, LookupError, TypeError):
-            return bool(
-                FILE_NAME.fullmatch(path.name) or recording_of(self.tree.open(path).metadata)
-            )
+            id = recording_in_name(path) or recording_of(self.tree.open(path).metadata)
+            return id.key not in self.passed_over
         log.warning("%s was not written by thadam_ros, and is ignored; move it elsewhere", path)
         return False
 
@@ -238,7 +255,7 @@ class FolderReader:
                 if not is_known:
                     info.widen(*log_time_range(footer))
                 opened.add(named)
-        return oldest_first(found.values())
+        return oldest_first(own for own in found.values() if own.id.key not in self.passed_over)
 
     def _listed_recordings(self, catalog: Catalog) -> dict[str, RecordingInfo]:
         live = catalog.live_recordings()
@@ -291,16 +308,27 @@ class FolderReader:
                 accounts.slowest_cursor = slowest
         return accounts
 
+    def node_run_starts(self, info: RecordingInfo) -> list[int]:
+        """The first position of each node run of a live recording."""
+        runs: list[NodeRun] = self._ask(lambda catalog: catalog.node_runs(info.epoch), [])
+        return [run.first_position for run in runs]
+
+    @cached_property
+    def file_surveys(self) -> dict[Path, str]:
+        """What the catalog has of each file's times, as `Survey.load` takes it."""
+        saved: dict[str, str] = self._ask(Catalog.file_surveys, {})
+        return {self.root / path: survey for path, survey in saved.items()}
+
     def quarantine_files(self, info: RecordingInfo, accounts: Accounts) -> list[Path]:
         """The files of one recording's rejects."""
         if accounts.files:
             return sorted(self.root / file.path for file in accounts.files if file.is_quarantine)
-        paths = self.tree.glob(self.root / QUARANTINE, TABLE_FILES)
+        paths = self.tree.glob(self.root / QUARANTINE, TABLE_FILES, is_strict=True)
         return [path for path in paths if (id := recording_in_name(path)) and id.key == info.id.key]
 
     def tag_files(self) -> list[Path]:
         """The files of tags, with each recording's in the order written."""
-        paths = self.tree.glob(self.root / TAGS, "[!._]*.parquet")
+        paths = self.tree.glob(self.root / TAGS, "[!._]*.parquet", is_strict=True)
         return sorted(paths, key=lambda path: numbers_in(path.name).start)
 
     def tags(self) -> pa.Table:
@@ -322,7 +350,7 @@ class FolderReader:
         """Those that it has now, by their bags. One that cannot be read goes into `damaged`."""
         adapter = TypeAdapter(Incident)
         found = {}
-        for path in self.tree.glob(self.root / INCIDENTS, f"*/{FACTS_FILE}"):
+        for path in self.tree.glob(self.root / INCIDENTS, f"*/{FACTS_FILE}", is_strict=True):
             try:
                 with suppress(FileNotFoundError):
                     found[path.parent] = adapter.validate_json(self.tree.read(path))
@@ -339,10 +367,24 @@ def oldest_first(recordings: Iterable[RecordingInfo]) -> list[RecordingInfo]:
 
 
 def recordings_named(recordings: Sequence[RecordingInfo], name: str) -> list[RecordingInfo]:
-    """Those with this name, bag path or title; or else those whose names begin so."""
+    """Those with this name, bag path or title; or else those whose names begin with these words.
+
+    A path means the bag that is there now, as well as any that was converted from there.
+    """
     exact = [info for info in recordings if info.is_named(name)]
-    found = exact or [info for info in recordings if name and info.name.startswith(name)]
-    if not found:
+    if name and (key := _key_of_bag(Path(name))):
+        exact += [info for info in recordings if info.id.key == key and info not in exact]
+    edge = r"(?![^\W_])" if name[-1:].isalnum() else ""
+    begun = [info for info in recordings if name and re.match(re.escape(name) + edge, info.name)]
+    if not (exact or begun):
         remedy = suggest(name, (info.name for info in recordings))
         raise UsageError(f"there is no recording {name!r}; {remedy}")
-    return found
+    return exact or begun
+
+
+def _key_of_bag(path: Path) -> bytes | None:
+    with suppress(ThadamError, OSError):
+        is_one_bag = path.is_file() or any(map(identify, filter(Path.is_file, path.iterdir())))
+        bags = find_bags(path) if is_one_bag else []
+        return Bag(bags[0]).id.key if len(bags) == 1 else None
+    return None

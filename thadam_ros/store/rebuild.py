@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from thadam_ros.model.batch import RecordingId
-from thadam_ros.model.columns import INDEX_FIELD_ID, Column, FieldType
+from thadam_ros.model.columns import FIELD_ID, INDEX_FIELD_ID, Column, FieldType
 from thadam_ros.model.counts import TableCounts
 from thadam_ros.store.catalog import CATALOG, Catalog, CatalogDamagedError
 from thadam_ros.store.folder import (
@@ -26,7 +26,6 @@ from thadam_ros.store.folder import (
 )
 from thadam_ros.store.footers import FILE_NAME, numbers_in, read_entry, recording_in_name
 from thadam_ros.store.history import SchemaVersion
-from thadam_ros.store.layout import FIELD_ID
 from thadam_ros.store.options import Dialect
 from thadam_ros.store.reader import FolderReader
 from thadam_ros.store.records import (

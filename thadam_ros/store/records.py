@@ -14,6 +14,7 @@ from thadam_ros.model.counts import TableCounts, TopicCount
 from thadam_ros.model.errors import Problem, all_rejected
 from thadam_ros.store.history import SchemaVersion
 from thadam_ros.system.machine import Machine
+from thadam_ros.timing.timeline import KnownLeap
 
 QUARANTINE = "quarantine"
 INCIDENTS = "incidents"
@@ -63,6 +64,8 @@ class FileEntry:
     """How many files were merged to make it."""
     age: int = field(default=0, compare=False)
     """The nanoseconds since it was written, as of when this entry was made."""
+    survey: str | None = field(default=None, compare=False)
+    """Its times as `Survey.save` gives them, which spares a question reading them."""
 
     @property
     def area(self) -> str:
@@ -171,6 +174,9 @@ class RecordingEntry:
     """The log time and the hash of each topic's last message, of those near the bag's end."""
     is_unfinished: bool = False
     """Whether its conversion has begun and not ended. `Changes.unfinished` sets it."""
+    latched_topics: frozenset[str] = frozenset()
+    leaps: tuple[KnownLeap, ...] = ()
+    """Those of the wall clock that the node has seen."""
 
     @property
     def id(self) -> RecordingId:

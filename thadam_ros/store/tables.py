@@ -19,9 +19,9 @@ import pyarrow.parquet as pq
 from pyarrow.fs import FileInfo, FileSelector, FileSystem, LocalFileSystem
 
 from thadam_ros.model.arrays import concat_rows
+from thadam_ros.model.columns import FIELD_ID, field_id
 from thadam_ros.model.errors import ThadamError, UsageError, suggest
 from thadam_ros.store.footers import numbers_in, share_a_number
-from thadam_ros.store.layout import FIELD_ID
 from thadam_ros.version import PARQUET_FORMAT
 
 log = logging.getLogger(__name__)
@@ -31,11 +31,6 @@ _BATCH_ROWS = 32_768
 _LARGE_ROWS = 65_536
 _LARGE_BYTES = 16 * 2**20
 _MAX_PARTS = 256
-
-
-def field_id(field: pa.Field) -> int:
-    """The Parquet field ID of a stored column."""
-    return int(field.metadata[FIELD_ID])
 
 
 def with_id(field: pa.Field, id: int) -> pa.Field:
@@ -219,11 +214,12 @@ def matching_tables(tables: Sequence[StoredTable], name: str) -> list[StoredTabl
 
 
 def only_table(found: Sequence[StoredTable], name: str) -> StoredTable:
-    """The one table that a name matches. Raises, with the list, if there are more."""
-    if len(found) > 1:
-        choices = ", ".join(table.name for table in found)
+    """The one table that a name matches. Raises, with the list, if several have files."""
+    filled = [table for table in found if table.files] or found
+    if len(filled) > 1:
+        choices = ", ".join(table.name for table in filled)
         raise UsageError(f"several tables have {name}; write one of {choices}")
-    return found[0]
+    return filled[0]
 
 
 def find_table(tables: Sequence[StoredTable], name: str) -> StoredTable:
@@ -280,10 +276,17 @@ def _row_groups(table: StoredTable, names: Sequence[str]) -> Iterator[pa.RecordB
             yield from replace(table, versions=[version], united=table.schema).batches(names)
 
 
-def _read_as_they_are(version: VersionFolder, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+def read_columns(
+    version: VersionFolder, path: Path, names: Sequence[str]
+) -> Iterator[pa.RecordBatch]:
+    """These columns of one file as it has them, a row group at a time. Text is in dictionaries."""
     labels = [name for name in names if version.schema.field(name).type == pa.string()]
+    file = version.tree.open(path, read_dictionary=labels, pre_buffer=False)
+    for group in range(file.num_row_groups):
+        yield from file.read_row_group(group, names, use_threads=False).to_batches()
+
+
+def _read_as_they_are(version: VersionFolder, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
     for path in sorted(version.files, key=lambda path: numbers_in(path.name).start):
         with suppress(FileNotFoundError):  # A node may be making room as we read.
-            file = version.tree.open(path, read_dictionary=labels, pre_buffer=False)
-            for group in range(file.num_row_groups):
-                yield from file.read_row_group(group, names, use_threads=False).to_batches()
+            yield from read_columns(version, path, names)

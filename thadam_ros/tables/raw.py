@@ -28,12 +28,13 @@ from thadam_ros.generate.sampling import TopicSample
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.arrays import Ints, group_rows, keep_rows, nanoseconds, to_numpy
 from thadam_ros.model.batch import Channel, MessageBatch, RecordingId
-from thadam_ros.model.columns import TIME_COLUMNS, Columns
+from thadam_ros.model.columns import schema_of
 from thadam_ros.model.counts import TableCounts
 from thadam_ros.model.errors import Checks, UsageError
 from thadam_ros.model.topics import matches
+from thadam_ros.signals.fixes import GetOrigin, no_origin
 from thadam_ros.signals.functions import Members
-from thadam_ros.signals.series import BoundSignal
+from thadam_ros.signals.series import BoundSignal, Scope, needs_origin
 from thadam_ros.signals.shapes import TableShape
 from thadam_ros.signals.syntax import parse_signal
 from thadam_ros.tables.processor import TableProcessor
@@ -42,14 +43,9 @@ MATCH_SECONDS = 10.0
 """The publishers of a topic such as /diagnostics take turns, and each must have had one."""
 
 
-def passing_context(definitions: Definitions) -> DatasetContext:
+def passing_context(definitions: Definitions, origin: GetOrigin = no_origin) -> DatasetContext:
     """The context for rows that are looked at and never stored."""
-    return DatasetContext(RecordingId("", bytes(16)), "", definitions, lambda _: None)
-
-
-def schema_of(columns: Columns) -> pa.Schema:
-    """The schema that signals see in rows with these columns."""
-    return pa.schema([(column.name, column.type.arrow) for column in (*TIME_COLUMNS, *columns)])
+    return DatasetContext(RecordingId("", bytes(16)), "", definitions, lambda _: None, origin)
 
 
 class RawRows:
@@ -158,10 +154,10 @@ class TableRows:
     """Like `RawRows` for a dataset, which has its steps' columns too."""
 
     def __init__(
-        self, plan: TablePlan, definitions: Definitions, choose: Callable[[pa.Schema], object]
+        self, plan: TablePlan, context: DatasetContext, choose: Callable[[pa.Schema], object]
     ) -> None:
         self.takes = plan.takes
-        self._processor = TableProcessor(plan, passing_context(definitions), TableCounts(), {})
+        self._processor = TableProcessor(plan, context, TableCounts(), {})
         self._choose = cache(partial(choose, schema_of(plan.columns)))
 
     def rows(self, batch: MessageBatch) -> Iterator[pa.RecordBatch]:
@@ -181,12 +177,14 @@ class RawSamples(NamedTuple):
     """The columns that say which status or transform each sample is of, if the topic has such."""
 
     @classmethod
-    def of(cls, bound: BoundSignal, rows: pa.RecordBatch, shape: TableShape) -> RawSamples:
+    def of(
+        cls, bound: BoundSignal, rows: pa.RecordBatch, shape: TableShape, scope: Scope
+    ) -> RawSamples:
         """The samples that are in these rows. The node's own statuses must be asked for by name."""
         if shape.diagnostic and not names_own_status(bound.signal):
             is_own = pc.match_substring_regex(rows[shape.diagnostic[0]], OWN_STATUS)
             rows = keep_rows(rows, ~to_numpy(is_own.fill_null(False)))
-        kept, members = bound.samples(rows)
+        kept, members = bound.samples(rows, scope=scope)
         return cls(
             nanoseconds(rows["_log_time"])[kept],
             to_numpy(rows["_position"])[kept],
@@ -219,17 +217,24 @@ class RawSignal:
     """
 
     def __init__(
-        self, text: str, definitions: Definitions, saved: str = "[]", plan: TablePlan | None = None
+        self,
+        text: str,
+        definitions: Definitions,
+        origin: GetOrigin,
+        saved: str = "[]",
+        plan: TablePlan | None = None,
     ) -> None:
         self.key = text, plan and plan.settings
         """What is the same for a signal of another pipeline that has the same samples."""
         self._bound: BoundSignal | None = None
         self._signal = parse_signal(text)
+        self.needs_origin = needs_origin(self._signal)
         self._saved = saved
+        self._scope = Scope(origin=origin)
         self._shape = TableShape(pa.schema([]))
         self._first_rows_at: float | None = None
         self._rows = (
-            TableRows(plan, definitions, self._bind)
+            TableRows(plan, passing_context(definitions, origin), self._bind)
             if plan
             else RawRows(self._signal.source.text, definitions, self._bind)
         )
@@ -247,7 +252,7 @@ class RawSignal:
         for rows in self._rows.rows(batch):
             assert self._bound is not None
             self._first_rows_at = self._first_rows_at or time.monotonic()
-            samples = RawSamples.of(self._bound, rows, self._shape)
+            samples = RawSamples.of(self._bound, rows, self._shape, self._scope)
             if len(samples.log_times):
                 yield samples
 

@@ -1,4 +1,4 @@
-"""All the transforms of a recording, by child frame, kept on disk in order of their stamps."""
+"""All the transforms of a run, by child frame, kept on disk in order of their times."""
 
 from __future__ import annotations
 
@@ -6,19 +6,23 @@ import logging
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from thadam_ros.join.clocks import ResetWatcher
 from thadam_ros.join.sample_file import SampleFile
 from thadam_ros.model.arrays import Array, Ints, floats_of, nanoseconds, to_numpy
 from thadam_ros.model.errors import UsageError
+from thadam_ros.model.times import SECOND
 from thadam_ros.model.topics import tf_topics
-from thadam_ros.signals.series import column_named
-from thadam_ros.source.source import Source
+from thadam_ros.signals.columns import column_named
+from thadam_ros.source.rows import RunRows
+from thadam_ros.source.source import Source, warn_of_absence
+from thadam_ros.timing.offsets import NO_STAMP, Offsets, without_strays
+from thadam_ros.timing.timeline import Run
 
 log = logging.getLogger(__name__)
 
@@ -27,52 +31,78 @@ POSE_COLUMNS = (
     *(f"rotation.{axis}" for axis in "xyzw"),
 )
 TRANSFORM = np.dtype([("pose", "f8", len(POSE_COLUMNS)), ("parent", "i8"), ("log_time", "i8")])
+
 _MAX_NORM_ERROR = 0.01
+_STRAY_DISTANCE = 60 * SECOND
+
+Buffers = dict[tuple[str, int], "TfBuffer"]
+"""By recording and run."""
 
 
 @dataclass
 class Edge:
-    """One child frame's link to its parent: a static transform, or else a history of them."""
+    """One child frame's link to its parent, as it was sent on each of the two topics."""
 
-    static: Array | None = None
+    static: SampleFile | None = None
+    """Each new value, by the steady time of its arrival."""
     history: SampleFile | None = None
+    """By their stamps."""
     parents: Counter[int] = field(default_factory=Counter)
+
+    @cached_property
+    def offsets(self) -> Offsets:
+        """Those of its history, once that is whole."""
+        if self.history is None:
+            return Offsets()
+        blocks = ((records["log_time"], stamps) for stamps, records in self.history.blocks())
+        return Offsets(blocks, self.history.count)
 
 
 class TfBuffer:
-    """One recording's frames and edges. Frames are known by their numbers."""
+    """One run's frames and edges. Frames are known by their numbers."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, run: Run) -> None:
+        self.run = run
         self.frames: dict[str, int] = {}
         self.edges: dict[int, Edge] = {}
         self.invalid = 0
         """How many transforms were left out."""
-        self.resets = ResetWatcher()
         self._folder = folder
         folder.mkdir()
 
-    def add(self, rows: pa.RecordBatch, is_static: bool) -> None:
-        """Take in transforms. The static ones must all come first."""
+    def for_run(self, run: Run) -> TfBuffer:
+        """A buffer that begins with this one's static transforms, which outlast a reset."""
+        buffer = TfBuffer(self._folder / f"run{run.number}", run)
+        buffer.frames = dict(self.frames)
+        buffer.edges = {
+            child: Edge(edge.static, parents=edge.parents.copy())
+            for child, edge in self.edges.items()
+        }
+        return buffer
+
+    def add(self, rows: pa.RecordBatch, steady_times: Ints, is_static: bool) -> None:
+        """Take in the next transforms of one topic."""
         records = np.empty(len(rows), TRANSFORM)
         for axis, name in enumerate(POSE_COLUMNS):
             records["pose"][:, axis] = floats_of(rows[name])
         parents = self._numbers(rows["parent"])
         children = self._numbers(rows["child"])
         records["parent"] = parents
-        records["log_time"] = nanoseconds(rows["_log_time"])
+        records["log_time"] = 0 if is_static else self.run.log_times(steady_times)
+
         with np.errstate(all="ignore"):
             is_unit = np.abs((records["pose"][:, 3:] ** 2).sum(axis=1) - 1) < _MAX_NORM_ERROR
         are_named = (parents >= 0) & (children >= 0) & (parents != children)
         valid = is_unit & are_named & np.isfinite(records["pose"]).all(axis=1)
         self.invalid += int((~valid).sum())
+
         stamps = nanoseconds(rows["_header_time"])
         for child in np.unique(children[valid]).tolist():
             own = valid & (children == child)
             if is_static:
-                last = records[own][-1:]
-                self.edges[child] = Edge(last, parents=Counter(last["parent"].tolist()))
+                self._add_static(child, steady_times[own], records[own])
             else:
-                self._extend(child, stamps[own], records[own])
+                self._add_moving(child, stamps[own], records[own])
 
     def _numbers(self, names: pa.Array) -> Ints:
         """Each frame's number, or -1 if it has no name."""
@@ -82,28 +112,31 @@ class TfBuffer:
         numbers: Ints = np.array(own, np.int64)[to_numpy(encoded.indices)]
         return numbers
 
-    def _extend(self, child: int, stamps: Ints, records: Array) -> None:
-        """As in tf2, a frame that is sent both ways is of the kind that arrived last."""
+    def _add_static(self, child: int, arrivals: Ints, records: Array) -> None:
         edge = self.edges.setdefault(child, Edge())
-        if edge.static is not None:
-            later = records["log_time"] > edge.static["log_time"]
-            stamps = stamps[later]
-            records = records[later]
-        if not len(stamps):
-            return
-        if edge.history is None:
-            edge.history = SampleFile(self._folder / str(child), TRANSFORM)
-            edge.parents.clear()
-        edge.history.append(stamps, records)
-        self.resets.add(child, stamps)
-        parents, counts = np.unique(records["parent"], return_counts=True)
+        is_new = np.append(True, records[1:] != records[:-1])
+        if edge.static is None:
+            edge.static = SampleFile(self._folder / f"static{child}", TRANSFORM)
+        else:
+            is_new[0] = edge.static.open()[1][-1] != records[0]
+        if is_new.any():
+            edge.static.append(arrivals[is_new], records[is_new])
+            edge.parents.update(records["parent"][is_new].tolist())
+
+    def _add_moving(self, child: int, stamps: Ints, records: Array) -> None:
+        is_sound = without_strays(records["log_time"], stamps, _STRAY_DISTANCE) != NO_STAMP
+        self.invalid += int((~is_sound).sum())
+        edge = self.edges.setdefault(child, Edge())
+        edge.history = edge.history or SampleFile(self._folder / str(child), TRANSFORM)
+        edge.history.append(stamps[is_sound], records[is_sound])
+        parents, counts = np.unique(records["parent"][is_sound], return_counts=True)
         edge.parents.update(dict(zip(parents.tolist(), counts.tolist(), strict=True)))
 
     def finish(self) -> None:
-        """Put each history in order."""
+        """Put each edge's transforms in order."""
         for edge in self.edges.values():
-            if edge.history:
-                edge.history.finish()
+            for samples in filter(None, (edge.static, edge.history)):
+                samples.finish()
 
     def frame_names(self) -> list[str]:
         """The frames that a valid transform names."""
@@ -111,47 +144,64 @@ class TfBuffer:
         return [name for name, number in self.frames.items() if number in used]
 
 
-def load_buffers(source: Source, namespace: str | None) -> dict[str, TfBuffer]:
-    """A buffer for each selected recording that has transforms, with all of them in it."""
-    buffers: dict[str, TfBuffer] = {}
+def load_buffers(source: Source, namespace: str | None) -> Buffers:
+    """A buffer for each run of each selected recording that has transforms, with all of them."""
     static_topic, moving_topic = tf_topics(namespace)
-    for topic in (static_topic, moving_topic):
-        for rows in _transforms(source, topic):
-            recording = rows["_recording"][0].as_py()
-            if recording not in buffers:
-                buffers[recording] = TfBuffer(source.scratch / f"tf{len(buffers)}")
-            buffers[recording].add(rows, is_static=topic == static_topic)
+    statics: dict[str, TfBuffer] = {}
+
+    def static_buffer(part: RunRows) -> TfBuffer:
+        if part.recording not in statics:
+            statics[part.recording] = TfBuffer(source.scratch / f"tf{len(statics)}", part.run)
+        return statics[part.recording]
+
+    def run_buffers(recording: str) -> Buffers:
+        runs = source.spans[recording].timeline.runs
+        return {(recording, run.number): statics[recording].for_run(run) for run in runs}
+
+    for part in _transforms(source, static_topic):
+        static_buffer(part).add(part.rows, part.steady_times, is_static=True)
+    buffers = {key: own for recording in statics for key, own in run_buffers(recording).items()}
+    for part in _transforms(source, moving_topic):
+        if part.recording not in statics:
+            static_buffer(part)
+            buffers |= run_buffers(part.recording)
+        buffers[part.recording, part.run.number].add(part.rows, part.steady_times, is_static=False)
     if not buffers:
         source.table(moving_topic)  # It raises, and says why there is no such table.
         raise UsageError(f"the selected recordings have no {moving_topic} or {static_topic}")
-    for recording, buffer in buffers.items():
+
+    invalid = Counter({recording: own.invalid for recording, own in statics.items()})
+    for (recording, _), buffer in buffers.items():
         buffer.finish()
-        if buffer.invalid:
-            log.warning("%s: %d invalid transforms are left out", recording, buffer.invalid)
-        if buffer.resets.reset:
-            log.warning(
-                "%s: TF's stamps go back, as when a simulator is reset, so lookups mix its runs; "
-                "to ask about one, convert just that with --start and --end",
-                recording,
-            )
+        invalid[recording] += buffer.invalid
+    for recording, count in (+invalid).items():
+        log.warning("%s: %d invalid transforms are left out", recording, count)
+    if absent := [name for name in source.spans if name not in statics]:
+        warn_of_absence(moving_topic, absent)
     return dict(sorted(buffers.items()))
 
 
-def _transforms(source: Source, topic: str) -> Iterator[pa.RecordBatch]:
-    """The rows of a topic under plain names, from the first table that has all that they need."""
+def _transforms(source: Source, topic: str) -> Iterator[RunRows]:
+    """A topic's rows under plain names, from each recording's first table that has them whole."""
     wanted = {
         "parent": "header.frame_id",
         "child": "child_frame_id",
         **{name: f"transform.{name}" for name in POSE_COLUMNS},
-        **{name: name for name in ("_recording", "_topic", "_log_time", "_header_time")},
+        "_header_time": "_header_time",
     }
     holders = [table for table in source.tables if topic in table.first_topics]
-    for table in holders:
-        stored = [column_named(table.schema.names, name) or "" for name in wanted.values()]
-        if all(stored):
-            for batch in table.batches(stored):
-                rows = batch.rename_columns(list(wanted)).filter(pc.equal(batch["_topic"], topic))
-                yield from [rows] if len(rows) else []
-            return
-    if holders:
+    whole = {
+        table.name: stored
+        for table in holders
+        if all(stored := [column_named(table.schema.names, own) or "" for own in wanted.values()])
+    }
+    if holders and not whole:
         raise UsageError(f"{holders[0].name} lacks some of a transform's columns; keep them all")
+    read_from: dict[str, str] = {}
+    for table in (own for own in holders if own.name in whole):
+        for every in source.runs(table, whole[table.name]):
+            part = every.keep(to_numpy(pc.equal(every.rows["_topic"], topic)))
+            if len(part.rows) and read_from.setdefault(part.recording, table.name) == table.name:
+                yield part._replace(
+                    rows=part.rows.select(whole[table.name]).rename_columns(list(wanted))
+                )

@@ -1,4 +1,4 @@
-"""Looking transforms up at many times at once by tf2's rules, as rows that look like a table's.
+"""Looking transforms up at many times at once by tf2's rules.
 
 Parents can change over time, so the times are split into groups that share a path through the tree.
 """
@@ -6,23 +6,18 @@ Parents can change over time, so the times are split into groups that share a pa
 from __future__ import annotations
 
 import logging
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
-from thadam_ros.datasets.fields import DOMAINS, guess_domains
-from thadam_ros.join.inputs import NamedArrays
-from thadam_ros.join.sample_file import SampleFile
-from thadam_ros.model.arrays import Array, Ints, nullable, timestamps
-from thadam_ros.model.columns import TIME_COLUMNS, TIMESTAMP
-from thadam_ros.model.errors import ThadamError, UsageError, suggest
-from thadam_ros.model.times import DAY, SECOND
+from thadam_ros.model.arrays import Array, Ints, Mask
+from thadam_ros.model.errors import ThadamError
+from thadam_ros.model.times import LATEST, SECOND
 from thadam_ros.signals.geometry import Axes, conjugate, multiply, rotate
-from thadam_ros.source.source import Source
 from thadam_ros.tf.buffer import POSE_COLUMNS, Edge, TfBuffer
+from thadam_ros.timing.offsets import SHARED_WITHIN, Offsets
 
 log = logging.getLogger(__name__)
 
@@ -30,13 +25,17 @@ ERRORS = ("extrapolation", "not_connected", "gap")
 OK = -1
 _EXTRAPOLATION, _NOT_CONNECTED, _GAP = range(len(ERRORS))
 _IDENTITY = np.array([[0.0]] * 6 + [[1.0]])
-BATCH_ROWS = 16_384
-POSE_FIELDS = [*((name, pa.float64()) for name in POSE_COLUMNS), ("error", pa.string())]
-_ENVELOPE = [
-    ("_recording", pa.string()),
-    ("_time_domain", pa.string()),
-    *((column.name, TIMESTAMP) for column in TIME_COLUMNS),
-]
+MAX_GAP = 10 * SECOND
+"""As much as tf2's own buffer holds."""
+
+_SAME_CLOCK_SPREAD = SECOND
+
+
+class Reach(NamedTuple):
+    """How far apart an edge's two samples may be, and how far from the time that is asked for."""
+
+    max_gap: int = MAX_GAP
+    tolerance: int = LATEST
 
 
 class _Path(NamedTuple):
@@ -47,16 +46,42 @@ class _Path(NamedTuple):
     stop: int
 
 
-def lookup(
-    buffer: TfBuffer, target: str, frame: str, times: Ints, max_gap: int | None = None
-) -> tuple[Array, Ints]:
-    """The pose of `frame` in `target`, with a row for each axis; and OK or a place in ERRORS."""
+class Chain:
+    """The way between two frames in one buffer. Its clock is that of its fastest edge."""
+
+    def __init__(self, buffer: TfBuffer, target: str, frame: str, reach: Reach) -> None:
+        self.buffer = buffer
+        self.frames = target, frame
+        self.reach = reach
+        self.edges = _edges_between(buffer, target, frame)
+        moving = {number: edge for number, edge in self.edges.items() if edge.history}
+        self.fastest = max(moving.values(), key=_rate_of, default=Edge())
+        self.offsets = self.fastest.offsets
+        self.leaps = self.offsets.leaps(buffer.run.leaps)
+        shifts = {number: _shift(edge.offsets, self.offsets) for number, edge in moving.items()}
+        self.shifts = {number: shift for number, shift in shifts.items() if shift}
+        """How far ahead the stamps of each edge are that is on another clock."""
+
+
+def _shift(edge: Offsets, reference: Offsets) -> int:
+    """Stamps that are all equally far off are those of another computer. Others are as they say."""
+    differences = np.sort(edge.differences(reference))
+    low, usual, high = differences[(len(differences) * np.array([0.1, 0.5, 0.9])).astype(int)]
+    has_lasted = edge.log_times[-1] - edge.log_times[0] >= SECOND
+    is_apart = abs(usual) > SHARED_WITHIN and high - low < _SAME_CLOCK_SPREAD and has_lasted
+    return int(usual) if is_apart else 0
+
+
+def lookup(chain: Chain, times: Ints) -> tuple[Array, Ints]:
+    """The pose of a chain, with a row for each axis; and OK or a place in ERRORS."""
+    buffer = chain.buffer
+    target, frame = chain.frames
     poses = np.zeros((len(POSE_COLUMNS), len(times)))
     errors = np.full(len(times), _NOT_CONNECTED)
     if target not in buffer.frames or frame not in buffer.frames:
         return poses, errors
     goal = buffer.frames[target]
-    tree = _Tree(buffer, times, max_gap)
+    tree = _Tree(chain, times)
     for up in tree.paths(np.arange(len(times)), (buffer.frames[frame],), {goal}):
         for down in tree.paths(up.rows, (goal,), set(up.frames)):
             rows = down.rows
@@ -72,10 +97,15 @@ def lookup(
 class _Tree:
     """The buffer as it is at each of some times."""
 
-    def __init__(self, buffer: TfBuffer, times: Ints, max_gap: int | None) -> None:
-        self._buffer = buffer
+    def __init__(self, chain: Chain, times: Ints) -> None:
+        self._chain = chain
+        self._buffer = chain.buffer
         self._times = times
-        self._max_gap = max_gap
+
+    @cached_property
+    def _arrivals(self) -> Ints:
+        """The steady time of each, which says what static transforms had arrived."""
+        return self._buffer.run.steady_times(self._chain.offsets.log_times_at(self._times))
 
     def paths(self, rows: Ints, frames: tuple[int, ...], goals: set[int]) -> Iterator[_Path]:
         """Each way on from `frames`, to one of the `goals` or as far as it leads."""
@@ -86,7 +116,7 @@ class _Tree:
             if frames[-1] in goals or edge is None:
                 yield _Path(rows, frames, OK if frames[-1] in goals else _NOT_CONNECTED)
                 continue
-            parents, errors = self._parents(edge, self._times[rows])
+            parents, errors = self._parents(frames[-1], rows)
             for error in (_EXTRAPOLATION, _GAP):
                 if (errors == error).any():
                     yield _Path(rows[errors == error], frames, error)
@@ -101,38 +131,82 @@ class _Tree:
         names = list(self._buffer.frames)
         return ThadamError(f"the TF tree has a loop: {' to '.join(names[i] for i in frames)}")
 
-    def _parents(self, edge: Edge, times: Ints) -> tuple[Ints, Ints]:
-        errors = np.full(len(times), OK)
-        parents = np.full(len(times), next(iter(edge.parents)))
+    def _stamps(self, frame: int, rows: Ints) -> Ints:
+        """Some of the times, on the clock of a frame's edge."""
+        return self._times[rows] + self._chain.shifts.get(frame, 0)
+
+    def _statics(self, frame: int, rows: Ints) -> tuple[Array, Mask]:
+        """The static transform that holds at each time, and where no moving one takes its place.
+
+        As in tf2, a frame that is sent both ways is of the kind that arrived last.
+        """
+        edge = self._buffer.edges[frame]
+        assert edge.static
+        arrivals, records = edge.static.open()
+        places = np.zeros(1, np.int64)
+        if len(arrivals) > 1:
+            places = np.maximum(np.searchsorted(arrivals, self._arrivals[rows], "right") - 1, 0)
         if edge.history is None:
-            return parents, errors
-        stamps, records = edge.history.open()
-        if self._max_gap is not None or len(edge.parents) > 1:
+            return records[places], np.ones(len(rows), bool)
+        stamps, moving = edge.history.open()
+        times = self._stamps(frame, rows)
+        heard = self._buffer.run.steady_times(moving["log_time"][_around(stamps, times)[0]])
+        has_arrived = arrivals[places] <= self._arrivals[rows]
+        is_later = arrivals[places] > heard
+        return records[places], np.where(times < stamps[0], ~is_later, is_later & has_arrived)
+
+    def _parents(self, frame: int, rows: Ints) -> tuple[Ints, Ints]:
+        edge = self._buffer.edges[frame]
+        errors = np.full(len(rows), OK)
+        parents = np.full(len(rows), next(iter(edge.parents)))
+        if edge.history:
+            stamps, records = edge.history.open()
+            times = self._stamps(frame, rows)
             before, after = _around(stamps, times)
-            parents = records["parent"][before]
-            if self._max_gap is not None:
-                errors[stamps[after] - stamps[before] > self._max_gap] = _GAP
-        errors[(times < stamps[0]) | (times > stamps[-1])] = _EXTRAPOLATION
+            if len(edge.parents) > 1:
+                parents = records["parent"][before]
+            since, until = self._distances(stamps[before], times, stamps[after])
+            max_gap, tolerance = self._chain.reach
+            errors[(since + until > max_gap) | (np.maximum(since, until) > tolerance)] = _GAP
+            errors[(times < stamps[0]) | (times > stamps[-1])] = _EXTRAPOLATION
+        if edge.static:
+            statics, is_static = self._statics(frame, rows)
+            return np.where(is_static, statics["parent"], parents), np.where(is_static, OK, errors)
         return parents, errors
+
+    def _distances(self, before: Ints, times: Ints, after: Ints) -> tuple[Ints, Ints]:
+        """How much time passes from each sample before, and until each after."""
+        before, times, after = map(self._chain.leaps.steady_times, (before, times, after))
+        return times - before, after - times
 
     def composed(self, rows: Ints, frames: tuple[int, ...]) -> Axes:
         """The pose of the first of these frames in the parent of the last."""
         pose: Axes = list(_IDENTITY)
         for number, frame in enumerate(frames):
-            step = list(self._pose(self._buffer.edges[frame], self._times[rows]))
+            step = list(self._pose(frame, rows))
             pose = _after(step, pose) if number else step
         return pose
 
-    def _pose(self, edge: Edge, times: Ints) -> Array:
-        if edge.history is None:
-            assert edge.static is not None
-            static: Array = edge.static["pose"].T
-            return static
-        stamps, records = edge.history.open()
+    def _pose(self, frame: int, rows: Ints) -> Array:
+        edge = self._buffer.edges[frame]
+        if edge.static is None:
+            return self._moving_pose(frame, rows)
+        statics, is_static = self._statics(frame, rows)
+        pose: Array = statics["pose"].T
+        return (
+            pose if is_static.all() else np.where(is_static, pose, self._moving_pose(frame, rows))
+        )
+
+    def _moving_pose(self, frame: int, rows: Ints) -> Array:
+        history = self._buffer.edges[frame].history
+        assert history
+        stamps, records = history.open()
+        times = self._stamps(frame, rows)
         before, after = _around(stamps, times)
         older = records[before]
         newer = records[after]
-        share = (times - stamps[before]) / np.maximum(stamps[after] - stamps[before], 1)
+        since, until = self._distances(stamps[before], times, stamps[after])
+        share = np.clip(since / np.maximum(since + until, 1), 0, 1)
         share[older["parent"] != newer["parent"]] = 0
         start = np.ascontiguousarray(older["pose"].T)
         end = np.ascontiguousarray(newer["pose"].T)
@@ -159,26 +233,20 @@ def _relative(pose: Axes, reference: Axes) -> Array:
     return np.array(np.broadcast_arrays(*rotate(back, offset), *multiply(back, pose[3:])))
 
 
-def fastest_edge(buffer: TfBuffer, target: str, frame: str) -> SampleFile | None:
-    """The history with the highest rate on the way between two frames, if any edge has one."""
-    on_one_side = _ancestors(buffer, target) ^ _ancestors(buffer, frame)
-    edges = [edge for number in sorted(on_one_side) if (edge := buffer.edges.get(number))]
-    histories = [edge.history for edge in edges if edge.history]
-    if not histories:
-        # Where parents change, a frame can be above both and yet at times be between them.
-        above = (
-            buffer.edges.get(n)
-            for n in sorted(_ancestors(buffer, target) | _ancestors(buffer, frame))
-        )
-        histories = [
-            edge.history for edge in above if edge and edge.history and len(edge.parents) > 1
-        ]
-    return max(histories, key=rate_of, default=None)
+def _edges_between(buffer: TfBuffer, target: str, frame: str) -> dict[int, Edge]:
+    """Those on the way between two frames, by their child frames."""
+    ours, theirs = _ancestors(buffer, target), _ancestors(buffer, frame)
+    known = sorted(buffer.edges.keys() & (ours | theirs))
+    edges = {number: buffer.edges[number] for number in known if number in ours ^ theirs}
+    if any(edge.history for edge in edges.values()):
+        return edges
+    # Where parents change, a frame can be above both and yet at times be between them.
+    return edges | {n: buffer.edges[n] for n in known if len(buffer.edges[n].parents) > 1}
 
 
-def rate_of(history: SampleFile) -> float:
-    """An edge's mean rate in Hz."""
-    stamps, _ = history.open()
+def _rate_of(edge: Edge) -> float:
+    assert edge.history
+    stamps, _ = edge.history.open()
     return (len(stamps) - 1) * SECOND / max(int(stamps[-1] - stamps[0]), 1)
 
 
@@ -192,101 +260,6 @@ def _ancestors(buffer: TfBuffer, frame: str) -> set[int]:
             found.add(number)
             waiting += buffer.edges[number].parents if number in buffer.edges else []
     return found
-
-
-class TfSeries:
-    """The pose of `frame` in `target`. Its own rows are at the stamps of the fastest edge."""
-
-    schema = pa.schema([*POSE_FIELDS, *_ENVELOPE])
-
-    def __init__(
-        self,
-        source: Source,
-        buffers: Mapping[str, TfBuffer],
-        target: str,
-        frame: str,
-        max_gap: int | None = None,
-    ) -> None:
-        self.dataset = f"tf[{target},{frame}]"
-        self.buffers = buffers
-        self.failures = Counter[str]()
-        self._source = source
-        self._frames = target.removeprefix("/"), frame.removeprefix("/")
-        self._max_gap = max_gap
-        known = sorted({name for buffer in buffers.values() for name in buffer.frame_names()})
-        for name in self._frames:
-            if name not in known:
-                raise UsageError(f"there is no frame {name!r}; {suggest(name, known)}")
-        self._edges = {
-            name: fastest_edge(buffer, *self._frames) for name, buffer in buffers.items()
-        }
-
-    def poses(self, recording: str, times: Ints) -> NamedArrays:
-        """The pose at each time, or nulls and the error."""
-        poses = np.zeros((len(POSE_COLUMNS), len(times)))
-        errors = np.full(len(times), ERRORS.index("not_connected"))
-        if recording in self.buffers:
-            poses, errors = lookup(self.buffers[recording], *self._frames, times, self._max_gap)
-        failed = errors != OK
-        counts = np.bincount(errors[failed], minlength=len(ERRORS)).tolist()
-        self.failures += Counter(dict(zip(ERRORS, counts, strict=True)))
-        columns = {
-            name: nullable(axis, failed) for name, axis in zip(POSE_COLUMNS, poses, strict=True)
-        }
-        return columns | {"error": pa.array(ERRORS).take(nullable(errors, ~failed))}
-
-    def stamps(self, recording: str) -> Iterator[tuple[Ints, Ints]]:
-        """The times of its own rows, and their log times. A static chain has one row."""
-        edge = self._edges[recording]
-        if edge is None:
-            span = self._source.spans[recording]
-            time = np.array([max(span.bounds[0], span.recording_start)])
-            yield time, time
-            return
-        for start in range(0, edge.count, BATCH_ROWS):
-            stamps, records = edge.part(start, BATCH_ROWS)
-            yield stamps.copy(), records["log_time"].copy()
-
-    def on_own_clock(self, recording: str, times: Ints) -> Ints:
-        """Times as they are or, if TF is on another clock, that clock at those log times."""
-        edge = self._edges.get(recording)
-        if edge is None or not len(times):
-            return times
-        stamps, records = edge.open()
-        is_foreign = (times < stamps[0] - DAY) | (times > stamps[-1] + DAY)
-        if not is_foreign.any():
-            return times
-        every = max(len(stamps) // BATCH_ROWS, 1)
-        log_times = np.maximum.accumulate(records["log_time"][::every])
-        shifts = stamps[::every] - log_times
-        drift = np.interp(times - log_times[0], log_times - log_times[0], shifts - shifts[0])
-        return np.where(is_foreign, times + shifts[0] + drift.astype(np.int64), times)
-
-    def batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        """These columns of its own rows."""
-        needs_poses = any(not name.startswith("_") for name in names)
-        for recording in self.buffers:
-            for stamps, log_times in self.stamps(recording):
-                poses = self.poses(recording, stamps) if needs_poses else {}
-                columns = poses | envelope(recording, stamps, log_times)
-                yield pa.RecordBatch.from_pydict({name: columns[name] for name in names})
-
-    def report_failures(self) -> None:
-        """Say how many lookups failed, and why."""
-        for error, count in self.failures.items():
-            log.warning("%s: %d lookups failed with %s", self.dataset, count, error)
-
-
-def envelope(recording: str, stamps: Ints, log_times: Ints) -> NamedArrays:
-    """The envelope columns of lookups at these stamps."""
-    return {
-        "_recording": pa.repeat(recording, len(stamps)),
-        "_time_domain": pa.array(DOMAINS).take(guess_domains(stamps, log_times)),
-        "_log_time": timestamps(log_times),
-        "_publish_time": pa.nulls(len(stamps), TIMESTAMP),
-        "_header_time": timestamps(stamps),
-        "_event_time": timestamps(stamps),
-    }
 
 
 def _tf2_slerp(start: Array, end: Array, share: Array) -> Array:

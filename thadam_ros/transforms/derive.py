@@ -10,16 +10,16 @@ from pydantic import Field
 
 from thadam_ros.model.arrays import nullable, with_columns
 from thadam_ros.model.columns import (
-    TIME_COLUMNS,
     TRAILING_COLUMNS,
     Column,
     FieldType,
     check_distinct,
     derived_id,
+    schema_of,
 )
 from thadam_ros.model.options import ColumnName
 from thadam_ros.signals.functions import holds_numbers
-from thadam_ros.signals.series import BoundSignal
+from thadam_ros.signals.series import BoundSignal, Scope
 from thadam_ros.signals.syntax import SignalError, parse_column_signal
 from thadam_ros.transforms.assets import AssetOptions, asset_columns, asset_keys
 from thadam_ros.transforms.base import Step, StepContext, StepSetup, values_of
@@ -46,8 +46,7 @@ class Derive(Step):
         check_distinct(setup.columns, placed)
         self.columns = (*setup.columns, *added)
 
-        known = (*TIME_COLUMNS, *setup.columns, *TRAILING_COLUMNS)
-        schema = pa.schema([(column.name, column.type.arrow) for column in known])
+        schema = schema_of((*setup.columns, *TRAILING_COLUMNS))
         self._signals: dict[str, BoundSignal] = {}
         for name, text in options.fields.items():
             try:
@@ -57,12 +56,14 @@ class Derive(Step):
                     setup.at("fields", name).error(str(error))
 
     def apply(self, rows: pa.RecordBatch, context: StepContext) -> pa.RecordBatch:
-        has_memory = any(signal.has_memory for signal in self._signals.values())
-        assets = asset_keys(rows, self._by) if has_memory and self._by else None
+        has_state = any(signal.has_state for signal in self._signals.values())
+        assets = asset_keys(rows, self._by) if has_state and self._by else None
         added = {}
         for name, signal in self._signals.items():
             inputs = {column: values_of(rows, column) for column in signal.columns}
-            kept, members = signal.samples(pa.RecordBatch.from_pydict(inputs), assets)
+            kept, members = signal.samples(
+                pa.RecordBatch.from_pydict(inputs), assets, Scope(origin=context.origin)
+            )
             values = members[""].cast(pa.float64(), safe=False)
             added[name] = (
                 values if kept.all() else values.take(nullable(np.cumsum(kept) - 1, ~kept))

@@ -14,7 +14,7 @@ from pydantic import Field
 
 from thadam_ros.model.arrays import is_null, list_lengths, offsets_of, to_numpy
 from thadam_ros.model.options import Options, PositiveDuration, or_text
-from thadam_ros.model.times import CLOCK_JUMP
+from thadam_ros.timing.runs import goes_back
 from thadam_ros.transforms.assets import AssetOptions, Selector, plain_values
 from thadam_ros.transforms.base import StepSetup, values_of
 
@@ -79,7 +79,7 @@ class OnChange(Selector[_ChangeState]):
         kept = []
         for row, (key, time, values) in enumerate(zip(keys, times, values_by_row, strict=True)):
             state = assets.get(key)
-            if state is None or state.now - time > CLOCK_JUMP:
+            if state is None or goes_back(state.now, time):
                 self._start(key, _ChangeState(now=time, kept_at=time, kept_values=values))
                 kept.append(row)
                 continue

@@ -12,6 +12,7 @@ from pydantic import Field
 from thadam_ros.model.arrays import is_null, to_numpy
 from thadam_ros.model.columns import FieldType
 from thadam_ros.model.quality import Flag, Status, add_finding
+from thadam_ros.signals.geometry import QUATERNION_TOLERANCE, are_unit
 from thadam_ros.transforms.base import Step, StepContext, StepOptions, StepSetup, values_of
 
 _QUATERNION = slice(3, None)
@@ -44,7 +45,10 @@ class PoseOptions(StepOptions):
         "header.frame_id", description="The column that names the frame. `null` skips that check."
     )
     quaternion_tolerance: float = Field(
-        0.001, ge=0, strict=True, description="How far the quaternion's norm may be from 1."
+        QUATERNION_TOLERANCE,
+        ge=0,
+        strict=True,
+        description="How far the quaternion's norm may be from 1.",
     )
 
 
@@ -84,9 +88,9 @@ class Pose(Step):
         any_missing = np.logical_or.reduce(missing)
         all_finite = np.logical_and.reduce(finite)
         has_quaternion = (finite & ~missing)[_QUATERNION].all(axis=0)
-        with np.errstate(all="ignore"):
-            norm = np.sqrt(np.square(numbers[_QUATERNION]).sum(axis=0))
-            not_unit = has_quaternion & (np.abs(norm - 1) > self._options.quaternion_tolerance)
+        is_unit = are_unit(numbers[_QUATERNION], self._options.quaternion_tolerance)
+        not_unit = has_quaternion & ~is_unit
+
         rows = add_finding(rows, any_missing, Status.bad, Flag.INVALID, "pose_missing_field")
         rows = add_finding(rows, ~all_finite, Status.bad, Flag.INVALID, "pose_not_finite")
         rows = add_finding(rows, not_unit, Status.bad, Flag.OUT_OF_RANGE, "quaternion_not_unit")

@@ -9,7 +9,7 @@ import pyarrow as pa
 from pydantic import Field
 
 from thadam_ros.model.options import Count, Duration
-from thadam_ros.model.times import CLOCK_JUMP
+from thadam_ros.timing.runs import goes_back
 from thadam_ros.transforms.assets import AssetOptions, Selector
 from thadam_ros.transforms.base import StepSetup
 
@@ -58,7 +58,7 @@ class Sample(Selector[_SampleState]):
         kept = []
         for row, (key, time) in enumerate(zip(keys, times, strict=True)):
             state = assets.get(key)
-            if state is None or state.now - time > CLOCK_JUMP:
+            if state is None or goes_back(state.now, time):
                 self._start(key, _SampleState(now=time, rows_seen=1, kept_at=time))
                 kept.append(row)
                 continue

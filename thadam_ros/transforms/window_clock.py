@@ -11,7 +11,7 @@ from collections import OrderedDict
 from dataclasses import dataclass, field
 from typing import Any
 
-from thadam_ros.model.times import CLOCK_JUMP
+from thadam_ros.timing.runs import goes_back
 from thadam_ros.transforms import assets
 
 _CLOSE_ALL = 2**63 - 1
@@ -100,7 +100,7 @@ class WindowClock:
                 continue
             time = window_time
             run = runs.get(key)
-            if run is None or run.now - ingest > CLOCK_JUMP:
+            if run is None or goes_back(run.now, ingest):
                 run = self._begin_run(key, ingest, time, row, update)
             else:
                 runs.move_to_end(key)

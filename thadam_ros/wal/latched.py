@@ -14,7 +14,6 @@ from functools import cache
 from itertools import groupby
 from operator import attrgetter, itemgetter
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -25,6 +24,7 @@ from thadam_ros.messages.types import TF_MESSAGE, MessageType, full_name
 from thadam_ros.model.arrays import owners_of, to_numpy
 from thadam_ros.model.batch import START, Channel, Message, MessageBatch
 from thadam_ros.model.columns import FieldType
+from thadam_ros.model.recent import remember
 from thadam_ros.model.times import TimeFormat
 from thadam_ros.model.topics import is_static_tf
 from thadam_ros.system import disk
@@ -36,8 +36,6 @@ MAX_MESSAGES = 32
 _BYTES_PER_TOPIC = 2**20
 _MAX_FRAME_BYTES = 16 * 2**20
 
-Key = TypeVar("Key")
-Value = TypeVar("Value")
 MAX_FRAMES = 1000
 
 
@@ -99,16 +97,7 @@ class _LastMessages:
         return [*older, *self._by_payload.values()]
 
 
-def remember(kept: dict[Key, Value], later: Iterable[tuple[Key, Value]], limit: int) -> None:
-    """Bring a dict up to date. It stays oldest first, and forgets what is past the limit."""
-    for key, value in later:
-        kept.pop(key, None)
-        kept[key] = value
-        while len(kept) > limit:
-            del kept[next(iter(kept))]
-
-
-def _trim(kept: dict[Key, Message]) -> None:
+def _trim(kept: dict[str, Message]) -> None:
     """Forget the oldest messages while there are too many bytes, but never the newest."""
     while (
         len(kept) > 1 and sum(map(len, {own.payload for own in kept.values()})) > _MAX_FRAME_BYTES

@@ -1,9 +1,13 @@
-"""The periods of a recording that are judged, and whether a topic keeps its own rate in each."""
+"""What a gap is: a silence that is too long for a topic which keeps a steady rate.
+
+`check` and the node report gaps, and a question holds no sample across one.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
@@ -18,7 +22,10 @@ from thadam_ros.model.findings import (
 )
 from thadam_ros.model.times import LATEST, SECOND
 
-FIRST_INTERVALS = 50
+GRACE = 2 * SECOND
+"""How long a recorder may take to connect to every topic, unless the rules say otherwise."""
+
+_FIRST_INTERVALS = 50
 _FEWEST_INTERVALS = 15
 _GROUP = 10
 _GROUPED_INTERVALS = 200
@@ -36,7 +43,7 @@ _MAX_KEPT = 1_000_000
 
 @dataclass(frozen=True)
 class Period:
-    """Log times during which everything was being recorded: a bag, or a node run.
+    """Steady times during which everything was being recorded: a run, or a node run's part of it.
 
     A pause ends one period and begins another of the same `node_run`.
     """
@@ -45,6 +52,7 @@ class Period:
     end: int
     grace: int = 0
     node_run: int = 0
+    run: int = 1
 
     @property
     def _margin(self) -> int:
@@ -87,7 +95,8 @@ class Cadence:
     An interval is judged once the next ten seconds are known, since a slowdown is not many gaps.
     """
 
-    def __init__(self, period: Period) -> None:
+    def __init__(self, period: Period, on_gaps: Callable[[Ints], None] = lambda _: None) -> None:
+        """`on_gaps` is told when each gap begins, even within the grace."""
         self.count = 0
         self.first = 0
         self.last = 0
@@ -102,7 +111,10 @@ class Cadence:
         self.slowest = 0.0
         """The rate in Hz during the slowdowns."""
         self._period = period
+        self._on_gaps = on_gaps
         self._is_known = False
+        self._last_judged = 0
+        """The interval before those that wait."""
         self._waiting: Ints = np.zeros(0, np.int64)
         self._slow_until = -LATEST
         self._long_silences: list[int] = []
@@ -122,8 +134,10 @@ class Cadence:
             self._learn(is_last=False)
         self._judge(is_last=False)
 
-    def finish(self) -> None:
-        """Judge what is left."""
+    def finish(self, end: int | None = None) -> None:
+        """Judge what is left. `end` is that of its period, if that was not known."""
+        if end is not None:
+            self._period = replace(self._period, end=end)
         if not self._is_known:
             self._learn(is_last=True)
         self._judge(is_last=True)
@@ -136,7 +150,7 @@ class Cadence:
         self._is_known = True
         grouped = judged[: _GROUPED_INTERVALS + 1]
         for times in (self._waiting, judged):
-            self.interval = self.interval or _usual_interval(times[: FIRST_INTERVALS + 1])
+            self.interval = self.interval or _usual_interval(times[: _FIRST_INTERVALS + 1])
         self.is_even = self.interval is not None
         if self.interval:
             self.longest_allowed = max(_GAP_FACTOR * self.interval, _SHORTEST_GAP)
@@ -157,7 +171,12 @@ class Cadence:
             ready = max(min(in_time, ready - _DROP_INTERVALS), 0)
         slow = np.flatnonzero(is_slow[:ready])
         if len(slow):
-            self._note_gaps(slow[~self._note_drops(slow, is_slow)])
+            around = np.concatenate([[self._last_judged], intervals, [0]])
+            # A topic that has slowed down can still fall silent.
+            stands_out = intervals[slow] > _GAP_FACTOR * np.maximum(around[slow], around[slow + 2])
+            self._note_gaps(slow[~self._note_drops(slow, is_slow) | stands_out])
+        if ready:
+            self._last_judged = int(intervals[ready - 1])
         self._waiting = times[ready:]
 
     def _note_drops(self, slow: Ints, is_slow: Mask) -> Mask:
@@ -181,6 +200,7 @@ class Cadence:
     def _note_gaps(self, slow: Ints) -> None:
         starts = self._waiting[slow]
         ends = self._waiting[slow + 1]
+        self._on_gaps(starts[ends - starts > self.longest_allowed])
         period = self._period
         judged = np.minimum(ends, period.judged_end) - np.maximum(starts, period.judged_start)
         is_gap = judged > self.longest_allowed
@@ -200,12 +220,19 @@ class Cadence:
         return self._period.judged_end - self.last > self.longest_allowed
 
     @property
-    def comes_in_bursts(self) -> bool:
+    def _comes_in_bursts(self) -> bool:
         """Whether it is silent more than once, and for much of the period."""
         silences = list(self._long_silences)
         silences += [self.first - self._period.start] if self.starts_late else []
         silences += [self._period.end - self.last] if self.ends_early else []
         return len(silences) > 1 and 3 * sum(silences) > self._period.end - self._period.start
+
+    def is_steady(self, is_stamped: bool) -> bool:
+        """Whether the stream has a rate to keep, if its kind can have one."""
+        if is_stamped:
+            return self.interval is not None
+        # A sensor stamps its messages. Without stamps, only a long and even flow looks like one.
+        return self.is_even and self.count > _FIRST_INTERVALS and not self._comes_in_bursts
 
     def findings(self, topic: str, name: str = "") -> Iterator[Finding]:
         """What a steady topic did wrong, or the stream on it that has this `name`."""
@@ -223,6 +250,47 @@ class Cadence:
         if self.ends_early:
             message = f"{subject} stops {format_span(period.end - self.last)} before the end"
             yield finding("early_end", topic, message, Episodes.of(self.last, period.end))
+
+
+class Expiry:
+    """How long the samples of one stream hold: until the next one, or else until a gap begins."""
+
+    def __init__(self) -> None:
+        self.first_limit = LATEST
+        """How far back its first sample reaches."""
+        self._starts: list[Ints] = [np.zeros(0, np.int64)]
+        self._limits: list[Ints] = [np.zeros(0, np.int64)]
+
+    def learn(self, blocks: Iterable[Ints], is_steady: Callable[[Cadence], bool]) -> None:
+        """Take in the times of one period, which is taken to end with its last sample."""
+        blocks = iter(blocks)
+        first = next(blocks)
+        starts: list[Ints] = []
+        cadence = Cadence(Period(int(first[0]), LATEST // 2, GRACE), starts.append)
+        rising = RisingTimes()
+        for block in chain([first], blocks):
+            before = rising.latest
+            times = rising.of(block)
+            cadence.add(times[times > np.append(before, times[:-1])])
+        cadence.finish(cadence.last)
+        if is_steady(cadence):
+            # The silences before its first sample and after its last are gaps too.
+            self.first_limit = min(self.first_limit, cadence.longest_allowed)
+            own = np.concatenate([*starts, [cadence.last]])
+            self._starts.append(own)
+            self._limits.append(np.full(len(own), cadence.longest_allowed))
+
+    def finish(self) -> None:
+        """End the last period."""
+        starts = np.concatenate([*self._starts, [LATEST]])
+        order = np.argsort(starts)
+        self._starts = [starts[order]]
+        self._limits = [np.concatenate([*self._limits, [LATEST]])[order]]
+
+    def limits(self, times: Ints) -> Ints:
+        """How far a sample reaches into the silence that begins at each of these times."""
+        places = np.searchsorted(self._starts[0], times)
+        return np.where(self._starts[0][places] == times, self._limits[0][places], LATEST)
 
 
 def _usual_interval(times: Ints) -> int | None:

@@ -1,0 +1,105 @@
+"""Which GPS fixes are real, and the origin that a recording's first real one gives to all."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache
+
+import numpy as np
+
+from thadam_ros.bags.bag import Bag
+from thadam_ros.bags.split import Needs
+from thadam_ros.messages.cdr import decode_cdr
+from thadam_ros.messages.definitions import Definitions
+from thadam_ros.messages.view import NoSuchPathError
+from thadam_ros.model.arrays import Array, Mask, floats_of
+from thadam_ros.model.batch import Channel, MessageBatch
+from thadam_ros.model.columns import FieldType
+from thadam_ros.model.errors import UnreadableError
+from thadam_ros.model.times import TimeFormat
+
+Origin = Sequence[float]
+"""A latitude, a longitude and an altitude, which may be NaN."""
+GetOrigin = Callable[[], Origin | None]
+"""Gives the origin of the recording, if it is known to have one."""
+
+FIX_COLUMNS = ("latitude", "longitude", "altitude")
+_FIX_TYPES = ("NavSatFix", "GPSFix")
+
+
+def no_origin() -> None:
+    """The `GetOrigin` of rows that are of no recording."""
+
+
+def is_fix_channel(channel: Channel) -> bool:
+    """Whether a channel's messages can give the origin."""
+    return channel.encoding == "cdr" and channel.type_name.rpartition("/")[2] in _FIX_TYPES
+
+
+def have_fix(latitude: Array, longitude: Array, status: Array | int = 0) -> Mask:
+    """Which places are real. Receivers send exactly 0, 0 until they have found one."""
+    is_somewhere = (
+        np.isfinite(latitude) & np.isfinite(longitude) & ((latitude != 0) | (longitude != 0))
+    )
+    real: Mask = is_somewhere & (status >= 0)
+    return real
+
+
+class OriginSearch:
+    """Finds the origin in a recording's messages. It is a `GetOrigin`. Any thread may feed it."""
+
+    def __init__(self, definitions: Definitions, known: Origin | None = None) -> None:
+        self._origin = known
+        self._definition = cache(definitions.of)
+
+    def __call__(self) -> Origin | None:
+        return self._origin
+
+    def feed(self, batch: MessageBatch) -> None:
+        """Take in the next messages."""
+        if self._origin is None:
+            fixes = batch.on(is_fix_channel)
+            found = [
+                first
+                for index in fixes.counts()
+                for first in self._first_fixes(fixes.keep(fixes.channel == index))
+            ]
+            self._origin = self._origin or (min(found)[1] if found else None)
+
+    def _first_fixes(self, batch: MessageBatch) -> Iterator[tuple[int, Origin]]:
+        paths = [*((name,) for name in FIX_COLUMNS), ("status", "status")]
+        with suppress(UnreadableError, NoSuchPathError):
+            message = self._definition(batch.channels[batch.channel[0]])
+            for rows, view in decode_cdr(message, batch).views:
+                *place, status = (
+                    floats_of(view.read(path, FieldType("f64"), TimeFormat()).values)
+                    for path in paths
+                )
+                for row in np.flatnonzero(have_fix(place[0], place[1], status))[:1]:
+                    yield int(batch.position[rows[row]]), [float(axis[row]) for axis in place]
+
+
+def origin_in(read: Callable[[], Iterable[MessageBatch]], definitions: Definitions) -> GetOrigin:
+    """That of a whole recording, which is read when it is first asked for, up to its first fix."""
+
+    @cache
+    def search() -> Origin | None:
+        found = OriginSearch(definitions)
+        for batch in read():
+            found.feed(batch)
+            if found():
+                break
+        return found()
+
+    return search
+
+
+def bag_origin(bag: Bag, definitions: Definitions) -> GetOrigin:
+    """That of a bag, which another thread may be reading."""
+
+    def read() -> Iterator[MessageBatch]:
+        with Bag(bag.files, bag.reader) as own:
+            yield from own.batches(needs=Needs(is_fix_channel))
+
+    return origin_in(read, definitions)

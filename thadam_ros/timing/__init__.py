@@ -1,0 +1,1 @@
+"""The one model of a recording's time: its runs, leaps, gaps, clock offsets and grids."""
