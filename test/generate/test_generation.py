@@ -223,7 +223,10 @@ def test_bags_that_disagree_on_a_topics_encoding_or_clock(tmp_path, thadam):
     file = tmp_path / "out/pipeline.yaml"
     file.write_text(file.read_text().replace("domain: auto", "domain: utc"))
     assert "look sim" in thadam("convert", simulated, "-o", tmp_path / "out")[2]
-    assert "no messages for" in thadam("convert", real, "-o", tmp_path / "none", "--end", "10")[2]
+    assert (
+        "no messages for"
+        in thadam("convert", real, "-o", tmp_path / "none", "--end", "2001-01-01T00:00:00Z")[2]
+    )
 
 
 @pytest.mark.parametrize("count", [100, 6000])

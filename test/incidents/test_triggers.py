@@ -195,14 +195,14 @@ def test_a_clock_that_goes_back_ends_the_window_and_mixes_no_runs(run, tmp_path)
 
 
 @pytest.mark.parametrize("run", [at_desk, capture_all])
-def test_a_tag_is_refused_where_the_clock_went_back_between_its_values(run, tmp_path):
+def test_a_tag_selects_no_row_of_an_earlier_run(run, tmp_path):
     content = pipeline()
     content["pipeline"] |= {"tags": {"pressed": {"signal": "/estop.data"}}}
     messages = [message("/estop", BOOL, at(0)), *(pose(at(i)) for i in range(9))]
-    messages += [pose(at(1)), message("/estop", BOOL, at(2), data=True), pose(at(3))]
+    messages += [pose(at(1)), message("/estop", BOOL, at(2), data=True), pose(at(3), 7.0)]
     run(content, root := tmp_path / "data", messages)
-    with pytest.raises(thadam_ros.UsageError, match="went back"):
-        thadam_ros.sql(root, "SELECT * FROM d", tag="pressed=true")
+    rows = thadam_ros.sql(root, "SELECT * FROM d", tag="pressed=true").to_pylist()
+    assert [(row["_run"], row["pose.position.x"]) for row in rows] == [(2, 7)]
 
 
 @pytest.mark.parametrize("wrong", [0, at(17.9), at(900)])
@@ -244,7 +244,7 @@ def test_a_bag_whose_times_are_shuffled_gets_its_tables_and_no_incident(tmp_path
     bag = write_mcap(tmp_path / "a.mcap", [late, late, early, early] * 10_001)
     config = save(tmp_path / "p.yaml", pipeline(ESTOP))
     status, _, errors = thadam("run", config, "--bag", bag, "--data-dir", tmp_path / "out")
-    assert (status, "go back over 10,000 times" in errors) == (3, True)
+    assert (status, "go back all the time" in errors) == (3, True)
     assert thadam_ros.open_dataset(tmp_path / "out", "d").count_rows() == 40_004
 
 

@@ -94,7 +94,7 @@ def test_a_bag_equals_pandas_merge_asof(clock, method, direction, reach, convert
             "/imu/data",
             clock=clock,
             method=method,
-            tolerance=reach and f"{reach}ns",
+            tolerance=f"{reach}ns" if reach else "none",
         )
     )
     assert column(rows, "time") == expected[key].tolist()
@@ -110,7 +110,7 @@ def test_linear_equals_scipy_slerp_and_numpy_interp(converted):
     start = imu["_log_time"].iloc[0]
     known = (imu["_log_time"] - start).to_numpy()
     aligned = thadam_ros.align(
-        converted, "joint_states", ["imu_data"], clock="log", method="linear"
+        converted, "joint_states", ["imu_data"], clock="log", method="linear", tolerance="none"
     )
     times = aligned["time"].cast(pa.int64()).to_numpy() - start
     inside = (times >= 0) & (times <= known[-1])

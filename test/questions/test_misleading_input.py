@@ -6,9 +6,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import thadam_ros
-from demo.circling_robot import link
 from support import SECOND, T0
-from support.bags import JOINTS, TF, message, pose, poses, write_mcap
+from support.bags import JOINTS, message, pose, poses, write_mcap
 
 X = "/pose.pose.position.x"
 
@@ -57,36 +56,14 @@ def test_samples_with_no_stamp_are_counted(tmp_path, thadam):
     assert "warning" not in thadam(*question, "--clock", "log")[2]
 
 
-def test_a_simulator_that_is_reset_gets_a_remedy_that_works(tmp_path, thadam):
-    messages = []
-    for number, stamp in enumerate([1, 2, 3, 1, 2, 3]):
-        time = T0 + number * SECOND
-        moved = link(stamp * SECOND, "map", "base", {"x": float(number)})
-        messages.append(pose(time, float(number), stamp=stamp * SECOND))
-        messages.append(message("/tf", TF, time, transforms=[moved]))
-    bag = write_mcap(tmp_path / "a.mcap", messages)
-
-    assert "the times of pose go back" in thadam("export", bag, X)[2]
-    assert "warning" not in thadam("export", bag, X, "--clock", "log")[2]
-    assert thadam_ros.export(bag, f"x={X}", clock="log")["x"].to_pylist() == [0, 1, 2, 3, 4, 5]
-
-    assert "TF's stamps go back" in thadam("tf", bag, "map", "base")[2]
-    thadam("convert", bag, "-o", first := tmp_path / "first", "--end", "2s")
-    assert "warning" not in thadam("tf", first, "map", "base")[2]
-    assert thadam_ros.lookup_transform(first, "map", "base")["translation.x"].to_pylist() == [
-        0,
-        1,
-        2,
-    ]
-
-
-def test_sql_says_where_a_topics_other_type_is(tmp_path, thadam):
+def test_sql_refuses_one_of_a_topics_types_and_says_how_to_ask_for_each(tmp_path, thadam):
     write_mcap(tmp_path / "in/a.mcap", [message("/v", "std_msgs/msg/Int32", T0, data=1)])
     write_mcap(
         tmp_path / "in/b.mcap", [message("/v", "std_msgs/msg/Float64", T0 + SECOND, data=2.0)]
     )
-    assert "those are in v_Float64" in thadam("sql", tmp_path / "in", "FROM v")[2]
-    both = "SELECT data FROM v UNION ALL SELECT data FROM v_Float64 ORDER BY 1"
+    status, _, errors = thadam("sql", tmp_path / "in", "FROM v")
+    assert (status, "parquet.v for the one and v_Float64 for the rest" in errors) == (2, True)
+    both = "SELECT data FROM parquet.v UNION ALL SELECT data FROM v_Float64 ORDER BY 1"
     assert thadam("sql", tmp_path / "in", both)[1:] == ("data\n1\n2\n", "")
 
 

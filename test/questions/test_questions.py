@@ -96,7 +96,7 @@ def test_recordings_are_chosen_by_name_or_path_and_never_mixed(fleet, tmp_path):
             ("mon", 0, 0.5),
             ("tue", 0, 0.8),
         ]
-        for name in ("tue", fleet / "tuesday.mcap"):
+        for name in ("tuesday", fleet / "tuesday.mcap"):
             one = thadam_ros.export(source, "v=/cmd_vel.linear.x", end="0s", recording=name)
             assert (one.column_names, one["v"].to_pylist()) == (["time", "t", "v"], [0.8])
             assert plain(
@@ -276,11 +276,11 @@ def test_a_dotted_path_finds_a_portable_tables_columns(fleet, tmp_path):
 
 def test_a_large_value_makes_the_batches_smaller(tmp_path, monkeypatch):
     sizes = []
-    joined = join._Join._joined
+    joined = join.Join._joined
     monkeypatch.setattr(
-        join._Join,
+        join.Join,
         "_joined",
-        lambda self, batch, origins: sizes.append(len(batch)) or joined(self, batch, origins),
+        lambda self, batch: sizes.append(len(batch)) or joined(self, batch),
     )
     bag = write_mcap(
         tmp_path / "a.mcap", [message("/urdf", STRING, T0, data="x" * 100_000), *poses(1000)]
@@ -436,7 +436,7 @@ def test_inspect_gives_rates_sizes_empty_topics_and_recordings(tmp_path, thadam)
 def test_remove_says_what_goes_and_takes_only_that(fleet, tmp_path, thadam):
     out = tmp_path / "out"
     thadam_ros.convert(fleet, out)
-    status, _, errors = thadam("remove", out, "mon", "--yes")
+    status, _, errors = thadam("remove", out, "monday-", "--yes")
     assert (status, "only the start of monday-" in errors) == (2, True)
     status, shown, errors = thadam("remove", out, "monday")
     assert (status, "monday-" in shown, "--yes" in errors, len(stored(out, "odom"))) == (

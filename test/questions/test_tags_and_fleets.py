@@ -74,7 +74,7 @@ def test_a_tag_follows_a_topic_live_and_in_a_bag(tmp_path):
 
 @pytest.mark.parametrize("second_start", [20, 7, 0])
 @pytest.mark.parametrize("is_at_launch", [True, False])
-def test_tags_on_a_clock_that_went_back_are_refused_and_not_guessed(
+def test_tags_select_their_own_rows_though_the_clock_went_back(
     second_start, is_at_launch, tmp_path
 ):
     stream = Stream(Channel("/t", "", "json"))
@@ -83,15 +83,11 @@ def test_tags_on_a_clock_that_went_back_are_refused_and_not_guessed(
             tags = {"mission": mission, "site": "lab"}
             capture.set_tags(tags if is_at_launch else {}, 0)
             for value in (first + 1, first + 10):
-                capture.put(received([value], start=0, stream=stream))
                 capture.set_tags(tags, value * SECOND)
-    if is_at_launch:
-        assert len(values(tmp_path / "data", tag="site=lab")) == 4
-    if second_start == 20:
-        assert values(tmp_path / "data", tag="mission=m2") == [21, 30]
-    else:
-        with pytest.raises(UsageError, match="went back"):
-            values(tmp_path / "data", tag="mission=m2")
+                capture.put(received([value], start=0, stream=stream))
+    assert len(values(tmp_path / "data", tag="site=lab")) == 4
+    assert values(tmp_path / "data", tag="mission=m1") == [1, 10]
+    assert values(tmp_path / "data", tag="mission=m2") == [second_start + 1, second_start + 10]
 
 
 def test_a_pause_keeps_the_state_that_holds_when_it_ends(tmp_path):
@@ -166,10 +162,10 @@ def test_clashing_columns_are_refused(other, tmp_path):
         values(tmp_path)
 
 
-def test_a_folder_of_bags_is_read_without_the_incidents_of_a_folder_in_it(tmp_path):
+def test_a_bag_beside_a_data_folder_is_read_with_it_and_without_its_incidents(tmp_path):
     write_mcap(tmp_path / "a.mcap", poses(3))
     robot(tmp_path, "r1", 0, fields(v="i32"))
-    assert thadam_ros.sql(tmp_path, "FROM recordings").num_rows == 1
+    assert thadam_ros.sql(tmp_path, "FROM recordings").num_rows == 2
 
 
 def test_a_users_dataset_keeps_a_built_in_tables_bare_name(tmp_path):

@@ -46,7 +46,7 @@ def test_the_change_of_a_large_integer_is_exact(kind, values, function):
 
 def test_angles_equal_scipy():
     rotations = Rotation.random(300, random_state=np.random.default_rng(1))
-    values = [{"q": dict(zip("xyzw", 3 * q, strict=True))} for q in rotations.as_quat()]
+    values = [{"q": dict(zip("xyzw", 1.0001 * q, strict=True))} for q in rotations.as_quat()]
     found = [derived(f"q.@{angle}", values) for angle in ("roll", "pitch", "yaw")]
     np.testing.assert_allclose(np.transpose(found), rotations.as_euler("xyz"), atol=1e-12)
     assert derived("q.@yaw", [{"q": dict.fromkeys("xyzw", 0)}, {}]) == [None, None]

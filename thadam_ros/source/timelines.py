@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,10 +10,14 @@ import pyarrow as pa
 
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.model.times import DAY, LATEST, YEAR_2000
+from thadam_ros.store.footers import log_time_range
 from thadam_ros.store.reader import RecordingInfo
 from thadam_ros.store.tables import StoredTable, read_columns
 from thadam_ros.timing.survey import Survey, surveyed_columns
-from thadam_ros.timing.timeline import Timeline
+from thadam_ros.timing.timeline import Timeline, intersection
+
+_UNREADABLE = (OSError, ThadamError, pa.ArrowException)
+"""What cannot be read is reported by whoever needs its values."""
 
 
 def timeline_of(info: RecordingInfo, tables: Sequence[StoredTable]) -> Timeline:
@@ -21,13 +25,13 @@ def timeline_of(info: RecordingInfo, tables: Sequence[StoredTable]) -> Timeline:
     entry = info.folder.entries.get(info.epoch)
     is_bag = info.path is not None
 
-    def made_from(saved: Mapping[Path, str]) -> Timeline | None:
-        survey = _survey(tables, saved)
+    def made_from(saved: Mapping[Path, str], fences: Sequence[int] = ()) -> Timeline | None:
+        survey = _survey(tables, saved, fences)
         return Timeline(survey, is_bag, entry.leaps if entry else ()) if survey.log_times else None
 
     timeline = made_from(info.folder.file_surveys)
     if timeline and timeline.has_strays:  # Only the rows show where those belong.
-        timeline = made_from({})
+        timeline = made_from({}, list(_stray_positions(tables, timeline)))
     if timeline is None:
         return Timeline.between(info.start, info.end)
     if info.start is not None and info.end is not None:
@@ -41,18 +45,30 @@ def timeline_of(info: RecordingInfo, tables: Sequence[StoredTable]) -> Timeline:
     return timeline
 
 
-def _survey(tables: Sequence[StoredTable], saved: Mapping[Path, str]) -> Survey:
+def _stray_positions(tables: Sequence[StoredTable], timeline: Timeline) -> Iterator[int]:
+    """Those of the rows that are in files of their own, as their times are on other days."""
+    spans = [(timeline.log_time(run.start), timeline.log_time(run.end)) for run in timeline.runs]
+    for version in (own for table in tables for own in table.versions):
+        for path in version.files:
+            with suppress(*_UNREADABLE):
+                if not intersection(spans, [log_time_range(version.tree.open(path).metadata)]):
+                    for rows in read_columns(version, path, ["_position"]):
+                        yield from rows["_position"].to_pylist()
+
+
+def _survey(
+    tables: Sequence[StoredTable], saved: Mapping[Path, str], fences: Sequence[int]
+) -> Survey:
     """Of several tables that have a topic, the one with most of it stands for the others."""
     whole = Survey()
     for table in tables:
-        own = Survey()
+        own = Survey(fences)
         for version in table.versions:
             for path in version.files:
                 if path in saved:
                     own.load(saved[path])
                     continue
-                # What cannot be read is reported by whoever needs its values.
-                with suppress(OSError, ThadamError, pa.ArrowException):
+                with suppress(*_UNREADABLE):
                     for rows in read_columns(version, path, surveyed_columns(version.schema)):
                         own.add_rows(rows)
         whole.take_fuller(own)

@@ -173,8 +173,9 @@ class ParquetWriter:
             self._file = OpenFile(path, day, group.schema, options)
         self._file.write(group)
         self._file.widen(_integers(rows["_log_time"]), _integers(rows["_position"]))
-        for times in group.select(surveyed_columns(group.schema)).combine_chunks().to_batches():
-            self._file.survey.add_rows(times)
+        if "_topic" in group.schema.names:  # Rejects are no part of a timeline.
+            times = group.select(surveyed_columns(group.schema)).combine_chunks()
+            self._file.survey.add_rows(times.to_batches()[0])
         return self._file
 
     def _close_file(self) -> None:

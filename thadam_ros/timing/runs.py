@@ -53,7 +53,8 @@ Reset = dict[str, Fall]
 def find_log_resets(flows: Mapping[str, Flow]) -> list[Reset]:
     """Where the log times of most topics start again, in order."""
     resets = _gathered({topic: list(_repeats(flow)) for topic, flow in flows.items()})
-    return [reset for reset in resets if len(reset) > _dissenters(reset, flows)]
+    real = [reset for reset in resets if len(reset) > _dissenters(reset, flows)]
+    return [reset | dict(_followers(reset, flows)) for reset in real]
 
 
 def find_stamp_resets(flows: Mapping[str, Flow]) -> list[Reset]:
@@ -86,19 +87,21 @@ def _is_of_stamps_alone(fall: Fall) -> bool:
 
 
 def _repeats(flow: Flow) -> Iterator[Fall]:
-    """The falls after which a topic covers the same times again, or goes on far from all others.
+    """The falls after which a topic covers the same times again, or goes on far from them.
 
     The parts of a file that is out of order do neither, because they fit together.
     """
     falls = list(_falls(flow))
     starts = [fall.new["first_position"] for fall in falls]
     parts = np.split(flow.stretches, np.searchsorted(flow.stretches["first_position"], starts))
-    reach = max(NEAR, _JOINING_INTERVALS * flow.interval)
+    ordered = np.sort(flow.stretches, order="low")
+    distances = ordered["low"][1:] - np.maximum.accumulate(ordered["high"])[:-1]
+    island_starts = ordered["low"][1:][distances > max(NEAR, _JOINING_INTERVALS * flow.interval)]
     run = parts[0]
     for fall, part in zip(falls, parts[1:], strict=True):
         length = int(part["high"].max() - part["low"].min())
-        others = flow.stretches[~np.isin(flow.stretches["first_position"], part["first_position"])]
-        is_apart = flow.is_dense and _overlap(part, others) < -reach
+        islands = (np.searchsorted(island_starts, own["low"], "right") for own in (run, part))
+        is_apart = flow.is_dense and not np.isin(*islands).any()
         if is_apart or _overlap(part, run) > min(JITTER, length // 2):
             yield fall
             run = part
@@ -156,6 +159,16 @@ def _best_fit(fall: Fall, old: Array, new: Array, is_free: Mask) -> int | None:
     return int(places[np.argmin(np.abs(at[places] - fall.new["first_position"]))])
 
 
+def _followers(reset: Reset, flows: Mapping[str, Flow]) -> Iterator[tuple[str, Fall]]:
+    """The falls at a reset of topics that have too few messages to show it alone."""
+    old, new = next(iter(reset.values()))
+    for topic in flows.keys() - reset.keys():
+        for fall in _falls(flows[topic]):
+            is_before = fall.old["last_position"] < new["first_position"]
+            if is_before and old["last_position"] < fall.new["first_position"]:
+                yield topic, fall
+
+
 def _dissenters(reset: Reset, flows: Mapping[str, Flow]) -> int:
     """How many topics would have shown a reset, and do not."""
     fall = next(iter(reset.values()))
@@ -172,6 +185,8 @@ def _goes_on(stretches: Array, fall: Fall) -> bool:
     place = int(np.searchsorted(stretches["first_position"], position)) - 1
     if place < 0:
         return False
-    following = stretches["first"][place + 1 : place + 2]
-    is_inside = position < stretches["last_position"][place]
-    return bool(is_inside or goes_back(stretches["last"][place], following).any())
+    if position < stretches["last_position"][place]:
+        return True
+    following = stretches[place + 1 : place + 2]
+    has_fallen = goes_back(stretches["last"][place], following["first"]).any()
+    return bool(has_fallen and _overlap(following, stretches[: place + 1]) < 0)

@@ -27,7 +27,9 @@ def surveyed_columns(schema: pa.Schema) -> list[str]:
 class Survey:
     """Each topic's log times and stamps. Parts of a recording may be added in any order."""
 
-    def __init__(self) -> None:
+    def __init__(self, fences: Sequence[int] = ()) -> None:
+        """`fences` are the positions of messages that will be added apart from their neighbours."""
+        self._fences = np.sort(np.array(fences, np.int64))
         self.log_times: defaultdict[str, Track] = defaultdict(Track)
         self.stamps: defaultdict[str, Track] = defaultdict(Track)
         """Those of /clock are its values."""
@@ -36,9 +38,9 @@ class Survey:
 
     def add(self, topic: str, positions: Ints, log_times: Ints, stamps: Ints | None) -> None:
         """Take in some messages of a topic. A stamp of 0 may mean that there is none."""
-        self.log_times[topic].add(positions, log_times, log_times)
+        self.log_times[topic].add(positions, log_times, log_times, self._fences)
         if stamps is not None:
-            self.stamps[topic].add(positions, stamps, log_times)
+            self.stamps[topic].add(positions, stamps, log_times, self._fences)
         every = len(positions) // _LANDMARKS_EACH + 1
         self._mark(np.stack([positions[::every], log_times[::every]]))
 

@@ -17,7 +17,6 @@ from typing import NamedTuple
 import numpy as np
 
 from thadam_ros.model.arrays import Array, Ints, Mask
-from thadam_ros.model.batch import START
 from thadam_ros.model.times import LATEST
 from thadam_ros.model.topics import CLOCK_TOPIC
 from thadam_ros.timing.extent import Extent, Heard, guess_leaps
@@ -178,7 +177,7 @@ class Timeline:
         for own, part in zip(self._passes, parts, strict=True):
             extent = own.extent
             kept = part[:, (part[1] >= extent.start) & (part[1] <= extent.end)]
-            found.append(np.hstack([[[START], [extent.start]], kept]))
+            found.append(np.hstack([[[extent.first_position], [extent.start]], kept]))
         return found
 
     def _find_runs(self, log_resets: Sequence[Reset], stamps: Mapping[str, Flow]) -> list[Run]:
@@ -277,11 +276,11 @@ class Timeline:
 
     def _steady_in(self, number: int, positions: Ints, log_times: Ints) -> Ints:
         own = self._passes[number]
+        times: Ints = own.leaps.steady_times(log_times) + own.shift
         if self._landmarks and (wrong := own.extent.are_wrong(positions, log_times)).any():
             known, their_times = self._landmarks[number]
-            before = their_times[np.maximum(np.searchsorted(known, positions, "right") - 1, 0)]
-            log_times = np.where(wrong, before, log_times)
-        times: Ints = own.leaps.steady_times(log_times) + own.shift
+            elapsed = own.leaps.steady_times(their_times) + own.shift - own.start
+            times[wrong] = own.start + np.interp(positions[wrong], known, elapsed).astype(np.int64)
         return np.clip(times, *self._limits(number))
 
     def _limits(self, number: int) -> tuple[int, int]:

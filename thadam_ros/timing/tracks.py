@@ -39,10 +39,12 @@ class Track:
         self._room = _MAX_STRETCHES
         self._longest_step = JITTER
 
-    def add(self, positions: Ints, times: Ints, log_times: Ints) -> None:
-        """Take in some messages."""
+    def add(self, positions: Ints, times: Ints, log_times: Ints, fences: Ints) -> None:
+        """Take in some messages. Others may be added between them at the positions `fences`."""
         steps = np.diff(times)
         is_break = (steps < -JITTER) | (steps > self._longest_step) | (np.diff(positions) < 0)
+        if len(fences):
+            is_break |= np.diff(np.searchsorted(fences, positions)) != 0
         firsts = np.append(0, np.flatnonzero(is_break) + 1)
         lasts = np.append(firsts[1:], len(times)) - 1
         ends = [
