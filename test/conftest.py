@@ -2,6 +2,7 @@ import logging
 import os
 import signal
 import sys
+import tempfile
 from functools import partial
 from pathlib import Path
 
@@ -135,6 +136,23 @@ def thadam(capsys):
         return (status, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(params=["bag", "folder"])
+def recorded(request, tmp_path):
+    """`recorded(messages)` is a bag of them and, in a second test, a data folder. It takes a bag too."""
+    import thadam_ros
+    from support.bags import write_mcap
+
+    def make(messages):
+        folder = Path(tempfile.mkdtemp(dir=tmp_path))
+        bag = messages if isinstance(messages, Path) else write_mcap(folder / "a.mcap", messages)
+        if request.param == "bag":
+            return bag
+        thadam_ros.convert(bag, folder / "out", with_blobs=True)
+        return folder / "out"
+
+    return make
 
 
 @pytest.fixture(scope="session")

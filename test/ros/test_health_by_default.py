@@ -12,6 +12,7 @@ import pytest
 from mcap import records
 from mcap.stream_reader import StreamReader
 
+import thadam_ros
 from support import SECOND, eventually, require, shared_memory
 from support.incidents import incidents, messages_in
 from support.integers import INT32, numbers, send
@@ -186,6 +187,9 @@ def test_a_wall_clock_that_leaps_is_no_silence_and_shortens_no_window(robot, mon
     within = [at for at in times if incident["start"] <= at <= incident["end"]]
     assert [at for _, at, _ in messages_in(incident["bag"])] == within
     assert times[0] < within[0] < within[-1] - 120 * SECOND
+    elapsed = thadam_ros.export(robot.data, "/n.data")["t"].to_pylist()
+    assert round((times[-1] - times[0]) / SECOND - (elapsed[-1] - elapsed[0])) == 120
+    assert "clock_step" in [own.code for own in thadam_ros.check(robot.data)]
 
 
 @pytest.mark.parametrize("command", ["run", "init"])

@@ -9,6 +9,7 @@ from functools import partial
 import pytest
 import yaml
 
+import thadam_ros
 from support import SECOND, eventually
 from support.integers import INT32, counts_losses, flushed, logged, numbers, send, values
 from support.pipelines import column, dataset, document, fields, save, sink, stored
@@ -225,6 +226,30 @@ def test_sim_time_before_the_first_clock_and_across_a_jump_back(robot):
         (3, 3 * SECOND),
     ]
     assert clock.get_subscription_count() == 1
+
+
+def test_a_node_under_sim_time_keeps_the_runs_of_a_simulator_apart(robot):
+    from diagnostic_msgs.msg import DiagnosticArray
+    from rosgraph_msgs.msg import Clock
+
+    def shows(seconds):
+        tick = Clock()
+        tick.clock.sec = seconds
+        clock.publish(tick)
+        return health and health[-1].header.stamp == tick.clock
+
+    node = robot.capture(numbers(), use_sim_time="true")
+    publisher, clock = robot.publisher(INT32, "/n"), robot.publisher(Clock, "/clock")
+    health = robot.listen(DiagnosticArray, "/diagnostics")
+    for value, seconds in enumerate([None, 500, 502, 504, 501, 503]):
+        if seconds:
+            robot.until(partial(shows, seconds))
+        send(publisher, [value])
+        logged(robot, value + 1)
+    assert robot.stop(node) == 0
+    found = thadam_ros.export(robot.data, "v=/n.data.@delta").to_pydict()
+    assert (found["_run"], found["v"]) == ([1, 1, 1, 1, 2, 2], [None, 1, 1, 1, None, 1])
+    assert thadam_ros.export(robot.data, "v=/n.data", run=2)["v"].to_pylist() == [4, 5]
 
 
 def test_with_no_config_topics_are_captured_as_they_appear_and_keep_their_ids(robot):

@@ -34,15 +34,16 @@ class Topic:
 class Robot:
     """Its `kind` of time is `wall`, `simulated` stamps, or simulated stamps and log times."""
 
-    def __init__(self, seed, leaps=True):
+    def __init__(self, seed):
         self.random = rng = random.Random(seed)
         self.kind = ("wall", "simulated", "all simulated")[seed % 3]
         self.ends = list(accumulate(rng.uniform(12, 20) for _ in range(rng.choice([1, 2, 2, 3]))))
         self.speed = rng.choice([1, 0.5, 2]) if self.kind == "simulated" else 1
         self._steps = list(accumulate([0, *(-rng.choice([4, 9, 3600]) for _ in self.ends[1:])]))
-        self._leap = (0, 0)
-        if self.kind == "wall" and leaps and rng.random() < 0.4:
-            self._leap = (self.ends[-1] - rng.uniform(3, 8), rng.choice([90, 7200, 10**7]))
+        self.leap = (0, 0)
+        """When the wall clock is set forward, and how far."""
+        if self.kind == "wall" and rng.random() < 0.4:
+            self.leap = (self.ends[-1] - rng.uniform(3, 8), rng.choice([90, 7200, 10**7]))
         offsets = [0, 0, 0.03, 5, -5, 37, -3600] if self.kind == "wall" else [0, 0, 0, 100]
         self.topics = {
             name: Topic(name, 1 / rng.choice([10, 20, 30]), rng.choice(offsets))
@@ -70,7 +71,7 @@ class Robot:
     def clock(self, run, second):
         """What the stamps of its first computer show."""
         if self.kind == "wall":
-            leap = self._leap[1] * (second > self._leap[0])
+            leap = self.leap[1] * (second > self.leap[0])
             return T0 + ns(second) + (self._steps[run - 1] + leap) * SECOND
         return ns(0.5 + (second - [0, *self.ends][run - 1]) * self.speed)
 

@@ -37,15 +37,20 @@ def neighbours(topic, run, second):
 def assert_right(robot, row, method):
     run, second = row["a.y"], row["a.x"]
     assert row.get("_run", 1) == run
+    assert row["t"] == pytest.approx(second, abs=0.35) or robot.speed != 1
     for name in ("b", "c", "tf"):
         topic = robot.topics[f"/{name}"]
         value = row[f"{name}.x"]
         holds = max(5 * topic.interval, 0.2 / min(robot.speed, 1))
         if value is None:
             around = [neighbours(topic, run, second + own) for own in (-SLACK, SLACK)]
-            assert max(map(max, around)) > 1.5 * topic.interval, (name, "is alive", row)
+            is_alive = max(map(max, around)) <= 1.5 * topic.interval
+            assert not is_alive or abs(second - robot.leap[0]) < 2 * SLACK, (name, "is alive", row)
             continue
-        assert row[f"{name}.y"] == pytest.approx(run), (name, row)
+        # No clock shows the run of a message with no stamp that is sent between two runs' stamps.
+        is_untold = robot.kind == "simulated" and topic.offset is None
+        is_untold &= min(abs(value - end) for end in robot.ends) < 0.1
+        assert row[f"{name}.y"] == pytest.approx(run) or is_untold, (name, row)
         if name == "tf" or method == "linear":
             assert value == pytest.approx(second, abs=SLACK), (name, row)
             longest = 10 / robot.speed if name == "tf" else 2 * holds

@@ -94,6 +94,9 @@ def answer_export(source: Source, question: ExportQuestion) -> Iterator[Rows]:
     leader = _bind_rows(on, tables.of(on)) if on else columns[0]
     if isinstance(leader.table, SourceTable):
         source.name_absent(leader.table.table)
+    for stored in tables.stored.values():
+        read = (column.bound.members.values() for column in columns if column.table is stored)
+        source.check_columns(stored.table, [name for own in read for name in own])
 
     # A lookup needs no sample nearby, so TF is asked at each row's own time after the join.
     lookups = [
@@ -150,7 +153,7 @@ class _Tables:
 
     def __init__(self, source: Source, signals: Sequence[Signal], question: ExportQuestion) -> None:
         self.lookups: dict[object, TfSeries] = {}
-        self._stored: dict[str, SourceTable] = {}
+        self.stored: dict[str, SourceTable] = {}
         self._source = source
         self._matching = question.matching
         needs_tf = any(signal.frames for signal in signals)
@@ -166,7 +169,7 @@ class _Tables:
         try:
             if signal.frames is None:
                 table = self._source.table(signal.source.text)
-                return self._stored.setdefault(table.name, SourceTable(self._source, table))
+                return self.stored.setdefault(table.name, SourceTable(self._source, table))
             reach = Reach() if tolerance is None else Reach(LATEST, tolerance)
             key = signal.frames, reach
             if key not in self.lookups:

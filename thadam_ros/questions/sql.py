@@ -35,7 +35,8 @@ from thadam_ros.model.times import NANOSECONDS
 from thadam_ros.questions.output import Rows
 from thadam_ros.source.rows import TIMING_COLUMNS
 from thadam_ros.source.selection import Span
-from thadam_ros.source.source import Source, describe_types, names_topic
+from thadam_ros.source.source import Source, names_topic
+from thadam_ros.source.type_changes import describe_types
 from thadam_ros.store.footers import log_time_range, recording_of
 from thadam_ros.store.tables import StoredTable, VersionFolder, old_names_of
 from thadam_ros.system.process import import_extra
@@ -125,12 +126,13 @@ def _writable(relation: Any) -> Any:
 
 
 def _refuse_part_of_a_topic(source: Source, words: Sequence[str]) -> None:
-    """A topic whose type has changed is in several tables, which a query may overlook."""
+    """A topic whose type has changed is in several tables or columns, which a query may overlook."""
     names = [word.strip('"') for word in words]
     # `sink.table` asks for that table and no other.
     bare = {name for before, name in pairwise(["", *names]) if before not in (".", "as")}
-    for table in source.tables:
-        others = source.other_types(table) if table.dataset.lower() in bare else []
+    for table in (own for own in source.tables if own.dataset.lower() in bare):
+        source.check_columns(table, [own for own in table.schema.names if own.lower() in names])
+        others = source.other_types(table)
         if missed := [other for other in others if other.dataset.lower() not in names]:
             choices = " and ".join(other.dataset for other in others)
             raise UsageError(

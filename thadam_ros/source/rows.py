@@ -31,6 +31,7 @@ from thadam_ros.timing.tracks import JITTER
 
 TIMING_COLUMNS = ("_recording", "_topic", "_position", "_log_time")
 
+_PLACING = ("_topic", "_position", "_log_time")
 _ROW_BY_ROW_SHARE = 0.01
 
 
@@ -84,26 +85,38 @@ def in_time_order(
     """
     if span.timeline.is_plain and not span.timeline.is_out_of_order:
         return read(names)
-    pieces = []
+    pieces, is_in_order = _pieces(read(_PLACING), span, np.zeros(0, np.int64))
+    if is_in_order:
+        return read(names)
+    pieces, _ = _pieces(read(_PLACING), span, np.sort(pieces[0]))
+    return _sorted(read(names), pieces, scratch())
+
+
+def _pieces(batches: Iterable[pa.RecordBatch], span: Span, fences: Ints) -> tuple[Ints, bool]:
+    """Rows whose times flow on without passing one of the `fences`, and whether all are in order.
+
+    There is a row each for the pieces' first times, their first rows and their lengths.
+    """
+    pieces = [np.zeros((3, 0), np.int64)]
     count = 0
     latest = EARLIEST // 2
     is_in_order = True
-    for rows in filter(len, read(["_topic", "_position", "_log_time"])):
+    for rows in filter(len, batches):
         times = span.steady_times(rows)
         is_in_order &= count_before_reset(times, latest) == len(times)
         latest = max(latest, int(times.max()))
-        firsts = np.append(0, np.flatnonzero(np.abs(np.diff(times)) > JITTER) + 1)
+        passes_fence = np.diff(np.searchsorted(fences, times, "right")) != 0
+        firsts = np.append(0, np.flatnonzero(passes_fence | (np.abs(np.diff(times)) > JITTER)) + 1)
         if len(firsts) > _ROW_BY_ROW_SHARE * len(times):
             firsts = np.arange(len(times))
         pieces.append(np.stack([times[firsts], count + firsts, np.diff(firsts, append=len(times))]))
         count += len(times)
-    return read(names) if is_in_order else _sorted(read(names), np.hstack(pieces), scratch())
+    return np.hstack(pieces), is_in_order
 
 
 def _sorted(
     batches: Iterable[pa.RecordBatch], pieces: Ints, folder: Path
 ) -> Iterator[pa.RecordBatch]:
-    """`pieces` has a row each for their first times, their first rows and their lengths."""
     spool = None
     path = folder / uuid.uuid4().hex
     for rows in batches:

@@ -39,6 +39,7 @@ from thadam_ros.source.folders import (
 from thadam_ros.source.rows import TIMING_COLUMNS, RunRows, by_run, in_time_order
 from thadam_ros.source.selection import Selection, Span, tagged_stretches
 from thadam_ros.source.timelines import timeline_of
+from thadam_ros.source.type_changes import describe_types, refuse_columns_of_one_type
 from thadam_ros.store.reader import FolderReader, RecordingInfo, oldest_first
 from thadam_ros.store.status import is_node_running
 from thadam_ros.store.tables import StoredTable, matching_tables, only_table
@@ -282,6 +283,11 @@ class Source(Closing):
             and other.first_topics == table.first_topics
         ]
 
+    def check_columns(self, table: StoredTable, names: Collection[str]) -> None:
+        """Refuse to read only these columns, if a recording's messages have others instead."""
+        if len(self.spans) > 1:
+            refuse_columns_of_one_type(self._by_recording(table), names)
+
     def name_absent(self, table: StoredTable) -> None:
         """Name the selected recordings that an answer on this table's rows leaves out."""
         present = self._by_recording(table) if len(self.spans) > 1 else self.spans
@@ -339,13 +345,6 @@ def warn_of_absence(what: str, recordings: Sequence[str]) -> None:
     """Name the recordings that have no rows of something."""
     more = f" and {len(recordings) - _MAX_NAMED:,} more" * (len(recordings) > _MAX_NAMED)
     log.warning("%s has no rows from %s%s", what, ", ".join(recordings[:_MAX_NAMED]), more)
-
-
-def describe_types(table: StoredTable, others: Sequence[StoredTable]) -> str:
-    """Why one table of a topic is not all of it."""
-    topic = next(iter(table.first_topics))
-    names = " and ".join(other.dataset for other in others)
-    return f"{topic} has messages of several types, and {table.dataset} lacks those in {names}"
 
 
 def _with_contents(info: RecordingInfo, bag: Bag) -> RecordingInfo:

@@ -171,7 +171,11 @@ class StoredTable:
         first = next(batches, None)
         return set(first["_topic"].unique().to_pylist()) if first else set()
 
-    def batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    def first_row(self, names: Sequence[str]) -> pa.RecordBatch | None:
+        """These columns of its first row, if it has one."""
+        return next(self.batches(names, 1), None)
+
+    def batches(self, names: Sequence[str], rows: int = _BATCH_ROWS) -> Iterator[pa.RecordBatch]:
         """These columns of the newest schema, from every version in turn, a little at a time."""
         schema = self.schema
         wanted = pa.schema([schema.field(name) for name in names])
@@ -180,14 +184,16 @@ class StoredTable:
             columns = [name for name in old_names if name]
             for path in version.files:
                 with suppress(FileNotFoundError):  # A node may be making room as we read.
-                    for batch in _read_in_parts(version.tree.open(path), columns):
+                    for batch in _read_in_parts(version.tree.open(path), columns, rows):
                         yield reconciled(batch, old_names, wanted)
 
 
-def _read_in_parts(file: pq.ParquetFile, columns: list[str]) -> Iterator[pa.RecordBatch]:
+def _read_in_parts(
+    file: pq.ParquetFile, columns: list[str], rows: int = _BATCH_ROWS
+) -> Iterator[pa.RecordBatch]:
     """A row group at a time, since only those are bounded in bytes."""
     for group in range(file.num_row_groups):
-        yield from file.iter_batches(_BATCH_ROWS, [group], columns, use_threads=False)
+        yield from file.iter_batches(rows, [group], columns, use_threads=False)
 
 
 def old_names_of(old: pa.Schema, new: pa.Schema) -> list[str | None]:

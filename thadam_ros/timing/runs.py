@@ -100,8 +100,8 @@ def _repeats(flow: Flow) -> Iterator[Fall]:
     run = parts[0]
     for fall, part in zip(falls, parts[1:], strict=True):
         length = int(part["high"].max() - part["low"].min())
-        islands = (np.searchsorted(island_starts, own["low"], "right") for own in (run, part))
-        is_apart = flow.is_dense and not np.isin(*islands).any()
+        ours, theirs = (np.searchsorted(island_starts, own["low"], "right") for own in (part, run))
+        is_apart = flow.is_dense and not np.isin(ours, theirs).any()
         if is_apart or _overlap(part, run) > min(JITTER, length // 2):
             yield fall
             run = part

@@ -23,7 +23,7 @@ from thadam_ros.timing.extent import Extent, Heard, guess_leaps
 from thadam_ros.timing.leaps import Leap, Leaps
 from thadam_ros.timing.runs import NEAR, Reset, find_log_resets, find_stamp_resets
 from thadam_ros.timing.survey import Survey
-from thadam_ros.timing.tracks import JITTER, STRETCH, Flow, steps_between
+from thadam_ros.timing.tracks import JITTER, STRETCH, Flow, ends_of, steps_between
 
 Stretches = Sequence[tuple[int, int]]
 """Spans of time that include both their ends, in order and apart."""
@@ -166,8 +166,13 @@ class Timeline:
             self._passes.append(_Pass(extent, Leaps(sorted(leaps)), shift))
 
     def _by_pass(self, topic: str, stretches: Array) -> list[Array]:
-        ends = np.searchsorted(stretches["first_position"], self._own_cuts[topic], "right")
-        return np.split(stretches, ends)
+        """A topic that is silent over a reset may go on where it was. Then only its ends count."""
+        cuts = self._own_cuts[topic]
+        passes = [np.searchsorted(cuts, stretches[f"{end}_position"]) for end in ("first", "last")]
+        if (is_across := passes[0] != passes[1]).any():
+            parts = [stretches[~is_across], *ends_of(stretches[is_across])]
+            stretches = np.sort(np.concatenate(parts), order="first_position")
+        return np.split(stretches, np.searchsorted(stretches["first_position"], cuts, "right"))
 
     def _true_landmarks(self, survey: Survey) -> list[Ints]:
         """For each pass, some positions and their log times."""

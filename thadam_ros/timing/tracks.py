@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from thadam_ros.model.arrays import Array, Ints, Mask
@@ -117,6 +119,14 @@ def steps_between(stretches: Array) -> Ints:
     """How far the time moves from each stretch to the next."""
     steps: Ints = stretches["first"][1:] - stretches["last"][:-1]
     return steps
+
+
+def ends_of(stretches: Array) -> Iterator[Array]:
+    """A stretch for each one's first message, and then one for each one's last."""
+    for end in ("first", "last"):
+        message = [stretches[name] for name in (f"{end}_position", end, f"{end}_log_time")]
+        columns = [*message, *message, stretches[end], stretches[end], np.ones(len(stretches), int)]
+        yield np.stack(columns, axis=1).view(STRETCH)[:, 0]
 
 
 def _bridged(stretches: Array, longest_step: int) -> Array:

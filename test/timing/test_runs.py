@@ -1,0 +1,176 @@
+"""Where a recording's time starts again, leaps ahead or strays, and where it only seems to."""
+
+import json
+from datetime import timedelta
+
+import pytest
+from pytest import approx
+
+import thadam_ros
+from support import SECOND, T0
+from support.bags import message, pose, write_mcap
+from support.capture import capturing, live
+from support.flows import BASE, A, B, at, columns, exported, flow, in_order, mount, seconds
+from support.incidents import Streams
+from support.pipelines import dataset, fields
+
+TOPICS = ("/a", "/b", "/tf")
+
+
+def robot(first, end, **options):
+    return in_order(*(flow(topic, seconds(first, end), **options) for topic in TOPICS))
+
+
+def simulated(second):
+    return at(second % 12 + 1, 0)
+
+
+RESTARTED = {
+    "log time": robot(0, 12, origin=SECOND) + robot(0, 12, origin=SECOND, plus=12),
+    "stamps": robot(0, 24, stamp=simulated),
+    "a step back": robot(0, 12) + robot(12, 24, origin=at(-7)),
+    "a step far back": robot(0, 12) + robot(12, 24, origin=at(-9000)),
+}
+
+
+def steps(source):
+    return [own.message for own in thadam_ros.check(source) if own.code == "clock_step"]
+
+
+@pytest.mark.parametrize("how", RESTARTED)
+def test_runs_are_kept_apart_in_every_answer(how, recorded, thadam):
+    source = recorded(RESTARTED[how])
+    runs = [1] * 120 + [2] * 120
+    for other in (B, BASE):
+        found = exported(source, A, other, "v=/a.pose.position.x.@delta")
+        assert found["a"] == found["b"] == approx(seconds(0, 24))
+        assert (found["_run"], found["t"]) == (runs, approx(seconds(0, 24)))
+        assert [row for row, change in enumerate(found["v"]) if change is None] == [0, 120]
+    wide = columns(thadam_ros.align(source, "a", "b"))
+    assert (wide["_run"], wide["b.pose.position.x"]) == (runs, found["a"])
+    poses = columns(thadam_ros.lookup_transform(source, "odom", "base"))
+    assert (poses["_run"], poses["translation.x"]) == (runs, found["a"])
+    assert columns(thadam_ros.sql(source, "SELECT _run FROM a ORDER BY _position"))["_run"] == runs
+    assert exported(source, A, run=2)["a"] == found["a"][120:]
+    assert exported(source, A, last="2950ms")["a"] == found["a"][-30:]
+    assert [own.code for own in thadam_ros.check(source)] == ["clock_step"]
+
+    (listed,) = (own := json.loads(thadam("inspect", source, "--json")[1])).get("bags") or own[
+        "recordings"
+    ]
+    assert [(run["run"], run["offset"]) for run in listed["runs"]] == [(1, 0), (2, 12 * SECOND)]
+    assert "what went back" in thadam("inspect", source)[1]
+    status, _, errors = thadam("export", source, A, "--run", 3)
+    assert (status, "runs 1 to 2" in errors) == (2, True)
+
+
+@pytest.mark.parametrize("how", RESTARTED)
+def test_a_node_records_the_same_runs(how, tmp_path):
+    tables = [dataset(fields(pose__position__x="f64"), f"/{id}", id, "ros2") for id in "ab"]
+    with capturing(live(tables), tmp_path / "data") as capture:
+        capture.put(Streams()(RESTARTED[how]))
+    found = exported(tmp_path / "data", A, B)
+    assert found["a"] == found["b"] == approx(seconds(0, 24))
+    assert found["_run"] == [1] * 120 + [2] * 120
+
+
+def test_the_clock_topic_alone_shows_a_reset(recorded):
+    ticks = [
+        message("/clock", "rosgraph_msgs/msg/Clock", at(own), clock=simulated(own))
+        for own in seconds(0, 24)
+    ]
+    source = recorded(in_order(ticks, flow("/a", seconds(0, 24)), flow("/b", [3])))
+    found = exported(source, A, B)
+    assert (found["_run"][119:121], found["b"][119:121]) == ([1, 2], [3, None])
+
+
+def test_a_static_transform_outlasts_a_reset(recorded):
+    source = recorded([mount(SECOND, 0.5), *RESTARTED["log time"]])
+    poses = columns(thadam_ros.lookup_transform(source, "odom", "camera"))
+    assert poses["translation.x"] == approx(seconds(0.5, 24.5))
+
+
+@pytest.mark.parametrize("order", [(1, 0, 2), (2, 1, 0), (0, 2, 1), "by topic"], ids=str)
+def test_a_file_that_is_out_of_order_is_one_run(order, recorded):
+    if order == "by topic":
+        messages = sorted(robot(0, 24), key=lambda own: own.topic)
+    else:
+        messages = [own for part in order for own in robot(8 * part, 8 * part + 8)]
+    source = recorded(messages)
+    found = exported(source, A, B, "v=/a.pose.position.x.@derivative")
+    assert list(found) == ["t", "a", "b", "v"]
+    assert found["t"] == found["a"] == found["b"] == approx(seconds(0, 24))
+    assert (found["v"][1:], thadam_ros.check(source)) == (approx([1] * 239), [])
+
+
+def test_one_topic_whose_stamps_step_back_is_one_run(recorded):
+    late = flow("/b", seconds(0, 24), stamp=lambda second: at(second - 5 * (second >= 12)))
+    source = recorded(in_order(flow("/a", seconds(0, 24)), late, flow("/c", seconds(0, 24))))
+    found = exported(source, A, B)
+    assert ("_run" in found, found["b"], steps(source)) == (False, found["a"], [])
+
+
+@pytest.mark.parametrize(("before", "size"), [(T0, 95), (T0, 10**6), (40 * SECOND, T0 // SECOND)])
+def test_a_step_forward_is_no_silence(before, size, recorded):
+    source = recorded(robot(0, 12, origin=before) + robot(12, 24, origin=at(size, before)))
+    found = exported(source, A, BASE, "v=/a.pose.position.x.@derivative")
+    assert found["t"] == found["a"] == found["b"] == approx(seconds(0, 24))
+    assert found["v"][1:] == approx([1] * 239)
+    assert exported(source, A, last="14950ms")["a"] == approx(seconds(9, 24))
+    assert exported(source, A, B, rate=2)["b"] == approx(seconds(0, 24, 2))
+    (finding,) = thadam_ros.check(source)
+    assert (finding.code, "leaps ahead" in finding.message) == ("clock_step", True)
+
+
+def test_a_silence_of_all_topics_is_not_taken_for_a_step(recorded):
+    source = recorded(robot(0, 12) + robot(32, 44))
+    assert (exported(source, A)["t"][120], steps(source)) == (32, [])
+
+
+@pytest.mark.parametrize("place", [0, 50, 720])
+@pytest.mark.parametrize("wrong", [0, at(-(10**7)), at(10**8)])
+def test_stray_times_move_neither_the_ends_nor_t_nor_a_grid(place, wrong, recorded):
+    messages = robot(0, 24)
+    messages[place:place] = [pose(wrong, topic="/c", stamp=wrong)] * 2
+    source = recorded(messages)
+    assert exported(source, A, start="20s")["t"] == approx(seconds(20, 24))
+    assert exported(source, A, last=timedelta(seconds=0.95))["a"] == approx(seconds(23, 24))
+    assert exported(source, A, rate=1)["t"] == list(range(24))
+    query = 'SELECT (epoch_ns("end") - epoch_ns(start)) // 1000000 AS length FROM recordings'
+    assert columns(thadam_ros.sql(source, query))["length"] == [23_900]
+
+
+def test_messages_from_before_the_first_clock_do_not_begin_the_recording(recorded):
+    early = [pose(0, -1.0, topic="/a", stamp=0)] * 30
+    source = recorded(early + robot(0, 12, origin=500 * SECOND))
+    assert exported(source, A, start="2s")["t"] == approx(seconds(2, 12))
+    assert exported(source, A, rate=1)["a"] == list(range(12))
+
+
+@pytest.mark.parametrize(
+    ("typed", "remedy"),
+    [("10", "write 10s"), ("2.5", "write 2.5s"), ("1780000005", "write 1780000005.0")],
+)
+@pytest.mark.parametrize("option", ["--start", "--end"])
+def test_a_number_that_is_no_log_time_is_refused(option, typed, remedy, recorded, thadam):
+    status, _, errors = thadam("export", recorded(robot(0, 12)), A, option, typed)
+    assert (status, remedy in errors) == (2, True)
+
+
+def test_a_number_that_is_a_log_time_is_taken(recorded):
+    assert exported(recorded(robot(0, 12)), A, start=at(11))["a"][0] == 11
+    assert exported(recorded(robot(0, 12, origin=0)), A, start=11.0)["a"][0] == 11
+
+
+@pytest.mark.parametrize("start", ["5s", at(5)])
+def test_convert_begins_with_the_last_latched_messages(start, tmp_path, thadam):
+    mounts = [mount(at(0), 9.0), mount(at(1), 0.5), mount(at(2), 3.0, "lidar"), mount(at(9), 1.0)]
+    bag = write_mcap(tmp_path / "a.mcap", in_order(mounts, robot(0, 12)))
+    thadam_ros.convert(bag, tmp_path / "out", start=start)
+    for frame in ("camera", "lidar"):
+        part, whole = (
+            columns(thadam_ros.lookup_transform(own, "odom", frame))["translation.x"]
+            for own in (tmp_path / "out", bag)
+        )
+        assert part == whole[50:]
+    assert thadam("convert", bag, "-o", tmp_path / "bare", "--start", 5)[0] == 2
