@@ -14,8 +14,9 @@ from convert import made, mix_bag
 
 from thadam_ros.model.arrays import timestamps
 from thadam_ros.tf.buffer import POSE_COLUMNS, TfBuffer
-from thadam_ros.tf.lookup import OK, lookup
+from thadam_ros.tf.lookup import OK, Chain, Reach, lookup
 from thadam_ros.tf.series import BATCH_ROWS
+from thadam_ros.timing.timeline import Run
 
 OUT = SCRATCH / "out"
 SIGNAL = "/odom.twist.twist.linear.x"
@@ -27,15 +28,15 @@ PERIOD = 10**7
 def chain_of_five(folder: Path) -> TfBuffer:
     """Five moving edges, each at 100 Hz for 600 s."""
     rng = np.random.default_rng(1)
-    buffer = TfBuffer(folder)
-    stamps = timestamps(np.arange(SAMPLES) * PERIOD)
+    buffer = TfBuffer(folder, Run(1, 0, SAMPLES * PERIOD))
+    times = np.arange(SAMPLES) * PERIOD
     for edge in range(5):
         poses = rng.normal(size=(7, SAMPLES))
         poses[3:] /= np.linalg.norm(poses[3:], axis=0)
         columns = dict(zip(POSE_COLUMNS, poses, strict=True))
         columns |= {"parent": [f"f{edge}"] * SAMPLES, "child": [f"f{edge + 1}"] * SAMPLES}
-        columns |= {"_log_time": stamps, "_header_time": stamps}
-        buffer.add(pa.RecordBatch.from_pydict(columns), is_static=False)
+        columns |= {"_header_time": timestamps(times)}
+        buffer.add(pa.RecordBatch.from_pydict(columns), times, is_static=False)
     buffer.finish()
     return buffer
 
@@ -43,10 +44,10 @@ def chain_of_five(folder: Path) -> TfBuffer:
 def tf_lookups() -> None:
     times = np.linspace(1, (SAMPLES - 1) * PERIOD, LOOKUPS).astype(np.int64)
     with tempfile.TemporaryDirectory() as scratch:
-        buffer = chain_of_five(Path(scratch, "tf"))
+        chain = Chain(chain_of_five(Path(scratch, "tf")), "f0", "f5", Reach())
         began = time.process_time()
         for start in range(0, LOOKUPS, BATCH_ROWS):
-            _, errors = lookup(buffer, "f0", "f5", times[start : start + BATCH_ROWS])
+            _, errors = lookup(chain, times[start : start + BATCH_ROWS])
             assert (errors == OK).all()
         print(
             f"a million TF lookups through five edges: {time.process_time() - began:.2f} s of CPU"

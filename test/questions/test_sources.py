@@ -47,14 +47,14 @@ def test_the_columns_of_one_type_alone_are_refused(changed, thadam):
     both = 'SELECT sum(coalesce("linear.x", "twist.linear.x")) AS v, count(*) AS n FROM cmd_vel'
     assert columns(thadam_ros.sql(source, both)) == {"v": [3], "n": [2]}
     found = exported(source, "a=/cmd_vel.linear.x", "b=/cmd_vel.twist.linear.x")
-    assert (found["a"], found["b"]) == ([1, None], [None, 2])
+    assert (found["a"], found["b"]) == ([None, 1], [2, None])
     assert exported(source, "v=/cmd_vel.linear.x", recording="old")["v"] == [1]
 
 
 def test_a_field_that_a_type_has_gained_is_null_in_older_recordings(recorded, tmp_path):
     write_mcap(tmp_path / "bags/old.mcap", [json_message("/j", at(0), {"a": 1})])
     write_mcap(tmp_path / "bags/new.mcap", [json_message("/j", at(9), {"a": 1, "b": 2})])
-    assert exported(recorded(tmp_path / "bags"), "v=/j.b")["v"] == [None, 2]
+    assert exported(recorded(tmp_path / "bags"), "v=/j.b")["v"] == [2, None]
 
 
 def test_a_topic_that_is_json_in_some_bags_is_refused_with_each_tables_name(changed, thadam):

@@ -241,15 +241,15 @@ def test_a_node_under_sim_time_keeps_the_runs_of_a_simulator_apart(robot):
     node = robot.capture(numbers(), use_sim_time="true")
     publisher, clock = robot.publisher(INT32, "/n"), robot.publisher(Clock, "/clock")
     health = robot.listen(DiagnosticArray, "/diagnostics")
-    for value, seconds in enumerate([None, 500, 502, 504, 501, 503]):
+    for value, seconds in enumerate([None, *range(500, 506), 501, 503]):
         if seconds:
             robot.until(partial(shows, seconds))
         send(publisher, [value])
         logged(robot, value + 1)
     assert robot.stop(node) == 0
     found = thadam_ros.export(robot.data, "v=/n.data.@delta").to_pydict()
-    assert (found["_run"], found["v"]) == ([1, 1, 1, 1, 2, 2], [None, 1, 1, 1, None, 1])
-    assert thadam_ros.export(robot.data, "v=/n.data", run=2)["v"].to_pylist() == [4, 5]
+    assert (found["_run"], found["v"]) == ([1] * 7 + [2] * 2, [None, *[1] * 6, None, 1])
+    assert thadam_ros.export(robot.data, "v=/n.data", run=2)["v"].to_pylist() == [7, 8]
 
 
 def test_with_no_config_topics_are_captured_as_they_appear_and_keep_their_ids(robot):

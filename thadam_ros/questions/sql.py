@@ -126,7 +126,7 @@ def _writable(relation: Any) -> Any:
 
 
 def _refuse_part_of_a_topic(source: Source, words: Sequence[str]) -> None:
-    """A topic whose type has changed is in several tables or columns, which a query may overlook."""
+    """A topic whose type has changed has several tables or columns, which a query may overlook."""
     names = [word.strip('"') for word in words]
     # `sink.table` asks for that table and no other.
     bare = {name for before, name in pairwise(["", *names]) if before not in (".", "as")}
