@@ -280,7 +280,7 @@ def test_a_large_value_makes_the_batches_smaller(tmp_path, monkeypatch):
     monkeypatch.setattr(
         join.Join,
         "_joined",
-        lambda self, batch: sizes.append(len(batch)) or joined(self, batch),
+        lambda self, own, batch: sizes.append(len(batch)) or joined(self, own, batch),
     )
     bag = write_mcap(
         tmp_path / "a.mcap", [message("/urdf", STRING, T0, data="x" * 100_000), *poses(1000)]

@@ -1,7 +1,7 @@
 """The join behind `align` and `export`: several series on one time base.
 
-DuckDB finds each row's neighbours, and spills to disk when it must. It is given only numbers: of
-each series, of each sample, and its time.
+DuckDB puts the rows and the samples in order, and spills to disk when it must. It is given only
+numbers: of each series, of each sample, and its time.
 """
 
 from __future__ import annotations
@@ -21,14 +21,16 @@ from thadam_ros.join.database import JOIN_MEMORY, database, read_result
 from thadam_ros.join.inputs import METHODS, JoinInput
 from thadam_ros.join.loading import LoadedInput
 from thadam_ros.join.matching import match
+from thadam_ros.join.neighbours import SampleIndex
 from thadam_ros.join.series import SelectedTimes, Series, SeriesKey
 from thadam_ros.model.arrays import Array, Ints, Mask, is_null, nullable, to_numpy
 from thadam_ros.model.columns import TIMESTAMP
 from thadam_ros.model.errors import UsageError, Warnings, suggest
 from thadam_ros.model.findings import counted
-from thadam_ros.model.times import LATEST, SECOND
+from thadam_ros.model.times import SECOND
 from thadam_ros.source.source import Source
 from thadam_ros.source.spool import NamedArrays, rows_per_batch
+from thadam_ros.timing.gaps import Expiry
 from thadam_ros.timing.grid import Grid, check_grid
 from thadam_ros.timing.offsets import NO_STAMP, Axis, Moments, Offsets
 from thadam_ros.timing.timeline import places_in
@@ -91,7 +93,7 @@ def joined(
 
 
 class Join:
-    """Making one reads the inputs, chooses the clocks, and finds each row's neighbours."""
+    """Making one reads the inputs, chooses the clocks, and puts the samples in order."""
 
     def __init__(
         self, db: Any, source: Source, inputs: Sequence[JoinInput], options: JoinOptions
@@ -109,16 +111,9 @@ class Join:
         ]
         self._pairings = list(map(self._pairing, sorted(self.inputs[0].series)))
         self._clocks = self._choose_clocks()
-        self._codes = [{own: code for code, own in enumerate(one.series)} for one in self.inputs]
-        self._first_limits: list[dict[int, int]] = [{} for _ in inputs]
-        """How far back the first sample of each series of each input reaches."""
         self._warn_of_untimed()
-
-        self._create("base", self._grid_rows(self._grid) if self._grid else self._own_rows())
-        self._table = "base"
-        for number in self._matched if self._pairings else ():
-            self._create(f"t{number}", self._samples(number))
-            self._find_neighbours(number)
+        self._rows = self._grid_rows(self._grid) if self._grid else self._own_rows()
+        self._indexes = {number: self._index(number) for number in self._matched}
 
     @property
     def clock_names(self) -> list[str]:
@@ -158,8 +153,13 @@ class Join:
             elif count:
                 warn(f"{what}, or a stray one; they are placed by their log times")
 
+    def _shares_rows(self, number: int) -> bool:
+        """Whether an input is from the table that gives the rows."""
+        return not self._grid and self.inputs[number].input.table is self.inputs[0].input.table
+
     def _own_rows(self) -> Iterator[Block]:
-        """The first input's samples, with their time on the clock of each other input."""
+        """The first input's samples. `other` is their `t` on the clock that the rows are not on."""
+        has_other_clock = any(len(set(own.are_on_stamps)) > 1 for own in self._clocks.values())
         for code, pairing in enumerate(self._pairings):
             series = pairing.leader
             clocks = self._clocks[_run_of(series)]
@@ -168,8 +168,9 @@ class Join:
                 elapsed = {own: _elapsed(clocks.axis(own), raw[own]) for own in raw}
                 own = clocks.are_rows_on_stamps
                 block = {"time": raw[own], "t": elapsed[own], "n": samples["number"]}
-                block |= {f"m{i}": elapsed[clocks.are_on_stamps[i]] for i in self._matched}
-                if self._matched:
+                if has_other_clock:
+                    block["other"] = elapsed[not own]
+                if any(map(self._shares_rows, self._matched)):
                     block["row"] = samples["row"]
                 if self._options.needs_moments:
                     block |= {
@@ -191,47 +192,49 @@ class Join:
                 for rows in grid.rows_between(first, last, axis.leaps):
                     parts.append((rows, code, axis, ends.selected))
         check_grid(part[0] for part in parts)
-        for rows, code, axis, selected in parts:
-            for times in grid.times(rows, _BATCH_ROWS):
-                elapsed = axis.elapsed(times)
-                block = {"time": times, "t": elapsed, "n": times}
-                block |= {f"m{i}": elapsed for i in self._matched}
-                yield self._with_keys(block, code, places_in(selected, times) >= 0)
+        return (
+            self._with_keys(
+                {"time": times, "t": axis.elapsed(times), "n": times},
+                code,
+                places_in(selected, times) >= 0,
+            )
+            for rows, code, axis, selected in parts
+            for times in grid.times(rows, _BATCH_ROWS)
+        )
 
     def _with_keys(self, block: Block, code: int, is_selected: Mask) -> Block:
-        partners = self._pairings[code].partners
-        codes = {"k": code}
-        for number in self._matched:
-            partner = partners[number]
-            codes[f"k{number}"] = self._codes[number][partner.key] if partner else -1
-        block |= {name: np.full(len(is_selected), own, np.int32) for name, own in codes.items()}
-        block["selected"] = is_selected
+        block |= {"k": np.full(len(is_selected), code, np.int32), "selected": is_selected}
         if self._options.needs_all_rows:
             return block
         return {name: values[is_selected] for name, values in block.items()}
 
-    def _samples(self, number: int) -> Iterator[Block]:
-        """An input's samples, each with how far it reaches into the silence after it."""
+    def _index(self, number: int) -> dict[Series | None, SampleIndex]:
+        """That of each series of an input. The one of None is empty."""
         one = self.inputs[number]
-        empty = np.zeros(0, np.int64)
-        yield dict.fromkeys(("k", "m", "n", "row", "hold"), empty)
-        for code, series in enumerate(one.series.values()):
-            if clocks := self._clocks.get(_run_of(series)):
+        path = self._scratch / f"index{number}"
+        path.mkdir()
+        indexes: dict[Series | None, SampleIndex] = {None: SampleIndex(path / "none", Expiry())}
+        listed = [series for series in one.series.values() if _run_of(series) in self._clocks]
+
+        def blocks() -> Iterator[Block]:
+            for code, series in enumerate(listed):
+                clocks = self._clocks[_run_of(series)]
                 is_on_stamps = clocks.are_on_stamps[number]
                 times_of = partial(_matching_times, series, is_on_stamps, clocks.axis(is_on_stamps))
-                expiry = one.expiry(series, times_of)
-                self._first_limits[number][code] = expiry.first_limit
+                indexes[series] = SampleIndex(path / str(code), one.expiry(series, times_of))
                 for log_times, samples in series.blocks():
+                    if self._shares_rows(number):
+                        indexes[series].by_row.append(samples["row"], samples["number"])
                     times = times_of(log_times, samples)
-                    block = {"k": np.full(len(times), code), "m": times}
-                    yield block | {
-                        "n": samples["number"],
-                        "row": samples["row"],
-                        "hold": expiry.limits(times),
-                    }
+                    block = {"k": np.full(len(times), code), "t": times, "n": samples["number"]}
+                    yield {name: own[times != NO_STAMP] for name, own in block.items()}
 
-    def _create(self, name: str, blocks: Iterator[Block]) -> None:
-        """Make a table, by way of a scratch file. NO_STAMP stands for null."""
+        for code, batch in self._in_order(blocks(), _BATCH_ROWS):
+            indexes[listed[code]].by_time.append(to_numpy(batch["t"]), to_numpy(batch["n"]))
+        return indexes
+
+    def _in_order(self, blocks: Iterator[Block], size: int) -> Iterator[tuple[int, pa.RecordBatch]]:
+        """Sorted by `k`, `t` and `n`, in batches of one `k` each. NO_STAMP becomes null."""
         batches = (
             pa.RecordBatch.from_pydict(
                 {key: nullable(own, own == NO_STAMP) for key, own in block.items()}
@@ -240,53 +243,24 @@ class Join:
         )
         first = next(batches, None)
         if first is None:
-            self._pairings = []
             return
         path = self._scratch / "keys"
         with pa.ipc.new_stream(str(path), first.schema) as writer:
             for batch in chain([first], batches):
                 writer.write_batch(batch)
         with pa.OSFile(str(path)) as file:
-            self._db.register("incoming", pa.ipc.open_stream(file))
-            self._db.execute(f"CREATE TABLE {name} AS FROM incoming")
-            self._db.unregister("incoming")
-
-    def _find_neighbours(self, number: int) -> None:
-        """Add to the rows the number and the time of an input's samples on each side.
-
-        Of samples with one time, the last is the one before, and the first the one after. But a
-        row that is itself a sample of the input has its own value.
-        """
-        one = self.inputs[number].input
-        sides = [("before", "max", ">=")]
-        if one.matching.method != "previous":
-            sides.append(("after", "min", "<="))
-        has_own_rows = not self._grid and one.table is self.inputs[0].input.table
-        for side, pick, order in sides:
-            is_own = has_own_rows and side == "before"
-            self._db.execute(
-                f"CREATE TABLE with_{side}{number} AS "
-                f"SELECT b.*, {'coalesce(own.n, o.n)' if is_own else 'o.n'} AS {side}{number}, "
-                f"b.m{number} - o.m AS {side}{number}_age, o.hold AS {side}{number}_hold "
-                f"FROM {self._table} b ASOF LEFT JOIN "
-                f"(SELECT k, m, {pick}(n) AS n, min(hold) AS hold "
-                f"FROM t{number} WHERE m IS NOT NULL GROUP BY ALL) o "
-                f"ON b.k{number} = o.k AND b.m{number} {order} o.m "
-                + (f"LEFT JOIN t{number} own ON b.row = own.row" if is_own else "")
-            )
-            self._db.execute(f"DROP TABLE {self._table}")
-            self._table = f"with_{side}{number}"
+            ordered = self._db.from_arrow(pa.ipc.open_stream(file)).order("k, t, n")
+            for batch in read_result(ordered, _BATCH_ROWS):
+                codes = to_numpy(batch["k"])
+                starts = np.union1d(np.flatnonzero(np.diff(codes)) + 1, range(0, len(batch), size))
+                for start, end in pairwise([*starts, len(batch)]):
+                    yield int(codes[start]), batch.slice(start, end - start)
 
     def batches(self) -> Iterator[JoinedBatch]:
         """The rows, in order of recording, run, asset and time."""
         size = rows_per_batch(one.spool for one in self.inputs)
-        query = f"FROM {self._table} ORDER BY k, t, n"
-        for batch in read_result(self._db.sql(query), _BATCH_ROWS) if self._pairings else ():
-            changes = np.flatnonzero(np.diff(to_numpy(batch["k"]))) + 1
-            for start, end in pairwise(
-                [*np.union1d(changes, np.arange(0, len(batch), size)), len(batch)]
-            ):
-                yield self._joined(batch.slice(start, end - start))
+        for code, batch in self._in_order(self._rows, size):
+            yield self._joined(self._pairings[code], batch)
         for one in self.inputs:
             if one.expired:
                 is_default = one.input.matching.tolerance is None
@@ -296,8 +270,9 @@ class Join:
                     "%s is null in %s, as %s", one.input.label, counted(one.expired, "row"), why
                 )
 
-    def _joined(self, batch: pa.RecordBatch) -> JoinedBatch:
-        series, partners = self._pairings[batch["k"][0].as_py()]
+    def _joined(self, pairing: Pairing, batch: pa.RecordBatch) -> JoinedBatch:
+        series, partners = pairing
+        clocks = self._clocks[_run_of(series)]
         key = series.key
         names = ["_recording", "_run", *self.inputs[0].input.levels]
         values = [key.recording, key.run, *key.asset]
@@ -311,9 +286,12 @@ class Join:
         )
         for number, (one, partner) in enumerate(zip(self.inputs, partners, strict=True)):
             if number in self._matched:
-                code = self._codes[number][partner.key] if partner else -1
-                first_limit = self._first_limits[number].get(code, LATEST)
-                found, age, is_expired = match(batch, number, one, first_limit)
+                is_alike = clocks.are_on_stamps[number] == clocks.are_rows_on_stamps
+                times = to_numpy(batch["t" if is_alike else "other"], NO_STAMP)
+                rows = to_numpy(batch["row"]) if self._shares_rows(number) else None
+                found, age, is_expired = match(
+                    one, self._indexes[number][partner].around(times, rows)
+                )
                 one.expired += int((is_expired & is_selected).sum())
             else:
                 found, age = one.spool.fetch(batch["n"]), nullable(np.zeros(len(batch)), timeless)

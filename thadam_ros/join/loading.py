@@ -122,21 +122,19 @@ class LoadedInput:
 
     def expiry(self, series: Series, times_of: Callable[[Ints, Array], Ints]) -> Expiry:
         """How long a series' samples hold, given their times in a block. Node runs are apart."""
-        expiry = Expiry()
         info = self._source.info(series.key.recording)
-        if self.input.matching.tolerance is None and series.topic not in info.latched_topics:
-            is_stamped = bool(series.offsets("header"))
-            is_steady = partial(self._shape.is_steady, series.topic, has_stamps=is_stamped)
-            starts = info.node_run_starts
+        if self.input.matching.tolerance is not None or series.topic in info.latched_topics:
+            return Expiry()
 
-            def parts() -> Iterator[tuple[int, Ints]]:
-                for log_times, samples in series.blocks():
-                    times = times_of(log_times, samples)
-                    periods = np.searchsorted(starts, samples["position"], "right")
-                    for period in np.unique(periods[times != NO_STAMP]).tolist():
-                        yield period, times[(periods == period) & (times != NO_STAMP)]
+        def parts() -> Iterator[tuple[int, Ints]]:
+            for log_times, samples in series.blocks():
+                times = times_of(log_times, samples)
+                periods = np.searchsorted(info.node_run_starts, samples["position"], "right")
+                for period in np.unique(periods[times != NO_STAMP]).tolist():
+                    yield period, times[(periods == period) & (times != NO_STAMP)]
 
-            for _, own in groupby(parts(), itemgetter(0)):
-                expiry.learn((times for _, times in own), is_steady)
-        expiry.finish()
-        return expiry
+        is_stamped = bool(series.offsets("header"))
+        return Expiry(
+            ((times for _, times in own) for _, own in groupby(parts(), itemgetter(0))),
+            partial(self._shape.is_steady, series.topic, has_stamps=is_stamped),
+        )

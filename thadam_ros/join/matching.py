@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from thadam_ros.join.inputs import JoinInput, is_float_list
 from thadam_ros.join.loading import STATUS, LoadedInput
+from thadam_ros.join.neighbours import Neighbours, Side
 from thadam_ros.model.arrays import (
     Array,
     Mask,
@@ -31,54 +32,40 @@ from thadam_ros.signals.geometry import are_unit, short_way, slerp, unit_length
 from thadam_ros.source.spool import NamedArrays
 
 
-class _Neighbours(NamedTuple):
+class _Match(NamedTuple):
     """What one input has on one side of each row."""
 
     values: NamedArrays
     age: Array
-    """Nanoseconds from the sample to the row, so negative for one that comes after it."""
     usable: Mask
     """Whether there is a sample that is near enough."""
 
 
-def match(
-    batch: pa.RecordBatch, number: int, loaded: LoadedInput, first_limit: int
-) -> tuple[NamedArrays, pa.Array, Mask]:
-    """An input's values for each row, their age in seconds, and where its samples have expired.
-
-    `first_limit` is how far back the first sample of its series reaches.
-    """
+def match(loaded: LoadedInput, around: Neighbours) -> tuple[NamedArrays, pa.Array, Mask]:
+    """An input's values for each row, their age in seconds, and where its samples have expired."""
     one = loaded.input
     method, tolerance = one.matching
-    # One limit holds for both ends of a silence.
-    limits = (
-        to_numpy(batch[f"before{number}_hold"], first_limit) if tolerance is None else tolerance
-    )
+    limits = around.limits if tolerance is None else tolerance
 
-    def neighbours(side: str) -> tuple[_Neighbours, Mask]:
-        ages = batch[f"{side}{number}_age"]
-        exists = ~is_null(ages)
-        usable = exists & (np.abs(to_numpy(ages)) <= limits)
-        return _Neighbours(
-            loaded.spool.fetch(batch[f"{side}{number}"]), to_numpy(ages), usable
-        ), exists
+    def fetched(side: Side) -> _Match:
+        usable = side.exists & (np.abs(side.ages) <= limits)
+        return _Match(loaded.spool.fetch(nullable(side.numbers, ~usable)), side.ages, usable)
 
-    found, exists = neighbours("before")
-    is_expired = exists & ~found.usable
-    if method != "previous":
-        after, follows = neighbours("after")
-        if method == "nearest":
-            found = _nearest(found, after)
-            is_expired = (exists | follows) & ~found.usable
-        else:
-            is_expired |= exists & follows & ~after.usable
-            found = _linear(found, after, one)
-    kept = nullable(np.arange(len(batch)), ~found.usable)
+    found = fetched(around.before)
+    is_expired = around.before.exists & ~found.usable
+    if method == "nearest":
+        found = _nearest(found, fetched(around.after))
+        is_expired = (around.before.exists | around.after.exists) & ~found.usable
+    elif method == "linear":
+        after = fetched(around.after)
+        is_expired |= around.before.exists & around.after.exists & ~after.usable
+        found = _linear(found, after, one)
+    kept = nullable(np.arange(len(is_expired)), ~found.usable)
     values = {name: found.values[name].take(kept) for name in one.types}
     return values, nullable(found.age / SECOND, ~found.usable), is_expired
 
 
-def _nearest(before: _Neighbours, after: _Neighbours) -> _Neighbours:
+def _nearest(before: _Match, after: _Match) -> _Match:
     use_after = after.usable & (~before.usable | (-after.age < before.age))
     condition = pa.array(use_after)
     values = {
@@ -86,10 +73,10 @@ def _nearest(before: _Neighbours, after: _Neighbours) -> _Neighbours:
         for name, earlier in before.values.items()
     }
     age = np.where(use_after, after.age, before.age)
-    return _Neighbours(values, age, before.usable | use_after)
+    return _Match(values, age, before.usable | use_after)
 
 
-def _linear(before: _Neighbours, after: _Neighbours, one: JoinInput) -> _Neighbours:
+def _linear(before: _Match, after: _Match, one: JoinInput) -> _Match:
     """Between two samples in different frames there is no value."""
     usable = before.usable & after.usable
     for name in (f"_subject.{subject}" for subject in one.subjects):
@@ -108,7 +95,7 @@ def _linear(before: _Neighbours, after: _Neighbours, one: JoinInput) -> _Neighbo
         values[name] = nullable(turned, is_null(values[name])).cast(values[name].type, safe=False)
     if STATUS in values:
         values[STATUS] = _worse(before.values[STATUS], after.values[STATUS])
-    return _Neighbours(values, before.age, usable)
+    return _Match(values, before.age, usable)
 
 
 def _worse(first: pa.Array, second: pa.Array) -> pa.Array:

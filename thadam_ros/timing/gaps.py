@@ -255,42 +255,43 @@ class Cadence:
 class Expiry:
     """How long the samples of one stream hold: until the next one, or else until a gap begins."""
 
-    def __init__(self) -> None:
+    def __init__(
+        self,
+        periods: Iterable[Iterable[Ints]] = (),
+        is_steady: Callable[[Cadence], bool] = lambda _: False,
+    ) -> None:
+        """Each period has blocks of times, and is taken to end with its last sample."""
         self.first_limit = LATEST
         """How far back its first sample reaches."""
-        self._starts: list[Ints] = [np.zeros(0, np.int64)]
-        self._limits: list[Ints] = [np.zeros(0, np.int64)]
-
-    def learn(self, blocks: Iterable[Ints], is_steady: Callable[[Cadence], bool]) -> None:
-        """Take in the times of one period, which is taken to end with its last sample."""
-        blocks = iter(blocks)
-        first = next(blocks)
-        starts: list[Ints] = []
-        cadence = Cadence(Period(int(first[0]), LATEST // 2, GRACE), starts.append)
-        rising = RisingTimes()
-        for block in chain([first], blocks):
-            before = rising.latest
-            times = rising.of(block)
-            cadence.add(times[times > np.append(before, times[:-1])])
-        cadence.finish(cadence.last)
-        if is_steady(cadence):
-            # The silences before its first sample and after its last are gaps too.
-            self.first_limit = min(self.first_limit, cadence.longest_allowed)
-            own = np.concatenate([*starts, [cadence.last]])
-            self._starts.append(own)
-            self._limits.append(np.full(len(own), cadence.longest_allowed))
-
-    def finish(self) -> None:
-        """End the last period."""
-        starts = np.concatenate([*self._starts, [LATEST]])
-        order = np.argsort(starts)
-        self._starts = [starts[order]]
-        self._limits = [np.concatenate([*self._limits, [LATEST]])[order]]
+        silences = [np.array([[LATEST], [LATEST]])]
+        for blocks in periods:
+            cadence, starts = _gaps_in(iter(blocks))
+            if is_steady(cadence):
+                # The silences before its first sample and after its last are gaps too.
+                self.first_limit = min(self.first_limit, cadence.longest_allowed)
+                own = np.concatenate([*starts, [cadence.last]])
+                silences.append(np.stack([own, np.full(len(own), cadence.longest_allowed)]))
+        every = np.hstack(silences)
+        self._starts, self._limits = every[:, np.argsort(every[0])]
 
     def limits(self, times: Ints) -> Ints:
         """How far a sample reaches into the silence that begins at each of these times."""
-        places = np.searchsorted(self._starts[0], times)
-        return np.where(self._starts[0][places] == times, self._limits[0][places], LATEST)
+        places = np.searchsorted(self._starts, times)
+        return np.where(self._starts[places] == times, self._limits[places], LATEST)
+
+
+def _gaps_in(blocks: Iterator[Ints]) -> tuple[Cadence, list[Ints]]:
+    """The cadence of some times, and those at which its gaps begin."""
+    first = next(blocks)
+    starts: list[Ints] = []
+    cadence = Cadence(Period(int(first[0]), LATEST // 2, GRACE), starts.append)
+    rising = RisingTimes()
+    for block in chain([first], blocks):
+        before = rising.latest
+        times = rising.of(block)
+        cadence.add(times[times > np.append(before, times[:-1])])
+    cadence.finish(cadence.last)
+    return cadence, starts
 
 
 def _usual_interval(times: Ints) -> int | None:
