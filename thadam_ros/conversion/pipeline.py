@@ -267,7 +267,9 @@ class BagConversion:
             with bag:
                 listed = replace(job, recording=with_contents(job.recording, bag.contents))
                 starts = listed.starts_by_table(pipeline)
-                shares = [] if bag.problems else divide(bag, bag.contents, starts, cores)
+                shares = (
+                    [] if bag.problems else divide(bag, bag.contents, starts, cores, job.surveys)
+                )
             if not bag.problems:
                 job = replace(listed, starts=list(starts.values()))
                 if shares:

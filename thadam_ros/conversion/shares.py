@@ -41,6 +41,7 @@ _MIN_SHARE_SECONDS = 0.35
 """Less work than this does not repay a process, or the files that it adds."""
 _TABLE_SECONDS = 0.01
 _MESSAGE_SECONDS = 2e-6
+_SURVEY_SECONDS = 7e-7
 _BYTE_SECONDS = 6e-9
 _MAX_READ_BYTES = 16_384
 """Messages that are larger than this on average are taken for images, which go unread."""
@@ -64,15 +65,24 @@ class Share:
 
 
 def divide(
-    bag: Bag, contents: BagContents, starts: Mapping[TablePlan, Checkpoint], cores: int
+    bag: Bag,
+    contents: BagContents,
+    starts: Mapping[TablePlan, Checkpoint],
+    cores: int,
+    reads_all: bool,
 ) -> list[Share]:
-    """The shares of a bag's work, with ranges in order. There are none if it is best left whole."""
+    """The shares of a bag's work, with ranges in order. There are none if it is best left whole.
+
+    If it `reads_all` messages for their times, ranges divide that work too.
+    """
     seconds = _seconds_by_table(bag, contents, list(starts))
+    ranged = [table for table in starts if _is_divisible(table)]
+    if reads_all and ranged:
+        seconds[ranged[0]] += contents.counts.total() * _SURVEY_SECONDS
     total = sum(seconds.values())
     count = min(cores, int(total / _MIN_SHARE_SECONDS))
     if count < 2:
         return []
-    ranged = [table for table in starts if _is_divisible(table)]
     in_ranges = sum(seconds[table] for table in ranged)
     ranges = round(count * in_ranges / total)
     # Every range pays again for every table, so many small tables are better dealt out whole.

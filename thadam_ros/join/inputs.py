@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -104,7 +105,7 @@ class JoinInput:
     """The columns of its table that the answer shows, and that may tell its series apart."""
     drops_bad: bool = False
 
-    @property
+    @cached_property
     def levels(self) -> list[str]:
         """Its identity columns."""
         return levels_of(self.table.schema)

@@ -46,6 +46,8 @@ class LoadedInput:
         self.mixture = Mixture(one.table.schema)
         self.expired = 0
         """How many rows have been left null for want of a sample that is near enough."""
+        self.lacks_values = False
+        """Whether one of its values is null in a whole batch."""
         self._source = source
         self._reader = reader
         self._folder = folder
@@ -70,6 +72,7 @@ class LoadedInput:
             kept, values = one.pick(good)
             if len((part := good.keep(kept)).rows):
                 self._add_times(part, numbers[is_good][kept])
+                self.lacks_values |= any(own.null_count == len(own) for own in values.values())
                 values |= {key: part.rows[name] for key, name in subjects.items()}
                 self.spool.add(values, len(part.rows))
         self.spool.close()

@@ -42,8 +42,12 @@ class SampleFile:
 
     def part(self, start: int, count: int) -> tuple[Ints, Array]:
         """Some consecutive samples."""
-        times, records = self.open()
-        return times[start : start + count], records[start : start + count]
+        count = min(count, self.count - start)
+        times, records = (
+            np.fromfile(path, kind, count, offset=start * kind.itemsize)
+            for path, kind in zip(self._paths, (np.dtype(np.int64), self._record), strict=True)
+        )
+        return times, records
 
     def blocks(self) -> Iterator[tuple[Ints, Array]]:
         """All of it, a part at a time."""

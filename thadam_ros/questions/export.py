@@ -94,9 +94,6 @@ def answer_export(source: Source, question: ExportQuestion) -> Iterator[Rows]:
     leader = _bind_rows(on, tables.of(on)) if on else columns[0]
     if isinstance(leader.table, SourceTable):
         source.name_absent(leader.table.table)
-    for stored in tables.stored.values():
-        read = (column.bound.members.values() for column in columns if column.table is stored)
-        source.check_columns(stored.table, [name for own in read for name in own])
 
     # A lookup needs no sample nearby, so TF is asked at each row's own time after the join.
     lookups = [
@@ -112,6 +109,8 @@ def answer_export(source: Source, question: ExportQuestion) -> Iterator[Rows]:
     options = options._replace(needs_moments=bool(lookups), needs_all_rows=has_memory)
 
     with joined(source, inputs, options, "export") as join:
+        if any(one.lacks_values for one in join.inputs):
+            tables.check_columns(columns)
         if question.rate and isinstance(leader.table, TfSeries):
             leader.table.forget_outcomes()
         keys = [*source.key_fields, *((level, pa.string()) for level in inputs[0].levels)]
@@ -153,7 +152,7 @@ class _Tables:
 
     def __init__(self, source: Source, signals: Sequence[Signal], question: ExportQuestion) -> None:
         self.lookups: dict[object, TfSeries] = {}
-        self.stored: dict[str, SourceTable] = {}
+        self._stored: dict[str, SourceTable] = {}
         self._source = source
         self._matching = question.matching
         needs_tf = any(signal.frames for signal in signals)
@@ -163,13 +162,19 @@ class _Tables:
         source.load_named(names, with_fixes=any(map(needs_origin, signals)))
         self._buffers = load_buffers(source, question.namespace) if needs_tf else {}
 
+    def check_columns(self, columns: Sequence[_Column]) -> None:
+        """Refuse them if they would leave out a recording in which a topic is of another type."""
+        for stored in self._stored.values():
+            read = (own.bound.members.values() for own in columns if own.table is stored)
+            self._source.check_columns(stored.table, [name for own in read for name in own])
+
     def of(self, signal: Signal) -> Readable:
         """The rows that a signal is made from."""
         tolerance = self._matching.with_options(signal).tolerance
         try:
             if signal.frames is None:
                 table = self._source.table(signal.source.text)
-                return self.stored.setdefault(table.name, SourceTable(self._source, table))
+                return self._stored.setdefault(table.name, SourceTable(self._source, table))
             reach = Reach() if tolerance is None else Reach(LATEST, tolerance)
             key = signal.frames, reach
             if key not in self.lookups:

@@ -104,7 +104,7 @@ class TfSeries:
         if history:
             for start in range(0, history.count, BATCH_ROWS):
                 stamps, records = history.part(start, BATCH_ROWS)
-                yield records["log_time"].copy(), stamps.copy()
+                yield records["log_time"].copy(), stamps
             return
         run = chain.buffer.run
         stretches = self._source.spans[key[0]].stretches

@@ -75,8 +75,10 @@ def find_stamp_resets(flows: Mapping[str, Flow]) -> list[Reset]:
 
 def _falls(flow: Flow) -> Iterator[Fall]:
     stretches = flow.stretches
+    if len(stretches) == 1 or flow.is_shuffled:
+        return
     falling = np.flatnonzero(goes_back(stretches["last"][:-1], stretches["first"][1:]))
-    for place in () if flow.is_shuffled else falling:
+    for place in falling:
         yield Fall(stretches[place], stretches[place + 1])
 
 
@@ -92,6 +94,8 @@ def _repeats(flow: Flow) -> Iterator[Fall]:
     The parts of a file that is out of order do neither, because they fit together.
     """
     falls = list(_falls(flow))
+    if not falls:
+        return
     starts = [fall.new["first_position"] for fall in falls]
     parts = np.split(flow.stretches, np.searchsorted(flow.stretches["first_position"], starts))
     ordered = np.sort(flow.stretches, order="low")
@@ -122,7 +126,9 @@ def _overlap(ours: Array, theirs: Array) -> int:
 def _gathered(falls: Mapping[str, list[Fall]]) -> list[Reset]:
     """The falls of all topics, grouped by the reset that they show."""
     resets: list[Reset] = []
-    for topic in sorted(falls, key=lambda topic: (-_messages_around(falls[topic]), topic)):
+    for topic in sorted(
+        filter(falls.get, falls), key=lambda topic: (-_messages_around(falls[topic]), topic)
+    ):
         firsts = [next(iter(reset.values())) for reset in resets]
         old = np.array([fall.old for fall in firsts], STRETCH)
         new = np.array([fall.new for fall in firsts], STRETCH)

@@ -167,7 +167,8 @@ class Timeline:
 
     def _by_pass(self, topic: str, stretches: Array) -> list[Array]:
         """A topic that is silent over a reset may go on where it was. Then only its ends count."""
-        cuts = self._own_cuts[topic]
+        if not len(cuts := self._own_cuts[topic]):
+            return [stretches]
         passes = [np.searchsorted(cuts, stretches[f"{end}_position"]) for end in ("first", "last")]
         if (is_across := passes[0] != passes[1]).any():
             parts = [stretches[~is_across], *ends_of(stretches[is_across])]

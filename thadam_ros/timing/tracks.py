@@ -36,7 +36,7 @@ class Track:
     def __init__(self, stretches: Array | None = None) -> None:
         self.is_shuffled = False
         """Whether its times go back so often that their order shows nothing."""
-        self._parts = [np.zeros(0, STRETCH) if stretches is None else stretches]
+        self._parts = [] if stretches is None else [stretches]
         self._count = 0
         self._room = _MAX_STRETCHES
         self._longest_step = JITTER
@@ -90,6 +90,8 @@ class Track:
 
     def stretches(self) -> Array:
         """All of them, in the order of their positions."""
+        if len(self._parts) == 1 and len(self._parts[0]) == 1:
+            return self._parts[0]
         parts = np.concatenate(self._parts)
         parts = parts[np.argsort(parts["first_position"], kind="stable")]
         if self.is_shuffled:
@@ -106,8 +108,9 @@ class Flow:
         self.interval = _usual_interval(self.pieces)
         self.is_shuffled = track.is_shuffled or _falls_often(self.pieces, _SHUFFLED_SHARE)
         longest_step = max(_FLOW_FACTOR * self.interval, JITTER)
-        usual = _bridged(self.pieces, longest_step)
-        self.stretches = _bridged(usual[~_are_wild(usual)], longest_step)
+        self.stretches = usual = _bridged(self.pieces, longest_step)
+        if len(usual) > 1:
+            self.stretches = _bridged(usual[~_are_wild(usual)], longest_step)
 
     @property
     def is_dense(self) -> bool:
@@ -156,6 +159,8 @@ def _falls_often(stretches: Array, share: float) -> bool:
 def _usual_interval(stretches: Array) -> int:
     """About the median step forward, or 0 if there is none."""
     inner = stretches["count"] - 1
+    if len(stretches) == 1:
+        return int(stretches["high"][0] - stretches["low"][0]) // max(int(inner[0]), 1)
     lengths = (stretches["high"] - stretches["low"]) // np.maximum(inner, 1)
     intervals = np.append(lengths, steps_between(stretches))
     weights = np.append(inner, np.ones(len(stretches) - 1, np.int64)) * (intervals > 0)
