@@ -1,6 +1,7 @@
 """Where a recording's time starts again, leaps ahead or strays, and where it only seems to."""
 
 import json
+import re
 from datetime import timedelta
 
 import pytest
@@ -53,7 +54,13 @@ def test_runs_are_kept_apart_in_every_answer(how, recorded, thadam):
     assert columns(thadam_ros.sql(source, "SELECT _run FROM a ORDER BY _position"))["_run"] == runs
     assert exported(source, A, run=2)["a"] == found["a"][120:]
     assert exported(source, A, last="2950ms")["a"] == found["a"][-30:]
-    assert [own.code for own in thadam_ros.check(source)] == ["clock_step"]
+    (finding,) = thadam_ros.check(source)
+    restart = RESTARTED[how][360].time
+    assert (finding.code, finding.start, finding.spans) == (
+        "clock_step",
+        restart,
+        ((restart,) * 2,),
+    )
 
     (listed,) = (own := json.loads(thadam("inspect", source, "--json")[1])).get("bags") or own[
         "recordings"
@@ -174,3 +181,11 @@ def test_convert_begins_with_the_last_latched_messages(start, tmp_path, thadam):
         )
         assert part == whole[50:]
     assert thadam("convert", bag, "-o", tmp_path / "bare", "--start", 5)[0] == 2
+
+
+def test_a_report_shows_the_runs_end_to_end(recorded, tmp_path):
+    source = recorded(RESTARTED["log time"])
+    thadam_ros.report(source, tmp_path / "r.html")
+    page = (tmp_path / "r.html").read_text()
+    assert "its 2 runs are shown end to end" in page
+    assert re.search(r'data-start="12(\.0)?"', page)

@@ -66,7 +66,18 @@ class Verdict:
     span: Span
     checks: RecordingChecks
     findings: list[Finding]
+    """Their times are steady times."""
     ignored: int = 0
+
+    def in_log_time(self) -> Iterator[Finding]:
+        """Its findings as users get them."""
+        log_time = self.span.timeline.log_time
+        for found in self.findings:
+            if found.start is None or found.end is None:
+                yield found
+                continue
+            spans = tuple((log_time(start), log_time(end)) for start, end in found.spans)
+            yield replace(found, start=log_time(found.start), end=log_time(found.end), spans=spans)
 
 
 class Judge:
@@ -153,7 +164,7 @@ class Judge:
 
     def findings(self) -> list[Finding]:
         """Every finding of the source."""
-        by_recording = [own for info in self.recordings for own in self.judge(info).findings]
+        by_recording = [own for info in self.recordings for own in self.judge(info).in_log_time()]
         return [*self.general_findings(), *by_recording]
 
 
@@ -229,17 +240,14 @@ def _more(count: int) -> str:
 
 
 def _placed(found: Finding, recording: str, timeline: Timeline) -> Finding:
-    """A finding with its recording, its log times, and its time in words."""
-    if found.start is None or found.end is None:
+    """A finding with its recording, and with its time in words."""
+    if found.start is None:
         return replace(found, recording=recording)
-    start, end = map(timeline.log_time, (found.start, found.end))
     seconds = max(found.start - timeline.start, 0) / SECOND
     (run,) = timeline.run_numbers(np.array([found.start]))
     where = f"from {seconds:,.1f} s in, " + f"run {run}, " * (len(timeline.runs) > 1)
-    message = f"{found.message} ({where}log time {format_time(start)})"
-    return replace(
-        found, recording=recording, message=message, start=start, end=end, last_time=found.end
-    )
+    message = f"{found.message} ({where}log time {format_time(timeline.log_time(found.start))})"
+    return replace(found, recording=recording, message=message)
 
 
 class SignalRules:

@@ -48,9 +48,7 @@ class Finding:
     recording: str | None = None
     """The name of the recording."""
     spans: tuple[tuple[int, int], ...] = field(default=(), repr=False)
-    """The start and the end of its first repeats, as steady times."""
-    last_time: int = field(default=0, repr=False)
-    """`end` as a steady time."""
+    """The start and the end of its first repeats."""
 
     def plain(self) -> dict[str, Any]:
         """The finding as `check --json` prints it."""

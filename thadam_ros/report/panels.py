@@ -56,7 +56,7 @@ def _spans(findings: Sequence[Finding], traces: Traces, most: int) -> list[dict[
     for found in findings[: max(most, 1)]:
         spans: Sequence[tuple[Any, Any]] = found.spans
         if len(spans) * len(findings) > most or len(spans) >= MAX_SPANS:
-            spans = [(spans[0][0], found.last_time)]
+            spans = [(found.start, found.end)]
         times = [[round(traces.seconds(time), 4) for time in span] for span in spans]
         drawn.append({"times": times, "tone": found.severity, "text": found.message[:160]})
     return drawn
