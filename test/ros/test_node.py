@@ -198,7 +198,8 @@ def test_a_topic_that_changes_its_type_loses_nothing(robot, thadam):
     assert flushed(robot, 10) == list(range(10))
 
 
-def test_sim_time_before_the_first_clock_and_across_a_jump_back(robot):
+def send_at(robot, times):
+    """Count on /n, each time that the node has heard /clock show the next of these seconds."""
     from diagnostic_msgs.msg import DiagnosticArray
     from rosgraph_msgs.msg import Clock
 
@@ -208,17 +209,22 @@ def test_sim_time_before_the_first_clock_and_across_a_jump_back(robot):
         clock.publish(tick)
         return health and health[-1].header.stamp == tick.clock
 
-    content = numbers() | {
-        "transforms": [{"kind": "sample", "dataset": "d", "min_interval": "10s"}]
-    }
-    robot.capture(content, use_sim_time="true")
     publisher, clock = robot.publisher(INT32, "/n"), robot.publisher(Clock, "/clock")
     health = robot.listen(DiagnosticArray, "/diagnostics")
-    for value, seconds in enumerate([None, 50, 55, 3]):
+    for value, seconds in enumerate(times):
         if seconds:
             robot.until(partial(shows, seconds))
         send(publisher, [value])
         logged(robot, value + 1)
+    return clock
+
+
+def test_sim_time_before_the_first_clock_and_across_a_jump_back(robot):
+    content = numbers() | {
+        "transforms": [{"kind": "sample", "dataset": "d", "min_interval": "10s"}]
+    }
+    robot.capture(content, use_sim_time="true")
+    clock = send_at(robot, [None, 50, 55, 3])
     assert robot.call("flush").success
     assert [(row["data"], row["_log_time"]) for row in stored(robot.data)] == [
         (0, 0),
@@ -229,23 +235,8 @@ def test_sim_time_before_the_first_clock_and_across_a_jump_back(robot):
 
 
 def test_a_node_under_sim_time_keeps_the_runs_of_a_simulator_apart(robot):
-    from diagnostic_msgs.msg import DiagnosticArray
-    from rosgraph_msgs.msg import Clock
-
-    def shows(seconds):
-        tick = Clock()
-        tick.clock.sec = seconds
-        clock.publish(tick)
-        return health and health[-1].header.stamp == tick.clock
-
     node = robot.capture(numbers(), use_sim_time="true")
-    publisher, clock = robot.publisher(INT32, "/n"), robot.publisher(Clock, "/clock")
-    health = robot.listen(DiagnosticArray, "/diagnostics")
-    for value, seconds in enumerate([None, *range(500, 506), 501, 503]):
-        if seconds:
-            robot.until(partial(shows, seconds))
-        send(publisher, [value])
-        logged(robot, value + 1)
+    send_at(robot, [None, *range(500, 506), 501, 503])
     assert robot.stop(node) == 0
     found = thadam_ros.export(robot.data, "v=/n.data.@delta").to_pydict()
     assert (found["_run"], found["v"]) == ([1] * 7 + [2] * 2, [None, *[1] * 6, None, 1])

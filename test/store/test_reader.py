@@ -79,7 +79,13 @@ def test_a_problem_is_stored_with_all_its_parts():
 
 @pytest.mark.parametrize(
     ("closed", "is_refused"),
-    [("parquet/pose/ingest_date=2026-05-29", True), ("parquet/pose", True), ("lost+found", False)],
+    [
+        *(
+            (own, True)
+            for own in ("parquet/pose/ingest_date=2026-05-29", "parquet/pose", "parquet", "tags")
+        ),
+        ("lost+found", False),
+    ],
 )
 def test_a_folder_that_may_not_be_read_gives_no_short_answer(closed, is_refused, tmp_path):
     root = tmp_path / "data"

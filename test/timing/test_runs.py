@@ -183,9 +183,8 @@ def test_convert_begins_with_the_last_latched_messages(start, tmp_path, thadam):
     assert thadam("convert", bag, "-o", tmp_path / "bare", "--start", 5)[0] == 2
 
 
-def test_a_report_shows_the_runs_end_to_end(recorded, tmp_path):
-    source = recorded(RESTARTED["log time"])
-    thadam_ros.report(source, tmp_path / "r.html")
+def test_a_report_shows_the_runs_end_to_end(recorded, thadam, tmp_path):
+    thadam("report", recorded(RESTARTED["log time"]), "-o", tmp_path / "r.html")
     page = (tmp_path / "r.html").read_text()
     assert "its 2 runs are shown end to end" in page
     assert re.search(r'data-start="12(\.0)?"', page)
