@@ -14,7 +14,7 @@ from convert import made, mix_bag
 
 from thadam_ros.model.arrays import timestamps
 from thadam_ros.tf.buffer import POSE_COLUMNS, TfBuffer
-from thadam_ros.tf.lookup import OK, Chain, Reach, lookup
+from thadam_ros.tf.lookup import OK, Chain, Lookups, Reach, lookup
 from thadam_ros.tf.series import BATCH_ROWS
 from thadam_ros.timing.timeline import Run
 
@@ -47,7 +47,7 @@ def tf_lookups() -> None:
         chain = Chain(chain_of_five(Path(scratch, "tf")), "f0", "f5", Reach())
         began = time.process_time()
         for start in range(0, LOOKUPS, BATCH_ROWS):
-            _, errors = lookup(chain, times[start : start + BATCH_ROWS])
+            _, errors = lookup(chain, Lookups(times[start : start + BATCH_ROWS]))
             assert (errors == OK).all()
         print(
             f"a million TF lookups through five edges: {time.process_time() - began:.2f} s of CPU"

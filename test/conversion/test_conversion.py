@@ -244,7 +244,7 @@ def test_a_second_run_adds_only_new_tables_and_asks_before_replacing(run, tmp_pa
     assert [len(stored(tmp_path / "out", name)) for name in ("d", "new")] == [2, 2]
     for content, other in (
         (document(first, [{"kind": "sample", "every_n": 2}]), values),
-        (document(first, source={"start": 5}), values),
+        (document(first, source={"start": "1s"}), values),
         (document(first), [*values, {"v": 3}]),
     ):
         status, _, errors = run(content, other)

@@ -155,6 +155,37 @@ def test_no_invalid_return_fires_a_trigger_or_is_derived(run, tmp_path):
     assert [fired for _, fired, *_ in windows(root)] == [2]
 
 
+@pytest.mark.parametrize("run", [at_desk, on_robot])
+def test_derive_and_triggers_start_afresh_when_only_the_simulators_clock_does(run, tmp_path):
+    content = document(
+        dataset(fields(data="f64"), "/n", decode="ros2"),
+        [{"kind": "derive", "fields": {"change": "data.@delta"}}],
+        kind="ros2_live",
+        triggers=[{"id": "jump", "when": {"signal": "/n.data.@delta", "gt": 5}, "after": "0s"}],
+    )
+    messages = []
+    for second, (clock, value) in enumerate([(7, 1), (8, 2), (1, 100), (2, 101), (3, 200)]):
+        messages.append(
+            message("/clock", "rosgraph_msgs/msg/Clock", at(second), clock=at(clock, 0))
+        )
+        messages.append(message("/n", "std_msgs/msg/Float64", at(second), data=value))
+    run(content, root := tmp_path / "data", messages)
+    assert column(stored(root), "change") == [None, 1, None, 1, 99]
+    assert [fired for _, fired, *_ in windows(root)] == [4]
+
+
+@pytest.mark.parametrize("run", [at_desk, on_robot])
+def test_derive_gives_no_derivative_across_a_step_of_the_clock(run, tmp_path):
+    step = {"kind": "derive", "fields": {"v": "pose.position.x.@derivative"}}
+    content = document(
+        dataset(fields(pose__position__x="f64"), decode="ros2"), [step], kind="ros2_live"
+    )
+    run(
+        content, root := tmp_path / "data", flow("/a", [0, 1]) + flow("/a", [2, 3], origin=at(3600))
+    )
+    assert column(stored(root), "v") == [None, 1, None, 1]
+
+
 def test_rules_read_signals_as_export_does(recorded):
     source = recorded(in_order(turning(3), [scan(own, 0, 2) for own in seconds(0, 6)]))
     for slowest, codes in ((2.9, []), (3.1, ["expect.min"])):

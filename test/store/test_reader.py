@@ -82,7 +82,12 @@ def test_a_problem_is_stored_with_all_its_parts():
     [
         *(
             (own, True)
-            for own in ("parquet/pose/ingest_date=2026-05-29", "parquet/pose", "parquet", "tags")
+            for own in (
+                "parquet/pose/ingest_date=2026-05-29",
+                "parquet/pose",
+                "parquet",
+                "_thadam/tags",
+            )
         ),
         ("lost+found", False),
     ],
@@ -90,7 +95,7 @@ def test_a_problem_is_stored_with_all_its_parts():
 def test_a_folder_that_may_not_be_read_gives_no_short_answer(closed, is_refused, tmp_path):
     root = tmp_path / "data"
     thadam_ros.convert(write_mcap(tmp_path / "a.mcap", poses(3, 86_400 * SECOND)), root)
-    (root / closed).mkdir(exist_ok=True)
+    (root / closed).mkdir(parents=True, exist_ok=True)
     (root / closed).chmod(0)
     as_user = [] if os.geteuid() else ["setpriv", "--bounding-set=-dac_override,-dac_read_search"]
     command = [sys.executable, "-m", "thadam_ros", "sql", root, "SELECT count(*) AS n FROM pose"]

@@ -43,7 +43,7 @@ class Robot:
         self.leap = (0, 0)
         """When the wall clock is set forward, and how far."""
         if self.kind == "wall" and rng.random() < 0.4:
-            self.leap = (self.ends[-1] - rng.uniform(3, 8), rng.choice([90, 7200, 10**7]))
+            self.leap = (self.ends[-1] - rng.uniform(3, 8), rng.choice([700, 7200, 10**7]))
         offsets = [0, 0, 0.03, 5, -5, 37, -3600] if self.kind == "wall" else [0, 0, 0, 100]
         self.topics = {
             name: Topic(name, 1 / rng.choice([10, 20, 30]), rng.choice(offsets))

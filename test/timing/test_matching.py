@@ -7,8 +7,9 @@ import pytest
 from pytest import approx
 
 import thadam_ros
+from demo.circling_robot import link
 from support import SECOND, T0
-from support.bags import message, pose
+from support.bags import TF, message, pose
 from support.flows import BASE, A, B, at, columns, exported, flow, in_order, mount, seconds
 from support.pipelines import column, plain
 
@@ -157,3 +158,43 @@ def test_row_k_of_a_grid_is_at_k_over_the_rate(rate, origin, recorded):
     source = recorded([pose(own, float(k), topic="/a", stamp=own) for k, own in enumerate(times)])
     rows = plain(thadam_ros.export(source, A, rate=float(rate)))
     assert (column(rows, "time"), column(rows, "a")) == (times, list(range(200)))
+
+
+def test_a_network_that_stalls_leaves_topics_on_their_stamps(recorded):
+    late = [
+        own._replace(time=at(14)) if at(10) < own.time < at(14) else own
+        for own in flow("/b", WHOLE)
+    ]
+    source = recorded(in_order(flow("/a", WHOLE), late))
+    assert exported(source, A, B)["b"] == exported(source, B, A)["a"] == WHOLE
+
+
+def test_a_topic_that_arrives_out_of_order_expires_too(recorded):
+    swapped = flow("/b", seconds(0, 10), stamp=lambda second: at((round(10 * second) ^ 1) / 10))
+    assert exported(recorded(in_order(flow("/a", WHOLE), swapped)), A, B)["b"].index(None) == 105
+
+
+def localised(stamp, rate):
+    """Transforms from map to odom, whose y is the second at which each was sent."""
+    return [
+        message("/tf", TF, at(own), transforms=[link(at(stamp(own)), "map", "odom", {"y": own})])
+        for own in seconds(0, 30, rate)
+    ]
+
+
+def test_an_edge_that_is_dated_ahead_does_not_move_the_others(recorded):
+    edges = in_order(localised(lambda second: second + 1, 50), flow("/tf", WHOLE))
+    source = recorded(in_order(edges, numbers("/n", WHOLE)))
+    assert exported(source, "/n.data", "x=tf[map,base].translation.x")["x"] == approx(WHOLE)
+
+
+@pytest.mark.parametrize("rate", [5, 50])
+@pytest.mark.parametrize(
+    "stamp",
+    [lambda t: t - 5 * (t < 20), lambda t: t + 5 * (t < 20), lambda t: t - 5 - 0.1 * t],
+    ids=["set forward", "set back", "drifting"],
+)
+def test_an_edge_from_a_computer_whose_clock_moves_is_matched_by_log_time(stamp, rate, recorded):
+    source = recorded(in_order(localised(stamp, rate), flow("/tf", WHOLE), flow("/a", WHOLE)))
+    found = exported(source, A, "p=tf[map,base].translation", end="29s")
+    assert (found["p.x"], found["p.y"]) == (approx(found["a"]), approx(found["a"]))

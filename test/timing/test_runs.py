@@ -2,8 +2,10 @@
 
 import json
 import re
+import shutil
 from datetime import timedelta
 
+import numpy as np
 import pytest
 from pytest import approx
 
@@ -117,7 +119,7 @@ def test_one_topic_whose_stamps_step_back_is_one_run(recorded):
     assert ("_run" in found, found["b"], steps(source)) == (False, found["a"], [])
 
 
-@pytest.mark.parametrize(("before", "size"), [(T0, 95), (T0, 10**6), (40 * SECOND, T0 // SECOND)])
+@pytest.mark.parametrize(("before", "size"), [(T0, 700), (T0, 10**6), (40 * SECOND, T0 // SECOND)])
 def test_a_step_forward_is_no_silence(before, size, recorded):
     source = recorded(robot(0, 12, origin=before) + robot(12, 24, origin=at(size, before)))
     found = exported(source, A, BASE, "v=/a.pose.position.x.@derivative")
@@ -129,9 +131,60 @@ def test_a_step_forward_is_no_silence(before, size, recorded):
     assert (finding.code, "leaps ahead" in finding.message) == ("clock_step", True)
 
 
-def test_a_silence_of_all_topics_is_not_taken_for_a_step(recorded):
-    source = recorded(robot(0, 12) + robot(32, 44))
-    assert (exported(source, A)["t"][120], steps(source)) == (32, [])
+def of_rates(rates, moments):
+    """Topics of these rates, each with its own phase. `moments` turns each one's seconds into those kept."""
+    ticks = ([own + 0.37 / rate for own in seconds(0, 110, rate)] for rate in rates)
+    return in_order(
+        *(flow(f"/{name}", moments(own)) for name, own in zip("abcd", ticks, strict=False))
+    )
+
+
+@pytest.mark.parametrize("rates", [(10,), (10, 10, 10), (50, 10), (50, 10, 5, 1)], ids=str)
+@pytest.mark.parametrize("length", [20, 90.25, 93.61])
+def test_a_recorder_that_is_paused_makes_no_step(rates, length, recorded):
+    source = recorded(of_rates(rates, lambda own: [t for t in own if not 8 < t < 8 + length]))
+    found = exported(source, A)
+    assert (np.ptp(np.subtract(found["t"], found["a"])), steps(source)) == (approx(0, abs=1e-6), [])
+
+
+def test_many_topics_in_rhythm_show_a_step_of_a_minute(recorded, tmp_path):
+    source = recorded(
+        of_rates((50, 10, 5, 1), lambda own: [t + 61.3 * (t > 8) for t in own if t < 20])
+    )
+    if source.is_dir():
+        shutil.rmtree(source / "state")
+    assert (exported(source, A)["t"][-1], len(steps(source))) == (approx(19.98), 1)
+
+
+def test_a_step_of_one_computer_moves_neither_t_nor_a_grid(recorded):
+    set_forward = flow("/a", seconds(0, 20), stamp=lambda second: at(second + 30 * (second > 10)))
+    source = recorded(in_order(set_forward, flow("/b", seconds(0, 20))))
+    found = exported(source, A, B, "v=/a.pose.position.x.@derivative")
+    assert found["t"] == found["b"] == approx(seconds(0, 20))
+    assert [own for own in found["v"] if own is not None] == approx([1] * 198)
+    assert exported(source, A, rate=10)["a"] == found["a"]
+
+
+@pytest.mark.parametrize("lengths", [[2] * 6, [10, 1.3, 10], [0.6, 10]], ids=str)
+@pytest.mark.parametrize("phase", [0.05, 0.45, 0.85])
+def test_short_runs_are_kept_apart(lengths, phase, recorded):
+    messages = []
+    for run, length in enumerate(lengths):
+        first = 20 if length < 1 else 0
+        options = {"origin": SECOND, "plus": 100 * run}
+        slow = [
+            own + phase for own in seconds(first, first + length, 1) if own + phase < first + length
+        ]
+        messages += in_order(
+            flow("/a", seconds(first, first + length, 20), **options), flow("/b", slow, **options)
+        )
+    messages += flow("/a", seconds(10, 25, 20), **options) if lengths[0] < 1 else []
+    found = exported(recorded(messages), A, B)
+    assert found["_run"] == [1 + a // 100 for a in found["a"]]
+    assert all(
+        b is None or -1e-9 <= a - b <= 1.5 or a > 110
+        for a, b in zip(found["a"], found["b"], strict=True)
+    )
 
 
 @pytest.mark.parametrize("place", [0, 50, 720])

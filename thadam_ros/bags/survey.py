@@ -16,6 +16,7 @@ from thadam_ros.model.arrays import Ints, Mask, gather
 from thadam_ros.model.batch import START, Channel, MessageBatch
 from thadam_ros.model.errors import UnreadableError
 from thadam_ros.model.times import LATEST, SECOND
+from thadam_ros.model.topics import CLOCK_TOPIC
 from thadam_ros.timing.survey import Survey
 
 _ENCAPSULATION = 4
@@ -81,6 +82,16 @@ class SurveyedBag:
         if message.name == _CLOCK_TYPE or _begins_with_header(message):
             return _ENCAPSULATION
         return _ENCAPSULATION + 4 if message.name == TF_MESSAGE else None
+
+
+def is_clock(channel: Channel) -> bool:
+    """Whether a channel is a simulator's /clock."""
+    return (channel.topic, channel.type_name, channel.encoding) == (CLOCK_TOPIC, _CLOCK_TYPE, "cdr")
+
+
+def clock_values(ticks: MessageBatch) -> Ints:
+    """The times that some messages of /clock show."""
+    return _stamps(ticks, np.full(len(ticks), _ENCAPSULATION))
 
 
 def _begins_with_header(message: MessageType) -> bool:

@@ -97,7 +97,7 @@ class Capture:
         self.wal = logs.wal
         self.topics = logs.topics
         self.sources = SourceState()
-        self.monitor = Monitor(pipeline, builder.feed.origin)
+        self.monitor = Monitor(pipeline, builder.feed.search.origin)
         self.housekeeping = Housekeeping(builder.inventory, pipeline, self.wal.room)
         self.error: str | None = None
         """Why the tables' thread failed at its last turn."""

@@ -20,7 +20,7 @@ from thadam_ros.generate.sampling import TopicSample
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.batch import Channel, MessageBatch, RecordingId
 from thadam_ros.model.errors import Code, Problem, ThadamError, UsageError, Warnings
-from thadam_ros.signals.fixes import GetOrigin
+from thadam_ros.model.facts import RecordingFacts
 from thadam_ros.store.folder import STAGING, DataFolder
 from thadam_ros.store.records import Checkpoint, TableKey
 from thadam_ros.tables.output import ParquetOutput
@@ -97,7 +97,7 @@ class LivePipeline:
         wal: Wal,
         recording: LiveRecording,
         cursor: int,
-        origin: GetOrigin,
+        facts: RecordingFacts,
     ) -> None:
         """Go on from the folder's checkpoints. A table that has none starts at `cursor`."""
         self.pipeline = pipeline
@@ -105,7 +105,7 @@ class LivePipeline:
         self.warn = Warnings()
         self._folder = folder
         self._wal = wal
-        self._origin = origin
+        self._facts = facts
         self._epoch = recording.epoch
 
         plans = live_plans(pipeline)
@@ -180,9 +180,7 @@ class LivePipeline:
 
     def _setup(self, pipeline: Pipeline) -> TableSetup:
         recording = RecordingId(pipeline.node_id, bytes.fromhex(self._epoch))
-        context = DatasetContext(
-            recording, pipeline.node_id, Definitions(), self.warn, self._origin
-        )
+        context = DatasetContext(recording, pipeline.node_id, Definitions(), self.warn, self._facts)
         return TableSetup(context, self.output, retries=True)
 
     def _start(self, plan: TablePlan, setup: TableSetup, checkpoint: Checkpoint) -> Table:

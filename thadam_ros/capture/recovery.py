@@ -29,7 +29,7 @@ from thadam_ros.incidents.wal_feed import WalFeed
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.counts import Result, TopicCounts
 from thadam_ros.model.errors import ThadamError
-from thadam_ros.signals.fixes import OriginSearch
+from thadam_ros.signals.facts import FactSearch
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.store.inventory import Inventory
 from thadam_ros.store.rebuild import rebuild_if_damaged
@@ -144,13 +144,13 @@ class Recovery:
         inventory.is_kept = latched.may_be_in
         inventory.targets = upload_targets(self.current)
         limit = DiskLimit(inventory, logs.wal.room, logs.size)
-        origin = OriginSearch(Definitions(), state.get("origin"))
+        search = FactSearch(Definitions(), state)
         live = LivePipeline(
-            pipeline, folder, logs.wal, self._recording(logs.wal), self.saved.cursor, origin
+            pipeline, folder, logs.wal, self._recording(logs.wal), self.saved.cursor, search.facts
         )
         quarantine = live.output.quarantine
         quarantine.measure = lambda: inventory.usage(QUARANTINE, quarantine.limit * 9 // 10)
-        feed = WalFeed(pipeline, folder, logs, state, origin, limit.make_room)
+        feed = WalFeed(pipeline, folder, logs, state, search, limit.make_room)
         new_topics = NewTopics(live, self.automatic)
         follower = WalFollower(logs, inventory, live, new_topics, feed, latched, announce)
         return TableBuilder(follower, limit, announce)

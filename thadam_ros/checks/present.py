@@ -22,6 +22,7 @@ from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.arrays import Ints, nanoseconds
 from thadam_ros.model.batch import Channel, MessageBatch
 from thadam_ros.model.errors import ThadamError
+from thadam_ros.model.facts import RecordingFacts
 from thadam_ros.model.findings import Finding
 from thadam_ros.model.times import LATEST
 from thadam_ros.model.topics import matches, matches_any
@@ -172,7 +173,8 @@ class LiveRules:
             return None
         source = signal.source.text
         plan = next((plan for plan in self.pipeline.tables if plan.id == source), None)
-        return RawSignal(rule.signal, self._definitions, self._origin, plan=plan), PresentRange(
+        facts = RecordingFacts(self._origin.found)
+        return RawSignal(rule.signal, self._definitions, facts, plan=plan), PresentRange(
             rule, source, begin
         )
 

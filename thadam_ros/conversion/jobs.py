@@ -26,7 +26,7 @@ from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.counts import Control
 from thadam_ros.model.errors import ThadamError, Warnings
 from thadam_ros.model.times import LATEST
-from thadam_ros.signals.fixes import bag_origin
+from thadam_ros.signals.facts import bag_facts
 from thadam_ros.store.folder import STAGING
 from thadam_ros.store.records import Changes, Checkpoint, RecordingEntry
 from thadam_ros.system.process import import_extra, prepare_worker
@@ -118,9 +118,9 @@ def run_job(
         definitions = bag_definitions(bag, config, pipeline.base)
         output = ParquetOutput(job.root, staging, job.folders, pipeline, job.node_id)
         output.quarantine.share_among(job.peers)
-        origin = bag_origin(bag, definitions)
+        facts = bag_facts(bag, definitions)
         context = DatasetContext(
-            recording.id, pipeline.node_id, definitions, naming(job.files, warn), origin
+            recording.id, pipeline.node_id, definitions, naming(job.files, warn), facts
         )
         surveyed = SurveyedBag(bag, definitions) if job.surveys else None
         run = run_recording(

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 
-from thadam_ros.bags.split import BATCH_BYTES, EVERYTHING, Needs
+from thadam_ros.bags.split import BATCH_BYTES, Needs
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.conversion.commits import Conversion, Request
 from thadam_ros.conversion.runner import run_recording
@@ -19,7 +18,7 @@ from thadam_ros.model.counts import Control, Result
 from thadam_ros.model.errors import Problem, UsageError, Warnings
 from thadam_ros.model.options import digest
 from thadam_ros.model.times import LATEST
-from thadam_ros.signals.fixes import origin_in
+from thadam_ros.signals.facts import facts_in
 from thadam_ros.store.catalog import Catalog
 from thadam_ros.store.folder import STAGING, DataFolder
 from thadam_ros.store.inventory import Inventory
@@ -74,10 +73,12 @@ def replay(
         conversion = Conversion(pipeline, folder, [request], overwrite)
         conversion.begin()
         starts = [(plans[start.key.table], start) for start in conversion.start(request)]
-        whole = partial(WalRecording(data_dir).batches, START, EVERYTHING, BATCH_BYTES, LATEST)
-        origin = origin_in(whole, Definitions())
+        facts = facts_in(
+            lambda needs: WalRecording(data_dir).batches(START, needs, BATCH_BYTES, LATEST),
+            Definitions(),
+        )
         setup = TableSetup(
-            DatasetContext(wal.id, node_id, Definitions(), Warnings(), origin),
+            DatasetContext(wal.id, node_id, Definitions(), Warnings(), facts),
             ParquetOutput(folder.root, STAGING, conversion.folders, pipeline, node_id),
         )
         run = run_recording(wal, starts, setup, by_origin(pipeline), TimeRange(), control)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,6 +41,7 @@ from thadam_ros.model.batch import Channel, MessageBatch, RecordingId
 from thadam_ros.model.columns import FieldType
 from thadam_ros.model.counts import Rejects, TableCounts
 from thadam_ros.model.errors import NOT_THE_INPUTS_FAULT, UnreadableError
+from thadam_ros.model.facts import NO_FACTS, RecordingFacts
 from thadam_ros.model.quality import Flag, Status, add_finding, good_quality
 from thadam_ros.model.topics import is_static_tf
 
@@ -62,8 +63,7 @@ class DatasetContext:
     node_id: str
     definitions: Definitions
     warn: Callable[[str], None]
-    origin: Callable[[], Sequence[float] | None] = lambda: None
-    """Gives the recording's GPS origin, for its steps."""
+    facts: RecordingFacts = NO_FACTS
 
 
 class _BatchState:

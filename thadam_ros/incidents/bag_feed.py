@@ -32,7 +32,7 @@ from thadam_ros.model.arrays import Ints
 from thadam_ros.model.batch import START, Channel, Message, MessageBatch
 from thadam_ros.model.errors import Problem, UnreadableError, unread
 from thadam_ros.model.times import LATEST
-from thadam_ros.signals.fixes import bag_origin
+from thadam_ros.signals.facts import bag_facts
 from thadam_ros.store.attachments import TagChange, changes_in, read_tags, stage_tags
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.store.records import INCIDENTS, TAGS, Attachment, Changes, RecordingEntry
@@ -80,7 +80,7 @@ class BagLog:
         self._runs: dict[int, list[_Stretch]] = {}
         """Each run of the bag's clock, by the position that it follows."""
         self._timeline = Timeline.between(None, None)
-        self._origin = bag_origin(bag, definitions)
+        self._facts = bag_facts(bag, definitions)
         self._latched = LatchedMessages()
         self._latched_until = START
         self._defined = cache(self._with_definition)
@@ -108,7 +108,7 @@ class BagLog:
         stop: threading.Event,
         read: Callable[[int, Needs, int, int], Iterator[MessageBatch]],
     ) -> Watch:
-        watch = Watch(pipeline, self._definitions, {}, self._origin)
+        watch = Watch(pipeline, self._definitions, {}, self._facts)
         silences = Silences(pipeline.options.triggers)
         run: list[_Stretch] = []
         self._runs = {START: run}

@@ -19,7 +19,7 @@ from thadam_ros.model.batch import START, Channel, Message, MessageBatch, Record
 from thadam_ros.model.errors import Problem, Warnings
 from thadam_ros.model.times import LATEST, SECOND
 from thadam_ros.model.topics import matches_any
-from thadam_ros.signals.fixes import OriginSearch
+from thadam_ros.signals.facts import FactSearch
 from thadam_ros.store.attachments import stage_tags
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.system.disk import NoRoomError
@@ -58,7 +58,7 @@ class WalFeed:
         folder: DataFolder,
         logs: Logs,
         saved: Mapping[str, Any],
-        origin: OriginSearch,
+        search: FactSearch,
         make_room: Callable[[int], None],
     ) -> None:
         self.now: int = saved.get("now", 0)
@@ -69,7 +69,7 @@ class WalFeed:
         """Why an incident that is due could not be written."""
         self.mismatches: Sequence[str] = ()
         """A line on each trigger and tag whose key matches nothing."""
-        self.origin = origin
+        self.search = search
         self._make_room = make_room
         self._folder = folder
         self._logs = logs
@@ -91,7 +91,7 @@ class WalFeed:
 
     def _configure(self, pipeline: Pipeline, state: Mapping[str, Any]) -> None:
         options = pipeline.options
-        self.watch = Watch(pipeline, Definitions(), state, self.origin)
+        self.watch = Watch(pipeline, Definitions(), state, self.search.facts)
         self._selection = live_selection(pipeline)
         self._wanted = (list(pipeline.sources.values()), self._selection.stored)
         self._is_on_ros_time = pipeline.ros_source is not None
@@ -106,7 +106,7 @@ class WalFeed:
 
     def feed(self, batch: MessageBatch) -> None:
         """Take in the WAL's next messages."""
-        self.origin.feed(batch)
+        self.search.feed(batch)
         while len(batch):
             # MQTT's log times are on the wall clock even when those of ROS are not.
             timed = batch.on(lambda c: not (c.origin if self._is_on_ros_time else is_event(c)))
@@ -223,7 +223,7 @@ class WalFeed:
             if self.watch.tag_changes:
                 stage_tags(self._folder, recording, self.watch.tag_changes)
                 self.watch.tag_changes = []
-        return {**self.watch.save(), "now": self.now, "origin": self.origin()}
+        return {**self.watch.save(), "now": self.now, **self.search.save()}
 
 
 class _LiveLog:

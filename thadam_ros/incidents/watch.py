@@ -21,9 +21,9 @@ from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.arrays import to_numpy
 from thadam_ros.model.batch import START, MessageBatch
 from thadam_ros.model.errors import ThadamError
+from thadam_ros.model.facts import RecordingFacts
 from thadam_ros.model.options import digest
 from thadam_ros.model.recent import remember
-from thadam_ros.signals.fixes import GetOrigin
 from thadam_ros.store.attachments import TagChange
 from thadam_ros.tables.raw import RawSamples, RawSignal
 from thadam_ros.timing.leaps import Leap, Leaps
@@ -42,7 +42,7 @@ class _SignalTrigger:
         when: When,
         definitions: Definitions,
         saved: Mapping[str, Any],
-        origin: GetOrigin,
+        facts: RecordingFacts,
     ) -> None:
         assert when.signal
         self.options = options
@@ -53,7 +53,7 @@ class _SignalTrigger:
             owner: Edge(options.hold, *state) for owner, *state in [("", is_true, due), *of_owners]
         }
         """By the status or the transform that each follows. One that is false may be left out."""
-        self.signal = RawSignal(when.signal, definitions, origin, memory)
+        self.signal = RawSignal(when.signal, definitions, facts, memory)
 
     def add(self, samples: RawSamples, leaps: Leaps) -> Iterator[int]:
         """Take in the next samples, and give the log times at which it fired."""
@@ -86,7 +86,7 @@ class Watch:
         pipeline: Pipeline,
         definitions: Definitions,
         saved: Mapping[str, Any],
-        origin: GetOrigin,
+        facts: RecordingFacts,
     ) -> None:
         self.triggers = {MANUAL: TriggerOptions(id=MANUAL)}
         self.triggers |= {trigger.id: trigger for trigger in pipeline.options.triggers}
@@ -109,12 +109,12 @@ class Watch:
         """Hashes of the last latched messages, which each new subscription is sent again."""
         self._clock_start: int = saved.get("clock_start", START)
         self._testing = [
-            _SignalTrigger(trigger, trigger.when, definitions, saved.get("tests", {}), origin)
+            _SignalTrigger(trigger, trigger.when, definitions, saved.get("tests", {}), facts)
             for trigger in self.triggers.values()
             if trigger.when and trigger.when.signal
         ]
         self._following = {
-            key: RawSignal(signal, definitions, origin)
+            key: RawSignal(signal, definitions, facts)
             for key, signal in pipeline.followed_tags.items()
         }
 

@@ -134,7 +134,7 @@ class LoadedInput:
                 times = times_of(log_times, samples)
                 periods = np.searchsorted(info.node_run_starts, samples["position"], "right")
                 for period in np.unique(periods[times != NO_STAMP]).tolist():
-                    yield period, times[(periods == period) & (times != NO_STAMP)]
+                    yield period, np.sort(times[(periods == period) & (times != NO_STAMP)])
 
         is_stamped = bool(series.offsets("header"))
         return Expiry(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +52,14 @@ class SampleFile:
     def blocks(self) -> Iterator[tuple[Ints, Array]]:
         """All of it, a part at a time."""
         return (self.part(start, _BLOCK) for start in range(0, self.count, _BLOCK))
+
+    def retime(self, time_of: Callable[[Array], Ints]) -> None:
+        """Give each sample another time, from its record."""
+        draft = self._paths[0].with_suffix(".draft")
+        with draft.open("wb") as stream:
+            stream.writelines(time_of(records).tobytes() for _, records in self.blocks())
+        draft.replace(self._paths[0])
+        self._is_rising = False
 
     def finish(self) -> None:
         """Put it in order. Of samples with one time, the last that was appended stays."""

@@ -267,11 +267,11 @@ def _looked_up(column: _Column, batch: JoinedBatch, rows_of: str, clock: str | N
     assert moments
     recording, run, asset = batch.series.key
     is_obeyed = clock in ("header", "event", "sim")
-    stamps = series.stamps_for((recording, run), moments, rows_of, is_obeyed)
+    asked = series.lookups_for((recording, run), moments, rows_of, is_obeyed)
     part = series.rows_at(
-        (recording, run), batch.series.run, moments.log_times, stamps, batch.is_selected
+        (recording, run), batch.series.run, moments.log_times, asked, batch.is_selected
     )
-    kept, members = part.samples(column.bound, [repr(asset)] * len(stamps) if asset else None)
+    kept, members = part.samples(column.bound, [repr(asset)] * len(part.rows) if asset else None)
     places = nullable(np.cumsum(kept) - 1, ~kept)
     return {column.value_name(member): values.take(places) for member, values in members.items()}
 

@@ -35,7 +35,7 @@ from thadam_ros.source.source import Source
 from thadam_ros.source.spool import NamedArrays
 from thadam_ros.store.tables import StoredTable
 from thadam_ros.tf.buffer import POSE_COLUMNS, Edge, TfBuffer, load_buffers
-from thadam_ros.tf.lookup import MAX_GAP, Reach
+from thadam_ros.tf.lookup import MAX_GAP, Lookups, Reach
 from thadam_ros.tf.series import BATCH_ROWS, POSE_FIELDS, TfSeries
 from thadam_ros.timing.grid import Grid, check_grid
 from thadam_ros.timing.offsets import Axis, Moments
@@ -136,8 +136,8 @@ def answer_poses(source: Source, question: TfQuestion) -> Rows:
     schema = pa.schema([("time", TIMESTAMP), ("t", pa.float64()), *keys, *POSE_FIELDS])
 
     def batches() -> Iterator[pa.RecordBatch]:
-        for key, axis, times, stamps in timed:
-            columns = series.poses(key, stamps) | {
+        for key, axis, times, asked in timed:
+            columns = series.poses(key, asked) | {
                 "time": timestamps(times),
                 "t": pa.array(axis.elapsed(times) / SECOND),
                 "_recording": pa.repeat(key[0], len(times)),
@@ -155,7 +155,7 @@ class _Times(NamedTuple):
     key: tuple[str, int]
     axis: Axis
     times: Ints
-    stamps: Ints
+    asked: Lookups
 
 
 def _stamped(source: Source, table: StoredTable) -> list[Series]:
@@ -187,7 +187,7 @@ def _at_messages(stamped: Sequence[Series], series: TfSeries, name: str) -> Iter
             stamps = own.stamps(log_times, samples, "header")
             for part in np.array_split(rows, len(rows) // BATCH_ROWS + 1) if len(rows) else ():
                 moments = Moments(log_times[part], stamps[part], offsets)
-                yield _Times(key, axis, stamps[part], series.stamps_for(key, moments, name, False))
+                yield _Times(key, axis, stamps[part], series.lookups_for(key, moments, name, False))
 
 
 def _at_own_times(
@@ -205,7 +205,7 @@ def _at_own_times(
             parts = _on_grid(grid, own, SelectedTimes(span, run), axis)
         else:
             parts = (stamps[span.holds(run.steady_times(log_times))] for log_times, stamps in own)
-        yield from (_Times(key, axis, times, times) for times in parts if len(times))
+        yield from (_Times(key, axis, times, Lookups(times)) for times in parts if len(times))
 
 
 def _on_grid(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,9 +18,10 @@ from thadam_ros.model.arrays import (
     nanoseconds,
     to_numpy,
 )
+from thadam_ros.model.facts import Origin
 from thadam_ros.model.times import DAY, SECOND
 from thadam_ros.questions.plot import Line
-from thadam_ros.signals.fixes import GetOrigin, have_fix
+from thadam_ros.signals.fixes import have_fix
 from thadam_ros.signals.functions import holds_numbers
 from thadam_ros.signals.geometry import east_north_up
 from thadam_ros.signals.shapes import TableShape
@@ -86,7 +88,7 @@ class LevelChange(NamedTuple):
 class Traces:
     """An `Observer` that keeps a bounded number of points. Times are seconds from `origin`."""
 
-    def __init__(self, span: Span, gps_origin: GetOrigin) -> None:
+    def __init__(self, span: Span, gps_origin: Callable[[], Origin | None]) -> None:
         self.origin = span.timeline.start
         start, end = span.bounds
         self.edges = np.linspace(

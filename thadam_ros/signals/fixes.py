@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 
 import numpy as np
 
-from thadam_ros.bags.bag import Bag
-from thadam_ros.bags.split import Needs
 from thadam_ros.messages.cdr import decode_cdr
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.messages.view import NoSuchPathError
@@ -17,19 +15,11 @@ from thadam_ros.model.arrays import Array, Mask, floats_of
 from thadam_ros.model.batch import Channel, MessageBatch
 from thadam_ros.model.columns import FieldType
 from thadam_ros.model.errors import UnreadableError
+from thadam_ros.model.facts import Origin
 from thadam_ros.model.times import TimeFormat
-
-Origin = Sequence[float]
-"""A latitude, a longitude and an altitude, which may be NaN."""
-GetOrigin = Callable[[], Origin | None]
-"""Gives the origin of the recording, if it is known to have one."""
 
 FIX_COLUMNS = ("latitude", "longitude", "altitude")
 _FIX_TYPES = ("NavSatFix", "GPSFix")
-
-
-def no_origin() -> None:
-    """The `GetOrigin` of rows that are of no recording."""
 
 
 def is_fix_channel(channel: Channel) -> bool:
@@ -47,13 +37,14 @@ def have_fix(latitude: Array, longitude: Array, status: Array | int = 0) -> Mask
 
 
 class OriginSearch:
-    """Finds the origin in a recording's messages. It is a `GetOrigin`. Any thread may feed it."""
+    """Finds the origin in a recording's messages. Any thread may feed it."""
 
     def __init__(self, definitions: Definitions, known: Origin | None = None) -> None:
         self._origin = known
         self._definition = cache(definitions.of)
 
-    def __call__(self) -> Origin | None:
+    def found(self) -> Origin | None:
+        """The origin, once it has come."""
         return self._origin
 
     def feed(self, batch: MessageBatch) -> None:
@@ -78,28 +69,3 @@ class OriginSearch:
                 )
                 for row in np.flatnonzero(have_fix(place[0], place[1], status))[:1]:
                     yield int(batch.position[rows[row]]), [float(axis[row]) for axis in place]
-
-
-def origin_in(read: Callable[[], Iterable[MessageBatch]], definitions: Definitions) -> GetOrigin:
-    """That of a whole recording, which is read when it is first asked for, up to its first fix."""
-
-    @cache
-    def search() -> Origin | None:
-        found = OriginSearch(definitions)
-        for batch in read():
-            found.feed(batch)
-            if found():
-                break
-        return found()
-
-    return search
-
-
-def bag_origin(bag: Bag, definitions: Definitions) -> GetOrigin:
-    """That of a bag, which another thread may be reading."""
-
-    def read() -> Iterator[MessageBatch]:
-        with Bag(bag.files, bag.reader) as own:
-            yield from own.batches(needs=Needs(is_fix_channel))
-
-    return origin_in(read, definitions)

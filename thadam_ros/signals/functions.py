@@ -22,13 +22,16 @@ from thadam_ros.model.arrays import (
     owners_of,
     to_numpy,
 )
+from thadam_ros.model.facts import NO_FACTS, RecordingFacts
 from thadam_ros.model.times import SECOND
-from thadam_ros.signals.fixes import FIX_COLUMNS, GetOrigin, have_fix, no_origin
+from thadam_ros.signals.fixes import FIX_COLUMNS, have_fix
 from thadam_ros.signals.geometry import are_unit, east_north_up, roll_pitch_yaw, short_way
+from thadam_ros.timing.offsets import SHARED_WITHIN
 
 Members = dict[str, pa.Array]
 """The columns under a prefix, by the rest of their names. A single column's name is empty."""
 
+_BREAK_FACTOR = 100
 _NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf|infinity|nan))$"
 
 
@@ -54,7 +57,7 @@ class Call:
     memory: list[Any] = field(default_factory=list)
     """What it kept from the series' earlier samples, as values that JSON can hold."""
     angle: Angle = field(default_factory=Angle)
-    origin: GetOrigin = no_origin
+    facts: RecordingFacts = NO_FACTS
 
     def number(self, member: str = "", what: str = "a number") -> pa.Array:
         """A member that holds single numbers, as floats."""
@@ -157,7 +160,7 @@ def _local(axis: int, call: Call) -> pa.Array:
     if not call.memory and has_fix.any():
         first = int(np.argmax(has_fix))
         own = (latitude[first], longitude[first], altitude[first])
-        call.memory += map(float, call.origin() or own)
+        call.memory += map(float, call.facts.origin() or own)
     if not call.memory:
         return pa.nulls(len(has_fix), pa.float64())
     has_altitude = np.isfinite(altitude) & math.isfinite(call.memory[2])
@@ -207,7 +210,10 @@ def _derivative(call: Call) -> pa.Array:
     valid = np.isfinite(to_numpy(call.number(), np.nan)) & ~is_null(call.event_time)
     change = _changes(call, valid)
     time, earlier = _with_previous(to_numpy(call.event_time)[valid], call.memory, 1)
-    seconds = np.where(time > earlier, (time - earlier) / SECOND, np.nan)
+    step, step_before = _with_previous(time - earlier, call.memory, 2)
+    # So long a step is an outage or a clock that was set, and says nothing of the rate now.
+    is_break = (step > SHARED_WITHIN) & (step_before > 0) & (step // _BREAK_FACTOR > step_before)
+    seconds = np.where((step > 0) & ~is_break, step / SECOND, np.nan)
     return _spread(change / seconds, valid)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -22,10 +23,10 @@ from thadam_ros.model.arrays import (
 )
 from thadam_ros.model.columns import TIMESTAMP, unit_of
 from thadam_ros.model.errors import suggest
+from thadam_ros.model.facts import NO_FACTS, RecordingFacts
 from thadam_ros.model.recent import remember
-from thadam_ros.model.times import YEAR_2000
+from thadam_ros.model.times import LATEST, YEAR_2000
 from thadam_ros.signals.columns import column_named, find_members, members_at
-from thadam_ros.signals.fixes import GetOrigin, no_origin
 from thadam_ros.signals.functions import FUNCTIONS, Angle, Call, Function, Members, WrongInputError
 from thadam_ros.signals.picks import Names, Picks
 from thadam_ros.signals.shapes import TableShape
@@ -60,7 +61,7 @@ class Scope(NamedTuple):
     recording: str = ""
     run: int | None = None
     """Their run. If it is not given, one begins wherever their own times go back."""
-    origin: GetOrigin = no_origin
+    facts: RecordingFacts = NO_FACTS
 
 
 _NO_SCOPE = Scope()
@@ -73,6 +74,26 @@ class _Memory:
     now: int
     kept: list[list[Any]]
     sim_time: int = 0
+    position: int = LATEST
+
+    def take(self, times: pa.RecordBatch, facts: RecordingFacts) -> int:
+        """Go on through the next samples until a run begins, and return how many that is."""
+        log_times = nanoseconds(times["_log_time"])
+        positions = to_numpy(times["_position"])
+        stamps = nanoseconds(times["_event_time"])
+        counts = [count_before_reset(log_times, self.now)]
+        ticks = np.flatnonzero(~is_null(times["_event_time"]) & (stamps < YEAR_2000))
+        if len(ticks):
+            counts += ticks[count_before_reset(stamps[ticks], self.sim_time) :][:1].tolist()
+        else:  # It has no stamps that would show a simulator's reset.
+            resets = facts.resets()
+            place = bisect_right(resets, min(self.position, int(positions[0])))
+            counts += np.searchsorted(positions, resets[place : place + 1]).tolist()
+        count = min(counts)
+        self.now = int(log_times[:count].max(initial=self.now))
+        self.sim_time = int(stamps[ticks[ticks < count]].max(initial=self.sim_time))
+        self.position = int(positions[count - 1])
+        return count
 
 
 def needs_origin(signal: Signal) -> bool:
@@ -111,9 +132,10 @@ class BoundSignal:
         self._owner = TableShape(schema).owner if self.has_state else []
 
         needed = [*self.members.values(), *self._tested, *self.key_lists, *self._validity.columns]
-        self.columns = list(dict.fromkeys([*needed, *self._owner, "_log_time", "_event_time"]))
+        names = list(dict.fromkeys([*needed, *self._owner, "_log_time", "_event_time"]))
+        self.columns = list(dict.fromkeys([*names, "_position"]))
         """The columns that `samples` must be given."""
-        empty = pa.RecordBatch.from_pylist([], pa.schema(map(schema.field, self.columns)))
+        empty = pa.RecordBatch.from_pylist([], pa.schema(map(schema.field, names)))
         self.types = {name: values.type for name, values in self.samples(empty).members.items()}
         """The type of each of its columns, by the rest of the name."""
 
@@ -168,11 +190,11 @@ class BoundSignal:
         if not self._functions:
             return Samples(kept, members)
 
-        times = keep_rows(rows.select(["_log_time", "_event_time"]), kept)
-        event_time = times["_event_time"].cast(TIMESTAMP)
+        event_time = keep_rows(rows.select(["_event_time"]), kept)["_event_time"].cast(TIMESTAMP)
         if not (self.has_memory and kept.any()):
             fresh: list[list[Any]] = [[] for _ in self._functions]
             return Samples(kept, {"": self._apply(members, event_time, fresh, scope)})
+        times = keep_rows(rows.select(["_log_time", "_event_time", "_position"]), kept)
         parts = [
             self._apply({m: own[run] for m, own in members.items()}, event_time[run], memory, scope)
             for run, memory in self._runs(series, scope, times)
@@ -197,7 +219,7 @@ class BoundSignal:
         for word, function, memory, angle in steps:
             try:
                 with np.errstate(all="ignore"):
-                    call = Call(members, event_time, memory, angle, scope.origin)
+                    call = Call(members, event_time, memory, angle, scope.facts)
                     members = {"": function.apply(call)}
             except WrongInputError as error:
                 given = str(members[""].type) if "" in members else ", ".join(list(members)[:12])
@@ -210,25 +232,15 @@ class BoundSignal:
     ) -> Iterator[tuple[slice, list[list[Any]]]]:
         """A series' samples in each run, with the memory that they go on from."""
         key = series if scope.run is None else f"{scope.recording} {scope.run} {series}"
-        log_times = nanoseconds(times["_log_time"])
-        stamps = nanoseconds(times["_event_time"])
-        is_simulated = ~is_null(times["_event_time"]) & (stamps < YEAR_2000)
         memory = self._memories.get(key)
         start = 0
         while start < len(times):
-            memory = memory or _Memory(int(log_times[start]), [[] for _ in self._functions])
-            end = len(times)
-            if scope.run is None:
-                ticks = start + np.flatnonzero(is_simulated[start:])
-                count = count_before_reset(stamps[ticks], memory.sim_time)
-                end = int(ticks[count]) if count < len(ticks) else end
-                end = min(end, start + count_before_reset(log_times[start:], memory.now))
-                memory.now = int(log_times[start:end].max(initial=memory.now))
-                memory.sim_time = int(stamps[ticks[ticks < end]].max(initial=memory.sim_time))
+            memory = memory or _Memory(-LATEST // 2, [[] for _ in self._functions])
+            count = len(times) if scope.run else memory.take(times.slice(start), scope.facts)
             remember(self._memories, [(key, memory)], _MAX_SERIES)
-            if end > start:
-                yield slice(start, end), memory.kept
-            start = end
+            if count:
+                yield slice(start, start + count), memory.kept
+            start += count
             memory = None
 
     def _note(self, word: Word, is_found: bool, candidates: pa.Array) -> None:
@@ -248,7 +260,9 @@ class BoundSignal:
 
     def save(self) -> str:
         """Its state, as JSON for `load`: each series' memory, and then each one's names."""
-        memories = [[key, m.now, m.kept, m.sim_time] for key, m in self._memories.items()]
+        memories = [
+            [key, m.now, m.kept, m.sim_time, m.position] for key, m in self._memories.items()
+        ]
         return json.dumps([*memories, *self._names.items()])
 
     def load(self, saved: str) -> None:

@@ -20,8 +20,8 @@ from thadam_ros.model.arrays import (
     timestamps,
     with_columns,
 )
+from thadam_ros.model.facts import NO_FACTS, RecordingFacts
 from thadam_ros.model.times import EARLIEST
-from thadam_ros.signals.fixes import GetOrigin, no_origin
 from thadam_ros.signals.series import BoundSignal, Samples, Scope
 from thadam_ros.source.selection import Span
 from thadam_ros.source.spool import ValueSpool, rows_per_batch
@@ -42,7 +42,7 @@ class RunRows(NamedTuple):
     run: Run
     rows: pa.RecordBatch
     steady_times: Ints
-    origin: GetOrigin = no_origin
+    facts: RecordingFacts = NO_FACTS
 
     def keep(self, mask: Mask) -> RunRows:
         """Those that are marked."""
@@ -56,15 +56,15 @@ class RunRows(NamedTuple):
             events = rows["_event_time"]
             steady = timestamps(nanoseconds(events) - leapt, is_null(events))
             rows = with_columns(rows, {"_event_time": steady})
-        return bound.samples(rows, assets, Scope(self.recording, self.run.number, self.origin))
+        return bound.samples(rows, assets, Scope(self.recording, self.run.number, self.facts))
 
 
 def by_run(
-    recording: str, span: Span, rows: pa.RecordBatch, origin: GetOrigin
+    recording: str, span: Span, rows: pa.RecordBatch, facts: RecordingFacts
 ) -> Iterator[RunRows]:
     """One recording's rows, which have the `TIMING_COLUMNS`, divided among their runs."""
     timeline = span.timeline
-    whole = RunRows(recording, timeline.runs[0], rows, span.steady_times(rows), origin)
+    whole = RunRows(recording, timeline.runs[0], rows, span.steady_times(rows), facts)
     if len(timeline.runs) == 1:
         yield whole
         return

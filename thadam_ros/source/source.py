@@ -26,7 +26,8 @@ from thadam_ros.generate.proposals import GenerationOptions, dataset_stem
 from thadam_ros.model.arrays import floats_of
 from thadam_ros.model.batch import RecordingId
 from thadam_ros.model.errors import Code, IncompleteError, Problem, UsageError, suggest
-from thadam_ros.signals.fixes import Origin, have_fix, is_fix_channel
+from thadam_ros.model.facts import Origin, RecordingFacts
+from thadam_ros.signals.fixes import have_fix, is_fix_channel
 from thadam_ros.signals.shapes import TableShape
 from thadam_ros.source.folders import (
     RecordingFiles,
@@ -308,9 +309,9 @@ class Source(Closing):
         names = list(dict.fromkeys([*names, *TIMING_COLUMNS]))
         for recording, own in self._by_recording(table).items():
             span = self.spans[recording]
-            origin = partial(self.origin, recording)
+            facts = RecordingFacts(partial(self.origin, recording))
             for rows in in_time_order(own.batches, names, span, lambda: self.scratch):
-                yield from by_run(recording, span, rows, origin) if len(rows) else ()
+                yield from by_run(recording, span, rows, facts) if len(rows) else ()
 
     def selected_runs(self, table: StoredTable, names: Sequence[str]) -> Iterator[RunRows]:
         """Those of `runs` that are selected."""

@@ -23,7 +23,7 @@ _UNREADABLE = (OSError, ThadamError, pa.ArrowException)
 def timeline_of(info: RecordingInfo, tables: Sequence[StoredTable]) -> Timeline:
     """`tables` have that recording's files alone."""
     entry = info.folder.entries.get(info.epoch)
-    is_bag = info.path is not None
+    is_bag = bool(info.path or not info.node_id)  # With no catalog, its path is not known.
 
     def made_from(saved: Mapping[Path, str], fences: Sequence[int] = ()) -> Timeline | None:
         survey = _survey(tables, saved, fences)

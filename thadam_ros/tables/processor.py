@@ -67,7 +67,7 @@ class TableProcessor:
         self.dataset = Dataset(plan.dataset, context)
         self._plan = plan
         self._recording = context.recording.name
-        self._origin = context.origin
+        self._facts = context.facts
         self._steps = plan.new_steps()
 
         dataset_key, *step_keys = plan.stage_keys
@@ -102,7 +102,7 @@ class TableProcessor:
         is_json = self._plan.dataset.options.decode == "json"
         for piece in batch.pieces(_JSON_PIECE_BYTES) if is_json else [batch]:
             rows, rejects = self.dataset.process(piece, self.counts)
-            trip = _Pass(StepContext(self.counts, rejects, self._origin), self._new_context())
+            trip = _Pass(StepContext(self.counts, rejects, self._facts), self._new_context())
             self._pass_on(rows, 0, trip)
             yield self._conclude(trip, piece)
             yield from self._overflow()
@@ -115,7 +115,7 @@ class TableProcessor:
             yield from self._overflow()
 
     def _new_context(self) -> StepContext:
-        return StepContext(self.counts, origin=self._origin)
+        return StepContext(self.counts, facts=self._facts)
 
     def _overflow(self, first_step: int = 0) -> Iterator[ProcessedBatch]:
         """The rows that steps had no room to return. Later steps go first, so none pile up."""
@@ -214,7 +214,7 @@ def apply_guarded(step: Step, rows: pa.RecordBatch, context: StepContext) -> pa.
 
 def _apply_or_undo(step: Step, rows: pa.RecordBatch, context: StepContext) -> pa.RecordBatch | None:
     undo = step.undoer()
-    trial = StepContext(TableCounts(), origin=context.origin)
+    trial = StepContext(TableCounts(), facts=context.facts)
     try:
         result = step.apply(rows, trial)
     except Exception:

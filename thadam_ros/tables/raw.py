@@ -31,8 +31,8 @@ from thadam_ros.model.batch import Channel, MessageBatch, RecordingId
 from thadam_ros.model.columns import schema_of
 from thadam_ros.model.counts import TableCounts
 from thadam_ros.model.errors import Checks, UsageError
+from thadam_ros.model.facts import NO_FACTS, RecordingFacts
 from thadam_ros.model.topics import matches
-from thadam_ros.signals.fixes import GetOrigin, no_origin
 from thadam_ros.signals.functions import Members
 from thadam_ros.signals.series import BoundSignal, Scope, needs_origin
 from thadam_ros.signals.shapes import TableShape
@@ -43,9 +43,9 @@ MATCH_SECONDS = 10.0
 """The publishers of a topic such as /diagnostics take turns, and each must have had one."""
 
 
-def passing_context(definitions: Definitions, origin: GetOrigin = no_origin) -> DatasetContext:
+def passing_context(definitions: Definitions, facts: RecordingFacts = NO_FACTS) -> DatasetContext:
     """The context for rows that are looked at and never stored."""
-    return DatasetContext(RecordingId("", bytes(16)), "", definitions, lambda _: None, origin)
+    return DatasetContext(RecordingId("", bytes(16)), "", definitions, lambda _: None, facts)
 
 
 class RawRows:
@@ -220,7 +220,7 @@ class RawSignal:
         self,
         text: str,
         definitions: Definitions,
-        origin: GetOrigin,
+        facts: RecordingFacts,
         saved: str = "[]",
         plan: TablePlan | None = None,
     ) -> None:
@@ -230,11 +230,11 @@ class RawSignal:
         self._signal = parse_signal(text)
         self.needs_origin = needs_origin(self._signal)
         self._saved = saved
-        self._scope = Scope(origin=origin)
+        self._scope = Scope(facts=facts)
         self._shape = TableShape(pa.schema([]))
         self._first_rows_at: float | None = None
         self._rows = (
-            TableRows(plan, passing_context(definitions, origin), self._bind)
+            TableRows(plan, passing_context(definitions, facts), self._bind)
             if plan
             else RawRows(self._signal.source.text, definitions, self._bind)
         )

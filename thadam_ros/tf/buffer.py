@@ -6,7 +6,6 @@ import logging
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -49,13 +48,28 @@ class Edge:
     """By their stamps."""
     parents: Counter[int] = field(default_factory=Counter)
 
-    @cached_property
-    def offsets(self) -> Offsets:
-        """Those of its history, once that is whole."""
-        if self.history is None:
-            return Offsets()
-        blocks = ((records["log_time"], stamps) for stamps, records in self.history.blocks())
-        return Offsets(blocks, self.history.count)
+    offsets: Offsets = field(default_factory=Offsets)
+    """Those of its history, once that is finished."""
+    is_mended: bool = False
+    """Whether its clock was set, so that its stamps have been made anew from its log times."""
+
+    def finish(self) -> None:
+        """Put its transforms in order."""
+        if self.static:
+            self.static.finish()
+        if self.history:
+            self.offsets = _offsets_of(self.history)
+            if self.offsets.shows_clock and not self.offsets.is_unbroken:
+                usual = self.offsets.usual
+                self.history.retime(lambda records: records["log_time"] + usual)
+                self.offsets = _offsets_of(self.history)
+                self.is_mended = True
+            self.history.finish()
+
+
+def _offsets_of(history: SampleFile) -> Offsets:
+    pairs = ((records["log_time"], stamps) for stamps, records in history.blocks())
+    return Offsets(((times, without_strays(times, own)) for times, own in pairs), history.count)
 
 
 class TfBuffer:
@@ -135,8 +149,7 @@ class TfBuffer:
     def finish(self) -> None:
         """Put each edge's transforms in order."""
         for edge in self.edges.values():
-            for samples in filter(None, (edge.static, edge.history)):
-                samples.finish()
+            edge.finish()
 
     def frame_names(self) -> list[str]:
         """The frames that a valid transform names."""

@@ -17,7 +17,7 @@ from thadam_ros.model.errors import ThadamError
 from thadam_ros.model.times import LATEST, SECOND
 from thadam_ros.signals.geometry import Axes, conjugate, multiply, rotate
 from thadam_ros.tf.buffer import POSE_COLUMNS, Edge, TfBuffer
-from thadam_ros.timing.offsets import SHARED_WITHIN, Offsets
+from thadam_ros.timing.leaps import Leaps
 
 log = logging.getLogger(__name__)
 
@@ -28,14 +28,19 @@ _IDENTITY = np.array([[0.0]] * 6 + [[1.0]])
 MAX_GAP = 10 * SECOND
 """As much as tf2's own buffer holds."""
 
-_SAME_CLOCK_SPREAD = SECOND
-
 
 class Reach(NamedTuple):
     """How far apart an edge's two samples may be, and how far from the time that is asked for."""
 
     max_gap: int = MAX_GAP
     tolerance: int = LATEST
+
+
+class Lookups(NamedTuple):
+    """Some moments on a chain's clock. With `log_times`, each edge is matched on those instead."""
+
+    stamps: Ints
+    log_times: Ints | None = None
 
 
 class _Path(NamedTuple):
@@ -57,23 +62,21 @@ class Chain:
         moving = {number: edge for number, edge in self.edges.items() if edge.history}
         self.fastest = max(moving.values(), key=_rate_of, default=Edge())
         self.offsets = self.fastest.offsets
-        self.leaps = self.offsets.leaps(buffer.run.leaps)
-        shifts = {number: _shift(edge.offsets, self.offsets) for number, edge in moving.items()}
-        self.shifts = {number: shift for number, shift in shifts.items() if shift}
+        self.leaps = {
+            number: edge.offsets.leaps(buffer.run.leaps) for number, edge in moving.items()
+        }
+        distances = {
+            number: edge.offsets.distance_from(self.offsets)
+            for number, edge in moving.items()
+            if edge.offsets.shows_clock and self.offsets.shows_clock
+        }
+        self.apart = {number: distance for number, distance in distances.items() if distance}
         """How far ahead the stamps of each edge are that is on another clock."""
 
 
-def _shift(edge: Offsets, reference: Offsets) -> int:
-    """Stamps that are all equally far off are those of another computer. Others are as they say."""
-    differences = np.sort(edge.differences(reference))
-    low, usual, high = differences[(len(differences) * np.array([0.1, 0.5, 0.9])).astype(int)]
-    has_lasted = edge.log_times[-1] - edge.log_times[0] >= SECOND
-    is_apart = abs(usual) > SHARED_WITHIN and high - low < _SAME_CLOCK_SPREAD and has_lasted
-    return int(usual) if is_apart else 0
-
-
-def lookup(chain: Chain, times: Ints) -> tuple[Array, Ints]:
+def lookup(chain: Chain, asked: Lookups) -> tuple[Array, Ints]:
     """The pose of a chain, with a row for each axis; and OK or a place in ERRORS."""
+    times = asked.stamps
     buffer = chain.buffer
     target, frame = chain.frames
     poses = np.zeros((len(POSE_COLUMNS), len(times)))
@@ -81,7 +84,7 @@ def lookup(chain: Chain, times: Ints) -> tuple[Array, Ints]:
     if target not in buffer.frames or frame not in buffer.frames:
         return poses, errors
     goal = buffer.frames[target]
-    tree = _Tree(chain, times)
+    tree = _Tree(chain, asked)
     for up in tree.paths(np.arange(len(times)), (buffer.frames[frame],), {goal}):
         for down in tree.paths(up.rows, (goal,), set(up.frames)):
             rows = down.rows
@@ -97,15 +100,20 @@ def lookup(chain: Chain, times: Ints) -> tuple[Array, Ints]:
 class _Tree:
     """The buffer as it is at each of some times."""
 
-    def __init__(self, chain: Chain, times: Ints) -> None:
+    def __init__(self, chain: Chain, asked: Lookups) -> None:
         self._chain = chain
         self._buffer = chain.buffer
-        self._times = times
+        self._times, self._given_log_times = asked
+
+    @cached_property
+    def _log_times(self) -> Ints:
+        given = self._given_log_times
+        return self._chain.offsets.log_times_at(self._times) if given is None else given
 
     @cached_property
     def _arrivals(self) -> Ints:
         """The steady time of each, which says what static transforms had arrived."""
-        return self._buffer.run.steady_times(self._chain.offsets.log_times_at(self._times))
+        return self._buffer.run.steady_times(self._log_times)
 
     def paths(self, rows: Ints, frames: tuple[int, ...], goals: set[int]) -> Iterator[_Path]:
         """Each way on from `frames`, to one of the `goals` or as far as it leads."""
@@ -133,7 +141,10 @@ class _Tree:
 
     def _stamps(self, frame: int, rows: Ints) -> Ints:
         """Some of the times, on the clock of a frame's edge."""
-        return self._times[rows] + self._chain.shifts.get(frame, 0)
+        edge = self._buffer.edges[frame]
+        if self._given_log_times is None and not (frame in self._chain.apart or edge.is_mended):
+            return self._times[rows]
+        return edge.offsets.stamps_at(self._log_times[rows])
 
     def _statics(self, frame: int, rows: Ints) -> tuple[Array, Mask]:
         """The static transform that holds at each time, and where no moving one takes its place.
@@ -165,7 +176,7 @@ class _Tree:
             before, after = _around(stamps, times)
             if len(edge.parents) > 1:
                 parents = records["parent"][before]
-            since, until = self._distances(stamps[before], times, stamps[after])
+            since, until = self._distances(frame, stamps[before], times, stamps[after])
             max_gap, tolerance = self._chain.reach
             errors[(since + until > max_gap) | (np.maximum(since, until) > tolerance)] = _GAP
             errors[(times < stamps[0]) | (times > stamps[-1])] = _EXTRAPOLATION
@@ -174,9 +185,10 @@ class _Tree:
             return np.where(is_static, statics["parent"], parents), np.where(is_static, OK, errors)
         return parents, errors
 
-    def _distances(self, before: Ints, times: Ints, after: Ints) -> tuple[Ints, Ints]:
+    def _distances(self, frame: int, before: Ints, times: Ints, after: Ints) -> tuple[Ints, Ints]:
         """How much time passes from each sample before, and until each after."""
-        before, times, after = map(self._chain.leaps.steady_times, (before, times, after))
+        leaps = self._chain.leaps.get(frame, Leaps())
+        before, times, after = map(leaps.steady_times, (before, times, after))
         return times - before, after - times
 
     def composed(self, rows: Ints, frames: tuple[int, ...]) -> Axes:
@@ -205,7 +217,7 @@ class _Tree:
         before, after = _around(stamps, times)
         older = records[before]
         newer = records[after]
-        since, until = self._distances(stamps[before], times, stamps[after])
+        since, until = self._distances(frame, stamps[before], times, stamps[after])
         share = np.clip(since / np.maximum(since + until, 1), 0, 1)
         share[older["parent"] != newer["parent"]] = 0
         start = np.ascontiguousarray(older["pose"].T)

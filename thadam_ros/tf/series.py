@@ -17,7 +17,7 @@ from thadam_ros.source.rows import RunRows
 from thadam_ros.source.source import Source
 from thadam_ros.source.spool import NamedArrays
 from thadam_ros.tf.buffer import POSE_COLUMNS, Buffers
-from thadam_ros.tf.lookup import ERRORS, OK, Chain, Reach, lookup
+from thadam_ros.tf.lookup import ERRORS, OK, Chain, Lookups, Reach, lookup
 from thadam_ros.timing.offsets import NO_STAMP, Moments, Offsets, describe_distance, describe_times
 from thadam_ros.timing.timeline import Run, intersection
 
@@ -56,34 +56,39 @@ class TfSeries:
         """By recording and run."""
         for chain in self.chains.values():
             names = list(chain.buffer.frames)
-            for child, shift in chain.shifts.items():
+            for child, shift in chain.apart.items():
                 apart = describe_distance(
                     f"the stamps of the edge to {names[child]}", "the others", shift
                 )
                 self._tell(f"{self.dataset}: {apart}, so it is matched by log time")
+            for child in (child for child, edge in chain.edges.items() if edge.is_mended):
+                jump = f"the stamps of the edge to {names[child]} step back or jump"
+                self._tell(f"{self.dataset}: {jump}, so it is matched by log time")
 
-    def stamps_for(
+    def lookups_for(
         self, key: tuple[str, int], moments: Moments, name: str, is_obeyed: bool
-    ) -> Ints:
+    ) -> Lookups:
         """What TF's clock showed at some rows of `name`. If they are `is_obeyed`, their stamps."""
         offsets = self.chains[key].offsets if key in self.chains else Offsets()
         if not offsets:
-            return moments.log_times
+            return Lookups(moments.log_times)
         distance = None if is_obeyed else moments.offsets.distance_from(offsets)
         if distance is None and (is_obeyed or moments.offsets.is_unbroken):
-            return np.where(moments.stamps == NO_STAMP, moments.log_times, moments.stamps)
+            return Lookups(np.where(moments.stamps == NO_STAMP, moments.log_times, moments.stamps))
         why = f"the stamps of {name} step back or jump"
         if distance is not None:
             why = describe_distance(describe_times(name, moments.offsets), "those of TF", distance)
         self._tell(f"looking TF up by log time, because {why}")
-        return offsets.stamps_at(moments.log_times)
+        return Lookups(offsets.stamps_at(moments.log_times), moments.log_times)
 
-    def poses(self, key: tuple[str, int], times: Ints, counts: Mask | None = None) -> NamedArrays:
+    def poses(
+        self, key: tuple[str, int], asked: Lookups, counts: Mask | None = None
+    ) -> NamedArrays:
         """The pose at each time, or nulls and the error. `counts` marks those to tell of."""
-        poses = np.zeros((len(POSE_COLUMNS), len(times)))
-        errors = np.full(len(times), ERRORS.index("not_connected"))
+        poses = np.zeros((len(POSE_COLUMNS), len(asked.stamps)))
+        errors = np.full(len(asked.stamps), ERRORS.index("not_connected"))
         if key in self.chains:
-            poses, errors = lookup(self.chains[key], times)
+            poses, errors = lookup(self.chains[key], asked)
         outcomes, totals = np.unique(
             errors if counts is None else errors[counts], return_counts=True
         )
@@ -115,11 +120,12 @@ class TfSeries:
             yield times, times
 
     def rows_at(
-        self, key: tuple[str, int], run: Run, log_times: Ints, stamps: Ints, counts: Mask
+        self, key: tuple[str, int], run: Run, log_times: Ints, asked: Lookups, counts: Mask
     ) -> RunRows:
         """Its rows at these times."""
+        stamps = asked.stamps
         count = len(stamps)
-        columns = self.poses(key, stamps, counts) | {
+        columns = self.poses(key, asked, counts) | {
             "_topic": pa.repeat("/tf", count),
             "_position": pa.array(np.zeros(count, np.int64)),
             "_time_domain": pa.array(DOMAINS).take(guess_domains(stamps, log_times)),
@@ -139,7 +145,7 @@ class TfSeries:
             run = chain.buffer.run
             for log_times, stamps in self.own_times(key):
                 is_selected = self._source.spans[key[0]].holds(run.steady_times(log_times))
-                yield self.rows_at(key, run, log_times, stamps, is_selected)
+                yield self.rows_at(key, run, log_times, Lookups(stamps), is_selected)
 
     def forget_outcomes(self) -> None:
         """Do not tell of the lookups so far, which are in no answer."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -18,9 +19,10 @@ _STRAY_FACTOR = 4
 _MOST_STRAYS_TOGETHER = 20
 _ZERO_FACTOR = 5
 _SMALLEST_GUESSED_LEAP = 60 * SECOND
-_SMALLEST_LEAP_OF_ONE_TOPIC = 600 * SECOND
+_LONGEST_USUAL_PAUSE = 600 * SECOND
+_MOST_CHANCE = 0.02
 _RHYTHM_TOLERANCE = 0.3
-_LEAST_TOLERANCE = SECOND // 200
+_TOLERANCES = SECOND // 200, SECOND // 40
 _IN_RHYTHM_SHARE = 2 / 3
 
 
@@ -97,9 +99,11 @@ def guess_leaps(extent: Extent, topics: Sequence[Heard], is_bag: bool) -> Iterat
         crossings = [own for topic in topics if (own := _crossing(topic, start, end))]
         fastest = min(crossings, default=None)
         size = end - start - 1
-        if fastest and _in_rhythm(crossings, fastest.excess):
-            size = min(size, fastest.excess)
-            is_certain |= _shows_leap(crossings, size)
+        if fastest and JITTER < fastest.excess < LATEST:
+            in_rhythm = [own for own in crossings if own.fits(fastest.excess)]
+            if len(in_rhythm) - 1 >= _IN_RHYTHM_SHARE * (len(crossings) - 1):
+                size = min(size, fastest.excess)
+                is_certain |= _shows_leap(in_rhythm, size)
         if is_certain or (end - start > DAY and not any(c.is_new_split for c in crossings)):
             yield Leap(start + (end - start - size) // 2, size)
 
@@ -113,6 +117,14 @@ class _Crossing(NamedTuple):
     is_new_split: bool
     running_stamp: int | None
     """One of its stamps, if those went on as though there had been no silence."""
+
+    @property
+    def tolerance(self) -> int:
+        return int(np.clip(_RHYTHM_TOLERANCE * self.interval, *_TOLERANCES))
+
+    def fits(self, size: int) -> bool:
+        """Whether it keeps its interval, once a leap of this size is taken out."""
+        return abs(self.excess - size) <= self.tolerance
 
 
 def _crossing(topic: Heard, start: int, end: int) -> _Crossing | None:
@@ -134,18 +146,15 @@ def _crossing(topic: Heard, start: int, end: int) -> _Crossing | None:
     )
 
 
-def _in_rhythm(crossings: Sequence[_Crossing], size: int) -> bool:
-    """Whether the topics keep their intervals, once a leap of this size is taken out."""
-    kept = sum(
-        abs(own.excess - size) <= max(_RHYTHM_TOLERANCE * own.interval, _LEAST_TOLERANCE)
-        for own in crossings
-    )
-    return JITTER < size < LATEST and kept >= _IN_RHYTHM_SHARE * len(crossings)
-
-
 def _shows_leap(crossings: Sequence[_Crossing], size: int) -> bool:
     """Stamps that go on are proof, unless a simulator that was paused can have made them."""
     if stamps := [own.running_stamp for own in crossings if own.running_stamp]:
         return min(stamps) >= YEAR_2000
-    smallest = _SMALLEST_GUESSED_LEAP if len(crossings) > 1 else _SMALLEST_LEAP_OF_ONE_TOPIC
+    # A recorder that is paused leaves topics in rhythm by chance, and always those of one rate.
+    fastest = min(own.interval for own in crossings)
+    slower = {
+        round(own.interval / fastest): own for own in crossings if own.interval > 1.5 * fastest
+    }
+    chance = math.prod(min(2 * own.tolerance / own.interval, 1) for own in slower.values())
+    smallest = _SMALLEST_GUESSED_LEAP if chance <= _MOST_CHANCE else _LONGEST_USUAL_PAUSE
     return size >= smallest - JITTER and not any(own.is_new_split for own in crossings)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from thadam_ros.model.arrays import Ints
 from thadam_ros.model.findings import format_span
-from thadam_ros.model.times import DAY, EARLIEST, SECOND
+from thadam_ros.model.times import EARLIEST, SECOND
 from thadam_ros.timing.leaps import Leaps
 from thadam_ros.timing.timeline import Run, Timeline
 
@@ -24,6 +26,8 @@ NO_STAMP = EARLIEST
 _NEIGHBOURS = 3
 """How many samples on each side show what a sample's offset should be."""
 _POINTS = 4096
+_MOST_JUMPS = 0.1
+_END_SHARE = 0.1
 
 
 def without_strays(log_times: Ints, stamps: Ints, distance: int = SHARED_WITHIN) -> Ints:
@@ -69,11 +73,25 @@ class Offsets:
         """The median offset, or 0 without stamps."""
         return int(np.sort(self.offsets)[len(self.offsets) // 2]) if self else 0
 
-    @property
+    @cached_property
     def is_unbroken(self) -> bool:
         """Whether its stamps are one clock's: they neither step back nor jump far ahead."""
-        steps = np.diff(self.log_times + self.offsets)
-        return not ((steps < -SHARED_WITHIN) | (np.diff(self.offsets) > DAY)).any()
+        if len(self.offsets) < 2:
+            return True
+        passed = np.diff(self.log_times)
+        changes = np.diff(self.offsets)
+        # A simulator may run fast, and messages that were held up only regain their old offset.
+        gain = max(float(np.median(changes / np.maximum(passed, 1))), 0)
+        rises = self.offsets[1:] - np.maximum.accumulate(self.offsets)[:-1]
+        jumps = rises > SHARED_WITHIN + 2 * gain * passed
+        return not (jumps | (passed + changes < -SHARED_WITHIN)).any()
+
+    @property
+    def shows_clock(self) -> bool:
+        """Whether its stamps have come in order for long enough for an offset to mean anything."""
+        jumps = np.count_nonzero(np.abs(np.diff(self.offsets)) > SHARED_WITHIN)
+        has_lasted = self and self.log_times[-1] - self.log_times[0] >= SECOND
+        return bool(has_lasted and jumps <= _MOST_JUMPS * len(self.offsets))
 
     def stamps_at(self, log_times: Ints) -> Ints:
         """What its clock showed at these log times."""
@@ -103,8 +121,11 @@ class Offsets:
                 return usual
         else:
             return None
-        apart = np.sort(differences[np.abs(differences) > SHARED_WITHIN])
-        return int(apart[len(apart) // 2]) if len(apart) else None
+        # Clocks that agree before and after have not parted in between: the network has stalled.
+        count = math.ceil(_END_SHARE * len(differences))
+        parts = (differences, differences[:count], differences[-count:])
+        medians = (int(np.sort(part)[len(part) // 2]) for part in parts)
+        return next((own for own in medians if abs(own) > SHARED_WITHIN), None)
 
     def leaps(self, of_log_time: Leaps) -> Leaps:
         """Those leaps of the log clock that its stamps made too, on its own clock."""

@@ -104,6 +104,10 @@ def _repeats(flow: Flow) -> Iterator[Fall]:
     run = parts[0]
     for fall, part in zip(falls, parts[1:], strict=True):
         length = int(part["high"].max() - part["low"].min())
+        if (
+            fall.old["last"] < YEAR_2000
+        ):  # A simulator may be reset as soon as the recording begins.
+            length = min(length, int(run["high"].max() - run["low"].min()))
         ours, theirs = (np.searchsorted(island_starts, own["low"], "right") for own in (part, run))
         is_apart = flow.is_dense and not np.isin(ours, theirs).any()
         if is_apart or _overlap(part, run) > min(JITTER, length // 2):
@@ -156,7 +160,7 @@ def _best_fit(fall: Fall, old: Array, new: Array, is_free: Mask) -> int | None:
     is_alike = (np.abs(old["last_log_time"] - fall.old["last_log_time"]) <= NEAR) & (
         np.abs(new["first_log_time"] - fall.new["first_log_time"]) <= NEAR
     )
-    places = np.flatnonzero(is_free & (is_within | is_alike))
+    places = np.flatnonzero(is_free & (is_within if (is_free & is_within).any() else is_alike))
     if not len(places):
         return None
     is_among = (fall.old["first_position"] < at) & (at < fall.new["last_position"])
@@ -180,7 +184,11 @@ def _dissenters(reset: Reset, flows: Mapping[str, Flow]) -> int:
     fall = next(iter(reset.values()))
     count = 0
     for topic, flow in flows.items():
-        if topic not in reset and not flow.is_shuffled and 0 < 2 * flow.interval < fall.size:
+        if (
+            topic not in reset
+            and not flow.is_shuffled
+            and 0 < 2 * flow.interval < fall.size - JITTER
+        ):
             count += _goes_on(flow.stretches, fall)
     return count
 
@@ -192,7 +200,7 @@ def _goes_on(stretches: Array, fall: Fall) -> bool:
     if place < 0:
         return False
     if position < stretches["last_position"][place]:
-        return True
+        return bool(stretches["high"][place] - stretches["low"][place] > NEAR)
     following = stretches[place + 1 : place + 2]
     has_fallen = goes_back(stretches["last"][place], following["first"]).any()
     return bool(has_fallen and _overlap(following, stretches[: place + 1]) < 0)

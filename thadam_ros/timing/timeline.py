@@ -223,6 +223,7 @@ class Timeline:
             first = max(new.start - NEAR, (old.start + old.end) // 2 + 1)
             last = min(new.start + NEAR, (new.start + new.end) // 2)
             is_turn = (times >= first) & (times <= last) & (2 * np.abs(steps) > new.fall)
+            is_turn &= np.abs(steps) < 2 * new.fall + NEAR
             is_fall = steps[is_turn] < 0
             if len(is_fall) and is_fall[0] and is_fall[-1]:
                 positions = after["first_position"][is_turn]

@@ -16,9 +16,9 @@ from thadam_ros.model.arrays import Ints, to_numpy
 from thadam_ros.model.columns import TIME_COLUMNS, TRAILING_COLUMNS, Column, Columns, find_column
 from thadam_ros.model.counts import Rejects, TableCounts
 from thadam_ros.model.errors import Checks
+from thadam_ros.model.facts import NO_FACTS, RecordingFacts
 from thadam_ros.model.options import Options
 from thadam_ros.model.quality import status_names
-from thadam_ros.signals.fixes import GetOrigin, no_origin
 
 _ENVELOPE = (*TIME_COLUMNS, *TRAILING_COLUMNS)
 
@@ -104,7 +104,7 @@ class StepContext:
 
     counts: TableCounts
     rejects: list[Rejects] = field(default_factory=list)
-    origin: GetOrigin = no_origin
+    facts: RecordingFacts = NO_FACTS
 
     def reject(self, rows: pa.RecordBatch, code: str, reason: str) -> None:
         """Send these rows to quarantine. `reason` must not quote their values."""

@@ -62,7 +62,7 @@ class Derive(Step):
         for name, signal in self._signals.items():
             inputs = {column: values_of(rows, column) for column in signal.columns}
             kept, members = signal.samples(
-                pa.RecordBatch.from_pydict(inputs), assets, Scope(origin=context.origin)
+                pa.RecordBatch.from_pydict(inputs), assets, Scope(facts=context.facts)
             )
             values = members[""].cast(pa.float64(), safe=False)
             added[name] = (
