@@ -147,6 +147,17 @@ def test_a_recorder_that_is_paused_makes_no_step(rates, length, recorded):
     assert (np.ptp(np.subtract(found["t"], found["a"])), steps(source)) == (approx(0, abs=1e-6), [])
 
 
+def test_a_recorder_that_stands_still_and_then_empties_its_queues_makes_no_step(recorded):
+    queued = [own._replace(time=at(32)) for own in robot(12, 12.5)]
+    assert steps(recorded(robot(0, 12) + queued + robot(32, 40))) == []
+
+
+def test_a_recorder_that_is_set_forward_alone_makes_a_step_of_any_size(recorded):
+    source = recorded(robot(0, 12) + robot(12, 24, origin=at(8), ahead=-8))
+    found = exported(source, A, B)
+    assert (found["t"], found["b"], len(steps(source))) == (approx(seconds(0, 24)), found["a"], 1)
+
+
 def test_many_topics_in_rhythm_show_a_step_of_a_minute(recorded, tmp_path):
     source = recorded(
         of_rates((50, 10, 5, 1), lambda own: [t + 61.3 * (t > 8) for t in own if t < 20])

@@ -99,7 +99,7 @@ def guess_leaps(extent: Extent, topics: Sequence[Heard], is_bag: bool) -> Iterat
         crossings = [own for topic in topics if (own := _crossing(topic, start, end))]
         fastest = min(crossings, default=None)
         size = end - start - 1
-        if fastest and JITTER < fastest.excess < LATEST:
+        if fastest and fastest.excess > JITTER:
             in_rhythm = [own for own in crossings if own.fits(fastest.excess)]
             if len(in_rhythm) - 1 >= _IN_RHYTHM_SHARE * (len(crossings) - 1):
                 size = min(size, fastest.excess)
@@ -130,14 +130,13 @@ class _Crossing(NamedTuple):
 def _crossing(topic: Heard, start: int, end: int) -> _Crossing | None:
     stretches = topic.log_times
     place = int(np.searchsorted(stretches["first"], start, "right"))
-    if not place or stretches["last"][place - 1] < start - 2 * topic.interval:
+    if not 0 < place < len(stretches) or stretches["last"][place - 1] < start - 2 * topic.interval:
         return None
-    if place == len(stretches):
-        return _Crossing(topic.interval, LATEST, False, None)
     old, new = stretches[place - 1 : place + 1]
     excess = int(new["first"] - old["last"]) - topic.interval
     stamps = topic.stamps
-    across = stamps[(stamps["first_log_time"] <= start) & (stamps["last_log_time"] >= end)]
+    # The few messages that waited in a queue while the recorder stood still do not go on.
+    across = stamps[(stamps["first_log_time"] <= start) & (stamps["last_log_time"] - JITTER > end)]
     lag = across["last_log_time"] - across["last"] - (across["first_log_time"] - across["first"])
     running = across["last"][(lag > excess // 2) & (across["high"] > across["low"])]
     is_new_split = old["last_position"] >> SPLIT_SHIFT != new["first_position"] >> SPLIT_SHIFT

@@ -132,7 +132,9 @@ class Offsets:
         own = []
         for start, size in of_log_time.all if self else ():
             place = int(np.searchsorted(self.log_times, start + size // 2))
-            before, after = self.offsets[np.clip([place - 1, place], 0, len(self.offsets) - 1)]
+            # A message that is on its way during a leap has only one of its times after it.
+            around = np.clip([place - 1, place + _NEIGHBOURS], 0, len(self.offsets) - 1)
+            before, after = self.offsets[around]
             if 2 * abs(after - before) < size:
                 own.append((start + int(before), size))
         return Leaps(own)
