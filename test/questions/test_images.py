@@ -10,7 +10,7 @@ from PIL import Image
 
 import thadam_ros
 from support import T0
-from support.bags import message
+from support.bags import message, write_mcap
 
 DEPTHS = np.array([[0, 0, 1000, 1003], [40_000, 0, 7, 65_535]], np.uint16)
 
@@ -77,3 +77,17 @@ def test_a_cloud_with_a_wrong_row_step_gives_its_points(row_step, recorded):
         data=struct.pack("<4f", 1, 2, 3, 4),
     )  # fmt: skip
     assert thadam_ros.extract(recorded([cloud]), "/points")["x"].to_pylist() == [1, 2, 3, 4]
+
+
+def test_a_camera_that_is_raw_in_one_bag_and_compressed_in_another(recorded, tmp_path):
+    raw = message(
+        "/cam", "sensor_msgs/msg/Image", T0, encoding="mono8", height=1, width=1, data=[7]
+    )
+    packed = message(
+        "/cam", "sensor_msgs/msg/CompressedImage", T0 + 9, format="png", data=png(DEPTHS)
+    )
+    for name, own in (("a", raw), ("b", packed)):
+        write_mcap(tmp_path / f"bags/{name}.mcap", [own])
+    thadam_ros.extract(recorded(tmp_path / "bags"), "/cam", tmp_path / "frames")
+    sizes = [Image.open(path).size for path in sorted((tmp_path / "frames").glob("*.png"))]
+    assert sizes == [(1, 1), (4, 2)]

@@ -110,3 +110,21 @@ def test_remove_refuses_a_path_that_could_mean_two_recordings(tmp_path, thadam):
     status, _, errors = thadam("remove", out, first, "--yes")
     assert (status, "could be a-" in errors, count(out)) == (2, True, 11)
     assert (thadam("remove", out, "a", "--yes")[0], count(out)) == (0, 10)
+
+
+@pytest.mark.parametrize("portable", [False, True])
+def test_one_recording_is_read_whatever_the_folder_beside_it_has(portable, tmp_path, thadam):
+    write_mcap(tmp_path / "site/old.mcap", [PLAIN])
+    thadam_ros.convert(
+        write_mcap(tmp_path / "new.mcap", [STAMPED]), tmp_path / "site/out", portable=portable
+    )
+    status, _, errors = thadam("export", tmp_path / "site", "/cmd_vel.linear.x")
+    assert (status, "scratch" in errors) == (2, False)
+    for name, path, value in (("old", "linear.x", 1), ("new", "twist.linear.x", 2)):
+        assert exported(tmp_path / "site", f"v=/cmd_vel.{path}", recording=name)["v"] == [value]
+
+
+def test_sql_names_a_recording_that_its_table_lacks(recorded, tmp_path, thadam):
+    write_mcap(tmp_path / "bags/old.mcap", [PLAIN])
+    bag(tmp_path / "bags/new.mcap", 3)
+    assert "pose has no rows from old-" in thadam("sql", recorded(tmp_path / "bags"), COUNT)[2]

@@ -46,6 +46,23 @@ def test_angles_go_the_short_way_round(speed, unit, scale, recorded):
     )
 
 
+def test_a_heading_and_a_quaternion_are_blended_as_such_however_they_are_asked_for(recorded):
+    planar = [
+        message("/q", "geometry_msgs/msg/Pose2D", at(i), theta=own) for i, own in enumerate([3, -3])
+    ]
+    turns = [
+        sent("/p", POSE, i, pose={"orientation": heading(own)}) for i, own in enumerate([3, -3])
+    ]
+    source = recorded(in_order(planar, turns))
+    options = {"rate": 2, "method": "linear"}
+    found = exported(
+        source, "q=/q", "z=/p.pose.orientation.z", "w=/p.pose.orientation.w", **options
+    )
+    wide = columns(thadam_ros.align(source, "q", **options))
+    assert (abs(found["q.theta"][1]), abs(wide["q.theta"][1])) == approx((math.pi, math.pi))
+    assert (list(found)[-2:], found["z"][1], found["w"][1]) == (["z", "w"], approx(1), approx(0))
+
+
 def scan(second, *ranges):
     return sent("/s", SCAN, second, range_min=0.25, range_max=8.0, ranges=ranges)
 
@@ -228,6 +245,31 @@ def test_series_are_mixed_only_where_each_row_is_named(
     named = exported(source, signal, f"n={topic}.{name}")
     assert list(zip(named["n"], named["v"], strict=True)) == [*values.items()] * 4
     assert "2 lines" in thadam("export", source, signal, "-o", tmp_path / "plot.html")[1]
+
+
+@pytest.mark.parametrize("run", [at_desk, on_robot])
+def test_sensors_that_take_turns_each_have_their_own_memory(run, tmp_path):
+    content = document(
+        dataset(fields(header__frame_id="str", pose__position__x="f64"), decode="ros2"),
+        [{"kind": "derive", "fields": {"v": "pose.position.x.@delta"}}],
+        kind="ros2_live",
+        triggers=[{"id": "t", "when": {"signal": "/pose.pose.position.x.@delta", "gt": 5}}],
+    )
+    run(
+        content,
+        root := tmp_path / "data",
+        [pose(at(i), i + 50 * (i % 2), frame="ab"[i % 2]) for i in range(5)],
+    )
+    assert (column(stored(root), "v"), windows(root)) == ([None, None, 2, 2, 2], [])
+
+
+def test_sets_of_joints_that_take_turns_are_not_mixed(recorded, thadam):
+    sets = [{"name": ["hip"], "position": [1]}, {"name": ["left", "right"], "position": [3, 4]}]
+    source = recorded([sent("/j", JOINTS, i / 10, **sets[i % 2]) for i in range(30)])
+    status, _, errors = thadam("export", source, "/j.position.@max")
+    assert (status, "hip or left" in errors, "position[hip]" in errors) == (2, True, True)
+    assert set(exported(source, "v=/j.position.@norm.@delta", "/j.name")["v"]) == {None, 0}
+    assert exported(source, "v=/j.position[right]")["v"] == [4] * 15
 
 
 def test_an_index_means_the_name_that_the_first_message_has_there(recorded):

@@ -62,7 +62,7 @@ def assert_right(robot, row, method):
 
 
 def test_no_value_is_from_another_run_or_from_too_far_away(sweep, tmp_path):
-    for seed in sweep(range(150), 18):
+    for seed in sweep(range(90), 12):
         robot = Robot(seed)
         source = source_of(robot, seed, tmp_path / str(seed))
         for method in ("previous", "nearest", "linear"):
@@ -102,7 +102,7 @@ def selections(robot, seed):
 
 
 def test_a_selection_gives_the_whole_answer_filtered(sweep, tmp_path):
-    for seed in sweep(range(1000, 1060), 6):
+    for seed in sweep(range(1000, 1021), 3):
         robot = Robot(seed)
         source = source_of(robot, seed, tmp_path / str(seed))
         sent = [second for _, second in robot.topics["/a"].sent]

@@ -198,3 +198,11 @@ def test_an_edge_from_a_computer_whose_clock_moves_is_matched_by_log_time(stamp,
     source = recorded(in_order(localised(stamp, rate), flow("/tf", WHOLE), flow("/a", WHOLE)))
     found = exported(source, A, "p=tf[map,base].translation", end="29s")
     assert (found["p.x"], found["p.y"]) == (approx(found["a"]), approx(found["a"]))
+
+
+@pytest.mark.parametrize(("end", "count"), [(2.8, 3), (3.8, 7), (99, 28)])
+def test_a_selection_has_the_grids_rows_between_samples_too(end, count, recorded):
+    source = recorded(in_order(flow("/a", range(10), ahead=50), flow("/tf", range(10), ahead=50)))
+    chosen = {"rate": 4, "start": "2.2s", "end": f"{end}s"}
+    poses = thadam_ros.lookup_transform(source, "odom", "base", **chosen)
+    assert exported(source, A, **chosen)["t"] == columns(poses)["t"] == seconds(2.25, 10, 4)[:count]

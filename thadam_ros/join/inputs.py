@@ -104,6 +104,8 @@ class JoinInput:
     shown: Collection[str] = ()
     """The columns of its table that the answer shows, and that may tell its series apart."""
     drops_bad: bool = False
+    hides_joints: bool = False
+    """Whether it has values of all joints at once, and the answer does not name them."""
 
     @cached_property
     def levels(self) -> list[str]:

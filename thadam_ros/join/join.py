@@ -22,7 +22,7 @@ from thadam_ros.join.inputs import METHODS, JoinInput
 from thadam_ros.join.loading import LoadedInput
 from thadam_ros.join.matching import match
 from thadam_ros.join.neighbours import SampleIndex
-from thadam_ros.join.series import SelectedTimes, Series, SeriesKey
+from thadam_ros.join.series import GridSpan, Series, SeriesKey
 from thadam_ros.model.arrays import Array, Ints, Mask, is_null, nullable, to_numpy
 from thadam_ros.model.columns import TIMESTAMP
 from thadam_ros.model.errors import UsageError, Warnings, suggest
@@ -184,7 +184,8 @@ class Join:
         parts = []
         for code, (series, _) in enumerate(self._pairings):
             clocks = self._clocks[_run_of(series)]
-            ends = SelectedTimes(series.span, series.run)
+            offsets = series.offsets() if clocks.are_rows_on_stamps else Offsets()
+            ends = GridSpan(series.span, series.run, offsets)
             for log_times, samples in series.blocks():
                 ends.add(log_times, _times(series, clocks.are_rows_on_stamps, log_times, samples))
             axis = clocks.axis(clocks.are_rows_on_stamps)

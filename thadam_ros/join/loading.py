@@ -16,7 +16,7 @@ from thadam_ros.join.clocks import StampReader
 from thadam_ros.join.inputs import JoinInput
 from thadam_ros.join.series import SAMPLE, Series, SeriesKey
 from thadam_ros.model.arrays import Array, Ints, group_rows, is_null, nanoseconds, to_numpy
-from thadam_ros.model.errors import UsageError
+from thadam_ros.model.errors import UsageError, printable
 from thadam_ros.signals.mixing import Mixture, describe_mixture
 from thadam_ros.signals.shapes import TableShape
 from thadam_ros.source.rows import RunRows
@@ -43,7 +43,7 @@ class LoadedInput:
     ) -> None:
         self.input = one
         self.series: dict[SeriesKey, Series] = {}
-        self.mixture = Mixture(one.table.schema)
+        self.mixture = Mixture(one.table.schema, one.hides_joints)
         self.expired = 0
         """How many rows have been left null for want of a sample that is near enough."""
         self.lacks_values = False
@@ -109,6 +109,13 @@ class LoadedInput:
         if found is None:
             return
         name = one.table.dataset
+        if found[0] in self._shape.joints:
+            firsts = " or ".join(map(printable, found[1]))
+            raise UsageError(
+                f"{name} has several lists of joints, which begin with {firsts}, and {one.label} "
+                f"would mix them; pick a joint, as in position[{printable(found[1][0])}], "
+                "or export name too"
+            )
         facts, test = describe_mixture(name, *found)
         remedy = f"choose one, as in '{name}{test}'"
         if is_blended:

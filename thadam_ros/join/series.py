@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from thadam_ros.model.arrays import Array, Ints, Mask
 from thadam_ros.model.times import LATEST
 from thadam_ros.source.selection import Span
 from thadam_ros.timing.offsets import NO_STAMP, Offsets, without_strays
-from thadam_ros.timing.timeline import Run, Stretches, places_in
+from thadam_ros.timing.timeline import Run, Stretches, intersection
 
 SAMPLE = np.dtype([(name, "i8") for name in ("stamp", "header", "number", "row", "position")])
 """A sample's time on the clock of a join and its header's, or NO_STAMP; and where it is kept."""
@@ -82,33 +83,31 @@ class Series:
         return self.span.holds(self.run.steady_times(log_times))
 
 
-class SelectedTimes:
-    """Finds the first and the last time of a series in each selected stretch, for a grid."""
+class GridSpan:
+    """Finds a series' first and last time, between which a grid has its rows."""
 
-    def __init__(self, span: Span, run: Run) -> None:
+    def __init__(self, span: Span, run: Run, offsets: Offsets) -> None:
+        """`offsets` are those of the grid's clock, and false for log time."""
         self.whole: list[tuple[int, int]] = []
         """Its first and last time, selected or not, if it has any."""
-        self._stretches = span.stretches
+        self._stretches = intersection(span.stretches, [(run.start, run.end)])
         self._run = run
-        self._ends: dict[int, tuple[int, int]] = {}
+        self._offsets = offsets
 
     def add(self, log_times: Ints, times: Ints) -> None:
         """Take in some samples. Those with stray log times do not count."""
         steady = self._run.steady_times(log_times)
-        counts = (times != NO_STAMP) & (steady >= self._run.start) & (steady <= self._run.end)
-        places = places_in(self._stretches, steady)
-        for place in np.unique(places[counts]).tolist():
-            own = times[counts & (places == place)]
-            first, last = self._ends.get(place, (LATEST, -LATEST))
-            self._ends[place] = min(first, int(own.min())), max(last, int(own.max()))
-        if ends := self._ends.values():
-            self.whole = [(min(first for first, _ in ends), max(last for _, last in ends))]
+        own = times[(times != NO_STAMP) & (steady >= self._run.start) & (steady <= self._run.end)]
+        if len(own):
+            ends = [int(own.min()), int(own.max()), *chain.from_iterable(self.whole)]
+            self.whole = [(min(ends), max(ends))]
 
     @property
     def selected(self) -> Stretches:
-        """The first and the last time in each stretch."""
-        found: list[tuple[int, int]] = []
-        for first, last in sorted(own for place, own in self._ends.items() if place >= 0):
-            if not found or last > found[-1][1]:
-                found.append((max(first, found[-1][1] + 1) if found else first, last))
-        return found
+        """The parts of `whole` that the selection takes."""
+        run = self._run
+        steady = np.array(self._stretches, np.int64).ravel()
+        times = np.maximum.accumulate(self._offsets.stamps_at(run.log_times(steady)))
+        firsts = np.where(steady[::2] == run.start, -LATEST, times[::2])
+        lasts = np.where(steady[1::2] == run.end, LATEST, times[1::2])
+        return intersection(list(zip(firsts.tolist(), lasts.tolist(), strict=True)), self.whole)

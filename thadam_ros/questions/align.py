@@ -17,7 +17,7 @@ from thadam_ros.model.columns import TIMESTAMP, field_id
 from thadam_ros.model.errors import UsageError
 from thadam_ros.model.topics import CLOCK_TOPIC
 from thadam_ros.questions.output import Rows
-from thadam_ros.signals.series import BoundSignal
+from thadam_ros.signals.series import BoundSignal, periods_of
 from thadam_ros.signals.syntax import Signal, Word, parse_signal
 from thadam_ros.signals.validity import Validity
 from thadam_ros.source.rows import RunRows
@@ -140,6 +140,7 @@ def _input(
         pick,
         {name: table.schema.field(name).type for name in names},
         matching,
+        periods_of({name: name for name in names}, table.schema),
         after_reading=tested.check_matched,
         shown=table.schema.names,
         drops_bad=drop_bad,

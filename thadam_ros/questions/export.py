@@ -30,6 +30,7 @@ from thadam_ros.model.times import LATEST
 from thadam_ros.model.topics import CLOCK_TOPIC, tf_topics
 from thadam_ros.questions.output import Rows
 from thadam_ros.questions.plot import KEY_METADATA
+from thadam_ros.signals.columns import members_at
 from thadam_ros.signals.mixing import Mixture
 from thadam_ros.signals.series import BoundSignal, Samples, needs_origin
 from thadam_ros.signals.syntax import Signal, Word, parse_signal
@@ -69,6 +70,8 @@ class _Column:
     number: int
     bound: BoundSignal
     table: Readable
+    axis: str | None = None
+    """The one part to show of a quaternion, which is matched whole."""
 
     def value_name(self, member: str) -> str:
         """What the join calls one of its columns. The end is what shows a quaternion as one."""
@@ -77,6 +80,8 @@ class _Column:
     def headings(self) -> dict[str, str]:
         """The heading of each of its columns, by the member."""
         label = self.bound.signal.label
+        if self.axis:
+            return {self.axis: label}
         return {member: f"{label}.{member}" if member else label for member in self.bound.types}
 
 
@@ -90,7 +95,10 @@ def answer_export(source: Source, question: ExportQuestion) -> Iterator[Rows]:
         raise UsageError("name at least one signal, such as /odom.twist.twist.linear.x")
     on = parse_signal(question.on) if question.on else None
     tables = _Tables(source, [*signals, *filter(None, [on])], question)
-    columns = [_bind(number, signal, tables.of(signal)) for number, signal in enumerate(signals)]
+    columns = [
+        _bind(number, signal, tables.of(signal), question.matching.with_options(signal).method)
+        for number, signal in enumerate(signals)
+    ]
     leader = _bind_rows(on, tables.of(on)) if on else columns[0]
     if isinstance(leader.table, SourceTable):
         source.name_absent(leader.table.table)
@@ -124,7 +132,7 @@ def answer_export(source: Source, question: ExportQuestion) -> Iterator[Rows]:
                 for column in lookups:
                     values |= _looked_up(column, batch, leader.table.dataset, question.clock)
                 arrays = [batch.time, batch.elapsed, *(values[name] for name, _ in keys)]
-                arrays += [values[c.value_name(m)] for c in columns for m in c.bound.types]
+                arrays += [values[c.value_name(m)] for c in columns for m in c.headings()]
                 statuses = [to_numpy(pc.equal(own[STATUS], "bad")) for own in batch.values]
                 bad += int((np.any(statuses, axis=0) & batch.is_selected).sum())
                 if batch.is_selected.any():
@@ -184,8 +192,14 @@ class _Tables:
             raise signal.error(signal.source.at, str(error)) from None
 
 
-def _bind(number: int, signal: Signal, table: Readable) -> _Column:
-    return _Column(number, BoundSignal(signal, table.schema), table)
+def _bind(number: int, signal: Signal, table: Readable, method: str = "") -> _Column:
+    bound = BoundSignal(signal, table.schema)
+    prefix = [word.text for word in signal.path[:-1]]
+    axes = members_at(table.schema.names, prefix).keys()
+    if method == "linear" and not signal.functions and axes == set("xyzw") and signal.path:
+        whole = BoundSignal(replace(signal, path=signal.path[:-1]), table.schema)
+        return _Column(number, whole, table, signal.path[-1].text)
+    return _Column(number, bound, table)
 
 
 def _bind_rows(on: Signal, table: Readable) -> _Column:
@@ -218,8 +232,7 @@ def _input(group: Sequence[_Column], question: ExportQuestion, is_first: bool) -
     told_by = [*mixture.columns, *mixture.frame]
     drawn = told_by if question.is_plot and is_first and not question.rate else []
     levels = levels_of(table.schema)
-    # Several topics may share a table, and several sensors a topic.
-    apart_by = [*levels, "_topic", *mixture.frame]
+    apart_by = [*levels, "_topic"]  # Several topics may share a table.
 
     def samples(column: _Column, part: RunRows) -> Samples:
         bound = column.bound
@@ -252,10 +265,11 @@ def _input(group: Sequence[_Column], question: ExportQuestion, is_first: bool) -
         pick,
         types | dict.fromkeys([STATUS, *(_SERIES + name for name in drawn)], pa.string()),
         question.matching.with_options(group[0].bound.signal),
-        {c.value_name(""): c.bound.period for c in shown if c.bound.period},
+        {c.value_name(m): turn for c in shown for m, turn in c.bound.periods.items()},
         after_reading,
         shown=[*names, *drawn] if shown else told_by,
         drops_bad=question.drop_bad,
+        hides_joints="name" not in names and any(c.bound.takes_all_joints for c in shown),
     )
 
 

@@ -65,7 +65,7 @@ def _write_each(
     source: Source, table: StoredTable, folder: Path, schema: pa.Schema
 ) -> Iterator[pa.RecordBatch]:
     names = table.schema.names
-    details = RAW_COLUMNS if "encoding" in names else ["format"]
+    details = [name for name in (*RAW_COLUMNS, "format") if name in names]
     frame = column_named(names, "header.frame_id")
     number = 0
     for part in source.selected_runs(

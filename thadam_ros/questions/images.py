@@ -26,7 +26,7 @@ _MAX_PIXELS = 2**27
 
 def image_file(message: dict[str, Any]) -> tuple[str, bytes]:
     """The extension and the content for a message of either type. Raises ValueError."""
-    if "encoding" in message:
+    if message.get("encoding") is not None:
         return _encoded(_pixels(message), message["encoding"])
     content = bytes(message["data"] or b"")
     if "compresseddepth" in (message["format"] or "").lower() and not _extension_of(content):

@@ -98,7 +98,7 @@ def answer_sql(source: Source, query: str | None) -> Iterator[Rows]:
             yield _listing(db, names)
             return
         check_only_reads(db, query)
-        _refuse_part_of_a_topic(source, _words(query))
+        _check_tables(source, _words(query))
         try:
             relation = db.sql(query)
         except Exception as error:
@@ -125,20 +125,25 @@ def _writable(relation: Any) -> Any:
     return relation.project(f"* REPLACE ({', '.join(seconds)})") if seconds else relation
 
 
-def _refuse_part_of_a_topic(source: Source, words: Sequence[str]) -> None:
-    """A topic whose type has changed has several tables or columns, which a query may overlook."""
+def _check_tables(source: Source, words: Sequence[str]) -> None:
+    """Refuse a query that overlooks one of a topic's types, and name the recordings it lacks."""
     names = [word.strip('"') for word in words]
     # `sink.table` asks for that table and no other.
     bare = {name for before, name in pairwise(["", *names]) if before not in (".", "as")}
-    for table in (own for own in source.tables if own.dataset.lower() in bare):
+    variants: list[StoredTable] = []
+    for table in (own for own in source.tables if own.dataset.lower() in names):
         source.check_columns(table, [own for own in table.schema.names if own.lower() in names])
         others = source.other_types(table)
-        if missed := [other for other in others if other.dataset.lower() not in names]:
+        missed = [other for other in others if other.dataset.lower() not in names]
+        if missed and table.dataset.lower() in bare:
             choices = " and ".join(other.dataset for other in others)
             raise UsageError(
                 f"{describe_types(table, missed)}; ask {table.sink}.{table.dataset} for the one "
                 f"and {choices} for the rest, or unite them with UNION ALL BY NAME"
             )
+        variants += others
+        if not (others or table in variants):
+            source.name_absent(table)
 
 
 def _refuse_unquoted_column(source: Source, query: str) -> None:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from thadam_ros.join.clocks import StampReader
 from thadam_ros.join.inputs import FirstRows, JoinInput, Matching, SourceTable
 from thadam_ros.join.loading import LoadedInput
-from thadam_ros.join.series import SelectedTimes, Series
+from thadam_ros.join.series import GridSpan, Series
 from thadam_ros.model.arrays import (
     Ints,
     Mask,
@@ -202,14 +202,14 @@ def _at_own_times(
             starts = range(0, len(given) if run in span.runs else 0, BATCH_ROWS)
             parts: Iterable[Ints] = (given[start : start + BATCH_ROWS] for start in starts)
         elif grid:
-            parts = _on_grid(grid, own, SelectedTimes(span, run), axis)
+            parts = _on_grid(grid, own, GridSpan(span, run, chain.offsets), axis)
         else:
             parts = (stamps[span.holds(run.steady_times(log_times))] for log_times, stamps in own)
         yield from (_Times(key, axis, times, Lookups(times)) for times in parts if len(times))
 
 
 def _on_grid(
-    grid: Grid, own: Iterable[tuple[Ints, Ints]], ends: SelectedTimes, axis: Axis
+    grid: Grid, own: Iterable[tuple[Ints, Ints]], ends: GridSpan, axis: Axis
 ) -> Iterator[Ints]:
     for log_times, stamps in own:
         ends.add(log_times, stamps)

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from thadam_ros.model.errors import printable
+from thadam_ros.signals.picks import element_at
 from thadam_ros.signals.shapes import TableShape
 
 _MAX_NAMED = 8
@@ -17,14 +18,20 @@ _FEWEST_TURNS = 10
 _TURNS_SHARE = 0.1
 
 
+def labels_in(column: pa.Array) -> pa.Array:
+    """Each row's text in a column. A list of names is known by its first."""
+    return element_at(column, 0).fill_null("") if pa.types.is_list(column.type) else column
+
+
 class Mixture:
     """Watches the samples of a signal, or of a table. Each asset has its own series."""
 
-    def __init__(self, schema: pa.Schema) -> None:
+    def __init__(self, schema: pa.Schema, of_joints: bool = False) -> None:
+        """If it is `of_joints`, sets of joints that take turns are series too."""
         shape = TableShape(schema)
         self.columns = [*(["_topic"] if "_topic" in schema.names else []), *shape.owner]
         """Those in which any difference is one of series."""
-        self.frame = [] if shape.owner else shape.frame
+        self.frame = [] if shape.owner else [*shape.frame, *shape.joints[:of_joints]]
         """A frame may change. Frames that take turns are those of several sensors."""
         self._seen: dict[tuple[Hashable, str], dict[str, None]] = {}
         self._turns = Counter[Hashable]()
@@ -34,22 +41,25 @@ class Mixture:
         """Take in more samples of one asset."""
         for name in (*self.columns, *self.frame):
             seen = self._seen.setdefault((asset, name), {})
-            values = rows[name].unique()[: _MAX_NAMED + 2].to_pylist()
+            labels = labels_in(rows[name])
+            values = labels.unique()[: _MAX_NAMED + 2].to_pylist()
             # A device often learns its hardware ID only after its first reports.
             named = [own for own in values if own or (own == "" and name != "hardware_id")]
             seen |= dict.fromkeys(named if len(seen) <= _MAX_NAMED else ())
             if name in self.frame:
-                self._samples[asset] += len(rows)
+                self._samples[asset, name] += len(rows)
                 if len(values) > 1:
-                    self._turns[asset] += (
-                        pc.sum(pc.not_equal(rows[name][1:], rows[name][:-1])).as_py() or 0
+                    self._turns[asset, name] += (
+                        pc.sum(pc.not_equal(labels[1:], labels[:-1])).as_py() or 0
                     )
 
     def mixed(self, shown: Collection[str] = ()) -> tuple[str, list[str]] | None:
         """A column that tells series apart and is not `shown`, and some of its values."""
         for (asset, name), seen in self._seen.items():
-            least = max(_FEWEST_TURNS, _TURNS_SHARE * self._samples[asset])
-            is_mixed = len(seen) > 1 and (name not in self.frame or self._turns[asset] >= least)
+            least = max(_FEWEST_TURNS, _TURNS_SHARE * self._samples[asset, name])
+            is_mixed = len(seen) > 1 and (
+                name not in self.frame or self._turns[asset, name] >= least
+            )
             # A status is known by its name, and so is shown with it.
             is_shown = name in shown or (name == "hardware_id" and "name" in shown)
             if is_mixed and not is_shown:

@@ -28,6 +28,7 @@ from thadam_ros.model.recent import remember
 from thadam_ros.model.times import LATEST, YEAR_2000
 from thadam_ros.signals.columns import column_named, find_members, members_at
 from thadam_ros.signals.functions import FUNCTIONS, Angle, Call, Function, Members, WrongInputError
+from thadam_ros.signals.mixing import labels_in
 from thadam_ros.signals.picks import Names, Picks
 from thadam_ros.signals.shapes import TableShape
 from thadam_ros.signals.syntax import RowTest, Signal, Word
@@ -120,16 +121,24 @@ class BoundSignal:
         self._unmatched: dict[Word, dict[str, None]] = {}
         self._matched: set[Word] = set()
 
-        self._angles = [_angle_of(self.members, schema)]
+        self._angles = [_angle_of(self.members.get("", ""), schema)]
         """What each function is given, and then what the last one gives."""
         for function in self._functions:
             self._angles.append(function.angle(self._angles[-1]))
-        self.period = self._angles[-1].turn if self._angles[-1].wraps else None
-        """A whole turn, if it is an angle that wraps."""
+        last = self._angles[-1]
+        self.periods = {"": last.turn} if last.wraps else {}
+        """A whole turn, for each of its columns that is an angle which wraps."""
+        if not self._functions:
+            self.periods = periods_of(self.members, schema)
         self.has_memory = any(function.has_memory for function in self._functions)
         self.has_state = self.has_memory or self._picks.has_named_index
         """Whether a sample can depend on earlier ones of its series."""
-        self._owner = TableShape(schema).owner if self.has_state else []
+        shape = TableShape(schema)
+        of_lists = all(pa.types.is_list(schema.field(own).type) for own in self.members.values())
+        self.takes_all_joints = bool(shape.joints) and of_lists and not signal.picks
+        # Several sensors may share a topic, and so may several sets of joints.
+        senders = [*shape.frame, *shape.joints[: self.takes_all_joints]] if self.has_memory else []
+        self._owner = [*shape.owner, *senders] if self.has_state else []
 
         needed = [*self.members.values(), *self._tested, *self.key_lists, *self._validity.columns]
         names = list(dict.fromkeys([*needed, *self._owner, "_log_time", "_event_time"]))
@@ -159,9 +168,8 @@ class BoundSignal:
         """The signal in the table's next rows. Each of the `assets` has series of its own."""
         if not (self.has_state and len(rows) and (self._owner or assets is not None)):
             return self._of_series(rows, "", scope)
-        keys = rows.select(self._owner).append_column(
-            "_asset", pa.array(assets or [""] * len(rows))
-        )
+        labels = {name: labels_in(rows[name]) for name in self._owner}
+        keys = pa.RecordBatch.from_pydict(labels | {"_asset": pa.array(assets or [""] * len(rows))})
         kept = np.zeros(len(rows), bool)
         places = []
         parts = []
@@ -272,10 +280,16 @@ class BoundSignal:
         self._names = {key: rest[0] for key, *rest in entries if len(rest) == 1}
 
 
-def _angle_of(members: Mapping[str, str], schema: pa.Schema) -> Angle:
+def periods_of(columns: Mapping[str, str], schema: pa.Schema) -> dict[str, float]:
+    """A whole turn, by the key of each of these columns that is an angle which wraps."""
+    angles = {key: _angle_of(name, schema) for key, name in columns.items()}
+    return {key: angle.turn for key, angle in angles.items() if angle.wraps}
+
+
+def _angle_of(name: str, schema: pa.Schema) -> Angle:
     """What a column is known to be. The `theta` of a pose in a plane is a heading."""
-    name = members.get("", "")
     prefix = name.removesuffix("theta")
     wraps = name != prefix and {f"{prefix}x", f"{prefix}y"} <= set(schema.names)
+    wraps = wraps and pa.types.is_floating(schema.field(name).type)
     is_in_degrees = bool(name) and unit_of(schema.field(name)) == "deg"
     return Angle(360.0 if is_in_degrees else math.tau, wraps)

@@ -19,7 +19,6 @@ from thadam_ros.bags.discovery import BagFiles, identify
 from thadam_ros.conversion.identity import BagIdentity, RecordingIndex
 from thadam_ros.model.columns import field_id, unit_of
 from thadam_ros.model.errors import Problem, UsageError
-from thadam_ros.signals.columns import members_at
 from thadam_ros.store.catalog import CATALOG
 from thadam_ros.store.footers import recording_in_name, recording_of
 from thadam_ros.store.reader import TABLE_FILES, FolderReader, RecordingInfo, oldest_first
@@ -113,10 +112,10 @@ def united_tables(
     One whose columns clash is refused if its id or a topic of it is needed, and else left out.
     With `damaged`, each file that cannot be opened is left out, and gets a problem there.
     """
-    by_name: dict[str, dict[Path, StoredTable]] = {}
+    by_name: dict[str, dict[str, StoredTable]] = {}
     for folder in folders:
         for table in folder.tables(dataset, damaged):
-            by_name.setdefault(table.name, {})[folder.root] = table
+            by_name.setdefault(table.name, {})[folder.label] = table
     tables = []
     for parts in by_name.values():
         first, *others = parts.values()
@@ -142,24 +141,18 @@ def recordings_in(
     return oldest_first(found.values())
 
 
-def _united(parts: Mapping[Path, StoredTable]) -> StoredTable:
+def _united(parts: Mapping[str, StoredTable]) -> StoredTable:
     fields: dict[str, pa.Field] = {}
-    owners: dict[str, Path] = {}
+    owners: dict[str, str] = {}
     versions = []
-    for root, table in parts.items():
-        own, theirs = (set(members_at(list(names), ())) for names in (table.schema.names, fields))
-        if own and theirs and own.isdisjoint(theirs):
-            raise UsageError(
-                f"{table.name} has other columns in {root} than in {next(iter(parts))}, as its "
-                "type differs; read those folders one at a time"
-            )
+    for label, table in parts.items():
         for field in table.schema:
             known = fields.setdefault(field.name, with_id(field, len(fields) + 1))
-            owner = owners.setdefault(field.name, root)
+            owner = owners.setdefault(field.name, label)
             if known.type != field.type or unit_of(known) != unit_of(field):
                 raise UsageError(
                     f"{table.name}: {field.name} is {_describe(known)} in {owner}, and "
-                    f"{_describe(field)} in {root}; read those folders one at a time"
+                    f"{_describe(field)} in {label}; read those one at a time"
                 )
         new_ids = {field_id(field): field_id(fields[field.name]) for field in table.schema}
         versions += [replace(version, new_ids=new_ids) for version in table.versions]

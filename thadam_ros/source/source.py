@@ -118,14 +118,14 @@ class Source(Closing):
         # Before the files are listed, so that work which ends meanwhile is not taken as seen.
         left = [own for folder in self.folders for own in folder.unfinished()]
         damaged = self.problems if is_judged and self.folders else None
-        if self.has_bags:
-            self._convert(is_needed, with_blobs, with_fixes)
+        chosen = self._convert(is_needed, with_blobs, with_fixes) if self.has_bags else set()
         self.tables = united_tables(self.folders, is_needed, damaged=damaged)
         recordings = recordings_in(self.folders, self.tables)
         self._files = RecordingFiles(recordings)
         epochs = {info.epoch for info in recordings}
         self.unconverted = [info for info in self.unconverted if info.epoch not in epochs]
-        chosen = {info.name for info in self.selection.chosen([*recordings, *self.unconverted])}
+        if not self.has_bags:
+            chosen = {info.name for info in self.selection.chosen(recordings)}
         self.recordings = [info for info in recordings if info.name in chosen]
         self._note_unfinished(left)
         self._select()
@@ -186,15 +186,19 @@ class Source(Closing):
             log.info("a node is writing to %s; its last minutes are not in files yet", root)
 
     @keeping_copies()
-    def _convert(self, is_needed: TopicTest, with_blobs: bool, with_fixes: bool) -> None:
+    def _convert(self, is_needed: TopicTest, with_blobs: bool, with_fixes: bool) -> set[str]:
+        """Add a folder with the chosen bags' tables. Returns the names of all chosen recordings."""
         found = list(map(Bag, bags_under(self.path)))
         self._bag_names = leave_out_converted(self.folders, found)
         stored = [info for folder in self.folders for info in folder.recordings(folder.tables())]
         folder = FolderReader(self.scratch / "tables")
         folder.root.mkdir()
-        self.folders.append(folder)
+        folder.label = "the bags"
         infos = {bag: RecordingInfo(bag.id, folder, path=bag.files.path) for bag in found}
         chosen = {info.name for info in self.selection.chosen([*infos.values(), *stored])}
+        if self.selection.recordings:
+            self.folders = list(dict.fromkeys(own.folder for own in stored if own.name in chosen))
+        self.folders.append(folder)
         bags = [bag for bag in found if bag.id.name in chosen]
         for bag in bags:
             with bag:
@@ -207,7 +211,7 @@ class Source(Closing):
         stems = {dataset_stem(channel.topic).lower() for channel in wanted}
         needed = [topic for topic in self._topics if dataset_stem(topic).lower() in stems]
         if not needed:
-            return
+            return chosen
         only = {} if needed == self._topics else {"topics": needed}
         config = self._definitions.model_copy(update=only)
         samples = convert_to_scratch(bags, folder.root, GenerationOptions(with_blobs), config)
@@ -217,6 +221,7 @@ class Source(Closing):
             left_out = samples.left_out.get(bag.files, {})
             info.problems += left_out.values()
             self._left_out |= left_out
+        return chosen
 
     def _by_recording(self, table: StoredTable) -> dict[str, StoredTable]:
         return self._files.divide(table, self.recordings)

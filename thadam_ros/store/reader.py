@@ -149,6 +149,8 @@ class FolderReader:
         self.tree = FileTree(filesystem)
         self.catalog_problems: list[Problem] = []
         """One, if the catalog has turned out to be damaged."""
+        self.label = str(self.root)
+        """What messages call it. It may be set."""
         self.passed_over: Collection[bytes] = ()
         """The keys of recordings whose rows are read from elsewhere. It may be set."""
 
