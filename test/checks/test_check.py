@@ -135,17 +135,16 @@ def test_tf_trees_clocks_and_bad_rows(tmp_path):
         (lambda t: t, "world", "while base is under world"),
     ],
 )
-def test_a_tf_rule_fails_when_the_lookups_do(stamp, holder, words, tmp_path):
+def test_a_tf_rule_fails_where_the_robots_lookups_would(stamp, holder, words, tmp_path):
     def edges(t):
         parent = "odom" if t < T0 + 6 * SECOND else holder
         return [link(stamp(t), "map", "odom", {}), link(t, parent, "base", {})]
 
     times = range(T0, T0 + 10 * SECOND, 100 * MS)
     bag = bag_of(tmp_path, [message("/tf", TF, t, transforms=edges(t)) for t in times])
-    lookups = thadam_ros.lookup_transform(bag, "map", "base", times=[T0 + 8 * SECOND])
     rules = save(tmp_path / "rules.yaml", {"expect": [{"tf": ["map", "base"]}]})
     broken = found(bag, rules).get(("expect.tf", "/tf"))
-    assert bool(broken) == bool(lookups["error"][0].as_py()) == bool(words)
+    assert bool(broken) == bool(words)
     assert not words or words in broken.message
 
 

@@ -206,3 +206,11 @@ def test_a_selection_has_the_grids_rows_between_samples_too(end, count, recorded
     chosen = {"rate": 4, "start": "2.2s", "end": f"{end}s"}
     poses = thadam_ros.lookup_transform(source, "odom", "base", **chosen)
     assert exported(source, A, **chosen)["t"] == columns(poses)["t"] == seconds(2.25, 10, 4)[:count]
+
+
+def test_an_edge_whose_stamps_stand_still_gives_no_later_value(recorded):
+    frozen = localised(lambda second: min(second, 10), 5)
+    source = recorded(in_order(frozen, flow("/tf", WHOLE), flow("/a", WHOLE)))
+    found = exported(source, A, "y=tf[map,base].translation.y", end="27s")
+    assert found["y"][:98] == approx(WHOLE[:98])
+    assert set(found["y"][100:]) == {None}

@@ -18,6 +18,7 @@ from thadam_ros.model.times import LATEST, SECOND
 from thadam_ros.signals.geometry import Axes, conjugate, multiply, rotate
 from thadam_ros.tf.buffer import POSE_COLUMNS, Edge, TfBuffer
 from thadam_ros.timing.leaps import Leaps
+from thadam_ros.timing.offsets import SHARED_WITHIN
 
 log = logging.getLogger(__name__)
 
@@ -141,10 +142,13 @@ class _Tree:
 
     def _stamps(self, frame: int, rows: Ints) -> Ints:
         """Some of the times, on the clock of a frame's edge."""
-        edge = self._buffer.edges[frame]
-        if self._given_log_times is None and not (frame in self._chain.apart or edge.is_mended):
+        if not self._is_on_log_time(frame):
             return self._times[rows]
-        return edge.offsets.stamps_at(self._log_times[rows])
+        return self._buffer.edges[frame].offsets.stamps_at(self._log_times[rows])
+
+    def _is_on_log_time(self, frame: int) -> bool:
+        is_apart = frame in self._chain.apart or self._buffer.edges[frame].is_mended
+        return is_apart or self._given_log_times is not None
 
     def _statics(self, frame: int, rows: Ints) -> tuple[Array, Mask]:
         """The static transform that holds at each time, and where no moving one takes its place.
@@ -179,6 +183,9 @@ class _Tree:
             since, until = self._distances(frame, stamps[before], times, stamps[after])
             max_gap, tolerance = self._chain.reach
             errors[(since + until > max_gap) | (np.maximum(since, until) > tolerance)] = _GAP
+            if self._is_on_log_time(frame):  # Of stamps that stand still, only the last is kept.
+                is_ahead = records["log_time"][before] - self._log_times[rows] > SHARED_WITHIN
+                errors[is_ahead & (since == 0)] = _GAP
             errors[(times < stamps[0]) | (times > stamps[-1])] = _EXTRAPOLATION
         if edge.static:
             statics, is_static = self._statics(frame, rows)

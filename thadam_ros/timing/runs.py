@@ -83,9 +83,10 @@ def _falls(flow: Flow) -> Iterator[Fall]:
 
 
 def _is_of_stamps_alone(fall: Fall) -> bool:
-    """Stamps that turn to 0 and stay there are not set any more."""
+    """Stamps that turn to 0 for good are not set any more, and a heap of them is no two runs."""
     has_log_fallen = goes_back(fall.old["last_log_time"], fall.new["first_log_time"])
-    return bool(fall.new["high"] and not has_log_fallen)
+    has_lasted = fall.new["last_log_time"] - fall.old["first_log_time"] > JITTER
+    return bool(fall.new["high"] and has_lasted and not has_log_fallen)
 
 
 def _repeats(flow: Flow) -> Iterator[Fall]:
