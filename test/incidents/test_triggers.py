@@ -16,7 +16,7 @@ import thadam_ros
 from support import SECOND, T0
 from support.bags import STRING, db3, message, pose, static, write_mcap
 from support.capture import STREAM, capturing, wal_payloads
-from support.incidents import Streams, incidents, messages_in, windows
+from support.incidents import Streams, at_desk, incidents, messages_in, windows
 from support.pipelines import dataset, document, fields, mistakes, parse, save
 from thadam_ros.capture.recovery import recover
 from thadam_ros.cli.main import main
@@ -177,11 +177,6 @@ def two_runs():
     second = [pose(at(i), 100 + i) for i in range(20)] + [message("/estop", BOOL, at(1))]
     second.append(message("/estop", BOOL, at(8), data=True))
     return first + sorted(second, key=lambda own: own.time)
-
-
-def at_desk(content, root, messages, **options):
-    bag = write_mcap(root.parent / "a.mcap", messages, **options)
-    thadam_ros.convert(bag, root, config=save(root.parent / "p.yaml", content))
 
 
 @pytest.mark.parametrize("run", [at_desk, capture_all])

@@ -13,8 +13,8 @@ from demo.messages import Message, build
 from support.bags import JOINTS, POSE, TF, message, pose, write_mcap
 from support.capture import capturing
 from support.flows import A, at, columns, exported, flow, in_order, seconds
-from support.incidents import Streams, windows
-from support.pipelines import column, dataset, document, fields, save, stored
+from support.incidents import Streams, at_desk, windows
+from support.pipelines import column, dataset, document, fields, stored
 
 IMU, SCAN, FIX = (f"sensor_msgs/msg/{name}" for name in ("Imu", "LaserScan", "NavSatFix"))
 DIAGNOSTICS = "diagnostic_msgs/msg/DiagnosticArray"
@@ -131,11 +131,6 @@ NORTH = [pymap3d.geodetic2enu(48.001, 9 + i / 1e4, 10, 48, 9.0001, 10)[1] for i 
 def test_one_gps_origin_serves_every_topic_and_selection(start, recorded):
     found = exported(recorded(ANTENNAS), "v=/left.@north", start=f"{start}s")["v"]
     assert found == approx([None, None, *NORTH][start + bool(start) :])
-
-
-def at_desk(content, root, messages):
-    bag = write_mcap(root.parent / "a.mcap", messages)
-    thadam_ros.convert(bag, root, config=save(root.parent / "p.yaml", content))
 
 
 def on_robot(content, root, messages):

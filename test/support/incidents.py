@@ -4,8 +4,11 @@ import json
 
 from mcap.reader import make_reader
 
+import thadam_ros
 from demo.messages import definition
 from support import T0
+from support.bags import write_mcap
+from support.pipelines import save
 from thadam_ros.model.batch import Channel
 from thadam_ros.wal.received import Received, Route, Stream
 
@@ -31,6 +34,11 @@ def messages_in(bag):
             records = make_reader(stream, validate_crcs=True).iter_messages(log_time_order=False)
             found += [(channel.topic, own.log_time, own.data) for _, channel, own in records]
     return found
+
+
+def at_desk(content, root, messages, **options):
+    bag = write_mcap(root.parent / "a.mcap", messages, **options)
+    thadam_ros.convert(bag, root, config=save(root.parent / "p.yaml", content))
 
 
 class Streams:

@@ -164,12 +164,15 @@ class Join:
             series = pairing.leader
             clocks = self._clocks[_run_of(series)]
             for log_times, samples in series.blocks():
-                raw = {False: log_times, True: series.stamps(log_times, samples)}
-                elapsed = {own: _elapsed(clocks.axis(own), raw[own]) for own in raw}
-                own = clocks.are_rows_on_stamps
-                block = {"time": raw[own], "t": elapsed[own], "n": samples["number"]}
+                is_on_stamps = clocks.are_rows_on_stamps
+                times = _times(series, is_on_stamps, log_times, samples)
+                elapsed = _elapsed(clocks.axis(is_on_stamps), times)
+                block = {"time": times, "t": elapsed, "n": samples["number"]}
                 if has_other_clock:
-                    block["other"] = elapsed[not own]
+                    other = not is_on_stamps
+                    block["other"] = _matching_times(
+                        series, other, clocks.axis(other), log_times, samples
+                    )
                 if any(map(self._shares_rows, self._matched)):
                     block["row"] = samples["row"]
                 if self._options.needs_moments:

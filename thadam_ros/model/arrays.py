@@ -193,14 +193,6 @@ def keep_rows(rows: pa.RecordBatch, keep: Mask) -> pa.RecordBatch:
     return rows if keep.all() else rows.filter(pa.array(keep))
 
 
-def split_by(rows: pa.RecordBatch, column: str) -> Iterator[tuple[Any, pa.RecordBatch]]:
-    """Each distinct value of a column, with the rows that have it."""
-    values = rows[column].unique()
-    for value in values:
-        own = rows if len(values) == 1 else rows.filter(pc.equal(rows[column], value))
-        yield value.as_py(), own
-
-
 def group_rows(
     rows: pa.RecordBatch, names: Sequence[str]
 ) -> Iterator[tuple[tuple[str, ...], Ints | slice]]:

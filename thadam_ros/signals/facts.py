@@ -39,7 +39,7 @@ class FactSearch:
             series = np.column_stack([self._last_tick, columns])
             _, log_falls, clock_falls = goes_back(series[:, :-1], series[:, 1:])
             found = ticks.position[clock_falls & ~log_falls].tolist()
-            self._resets = [*self._resets, *found][-_MAX_RESETS:] if found else self._resets
+            self._resets = [*self._resets, *found][-_MAX_RESETS:]
             self._last_tick = series[:, -1].tolist()
 
     def save(self) -> dict[str, Any]:
