@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
 
@@ -133,7 +134,8 @@ def export(
     [{'t': 19.5, 'speed': 0.5}, {'t': 20.0, 'speed': 0.5}]
     """
     output = Delivery.of(output, raw_text)
-    writer = output.writer(html=write_plot)
+    plot = partial(write_plot, Path(source).resolve().name)
+    writer = output.writer(html=plot)
     matching = Matching(method, optional_limit("tolerance", tolerance))
     question = ExportQuestion(
         listed(signals),
@@ -143,7 +145,7 @@ def export(
         matching,
         namespace,
         drop_bad,
-        writer is write_plot,
+        writer is plot,
         not output.returns_table,
     )
     with open_source(source, output, options) as opened, answer_export(opened, question) as rows:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import os
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
@@ -21,7 +21,7 @@ from thadam_ros.bags.rosbag2_reader import Rosbag2Split
 from thadam_ros.bags.split import BATCH_BYTES, EVERYTHING, BagContents, Needs, Report, Split
 from thadam_ros.bags.sqlite_reader import SqliteSplit, is_in_wal_mode, torn_bytes
 from thadam_ros.model.batch import SPLIT_SHIFT, START, MessageBatch, RecordingId
-from thadam_ros.model.errors import UnreadableError, unread
+from thadam_ros.model.errors import ThadamError, UnreadableError, unread
 from thadam_ros.model.times import LATEST, SECOND
 from thadam_ros.system.disk import Closing
 
@@ -208,6 +208,16 @@ def find_bags(path: Path, converted: Collection[Collection[str]] = ()) -> list[B
     `converted` has the split fingerprints of recordings whose files are to stay together.
     """
     return [bag for found in find_by_name(path) for bag in _checked(found, converted)]
+
+
+def bag_still_at(path: Path | None, epoch: str) -> Bag | None:
+    """The bag that had this epoch, if it is at its path and has not changed."""
+    with suppress(ThadamError, OSError):
+        for files in find_bags(path) if path else ():
+            with Bag(files) as bag:
+                if bag.id.epoch.hex() == epoch:
+                    return bag
+    return None
 
 
 def _checked(bag: BagFiles, converted: Collection[Collection[str]]) -> Iterator[BagFiles]:

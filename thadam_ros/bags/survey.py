@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cache
 
 import numpy as np
@@ -18,6 +18,7 @@ from thadam_ros.model.errors import UnreadableError
 from thadam_ros.model.times import LATEST, SECOND
 from thadam_ros.model.topics import CLOCK_TOPIC
 from thadam_ros.timing.survey import Survey
+from thadam_ros.timing.timeline import Timeline
 
 _ENCAPSULATION = 4
 _STAMP_BYTES = 8
@@ -82,6 +83,19 @@ class SurveyedBag:
         if message.name == _CLOCK_TYPE or _begins_with_header(message):
             return _ENCAPSULATION
         return _ENCAPSULATION + 4 if message.name == TF_MESSAGE else None
+
+
+def timeline_of_bag(bag: Bag) -> Timeline:
+    """That which a bag's log times alone give."""
+    return Timeline(SurveyedBag(bag, None).read_all())
+
+
+def message_times(bag: Bag, topics: Collection[str]) -> Iterator[tuple[str, Ints, Ints]]:
+    """The positions and the log times of some topics' messages, a topic at a time in each batch."""
+    for batch in bag.batches(needs=_SurveyNeeds(Needs(lambda _: False), lambda _: False)):
+        for topic in sorted({batch.channels[index].topic for index in batch.counts()} & {*topics}):
+            rows = np.array([channel.topic == topic for channel in batch.channels])[batch.channel]
+            yield topic, batch.position[rows], batch.log_time[rows]
 
 
 def is_clock(channel: Channel) -> bool:

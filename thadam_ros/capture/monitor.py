@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, pairwise
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from thadam_ros.bags.survey import clock_values, is_clock
 from thadam_ros.checks.present import LiveRules
 from thadam_ros.config.expect import Rules
 from thadam_ros.config.pipeline import Pipeline
@@ -28,6 +29,7 @@ from thadam_ros.tables.raw import RawRows
 from thadam_ros.timing.gaps import Cadence, Period
 from thadam_ros.timing.leaps import Leaps
 from thadam_ros.timing.runs import goes_back
+from thadam_ros.timing.simulated import SimulatedClock
 from thadam_ros.wal.received import Received
 
 _RATE_TICKS = 5
@@ -39,6 +41,8 @@ STOPPED_SECONDS = 10.0
 _SHORTEST_FLOW = 4 * SECOND
 """A flow that is briefer is a burst, however even it is."""
 _KEPT_TIMES = 4000
+_CLOCK_PATIENCE = 5 * SECOND
+"""A /clock that has stood still for longer, and is not known to be paused, has gone."""
 
 
 class Activity(NamedTuple):
@@ -81,6 +85,7 @@ class Monitor:
         self._ticks = 0
         self._idle_until = 0.0
         self._rules: LiveRules | None = None
+        self._clock = SimulatedClock()
         self._silences = Silences(())
         self._stops = Stops(pipeline.options)
         self._pipeline = pipeline
@@ -125,16 +130,20 @@ class Monitor:
         if not now or has_jumped:
             self._waiting.clear()
             self._rules = None
+            self._clock = SimulatedClock()
             self._silences = Silences(())
             self.leaps.clear()
             return []
         now = self.leaps.steady(now)
         if not self._rules or self._rules.pipeline is not pipeline:
             self._silences = Silences(pipeline.options.triggers, self._silences)
-            self._rules = LiveRules(pipeline, now, self._origin, self._rules)
+            self._rules = LiveRules(pipeline, now, self._origin, self._clock, self._rules)
             self._stops = Stops(pipeline.options)
         parts = self._take_due()
         fired = [*(self._feed(self._rules, parts) if parts else ()), *self._silences.advance(now)]
+        self._clock.is_lost = (
+            not is_simulator_paused and now - self._clock.last_tick > _CLOCK_PATIENCE
+        )
         self._findings = self._rules.findings(now)
         self._find_stops(now, is_simulator_paused)
         return [(id, self.leaps.log_time(at)) for id, at in fired]
@@ -167,18 +176,25 @@ class Monitor:
         topics = np.array([places[stream.channel.topic] for stream in numbers], np.int32)[owners]
         order = np.argsort(topics, kind="stable")
         ends = np.cumsum(np.bincount(topics)).tolist()
+        known = [stream.channel for stream in numbers]
+
+        def batch_of(is_wanted: Callable[[Channel], bool]) -> MessageBatch:
+            rows = np.flatnonzero(np.array(list(map(is_wanted, known)))[owners])
+            chosen = list(map(payloads.__getitem__, rows.tolist()))
+            return MessageBatch.of(known, owners[rows], chosen, times[rows], rows)
+
+        if rules.pipeline.options.expect and any(map(is_clock, known)):
+            ticks = batch_of(is_clock)
+            self._clock.forget_before(int(steady.min()) - _CLOCK_PATIENCE)
+            self._clock.add(steady[ticks.position], clock_values(ticks))
         for start, end in pairwise([0, *ends]):
             own = steady[order[start:end]]
             last = order[end - 1]
             channel = streams[last].channel
             self._stops.add(own, channel, payloads[last])
             rules.add_times(channel.topic, own)
-        known = [stream.channel for stream in numbers]
-        is_read = list(map(rules.needs_payloads, known))
-        if any(is_read):
-            rows = np.flatnonzero(np.array(is_read)[owners])
-            chosen = list(map(payloads.__getitem__, rows.tolist()))
-            rules.add_messages(MessageBatch.of(known, owners[rows], chosen, times[rows], rows))
+        if any(map(rules.needs_payloads, known)):
+            rules.add_messages(batch_of(rules.needs_payloads))
         zeros = np.zeros_like(times)
         return self._silences.feed(MessageBatch.packed(known, owners, b"", zeros, steady, zeros))
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 import pyarrow.compute as pc
 
@@ -11,50 +12,34 @@ from thadam_ros.checks.topics import TopicChecks
 from thadam_ros.model.arrays import first_of, group_rows, keep_rows, to_numpy
 from thadam_ros.model.counts import TopicCount
 from thadam_ros.model.errors import Code, Problem
-from thadam_ros.model.findings import Episodes, Finding, counted, finding
+from thadam_ros.model.findings import Episodes, Finding, Severity, counted, finding
 from thadam_ros.signals.shapes import is_event_topic
 from thadam_ros.source.selection import Span
-from thadam_ros.store.footers import DROPS_ROWS_KEY
 from thadam_ros.store.reader import Accounts, RecordingInfo
 from thadam_ros.store.records import (
     QUARANTINE,
 )
-from thadam_ros.store.tables import StoredTable
 from thadam_ros.timing.timeline import Timeline
 
 _FINDING_CODES = {Code.UNREAD: "damaged", Code.UNFINISHED: "unfinished", Code.STUCK: "unfinished"}
 _QUARANTINE_COLUMNS = ["_log_time", "_position", "_recording", "topic", "error_code", "reason"]
-_ALWAYS_HAVE_ELEMENTS = ("child_frame_id", "hardware_id")
-"""Tables with these have a row for each transform or status, and a message has at least one."""
-
-
-def why_untimed(table: StoredTable, accounts: Accounts) -> str | None:
-    """Why a table's rows do not show when each message came, if they do not."""
-    dropped = f"the steps of {table.dataset} drop or merge rows"
-    checkpoint = accounts.checkpoints.get(table.name)
-    if checkpoint is None:
-        footer = table.open(table.files[0]).metadata.metadata
-        return dropped if DROPS_ROWS_KEY.encode() in footer else None
-    counts = checkpoint.counts
-    if counts.filtered or counts.aggregated or counts.late:
-        return dropped
-    is_exploded = counts.rows != counts.accepted
-    if is_exploded and not any(name in table.schema.names for name in _ALWAYS_HAVE_ELEMENTS):
-        return f"{table.dataset} has a row for each element, and so none for an empty message"
-    return None
 
 
 def finding_of(problem: Problem) -> Finding:
-    """A problem as `check` reports it."""
-    return finding(
-        _FINDING_CODES.get(problem.code, "topic_unreadable"), problem.topic, problem.text
-    )
+    """A problem as `check` reports it. A missing definition is the reader's, and so no error."""
+    code = _FINDING_CODES.get(problem.code, "topic_unreadable")
+    severity: Severity = "warning" if problem.code is Code.LEFT_OUT else "error"
+    return finding(code, problem.topic, problem.text, severity=severity)
 
 
-def input_findings(info: RecordingInfo, timeline: Timeline) -> Iterator[Finding]:
+def input_findings(
+    info: RecordingInfo, timeline: Timeline, unseen: Collection[str]
+) -> Iterator[Finding]:
     """What could not be read of a recording, and the topics that have nothing to read."""
     whole = None if info.start is None else Episodes.of(timeline.start, timeline.end)
-    yield from map(finding_of, info.problems)
+    for found in map(finding_of, info.problems):
+        unjudged = "; its timing is not judged without its bag" * (found.topic in unseen)
+        yield replace(found, message=found.message + unjudged)
     for topic in info.empty_topics:
         if not is_event_topic(topic):
             yield finding("topic_empty", topic, f"{topic} is listed, but has no messages", whole)

@@ -12,7 +12,7 @@ from thadam_ros.model.findings import Finding
 
 def fails(found: Finding, strict: bool) -> bool:
     """Whether a finding fails the check."""
-    return strict or found.severity == "error"
+    return found.severity == "error" or (strict and found.severity == "warning")
 
 
 def junit_file(recordings: Sequence[str], findings: Sequence[Finding], strict: bool) -> bytes:
@@ -44,7 +44,7 @@ def _add_suite(
         if fails(found, strict):
             ElementTree.SubElement(case, "failure", type=found.code, message=message).text = message
         else:
-            ElementTree.SubElement(case, "system-out").text = f"warning: {message}"
+            ElementTree.SubElement(case, "system-out").text = f"{found.severity}: {message}"
     if not failures:
         ElementTree.SubElement(suite, "testcase", classname=name, name="no errors")
     suite.set("tests", str(len(suite)))

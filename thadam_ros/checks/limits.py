@@ -14,7 +14,15 @@ import pyarrow as pa
 from thadam_ros.config.expect import Expectation
 from thadam_ros.model.arrays import Ints, Mask, any_leaf, is_null, scalars, to_numpy
 from thadam_ros.model.errors import UsageError
-from thadam_ros.model.findings import Episodes, Finding, counted, finding, format_rate, format_span
+from thadam_ros.model.findings import (
+    Episodes,
+    Evidence,
+    Finding,
+    counted,
+    finding,
+    format_rate,
+    format_span,
+)
 from thadam_ros.model.times import DAY, LATEST, SECOND
 from thadam_ros.signals.functions import Members, holds_numbers
 from thadam_ros.timing.gaps import Period
@@ -197,10 +205,15 @@ class RangeWatcher:
 
 
 def broken(
-    rule: Expectation, key: str, topic: str | None, message: str, when: Episodes | None = None
+    rule: Expectation,
+    key: str,
+    topic: str | None,
+    message: str,
+    when: Episodes | None = None,
+    evidence: Evidence | None = None,
 ) -> Finding:
     """The finding for a rule whose `key` does not hold."""
-    return finding(f"expect.{key}", topic, message, when, rule.severity)
+    return finding(f"expect.{key}", topic, message, when, rule.severity, evidence)
 
 
 def unmeasured(rule: Expectation, key: str, topic: str | None, subject: str, why: str) -> Finding:
@@ -216,27 +229,49 @@ def rate_watchers(rule: Expectation, start: int) -> tuple[RateWatcher | None, Ra
     return slow, RateWatcher(rule.window, high=rule.max_rate) if rule.max_rate else None
 
 
-class TopicRule:
-    """One rule on one topic, in one period."""
+class LatencyRule:
+    """One rule's `max_latency` on one topic, in one period."""
+
+    def __init__(self, rule: Expectation, period: Period) -> None:
+        self._rule = rule
+        self._period = period
+        self._latency = LatencyWatcher(rule.max_latency or 0)
+
+    def add(self, times: Ints, stamps: Ints) -> None:
+        """Take in the next messages' rising log times, and their header stamps or 0."""
+        judged = self._period.judged(times)
+        first = int(np.searchsorted(times, self._period.judged_start))
+        self._latency.add(judged, stamps[first : first + len(judged)])
+
+    def findings(self, topic: str) -> Iterator[Finding]:
+        """End the period."""
+        rule = self._rule
+        if why := self._latency.why_unmeasured:
+            yield unmeasured(rule, "max_latency", topic, topic, why)
+        elif self._latency.is_over:
+            message = late_message(topic, self._latency, rule)
+            evidence = Evidence("latency", limit=(rule.max_latency or 0) / 1e6)
+            yield broken(rule, "max_latency", topic, message, self._latency.late, evidence)
+
+
+class TimingRule:
+    """One rule's rates and gaps on one topic, in one period."""
 
     def __init__(self, rule: Expectation, period: Period) -> None:
         self.rule = rule
         self.gaps = GapWatcher(period.judged_start, rule.max_gap or LATEST)
         self.slow, self.fast = rate_watchers(rule, period.judged_start)
-        self.latency = None if rule.max_latency is None else LatencyWatcher(rule.max_latency)
         self._period = period
         self.messages = 0
+        self.length = period.judged_end - period.judged_start
 
-    def add(self, times: Ints, stamps: Ints) -> None:
-        """Take in the next messages' rising log times, and their header stamps or 0."""
+    def add(self, times: Ints) -> None:
+        """Take in the next messages' rising times."""
         judged = self._period.judged(times)
         self.messages += len(judged)
         for watcher in (self.gaps, self.slow, self.fast):
             if watcher:
                 watcher.add(judged)
-        if self.latency:
-            first = int(np.searchsorted(times, self._period.judged_start))
-            self.latency.add(judged, stamps[first : first + len(judged)])
 
     def findings(self, topic: str, why_untimed: str | None = None) -> Iterator[Finding]:
         """End the period. `why_untimed` says why the rows are not one for each message."""
@@ -248,11 +283,6 @@ class TopicRule:
             yield from (unmeasured(rule, key, topic, topic, why_untimed) for key in keys)
         else:
             yield from self._timing(topic)
-        if self.latency and self.latency.why_unmeasured:
-            yield unmeasured(rule, "max_latency", topic, topic, self.latency.why_unmeasured)
-        elif self.latency and self.latency.is_over:
-            message = late_message(topic, self.latency, rule)
-            yield broken(rule, "max_latency", topic, message, self.latency.late)
 
     def _timing(self, topic: str) -> Iterator[Finding]:
         rule = self.rule
@@ -305,4 +335,5 @@ def signal_findings(rule: Expectation, topic: str, watcher: RangeWatcher) -> Ite
     for key, outside in watcher.outside.items():
         if outside:
             message = f"{watcher.complaint(key)}, in {counted(outside.count, 'sample')}"
-            yield broken(rule, key, topic, message, outside)
+            evidence = Evidence("signal", names=[rule.signal or ""], limit=watcher.limits[key])
+            yield broken(rule, key, topic, message, outside, evidence)

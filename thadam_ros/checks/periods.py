@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from thadam_ros.model.arrays import Ints, keep_rows, nanoseconds, to_numpy
-from thadam_ros.model.findings import Episodes, Finding, finding, format_span
+from thadam_ros.model.findings import Episodes, Evidence, Finding, finding, format_span
 from thadam_ros.model.times import DAY, LATEST, SECOND
 from thadam_ros.source.selection import Span
 from thadam_ros.store.reader import Accounts, RecordingInfo
@@ -33,7 +33,9 @@ class Periods:
         accounts: Accounts,
         span: Span,
         grace: int,
+        is_bag: bool,
     ) -> None:
+        """If it `is_bag`, it lasts as long as that does, whatever its tables have."""
         self.incomplete: set[str] = set()
         """The tables that lack a file, other than their oldest."""
         self.downtime: list[Finding] = []
@@ -48,7 +50,7 @@ class Periods:
         whole = intersection(span.stretches, [(self._whole_from(tables), self._whole_until())])
         periods = [
             Period(first, last, grace, node_run, run.number)
-            for node_run, start, end in self._stretches(info)
+            for node_run, start, end in self._stretches(info, is_bag)
             for run in span.timeline.runs
             for first, last in intersection(
                 intersection(whole, [(start, end)]), [span.timeline.stretch_of(run)]
@@ -91,9 +93,9 @@ class Periods:
         ends = (self._end_of(file) for file in self._accounts.files if file.last_position <= cursor)
         return max(ends, default=-LATEST)
 
-    def _stretches(self, info: RecordingInfo) -> Iterator[tuple[int, int, int]]:
+    def _stretches(self, info: RecordingInfo, is_bag: bool) -> Iterator[tuple[int, int, int]]:
         """Each node run's number, start and end, cut at its pauses. 0 is for what none covers."""
-        extents = self._extents()
+        extents = {} if is_bag else self._extents()
         if not extents and not self._accounts.node_runs and info.start is not None:
             extents = {0: (self._timeline.start, self._timeline.end)}
         runs = dict(enumerate(self._accounts.node_runs, 1))
@@ -204,13 +206,15 @@ def clock_findings(span: Span) -> Iterator[Finding]:
         (
             time,
             f"the log time leaps ahead by {format_span(leap.size)} on every topic at once",
+            "log time",
         )
         for time, leap in timeline.leaps
     ]
     for run in timeline.runs[1:]:
         verb = "go" if run.cause == "stamps" else "goes"
         what = f"the {run.cause} {verb} back by {format_span(run.fall)}"
-        steps.append((run.start, f"{what}, and a new run begins"))
-    for time, message in sorted(steps):
+        steps.append((run.start, f"{what}, and a new run begins", run.cause))
+    for time, message, cause in sorted(steps):
         if span.holds(np.array([time]))[0]:
-            yield finding("clock_step", None, message, Episodes.of(time, time))
+            evidence = Evidence("log time" if cause == "log time" else "stamps")
+            yield finding("clock_step", None, message, Episodes.of(time, time), evidence=evidence)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 
 from thadam_ros.checks.limits import (
     GapWatcher,
@@ -25,38 +26,28 @@ from thadam_ros.model.errors import ThadamError
 from thadam_ros.model.facts import RecordingFacts
 from thadam_ros.model.findings import Finding
 from thadam_ros.model.times import LATEST
-from thadam_ros.model.topics import matches, matches_any
+from thadam_ros.model.topics import CLOCK_TOPIC, matches, matches_any
 from thadam_ros.signals.fixes import OriginSearch, is_fix_channel
 from thadam_ros.signals.functions import Members
 from thadam_ros.signals.syntax import parse_signal
 from thadam_ros.tables.raw import RawRows, RawSignal
-from thadam_ros.timing.gaps import RisingTimes
+from thadam_ros.timing.gaps import Period
+from thadam_ros.timing.simulated import Paced, SimulatedClock
 
 _MAX_OWNERS = 1000
 
 
-class PresentTiming:
-    """A rule on a topic: its present gap, and its latest window. Judging begins at `start`."""
+class _PresentFlow:
+    """A rule's present gap and its latest window, on one clock."""
 
-    def __init__(self, rule: Expectation, topic: str, start: int) -> None:
-        self.rule = rule
-        self.latency = LatencyWatcher(rule.max_latency or 0)
-        """Of the window that is under way. The caller adds to it."""
+    def __init__(self, rule: Expectation, topic: str, period: Period) -> None:
+        self._rule = rule
         self._topic = topic
-        self._start = start
-        self._is_heard = False
-        self._rising = RisingTimes()
-        self._gaps = GapWatcher(start, rule.max_gap or LATEST)
+        self._gaps = GapWatcher(period.start, rule.max_gap or LATEST)
         self._was_silent = False
-        self._slow, self._fast = rate_watchers(rule, start)
-        self._last_latency: LatencyWatcher | None = None
-        self._window_start = start
+        self._slow, self._fast = rate_watchers(rule, period.start)
 
-    def add(self, log_times: Ints) -> None:
-        """Take in the next messages."""
-        self._is_heard |= len(log_times) > 0
-        times = self._rising.of(log_times)
-        times = times[times >= self._start]
+    def add(self, times: Ints) -> None:
         if len(times) and self._was_silent:
             # That gap has been reported while it lasted.
             self._gaps.last = int(times[0])
@@ -66,21 +57,50 @@ class PresentTiming:
                 watcher.add(times)
 
     def findings(self, now: int) -> Iterator[Finding]:
-        """What is wrong at this log time. A gap that has ended unreported is given once."""
-        rule = self.rule
+        rule = self._rule
         topic = self._topic
-        if now < self._start:
-            return
         silence = max(now - self._gaps.last, self._gaps.longest)
         self._gaps.longest = 0
         if rule.max_gap and silence > rule.max_gap:
             self._was_silent = now - self._gaps.last > rule.max_gap
             yield broken(rule, "max_gap", topic, silent_message(topic, silence, rule))
-        elif not self._is_heard and not (rule.max_gap or rule.min_rate):
-            yield broken(rule, "topic", topic, f"{topic} has no messages")
         for key, watcher in (("min_rate", self._slow), ("max_rate", self._fast)):
             if watcher and (rate := watcher.failing_rate(now)) is not None:
                 yield broken(rule, key, topic, rate_message(topic, rate, rule))
+
+
+class PresentTiming:
+    """A rule on a topic, judged by the present moment. Judging begins at `start`."""
+
+    def __init__(self, rule: Expectation, topic: str, start: int, clock: SimulatedClock) -> None:
+        self.rule = rule
+        self.latency = LatencyWatcher(rule.max_latency or 0)
+        """Of the window that is under way. The caller adds to it."""
+        self._topic = topic
+        self._start = start
+        self._is_heard = False
+        self._clock = SimulatedClock() if rule.is_about(CLOCK_TOPIC) else clock
+        self._flow = Paced(partial(_PresentFlow, rule, topic), Period(start, LATEST), self._clock)
+        self._last_latency: LatencyWatcher | None = None
+        self._window_start = start
+
+    def add(self, log_times: Ints) -> None:
+        """Take in the next messages."""
+        self._is_heard |= len(log_times) > 0
+        self._flow.add(log_times[log_times >= self._start])
+
+    def findings(self, now: int) -> Iterator[Finding]:
+        """What is wrong at this log time. A gap that has ended unreported is given once."""
+        rule = self.rule
+        if now < self._start:
+            return
+        flow = self._flow
+        for watcher in flow.watchers:
+            found = list(watcher.findings(now if watcher is flow.on_log else self._clock.time(now)))
+            if watcher is flow.chosen:
+                yield from flow.placed(found)
+        if not self._is_heard and not (rule.max_gap or rule.min_rate):
+            yield broken(rule, "topic", self._topic, f"{self._topic} has no messages")
         if rule.max_latency is not None:
             yield from self._lateness(now)
 
@@ -143,7 +163,12 @@ class LiveRules:
     """
 
     def __init__(
-        self, pipeline: Pipeline, start: int, origin: OriginSearch, former: LiveRules | None = None
+        self,
+        pipeline: Pipeline,
+        start: int,
+        origin: OriginSearch,
+        clock: SimulatedClock,
+        former: LiveRules | None = None,
     ) -> None:
         self.pipeline = pipeline
         self._origin = origin
@@ -153,7 +178,7 @@ class LiveRules:
         timings = {repr(own.rule): own for _, own in former._timings} if former else {}
         ranges = {(repr(own[1].rule), own[0].key): own for own in former._ranges} if former else {}
         self._timings: list[tuple[str, PresentTiming]] = [
-            (rule.topic, timings.get(repr(rule)) or PresentTiming(rule, rule.topic, begin))
+            (rule.topic, timings.get(repr(rule)) or PresentTiming(rule, rule.topic, begin, clock))
             for rule in options.expect
             if rule.topic
         ]

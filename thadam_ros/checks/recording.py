@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
+from thadam_ros.checks.clocks import mixed_clocks, stopped_clock
 from thadam_ros.checks.limits import broken, unmeasured
+from thadam_ros.checks.reading import CheckedTable
 from thadam_ros.checks.tf import TfTree
 from thadam_ros.checks.topics import TopicChecks
 from thadam_ros.config.expect import Expectation
-from thadam_ros.datasets.fields import DOMAINS
+from thadam_ros.model.arrays import Ints
 from thadam_ros.model.errors import nearest
-from thadam_ros.model.findings import Episodes, Finding, finding
-from thadam_ros.model.topics import CLOCK_TOPIC, is_tf_topic, tf_topics
-from thadam_ros.signals.shapes import TableShape
+from thadam_ros.model.findings import Episodes, Finding
+from thadam_ros.model.topics import is_static_tf, is_tf_topic, tf_topics
 from thadam_ros.timing.gaps import Period
+from thadam_ros.timing.simulated import SimulatedClock
 
-_CLOCK_NAMES = {"utc": "wall-clock time", "sim": "simulated time", "unknown": "another clock"}
+_MEASURED_KEYS = ("min_rate", "max_rate", "max_gap", "max_latency")
 
 
 class RecordingChecks:
@@ -29,39 +30,38 @@ class RecordingChecks:
     Timing is judged in `periods`, and rows outside them are checked for their values alone.
     """
 
-    def __init__(self, periods: Sequence[Period], rules: Sequence[Expectation]) -> None:
+    def __init__(
+        self, periods: Sequence[Period], rules: Sequence[Expectation], clock: SimulatedClock
+    ) -> None:
         self.periods = periods
+        self.clock = clock
         self.trees: dict[str, TfTree] = {}
         """By their moving topic."""
         self._rules = rules
         self._tables: dict[str, dict[str, TopicChecks]] = {}
         self._tf_tables: dict[str, str] = {}
 
-    def topic(
-        self, topic: str, table: str, shape: TableShape, why_untimed: str | None
-    ) -> TopicChecks:
-        """The checks of what one table has of a topic."""
+    def add(
+        self, topic: str, table: CheckedTable, rows: pa.RecordBatch, period: Period
+    ) -> tuple[TopicChecks, Ints]:
+        """Take in a table's next rows of a topic. Returns its checks, and their times."""
         by_table = self._tables.setdefault(topic, {})
-        if table not in by_table:
+        if table.name not in by_table:
             rules = [rule for rule in self._rules if rule.is_about(topic)]
-            by_table[table] = TopicChecks(topic, shape, rules, why_untimed)
-        return by_table[table]
-
-    def add_transforms(
-        self, topic: str, table: str, rows: pa.RecordBatch, shape: TableShape, period: Period
-    ) -> None:
-        """Take in rows that may be transforms, from the first table that has their topic."""
+            by_table[table.name] = TopicChecks(topic, table, rules, self.clock)
+        shape = table.shape
         holds_transforms = is_tf_topic(topic) and shape.frame and shape.child
-        if holds_transforms and self._tf_tables.setdefault(topic, table) == table:
+        if holds_transforms and self._tf_tables.setdefault(topic, table.name) == table.name:
             tree = self._tree(topic.removesuffix("_static"))
-            tree.add(rows, shape, None if topic.endswith("_static") else period)
+            tree.add(rows, shape, None if is_static_tf(topic) else period)
+        return by_table[table.name], by_table[table.name].add(rows, period)
 
     def _tree(self, topic: str) -> TfTree:
         if topic not in self.trees:
             rules = [
                 rule for rule in self._rules if rule.tf and tf_topics(rule.namespace)[1] == topic
             ]
-            self.trees[topic] = TfTree(topic, rules)
+            self.trees[topic] = TfTree(topic, rules, self.clock)
         return self.trees[topic]
 
     @cached_property
@@ -69,25 +69,32 @@ class RecordingChecks:
         """Once all rows are in: for each topic, the checks of the table that has most of it."""
         return {topic: _fullest(list(own.values())) for topic, own in sorted(self._tables.items())}
 
-    def findings(self) -> list[Finding]:
-        """End the recording."""
-        has_sim_clock = CLOCK_TOPIC in self.topics
+    def findings(self, unseen: Collection[str]) -> list[Finding]:
+        """End the recording. The `unseen` topics have messages, of which nothing is known."""
         found: list[Finding] = []
         for topic, checks in self.topics.items():
-            found += checks.findings(self.periods, has_sim_clock)
+            found += checks.findings(self.periods)
             # Another table of the topic may have other columns, or other checks of them.
-            for other in self._tables[topic].values():
+            for other in (own for own in self._tables[topic].values() if own is not checks):
                 codes = {own.code for own in found if own.topic == topic}
-                found += [own for own in other.values.findings(topic) if own.code not in codes]
+                found += [own for own in other.value_findings() if own.code not in codes]
         for rule in self._rules:
             if rule.tf:
                 self._tree(tf_topics(rule.namespace)[1])
+            elif hidden := next(filter(rule.is_about, unseen), None):
+                keys = [key for key in _MEASURED_KEYS if getattr(rule, key) is not None]
+                why = "its messages could not be decoded, and its bag is not at hand"
+                found += [unmeasured(rule, key, hidden, hidden, why) for key in keys]
             elif rule.topic:
                 found += self._absences(rule)
         for topic, tree in self.trees.items():
             table = self._tables.get(topic, {}).get(self._tf_tables.get(topic, ""))
             found += tree.findings(self.periods, is_timed=not (table and table.why_untimed))
-        return [*found, *self._mixed_clocks()]
+        return [
+            *found,
+            *mixed_clocks(self.topics, self.periods),
+            *stopped_clock(self.topics, self.periods),
+        ]
 
     def _absences(self, rule: Expectation) -> Iterator[Finding]:
         """Each node run must have heard the topic."""
@@ -109,22 +116,6 @@ class RecordingChecks:
             why = "no stretch of it is known to be whole"
             yield unmeasured(rule, "topic", rule.topic, rule.topic, why)
 
-    def _mixed_clocks(self) -> Iterator[Finding]:
-        stamped = {
-            topic: checks.clocks
-            for topic, checks in self.topics.items()
-            if checks.clocks and not checks.is_event_driven and not checks.shape.diagnostic
-        }
-        votes = Counter(clock for clocks in stamped.values() for clock in clocks)
-        usual = max(DOMAINS, key=votes.__getitem__)
-        for topic, clocks in stamped.items():
-            for clock in sorted(clocks.keys() - {usual}):
-                message = (
-                    f"{topic} has stamps on {_CLOCK_NAMES[clock]}, "
-                    f"and most of the recording is on {_CLOCK_NAMES[usual]}"
-                )
-                yield finding("mixed_clocks", topic, message, clocks[clock])
-
 
 def _fullest(tables: Sequence[TopicChecks]) -> TopicChecks:
     best = max(tables, key=lambda checks: (checks.why_untimed is None, checks.messages))
@@ -138,6 +129,7 @@ def _covers(checks: TopicChecks, other: TopicChecks) -> bool:
         ours = checks.periods.get(period)
         if ours is None:
             return False
-        if theirs.cadence.first < ours.cadence.first or theirs.cadence.last > ours.cadence.last:
+        inner, outer = theirs.flow.on_log.cadence, ours.flow.on_log.cadence
+        if inner.first < outer.first or inner.last > outer.last:
             return False
     return True

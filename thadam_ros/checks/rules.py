@@ -119,7 +119,9 @@ def _limits(checks: RecordingChecks) -> Iterator[tuple[tuple[str, ...], Limits]]
     for topic, tree in checks.trees.items():
         is_timed = topic in checks.topics and not checks.topics[topic].why_untimed
         for child, link in tree.links.items() if is_timed and checks.periods else ():
-            timings = [link.timing.get(period) for period in checks.periods]
+            timings = [
+                (paced := link.timing.get(period)) and paced.chosen for period in checks.periods
+            ]
             if len(link.parents) == 1 and all(t and t.cadence.interval for t in timings):
                 longest = max(timing.silences.longest for timing in timings if timing)
                 yield (topic, link.parents[0], child), {"max_gap": longest}
@@ -128,12 +130,18 @@ def _limits(checks: RecordingChecks) -> Iterator[tuple[tuple[str, ...], Limits]]
 def _topic_limits(own: TopicChecks, periods: Sequence[Period]) -> Limits:
     """Rates and gaps are only for a topic that flows all the time."""
     judged = [own.periods[period] for period in periods if period in own.periods]
-    if own.why_untimed or not own.rules or not judged or len(judged) < len(periods):
+    if (
+        own.why_untimed
+        or own.is_the_clock
+        or not own.rules
+        or not judged
+        or len(judged) < len(periods)
+    ):
         return {}
-    longest = max(part.rules[0].gaps.longest for part in judged)
-    lowest = min(slow.lowest for part in judged if (slow := part.rules[0].slow))
-    length = sum(period.judged_end - period.judged_start for period in periods)
-    count = sum(part.rules[0].messages for part in judged)
+    longest = max(part.flow.chosen.rules[0].gaps.longest for part in judged)
+    lowest = min(slow.lowest for part in judged if (slow := part.flow.chosen.rules[0].slow))
+    length = sum(part.flow.chosen.rules[0].length for part in judged)
+    count = sum(part.flow.chosen.rules[0].messages for part in judged)
     flows = count >= _FEWEST_MESSAGES and longest <= max(
         3 * length / count, min(SECOND, length / 4)
     )

@@ -3,26 +3,109 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from thadam_ros.model.arrays import Array, Ints, Mask
-from thadam_ros.model.findings import Episodes, Finding, Severity, finding, format_span
-from thadam_ros.model.times import SECOND
+from thadam_ros.model.batch import START
+from thadam_ros.model.findings import (
+    Episodes,
+    Evidence,
+    EvidenceKind,
+    Finding,
+    Severity,
+    finding,
+    format_span,
+)
+from thadam_ros.model.times import SECOND, YEAR_2000
+from thadam_ros.timing.gaps import FEWEST_INTERVALS
+from thadam_ros.timing.losses import Losses
+from thadam_ros.timing.offsets import OffsetSample
+from thadam_ros.timing.simulated import SimulatedClock
 
 _SMALLEST_STEP_BACK = SECOND // 1000
 _FROZEN_SPAN = SECOND
 _FROZEN_MESSAGES = 5
+_FEWEST_REPEATS = 5
+_REPEATED_SHARE = 0.01
 _SMALLEST_JUMP = 1.0
 _SLOWEST_JUMP = 5.0
 _JUMP_FACTOR = 5
 
 
-class Stamps:
-    """Finds header stamps that go back or stand still."""
+class Subject(NamedTuple):
+    """What a finding is about: a topic's rows in a table, or one series of them."""
 
-    def __init__(self) -> None:
+    topic: str
+    table: str
+    series: Mapping[str, str]
+
+    def __str__(self) -> str:
+        names = " to ".join(filter(None, self.series.values()))
+        return f"{self.topic} ({names})" if names else self.topic
+
+    def finding(
+        self, code: str, message: str, when: Episodes, kind: EvidenceKind, names: Sequence[str] = ()
+    ) -> Finding:
+        """A finding about it, which this `kind` of evidence shows."""
+        evidence = Evidence(kind, self.table, self.series, names)
+        return finding(code, self.topic, message, when, evidence=evidence)
+
+
+class Series:
+    """The checks of one series that start afresh in each period."""
+
+    def __init__(self, clock: SimulatedClock, counts_losses: bool) -> None:
+        self.stamps = Stamps(clock)
+        self.motion = Motion()
+        self.offsets = OffsetSample()
+        self._clock = clock
+        self._losses = [Losses() for _ in range(2 + bool(clock)) if counts_losses]
+        """By stamps, by log times, and by simulated times."""
+        self._messages = 0
+        self._position = START
+        self._stamp = 0
+
+    def add(self, positions: Ints, log_times: Ints, stamps: Ints) -> None:
+        """Take in the next rows. A stamp of 0 means that there is none."""
+        is_new = np.diff(positions, prepend=self._position) != 0
+        self._position = int(positions[-1])
+        if not is_new.all():
+            log_times, stamps = log_times[is_new], stamps[is_new]
+        self._messages += len(stamps)
+        stamped = slice(None) if stamps.all() else stamps != 0
+        self.stamps.add(log_times[stamped], stamps[stamped])
+        if self._losses and len(stamps):
+            goes_on = (np.diff(stamps, prepend=self._stamp) != 0) & (stamps != 0)
+            self._stamp = int(stamps[-1])
+            self._losses[0].add(stamps[goes_on], log_times[goes_on])
+            self._losses[1].add(log_times, log_times)
+            if self._clock:
+                self._losses[2].add(self._clock.times(log_times), log_times)
+
+    @property
+    def lacks_stamps(self) -> bool:
+        """Whether it has had many messages, and no stamp."""
+        return self._messages > FEWEST_INTERVALS and not self.stamps.count
+
+    def losses(self) -> Losses | None:
+        """What it misses here and there, unless it is whole on any of its clocks."""
+        for own in self._losses:
+            own.count_waiting()
+        measured = [own for own in self._losses if own.is_measured]
+        return measured[0] if measured and all(own.is_lossy for own in measured) else None
+
+
+class Stamps:
+    """Finds header stamps that go back, stand still or come twice."""
+
+    def __init__(self, clock: SimulatedClock) -> None:
+        self.repeated = Episodes()
+        """The second message of each stamp that has several."""
+        self._clock = clock
         self.count = 0
         self.backwards = Episodes()
         self.furthest_back = 0
@@ -34,10 +117,7 @@ class Stamps:
         self._changed_at = 0
 
     def add(self, log_times: Ints, stamps: Ints) -> None:
-        """Take in the next messages. A stamp of 0 means that there is none."""
-        if not stamps.all():
-            log_times = log_times[stamps != 0]
-            stamps = stamps[stamps != 0]
+        """Take in the next messages that have stamps."""
         if not len(stamps):
             return
         steps = np.diff(stamps, prepend=self._stamp or stamps[0] - 1)
@@ -48,17 +128,20 @@ class Stamps:
             self._repeats = 0
             self._changed_at = int(log_times[-1])
         else:
-            self._note_repeats(log_times, steps != 0)
+            self._note_repeats(log_times, steps != 0, may_pause=stamps[0] < YEAR_2000)
         self._changes += int(np.count_nonzero(steps))
         self.count += len(stamps)
         self._stamp = int(stamps[-1])
 
-    def _note_repeats(self, log_times: Ints, is_change: Mask) -> None:
+    def _note_repeats(self, log_times: Ints, is_change: Mask, may_pause: bool) -> None:
         rows = np.arange(len(log_times))
         last_change = np.maximum.accumulate(np.where(is_change, rows, -1 - self._repeats))
         since = np.where(last_change >= 0, log_times[np.maximum(last_change, 0)], self._changed_at)
         repeats = rows - last_change
         is_frozen = (repeats >= _FROZEN_MESSAGES) & (log_times - since >= _FROZEN_SPAN)
+        if may_pause and self._clock and is_frozen.any():
+            is_frozen &= self._clock.times(log_times) - self._clock.times(since) >= _FROZEN_SPAN
+        self.repeated.add(log_times[repeats == 1])
         if is_frozen.any() and not self.frozen:
             first = int(np.argmax(is_frozen))
             changes = self._changes + int(is_change[:first].sum())
@@ -67,7 +150,7 @@ class Stamps:
         self._repeats = int(repeats[-1])
         self._changed_at = int(since[-1])
 
-    def findings(self, topic: str, subject: str, has_one_publisher: bool) -> Iterator[Finding]:
+    def findings(self, subject: Subject, has_one_publisher: bool) -> Iterator[Finding]:
         """Stamps that go back all the time are the mark of several publishers."""
         if self.backwards:
             is_rare = 10 * self.backwards.count < self.count
@@ -79,12 +162,24 @@ class Stamps:
             is_sure = has_one_publisher and is_rare
             message += "" if is_sure else ", perhaps because it has several publishers"
             severity: Severity = "error" if is_sure else "warning"
-            yield finding("stamp_backwards", topic, message, self.backwards, severity)
+            found = subject.finding("stamp_backwards", message, self.backwards, "stamps")
+            yield replace(found, severity=severity)
         if self.frozen:
             span = format_span(self.frozen.longest)
             message = f"the stamps of {subject} stand still for {span} while messages keep coming"
             severity = "error" if has_one_publisher and self.ran_before_freezing else "warning"
-            yield finding("stamp_frozen", topic, message, self.frozen, severity)
+            found = subject.finding("stamp_frozen", message, self.frozen, "stamps")
+            yield replace(found, severity=severity)
+
+    def repeat_findings(self, subject: Subject) -> Iterator[Finding]:
+        """For a series whose every message should have a stamp of its own."""
+        count = self.repeated.count
+        if count >= max(_FEWEST_REPEATS, _REPEATED_SHARE * self._changes):
+            message = (
+                f"the stamps of {subject} come in duplicates: "
+                f"{count:,} of {self._changes:,} are on more than one message"
+            )
+            yield subject.finding("stamp_repeated", message, self.repeated, "stamp steps")
 
 
 class Motion:
@@ -131,9 +226,9 @@ class Motion:
         self.longest = float(metres[is_jump].max(initial=self.longest))
         self._step = (float(metres[-1]), float(seconds[-1]))
 
-    def findings(self, topic: str, subject: str) -> Iterator[Finding]:
+    def findings(self, subject: Subject, columns: Sequence[str]) -> Iterator[Finding]:
         """The jumps, if there were any."""
         if self.jumps:
             times = "" if self.jumps.count == 1 else f" {self.jumps.count:,} times, by up to"
             message = f"the position in {subject} jumps{times} {self.longest:.3g} m"
-            yield finding("pose_jump", topic, message, self.jumps)
+            yield subject.finding("pose_jump", message, self.jumps, "fields", columns)

@@ -5,37 +5,45 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
+from thadam_ros.checks.edges import (
+    AT_ONCE,
+    Rivalry,
+    StaticValues,
+    describe_step,
+    extremes_of,
+    poses_of,
+)
 from thadam_ros.checks.limits import GapWatcher, broken, silent_message, unmeasured
 from thadam_ros.config.expect import Expectation
-from thadam_ros.model.arrays import Ints, group_rows, nanoseconds
+from thadam_ros.model.arrays import Array, Ints, group_rows, nanoseconds
 from thadam_ros.model.errors import suggest
-from thadam_ros.model.findings import Episodes, Finding, finding
+from thadam_ros.model.findings import Episodes, Evidence, EvidenceKind, Finding, counted, finding
 from thadam_ros.model.times import LATEST, SECOND
 from thadam_ros.signals.shapes import TableShape
-from thadam_ros.timing.gaps import Cadence, Period, RisingTimes
+from thadam_ros.timing.gaps import Cadence, Period
+from thadam_ros.timing.simulated import Paced, SimulatedClock
 
 _MAX_EDGES = 5000
-_FLIP_SPAN = SECOND
+_TREE = Evidence("tree")
 _SHORTEST_GAP = SECOND // 2
 
 
 class EdgeTiming:
     """When one moving edge was heard in one period."""
 
-    def __init__(self, period: Period, rules: Sequence[Expectation]) -> None:
+    def __init__(self, rules: Sequence[Expectation], period: Period) -> None:
         self.cadence = Cadence(period)
         self.silences = GapWatcher(period.judged_start)
         self.by_rule = [GapWatcher(period.judged_start, r.max_gap or LATEST) for r in rules]
         self._period = period
-        self._rising = RisingTimes()
 
-    def add(self, log_times: Ints) -> None:
-        """Take in the next transforms."""
-        times = self._rising.of(log_times)
+    def add(self, times: Ints) -> None:
+        """Take in the rising times of the next transforms."""
         self.cadence.add(times)
         for watcher in (self.silences, *self.by_rule):
             watcher.add(self._period.judged(times))
@@ -54,11 +62,16 @@ class Link:
     static: dict[str, int] = field(default_factory=dict)
     """The log time at which each static parent was last sent."""
     moving: Counter[str] = field(default_factory=Counter)
-    timing: dict[Period, EdgeTiming] = field(default_factory=dict)
+    timing: dict[Period, Paced[EdgeTiming]] = field(default_factory=dict)
     flips: Episodes = field(default_factory=Episodes)
+    rivalry: Rivalry = field(default_factory=Rivalry)
+    static_values: StaticValues = field(default_factory=StaticValues)
+    extremes: Array | None = None
+    """Two of its moving poses that are far apart."""
     parent: str | None = None
     changed_at: int = -LATEST // 2
     first_heard: int = LATEST
+    last_heard: int = -LATEST
     least_stamp: int = LATEST
     greatest_stamp: int = -LATEST
 
@@ -71,20 +84,23 @@ class Link:
 class TfTree:
     """The frames of one namespace's `tf` and `tf_static` in one recording."""
 
-    def __init__(self, topic: str, rules: Sequence[Expectation]) -> None:
+    def __init__(self, topic: str, rules: Sequence[Expectation], clock: SimulatedClock) -> None:
         self.topic = topic
         self.links: dict[str, Link] = {}
         self._rules = rules
+        self._clock = clock
+        self._parent_numbers: dict[str, int] = {}
 
     def add(self, rows: pa.RecordBatch, shape: TableShape, period: Period | None) -> None:
         """Take in transforms. With no period they are static."""
         times = nanoseconds(rows["_log_time"])
         stamps = nanoseconds(rows["_header_time"])
         parent_codes = np.zeros(len(rows), np.int64)
-        numbers: dict[str, int] = {}
+        numbers = self._parent_numbers
         for (parent,), own in group_rows(rows, shape.frame):
             parent_codes[own] = numbers.setdefault(parent.removeprefix("/"), len(numbers))
         parents = list(numbers)
+        poses = poses_of(rows, shape) if shape.transform else None
         for (name,), own in group_rows(rows, shape.child):
             child = name.removeprefix("/")
             if not child or (child not in self.links and len(self.links) >= _MAX_EDGES):
@@ -93,28 +109,37 @@ class TfTree:
             if period is None:
                 sent = zip(parent_codes[own].tolist(), times[own].tolist(), strict=True)
                 link.static |= {parents[code]: time for code, time in sent}
+                if poses is not None:
+                    link.static_values.add(times[own], parent_codes[own], parents, poses[:, own])
             else:
                 self._add_moving(link, times[own], parent_codes[own], parents, period)
                 link.least_stamp = min(link.least_stamp, int(stamps[own].min()))
                 link.greatest_stamp = max(link.greatest_stamp, int(stamps[own].max()))
+                if poses is not None:
+                    link.rivalry.add(times[own], stamps[own], parent_codes[own], poses[:, own])
+                    link.extremes = extremes_of(link.extremes, poses[:, own])
 
     def _add_moving(
         self, link: Link, times: Ints, codes: Ints, parents: list[str], period: Period
     ) -> None:
         if period not in link.timing:
-            link.timing[period] = EdgeTiming(period, self._rules)
+            link.timing[period] = self._new_timing(period)
         link.timing[period].add(times)
         link.first_heard = min(link.first_heard, int(times[0]))
+        link.last_heard = max(link.last_heard, int(times[-1]))
         counts = np.bincount(codes)
         link.moving.update({parents[code]: int(counts[code]) for code in np.flatnonzero(counts)})
         is_change = np.diff(codes, prepend=codes[0]) != 0
         is_change[0] = link.parent not in (None, parents[codes[0]])
         changes = np.append(link.changed_at, times[is_change])
         # One change hands an object over. Two in a moment are two publishers at odds.
-        is_flip = np.diff(changes) < _FLIP_SPAN
+        is_flip = np.diff(changes) < AT_ONCE
         link.flips.add(changes[:-1][is_flip], changes[1:][is_flip])
         link.changed_at = int(changes[-1])
         link.parent = parents[codes[-1]]
+
+    def _new_timing(self, period: Period) -> Paced[EdgeTiming]:
+        return Paced(partial(EdgeTiming, self._rules), period, self._clock)
 
     @property
     def roots(self) -> list[str]:
@@ -125,40 +150,82 @@ class TfTree:
     def findings(self, periods: Sequence[Period], is_timed: bool) -> Iterator[Finding]:
         """End the recording. Unless `is_timed`, some transforms are in no table."""
         for child, link in self.links.items():
-            for timing in link.timing.values():
+            for timing in (own for paced in link.timing.values() for own in paced.watchers):
                 timing.finish()
-            yield from self._two_parents(child, link)
-            for timing in link.timing.values() if is_timed else ():
-                yield from self._gaps(f"{link.parents[0]} to {child}", timing.cadence)
+            yield from self._two_parents(child, link) or self._two_values(child, link)
+            for paced in link.timing.values() if is_timed else ():
+                yield from paced.placed(self._gaps(child, paced.chosen.cadence))
         if len(self.roots) > 1:
             message = (
                 f"{self.topic} holds {len(self.roots)} trees that nothing connects, "
                 f"under {', '.join(self.roots[:8])}"
             )
-            yield finding("tf_disconnected", self.topic, message)
+            yield finding("tf_disconnected", self.topic, message, evidence=_TREE)
         for number, rule in enumerate(self._rules):
             yield from self._by_rule(number, rule, periods, is_timed)
 
-    def _two_parents(self, child: str, link: Link) -> Iterator[Finding]:
+    def _two_parents(self, child: str, link: Link) -> list[Finding]:
         is_also_static = link.moving and link.static and set(link.static).isdisjoint(link.moving)
         when = link.flips
         if not when and is_also_static:
             start = max(link.first_heard, min(link.static.values()))
-            when = Episodes.of(start, max(t.cadence.last for t in link.timing.values()))
+            when = Episodes.of(start, link.last_heard)
         elif not when and len(link.static) > 1:
             times = sorted(link.static.values())
-            when = Episodes.of(times[1], times[1]) if times[1] - times[0] < _FLIP_SPAN else when
+            when = Episodes.of(times[1], times[1]) if times[1] - times[0] < AT_ONCE else when
         if when and when.start <= when.end:
             parents = " and ".join(link.parents[:4])
             message = f"the frame {child} is given two parents at once on {self.topic}: {parents}"
-            yield finding("tf_two_parents", self.topic, message, when)
+            return [finding("tf_two_parents", self.topic, message, when, evidence=_edge(child))]
+        return []
 
-    def _gaps(self, edge: str, cadence: Cadence) -> Iterator[Finding]:
-        if cadence.interval:
+    def _two_values(self, child: str, link: Link) -> Iterator[Finding]:
+        static = link.static_values
+        static_topic = f"{self.topic}_static"
+        edge = f"the transform from {link.parents[0]} to {child}"
+        rivals = partial(finding, "tf_two_publishers", evidence=_edge(child))
+        if link.rivalry:
+            apart = describe_step(link.rivalry.step)
+            message = f"two publishers send {edge} on {self.topic}, with values {apart} apart"
+            yield rivals(self.topic, message, link.rivalry.when)
+        elif static.last and link.extremes is not None and static.last[0] in link.moving:
+            start = max(link.first_heard, static.first_heard)
+            if start < link.last_heard and (distance := static.distance_to(link.extremes)):
+                message = (
+                    f"{edge} is sent on both {self.topic} and {static_topic}, "
+                    f"with values up to {distance} apart"
+                )
+                yield rivals(self.topic, message, Episodes.of(start, link.last_heard))
+        if not (static.first and static.second):
+            return
+        old, new = static.first[0], static.second[0]
+        if old == new and static.has_rival:
+            apart = static.describe_change()
+            message = f"two publishers send {edge} on {static_topic}, with values {apart} apart"
+            yield rivals(static_topic, message, static.changes)
+            return
+        what = (
+            f"moves by {static.describe_change()}"
+            if old == new
+            else f"gets the parent {new} in place of {old}"
+        )
+        more = f", and changes {counted(static.changes.count - 1, 'time')} more" * (
+            static.changes.count > 1
+        )
+        message = f"the static frame {child} {what} on {static_topic}{more}"
+        yield finding(
+            "tf_static_changed", static_topic, message, static.changes, evidence=_edge(child)
+        )
+
+    def _gaps(self, child: str, cadence: Cadence) -> Iterator[Finding]:
+        if cadence.interval and not cadence.is_patchy:
             has_gaps = cadence.gaps.longest > _SHORTEST_GAP
-            for found in cadence.findings(self.topic, f"the transform from {edge}"):
+            edge = f"the transform from {self.links[child].parents[0]} to {child}"
+            for found in cadence.findings(self.topic, edge):
                 if found.code in ("rate_drop", "early_end") or (found.code == "gap" and has_gaps):
-                    yield replace(found, code="tf_gap", severity="warning")
+                    yield replace(
+                        found, code="tf_gap", severity="warning", evidence=_edge(child, "intervals")
+                    )
 
     def _by_rule(
         self, number: int, rule: Expectation, periods: Sequence[Period], is_timed: bool
@@ -168,16 +235,22 @@ class TfTree:
         for name in (first, second):
             if name not in known:
                 remedy = f"; {suggest(name, known)}" if known else ""
-                yield broken(rule, "tf", self.topic, f"{self.topic} has no frame {name}{remedy}")
+                yield broken(
+                    rule,
+                    "tf",
+                    self.topic,
+                    f"{self.topic} has no frame {name}{remedy}",
+                    evidence=_TREE,
+                )
                 return
         ours = self._ancestors(first)
         theirs = self._ancestors(second)
         chain = sorted(set(ours) ^ set(theirs))
         apart = f"TF does not connect {first} and {second}"
         if ours[-1] != theirs[-1]:
-            yield broken(rule, "tf", self.topic, apart)
+            yield broken(rule, "tf", self.topic, apart, evidence=_TREE)
         elif why := self._break_in(chain, root=ours[-1]):
-            yield broken(rule, "tf", self.topic, f"{apart} {why}")
+            yield broken(rule, "tf", self.topic, f"{apart} {why}", evidence=_TREE)
         elif rule.max_gap and not (is_timed and periods):
             why = "some of its transforms are in no table"
             yield unmeasured(rule, "max_gap", self.topic, f"{first} to {second}", why)
@@ -206,17 +279,22 @@ class TfTree:
     ) -> Iterator[Finding]:
         link = self.links[child]
         for period in periods if link.moving else ():
-            timing = link.timing.get(period)
-            if timing is None:
-                timing = EdgeTiming(period, self._rules)
-                timing.finish()
-            if gaps := timing.by_rule[number].gaps:
+            paced = link.timing.get(period) or self._new_timing(period)
+            paced.chosen.finish()
+            if gaps := paced.chosen.by_rule[number].gaps:
                 subject = f"the transform from {link.parents[0]} to {child}"
                 message = silent_message(subject, gaps.longest, rule)
-                yield broken(rule, "max_gap", self.topic, message, gaps)
+                evidence = _edge(child, "intervals")
+                yield from paced.placed(
+                    [broken(rule, "max_gap", self.topic, message, gaps, evidence)]
+                )
 
     def _ancestors(self, frame: str) -> list[str]:
         frames = [frame]
         while (link := self.links.get(frames[-1])) and link.parents[0] not in frames:
             frames.append(link.parents[0])
         return frames
+
+
+def _edge(child: str, kind: EvidenceKind = "edge") -> Evidence:
+    return Evidence(kind, series={"child_frame_id": child})

@@ -22,11 +22,19 @@ from thadam_ros.model.errors import FAILED, UsageError
 if TYPE_CHECKING:
     from thadam_ros.model.findings import Finding
 
+_NOTE_WORDS = {
+    "late_start": ("starts late", "start late"),
+    "topic_empty": ("has no messages", "have no messages"),
+    "copy_skipped": ("is skipped as a copy", "are skipped as copies"),
+}
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_source_options(parser)
     options.add_rules_option(parser)
-    parser.add_argument("--strict", action="store_true", help="fail on warnings too")
+    parser.add_argument(
+        "--strict", action="store_true", help="fail on warnings too, though not on notes"
+    )
     parser.add_argument("--json", action="store_true", help="print the findings as JSON")
     parser.add_argument(
         "--junit",
@@ -68,14 +76,31 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _show(findings: Sequence[Finding], recordings: int, passed: bool) -> None:
-    from thadam_ros.model.findings import counted
+    from thadam_ros.model.findings import counted, tally
 
-    for recording, own in groupby(findings, lambda found: found.recording):
+    for recording, group in groupby(findings, lambda found: found.recording):
+        own = list(group)
         if recording and recordings > 1:
             say(recording)
-        for found in own:
+        for found in (found for found in own if found.severity != "note"):
             say(f"{found.severity}: {found.message} [{found.code}]".replace("\n", "\\n"))
+        if notes := [found for found in own if found.severity == "note"]:
+            say(f"note: {_folded(notes)}".replace("\n", "\\n"))
         say()
-    errors = sum(found.severity == "error" for found in findings)
-    tally = f"{counted(errors, 'error')} and {counted(len(findings) - errors, 'warning')}"
-    say(f"{'passed' if passed else 'FAILED'}: {tally} in {counted(recordings, 'recording')}")
+    errors, warnings, _ = tally(findings)
+    counts = f"{counted(errors, 'error')} and {counted(warnings, 'warning')}"
+    say(f"{'passed' if passed else 'FAILED'}: {counts} in {counted(recordings, 'recording')}")
+
+
+def _folded(notes: Sequence[Finding]) -> str:
+    """One line for them all. `--json` and the report have each."""
+    from thadam_ros.model.findings import counted, some_of
+
+    parts = []
+    for code, (one, many) in _NOTE_WORDS.items():
+        own = [found for found in notes if found.code == code]
+        topics = list(dict.fromkeys(found.topic for found in own if found.topic))
+        if own:
+            subject = some_of(topics) or counted(len(own), "bag")
+            parts.append(f"{subject} {one if len(topics or own) == 1 else many} [{code}]")
+    return "; ".join(parts)

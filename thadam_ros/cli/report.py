@@ -33,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
     with open_source(args.data_dir, Delivery(args.output), options.source_options(args)) as source:
         page = render_report(source, rules)
     with replacing_output(args.output) as draft:
-        draft.write_bytes(page.encode(errors="replace"))
+        draft.write_bytes(page)
     say(args.output.absolute().as_uri())
     # A folder's problems were reported when it was made, and here they are the page's subject.
     return INCOMPLETE if source.unfinished or (source.problems and source.has_bags) else 0

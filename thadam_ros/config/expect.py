@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, model_validator
 
 from thadam_ros.model.errors import suggest
-from thadam_ros.model.findings import CODES, Finding, Severity
+from thadam_ros.model.findings import CODES, Finding
 from thadam_ros.model.options import Duration, Number, Options, PositiveDuration
 from thadam_ros.model.times import SECOND
 from thadam_ros.model.topics import check_filter, has_wildcard, matches
@@ -97,7 +97,9 @@ class Expectation(Options):
     namespace: str | None = Field(
         None, description="For a `tf` rule, read this namespace's `tf` and `tf_static`."
     )
-    severity: Severity = Field("error", description="What a broken rule counts as.")
+    severity: Literal["error", "warning"] = Field(
+        "error", description="What a broken rule counts as."
+    )
 
     @model_validator(mode="after")
     def _check_keys(self) -> Expectation:

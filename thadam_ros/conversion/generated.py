@@ -205,7 +205,7 @@ def read_tables(
     output = MemoryOutput()
     warn = Warnings()
     identities = [BagIdentity.of(bag, {}, len(bags) > 1) for bag in bags if bag.files.files]
-    distinct, overlaps = without_copies(identities, {})
+    distinct, overlaps, _ = without_copies(identities, {})
     for files in (identity.files for identity in distinct):
         with samples.open(files, "auto") as bag:
             definitions = bag_definitions(bag, config, Path())

@@ -8,20 +8,20 @@ from __future__ import annotations
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 import xxhash
 
-from thadam_ros.bags.bag import Bag, find_bags
+from thadam_ros.bags.bag import Bag, bag_still_at
 from thadam_ros.bags.discovery import BagFiles
 from thadam_ros.bags.split import BagContents, Needs
 from thadam_ros.model.batch import MessageBatch
-from thadam_ros.model.errors import Problem, ThadamError, Warnings, unread
+from thadam_ros.model.errors import Problem, Warnings, unread
 from thadam_ros.model.times import EARLIEST, SECOND, YEAR_2000
 from thadam_ros.store.footers import EPOCH_DIGITS
 from thadam_ros.store.records import RecordingEntry
@@ -121,11 +121,8 @@ class BagIdentity:
 
     def differs_from_converted(self, other: RecordingEntry) -> bool:
         """`differs_from` a recording in the catalog, whose bag may be gone."""
-        with suppress(ThadamError, OSError):
-            for files in find_bags(other.path) if other.path else ():
-                with Bag(files) as bag:
-                    if bag.id.epoch.hex() == other.epoch:
-                        return self.differs_from(BagIdentity(files, other, []))
+        if bag := bag_still_at(other.path, other.epoch):
+            return self.differs_from(BagIdentity(bag.files, other, []))
         is_longer = (self.contents.end or 0) > (other.end or 0)
         telling = {Lack.DIFFERENT, Lack.MISSING} if is_longer else {Lack.DIFFERENT}
         return bool(self.lacks(other.last_hashes) & telling)
@@ -187,10 +184,18 @@ def _keys(entry: RecordingEntry, count: int | None) -> list[object]:
     return [entry.epoch[:EPOCH_DIGITS], entry.path, entry.title, *entry.splits, *firsts]
 
 
-def without_copies(
-    bags: Iterable[BagIdentity], known: Mapping[str, RecordingEntry]
-) -> tuple[list[BagIdentity], list[Problem]]:
+class Distinct(NamedTuple):
+    """Some bags, less their copies."""
+
+    kept: list[BagIdentity]
+    problems: list[Problem]
+    originals: dict[BagFiles, BagFiles]
+    """For each bag that is left out, the one that it shares messages with."""
+
+
+def without_copies(bags: Iterable[BagIdentity], known: Mapping[str, RecordingEntry]) -> Distinct:
     """One bag for each recording, the fullest; and a problem for each that had more to give."""
+    originals = {}
     kept: dict[str, BagIdentity] = {}
     index = RecordingIndex()
     problems = []
@@ -202,6 +207,7 @@ def without_copies(
         if twin := kept.get(bag.entry.epoch):
             if twin.files.path != bag.files.path:
                 _warn_of_copy(bag, twin)
+                originals[bag.files] = twin.files
             continue
         rivals = [kept[entry.epoch] for entry in index.sharing_with(bag) if entry.epoch in kept]
         rivals = [rival for rival in rivals if not bag.differs_from(rival)]
@@ -210,6 +216,7 @@ def without_copies(
         best = max([*rivals, bag], key=merit) if rivals else bag
         for loser in rivals if best is bag else [bag]:
             kept.pop(loser.entry.epoch, None)
+            originals[loser.files] = best.files
             if _contains(best, loser):
                 _warn_of_copy(loser, best)
             else:
@@ -221,7 +228,7 @@ def without_copies(
         if best is bag:
             kept[bag.entry.epoch] = bag
             index.add(bag.entry)
-    return list(kept.values()), problems
+    return Distinct(list(kept.values()), problems, originals)
 
 
 def _contains(whole: BagIdentity, part: BagIdentity) -> bool:

@@ -138,7 +138,8 @@ class BagConversion:
                 identity.entry = with_contents(identity.entry, sampled.contents)
         readable = [identity for identity in identities if identity.files.files]
         check_times(bags[0].config, (identity.contents for identity in readable))
-        kept, problems = without_copies(readable, self._known)
+        kept, problems, originals = without_copies(readable, self._known)
+        self._samples.originals |= originals
         self.problems += problems
         settings = {
             table: own

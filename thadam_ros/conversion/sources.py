@@ -103,6 +103,8 @@ class BagSamples:
     """Each bag that had no problem, so that it need not be looked through again."""
     left_out: dict[BagFiles, dict[str, Problem]] = field(default_factory=dict)
     """For each bag, the topics that can have no dataset."""
+    originals: dict[BagFiles, BagFiles] = field(default_factory=dict)
+    """For each bag that a conversion has skipped, the one that it is a copy of."""
     surveys: dict[str, Survey] = field(default_factory=dict)
     """The times of each recording that a scratch conversion has read, by its epoch."""
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from thadam_ros.bags.bag import Bag
 from thadam_ros.bags.split import Needs
-from thadam_ros.bags.survey import SurveyedBag
+from thadam_ros.bags.survey import timeline_of_bag
 from thadam_ros.model.arrays import Ints
 from thadam_ros.model.batch import START, MessageBatch
 from thadam_ros.model.options import Moment
@@ -36,7 +36,7 @@ class TimeRange:
         if bag is None or self.is_whole:
             return
         if isinstance(start, str) or isinstance(end, str):
-            self._timeline = Timeline(SurveyedBag(bag, None).read_all())
+            self._timeline = timeline_of_bag(bag)
         self._stretches = stretches_of(self._timeline, start, end)
         if self._stretches and self._timeline.is_plain:
             self.start, self.end = self._stretches[0]

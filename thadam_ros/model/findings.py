@@ -2,31 +2,56 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from thadam_ros.model.arrays import Ints
 from thadam_ros.model.times import LATEST, SECOND
 
-Severity = Literal["error", "warning"]
+Severity = Literal["error", "warning", "note"]
+SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
+"""The gravest first."""
 
 _ERRORS = (
-    "damaged", "unfinished", "topic_unreadable", "messages_lost", "rejected", "bad_rows",
-    "early_end", "rate_drop", "stamp_backwards", "stamp_frozen", "not_finite", "tf_two_parents",
+    "damaged", "unfinished", "messages_lost", "rejected", "bad_rows", "early_end", "rate_drop",
+    "stamp_backwards", "stamp_frozen", "not_finite", "tf_two_parents", "tf_two_publishers",
 )  # fmt: skip
 _WARNINGS = (
-    "topic_empty", "gap", "late_start", "mixed_clocks", "pose_jump", "tf_gap", "tf_disconnected",
-    "log_error", "diagnostic_error", "not_recording", "clock_step",
+    "topic_unreadable", "gap", "messages_missing", "mixed_clocks", "stamp_repeated", "stamp_zero",
+    "always_nan", "values_frozen", "pose_jump", "tf_gap", "tf_disconnected", "tf_static_changed",
+    "log_error", "diagnostic_error", "diagnostic_stale", "not_recording", "clock_step",
 )  # fmt: skip
+_NOTES = ("topic_empty", "late_start", "copy_skipped")
 _RULES = ("topic", "min_rate", "max_rate", "max_gap", "max_latency", "signal", "min", "max", "tf")
-BUILT_IN_CODES = (*_ERRORS, *_WARNINGS)
+BUILT_IN_CODES = (*_ERRORS, *_WARNINGS, *_NOTES)
 CODES = (*BUILT_IN_CODES, *(f"expect.{key}" for key in _RULES))
 MAX_SPANS = 100
 """How many repeats of one finding are kept for drawing. All of them are counted."""
 _JOINED_WITHIN = 3 * SECOND // 2
 """Enough to join the reports of a topic that is published once a second."""
+
+
+_MAX_NAMED = 4
+
+EvidenceKind = Literal[
+    "intervals", "stamps", "stamp steps", "offsets", "latency", "fields", "quality", "levels",
+    "edge", "signal", "tree", "log time",
+]  # fmt: skip
+
+
+class Evidence(NamedTuple):
+    """What shows a finding to be true, for the report to draw."""
+
+    kind: EvidenceKind
+    table: str | None = None
+    series: Mapping[str, str] = {}
+    """What the rows that it is about have in some columns."""
+    names: Sequence[str] = ()
+    """The columns of `fields`, the text of a `signal`, or topics to draw beside its own."""
+    limit: float | None = None
 
 
 @dataclass(frozen=True)
@@ -36,7 +61,7 @@ class Finding:
     code: str
     """Its kind, such as `gap` or `expect.min_rate`."""
     severity: Severity
-    """`error` or `warning`."""
+    """`error`, `warning` or `note`."""
     topic: str | None
     """The topic, if it is about one."""
     start: int | None
@@ -50,6 +75,15 @@ class Finding:
     spans: tuple[tuple[int, int], ...] = field(default=(), repr=False)
     """The start and the end of its first repeats."""
 
+    evidence: Evidence | None = field(default=None, repr=False, compare=False)
+
+    def retimed(self, move: Callable[[int], int]) -> Finding:
+        """The finding with its times on another clock."""
+        if self.start is None or self.end is None:
+            return self
+        spans = tuple((move(start), move(end)) for start, end in self.spans)
+        return replace(self, start=move(self.start), end=move(self.end), spans=spans)
+
     def plain(self) -> dict[str, Any]:
         """The finding as `check --json` prints it."""
         keys = ("code", "severity", "recording", "topic", "start", "end", "message")
@@ -62,12 +96,17 @@ def finding(
     message: str,
     when: Episodes | None = None,
     severity: Severity | None = None,
+    evidence: Evidence | None = None,
 ) -> Finding:
     """A finding with its code's usual severity, unless another is given."""
-    severity = severity or ("error" if code in _ERRORS else "warning")
-    if not when:
-        return Finding(code, severity, topic, None, None, message)
-    return Finding(code, severity, topic, when.start, when.end, message, spans=tuple(when.spans))
+    severity = severity or ("error" if code in _ERRORS else "note" if code in _NOTES else "warning")
+    start, end, spans = (when.start, when.end, tuple(when.spans)) if when else (None, None, ())
+    return Finding(code, severity, topic, start, end, message, spans=spans, evidence=evidence)
+
+
+def tally(findings: Iterable[Finding]) -> tuple[int, ...]:
+    """How many there are of each of the `SEVERITIES`."""
+    return tuple(map([found.severity for found in findings].count, SEVERITIES))
 
 
 class Episodes:
@@ -112,6 +151,11 @@ class Episodes:
 def counted(count: int, noun: str) -> str:
     """Such as `1 message` or `1,200 messages`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def some_of(names: Sequence[str], most: int = _MAX_NAMED) -> str:
+    """Such as `a, b and 3 more`."""
+    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
 
 
 def format_rate(hertz: float) -> str:

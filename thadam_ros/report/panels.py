@@ -1,4 +1,4 @@
-"""One recording's plots, as plain data for page.js to draw."""
+"""One recording's plots, as plain data for plots.js to draw."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from thadam_ros.checks.judging import Verdict
-from thadam_ros.checks.topics import LOG_LEVELS, TopicChecks
-from thadam_ros.model.arrays import Array
+from thadam_ros.checks.topics import TopicChecks
+from thadam_ros.checks.values import LOG_LEVELS
 from thadam_ros.model.findings import MAX_SPANS, Finding, format_rate
-from thadam_ros.questions.plot import Line
-from thadam_ros.report.traces import Traces
+from thadam_ros.pages.lines import Points, rounded
+from thadam_ros.report.traces import Traces, drawn_spans
 
 Panel = dict[str, Any]
 
@@ -22,7 +22,15 @@ _MAX_LINES = 24
 _MAX_PLOTS = 8
 _MESSAGES_PER_BIN = 8
 _DIAGNOSTIC_LEVELS = ("ok", "warning", "error", "stale")
-_TIMING_CODES = ("gap", "rate_drop", "early_end", "late_start", "tf_gap", "messages_lost")
+_TIMING_CODES = (
+    "gap",
+    "rate_drop",
+    "early_end",
+    "late_start",
+    "tf_gap",
+    "messages_lost",
+    "messages_missing",
+)
 _LINE_PLOTS = {
     "path": ("map", "Path in the frame {}", "x (m)", "y (m)"),
     "gps": ("map", "GPS track", "east of the first fix (m)", "north (m)"),
@@ -41,25 +49,17 @@ def panels_of(verdict: Verdict, traces: Traces, points: int) -> list[Panel]:
     return [panel for panel in panels if panel["rows"]]
 
 
-def _numbers(values: Array, digits: int = 6) -> list[float | None]:
-    """Rounded to a share of their range, which keeps the page small."""
-    is_drawable = np.abs(values) < 1e30
-    spread = float(np.ptp(values[is_drawable])) if is_drawable.any() else 0.0
-    decimals = min(digits - math.ceil(math.log10(spread)), 12) if spread else digits
-    rounded = np.round(np.where(is_drawable, values, 0), decimals).tolist()
-    return [value if kept else None for value, kept in zip(rounded, is_drawable, strict=True)]
-
-
 def _spans(findings: Sequence[Finding], traces: Traces, most: int) -> list[dict[str, Any]]:
-    """Each finding's stretches of time. If there are too many, one covers them all."""
-    drawn = []
-    for found in findings[: max(most, 1)]:
-        spans: Sequence[tuple[Any, Any]] = found.spans
-        if len(spans) * len(findings) > most or len(spans) >= MAX_SPANS:
-            spans = [(found.start, found.end)]
-        times = [[round(traces.seconds(time), 4) for time in span] for span in spans]
-        drawn.append({"times": times, "tone": found.severity, "text": found.message[:160]})
-    return drawn
+    """Each finding's stretches of time, with about this many in all."""
+    each = min(max(most // max(len(findings), 1), 1), MAX_SPANS - 1)
+    return [
+        {
+            "times": drawn_spans(found, traces, each),
+            "tone": found.severity,
+            "text": found.message[:160],
+        }
+        for found in findings[: max(most, 1)]
+    ]
 
 
 def _findings(verdict: Verdict, traces: Traces, points: int) -> Panel:
@@ -94,7 +94,13 @@ def _rates(verdict: Verdict, traces: Traces, points: int) -> Panel:
     note = "Each strip is scaled to its own peak. A topic with no steady rate shows its messages."
     if len(shown) < len(topics):
         note += f" These are {len(shown)} of {len(topics):,} topics."
-    return {"kind": "strips", "title": "Rates and gaps", "note": note, "rows": rows}
+    return {
+        "kind": "strips",
+        "title": "Rates and gaps",
+        "note": note,
+        "rows": rows,
+        "isRates": True,
+    }
 
 
 def _rate_strip(checks: TopicChecks, traces: Traces, points: int) -> dict[str, Any]:
@@ -102,7 +108,7 @@ def _rate_strip(checks: TopicChecks, traces: Traces, points: int) -> dict[str, A
     label = checks.topic + (", only the rows that its table keeps" if checks.why_untimed else "")
     is_steady = any(own.cadence.interval for own in checks.periods.values())
     if 0 < len(flow.ticks) <= points and (checks.is_event_driven or not is_steady):
-        return {"label": label, "ticks": _numbers(np.array(flow.ticks))}
+        return {"label": label, "ticks": rounded(np.array(flow.ticks))}
     inside = np.flatnonzero((traces.edges > flow.first) & (traces.edges < flow.last))
     bins = max(min(flow.count // _MESSAGES_PER_BIN, points), 1)
     step = math.ceil((len(inside) + 1) / bins)
@@ -110,11 +116,11 @@ def _rate_strip(checks: TopicChecks, traces: Traces, points: int) -> dict[str, A
     edges = np.array([flow.first, *traces.edges[inner], flow.last])
     counts = np.diff([0, *flow.totals[inner], flow.count - 1])
     if flow.last == flow.first:
-        return {"label": label, "ticks": _numbers(edges[:1])}
+        return {"label": label, "ticks": rounded(edges[:1])}
     rates = counts / np.diff(edges)
     label += f", up to {format_rate(float(rates.max()))}"
     heights = [float(f"{rate:.3g}") for rate in (*rates, rates[-1])]
-    return {"label": label, "x": _numbers(edges), "y": heights}
+    return {"label": label, "x": rounded(edges), "y": heights}
 
 
 def _diagnostics(traces: Traces, points: int) -> Panel:
@@ -153,7 +159,7 @@ def _log(traces: Traces, points: int) -> Panel:
 
 
 def _line_plots(traces: Traces, points: int) -> Iterator[Panel]:
-    plots: dict[tuple[str, str], dict[str, Line]] = {}
+    plots: dict[tuple[str, str], dict[str, Points]] = {}
     for (kind, which, name), line in traces.lines.items():
         if np.isfinite(line.y).any():
             plots.setdefault((kind, which), {})[name] = line
@@ -164,7 +170,7 @@ def _line_plots(traces: Traces, points: int) -> Iterator[Panel]:
             names = list(lines)
             if kind == "latency":
                 names.sort(key=lambda name: -np.nanmax(np.abs(lines[name].y)))
-            rows = [_line(name, lines[name], points // count) for name in names[:_MAX_LINES]]
+            rows = [lines[name].plain(name, points // count) for name in names[:_MAX_LINES]]
             yield {
                 "kind": form,
                 "title": title.format(which or "with no name"),
@@ -172,8 +178,3 @@ def _line_plots(traces: Traces, points: int) -> Iterator[Panel]:
                 "axes": [x_title, y_title],
                 "rows": rows,
             }
-
-
-def _line(name: str, line: Line, points: int) -> dict[str, Any]:
-    line.thin(points)
-    return {"label": name, "x": _numbers(line.x, 7), "y": _numbers(line.y, 5)}

@@ -19,8 +19,9 @@ from thadam_ros.model.arrays import (
     to_numpy,
 )
 from thadam_ros.model.facts import Origin
+from thadam_ros.model.findings import MAX_SPANS, Finding
 from thadam_ros.model.times import DAY, SECOND
-from thadam_ros.questions.plot import Line
+from thadam_ros.pages.lines import Line, Points
 from thadam_ros.signals.fixes import have_fix
 from thadam_ros.signals.functions import holds_numbers
 from thadam_ros.signals.geometry import east_north_up
@@ -95,7 +96,7 @@ class Traces:
             self.seconds(start), self.seconds(max(end, start + 10**6)), BINS + 1
         )
         self.flows: dict[TopicChecks, Flow] = {}
-        self.lines: dict[Key, Line] = {}
+        self.lines: dict[Key, Points] = {}
         """By the kind of plot, what tells its plots apart, and the line's name."""
         self.log: list[LogLine] = []
         self.log_count = 0
@@ -145,7 +146,11 @@ class Traces:
 
     def _draw(self, key: Key, x: Array, y: Array, both_axes: bool = False) -> None:
         if key in self.lines or len(self.lines) < _MAX_LINES:
-            self.lines.setdefault(key, Line(_LINE_POINTS, both_axes)).add(x, y)
+            if key not in self.lines:
+                self.lines[key] = (
+                    Points(_LINE_POINTS, both_axes) if both_axes else Line(_LINE_POINTS)
+                )
+            self.lines[key].add(x, y)
 
     def _add_path(self, topic: str, shape: TableShape, rows: pa.RecordBatch) -> None:
         x, y = (floats_of(rows[name]) for name in shape.position[:2])
@@ -169,12 +174,20 @@ class Traces:
     def _add_track(self, topic: str, shape: TableShape, rows: pa.RecordBatch) -> None:
         latitude, longitude, status = (floats_of(rows[name]) for name in shape.fix)
         has_fix = have_fix(latitude, longitude, status)
-        if has_fix.any():
-            fix = (latitude[has_fix], longitude[has_fix], np.zeros(int(has_fix.sum())))
-            first = self._gps_origin() or [float(axis[0]) for axis in fix]
-            self._first_fix = self._first_fix or [*first[:2], 0.0]
+        if has_fix.any() and not self._first_fix:
+            first = self._gps_origin() or [
+                float(axis[has_fix][0]) for axis in (latitude, longitude)
+            ]
+            self._first_fix = [*first[:2], 0.0]
+        if self._first_fix:
+            fix = (
+                *(np.where(has_fix, axis, np.nan) for axis in (latitude, longitude)),
+                np.zeros(len(rows)),
+            )
             east, north, _ = east_north_up(fix, self._first_fix)
-            self._draw(("gps", "", topic), east, north, both_axes=True)
+            # The track breaks once where the fix is lost.
+            kept = has_fix | np.append(("gps", "", topic) in self.lines, has_fix[:-1])
+            self._draw(("gps", "", topic), east[kept], north[kept], both_axes=True)
 
     def _add_log(self, shape: TableShape, rows: pa.RecordBatch, seconds: Array) -> None:
         """When there are too many, the gravest are kept, and of those the first."""
@@ -201,6 +214,12 @@ class Traces:
                 else:  # From here on, the worst level stands for the rest.
                     worst = max(changes[-1].level, int(levels[own].max()))
                     changes[-1] = LevelChange(changes[-1].seconds, worst, "it keeps changing")
+
+
+def drawn_spans(found: Finding, traces: Traces, most: int = MAX_SPANS - 1) -> list[list[float]]:
+    """A finding's stretches of time, in seconds. If there are too many, one covers them all."""
+    spans = [(found.start, found.end)] if len(found.spans) > most else found.spans
+    return [[round(traces.seconds(time), 4) for time in span] for span in spans]
 
 
 def _text(column: pa.Array, row: int) -> str:

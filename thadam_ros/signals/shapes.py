@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from functools import cached_property
+from itertools import chain
 
 import pyarrow as pa
 
@@ -27,6 +29,30 @@ _MAY_BE_NAN = {
     ("range_min", "ranges"): ("range_max",),
 }  # fmt: skip
 """For a type that has both of two columns, those in which NaN or infinity has a meaning."""
+_MEASURED = [
+    *(
+        ([f"{name}.{axis}" for axis in axes], [f"{name}_covariance"])
+        for name, axes in (
+            ("orientation", "xyzw"),
+            ("angular_velocity", "xyz"),
+            ("linear_acceleration", "xyz"),
+            ("magnetic_field", "xyz"),
+        )
+    ),
+    *(
+        ([name], ["variance"])
+        for name in ("temperature", "fluid_pressure", "illuminance", "relative_humidity")
+    ),
+    (
+        [f"wrench.{part}.{axis}" for part in ("force", "torque") for axis in "xyz"],
+        ["header.frame_id"],
+    ),
+    (["latitude", "longitude"], ["status.status"]),
+    (["range"], ["min_range", "max_range"]),
+    (["ranges"], ["range_min", "angle_min"]),
+    (["voltage"], ["percentage"]),
+]
+"""What each standard sensor measures, and the columns that stand beside that in its message."""
 
 
 def is_event_topic(topic: str) -> bool:
@@ -38,6 +64,7 @@ class TableShape:
     """The columns that checks look at. Each attribute is empty if the table has no such thing."""
 
     def __init__(self, schema: pa.Schema) -> None:
+        self.schema = schema
         self._types = dict(zip(schema.names, schema.types, strict=True))
         text = pa.types.is_string
         self.is_exploded = any(field_id(column) == INDEX_FIELD_ID for column in schema)
@@ -51,17 +78,11 @@ class TableShape:
         self.battery = self.find(holds_numbers, "voltage", "percentage")
         positions = (self.find(holds_numbers, *(f"{p}.{a}" for a in "xyz")) for p in _POSITIONS)
         self.position = next(filter(None, positions), [])
-        exempt = {
-            name
-            for signs, names in _MAY_BE_NAN.items()
-            if set(signs) <= self._types.keys()
-            for name in names
-        }
-        self.floats = [
-            name
-            for name, kind in self._types.items()
-            if pa.types.is_floating(kind) and name not in exempt
-        ]
+        self.transform = self.find(
+            holds_numbers,
+            *(f"transform.translation.{axis}" for axis in "xyz"),
+            *(f"transform.rotation.{axis}" for axis in "xyzw"),
+        )
         self.is_command = bool(
             self.find(holds_numbers, "linear.x", "angular.z")
             or self.find(_is_list, "joint_names", "points.positions")
@@ -75,6 +96,38 @@ class TableShape:
             or self.find(holds_numbers, "height", "width", "step")
             or (self.frame and self.find(text, "format"))
         )
+
+    @cached_property
+    def measured(self) -> list[str]:
+        """The columns that hold what a standard sensor's message measures."""
+        signs = (
+            self.find(_is_any, *beside) and self.find(_is_float_or_list, *own)
+            for own, beside in _MEASURED
+        )
+        return [name for names in signs for name in names]
+
+    @cached_property
+    def numbers(self) -> list[str]:
+        """Every column of floats, and the lists that a scanner or a joint's encoders measure."""
+        floats = [name for name, kind in self._types.items() if pa.types.is_floating(kind)]
+        joints = [
+            self.find(_is_float_or_list, name) for name in ("position", "effort") if self.joints
+        ]
+        return list(dict.fromkeys(chain(floats, self.measured, *joints)))
+
+    @cached_property
+    def may_be_nan(self) -> set[str]:
+        """Those of `numbers` in which NaN or infinity has a meaning."""
+        exempt = [names for signs, names in _MAY_BE_NAN.items() if set(signs) <= self._types.keys()]
+        lists = [name for name in self.numbers if _is_list(self._types[name])]
+        return {*lists, *chain(*exempt)} - set(self.fix)
+
+    @cached_property
+    def may_stand_still(self) -> set[str]:
+        """Those of `numbers` that rest when a robot parks, or a battery is full, however noisy."""
+        is_odometry = self.find(holds_numbers, "twist.twist.linear.x")
+        pose = [name for name in self.numbers if is_odometry and name.startswith("pose")]
+        return {*pose, *self.battery[1:]}
 
     def find(self, fits: Callable[[pa.DataType], bool], *names: str) -> list[str]:
         """These columns as the table spells them, if it has them all and their types fit."""
@@ -90,7 +143,8 @@ class TableShape:
     def is_steady(self, topic: str, cadence: Cadence, has_stamps: bool) -> bool:
         """Whether a topic of this shape has a rate to keep."""
         is_stamped = has_stamps and not self.diagnostic
-        return not self.is_event_driven(topic) and cadence.is_steady(is_stamped)
+        has_rate = cadence.is_steady(is_stamped) or (self.is_sensor and cadence.is_patchy)
+        return has_rate and not self.is_event_driven(topic)
 
     @property
     def series(self) -> list[str]:
@@ -111,12 +165,20 @@ class TableShape:
         """All that the checks read."""
         levels = ["level", *self.log, *self.diagnostic] if self.log or self.diagnostic else []
         envelope = ["_log_time", "_header_time", "_position", "_topic", "_quality_flags"]
-        own = [*self.series, *levels, *self.fix, *self.position, *self.floats]
+        own = [*self.series, *levels, *self.fix, *self.position, *self.transform, *self.numbers]
         return list(dict.fromkeys([*envelope, "_quality_status", "_quality_reason", *own]))
 
 
 def _is_list(kind: pa.DataType) -> bool:
     return bool(pa.types.is_list(kind))
+
+
+def _is_any(_: pa.DataType) -> bool:
+    return True
+
+
+def _is_float_or_list(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_floating(kind.value_type if _is_list(kind) else kind))
 
 
 def _is_text_list(kind: pa.DataType) -> bool:

@@ -18,8 +18,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from thadam_ros.bags.bag import Bag
+from thadam_ros.bags.bag import Bag, bag_still_at
 from thadam_ros.bags.copies import keeping_copies
+from thadam_ros.bags.survey import timeline_of_bag
 from thadam_ros.config.sources import BagConfig
 from thadam_ros.conversion.generated import convert_to_scratch
 from thadam_ros.generate.proposals import GenerationOptions, dataset_stem
@@ -27,6 +28,7 @@ from thadam_ros.model.arrays import floats_of
 from thadam_ros.model.batch import RecordingId
 from thadam_ros.model.errors import Code, IncompleteError, Problem, UsageError, suggest
 from thadam_ros.model.facts import Origin, RecordingFacts
+from thadam_ros.model.findings import some_of
 from thadam_ros.signals.fixes import have_fix, is_fix_channel
 from thadam_ros.signals.shapes import TableShape
 from thadam_ros.source.folders import (
@@ -82,6 +84,9 @@ class Source(Closing):
         """Those of `problems` that finishing some work would cure."""
         self.unconverted: list[RecordingInfo] = []
         """The bags that gave no table at all."""
+        self.copies: dict[Path, Path] = {}
+        """For each bag that is not read, the one that it is a copy of."""
+        self._bags: dict[str, Bag] = {}
         self._definitions = definitions
         self._scratch_in = scratch_in
         self._topics: list[str] = []
@@ -173,8 +178,13 @@ class Source(Closing):
 
     def span_of(self, info: RecordingInfo) -> Span:
         """What is selected of a recording, which may be one that gave no table."""
-        known = self.spans.get(info.name)
-        return known or self.selection.span_of(Timeline.between(info.start, info.end))
+        if known := self.spans.get(info.name):
+            return known
+        bag = self._bags.get(info.epoch)
+        if not bag:
+            return self.selection.span_of(Timeline.between(info.start, info.end))
+        with bag:
+            return self.selection.span_of(timeline_of_bag(bag))
 
     def _note_unfinished(self, left: Sequence[Unfinished]) -> None:
         epochs = {info.epoch for info in self.recordings}
@@ -221,7 +231,18 @@ class Source(Closing):
             left_out = samples.left_out.get(bag.files, {})
             info.problems += left_out.values()
             self._left_out |= left_out
+        self.copies = {copy.path: original.path for copy, original in samples.originals.items()}
+        read = [bag for bag in bags if bag.files not in samples.originals]
+        self._bags = {bag.id.epoch.hex(): bag for bag in read}
         return chosen
+
+    def is_bag(self, info: RecordingInfo) -> bool:
+        """Whether a recording is read from its bag, and not from a data folder."""
+        return info.epoch in self._bags
+
+    def bag_of(self, info: RecordingInfo) -> Bag | None:
+        """A recording's bag. That of a data folder's may have been moved or changed since."""
+        return self._bags.get(info.epoch) or bag_still_at(info.path, info.epoch)
 
     def _by_recording(self, table: StoredTable) -> dict[str, StoredTable]:
         return self._files.divide(table, self.recordings)
@@ -349,8 +370,7 @@ class Source(Closing):
 
 def warn_of_absence(what: str, recordings: Sequence[str]) -> None:
     """Name the recordings that have no rows of something."""
-    more = f" and {len(recordings) - _MAX_NAMED:,} more" * (len(recordings) > _MAX_NAMED)
-    log.warning("%s has no rows from %s%s", what, ", ".join(recordings[:_MAX_NAMED]), more)
+    log.warning("%s has no rows from %s", what, some_of(recordings, _MAX_NAMED))
 
 
 def _with_contents(info: RecordingInfo, bag: Bag) -> RecordingInfo:

@@ -275,19 +275,30 @@ class FolderReader:
 
     def _described(self, entry: RecordingEntry) -> RecordingInfo:
         left_out = {t: Problem(Code.LEFT_OUT, line, t) for t, line in entry.left_out.items()}
-        by_feed = Counter[str]()
-        for table, checkpoint in self.checkpoints.get(entry.epoch, {}).items():
+        for checkpoint in self.checkpoints.get(entry.epoch, {}).values():
             for topic, why in checkpoint.unreadable.items():
                 left_out[topic] = replace(why, message=f"{topic} is left out: {why}")
-            # Several tables may take one topic's messages.
-            versions = self.schemas.get(table)
-            feed = str((versions and versions[-1].feed) or checkpoint.key.dataset)
-            by_feed[feed] = max(by_feed[feed], checkpoint.counts.matched)
         info = RecordingInfo(entry.id, self, entry.start, entry.end, entry.path)
         problems = [*entry.problems, *left_out.values()]
         return replace(
-            info, messages=by_feed.total(), problems=problems, empty_topics=entry.empty_topics
+            info,
+            messages=self.matched(entry.epoch).total(),
+            problems=problems,
+            empty_topics=entry.empty_topics,
         )
+
+    def matched(self, epoch: str) -> Counter[str]:
+        """How many of a recording's messages its tables were given, by their topic filters."""
+        by_feed = Counter[tuple[str, str]]()
+        for table, checkpoint in self.checkpoints.get(epoch, {}).items():
+            # Several tables may take one topic's messages.
+            feed = next((own.feed for own in self.schemas.get(table, [])[-1:]), None)
+            key = feed.topic if feed else checkpoint.key.dataset, str(feed)
+            by_feed[key] = max(by_feed[key], checkpoint.counts.matched)
+        counts = Counter[str]()
+        for (name, _), count in by_feed.items():
+            counts[name] += count
+        return counts
 
     def accounts(self, info: RecordingInfo) -> Accounts:
         """What the catalog knows of one recording beyond its rows."""

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import chain
 
 import numpy as np
 
@@ -21,12 +20,13 @@ from thadam_ros.model.findings import (
     format_span,
 )
 from thadam_ros.model.times import LATEST, SECOND
+from thadam_ros.timing.losses import base_interval
 
 GRACE = 2 * SECOND
 """How long a recorder may take to connect to every topic, unless the rules say otherwise."""
 
 _FIRST_INTERVALS = 50
-_FEWEST_INTERVALS = 15
+FEWEST_INTERVALS = 15
 _GROUP = 10
 _GROUPED_INTERVALS = 200
 _TOLERANCE = 0.3
@@ -104,6 +104,8 @@ class Cadence:
         """The usual nanoseconds between messages, if the stream is steady."""
         self.is_even = False
         """Whether each interval is near that, and not only the mean of ten."""
+        self.is_patchy = False
+        """Whether it keeps to a beat but misses much of it, as events seen in a camera's do too."""
         self.longest_allowed = _SHORTEST_GAP
         """The longest silence that is no gap."""
         self.gaps = Episodes()
@@ -158,6 +160,10 @@ class Cadence:
             # A driver or a network delivers it in small heaps.
             self.interval = max(of_group // _GROUP, 1)
             self.longest_allowed = max(2 * of_group, _SHORTEST_GAP)
+        elif base_interval(grouped):
+            self.is_patchy = True
+            self.interval = int(np.diff(grouped).mean())
+            self.longest_allowed = max(2 * _GROUP * self.interval, _SHORTEST_GAP)
 
     def _judge(self, is_last: bool) -> None:
         times = self._waiting
@@ -230,7 +236,7 @@ class Cadence:
     def is_steady(self, is_stamped: bool) -> bool:
         """Whether the stream has a rate to keep, if its kind can have one."""
         if is_stamped:
-            return self.interval is not None
+            return self.interval is not None and not self.is_patchy
         # A sensor stamps its messages. Without stamps, only a long and even flow looks like one.
         return self.is_even and self.count > _FIRST_INTERVALS and not self._comes_in_bursts
 
@@ -265,8 +271,11 @@ class Expiry:
         """How far back its first sample reaches."""
         silences = [np.array([[LATEST], [LATEST]])]
         for blocks in periods:
-            cadence, starts = _gaps_in(iter(blocks))
-            if is_steady(cadence):
+            starts: list[Ints] = []
+            finder = GapFinder(starts.append)
+            for block in blocks:
+                finder.add(block)
+            if is_steady(cadence := finder.finish()):
                 # The silences before its first sample and after its last are gaps too.
                 self.first_limit = min(self.first_limit, cadence.longest_allowed)
                 own = np.concatenate([*starts, [cadence.last]])
@@ -280,24 +289,33 @@ class Expiry:
         return np.where(self._starts[places] == times, self._limits[places], LATEST)
 
 
-def _gaps_in(blocks: Iterator[Ints]) -> tuple[Cadence, list[Ints]]:
-    """The cadence of some times, and those at which its gaps begin."""
-    first = next(blocks)
-    starts: list[Ints] = []
-    cadence = Cadence(Period(int(first[0]), LATEST // 2, GRACE), starts.append)
-    rising = RisingTimes()
-    for block in chain([first], blocks):
-        before = rising.latest
-        times = rising.of(block)
-        cadence.add(times[times > np.append(before, times[:-1])])
-    cadence.finish(cadence.last)
-    return cadence, starts
+class GapFinder:
+    """Finds where the gaps of one stream begin, if its period is taken to be its own span."""
+
+    def __init__(self, on_gaps: Callable[[Ints], None]) -> None:
+        self._on_gaps = on_gaps
+        self._rising = RisingTimes()
+        self._cadence: Cadence | None = None
+
+    def add(self, block: Ints) -> None:
+        """Take in the next times, of which there is one at least."""
+        if self._cadence is None:
+            self._cadence = Cadence(Period(int(block[0]), LATEST // 2, GRACE), self._on_gaps)
+        before = self._rising.latest
+        times = self._rising.of(block)
+        self._cadence.add(times[times > np.append(before, times[:-1])])
+
+    def finish(self) -> Cadence:
+        """Tell of the last gaps, and return its cadence."""
+        assert self._cadence
+        self._cadence.finish(self._cadence.last)
+        return self._cadence
 
 
 def _usual_interval(times: Ints) -> int | None:
     """The median interval, if nearly all of them are near it."""
     intervals = np.diff(times)
-    if len(intervals) < _FEWEST_INTERVALS:
+    if len(intervals) < FEWEST_INTERVALS:
         return None
     median = int(np.median(intervals))
     is_near = np.abs(intervals - median) <= _TOLERANCE * median

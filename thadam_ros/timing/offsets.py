@@ -26,6 +26,7 @@ NO_STAMP = EARLIEST
 _NEIGHBOURS = 3
 """How many samples on each side show what a sample's offset should be."""
 _POINTS = 4096
+_SAMPLED_POINTS = 256
 _MOST_JUMPS = 0.1
 _END_SHARE = 0.1
 
@@ -64,6 +65,11 @@ class Offsets:
         self.log_times: Ints
         self.offsets: Ints
         self.log_times, self.offsets = points[:, np.argsort(points[0], kind="stable")]
+
+    @classmethod
+    def of_log_time(cls, beside: Offsets) -> Offsets:
+        """Those of a series that is stamped as it arrives, whenever another is."""
+        return cls([(beside.log_times, beside.log_times)])
 
     def __bool__(self) -> bool:
         return bool(len(self.offsets))
@@ -138,6 +144,34 @@ class Offsets:
             if 2 * abs(after - before) < size:
                 own.append((start + int(before), size))
         return Leaps(own)
+
+
+class OffsetSample:
+    """Keeps enough of a series to give its offsets, when its length is not known beforehand."""
+
+    def __init__(self) -> None:
+        self._points: Ints = np.zeros((2, 0), np.int64)
+        self._last = self._points
+        self._count = 0
+        self._every = 1
+
+    def add(self, log_times: Ints, stamps: Ints) -> None:
+        """Take in the next messages. A stamp of 0 means that there is none."""
+        if not stamps.all():
+            log_times, stamps = log_times[stamps != 0], stamps[stamps != 0]
+        if not len(stamps):
+            return
+        while self._count + len(stamps) > _SAMPLED_POINTS * self._every:
+            self._every *= 2
+            self._points = self._points[:, ::2]
+        rows = slice(-self._count % self._every, None, self._every)
+        self._points = np.hstack([self._points, [log_times[rows], stamps[rows]]])
+        self._last = np.array([log_times[-1:], stamps[-1:]])
+        self._count += len(stamps)
+
+    def offsets(self) -> Offsets:
+        """Those of all that it was given."""
+        return Offsets((own[0], own[1]) for own in (self._points, self._last))
 
 
 def _interpolated(times: Ints, known: Ints, offsets: Ints) -> Ints:

@@ -17,8 +17,8 @@ from typing import NamedTuple
 import numpy as np
 
 from thadam_ros.model.arrays import Array, Ints, Mask
-from thadam_ros.model.times import LATEST
-from thadam_ros.model.topics import CLOCK_TOPIC
+from thadam_ros.model.times import LATEST, YEAR_2000
+from thadam_ros.model.topics import CLOCK_TOPIC, is_tf_topic
 from thadam_ros.timing.extent import Extent, Heard, guess_leaps
 from thadam_ros.timing.leaps import Leap, Leaps
 from thadam_ros.timing.runs import NEAR, Reset, find_log_resets, find_stamp_resets
@@ -114,6 +114,8 @@ class Timeline:
         )
         """Whether `cuts` alone say which pass each message is in."""
 
+        self.clock_topic = _clock_topic(stamps)
+        """The topic whose times best show a simulator's clock, if there is one."""
         self._passes: list[_Pass] = []
         self._lay_out(flows, stamps, is_bag, known_leaps)
         self._landmarks = self._true_landmarks(survey) if self.has_strays else None
@@ -344,6 +346,21 @@ class Timeline:
             least, greatest = self._limits(number)
             found.append((max(own.steady(first), least), min(own.steady(last), greatest)))
         return [(start, end) for start, end in found if start <= end]
+
+
+def _clock_topic(stamps: Mapping[str, Flow]) -> str | None:
+    """Without /clock, most topics must have simulated stamps. The longest heard stands for them."""
+    if CLOCK_TOPIC in stamps:
+        return CLOCK_TOPIC
+    running = {topic: flow.pieces for topic, flow in stamps.items() if flow.interval}
+    simulated = [topic for topic, own in running.items() if own["high"].max() < YEAR_2000]
+
+    def merit(topic: str) -> tuple[int, bool, int]:
+        own = running[topic]
+        heard = int((own["last_log_time"] - own["first_log_time"]).sum())
+        return heard // NEAR, not is_tf_topic(topic), int(own["count"].sum())
+
+    return max(sorted(simulated), key=merit) if 2 * len(simulated) > len(running) else None
 
 
 def _last_position_before(reset: Reset, flows: Mapping[str, Flow]) -> int:

@@ -1,0 +1,129 @@
+"""The points of a plot's lines, in bounded memory, as plain data for plots.js."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from thadam_ros.model.arrays import Array, Ints
+from thadam_ros.model.times import SECOND
+from thadam_ros.timing.gaps import GapFinder
+
+Plain = dict[str, Any]
+_LARGEST = 1e30
+_SILENCE_FACTOR = 10
+
+
+class Points:
+    """Points that are thinned as they come. Each stretch keeps its lowest and its highest.
+
+    A path on a map has `both_axes`, and keeps its extremes in x too.
+    """
+
+    def __init__(self, most: int, both_axes: bool = False) -> None:
+        self.x: Array = np.zeros(0)
+        self.y: Array = np.zeros(0)
+        self._most = most
+        self._both_axes = both_axes
+        self._stretch = 1
+
+    def add(self, x: Array, y: Array) -> None:
+        """Take in the next points. One that is not finite breaks the line."""
+        x, y = self._extremes(x, np.where(np.abs(y) < _LARGEST, y, np.nan), self._stretch)
+        self.x = np.concatenate([self.x, x])
+        self.y = np.concatenate([self.y, y])
+        self.thin(self._most)
+
+    def thin(self, most: int) -> None:
+        """Keep at most this many points."""
+        step = (8 if self._both_axes else 4) + 2 * bool(np.isnan(self.y).any())
+        while len(self.x) > max(most, 2 * step):
+            self.x, self.y = self._extremes(self.x, self.y, step)
+            self._stretch = max(self._stretch * 2, step)
+
+    def _extremes(self, x: Array, y: Array, stretch: int) -> tuple[Array, Array]:
+        if stretch == 1 or not len(y):
+            return x, y
+        starts = np.arange(0, len(y), stretch)
+        holes = np.flatnonzero(np.isnan(y))
+        kept = [np.array([0, len(y) - 1]), holes[np.diff(holes // stretch, prepend=-1) != 0]]
+        for values in (x, y) if self._both_axes else (y,):
+            padded = np.append(values, np.full(-len(y) % stretch, np.nan)).reshape(-1, stretch)
+            kept.append(starts + np.where(np.isnan(padded), np.inf, padded).argmin(axis=1))
+            kept.append(starts + np.where(np.isnan(padded), -np.inf, padded).argmax(axis=1))
+        rows = np.unique(np.concatenate(kept))
+        return x[rows], y[rows]
+
+    def plain(self, label: str, most: int) -> Plain:
+        """At most this many, rounded."""
+        self.thin(most)
+        return {"label": label, "x": rounded(self.x), "y": rounded(self.y)}
+
+
+class Line(Points):
+    """Values over seconds, which are not joined across a gap.
+
+    Between the two seconds of its `focus`, it keeps as many points again.
+    """
+
+    def __init__(self, most: int, focus: tuple[float, float] | None = None) -> None:
+        super().__init__(most)
+        self._focus = focus or (math.inf, math.inf)
+        self._near = Points(most)
+        self._gap_starts: Ints = np.zeros(0, np.int64)
+        self._finder = GapFinder(self._note_gaps)
+
+    def _note_gaps(self, starts: Ints) -> None:
+        self._gap_starts = np.append(self._gap_starts, starts)[: self._most]
+
+    def add(self, x: Array, y: Array) -> None:
+        if len(x):
+            super().add(x, y)
+            self._finder.add(_nanoseconds(x))
+            if (is_near := self._is_near(x)).any():
+                self._near.add(x[is_near], y[is_near])
+
+    def _is_near(self, x: Array) -> Array:
+        is_near: Array = (x >= self._focus[0]) & (x <= self._focus[1])
+        return is_near
+
+    def plain(self, label: str, most: int, is_exact: bool = False) -> Plain:
+        """At most this many points, and the places of those that come after a gap."""
+        self.thin(most)
+        self._near.thin(most)
+        is_far = ~self._is_near(self.x)
+        x, y = np.append(self.x[is_far], self._near.x), np.append(self.y[is_far], self._near.y)
+        order = np.argsort(x, kind="stable")
+        x, y = x[order], y[order]
+        listed = _listed if is_exact else rounded
+        return {"label": label, "x": listed(x), "y": listed(y), "gaps": self._gaps(x).tolist()}
+
+    def _gaps(self, x: Array) -> Ints:
+        """Where there is no rate to keep, a silence must be far longer than nearly all others."""
+        if len(x) < 2:
+            return np.zeros(0, np.int64)
+        if self._finder.finish().interval:
+            places = np.searchsorted(_nanoseconds(x), self._gap_starts, "right")
+            return np.unique(places[(places > 0) & (places < len(x))]).astype(np.int64)
+        steps = np.diff(x)
+        usual = np.quantile(np.diff(self.x), 0.9)
+        return np.flatnonzero((steps > _SILENCE_FACTOR * usual) & (usual > 0)) + 1
+
+
+def _nanoseconds(seconds: Array) -> Ints:
+    return np.rint(np.nan_to_num(seconds) * SECOND).astype(np.int64)
+
+
+def _listed(values: Array) -> list[float | None]:
+    return [value if abs(value) < _LARGEST else None for value in values.tolist()]
+
+
+def rounded(values: Array) -> list[float | None]:
+    """With the digits that their smaller steps need, whatever outliers there are."""
+    finite = values[np.abs(values) < _LARGEST]
+    scales = [np.abs(np.diff(finite)) / 100, np.abs(finite) / 1000]
+    least = min((np.quantile(own[own > 0], 0.1) for own in scales if own.any()), default=1)
+    decimals = min(max(-math.floor(math.log10(least)), 0), 12)
+    return _listed(np.round(np.clip(values, -_LARGEST, _LARGEST), decimals))
