@@ -45,3 +45,38 @@ def test_a_topic_that_stops_while_another_goes_on(messages, sections, warns, tmp
             capture.tick()
             is_warned = "has been silent" in health_of(capture)[1]
             assert is_warned == (warns and second >= 30)
+
+
+@pytest.mark.parametrize(
+    ("speed", "is_paused", "dead", "broken"),
+    [
+        (0.3, False, None, set()),
+        (0, True, None, set()),
+        (0, False, None, {"/pose"}),
+        (0.3, False, "/pose", {"/pose"}),
+        (0.3, False, "/n", {"/n"}),
+    ],
+    ids=["slow", "paused", "crashed", "its sensor dies", "a wall timer dies"],
+)
+def test_rules_follow_a_simulator_that_slows_after_ten_seconds(
+    speed, is_paused, dead, broken, tmp_path
+):
+    sims = [tick / 20 for tick in range(200 + int(400 * speed))]
+    messages = flow(number, 20, 0, 30)
+    for sim in sims:
+        time = T0 + int(SECOND * (sim if sim < 10 else 10 + (sim - 10) / speed))
+        clock = message("/clock", "rosgraph_msgs/msg/Clock", time, clock=int((sim + 1) * SECOND))
+        messages += [clock, pose(time)]
+    messages = [own for own in messages if own.topic != dead or own.time < T0 + 20 * SECOND]
+    rules = [{"topic": topic, "min_rate": 18, "max_gap": "1s"} for topic in ("/pose", "/n")]
+    streams = Streams()
+    seen = set()
+    with capturing(live(expect=rules), tmp_path) as capture:
+        for second in range(30):
+            now = T0 + (second + 1) * SECOND
+            capture.monitor.put(
+                streams([own for own in messages if now - SECOND <= own.time < now])
+            )
+            capture.monitor.tick(now, is_paused and second >= 12)
+            seen |= {own.topic for own in capture.monitor.arrivals().findings}
+    assert seen == broken

@@ -82,7 +82,7 @@ def test_real_bags_have_errors_only_where_they_cannot_be_read(shared):
         path for path in (shared / "bags").iterdir() if path.is_dir() and path.name != "licences"
     ]
     codes = {own.code for bag in bags for own in thadam_ros.check(bag) if own.severity == "error"}
-    assert codes == {"damaged", "topic_unreadable", "topic_empty"}
+    assert codes == {"damaged", "topic_empty"}
 
 
 def test_a_sensor_that_arrives_in_heaps_is_still_watched(tmp_path):

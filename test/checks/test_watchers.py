@@ -1,7 +1,7 @@
 """The watchers against plain models, for any batch boundaries."""
 
 import statistics
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 import numpy as np
 import pytest
@@ -9,9 +9,13 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from support import SECOND, T0
+from thadam_ros.checks.edges import Rivalry
 from thadam_ros.checks.limits import GapWatcher, LatencyWatcher, RateWatcher
+from thadam_ros.checks.numbers import NotFinite, Stillness
 from thadam_ros.checks.series import Motion, Stamps
 from thadam_ros.timing.gaps import Cadence, Period
+from thadam_ros.timing.losses import Losses
+from thadam_ros.timing.simulated import SimulatedClock
 
 MS = 10**6
 CUTS = st.lists(st.integers(0, 700), max_size=8).map(sorted)
@@ -80,7 +84,7 @@ def test_stamps_and_motion_do_not_depend_on_batches(stretches, cuts):
     axes = np.array([np.cumsum([0, *steps]) ** 2 / 1e5] * 3)
     results = []
     for own in ([], [cut % len(times) for cut in cuts]):
-        watcher, motion = Stamps(), Motion()
+        watcher, motion = Stamps(SimulatedClock()), Motion()
         for rows in np.split(np.arange(len(times)), sorted(own)):
             watcher.add(times[rows], stamps[rows])
             motion.add(times[rows], axes[:, rows])
@@ -100,3 +104,53 @@ def test_latency_percentiles_equal_numpys():
         assert watcher.is_over == is_over
     for share in (0.5, 0.99):
         assert watcher.percentile(share) == pytest.approx(np.quantile(latencies, share), rel=0.025)
+
+
+@given(st.lists(st.tuples(st.booleans(), st.integers(1, 60)), min_size=1, max_size=8), CUTS)
+def test_values_that_stand_still_equal_a_plain_model(stretches, cuts):
+    values = []
+    for is_noisy, count in stretches:
+        for _ in range(count):
+            values.append((5 + (-1) ** len(values) * (1 + len(values) / 1e4)) if is_noisy else 2.5)
+    times = times_of([200] * (len(values) - 1))
+    watcher = Stillness(order=1)
+    for rows in np.split(np.arange(len(values)), cuts):
+        watcher.add(times[rows], np.array(values)[rows])
+    found = set(
+        np.flatnonzero([any(a <= t <= b for a, b in watcher.episodes.spans) for t in times])
+    )
+    start = 0
+    for _, group in groupby(values):
+        run = set(range(start, start + len(list(group))))
+        changes = sum(a != b for a, b in pairwise(values[max(start - 21, 0) : start]))
+        if len(run) > 10 and start >= 21 and changes == 20:
+            assert run <= found
+        elif len(run) > 10 and (start < 21 or changes < 18):
+            assert not run & found
+        start += len(run)
+
+
+@given(st.lists(st.sampled_from([1, 1, 1, 2, 3]), min_size=250, max_size=500), CUTS)
+def test_losses_nan_and_rivals_do_not_depend_on_batches(beats, cuts):
+    times = times_of([50 * own for own in beats])
+    is_odd = np.append(False, np.array(beats) > 1)
+    poses = np.zeros((7, len(times)))
+    poses[0], poses[6] = is_odd, 2
+    results = []
+    for own in ([], cuts):
+        losses, nan, rivalry = Losses(), NotFinite(), Rivalry()
+        for rows in filter(len, np.split(np.arange(len(times)), own)):
+            losses.add(times[rows], times[rows])
+            nan.add(times[rows], ~is_odd[rows])
+            rivalry.add(times[rows], times[rows], 0 * rows, poses[:, rows])
+        losses.count_waiting()
+        results.append(
+            [
+                losses.missing,
+                nan.is_habit,
+                *map(facts, (losses.when, nan.after_finite, rivalry.when)),
+            ]
+        )
+    assert results[0] == results[1]
+    if beats[:200].count(1) >= 70:
+        assert losses.missing == sum(beats) - len(beats)

@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections import defaultdict
 from itertools import accumulate
 
 import numpy as np
@@ -19,17 +20,20 @@ class Healthy:
     """A robot, or a simulator that changes speed and pauses. Some of its nodes are on wall timers.
 
     `kind` says what shows the simulator's time. Each of its `stages` has seconds and a speed.
+    If they are given, no node starts late.
     """
 
     def __init__(self, seed, kind=None, stages=None):
         self.random = rng = random.Random(seed)
         self.kind = kind or KINDS[seed % len(KINDS)]
+        self._is_staged = bool(stages)
         self.stages = stages or self._stages()
         self._walls = [0, *accumulate(length for length, _ in self.stages)]
         self._sims = [0, *accumulate(length * speed for length, speed in self.stages)]
         self._origin = T0 if self.kind == "wall" else ns(rng.choice([0.5, 100]))
         self._jitter = rng.choice([0.0005, 0.003, 0.008])
         self._sent = []
+        self._arrivals = defaultdict(float)
         self._parks_at = rng.uniform(0.4, 1.2) * self._sims[-1]
         self._add_sensors()
         self._add_wall_timers()
@@ -50,25 +54,28 @@ class Healthy:
         return stages
 
     def shuffled(self):
-        """Its messages as a file has them whose chunks were joined in any order."""
-        cuts = sorted(self.random.sample(range(len(self.messages)), self.random.choice([1, 2, 7])))
+        """Its messages as a file has them whose splits or chunks are in any order, or nearly right."""
+        rng = self.random
+        cuts = sorted(rng.sample(range(len(self.messages)), rng.choice([1, 2, 7, 30, 200])))
         parts = [self.messages[a:b] for a, b in zip([0, *cuts], [*cuts, None], strict=True)]
-        self.random.shuffle(parts)
-        return [own for part in parts for own in part]
+        reach = rng.choice([3, 1000, 1000])
+        order = sorted(range(len(parts)), key=lambda place: place + rng.uniform(0, reach))
+        return [own for place in order for own in parts[place]]
 
     def _sim(self, wall):
         return float(np.interp(wall, self._walls, self._sims))
 
-    def _send(self, topic, kind, wall, sim, numbers=(), delay=0.0, **options):
+    def _send(self, topic, kind, wall, sim, numbers=(), delay=0.0, frame="base"):
         arrival = wall + delay + self.random.uniform(0, self._jitter)
+        arrival = self._arrivals[topic, frame] = max(arrival, self._arrivals[topic, frame] + 1e-6)
         is_simulated = self.kind == "all simulated"
         time = self._origin + ns(self._sim(arrival)) if is_simulated else T0 + ns(arrival)
-        own = made(topic, kind, time, self._origin + ns(sim), numbers, **options)
+        own = made(topic, kind, time, self._origin + ns(sim), numbers, frame)
         self._sent.append((arrival, own))
 
     def _ticks(self, rate, may_start_late=True):
         """The wall time and the simulated time of each tick of a timer that the simulator drives."""
-        is_late = may_start_late and self.random.random() < 0.3
+        is_late = may_start_late and not self._is_staged and self.random.random() < 0.3
         start = self.random.uniform(0, 0.3 * self._sims[-1] if is_late else 1 / rate)
         sims = np.arange(start, self._sims[-1], 1 / rate)
         return zip(np.interp(sims, self._sims, self._walls).tolist(), sims.tolist(), strict=True)
@@ -87,13 +94,13 @@ class Healthy:
             self._send("/joint_states", JOINTS, wall, sim, turn)
         for wall, sim in self._ticks(5):
             self._send("/tf", TF, wall, sim + 0.5, (sim // 4 / 10,), frame="map>odom")
-        heap = rng.choice([0.001, 0.001, 0.15])
+        heap = rng.choice([0.001, 0.001, 0.1])
         for wall, sim in self._ticks(15):
             kind = "sensor_msgs/msg/CompressedImage"
             self._send("/camera", kind, wall, sim, delay=0.05 + -wall % heap)
         for wall, sim in self._ticks(10):
             self._send("/vendor", VENDOR, wall, sim)
-        period = rng.uniform(0.5, 2)
+        period = rng.uniform(0.03, 0.1) * self._sims[-1]
         for wall, sim in self._ticks(10, may_start_late=False):
             goal = math.nan if sim // period % 2 else sim
             self._send("/fmu/out/attitude", "geometry_msgs/msg/Vector3Stamped", wall, sim, (goal,))
@@ -103,21 +110,21 @@ class Healthy:
 
     def _add_wall_timers(self):
         rng = self.random
-        for _ in range(rng.randint(0, 3)):
-            start, length = rng.uniform(0, self._walls[-1]), rng.uniform(0.5, 6)
+        for start in sorted(rng.uniform(0, self._walls[-1]) for _ in range(rng.randint(0, 3))):
+            length = rng.uniform(0.5, 6)
             for wall in np.arange(start, min(start + length, self._walls[-1]), 0.05).tolist():
                 self._send("/cmd_vel", "geometry_msgs/msg/Twist", wall, 0, (0.5,))
         if self.kind != "all simulated":
-            for wall in np.arange(rng.uniform(0, 3), self._walls[-1], 0.1).tolist():
+            for wall in np.arange(rng.uniform(0, 1.5), self._walls[-1], 0.1).tolist():
                 self._send("/cpu_load", "std_msgs/msg/Float64", wall, 0, (rng.random(),))
                 kind = "sensor_msgs/msg/Temperature"
                 self._send("/temperature", kind, wall, self._sim(wall), (rng.gauss(20, 0.1),))
 
     def _add_clock(self):
-        rate = self.random.choice([10, 50])
-        for wall, sim in self._ticks(rate, may_start_late=False):
-            self._send("/clock", CLOCK, wall, sim)
+        ticks = list(self._ticks(self.random.choice([10, 50]), may_start_late=False))
         if self.random.random() < 0.5:  # Some simulators go on sending it while they are paused.
             for (length, speed), start in zip(self.stages, self._walls, strict=False):
-                for wall in np.arange(start, start + length * (not speed), 0.1).tolist():
-                    self._send("/clock", CLOCK, wall, self._sim(wall))
+                walls = np.arange(start, start + length * (not speed), 0.1).tolist()
+                ticks += [(wall, self._sim(wall)) for wall in walls]
+        for wall, sim in sorted(ticks):
+            self._send("/clock", CLOCK, wall, sim)

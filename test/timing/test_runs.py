@@ -251,4 +251,4 @@ def test_a_report_shows_the_runs_end_to_end(recorded, thadam, tmp_path):
     thadam("report", recorded(RESTARTED["log time"]), "-o", tmp_path / "r.html")
     page = (tmp_path / "r.html").read_text()
     assert "its 2 runs are shown end to end" in page
-    assert re.search(r'data-start="12(\.0)?"', page)
+    assert re.search(r'"spans":\[\[12\.0,', page)

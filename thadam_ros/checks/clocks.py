@@ -97,22 +97,32 @@ def _offsets(series: Sequence[_Stamped]) -> Iterator[Finding]:
 
 
 def _on_the_usual_clock(series: Sequence[_Stamped]) -> _Stamped:
-    """One on the clock that most topics have. Log time counts as a topic, and settles a tie."""
+    """A typical one on the clock that most topics have. Log time has a vote, and settles a tie."""
     longest = max(
         series, key=lambda own: (own.offsets.is_unbroken, int(np.ptp(own.offsets.log_times)))
     )
     places = np.array([int(np.median(own.offsets.differences(longest.offsets))) for own in series])
     topics = np.unique([own.subject.topic for own in series], return_inverse=True)[1]
 
-    def merit(number: int) -> tuple[int, bool, bool, bool, int]:
-        offsets = series[number].offsets
-        votes = len(np.unique(topics[np.abs(places - places[number]) <= SHARED_WITHIN]))
-        is_on_log = Offsets.of_log_time(offsets).distance_from(offsets) is None
-        is_true = is_on_log and offsets.usual <= _FURTHEST_AHEAD
-        lasted = int(np.ptp(offsets.log_times)) // SECOND
-        return votes + is_on_log, is_on_log, offsets.is_unbroken, is_true, lasted
+    is_on_log = [
+        Offsets.of_log_time(own.offsets).distance_from(own.offsets) is None for own in series
+    ]
 
-    return series[max(range(len(series)), key=merit)]
+    def votes(number: int) -> tuple[int, bool]:
+        agreeing = topics[np.abs(places - places[number]) <= SHARED_WITHIN]
+        return len(np.unique(agreeing)) + is_on_log[number], is_on_log[number]
+
+    winner = max(range(len(series)), key=votes)
+    members = np.flatnonzero(np.abs(places - places[winner]) <= SHARED_WITHIN)
+    middle = np.median(places[members])
+
+    def merit(number: int) -> tuple[bool, bool, bool, float]:
+        offsets = series[number].offsets
+        is_not_ahead = not is_on_log[number] or offsets.usual <= _FURTHEST_AHEAD
+        lasts = 2 * np.ptp(offsets.log_times) > np.ptp(longest.offsets.log_times)
+        return offsets.is_unbroken, is_not_ahead, bool(lasts), -abs(places[number] - middle)
+
+    return series[max(map(int, members), key=merit)]
 
 
 def _distance(own: _Stamped, reference: Offsets) -> int | None:

@@ -34,7 +34,9 @@ class NotFinite:
         self.was_nan_first = False
         self.span = (0, 0)
         """The log times of its first and its last value."""
+        self._count = 0
         self._changes = Episodes()
+        """By the numbers of the values, which a simulator's pause does not spread out."""
         self._is_finite: bool | None = None
 
     def add(self, log_times: Ints, is_finite: Mask) -> None:
@@ -46,11 +48,13 @@ class NotFinite:
             self.was_nan_first = not self.was_finite
             self.span = (int(log_times[0]), 0)
         self.span = (self.span[0], int(log_times[-1]))
+        first = self._count
+        self._count += len(log_times)
         if self._is_finite and is_finite.all():
             return
         has_been_finite = np.logical_or.accumulate(is_finite) | self.was_finite
         self.after_finite.add(log_times[has_been_finite & ~is_finite])
-        self._changes.add(log_times[is_finite != np.append(self._is_finite, is_finite[:-1])])
+        self._changes.add(first + np.flatnonzero(np.diff(is_finite, prepend=self._is_finite)))
         self.was_finite = bool(has_been_finite[-1])
         self._is_finite = bool(is_finite[-1])
 
@@ -63,7 +67,7 @@ class NotFinite:
     def is_habit(self) -> bool:
         """Whether it goes in and out all through."""
         changes = self._changes
-        is_spread = 2 * (changes.end - changes.start) >= self.span[1] - self.span[0]
+        is_spread = 2 * (changes.end - changes.start) >= self._count
         return changes.count >= _FEWEST_CHANGES and is_spread
 
     def severity(self, is_measured: bool) -> Severity | None:

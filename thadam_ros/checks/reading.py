@@ -30,7 +30,7 @@ from thadam_ros.model.quality import good_quality, status_names
 from thadam_ros.model.topics import CLOCK_TOPIC, is_static_tf, matches
 from thadam_ros.signals.shapes import TableShape
 from thadam_ros.signals.validity import Validity
-from thadam_ros.source.rows import in_time_order
+from thadam_ros.source.rows import in_time_order, tidied
 from thadam_ros.source.source import Source
 from thadam_ros.store.footers import DROPS_ROWS_KEY
 from thadam_ros.store.reader import Accounts, RecordingInfo
@@ -130,14 +130,16 @@ class RecordingReader:
         names = list(dict.fromkeys(names))
         span = self.span
         read = partial(large_batches, table.stored) if table.stored else self._undecoded_rows
-        for rows in filter(len, in_time_order(read, names, span, lambda: self._source.scratch)):
-            batch = with_columns(rows, {STAMP: rows["_header_time"]})
-            batch = batch if span.timeline.is_plain else self._steadied(batch)
+        ordered = in_time_order(read, names, span, lambda: self._source.scratch)
+        for batch in tidied(map(self._steadied, filter(len, ordered))):
             for (topic,), own in group_rows(batch, ["_topic"]):
                 yield topic, batch if isinstance(own, slice) else batch.take(own)
 
     def _steadied(self, rows: pa.RecordBatch) -> pa.RecordBatch:
         """Stamps move as their log times do, so latencies stay as they are."""
+        rows = with_columns(rows, {STAMP: rows["_header_time"]})
+        if self.span.timeline.is_plain:
+            return rows
         steady = self.span.steady_times(rows)
         stamps = nanoseconds(rows["_header_time"])
         moved = stamps + self.span.timeline.shifts_of(steady)

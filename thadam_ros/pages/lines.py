@@ -106,14 +106,15 @@ class Line(Points):
             return np.zeros(0, np.int64)
         if self._finder.finish().interval:
             places = np.searchsorted(_nanoseconds(x), self._gap_starts, "right")
-            return np.unique(places[(places > 0) & (places < len(x))]).astype(np.int64)
+            return np.intersect1d(places, np.arange(1, len(x)))
         steps = np.diff(x)
         usual = np.quantile(np.diff(self.x), 0.9)
         return np.flatnonzero((steps > _SILENCE_FACTOR * usual) & (usual > 0)) + 1
 
 
 def _nanoseconds(seconds: Array) -> Ints:
-    return np.rint(np.nan_to_num(seconds) * SECOND).astype(np.int64)
+    times: Ints = np.rint(seconds * SECOND).astype(np.int64)
+    return times
 
 
 def _listed(values: Array) -> list[float | None]:

@@ -135,7 +135,7 @@ function lines(panel, layout) {
 function valuesIn(row, [start, end]) {
   const [first, last] = [countBelow(row.x, start), countBelow(row.x, end + 1e-9)];
   const isJoined = (point) => point > 0 && point < row.x.length && !row.gaps.includes(point);
-  const isSparse = last - first < 2 || row.held;
+  const isSparse = last - first < 2 || Boolean(row.held);
   return row.y.slice(first - (isSparse && isJoined(first)), last + (isSparse && isJoined(last)));
 }
 
@@ -143,7 +143,7 @@ function valuesIn(row, [start, end]) {
 function valueAt(row, seconds, slack) {
   const next = countBelow(row.x, seconds);
   const isJoined = next > 0 && next < row.x.length && !row.gaps.includes(next);
-  const isBefore = next === row.x.length || (next > 0 && (row.held || seconds - row.x[next - 1] <= row.x[next] - seconds));
+  const isBefore = next === row.x.length || (next > 0 && (Boolean(row.held) || seconds - row.x[next - 1] <= row.x[next] - seconds));
   const nearest = next - isBefore;
   return isJoined || Math.abs(row.x[nearest] - seconds) <= slack ? row.y[nearest] : undefined;
 }

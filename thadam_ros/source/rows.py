@@ -13,6 +13,7 @@ import pyarrow as pa
 from thadam_ros.model.arrays import (
     Ints,
     Mask,
+    concat_rows,
     is_null,
     keep_rows,
     nanoseconds,
@@ -90,6 +91,33 @@ def in_time_order(
         return read(names)
     pieces, _ = _pieces(read(_PLACING), span, np.sort(pieces[0]))
     return _sorted(read(names), pieces, scratch())
+
+
+def tidied(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Rows that are nearly in the order of their log times, in just that order.
+
+    Chunks that have changed places fit together again. After a clock is set back a little, sorting
+    would mix the old messages with the new, so those are left as they came.
+    """
+    held: pa.RecordBatch | None = None
+    for batch in batches:
+        rows = _tidy(batch)
+        if held is not None:
+            overlaps = nanoseconds(rows["_log_time"])[0] < nanoseconds(held["_log_time"])[-1]
+            if overlaps and held.schema == rows.schema:
+                both = _tidy(concat_rows([held, rows]))
+                held, rows = both.slice(0, len(held)), both.slice(len(held))
+            yield held
+        held = rows
+    yield from () if held is None else [held]
+
+
+def _tidy(rows: pa.RecordBatch) -> pa.RecordBatch:
+    times = nanoseconds(rows["_log_time"])
+    if not (falls := np.count_nonzero(times[1:] < times[:-1])):
+        return rows
+    order = np.argsort(times, kind="stable")
+    return rows.take(order) if np.count_nonzero(np.diff(order) < 0) <= 2 * falls else rows
 
 
 def _pieces(batches: Iterable[pa.RecordBatch], span: Span, fences: Ints) -> tuple[Ints, bool]:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from thadam_ros.model.arrays import Array, Ints, Mask
-from thadam_ros.model.times import SECOND, YEAR_2000
+from thadam_ros.model.times import LATEST, SECOND, YEAR_2000
 from thadam_ros.model.topics import CLOCK_TOPIC
 from thadam_ros.timing.tracks import JITTER, STRETCH, Flow
 
@@ -21,6 +21,9 @@ NEAR = 2 * SECOND
 """Topics show one reset within this time of each other."""
 
 _JOINING_INTERVALS = 5
+_FASTEST_SIMULATOR = 10
+_MOST_HOLES = 5
+_HOLE_INTERVALS = 3
 
 
 def goes_back(latest: Any, time: Any) -> Any:
@@ -52,9 +55,17 @@ Reset = dict[str, Fall]
 
 def find_log_resets(flows: Mapping[str, Flow]) -> list[Reset]:
     """Where the log times of most topics start again, in order."""
-    resets = _gathered({topic: list(_repeats(flow)) for topic, flow in flows.items()})
+    islands = _island_starts(flows)
+    repeats = {topic: _repeats(flow, islands) for topic, flow in flows.items()}
+    resets = _gathered({topic: own.falls for topic, own in repeats.items()})
     real = [reset for reset in resets if len(reset) > _dissenters(reset, flows)]
-    return [reset | dict(_followers(reset, flows)) for reset in real]
+    followed = [reset | dict(_followers(reset, flows)) for reset in real]
+
+    def fills_a_hole(reset: Reset) -> bool:
+        densest = min(reset, key=lambda topic: (flows[topic].interval or LATEST, topic))
+        return reset[densest].new["first_position"] in repeats[densest].into_holes
+
+    return [reset for reset in followed if not fills_a_hole(reset)]
 
 
 def find_stamp_resets(flows: Mapping[str, Flow]) -> list[Reset]:
@@ -84,38 +95,63 @@ def _falls(flow: Flow) -> Iterator[Fall]:
 
 def _is_of_stamps_alone(fall: Fall) -> bool:
     """Stamps that turn to 0 for good are not set any more, and a heap of them is no two runs."""
-    has_log_fallen = goes_back(fall.old["last_log_time"], fall.new["first_log_time"])
+    log_fall = fall.old["last_log_time"] - fall.new["first_log_time"]
+    has_log_fallen = log_fall > min(JITTER, fall.size // _FASTEST_SIMULATOR)
     has_lasted = fall.new["last_log_time"] - fall.old["first_log_time"] > JITTER
     return bool(fall.new["high"] and has_lasted and not has_log_fallen)
 
 
-def _repeats(flow: Flow) -> Iterator[Fall]:
+def _island_starts(flows: Mapping[str, Flow]) -> Ints:
+    """The times at which messages go on after a silence of every topic that flows."""
+    dense = [flow for flow in flows.values() if flow.is_dense]
+    if not dense:
+        return np.zeros(0, np.int64)
+    ordered = np.sort(np.concatenate([flow.stretches for flow in dense]), order="low")
+    distances = ordered["low"][1:] - np.maximum.accumulate(ordered["high"])[:-1]
+    longest = max(NEAR, _JOINING_INTERVALS * min(flow.interval for flow in dense))
+    starts: Ints = ordered["low"][1:][distances > longest]
+    return starts
+
+
+class _Repeats(NamedTuple):
+    """One topic's falls that look like resets."""
+
+    falls: list[Fall]
+    into_holes: set[int]
+    """The positions of those that only seem to, as they fill holes which its stretches bridge."""
+
+
+def _repeats(flow: Flow, island_starts: Ints) -> _Repeats:
     """The falls after which a topic covers the same times again, or goes on far from them.
 
     The parts of a file that is out of order do neither, because they fit together.
     """
     falls = list(_falls(flow))
-    if not falls:
-        return
-    starts = [fall.new["first_position"] for fall in falls]
-    parts = np.split(flow.stretches, np.searchsorted(flow.stretches["first_position"], starts))
-    ordered = np.sort(flow.stretches, order="low")
-    distances = ordered["low"][1:] - np.maximum.accumulate(ordered["high"])[:-1]
-    island_starts = ordered["low"][1:][distances > max(NEAR, _JOINING_INTERVALS * flow.interval)]
-    run = parts[0]
-    for fall, part in zip(falls, parts[1:], strict=True):
+    stretches = flow.stretches
+    starts = np.searchsorted(
+        stretches["first_position"], [fall.new["first_position"] for fall in falls]
+    )
+    islands = np.searchsorted(island_starts, stretches["low"], "right")
+    last_visits = np.zeros(len(island_starts) + 1, np.int64)
+    np.maximum.at(last_visits, islands, np.arange(len(stretches)))
+    repeats = _Repeats([], set())
+    begin = 0
+    for fall, start, end in zip(falls, starts, [*starts[1:], None], strict=False):
+        run, part = stretches[begin:start], stretches[start:end]
         length = int(part["high"].max() - part["low"].min())
         if (
             fall.old["last"] < YEAR_2000
         ):  # A simulator may be reset as soon as the recording begins.
             length = min(length, int(run["high"].max() - run["low"].min()))
-        ours, theirs = (np.searchsorted(island_starts, own["low"], "right") for own in (part, run))
-        is_apart = flow.is_dense and not np.isin(ours, theirs).any()
-        if is_apart or _overlap(part, run) > min(JITTER, length // 2):
-            yield fall
-            run = part
-        else:
-            run = np.concatenate([run, part])
+        is_apart = flow.is_dense and last_visits[islands[begin:start]].max() < start
+        overlap = _overlap(part, run)
+        hole = int(stretches["hole"][begin:end].max())
+        if not is_apart and hole > max(_HOLE_INTERVALS * flow.interval, overlap // _MOST_HOLES):
+            repeats.into_holes.add(int(fall.new["first_position"]))
+        elif is_apart or overlap > min(JITTER, length // 2):
+            repeats.falls.append(fall)
+            begin = start
+    return repeats
 
 
 def _overlap(ours: Array, theirs: Array) -> int:

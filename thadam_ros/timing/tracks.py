@@ -17,11 +17,11 @@ STRETCH = np.dtype(
         (name, "i8")
         for name in (
             "first_position", "first", "first_log_time", "last_position", "last", "last_log_time",
-            "low", "high", "count",
+            "low", "high", "count", "hole",
         )
     ]
 )  # fmt: skip
-"""Consecutive messages whose times neither go back nor jump ahead."""
+"""Consecutive messages whose times neither go back nor jump ahead. `hole` is their longest step."""
 
 _MAX_STRETCHES = 2**14
 _FLOW_FACTOR = 5
@@ -53,7 +53,9 @@ class Track:
             column[rows] for rows in (firsts, lasts) for column in (positions, times, log_times)
         ]
         extremes = (np.minimum.reduceat(times, firsts), np.maximum.reduceat(times, firsts))
-        self._extend(np.stack([*ends, *extremes, lasts + 1 - firsts], axis=1).view(STRETCH)[:, 0])
+        holes = np.maximum.reduceat(np.append(np.where(is_break, 0, steps), 0), firsts)
+        columns = [*ends, *extremes, lasts + 1 - firsts, holes]
+        self._extend(np.stack(columns, axis=1).view(STRETCH)[:, 0])
 
     def merge(self, other: Track) -> None:
         """Take in the track of other messages of its topic."""
@@ -128,7 +130,8 @@ def ends_of(stretches: Array) -> Iterator[Array]:
     """A stretch for each one's first message, and then one for each one's last."""
     for end in ("first", "last"):
         message = [stretches[name] for name in (f"{end}_position", end, f"{end}_log_time")]
-        columns = [*message, *message, stretches[end], stretches[end], np.ones(len(stretches), int)]
+        ones = np.ones(len(stretches), int)
+        columns = [*message, *message, stretches[end], stretches[end], ones, 0 * ones]
         yield np.stack(columns, axis=1).view(STRETCH)[:, 0]
 
 
@@ -148,6 +151,8 @@ def _joined(stretches: Array, is_break: Mask) -> Array:
         joined[name] = stretches[name][lasts]
     for name, combine in (("low", np.minimum), ("high", np.maximum), ("count", np.add)):
         joined[name] = combine.reduceat(stretches[name], firsts)
+    bridges = np.append(np.where(is_break, 0, steps_between(stretches)), 0)
+    joined["hole"] = np.maximum.reduceat(np.maximum(stretches["hole"], bridges), firsts)
     return joined
 
 
