@@ -126,7 +126,13 @@ def every_fault(tmp_path):
         rig.once("/tf_static", TF, second, transforms=[link(0, "base_link", "gps", {"x": x})])
     for second in range(12, 40):
         stale = [{"name": "gps", "level": 3}]
-        rig.once("/diagnostics", "diagnostic_msgs/msg/DiagnosticArray", second + 0.5, status=stale)
+        rig.once(
+            "/diagnostics",
+            "diagnostic_msgs/msg/DiagnosticArray",
+            second + 0.5,
+            header={"stamp": T0 + second * SECOND},
+            status=stale,
+        )
     rig.messages.append(pose(T0 + 12 * SECOND, topic="/bad")._replace(data=b"\0\1\0\0"))
     rules = [
         {"topic": "/pressure", "min_rate": 9, "max_gap": "1s"},

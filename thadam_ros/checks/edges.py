@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 import pyarrow as pa
 from numpy.lib.stride_tricks import sliding_window_view
@@ -27,9 +25,9 @@ _NEARLY_HALF_A_TURN = 2.6
 _AROUND = 2
 
 
-def poses_of(rows: pa.RecordBatch, shape: TableShape) -> Array:
+def poses_of(rows: pa.RecordBatch, shape: TableShape, chosen: Ints | slice) -> Array:
     """A column for each transform: its translation, and its quaternion scaled to about radians."""
-    poses = np.array([floats_of(rows[name]) for name in shape.transform])
+    poses = np.array([floats_of(rows[name])[chosen] for name in shape.transform])
     poses[3:] *= 2
     return poses
 
@@ -37,7 +35,7 @@ def poses_of(rows: pa.RecordBatch, shape: TableShape) -> Array:
 def _steps(first: Array, second: Array) -> Array:
     """From each pose to its partner. A quaternion and its negative are one rotation."""
     steps: Array = second - first
-    is_opposite = (first[3:] * second[3:]).sum(axis=0) < 0
+    is_opposite = np.einsum("i...,i...->...", first[3:], second[3:]) < 0
     if is_opposite.any():
         steps[3:] = np.where(is_opposite, -second[3:] - first[3:], steps[3:])
     return steps
@@ -180,7 +178,6 @@ class StaticValues:
 
 
 def extremes_of(known: Array | None, poses: Array) -> Array:
-    """The first of all poses so far, and the one that is furthest from it."""
-    poses = poses if known is None else np.hstack([known, poses])
-    sizes = np.nan_to_num(_sizes(_steps(poses[:, :1], poses)), nan=-math.inf)
-    return poses[:, [0, int(np.argmax(sizes))]]
+    """Of all poses so far, those that have the least or the greatest of any number."""
+    both = poses if known is None else np.hstack([known, poses])
+    return both[:, np.append(both.argmin(axis=1), both.argmax(axis=1))]

@@ -65,6 +65,8 @@ class Series:
         self._clock = clock
         self._losses = [Losses() for _ in range(2 + bool(clock)) if counts_losses]
         """By stamps, by log times, and by simulated times."""
+        self.heard = Episodes()
+        """The first and the last log time of each batch."""
         self._messages = 0
         self._position = START
         self._stamp = 0
@@ -73,6 +75,7 @@ class Series:
         """Take in the next rows. A stamp of 0 means that there is none."""
         is_new = np.diff(positions, prepend=self._position) != 0
         self._position = int(positions[-1])
+        self.heard.add(log_times[:1], log_times[-1:])
         if not is_new.all():
             log_times, stamps = log_times[is_new], stamps[is_new]
         self._messages += len(stamps)

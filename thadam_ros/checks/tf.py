@@ -67,7 +67,7 @@ class Link:
     rivalry: Rivalry = field(default_factory=Rivalry)
     static_values: StaticValues = field(default_factory=StaticValues)
     extremes: Array | None = None
-    """Two of its moving poses that are far apart."""
+    """The furthest of its moving poses in each direction."""
     parent: str | None = None
     changed_at: int = -LATEST // 2
     first_heard: int = LATEST
@@ -100,24 +100,25 @@ class TfTree:
         for (parent,), own in group_rows(rows, shape.frame):
             parent_codes[own] = numbers.setdefault(parent.removeprefix("/"), len(numbers))
         parents = list(numbers)
-        poses = poses_of(rows, shape) if shape.transform else None
         for (name,), own in group_rows(rows, shape.child):
             child = name.removeprefix("/")
             if not child or (child not in self.links and len(self.links) >= _MAX_EDGES):
                 continue
             link = self.links.setdefault(child, Link())
+            log_times, codes = times[own], parent_codes[own]
+            values = poses_of(rows, shape, own) if shape.transform else None
             if period is None:
-                sent = zip(parent_codes[own].tolist(), times[own].tolist(), strict=True)
+                sent = zip(codes.tolist(), log_times.tolist(), strict=True)
                 link.static |= {parents[code]: time for code, time in sent}
-                if poses is not None:
-                    link.static_values.add(times[own], parent_codes[own], parents, poses[:, own])
-            else:
-                self._add_moving(link, times[own], parent_codes[own], parents, period)
-                link.least_stamp = min(link.least_stamp, int(stamps[own].min()))
-                link.greatest_stamp = max(link.greatest_stamp, int(stamps[own].max()))
-                if poses is not None:
-                    link.rivalry.add(times[own], stamps[own], parent_codes[own], poses[:, own])
-                    link.extremes = extremes_of(link.extremes, poses[:, own])
+                if values is not None:
+                    link.static_values.add(log_times, codes, parents, values)
+                continue
+            self._add_moving(link, log_times, codes, parents, period)
+            link.least_stamp = min(link.least_stamp, int(stamps[own].min()))
+            link.greatest_stamp = max(link.greatest_stamp, int(stamps[own].max()))
+            if values is not None:
+                link.rivalry.add(log_times, stamps[own], codes, values)
+                link.extremes = extremes_of(link.extremes, values)
 
     def _add_moving(
         self, link: Link, times: Ints, codes: Ints, parents: list[str], period: Period

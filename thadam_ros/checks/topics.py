@@ -219,7 +219,7 @@ class TopicChecks:
             is_whole = len(unstamped) == len(own.series)
             subject = self.subject(_OTHERS if is_whole else unstamped[0])
             message = f"{subject} has a header, and all its stamps are zero"
-            span = own.flow.on_log.cadence
+            heard = own.series[unstamped[0]].heard
             yield subject.finding(
-                "stamp_zero", message, Episodes.of(span.first, span.last), "stamps"
+                "stamp_zero", message, Episodes.of(heard.start, heard.end), "stamps"
             )

@@ -55,6 +55,7 @@ class Job:
     """The position at which it ends."""
     peers: int = 1
     """How many jobs are working on the bag at once, each with a core of its own."""
+    is_scratch: bool = False
     surveys: bool = False
     """Whether it takes note of the times of all that it passes, for a question."""
 
@@ -116,7 +117,9 @@ def run_job(
             job = replace(job, recording=with_contents(job.recording, bag.contents))
         recording = job.recording
         definitions = bag_definitions(bag, config, pipeline.base)
-        output = ParquetOutput(job.root, staging, job.folders, pipeline, job.node_id)
+        output = ParquetOutput(
+            job.root, staging, job.folders, pipeline, job.node_id, job.is_scratch
+        )
         output.quarantine.share_among(job.peers)
         facts = bag_facts(bag, definitions)
         context = DatasetContext(

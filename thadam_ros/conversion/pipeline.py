@@ -245,7 +245,7 @@ class BagConversion:
         folders = self._conversion.folders
         node_id = self._pipeline.options.pipeline.node_id
         job = Job(bag.files, bag.config, recording, starts, self._folder.root, folders, node_id)
-        return replace(job, surveys=self._options.is_scratch)
+        return replace(job, is_scratch=self._options.is_scratch, surveys=self._options.is_scratch)
 
     def _run_here(self, jobs: Sequence[Job]) -> None:
         for number, job in enumerate(jobs):

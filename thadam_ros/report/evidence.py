@@ -12,6 +12,7 @@ import pyarrow as pa
 from thadam_ros.checks.judging import Verdict
 from thadam_ros.checks.numbers import numbers_of
 from thadam_ros.checks.reading import STAMP, UNREADABLE, CheckedTable
+from thadam_ros.checks.series import Subject
 from thadam_ros.checks.signals import SignalRules
 from thadam_ros.checks.values import LOG_LEVELS
 from thadam_ros.model.arrays import (
@@ -35,6 +36,9 @@ from thadam_ros.timing.survey import surveyed_columns
 _MAX_LINES = 16
 _MOST_POINTS = 6000
 _LEAST_MARGIN = 1.5
+_CLOSE_UP = 4
+_SEEN_CLOSE_UP = ("stamp_repeated", "tf_two_publishers")
+"""These show from one message to the next, so only their first seconds are in view."""
 _DIAGNOSTIC_LEVELS = {0: "OK", 1: "WARN", 2: "ERROR", 3: "STALE"}
 
 
@@ -136,24 +140,22 @@ class _Plot(NamedTuple):
 
 
 _TICKS = {"kind": "strips"}
+_STEPS = {"floor": [0], "apart": True}
+_PARENTS = _Plot("When each parent is sent", "", _parents, look=_TICKS)
 _FIELDS = _Plot("Values on {}", "", _fields, look={"marksNaN": True})
 _TRANSFORMS = _Plot(
     "The parts of the transform that differ", "m, or part of a quaternion", _transforms
 )
 _PLOTS: Mapping[str, Sequence[_Plot]] = {
-    "intervals": [
-        _Plot("Time between messages on {}", "ms", _log_milliseconds, True, {"floor": [0]})
-    ],
+    "intervals": [_Plot("Time between messages on {}", "ms", _log_milliseconds, True, _STEPS)],
     "stamps": [_Plot("Stamps on {}", "s", _stamps)],
-    "stamp steps": [
-        _Plot("Time between stamps on {}", "ms", _stamp_milliseconds, True, {"floor": [0]})
-    ],
+    "stamp steps": [_Plot("Time between stamps on {}", "ms", _stamp_milliseconds, True, _STEPS)],
     "offsets": [_Plot("Stamp less log time", "s", _offsets)],
     "latency": [_Plot("Latency on {}: log time less stamp", "ms", _latencies)],
     "fields": [_FIELDS],
     "quality": [_Plot("Rows of {} that are flagged bad", "", _reasons, look=_TICKS), _FIELDS],
     "levels": [_Plot("Levels on {}", "", _levels, look={"apart": True})],
-    "edge": [_Plot("When each parent is sent", "", _parents, look=_TICKS), _TRANSFORMS],
+    "edge": [_PARENTS, _TRANSFORMS],
     "signal": [_Plot("The signal, and its limit", "", look={"marksNaN": True})],
     "log time": [_Plot("What the log clock showed", "s from its start")],
 }
@@ -215,20 +217,33 @@ class _Sketch:
             lines.setdefault(name, Line(self._points, self.view)).add(seconds, values)
 
     def panels(self) -> list[Plain]:
-        """Those that have any points."""
-        most = self._points // max(2 * sum(map(len, self._lines)), 1)
+        """Those that have anything to show."""
+        shown = [
+            _telling(plot, lines) for plot, lines in zip(self._plots, self._lines, strict=True)
+        ]
+        most = self._points // max(2 * sum(map(len, shown)), 1)
+        subject = Subject(self.topic, "", self.evidence.series)
         panels = []
-        for plot, lines in zip(self._plots, self._lines, strict=True):
-            rows = [line.plain(name, most) for name, line in lines.items()]
+        for plot, lines in zip(self._plots, shown, strict=True):
+            rows = [self._as_sent(line.plain(name, most)) for name, line in lines.items()]
             if plot.look is _TICKS:
-                rows = [{"label": row["label"], "ticks": row["x"]} for row in rows]
-            elif plot is _TRANSFORMS:
-                rows = [self._as_sent(row) for row in _differing(rows)]
-            panel = {"kind": "lines", "title": plot.title.format(self.topic), "rows": rows}
-            panels += (
-                [panel | {"axes": ["", plot.unit]} | plot.look | self._look(rows)] if rows else []
-            )
+                rows = [self._as_ticks(row) for row in rows]
+            if rows:
+                panel = {"kind": "lines", "title": plot.title.format(subject), "rows": rows}
+                panels.append(panel | {"axes": ["", plot.unit]} | plot.look | self._look(rows))
         return panels
+
+    def _as_ticks(self, row: Plain) -> Plain:
+        """A static parent holds until another is sent."""
+        if not row.get("held"):
+            return {"label": row["label"], "ticks": row["x"]}
+        others = (line.x for name, line in self._lines[0].items() if name in self._held)
+        later = [time for times in others for time in times.tolist() if time > row["x"][-2] + 1]
+        times = [[row["x"][0], min(later, default=row["x"][-1])]]
+        return {
+            "label": row["label"],
+            "spans": [{"times": times, "tone": "note", "text": "static"}],
+        }
 
     def _as_sent(self, row: Plain) -> Plain:
         """A static transform holds until the next, and to the end."""
@@ -265,12 +280,18 @@ def _of_series(
     return keep_rows(rows, kept)
 
 
-def _differing(rows: Sequence[Plain]) -> list[Plain]:
-    """The lines of those parts of a transform that do not always have one value."""
-    values: dict[str, set[float | None]] = {}
-    for row in rows:
-        values.setdefault(row["label"].partition(" ")[0], set()).update(row["y"])
-    return [row for row in rows if len(values[row["label"].partition(" ")[0]]) > 1]
+def _telling(plot: _Plot, lines: dict[str, Line]) -> dict[str, Line]:
+    """Of an edge, only a parent or a part of its transform that is not always the same is drawn."""
+    if plot is _PARENTS:
+        return lines if len(lines) > 1 else {}
+    values: dict[str, set[float]] = {}
+    for name, line in lines.items():
+        values.setdefault(name.partition(" ")[0], set()).update(line.y.tolist())
+    return {
+        name: line
+        for name, line in lines.items()
+        if plot is not _TRANSFORMS or len(values[name.partition(" ")[0]]) > 1
+    }
 
 
 def _view(found: Finding, traces: Traces) -> tuple[float, float] | None:
@@ -278,8 +299,12 @@ def _view(found: Finding, traces: Traces) -> tuple[float, float] | None:
     if not found.spans:
         return None
     start, end = map(traces.seconds, found.spans[0])
-    margin = max((end - start) / 4, min(_LEAST_MARGIN, float(np.ptp(traces.edges)) / 10))
-    return round(start - margin, 4), round(end + margin, 4)
+    end = min(end, start + _CLOSE_UP) if found.code in _SEEN_CLOSE_UP else end
+    first, last = float(traces.edges[0]), float(traces.edges[-1])
+    margin = max((end - start) / 4, min(_LEAST_MARGIN, (last - first) / 10))
+    before = min(margin, max(start - first, 0) + margin / 10)
+    after = min(margin, max(last - end, 0) + margin / 10)
+    return round(start - before, 4), round(end + after, 4)
 
 
 def evidence_of(

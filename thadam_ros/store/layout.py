@@ -147,8 +147,8 @@ def _encoding(column: Column, values: pa.Array, compression: str) -> tuple[bool,
     head = values[:_SAMPLE_VALUES]
     sample = scalars(head)[:_SAMPLE_VALUES]
     is_number_list = column.type.is_number and column.type.depth > 0
-    if is_number_list and codec == "zstd" and head[1:].equals(head[:-1]):
-        return False, codec  # A constant covariance: zstd finds the repeats faster than hashing.
+    if is_number_list and codec in ("zstd", "lz4") and head[1:].equals(head[:-1]):
+        return False, codec  # A constant covariance: these find repeats faster than hashing.
     if column.type.base not in ("bool", "bytes") and _has_few_distinct(sample):
         return True, codec
     if compression == "auto" and _is_incompressible(column, sample):

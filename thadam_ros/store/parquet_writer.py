@@ -41,6 +41,8 @@ class Destination:
     folder: str
     key: TableKey
     recording: RecordingId
+    is_scratch: bool = False
+    """Whether its files are read once and thrown away, and so need never reach the disk."""
 
     def new_staged_path(self, suffix: str) -> Path:
         """A name in staging that no other file has."""
@@ -170,7 +172,7 @@ class ParquetWriter:
         if self._file is None:
             path = self._destination.new_staged_path(".staged")
             options = self._layout.writer_options(group, self._options.compression)
-            self._file = OpenFile(path, day, group.schema, options)
+            self._file = OpenFile(path, day, group.schema, options, self._destination.is_scratch)
         self._file.write(group)
         self._file.widen(_integers(rows["_log_time"]), _integers(rows["_position"]))
         if "_topic" in group.schema.names:  # Rejects are no part of a timeline.
@@ -214,8 +216,16 @@ def _integers(column: pa.ChunkedArray) -> Ints:
 class OpenFile:
     """One Parquet file being written, and the extremes of its row groups' times and positions."""
 
-    def __init__(self, path: Path, day: int, schema: pa.Schema, options: dict[str, object]) -> None:
+    def __init__(
+        self,
+        path: Path,
+        day: int,
+        schema: pa.Schema,
+        options: dict[str, object],
+        is_scratch: bool = False,
+    ) -> None:
         self.path = path
+        self._is_scratch = is_scratch
         self.day = day
         self.rows = 0
         self.times: list[int] = []
@@ -239,7 +249,7 @@ class OpenFile:
     def write(self, group: pa.Table) -> None:
         """Add one row group."""
         self._writer.write_table(group, row_group_size=len(group))
-        if hasattr(os, "posix_fadvise"):
+        if hasattr(os, "posix_fadvise") and not self._is_scratch:
             # This starts the write-back now, so the sync at the end has little left to wait for.
             os.posix_fadvise(self._sink.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         self.rows += len(group)
@@ -256,7 +266,8 @@ class OpenFile:
         self._writer.add_key_value_metadata({**footer, "ARROW:schema": embedded})
         self._writer.close()
         self._sink.close()
-        disk.sync(self.path)
+        if not self._is_scratch:
+            disk.sync(self.path)
 
     def abandon(self) -> None:
         """Delete it."""

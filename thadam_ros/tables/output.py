@@ -88,8 +88,10 @@ class ParquetOutput:
         folders: Mapping[str, str],
         pipeline: Pipeline,
         node_id: str | None,
+        is_scratch: bool = False,
     ) -> None:
         self.root = root
+        self.is_scratch = is_scratch
         self.staging = staging
         self.node_id = node_id
         self.quarantine = Budget(partial(disk.bytes_under, root / QUARANTINE), 0)
@@ -134,7 +136,12 @@ class _ParquetFiles(TableOutput):
         self._node_id = output.node_id
         self._counts = counts
         self._destination = Destination(
-            output.root, output.staging, output.folders[plan.name], key, context.recording
+            output.root,
+            output.staging,
+            output.folders[plan.name],
+            key,
+            context.recording,
+            output.is_scratch,
         )
         self._rows = ParquetWriter(
             self._destination, plan.layout, plan.sink.config, self._footer, counts.files
