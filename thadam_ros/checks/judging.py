@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import re
+import threading
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Protocol
 
 import numpy as np
@@ -33,6 +36,7 @@ from thadam_ros.source.source import Source, names_topic
 from thadam_ros.store.reader import RecordingInfo
 from thadam_ros.timing.timeline import Timeline, intersection
 
+_THREADS = 2
 _BY_PERIOD = (
     "gap", "late_start", "early_end", "rate_drop", "tf_gap", "not_recording", "stamp_backwards",
     "stamp_frozen", "pose_jump", "clock_step", "messages_missing", "stamp_repeated", "mixed_clocks",
@@ -118,9 +122,7 @@ class Judge:
         reader = RecordingReader(self._source, info, tables, self.rules.grace)
         span, accounts = reader.span, reader.accounts
         checks = RecordingChecks(reader.periods.periods, self.rules.expect, reader.clock)
-        damage = [
-            found for table in reader.tables for found in _read(reader, table, checks, observer)
-        ]
+        damage = _read_all(reader, checks, observer)
         unseen = set() if reader.bag else reader.undecoded - checks.topics.keys()
         found = [
             *damage,
@@ -149,19 +151,37 @@ class Judge:
         return [*self.general_findings(), *by_recording]
 
 
-def _read(
-    reader: RecordingReader, table: CheckedTable, checks: RecordingChecks, observer: Observer | None
+def _read_all(
+    reader: RecordingReader, checks: RecordingChecks, observer: Observer | None
 ) -> list[Finding]:
-    """Give a table's rows to the checks. Returns a finding if they cannot all be read."""
-    names = [*table.shape.columns, *(observer.columns(table.shape) if observer else ())]
-    try:
-        for topic, period, rows in reader.rows(table, names):
-            of_topic, times = checks.add(topic, table, rows, period)
-            if observer:
-                observer.add(of_topic, rows, times)
-    except UNREADABLE as error:
-        return [finding("damaged", None, f"{table.name} cannot be read: {error}")]
-    return []
+    """Give the checks every row, and return a finding for each table that cannot be read.
+
+    Tables go side by side, except those that share a TF tree or an observer.
+    """
+    in_turn = [own for own in reader.tables if observer or own.shape.child]
+    groups = [in_turn, *([own] for own in reader.tables if own not in in_turn)]
+    is_abandoned = threading.Event()
+
+    def read(table: CheckedTable) -> Iterator[Finding]:
+        names = [*table.shape.columns, *(observer.columns(table.shape) if observer else ())]
+        try:
+            for topic, period, rows in reader.rows(table, names):
+                if is_abandoned.is_set():
+                    return
+                of_topic, times = checks.add(topic, table, rows, period)
+                if observer:
+                    observer.add(of_topic, rows, times)
+        except UNREADABLE as error:
+            yield finding("damaged", None, f"{table.name} cannot be read: {error}")
+
+    with ThreadPoolExecutor(_THREADS, "thadam-check") as pool:
+        try:
+            found = pool.map(
+                lambda tables: [own for table in tables for own in read(table)], groups
+            )
+            return list(chain.from_iterable(found))
+        finally:
+            is_abandoned.set()
 
 
 def _without_echoes(findings: Sequence[Finding]) -> Iterator[Finding]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -132,7 +131,7 @@ class RecordingReader:
         span = self.span
         read = partial(large_batches, table.stored) if table.stored else self._undecoded_rows
         ordered = in_time_order(read, names, span, lambda: self._source.scratch)
-        for batch in _read_ahead(tidied(map(self._steadied, filter(len, ordered)))):
+        for batch in tidied(map(self._steadied, filter(len, ordered))):
             for (topic,), own in group_rows(batch, ["_topic"]):
                 yield topic, batch if isinstance(own, slice) else batch.take(own)
 
@@ -181,15 +180,6 @@ class RecordingReader:
                 self.span.holds(self.span.steady_times(rows)).sum()
             )
         return +selected, True
-
-
-def _read_ahead(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Another thread reads the next batch while one is checked."""
-    with ThreadPoolExecutor(1, "thadam-read") as reader:
-        coming = reader.submit(next, batches, None)
-        while (batch := coming.result()) is not None:
-            coming = reader.submit(next, batches, None)
-            yield batch
 
 
 def _rows_of(bag: Bag, topics: Collection[str]) -> Iterator[pa.RecordBatch]:

@@ -25,7 +25,7 @@ _MEASURED_KEYS = ("min_rate", "max_rate", "max_gap", "max_latency")
 
 
 class RecordingChecks:
-    """Is given each table's rows in turn, and then says what it found.
+    """Is given each table's rows, and then says what it found.
 
     Timing is judged in `periods`, and rows outside them are checked for their values alone.
     """
@@ -67,7 +67,10 @@ class RecordingChecks:
     @cached_property
     def topics(self) -> dict[str, TopicChecks]:
         """Once all rows are in: for each topic, the checks of the table that has most of it."""
-        return {topic: _fullest(list(own.values())) for topic, own in sorted(self._tables.items())}
+        return {topic: _fullest(self._of_topic(topic)) for topic in sorted(self._tables)}
+
+    def _of_topic(self, topic: str) -> list[TopicChecks]:
+        return [checks for _, checks in sorted(self._tables[topic].items())]
 
     def findings(self, unseen: Collection[str]) -> list[Finding]:
         """End the recording. The `unseen` topics have messages, of which nothing is known."""
@@ -75,7 +78,7 @@ class RecordingChecks:
         for topic, checks in self.topics.items():
             found += checks.findings(self.periods)
             # Another table of the topic may have other columns, or other checks of them.
-            for other in (own for own in self._tables[topic].values() if own is not checks):
+            for other in (own for own in self._of_topic(topic) if own is not checks):
                 codes = {own.code for own in found if own.topic == topic}
                 found += [own for own in other.value_findings() if own.code not in codes]
         for rule in self._rules:
