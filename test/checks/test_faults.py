@@ -9,7 +9,7 @@ import thadam_ros
 from demo.circling_robot import link
 from support import SECOND, T0
 from support.bags import JOINTS, POSE, TF, poses, write_mcap
-from support.sensors import IMU, ODOMETRY, VENDOR, Rig, ns
+from support.sensors import IMU, ODOMETRY, VENDOR, Rig, made, ns
 
 VECTOR = "geometry_msgs/msg/Vector3Stamped"
 CAMERA = "sensor_msgs/msg/CompressedImage"
@@ -139,7 +139,7 @@ def test_one_publisher_is_not_taken_for_two(rig, check):
         (True, "base", 1.002, [("tf_static_changed", "warning", "/tf_static")]),
         (True, "odom", 1, [("tf_static_changed", "warning", "/tf_static")]),
         (False, "base", 2, [("tf_two_publishers", "error", "/tf_static")]),
-        (False, "odom", 1, [("tf_two_parents", "error", "/tf")]),
+        (False, "odom", 1, [("tf_two_parents", "error", "/tf_static")]),
     ],
 )
 def test_a_static_frame_that_changes(later, parent, x, expected, rig, check):
@@ -161,7 +161,9 @@ def test_an_edge_that_is_static_and_moving(x, check):
 @pytest.mark.parametrize("kind", [CAMERA, VENDOR, "std_msgs/msg/Float64"])
 @pytest.mark.parametrize("is_from_the_start", [True, False])
 def test_messages_that_are_missing_here_and_there(kind, is_from_the_start, rig, check):
-    share = rig.random.choice([0.08, 0.15, 0.28, 0.38])
+    share = rig.random.choice(
+        [0.08, 0.15, 0.28, 0.38] + [0.7] * (kind == CAMERA and is_from_the_start)
+    )
     since = 0 if is_from_the_start else rig.moment
     rig.add(kind=kind, keep=lambda t: t < since or rig.random.random() > share)
     sent = rig.rate * rig.seconds
@@ -169,13 +171,107 @@ def test_messages_that_are_missing_here_and_there(kind, is_from_the_start, rig, 
     (found,) = [own for own in check(rig) if own.code not in ("gap", "topic_unreadable")]
     assert gist([found]) == [("messages_missing", "warning", rig.topic)]
     assert int(re.search(r"misses (\d+)%", found.message)[1]) == pytest.approx(
-        100 * missing / sent, abs=2
+        100 * missing / sent, abs=1
     )
 
 
 def test_a_camera_that_misses_frames_is_still_seen_to_stop(rig, check):
     rig.add(kind=CAMERA, rate=30, keep=lambda t: t < rig.moment and rig.random.random() > 0.4)
     assert ("early_end", "error", rig.topic) in gist(check(rig))
+
+
+def delayed(rig, delay):
+    """Hold up the messages of the rig's own topic, which keep their order."""
+    last = 0
+    for place, own in enumerate(rig.messages):
+        if own.topic == rig.topic:
+            last = max(own.time + ns(delay((own.time - T0) / SECOND)), last + 20_000)
+            rig.messages[place] = own._replace(time=last)
+    return rig
+
+
+@pytest.mark.parametrize("delivery", ["usb", "wifi", "random", "backlog"])
+@pytest.mark.parametrize("fault", [None, "early_end", "messages_missing", "stamp_zero"])
+def test_a_sensor_whose_messages_arrive_unevenly(delivery, fault, check):
+    rig = Rig(f"{delivery} {fault}", seconds=20)
+    keep = {"early_end": lambda t: t < 10, "messages_missing": lambda _: rig.random.random() > 0.28}
+    rig.add(rate=200, keep=keep.get(fault), stamp=lambda t: None if fault == "stamp_zero" else t)
+    delays = {
+        "usb": lambda t: -t % 0.016,
+        "wifi": lambda t: -t % 0.1024,
+        "random": lambda _: rig.random.expovariate(100),
+        "backlog": lambda t: max(0.4 - t, 0),
+    }
+    findings = check(delayed(rig, delays[delivery]))
+    assert [own.code for own in findings] == [fault] * bool(fault)
+    assert all("(200 Hz)" in own.message for own in findings if fault == "messages_missing")
+
+
+def test_two_publishers_that_send_together_are_not_slow(rig, check):
+    rig.add(kind=CAMERA, frame="left")
+    ours = [own for own in rig.messages if own.topic == rig.topic]
+    rig.messages += [
+        own._replace(time=own.time + 10**5, data=own.data.replace(b"left", b"rear")) for own in ours
+    ]
+    assert check(rig) == []
+
+
+def test_a_short_spell_of_losses_in_a_long_recording(check):
+    rig = Rig(0, seconds=400)
+    rig.add(kind=CAMERA, rate=15, keep=lambda t: not 300 < t < 312 or rig.random.random() > 0.28)
+    (found,) = [own for own in check(rig) if own.code != "gap"]
+    assert (found.code, begins(found)) == ("messages_missing", pytest.approx(300, abs=1))
+    assert "misses under 1%" in found.message
+
+
+@pytest.mark.parametrize(("rate", "ticks"), [(40, 50), (45, 60), (100, 120)])
+def test_a_simulated_sensor_on_its_simulators_ticks_misses_nothing(rate, ticks, tmp_path):
+    times = [ns(1 + math.ceil(number * ticks / rate) / ticks) for number in range(10 * rate)]
+    messages = [
+        made(topic, kind, T0 + time, time)
+        for time in times
+        for topic, kind in (("/clock", "rosgraph_msgs/msg/Clock"), ("/camera", CAMERA))
+    ]
+    assert thadam_ros.check(write_mcap(tmp_path / "a.mcap", messages)) == []
+
+
+@pytest.mark.parametrize(
+    ("later", "is_simulated", "severities"),
+    [(4, False, ["warning"]), (30, False, ["error", "error", "warning"]), (30, True, ["warning"])],
+)
+def test_topics_that_all_stop_at_once(later, is_simulated, severities, check):
+    rig = Rig(0)
+    if is_simulated:
+        rig.messages = []
+        for topic in ("/front", "/rear"):
+            rig.add(topic, stamp=lambda t: t + 100 - T0 / SECOND)
+    rig.once("/rosout", "rcl_interfaces/msg/Log", rig.seconds + later, level=20, msg="closing")
+    assert [own.severity for own in check(rig)] == severities
+
+
+def test_what_a_navigator_sends_only_while_it_drives(rig, check):
+    for topic in ("/amcl_pose", "/r2/lookahead_point", "/cost_cloud"):
+        rig.add(topic, POSE, keep=lambda t: t < rig.moment)
+    assert check(rig) == []
+
+
+@pytest.mark.parametrize("until", [2, math.inf])
+def test_messages_that_cannot_be_decoded_are_no_silence(until, rig, check):
+    since = T0 + ns(rig.moment)
+    rig.messages = [
+        own._replace(data=own.data[:9])
+        if own.topic == rig.topic and 0 < own.time - since < until * SECOND
+        else own
+        for own in rig.add().messages
+    ]
+    assert gist(check(rig)) == [("rejected", "error", rig.topic)]
+
+
+def test_messages_that_do_not_fit_their_definition(tmp_path, thadam):
+    longer = [own._replace(data=own.data + b"more" * 4) for own in poses(20)]
+    status, shown, errors = thadam("check", write_mcap(tmp_path / "a.mcap", longer), "--strict")
+    assert (status, errors) == (4, "")
+    assert shown.startswith("warning: /pose has 20 of 20 rows flagged trailing_bytes")
 
 
 def test_late_messages_are_not_missing(rig, check):
@@ -202,6 +298,13 @@ def test_stamps_that_are_all_zero(rig, check):
     rig.add(kind=rig.random.choice([IMU, CAMERA, POSE]), stamp=lambda _: None)
     rig.add("/cmd_pose", POSE, stamp=lambda _: None).add("/number", "std_msgs/msg/Float64")
     assert gist(check(rig)) == [("stamp_zero", "warning", rig.topic)]
+
+
+def test_stamps_that_turn_to_zero_but_not_those_that_begin_so(rig, check):
+    rig.add(stamp=lambda t: t if t < rig.moment else None)
+    (found,) = check(rig.add("/gps", stamp=lambda t: t if t > rig.moment else None))
+    assert gist([found]) == [("stamp_zero", "warning", rig.topic)]
+    assert begins(found) == pytest.approx(rig.moment, abs=1 / rig.rate + 0.01)
 
 
 @pytest.mark.parametrize(
@@ -232,11 +335,13 @@ def test_nan_in_lists_and_where_a_message_says_it_has_no_value(check):
         lost = {"latitude": math.nan, "longitude": math.nan, "status": {"status": -1}}
         rig.once("/fix", "sensor_msgs/msg/NavSatFix", t, header=header, **lost)
         rig.once("/wheels", JOINTS, t, header=header, name=["left"], position=[math.nan])
-        for topic, ranges in (("/blind", [math.nan] * 3), ("/open", [math.inf, math.nan])):
+        scans = {"/blind": [math.nan] * 3, "/open": [math.inf, math.nan]}
+        for topic, ranges in (scans | {"/fails": [math.nan if t > 20 else 1]}).items():
             rig.once(topic, "sensor_msgs/msg/LaserScan", t, header=header, ranges=ranges)
     assert gist(check(rig)) == [
         ("always_nan", "warning", "/blind"),
         ("bad_rows", "warning", "/wheels"),
+        ("not_finite", "warning", "/fails"),
     ]
 
 
@@ -270,6 +375,16 @@ def test_a_noisy_sensor_that_stands_still(kind, rig, check):
     assert gist([found]) == [("values_frozen", "warning", rig.topic)]
     assert begins(found) == pytest.approx(rig.moment, abs=1 / rig.rate + 0.01)
     assert (found.end - T0) / SECOND == pytest.approx(min(ends, rig.seconds), abs=0.3)
+
+
+def test_an_imu_that_loses_gravity(rig, check):
+    rig.add(numbers=lambda t: rig.noise() if t < rig.moment else (0, 0, 0))
+    assert gist(check(rig)) == [("values_frozen", "warning", rig.topic)]
+
+
+def test_a_setpoint_that_is_let_go_once_is_no_error(rig, check):
+    rig.add("/fmu/in/yaw_setpoint", VECTOR, numbers=lambda t: (math.nan if t > rig.moment else 1,))
+    assert gist(check(rig)) == [("not_finite", "warning", "/fmu/in/yaw_setpoint")]
 
 
 def test_a_robot_that_parks(rig, check):
@@ -363,6 +478,8 @@ def test_notes_fold_into_one_line_and_pass_strict_unless_a_rule_names_them(tmp_p
         "note: /late0, /late1, /late2, /late3 and 2 more start late [late_start]\n\n"
         "passed: 0 errors and 0 warnings in 1 recording\n",
     )
+    (tmp_path / "rules.yaml").write_text(thadam("check", bag, "--init")[1])
+    assert thadam("check", bag, "--strict", "--rules", tmp_path / "rules.yaml")[0] == 0
     for rule in ("topic: /late2", "signal: /late2.linear_acceleration.z"):
         (tmp_path / "rules.yaml").write_text(f"- {rule}")
         arguments = ("check", bag, "--rules", tmp_path / "rules.yaml")

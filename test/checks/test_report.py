@@ -134,6 +134,7 @@ def every_fault(tmp_path):
             status=stale,
         )
     rig.messages.append(pose(T0 + 12 * SECOND, topic="/bad")._replace(data=b"\0\1\0\0"))
+    rig.messages += [own._replace(data=own.data + b"more" * 4) for own in poses(9, topic="/long")]
     rules = [
         {"topic": "/pressure", "min_rate": 9, "max_gap": "1s"},
         {"topic": "/imu2", "max_rate": 5, "max_latency": "1ms"},
@@ -150,7 +151,8 @@ EVIDENCE = {
     "always_nan": ("Values on /nan", ("linear_acceleration.x",)),
     "values_frozen": ("Values on /stuck", ("linear_acceleration.x",)),
     "pose_jump": ("Values on /odom", ("pose.pose.position.x",)),
-    "bad_rows": ("flagged bad", ("pose_not_finite",)),
+    "bad_rows": ("are flagged", ("pose_not_finite",)),
+    "malformed": ("are flagged", ("trailing_bytes",)),
     "stamp_frozen": ("Stamps on /joint_states", ("shoulder",)),
     "stamp_backwards": ("Stamps on /odom", ("/odom",)),
     "stamp_zero": ("Stamps on /zero", ("/zero",)),
@@ -270,7 +272,7 @@ def test_findings_the_zoom_and_the_reset_work_from_the_keyboard(show, tmp_path):
     for key, seconds in expected.items():
         page.keyboard.press(key)
         assert view(page) == pytest.approx(seconds, abs=0.02), key
-    for key in ("Tab", "Shift+Enter", "Tab", "Tab", "Tab"):
+    for key in ("Tab", "Shift+Enter", "Shift+Enter", "Tab", "Tab", "Tab"):
         page.keyboard.press(key)
     assert (
         page.locator(".evidence .readout .entry")
@@ -317,6 +319,42 @@ def test_lines_fit_the_view_are_told_apart_and_give_their_values(is_report, widt
     assert panel.locator(".legend [aria-pressed=true]").count() == 12
 
 
+def test_each_repeat_of_a_finding_can_be_reached_and_only_what_is_in_view_is_marked(show, tmp_path):
+    def place(t):
+        return 500_000, 4_000_000 + t / 10 + 2 * (t > 10) + 50 * (t > 30)
+
+    page = show(Rig(0).add("/utm", POSE, 20, place).save(tmp_path / "a.mcap"))
+    page.get_by_role("button", name="pose_jump").click()
+    plot = page.locator(".evidence .timed")
+    assert np.diff(y_range(plot)) == pytest.approx(2.6, abs=0.2)
+    assert 0 < plot.locator(".point").count() <= 80
+    page.get_by_role("button", name="Next").press("Enter")
+    assert view(page) == pytest.approx([28.5, 31.5], abs=0.1)
+    assert np.diff(y_range(plot)) == pytest.approx(58, abs=1)
+
+
+def test_values_that_the_screen_cannot_hold_stay_under_their_plot(show, tmp_path):
+    names = [f"a_joint_whose_name_is_much_longer_than_a_label_{i}" for i in range(60)]
+    joints = [message("/j", JOINTS, T0 + i * SECOND, name=names, position=[i] * 60) for i in (0, 1)]
+    page = show(write_mcap(tmp_path / "a.mcap", joints), width=400)
+    point_at(page, page.locator(".panel:has(.legend) .timed"), 0.5)
+    page.mouse.move(0, 0)
+    last = page.locator(".readout .entry").last
+    last.scroll_into_view_if_needed()
+    expect(last).to_be_in_viewport()
+    assert (last.text_content().startswith(names[-1]), fits_the_screen(page)) == (True, True)
+
+
+def test_a_bad_recording_among_many_has_evidence_for_each_finding(tmp_path, thadam):
+    for day in range(30):
+        start = T0 + day * 10**14
+        flagged = [pose(start, w=2.0, topic=f"/p{i}") for i in range(25 * (day == 7))]
+        write_mcap(tmp_path / f"bags/{day}.mcap", [*flagged, *poses(5, start=start)])
+    thadam("report", tmp_path / "bags", "-o", tmp_path / "r.html")
+    worst = re.search('"application/json">(.*?)</script>', (tmp_path / "r.html").read_text())[1]
+    assert [bool(own["panels"]) for own in json.loads(worst)["evidence"]] == [True] * 25
+
+
 def test_names_and_log_messages_stay_text(show, tmp_path):
     name = "</script><b>a</b><img src=x onerror=alert(1)>&amp;%{x}"
     joints = [message("/j", JOINTS, T0 + i * SECOND, name=[name], position=[i]) for i in range(5)]
@@ -359,7 +397,7 @@ def test_many_recordings_open_with_the_worst_first(width, show, tmp_path):
     assert [result.split()[0] for result in column(2)] == ["Failed:"] * 2 + ["Passed,"] * 2 + [
         "Skipped"
     ]
-    assert "quaternion_not_unit" in column(3)[0]
+    assert ("quaternion_not_unit" in column(3)[0], column(1)[0][-9:]) == (True, "day3.mcap")
     assert (column(3)[2:], fits_the_screen(page)) == (["", "", "it is a copy of day0.mcap"], True)
     for order in (1, -1):
         page.get_by_role("button", name="messages").press("Enter")
@@ -369,6 +407,7 @@ def test_many_recordings_open_with_the_worst_first(width, show, tmp_path):
     chosen.press("Enter")
     page.locator("#recording-1 .timed svg").first.wait_for()
     assert not page.locator(".overview").is_visible()
+    assert page.locator(".verdict:visible").text_content() == "Failed: 1 error and 0 warnings"
     page.get_by_role("link", name="All recordings").press("Enter")
     expect(chosen).to_be_focused()
 
@@ -382,7 +421,7 @@ def test_every_message_is_counted(selection, count, recorded, tmp_path, thadam):
     messages = sorted([*poses(1000), *empty, *undefined, torn], key=lambda own: own.time)
     source = recorded(sensors.save(tmp_path / "a.mcap", messages))
     thadam("report", source, *selection, "-o", tmp_path / "r.html")
-    said = re.search(r"It has (.*?) messages", (tmp_path / "r.html").read_text())[1]
+    said = re.search(r"(?:It|selected) has (.*?) messages", (tmp_path / "r.html").read_text())[1]
     assert said == ("at least 510" if selection and source.is_dir() else count)
 
 
@@ -422,6 +461,14 @@ def test_thinning_keeps_spikes_holes_and_gaps():
     assert (len(drawn["x"]) <= 100, {50, None, -60} <= set(drawn["y"])) == (True, True)
     (after,) = drawn["gaps"]
     assert drawn["x"][after - 1] <= 2000 < drawn["x"][after]
+
+
+def test_bursts_are_not_joined_and_a_huge_value_is_drawn():
+    seconds = np.array([30 * burst + tick / 20 for burst in range(4) for tick in range(6)])
+    line = Line(1000)
+    line.add(seconds, np.where(seconds == 30, 3.4e38, 1))
+    drawn = line.plain("", 1000)
+    assert (drawn["gaps"], drawn["y"][6]) == ([6, 12, 18], pytest.approx(3.4e38))
 
 
 def test_a_plot_is_saved_as_a_picture_and_offered_to_no_cloud_service(show, tmp_path):

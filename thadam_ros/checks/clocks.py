@@ -1,4 +1,4 @@
-"""Checks on a recording's clocks: topics that are on another than the rest, and one that stops."""
+"""Checks on a recording's clocks: topics whose stamps are on another than the rest."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ import numpy as np
 from thadam_ros.checks.series import Subject
 from thadam_ros.checks.topics import TopicChecks
 from thadam_ros.datasets.fields import DOMAINS
-from thadam_ros.model.findings import Episodes, Evidence, Finding, finding, format_span
+from thadam_ros.model.findings import Episodes, Evidence, Finding, finding
 from thadam_ros.model.times import SECOND
-from thadam_ros.model.topics import CLOCK_TOPIC, is_tf_topic
+from thadam_ros.model.topics import is_tf_topic
 from thadam_ros.timing.gaps import Period
 from thadam_ros.timing.offsets import SHARED_WITHIN, Offsets, describe_distance
 
@@ -37,7 +37,7 @@ def mixed_clocks(topics: Mapping[str, TopicChecks], periods: Sequence[Period]) -
         for topic, checks in topics.items()
         if checks.clocks and not checks.is_event_driven and not checks.shape.diagnostic
     }
-    offset = [found for period in periods for found in _offsets(_series_of(stamped, period))]
+    offset = [found for period in periods for found in _offsets(stamped_series(stamped, period))]
     votes = Counter(clock for checks in stamped.values() for clock in checks.clocks)
     usual = max(DOMAINS, key=votes.__getitem__)
     told = set()
@@ -45,8 +45,9 @@ def mixed_clocks(topics: Mapping[str, TopicChecks], periods: Sequence[Period]) -
         for clock in sorted(checks.clocks.keys() - {usual}):
             if "sim" in (clock, usual) or all(found.topic != topic for found in offset):
                 told.add(topic)
+                or_else = " or time since a boot" * (clock == "sim")
                 message = (
-                    f"{topic} has stamps on {_CLOCK_NAMES[clock]}, "
+                    f"{topic} has stamps on {_CLOCK_NAMES[clock]}{or_else}, "
                     f"and most of the recording is on {_CLOCK_NAMES[usual]}"
                 )
                 when = checks.clocks[clock]
@@ -57,7 +58,7 @@ def mixed_clocks(topics: Mapping[str, TopicChecks], periods: Sequence[Period]) -
     yield from (found for found in offset if found.topic not in told)
 
 
-def _series_of(topics: Mapping[str, TopicChecks], period: Period) -> list[_Stamped]:
+def stamped_series(topics: Mapping[str, TopicChecks], period: Period) -> list[_Stamped]:
     """Stamps that go back or stand still have their own findings."""
     return [
         _Stamped(checks.subject(key), offsets)
@@ -135,30 +136,3 @@ def _distance(own: _Stamped, reference: Offsets) -> int | None:
         ahead = int(np.median(own.offsets.differences(reference)))
         return ahead if ahead > _FURTHEST_AHEAD else None
     return None
-
-
-def stopped_clock(
-    topics: Mapping[str, TopicChecks], periods: Sequence[Period]
-) -> Iterator[Finding]:
-    """A /clock that ends early is a pause or a crash, unless simulated stamps go on without it."""
-    clock = topics.get(CLOCK_TOPIC)
-    for period in periods if clock and clock.is_the_clock else ():
-        own = clock and clock.periods.get(period)
-        if not (own and own.cadence.ends_early):
-            continue
-        last = own.cadence.last
-        ends = np.array([last, period.end])
-        simulated = {topic: own for topic, own in topics.items() if "sim" in own.clocks}
-        going_on = [
-            str(one.subject)
-            for one in _series_of(simulated, period)
-            if np.diff(one.offsets.stamps_at(np.minimum(ends, one.offsets.log_times[-1]))) > SECOND
-        ]
-        message = f"{CLOCK_TOPIC} stops {format_span(period.end - last)} before the end, "
-        message += (
-            f"while the stamps of {going_on[0]} go on"
-            if going_on
-            else "as the simulator was paused, was closed or crashed"
-        )
-        when = Episodes.of(last, period.end)
-        yield finding("early_end", CLOCK_TOPIC, message, when, "error" if going_on else "warning")

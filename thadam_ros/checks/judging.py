@@ -19,6 +19,7 @@ from thadam_ros.checks.accounts import (
     loss_findings,
     reject_findings,
 )
+from thadam_ros.checks.echoes import without_echoes
 from thadam_ros.checks.periods import clock_findings
 from thadam_ros.checks.reading import UNREADABLE, CheckedTable, RecordingReader
 from thadam_ros.checks.recording import RecordingChecks
@@ -134,7 +135,7 @@ class Judge:
             *reader.periods.downtime,
             *clock_findings(span),
         ]
-        found = [_graded(own, self.rules.expect) for own in _without_echoes(found)]
+        found = [_graded(own, self.rules.expect) for own in without_echoes(found)]
         kept = self._kept(found)
         merged = _merged(kept)
         merged.sort(key=lambda own: (SEVERITIES.index(own.severity), own.start or 0, own.code))
@@ -182,12 +183,6 @@ def _read_all(
             return list(chain.from_iterable(found))
         finally:
             is_abandoned.set()
-
-
-def _without_echoes(findings: Sequence[Finding]) -> Iterator[Finding]:
-    """Messages that are known to be lost or rejected need not be guessed at as well."""
-    known = {own.topic for own in findings if own.code in ("messages_lost", "rejected")}
-    return (own for own in findings if not (own.code == "messages_missing" and own.topic in known))
 
 
 def _graded(found: Finding, rules: Sequence[Expectation]) -> Finding:

@@ -254,6 +254,11 @@ class LatencyRule:
             yield broken(rule, "max_latency", topic, message, self._latency.late, evidence)
 
 
+def _allowed(interval: float | None) -> Evidence:
+    """A topic's intervals, beside the one that a rule sets."""
+    return Evidence("intervals", limit=interval and interval / 1e6)
+
+
 class TimingRule:
     """One rule's rates and gaps on one topic, in one period."""
 
@@ -290,7 +295,7 @@ class TimingRule:
         self.gaps.add(end)
         if self.gaps.gaps:
             message = silent_message(topic, self.gaps.longest, rule)
-            yield broken(rule, "max_gap", topic, message, self.gaps.gaps)
+            yield broken(rule, "max_gap", topic, message, self.gaps.gaps, _allowed(rule.max_gap))
         if self.slow:
             self.slow.add(end)
             self.slow.finish()
@@ -299,12 +304,26 @@ class TimingRule:
                 yield broken(rule, "min_rate", topic, rate_message(topic, 0, rule), whole)
             elif self.slow.outside:
                 message = rate_message(topic, self.slow.lowest, rule)
-                yield broken(rule, "min_rate", topic, message, self.slow.outside)
+                yield broken(
+                    rule,
+                    "min_rate",
+                    topic,
+                    message,
+                    self.slow.outside,
+                    _allowed(SECOND / (rule.min_rate or 1)),
+                )
         if self.fast:
             self.fast.finish()
             if self.fast.outside:
                 message = rate_message(topic, self.fast.highest, rule)
-                yield broken(rule, "max_rate", topic, message, self.fast.outside)
+                yield broken(
+                    rule,
+                    "max_rate",
+                    topic,
+                    message,
+                    self.fast.outside,
+                    _allowed(SECOND / (rule.max_rate or 1)),
+                )
 
 
 def silent_message(subject: str, silence: int, rule: Expectation) -> str:

@@ -70,24 +70,31 @@ class NotFinite:
         is_spread = 2 * (changes.end - changes.start) >= self._count
         return changes.count >= _FEWEST_CHANGES and is_spread
 
-    def severity(self, is_measured: bool) -> Severity | None:
+    def severity(self, is_measured: bool, may_be_meant: bool = False) -> Severity | None:
         """How grave it is in a sensor's measurement, or in a field whose meaning is not known."""
         if not self.after_finite:
             return None
         if self.is_habit:
             return "warning" if is_measured else None
-        may_be_habit = self.was_nan_first or self._changes.count >= _FEWEST_CHANGES - 1
-        return "warning" if may_be_habit and not is_measured else "error"
+        may_be_meant |= self.was_nan_first or self._changes.count >= _FEWEST_CHANGES - 1
+        return "warning" if may_be_meant and not is_measured else "error"
+
+    @property
+    def is_gone(self) -> bool:
+        """Whether it had been finite, and has stayed NaN since."""
+        changes = self._changes
+        is_long = self._count - changes.end > _STILL_STEPS
+        return bool(self.after_finite) and not self._is_finite and is_long
 
 
 class Stillness:
     """Finds a noisy value that stops changing. It is noisy if its steps keep turning round.
 
     With an `order` of 2 it is the changes of those steps that must, as for noise on top of a trend.
-    A value of 0 is what a speed comes to rest at.
     """
 
-    def __init__(self, order: int) -> None:
+    def __init__(self, order: int, rests_at_zero: bool = True) -> None:
+        self._rests_at_zero = rests_at_zero
         self.episodes = Episodes()
         self._order = order
         self._times: Ints = np.zeros(0, np.int64)
@@ -110,7 +117,7 @@ class Stillness:
         firsts = np.append(0, np.flatnonzero(is_change) + 1)
         lasts = np.append(firsts[1:], len(values)) - 1
         is_long = (lasts - firsts >= _STILL_STEPS) & (lasts >= known)
-        is_long &= (values[firsts] != 0) & np.isfinite(values[firsts])
+        is_long &= np.isfinite(values[firsts]) & ((values[firsts] != 0) | (not self._rests_at_zero))
         firsts, lasts = firsts[is_long], lasts[is_long]
         starts = times[firsts]
         is_stuck = self._were_noisy(values, firsts)
@@ -189,7 +196,7 @@ class Numbers:
         self._shape = shape
         self._not_finite = {name: NotFinite() for name in shape.numbers}
         self._stillness = {
-            name: Stillness(order=2 if name in shape.measured else 1)
+            name: Stillness(2 if name in shape.measured else 1, name not in shape.never_zero)
             for name in shape.numbers
             if is_sensed and name not in shape.may_stand_still
         }
@@ -232,8 +239,12 @@ class Numbers:
         shape = self._shape
         grades: dict[Severity | None, list[str]] = {}
         for name, watcher in self._not_finite.items():
+            is_measured = name in shape.measured
             if name not in shape.may_be_nan:
-                grades.setdefault(watcher.severity(name in shape.measured), []).append(name)
+                severity = watcher.severity(is_measured, shape.means_nan(subject.topic))
+                grades.setdefault(severity, []).append(name)
+            elif is_measured and watcher.is_gone:
+                grades.setdefault("warning", []).append(name)
         for severity, names in grades.items():
             if severity:
                 when = min(

@@ -16,11 +16,11 @@ from thadam_ros.bags.bag import Bag
 from thadam_ros.bags.survey import message_times
 from thadam_ros.checks.periods import Periods
 from thadam_ros.model.arrays import (
-    group_rows,
     is_null,
     keep_rows,
     labels,
     nanoseconds,
+    split_rows,
     timestamps,
     to_numpy,
     with_columns,
@@ -132,8 +132,7 @@ class RecordingReader:
         read = partial(large_batches, table.stored) if table.stored else self._undecoded_rows
         ordered = in_time_order(read, names, span, lambda: self._source.scratch)
         for batch in tidied(map(self._steadied, filter(len, ordered))):
-            for (topic,), own in group_rows(batch, ["_topic"]):
-                yield topic, batch if isinstance(own, slice) else batch.take(own)
+            yield from ((topic, rows) for (topic,), rows in split_rows(batch, ["_topic"]))
 
     def _steadied(self, rows: pa.RecordBatch) -> pa.RecordBatch:
         """Stamps move as their log times do, so latencies stay as they are."""

@@ -8,7 +8,8 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from thadam_ros.checks.clocks import mixed_clocks, stopped_clock
+from thadam_ros.checks.clocks import mixed_clocks
+from thadam_ros.checks.endings import stopped_clock, with_one_ending
 from thadam_ros.checks.limits import broken, unmeasured
 from thadam_ros.checks.reading import CheckedTable
 from thadam_ros.checks.tf import TfTree
@@ -93,6 +94,8 @@ class RecordingChecks:
         for topic, tree in self.trees.items():
             table = self._tables.get(topic, {}).get(self._tf_tables.get(topic, ""))
             found += tree.findings(self.periods, is_timed=not (table and table.why_untimed))
+        for period in self.periods:
+            found = with_one_ending(found, self.topics, period)
         return [
             *found,
             *mixed_clocks(self.topics, self.periods),

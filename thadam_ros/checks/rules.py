@@ -89,9 +89,9 @@ def initial_rules(source: Source) -> str:
         judge.rules = Rules.model_construct(expect=probes)
         verdict = judge.judge(info)
         by_recording.append(dict(_limits(verdict.checks)))
-        errors += [
-            f for f in verdict.findings if f.severity == "error" and f.code in BUILT_IN_CODES
-        ]
+        # A late start becomes a warning once a rule names its topic.
+        grave = (f for f in verdict.findings if f.severity == "error" or f.code == "late_start")
+        errors += [own for own in grave if own.code in BUILT_IN_CODES]
     rules = [
         _rule(subject, [limits[subject] for limits in by_recording])
         for subject in (by_recording[0] if by_recording else ())
@@ -104,7 +104,7 @@ def initial_rules(source: Source) -> str:
             {"code": code} | ({"topic": _NO_FILTERS_LEVEL.sub("+", topic)} if topic else {})
             for code, topic in pairs
         ]
-        text += "\n# These errors are in the recording. Remove a line to have it fail the check.\n"
+        text += "\n# These are in the recording. Remove a line to have it reported.\n"
         text += _listed("ignore", ignored)
     return text
 

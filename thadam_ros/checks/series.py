@@ -65,9 +65,8 @@ class Series:
         self._clock = clock
         self._losses = [Losses() for _ in range(2 + bool(clock)) if counts_losses]
         """By stamps, by log times, and by simulated times."""
-        self.heard = Episodes()
-        """The first and the last log time of each batch."""
-        self._messages = 0
+        self.unstamped = Episodes()
+        """Its messages with no stamp. The first stamp clears those before, as a clock is set."""
         self._position = START
         self._stamp = 0
 
@@ -75,11 +74,14 @@ class Series:
         """Take in the next rows. A stamp of 0 means that there is none."""
         is_new = np.diff(positions, prepend=self._position) != 0
         self._position = int(positions[-1])
-        self.heard.add(log_times[:1], log_times[-1:])
         if not is_new.all():
             log_times, stamps = log_times[is_new], stamps[is_new]
-        self._messages += len(stamps)
-        stamped = slice(None) if stamps.all() else stamps != 0
+        is_zero = stamps == 0
+        stamped = ~is_zero if is_zero.any() else slice(None)
+        if not self.stamps.count and not is_zero.all():
+            self.unstamped = Episodes()
+            is_zero &= np.logical_or.accumulate(~is_zero)
+        self.unstamped.add(log_times[is_zero])
         self.stamps.add(log_times[stamped], stamps[stamped])
         if self._losses and len(stamps):
             goes_on = (np.diff(stamps, prepend=self._stamp) != 0) & (stamps != 0)
@@ -91,15 +93,18 @@ class Series:
 
     @property
     def lacks_stamps(self) -> bool:
-        """Whether it has had many messages, and no stamp."""
-        return self._messages > FEWEST_INTERVALS and not self.stamps.count
+        """Whether many of its messages have no stamp."""
+        return self.unstamped.count > max(FEWEST_INTERVALS, _REPEATED_SHARE * self.stamps.count)
 
     def losses(self) -> Losses | None:
         """What it misses here and there, unless it is whole on any of its clocks."""
         for own in self._losses:
             own.count_waiting()
         measured = [own for own in self._losses if own.is_measured]
-        return measured[0] if measured and all(own.is_lossy for own in measured) else None
+        if not (measured and all(own.is_lossy for own in measured)):
+            return None
+        # A simulated sensor is sampled on its simulator's ticks, whatever its own rate.
+        return None if self._clock and measured[0].is_regular else measured[0]
 
 
 class Stamps:
@@ -191,6 +196,8 @@ class Motion:
     def __init__(self) -> None:
         self.jumps = Episodes()
         self.longest = 0.0
+        self._axis = 0
+        """That along which the first jump went furthest."""
         self._last: tuple[int, Array] | None = None
         self._step = (math.inf, 1.0)
         """The metres and the seconds of the last step that moved at all."""
@@ -210,7 +217,8 @@ class Motion:
         time, place = self._last
         self._last = int(log_times[-1]), axes[:, -1:].copy()
         with np.errstate(all="ignore"):
-            metres = np.sqrt((np.diff(axes, prepend=place) ** 2).sum(axis=0))
+            squares = np.diff(axes, prepend=place) ** 2
+            metres = np.sqrt(squares.sum(axis=0))
             moved = np.flatnonzero(metres)
             if not len(moved):
                 self._step = (0.0, 1.0) if math.isinf(self._step[0]) else self._step
@@ -218,20 +226,24 @@ class Motion:
             if moved[0] > 0 and math.isinf(self._step[0]):
                 self._step = (0.0, 1.0)
             seconds = np.maximum(np.diff(log_times, prepend=time)[moved] / SECOND, 1e-9)
-            self._find_jumps(log_times[moved], metres[moved], seconds)
+            is_jump = self._find_jumps(metres[moved], seconds)
+        if is_jump.any() and not self.jumps:
+            self._axis = int(squares[:, moved[is_jump][0]].argmax())
+        self.jumps.add(log_times[moved[is_jump]])
 
-    def _find_jumps(self, log_times: Ints, metres: Array, seconds: Array) -> None:
+    def _find_jumps(self, metres: Array, seconds: Array) -> Mask:
         stretch = np.maximum(seconds / np.append(self._step[1], seconds[:-1]), 1)
         expected = np.append(self._step[0], metres[:-1]) * stretch
         is_far = metres > np.maximum(_SMALLEST_JUMP, _JUMP_FACTOR * expected)
-        is_jump = is_far & (metres > _SLOWEST_JUMP * seconds)
-        self.jumps.add(log_times[is_jump])
+        is_jump: Mask = is_far & (metres > _SLOWEST_JUMP * seconds)
         self.longest = float(metres[is_jump].max(initial=self.longest))
         self._step = (float(metres[-1]), float(seconds[-1]))
+        return is_jump
 
     def findings(self, subject: Subject, columns: Sequence[str]) -> Iterator[Finding]:
         """The jumps, if there were any."""
         if self.jumps:
             times = "" if self.jumps.count == 1 else f" {self.jumps.count:,} times, by up to"
             message = f"the position in {subject} jumps{times} {self.longest:.3g} m"
-            yield subject.finding("pose_jump", message, self.jumps, "fields", columns)
+            axes = [*columns[self._axis :], *columns[: self._axis]]
+            yield subject.finding("pose_jump", message, self.jumps, "fields", axes)

@@ -176,8 +176,9 @@ class TfTree:
             when = Episodes.of(times[1], times[1]) if times[1] - times[0] < AT_ONCE else when
         if when and when.start <= when.end:
             parents = " and ".join(link.parents[:4])
-            message = f"the frame {child} is given two parents at once on {self.topic}: {parents}"
-            return [finding("tf_two_parents", self.topic, message, when, evidence=_edge(child))]
+            topic = self.topic if link.moving else f"{self.topic}_static"
+            message = f"the frame {child} is given two parents at once on {topic}: {parents}"
+            return [finding("tf_two_parents", topic, message, when, evidence=_edge(child))]
         return []
 
     def _two_values(self, child: str, link: Link) -> Iterator[Finding]:

@@ -20,10 +20,12 @@ from thadam_ros.model.arrays import Ints, Mask, group_rows, nanoseconds, to_nump
 from thadam_ros.model.batch import START
 from thadam_ros.model.findings import Episodes, Finding
 from thadam_ros.model.topics import CLOCK_TOPIC, is_tf_topic
-from thadam_ros.timing.gaps import Cadence, Period
+from thadam_ros.timing.gaps import Cadence, FirstStamps, Period
+from thadam_ros.timing.losses import Losses
 from thadam_ros.timing.simulated import Paced, SimulatedClock
 
 _MAX_SERIES = 200
+_MOST_LOST_OF_EVENTS = 0.6
 _OTHERS = ("others",)
 Key = tuple[str, ...]
 """What a series has in the columns that tell it from others."""
@@ -32,8 +34,8 @@ Key = tuple[str, ...]
 class Flow:
     """When a topic's messages came in one period, on one clock."""
 
-    def __init__(self, rules: Sequence[Expectation], period: Period) -> None:
-        self.cadence = Cadence(period)
+    def __init__(self, rules: Sequence[Expectation], sent: FirstStamps, period: Period) -> None:
+        self.cadence = Cadence(period, sent=sent)
         self.rules = [TimingRule(rule, period) for rule in rules]
 
     def add(self, times: Ints) -> None:
@@ -47,7 +49,8 @@ class TopicPeriod:
     """The checks of one topic that start afresh in each period."""
 
     def __init__(self, period: Period, rules: Sequence[Expectation], clock: SimulatedClock) -> None:
-        self.flow = Paced(partial(Flow, rules), period, clock)
+        self.sent = FirstStamps()
+        self.flow = Paced(partial(Flow, rules, self.sent), period, clock)
         self.latencies = [
             LatencyRule(rule, period) for rule in rules if rule.max_latency is not None
         ]
@@ -99,6 +102,7 @@ class TopicChecks:
         if not is_new.all():
             log_times = log_times[is_new]
             stamps = stamps[is_new]
+        own.sent.add(stamps)
         times = own.flow.add(log_times)
         self.messages += len(times)
         for rule in own.latencies:
@@ -194,10 +198,16 @@ class TopicChecks:
             yield from (one for one in found if not (is_scattered and one.code == "rate_drop"))
         if cadence.interval and (is_scattered or not cadence.drops or not self.is_steady(own)):
             for key, losses in lossy.items():
-                subject = self.subject(key)
-                yield subject.finding(
-                    "messages_missing", losses.describe(str(subject)), losses.when, "intervals"
-                )
+                if self._is_loss_told(own, losses):
+                    subject = self.subject(key)
+                    message = losses.describe(str(subject))
+                    yield subject.finding("messages_missing", message, losses.when, "intervals")
+
+    def _is_loss_told(self, own: TopicPeriod, losses: Losses) -> bool:
+        """Not if its gaps say as much, or if it may be events that are seen on a sensor's beat."""
+        if self.is_steady(own):
+            return losses.when.count > 2 * own.cadence.gaps.count
+        return losses.share < _MOST_LOST_OF_EVENTS
 
     def _series_findings(self, own: TopicPeriod) -> Iterator[Finding]:
         shape = self.shape
@@ -210,16 +220,19 @@ class TopicChecks:
             yield from series.motion.findings(subject, shape.position)
             if self._has_one_flow and cadence.interval:
                 yield from series.stamps.repeat_findings(subject)
-        if shape.frame and (cadence.interval or is_tf_topic(self.topic)):
+        if shape.frame and (cadence.interval or shape.is_sensor or is_tf_topic(self.topic)):
             yield from self._zero_stamps(own)
 
     def _zero_stamps(self, own: TopicPeriod) -> Iterator[Finding]:
         unstamped = [key for key, series in own.series.items() if series.lacks_stamps]
-        if unstamped:
-            is_whole = len(unstamped) == len(own.series)
+        if not unstamped:
+            return
+        first = own.series[unstamped[0]]
+        if first.stamps.count:
+            subject = self.subject(unstamped[0])
+            message = f"the stamps of {subject} turn to zero, in {first.unstamped.count:,} messages"
+        else:
+            is_whole = all(one.lacks_stamps and not one.stamps.count for one in own.series.values())
             subject = self.subject(_OTHERS if is_whole else unstamped[0])
             message = f"{subject} has a header, and all its stamps are zero"
-            heard = own.series[unstamped[0]].heard
-            yield subject.finding(
-                "stamp_zero", message, Episodes.of(heard.start, heard.end), "stamps"
-            )
+        yield subject.finding("stamp_zero", message, first.unstamped, "stamps")

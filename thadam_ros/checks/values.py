@@ -12,26 +12,32 @@ import pyarrow.compute as pc
 
 from thadam_ros.checks.numbers import NotFinite
 from thadam_ros.checks.series import Subject
+from thadam_ros.datasets.dataset import REASONS
 from thadam_ros.model.arrays import (
     Ints,
     Mask,
     first_of,
     group_rows,
+    is_null,
     keep_rows,
     nanoseconds,
     to_numpy,
 )
 from thadam_ros.model.findings import Episodes, Finding, counted, some_of
+from thadam_ros.model.levels import DIAGNOSTIC_ERROR, DIAGNOSTIC_STALE, LOG_ERROR, LOG_LEVELS
 from thadam_ros.model.quality import Flag
 from thadam_ros.signals.shapes import TableShape
 
-LOG_LEVELS = {30: "WARN", 40: "ERROR", 50: "FATAL"}
-_LOG_ERROR = 40
-_DIAGNOSTIC_FAULTS = {2: ("diagnostic_error", "at ERROR"), 3: ("diagnostic_stale", "STALE")}
+_DIAGNOSTIC_FAULTS = {
+    DIAGNOSTIC_ERROR: ("diagnostic_error", "at ERROR"),
+    DIAGNOSTIC_STALE: ("diagnostic_stale", "STALE"),
+}
 _MAX_SUBJECTS = 20
 _MAX_QUOTED = 200
 _OTHERS = "others"
 _FOR_NAN = "_not_finite"
+MALFORMED = ("trailing_bytes", "malformed_stamp")
+"""The quality reasons that show a message not to be what its definition says."""
 
 
 class _Tally:
@@ -62,6 +68,7 @@ class Values:
         self.rows = 0
         self.uncertain = 0
         self.bad = Episodes()
+        self._malformed = {reason: Episodes() for reason in MALFORMED}
         self.after_loss = Episodes()
         """The messages that sequence numbers show to have come after lost ones."""
         self._shape = shape
@@ -77,8 +84,9 @@ class Values:
         if shape.log or shape.diagnostic:
             name, text = shape.log or shape.diagnostic
             levels = to_numpy(rows["level"])
-            hit = levels >= _LOG_ERROR if shape.log else np.isin(levels, list(_DIAGNOSTIC_FAULTS))
-            self._errors.add(rows, hit, [name, "level"], text)
+            hit = levels >= LOG_ERROR if shape.log else np.isin(levels, list(_DIAGNOSTIC_FAULTS))
+            # Another recording's definition may have given the table these columns.
+            self._errors.add(rows, hit & ~is_null(rows[name]), [name, "level"], text)
         if rows["_quality_reason"].null_count < len(rows):
             return self._add_flagged(rows, times)
         return np.zeros(len(rows), bool)
@@ -91,6 +99,8 @@ class Values:
         self.bad.add(times[is_bad])
         for entry in reasons.filter(is_bad).value_counts().to_pylist():
             self._reasons[entry["values"]] += entry["counts"]
+        for reason, episodes in self._malformed.items():
+            episodes.add(times[to_numpy(pc.equal(reasons, reason), False)])
         is_for_nan: Mask = is_bad & to_numpy(pc.ends_with(reasons, _FOR_NAN))
         return is_for_nan
 
@@ -106,6 +116,11 @@ class Values:
             is_for_nan = all(reason.endswith(_FOR_NAN) for reason in reasons)
             is_meant = is_for_nan and all(map(self._may_be_meant, flagged_nan))
             yield replace(found, severity="warning") if is_meant else found
+        for reason, when in self._malformed.items():
+            if 2 * when.count > self.rows:
+                flagged = f"{when.count:,} of {counted(self.rows, 'row')} flagged {reason}"
+                message = f"{subject} has {flagged}; {REASONS[reason]}"
+                yield subject.finding("malformed", message, when, "quality")
         for key, episodes in self._errors.episodes.items():
             yield self._reported(subject, key, episodes)
 

@@ -143,7 +143,11 @@ def convert_bags(
 
 
 def convert_to_scratch(
-    bags: Sequence[Bag], data_dir: Path, generation: GenerationOptions, config: BagConfig
+    bags: Sequence[Bag],
+    data_dir: Path,
+    generation: GenerationOptions,
+    config: BagConfig,
+    warns_of_flags: bool,
 ) -> BagSamples:
     """Convert bags into a new folder that is soon thrown away, so its compression is light."""
     samples = sample_bags(bags, config, Path())
@@ -153,7 +157,7 @@ def convert_to_scratch(
         pipeline = generated_pipeline(proposals, pipeline=general, sinks=sinks)
         work = [SourceBag("bag", config, bag.files) for bag in bags]
         with DataFolder(data_dir) as folder:
-            options = ConvertOptions(config, is_scratch=True)
+            options = ConvertOptions(config, is_scratch=True, warns_of_flags=warns_of_flags)
             conversion = BagConversion(pipeline, folder, work, samples, options)
             conversion.run()
         samples.problems += conversion.problems

@@ -56,6 +56,7 @@ class Job:
     peers: int = 1
     """How many jobs are working on the bag at once, each with a core of its own."""
     is_scratch: bool = False
+    warns_of_flags: bool = True
     surveys: bool = False
     """Whether it takes note of the times of all that it passes, for a question."""
 
@@ -123,7 +124,12 @@ def run_job(
         output.quarantine.share_among(job.peers)
         facts = bag_facts(bag, definitions)
         context = DatasetContext(
-            recording.id, pipeline.node_id, definitions, naming(job.files, warn), facts
+            recording.id,
+            pipeline.node_id,
+            definitions,
+            naming(job.files, warn),
+            facts,
+            job.warns_of_flags,
         )
         surveyed = SurveyedBag(bag, definitions) if job.surveys else None
         run = run_recording(

@@ -49,6 +49,8 @@ class ConvertOptions:
     node_id: str | None = None
     is_scratch: bool = False
     """Whether the folder is soon thrown away, and so need never know a bag again."""
+    warns_of_flags: bool = True
+    """Whether to say so when most rows of a table are flagged. A check has findings for that."""
 
 
 def overridden(config: BagConfig, overrides: BagConfig) -> BagConfig:

@@ -64,6 +64,7 @@ class DatasetContext:
     definitions: Definitions
     warn: Callable[[str], None]
     facts: RecordingFacts = NO_FACTS
+    warns_of_flags: bool = True
 
 
 class _BatchState:

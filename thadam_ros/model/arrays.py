@@ -210,6 +210,14 @@ def group_rows(
         yield tuple(str(column[first_of(group)].as_py()) for column in columns), group
 
 
+def split_rows(
+    rows: pa.RecordBatch, names: Sequence[str]
+) -> Iterator[tuple[tuple[str, ...], pa.RecordBatch]]:
+    """`group_rows`, with the rows themselves."""
+    for key, own in group_rows(rows, names):
+        yield key, rows if isinstance(own, slice) else rows.take(own)
+
+
 def first_of(group: Ints | slice) -> int:
     """The first row of a group."""
     return 0 if isinstance(group, slice) else int(group[0])

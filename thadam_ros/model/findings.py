@@ -23,6 +23,7 @@ _WARNINGS = (
     "topic_unreadable", "gap", "messages_missing", "mixed_clocks", "stamp_repeated", "stamp_zero",
     "always_nan", "values_frozen", "pose_jump", "tf_gap", "tf_disconnected", "tf_static_changed",
     "log_error", "diagnostic_error", "diagnostic_stale", "not_recording", "clock_step",
+    "malformed",
 )  # fmt: skip
 _NOTES = ("topic_empty", "late_start", "copy_skipped")
 _RULES = ("topic", "min_rate", "max_rate", "max_gap", "max_latency", "signal", "min", "max", "tf")

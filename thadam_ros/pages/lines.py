@@ -10,10 +10,12 @@ import numpy as np
 from thadam_ros.model.arrays import Array, Ints
 from thadam_ros.model.times import SECOND
 from thadam_ros.timing.gaps import GapFinder
+from thadam_ros.timing.losses import SHORTEST_GAP
 
 Plain = dict[str, Any]
-_LARGEST = 1e30
-_SILENCE_FACTOR = 10
+_LARGEST = 1e280
+_SILENCE_FACTOR = 20
+_FIRST_STEPS = 1000
 
 
 class Points:
@@ -74,6 +76,7 @@ class Line(Points):
         self._near = Points(most)
         self._gap_starts: Ints = np.zeros(0, np.int64)
         self._finder = GapFinder(self._note_gaps)
+        self._silences = _Silences(most)
 
     def _note_gaps(self, starts: Ints) -> None:
         self._gap_starts = np.append(self._gap_starts, starts)[: self._most]
@@ -81,7 +84,9 @@ class Line(Points):
     def add(self, x: Array, y: Array) -> None:
         if len(x):
             super().add(x, y)
-            self._finder.add(_nanoseconds(x))
+            times = _nanoseconds(x)
+            self._finder.add(times)
+            self._silences.add(times)
             if (is_near := self._is_near(x)).any():
                 self._near.add(x[is_near], y[is_near])
 
@@ -101,15 +106,38 @@ class Line(Points):
         return {"label": label, "x": listed(x), "y": listed(y), "gaps": self._gaps(x).tolist()}
 
     def _gaps(self, x: Array) -> Ints:
-        """Where there is no rate to keep, a silence must be far longer than nearly all others."""
         if len(x) < 2:
             return np.zeros(0, np.int64)
-        if self._finder.finish().interval:
-            places = np.searchsorted(_nanoseconds(x), self._gap_starts, "right")
-            return np.intersect1d(places, np.arange(1, len(x)))
-        steps = np.diff(x)
-        usual = np.quantile(np.diff(self.x), 0.9)
-        return np.flatnonzero((steps > _SILENCE_FACTOR * usual) & (usual > 0)) + 1
+        starts = self._gap_starts if self._finder.finish().interval else self._silences.starts()
+        places = np.searchsorted(_nanoseconds(x), starts, "right")
+        return np.intersect1d(places, np.arange(1, len(x)))
+
+
+class _Silences:
+    """Where there is no rate to keep, a gap is a silence that is far longer than the usual step."""
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._last: Ints = np.zeros(0, np.int64)
+        self._first_steps: Ints = np.zeros(0, np.int64)
+        self._longest: Ints = np.zeros((2, 0), np.int64)
+        """A row of their starts, and a row of their lengths."""
+
+    def add(self, times: Ints) -> None:
+        times = np.append(self._last, times)
+        self._last = times[-1:]
+        steps = np.diff(times)
+        if wanted := _FIRST_STEPS - len(self._first_steps):
+            self._first_steps = np.append(self._first_steps, steps[steps > 0][:wanted])
+        if len(long := np.flatnonzero(steps > SHORTEST_GAP)):
+            both = np.hstack([self._longest, [times[long], steps[long]]])
+            self._longest = both[:, np.argsort(both[1])[-self._most :]]
+
+    def starts(self) -> Ints:
+        starts, lengths = self._longest
+        usual = np.median(self._first_steps) if len(starts) else 0
+        gaps: Ints = starts[lengths > _SILENCE_FACTOR * usual]
+        return gaps
 
 
 def _nanoseconds(seconds: Array) -> Ints:

@@ -118,7 +118,7 @@ function lines(panel, layout) {
     const gaps = new Set(row.gaps);
     const cut = (values) => values.flatMap((value, point) => (gaps.has(point) ? [null, value] : [value]));
     const line = { ...lineStyle(i), shape: row.held ? "hv" : "linear" };
-    return { x: cut(row.x), y: cut(row.y), name: plain(row.label), mode: "lines", line, marker: { size: 5, color: line.color } };
+    return { x: cut(row.x), y: cut(row.y), name: plain(row.label), mode: panel.apart ? "markers" : "lines", line, marker: { size: 5, color: line.color } };
   });
   const lone = drawn.map(({ x, y, marker }) => {
     const points = [...y.keys()].filter((point) => y[point] !== null && isAlone(y, point));
@@ -131,9 +131,11 @@ function lines(panel, layout) {
   return [...drawn, ...lone, ...holes];
 }
 
+const placesIn = (row, [start, end]) => [countBelow(row.x, start), countBelow(row.x, end + 1e-9)];
+
 // The values of a row that are in view, or else the two that its line there joins.
-function valuesIn(row, [start, end]) {
-  const [first, last] = [countBelow(row.x, start), countBelow(row.x, end + 1e-9)];
+function valuesIn(row, range) {
+  const [first, last] = placesIn(row, range);
   const isJoined = (point) => point > 0 && point < row.x.length && !row.gaps.includes(point);
   const isSparse = last - first < 2 || Boolean(row.held);
   return row.y.slice(first - (isSparse && isJoined(first)), last + (isSparse && isJoined(last)));
@@ -164,9 +166,11 @@ class Panel {
     }
     this.plot = element("div", box, { className: panel.kind === "map" ? "map" : "timed", role: "group", ariaLabel: panel.title ?? "plot" });
     this.plot.style.height = `${layout.height}px`;
+    if (panel.kind === "lines") this.lone = panel.rows.map((_, i) => ({ ...traces[panel.rows.length + i] }));
     Plotly.newPlot(this.plot, traces, layout, panel.kind === "map" ? { ...CONFIG, doubleClick: "autosize" } : CONFIG);
     if (panel.kind === "lines") this.addReadout(box);
     if (panel.kind !== "map") this.show(range);
+    if (panel.showsFirst) this.showRows(panel.rows.map((_, i) => !i));
   }
 
   addLegend(box) {
@@ -205,17 +209,22 @@ class Panel {
     }
     const margin = (high - low) * 0.08 || Math.abs(high) * 0.05 || 1;
     layout["yaxis.range"] = low <= high ? [low - margin, high + margin] : [-1, 1];
-    const mode = inView.map((values) => (this.panel.apart ? "markers" : values.length <= MOST_MARKED_POINTS ? "lines+markers" : "lines"));
-    Plotly.update(this.plot, { mode }, layout, [...mode.keys()]);
+    // Plotly would draw a marker for each point of a line, in view or not.
+    const marked = this.panel.rows.map((row, i) => {
+      const [first, last] = placesIn(row, range);
+      return last - first > MOST_MARKED_POINTS ? this.lone[i] : { x: row.x.slice(first, last), y: row.y.slice(first, last) };
+    });
+    Plotly.update(this.plot, { x: marked.map((own) => own.x), y: marked.map((own) => own.y) }, layout, marked.map((_, i) => marked.length + i));
   }
 
   addReadout(box) {
     const readout = element("div", box, { className: "readout", role: "tooltip", hidden: true });
     const area = () => this.plot.querySelector(".nsewdrag").getBoundingClientRect();
+    const leave = () => (readout.hidden ||= !readout.matches(".docked"));
     const showAt = (x, y) => {
       const { left, width } = area();
-      readout.hidden = x < left || x > left + width;
-      if (readout.hidden) return;
+      if (x < left || x > left + width) return void leave();
+      readout.hidden = false;
       const perPixel = (this.range[1] - this.range[0]) / width;
       this.fillReadout(readout, this.range[0] + (x - left) * perPixel, perPixel);
       const place = (wanted, size, room) => `${Math.max(0, Math.min(wanted, room - size))}px`;
@@ -227,7 +236,7 @@ class Panel {
     const showMiddle = () => this.plot.matches(":focus-visible") && showAt(area().left + area().width / 2, area().top);
     this.plot.tabIndex = 0;
     this.plot.onpointermove = (event) => showAt(event.clientX, event.clientY);
-    this.plot.onpointerleave = this.plot.onblur = () => (readout.hidden = true);
+    this.plot.onpointerleave = this.plot.onblur = leave;
     this.plot.onkeyup = showMiddle;
   }
 
@@ -243,7 +252,9 @@ class Panel {
       element("span", entry, { textContent: row.label });
       element("span", entry, { className: "value", textContent: typeof text === "number" && !Number.isInteger(text) ? Number(text.toPrecision(10)) : text });
     });
-    readout.classList.toggle("many", readout.children.length * 20 > innerHeight);
+    // One that the screen cannot hold, even in columns, stays under the plot.
+    readout.className = "readout";
+    for (const look of ["many", "docked"]) readout.classList.toggle(look, readout.offsetHeight > innerHeight);
   }
 
   saveAsPicture() {

@@ -14,7 +14,7 @@ from thadam_ros.checks.numbers import numbers_of
 from thadam_ros.checks.reading import STAMP, UNREADABLE, CheckedTable
 from thadam_ros.checks.series import Subject
 from thadam_ros.checks.signals import SignalRules
-from thadam_ros.checks.values import LOG_LEVELS
+from thadam_ros.checks.values import MALFORMED
 from thadam_ros.model.arrays import (
     Array,
     floats_of,
@@ -22,9 +22,11 @@ from thadam_ros.model.arrays import (
     keep_rows,
     leaves,
     nanoseconds,
+    split_rows,
     to_numpy,
 )
 from thadam_ros.model.findings import Evidence, Finding
+from thadam_ros.model.levels import DIAGNOSTIC_LEVELS, LOG_LEVELS
 from thadam_ros.model.times import SECOND, YEAR_2000
 from thadam_ros.model.topics import is_static_tf
 from thadam_ros.pages.lines import Line, Plain
@@ -39,7 +41,8 @@ _LEAST_MARGIN = 1.5
 _CLOSE_UP = 4
 _SEEN_CLOSE_UP = ("stamp_repeated", "tf_two_publishers")
 """These show from one message to the next, so only their first seconds are in view."""
-_DIAGNOSTIC_LEVELS = {0: "OK", 1: "WARN", 2: "ERROR", 3: "STALE"}
+_SEEN_ALONE = ("pose_jump", "values_frozen")
+"""Their fields may lie much further apart than the fault is large, so one is shown at first."""
 
 
 class _Rows(NamedTuple):
@@ -53,9 +56,8 @@ class _Rows(NamedTuple):
 
     def by_series(self) -> Iterator[tuple[str, pa.RecordBatch]]:
         """Those of each series, after its name."""
-        for key, own in group_rows(self.rows, self.shape.series):
+        for key, rows in split_rows(self.rows, self.shape.series):
             name = " to ".join(filter(None, key))
-            rows = self.rows if isinstance(own, slice) else self.rows.take(own)
             yield f"{self.topic} ({name})" if name else self.topic, rows
 
 
@@ -106,21 +108,18 @@ def _fields(part: _Rows) -> _Values:
 
 
 def _levels(part: _Rows) -> _Values:
-    for (name,), own in group_rows(part.rows, (part.shape.log or part.shape.diagnostic)[:1]):
-        rows = part.rows if isinstance(own, slice) else part.rows.take(own)
+    for (name,), rows in split_rows(part.rows, (part.shape.log or part.shape.diagnostic)[:1]):
         yield name, rows, floats_of(rows["level"])
 
 
 def _reasons(part: _Rows) -> _Values:
-    for (status, reason), own in group_rows(part.rows, ["_quality_status", "_quality_reason"]):
-        if status == "bad":
-            rows = part.rows if isinstance(own, slice) else part.rows.take(own)
+    for (status, reason), rows in split_rows(part.rows, ["_quality_status", "_quality_reason"]):
+        if status == "bad" or reason in MALFORMED:
             yield reason, rows, np.zeros(len(rows))
 
 
 def _parents(part: _Rows) -> _Values:
-    for (parent,), own in group_rows(part.rows, part.shape.frame):
-        rows = part.rows if isinstance(own, slice) else part.rows.take(own)
+    for (parent,), rows in split_rows(part.rows, part.shape.frame):
         yield f"{parent}, on {part.topic}", rows, np.zeros(len(rows))
 
 
@@ -153,7 +152,7 @@ _PLOTS: Mapping[str, Sequence[_Plot]] = {
     "offsets": [_Plot("Stamp less log time", "s", _offsets)],
     "latency": [_Plot("Latency on {}: log time less stamp", "ms", _latencies)],
     "fields": [_FIELDS],
-    "quality": [_Plot("Rows of {} that are flagged bad", "", _reasons, look=_TICKS), _FIELDS],
+    "quality": [_Plot("Rows of {} that are flagged", "", _reasons, look=_TICKS), _FIELDS],
     "levels": [_Plot("Levels on {}", "", _levels, look={"apart": True})],
     "edge": [_PARENTS, _TRANSFORMS],
     "signal": [_Plot("The signal, and its limit", "", look={"marksNaN": True})],
@@ -179,6 +178,7 @@ class _Sketch:
         for table in verdict.reader.tables:
             self.tables |= {self.topic: table} if table.name == self.evidence.table else {}
         self._traces = traces
+        self._is_seen_alone = found.code in _SEEN_ALONE
         self._points = min(points, _MOST_POINTS)
         self._plots = _PLOTS.get(self.evidence.kind, [])
         self._lines: list[dict[str, Line]] = [{} for _ in self._plots]
@@ -259,8 +259,10 @@ class _Sketch:
 
     def _look(self, rows: Sequence[Plain]) -> Plain:
         look: Plain = {} if self.evidence.limit is None else {"limit": self.evidence.limit}
+        if self._is_seen_alone:
+            look["showsFirst"] = True
         if self.evidence.kind == "levels":
-            levels = {10: "DEBUG", 20: "INFO"} | LOG_LEVELS if self._is_log else _DIAGNOSTIC_LEVELS
+            levels = LOG_LEVELS if self._is_log else DIAGNOSTIC_LEVELS
             look |= {"levels": levels, "floor": list(levels)}
         if self.evidence.kind in ("fields", "quality", "signal") and any(
             None in row.get("y", ()) for row in rows
@@ -313,21 +315,20 @@ def evidence_of(
     traces: Traces,
     signals: SignalRules,
     points: int,
-    most: int,
 ) -> list[Plain]:
-    """For each finding, its spans and its plots. The first `most` share this many points.
+    """For each finding, its spans and its plots. They share this many points.
 
     Where there are no plots, the page shows the rates of all topics.
     """
-    each = points // max(min(len(findings), most), 1)
-    sketches = [_Sketch(found, verdict, traces, each) for found in findings[:most]]
+    each = points // max(len(findings), 1)
+    sketches = [_Sketch(found, verdict, traces, each) for found in findings]
     for table in verdict.reader.tables:
         _draw_rows(verdict, table, [own for own in sketches if table in own.tables.values()])
     plain: list[Plain] = [
         {"view": _view(found, traces), "spans": drawn_spans(found, traces), "tone": found.severity}
         for found in findings
     ]
-    for own, sketch in zip(plain, sketches, strict=False):
+    for own, sketch in zip(plain, sketches, strict=True):
         kind = sketch.evidence.kind
         if kind == "signal":
             _draw_signal(verdict, sketch, traces, signals)

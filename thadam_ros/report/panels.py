@@ -10,18 +10,19 @@ import numpy as np
 
 from thadam_ros.checks.judging import Verdict
 from thadam_ros.checks.topics import TopicChecks
-from thadam_ros.checks.values import LOG_LEVELS
 from thadam_ros.model.findings import MAX_SPANS, Finding, format_rate
+from thadam_ros.model.levels import LOG_ERROR
 from thadam_ros.pages.lines import Points, rounded
 from thadam_ros.report.traces import Traces, drawn_spans
 
 Panel = dict[str, Any]
 
 _MAX_STRIPS = 80
-_MAX_LINES = 24
+_MAX_LINES = 100
+_MAX_NODES = 24
 _MAX_PLOTS = 8
 _MESSAGES_PER_BIN = 8
-_DIAGNOSTIC_LEVELS = ("ok", "warning", "error", "stale")
+_DIAGNOSTIC_TONES = ("ok", "warning", "error", "stale")
 _TIMING_CODES = (
     "gap",
     "rate_drop",
@@ -66,7 +67,7 @@ def _findings(verdict: Verdict, traces: Traces, points: int) -> Panel:
     by_label: dict[str, list[Finding]] = {}
     for found in verdict.findings:
         if found.spans:
-            by_label.setdefault(found.topic or "the recorder", []).append(found)
+            by_label.setdefault(found.topic or "the recording", []).append(found)
     shown = list(by_label.items())[:_MAX_STRIPS]
     rows = [
         {
@@ -135,7 +136,7 @@ def _diagnostics(traces: Traces, points: int) -> Panel:
         spans = []
         for level in sorted({change.level for change in changes}):
             own = [(c, end) for c, end in zip(changes, ends, strict=True) if c.level == level]
-            tone = _DIAGNOSTIC_LEVELS[min(max(level, 0), 3)]
+            tone = _DIAGNOSTIC_TONES[min(max(level, 0), 3)]
             times = [[round(change.seconds, 3), round(end, 3)] for change, end in own]
             spans.append({"times": times, "tone": tone, "text": f"{tone}: {own[0][0].text[:80]}"})
         points -= 2 * len(changes) + 10
@@ -151,10 +152,10 @@ def _diagnostics(traces: Traces, points: int) -> Panel:
 def _log(traces: Traces, points: int) -> Panel:
     by_node: dict[str, list[dict[str, Any]]] = {}
     for line in traces.log[: max(points // 10, 10)]:
-        tone = "warning" if LOG_LEVELS.get(line.level) == "WARN" else "error"
+        tone = "warning" if line.level < LOG_ERROR else "error"
         span = {"times": [[round(line.seconds, 4)] * 2], "tone": tone, "text": line.text[:160]}
         by_node.setdefault(line.node, []).append(span)
-    rows = [{"label": node, "spans": spans} for node, spans in list(by_node.items())[:_MAX_LINES]]
+    rows = [{"label": node, "spans": spans} for node, spans in list(by_node.items())[:_MAX_NODES]]
     return {"kind": "strips", "title": "Logged warnings and errors", "rows": rows}
 
 

@@ -7,6 +7,23 @@ function spanShapes({ spans, tone }) {
   return spans.map(([x0, x1]) => ({ type: "rect", x0, x1, yref: "paper", y0: 0, y1: 1, fillcolor: `${TONES[tone]}22`, line: { color: TONES[tone], width: 1 }, layer: "below" }));
 }
 
+// Steps through the times at which a finding happens.
+function addRepeats(box, spans, plots) {
+  const bar = element("p", box, { className: "repeats" });
+  const words = element("span", bar, { textContent: `Time 1 of ${spans.length}`, ariaLive: "polite" });
+  let shown = 0;
+  for (const [textContent, step] of [["Previous", spans.length - 1], ["Next", 1]]) {
+    const onclick = () => {
+      shown = (shown + step) % spans.length;
+      const [start, end] = spans[shown];
+      const margin = Math.max((end - start) / 4, 1.5);
+      plots.zoom(start - margin, end + margin);
+      words.textContent = `Time ${shown + 1} of ${spans.length}`;
+    };
+    element("button", bar, { textContent, onclick });
+  }
+}
+
 function drawSection(section) {
   if (drawn.has(section) || !section.querySelector(".plots")) return;
   drawn.add(section);
@@ -30,6 +47,7 @@ function drawSection(section) {
       plots.zoom(...(evidence.view ?? plots.data.range));
       const panels = evidence.panels ?? plots.data.panels.filter((own) => own.isRates);
       open = { button, box, panels: panels.map((panel) => plots.add(panel, box, spanShapes(evidence))) };
+      if (evidence.spans.length > 1) addRepeats(box, evidence.spans, plots);
       for (const tree of evidence.tree ? section.querySelectorAll(".tf-tree") : []) box.append(tree.cloneNode(true));
       if (!box.children.length) element("p", box, { textContent: "There are no messages to draw." });
       button.ariaExpanded = "true";

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from thadam_ros.checks.judging import Verdict
 from thadam_ros.checks.tf import Link
 from thadam_ros.checks.topics import TopicChecks
-from thadam_ros.checks.values import LOG_LEVELS
 from thadam_ros.model.findings import counted, format_rate, format_span
+from thadam_ros.model.levels import LOG_LEVELS
 from thadam_ros.model.times import SECOND
 from thadam_ros.pages.markup import Html, table, tag
 from thadam_ros.report.traces import Traces

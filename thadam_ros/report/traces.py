@@ -14,12 +14,14 @@ from thadam_ros.model.arrays import (
     Ints,
     floats_of,
     group_rows,
+    is_null,
     list_lengths,
     nanoseconds,
     to_numpy,
 )
 from thadam_ros.model.facts import Origin
 from thadam_ros.model.findings import MAX_SPANS, Finding
+from thadam_ros.model.levels import LOG_WARNING
 from thadam_ros.model.times import DAY, SECOND
 from thadam_ros.pages.lines import Line, Points
 from thadam_ros.signals.fixes import have_fix
@@ -34,7 +36,6 @@ _LINE_POINTS = 4000
 _MAX_LINES = 400
 _MAX_TICKS = 500
 _MAX_CHANGES = 200
-_LOG_WARNING = 30
 
 Key = tuple[str, ...]
 
@@ -192,7 +193,7 @@ class Traces:
     def _add_log(self, shape: TableShape, rows: pa.RecordBatch, seconds: Array) -> None:
         """When there are too many, the gravest are kept, and of those the first."""
         levels = to_numpy(rows["level"]).astype(np.int64)
-        grave = np.flatnonzero(levels >= _LOG_WARNING)
+        grave = np.flatnonzero((levels >= LOG_WARNING) & ~is_null(rows[shape.log[0]]))
         self.log_count += len(grave)
         for row in grave[np.argsort(-levels[grave], kind="stable")][:MAX_LOG_LINES].tolist():
             node, text = (_text(rows[name], row) for name in shape.log)

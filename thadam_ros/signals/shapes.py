@@ -17,7 +17,7 @@ from thadam_ros.timing.gaps import Cadence
 _EVENT_TOPIC = re.compile(
     r"(^|[/_])(cmds?|commands?|goals?|targets?|setpoints?|plans?|paths?|trajectory|joy|teleop|"
     r"rosout|events?|markers?|initialpose|clicked|costmap|footprint|_action|_service|tf_static|"
-    r"description|requests?|responses?)($|[/_])"
+    r"description|requests?|responses?|amcl|particle|particlecloud|lookahead|cost)($|[/_])"
 )
 _POSITIONS = ("pose.pose.position", "pose.position")
 _MAY_BE_NAN = {
@@ -128,6 +128,17 @@ class TableShape:
         is_odometry = self.find(holds_numbers, "twist.twist.linear.x")
         pose = [name for name in self.numbers if is_odometry and name.startswith("pose")]
         return {*pose, *self.battery[1:]}
+
+    @cached_property
+    def never_zero(self) -> set[str]:
+        """Those of `measured` that do not come to rest at 0."""
+        signs = ("linear_acceleration.z", "magnetic_field.z", "fluid_pressure", "latitude")
+        return {name for sign in signs for name in self.find(_is_any, sign)} & {*self.measured}
+
+    def means_nan(self, topic: str) -> bool:
+        """Whether it is a setpoint or one of PX4's messages, in which NaN stands for "none"."""
+        is_px4 = self.find(pa.types.is_integer, "timestamp") and not self.frame
+        return bool(is_px4) or ("setpoint" in topic.lower() and not self.is_command)
 
     def find(self, fits: Callable[[pa.DataType], bool], *names: str) -> list[str]:
         """These columns as the table spells them, if it has them all and their types fit."""

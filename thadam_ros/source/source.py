@@ -123,7 +123,9 @@ class Source(Closing):
         # Before the files are listed, so that work which ends meanwhile is not taken as seen.
         left = [own for folder in self.folders for own in folder.unfinished()]
         damaged = self.problems if is_judged and self.folders else None
-        chosen = self._convert(is_needed, with_blobs, with_fixes) if self.has_bags else set()
+        chosen = (
+            self._convert(is_needed, with_blobs, with_fixes, is_judged) if self.has_bags else set()
+        )
         self.tables = united_tables(self.folders, is_needed, damaged=damaged)
         recordings = recordings_in(self.folders, self.tables)
         self._files = RecordingFiles(recordings)
@@ -196,7 +198,9 @@ class Source(Closing):
             log.info("a node is writing to %s; its last minutes are not in files yet", root)
 
     @keeping_copies()
-    def _convert(self, is_needed: TopicTest, with_blobs: bool, with_fixes: bool) -> set[str]:
+    def _convert(
+        self, is_needed: TopicTest, with_blobs: bool, with_fixes: bool, is_judged: bool
+    ) -> set[str]:
         """Add a folder with the chosen bags' tables. Returns the names of all chosen recordings."""
         found = list(map(Bag, bags_under(self.path)))
         self._bag_names = leave_out_converted(self.folders, found)
@@ -224,7 +228,8 @@ class Source(Closing):
             return chosen
         only = {} if needed == self._topics else {"topics": needed}
         config = self._definitions.model_copy(update=only)
-        samples = convert_to_scratch(bags, folder.root, GenerationOptions(with_blobs), config)
+        generation = GenerationOptions(with_blobs)
+        samples = convert_to_scratch(bags, folder.root, generation, config, not is_judged)
         self.problems += samples.problems
         self._bag_timelines = {epoch: Timeline(own) for epoch, own in samples.surveys.items()}
         for bag, info in zip(bags, self.unconverted, strict=True):

@@ -40,7 +40,7 @@ class TableWriter:
         self.counts = start.counts.copy()
         self.output = output.open(plan, start.key, context, self.counts)
         self._plan = plan
-        self._warn = context.warn
+        self._context = context
         self._start = replace(start, states={})
         self._processor = TableProcessor(plan, context, self.counts, start.states)
         self._carried_name = f"rows:{plan.settings}"
@@ -75,7 +75,7 @@ class TableWriter:
         sealed = self.output.seal(everything)
         if sealed.carried:
             states[self._carried_name] = sealed.carried
-        if finished or self.counts.written >= _ROWS_TO_JUDGE:
+        if self._context.warns_of_flags and (finished or self.counts.written >= _ROWS_TO_JUDGE):
             self._warn_of_frequent_findings()
         return replace(
             self._start,
@@ -101,7 +101,8 @@ class TableWriter:
         for reason, count in self.counts.reasons.items():
             remedy = self._processor.remedy(reason.partition(":")[0])
             if remedy and 2 * count > self.counts.written:
-                self._warn(f"{self._plan.id}: over half of the rows are flagged {reason}; {remedy}")
+                what = f"over half of the rows are flagged {reason}"
+                self._context.warn(f"{self._plan.id}: {what}; {remedy}")
 
 
 class TableState(Enum):

@@ -20,7 +20,7 @@ from thadam_ros.model.findings import (
     format_span,
 )
 from thadam_ros.model.times import LATEST, SECOND
-from thadam_ros.timing.losses import base_interval
+from thadam_ros.timing.losses import IN_A_HEAP, SHORTEST_GAP, base_interval
 
 GRACE = 2 * SECOND
 """How long a recorder may take to connect to every topic, unless the rules say otherwise."""
@@ -36,7 +36,6 @@ _SLOW_FACTOR = 1.8
 _DROP_SPAN = 10 * SECOND
 _DROP_INTERVALS = 5
 _GAP_FACTOR = 5
-_SHORTEST_GAP = SECOND // 5
 _LONG_SILENCE = SECOND
 _MAX_KEPT = 1_000_000
 
@@ -89,14 +88,31 @@ class RisingTimes:
         return rising
 
 
+class FirstStamps:
+    """The stamps that a stream begins with. They show its rate, however unevenly it arrives."""
+
+    def __init__(self) -> None:
+        self.stamps: Ints = np.zeros(0, np.int64)
+
+    def add(self, stamps: Ints) -> None:
+        """Take in those of the next messages."""
+        if wanted := _GROUPED_INTERVALS + 1 - len(self.stamps):
+            self.stamps = np.append(self.stamps, stamps[:wanted])
+
+
 class Cadence:
     """Learns a stream's interval from its first messages, and then finds its gaps and slowdowns.
 
     An interval is judged once the next ten seconds are known, since a slowdown is not many gaps.
     """
 
-    def __init__(self, period: Period, on_gaps: Callable[[Ints], None] = lambda _: None) -> None:
-        """`on_gaps` is told when each gap begins, even within the grace."""
+    def __init__(
+        self,
+        period: Period,
+        on_gaps: Callable[[Ints], None] = lambda _: None,
+        sent: FirstStamps | None = None,
+    ) -> None:
+        """`on_gaps` is told when each gap begins, even within the grace. `sent` is kept ahead."""
         self.count = 0
         self.first = 0
         self.last = 0
@@ -106,7 +122,7 @@ class Cadence:
         """Whether each interval is near that, and not only the mean of ten."""
         self.is_patchy = False
         """Whether it keeps to a beat but misses much of it, as events seen in a camera's do too."""
-        self.longest_allowed = _SHORTEST_GAP
+        self.longest_allowed = SHORTEST_GAP
         """The longest silence that is no gap."""
         self.gaps = Episodes()
         self.drops = Episodes()
@@ -114,6 +130,7 @@ class Cadence:
         """The rate in Hz during the slowdowns."""
         self._period = period
         self._on_gaps = on_gaps
+        self._sent = sent
         self._is_known = False
         self._last_judged = 0
         """The interval before those that wait."""
@@ -152,18 +169,30 @@ class Cadence:
         self._is_known = True
         grouped = judged[: _GROUPED_INTERVALS + 1]
         for times in (self._waiting, judged):
-            self.interval = self.interval or _usual_interval(times[: _FIRST_INTERVALS + 1])
+            self.interval = self.interval or _usual_interval(times, _FIRST_INTERVALS, grouped)
         self.is_even = self.interval is not None
         if self.interval:
-            self.longest_allowed = max(_GAP_FACTOR * self.interval, _SHORTEST_GAP)
-        elif of_group := _usual_interval(grouped[::_GROUP]):
+            self.longest_allowed = max(_GAP_FACTOR * self.interval, SHORTEST_GAP)
+        elif of_group := _usual_interval(grouped[::_GROUP], _FIRST_INTERVALS, grouped[::_GROUP]):
             # A driver or a network delivers it in small heaps.
             self.interval = max(of_group // _GROUP, 1)
-            self.longest_allowed = max(2 * of_group, _SHORTEST_GAP)
+            self.longest_allowed = max(2 * of_group, SHORTEST_GAP)
         elif base_interval(grouped):
             self.is_patchy = True
-            self.interval = int(np.diff(grouped).mean())
-            self.longest_allowed = max(2 * _GROUP * self.interval, _SHORTEST_GAP)
+            self.interval = _mean_interval(grouped)
+            self.longest_allowed = max(2 * _GROUP * self.interval, SHORTEST_GAP)
+        elif self._sent and len(grouped) > FEWEST_INTERVALS:
+            self._learn_from(self._sent.stamps, grouped)
+
+    def _learn_from(self, stamps: Ints, arrivals: Ints) -> None:
+        """Stamps that keep a beat count if the messages come at about their pace."""
+        even = _usual_interval(stamps, _GROUPED_INTERVALS, stamps)
+        interval = even or (base_interval(stamps) and _mean_interval(stamps))
+        if interval and abs(_mean_interval(arrivals) - interval) <= _TOLERANCE * interval:
+            self.interval = interval
+            self.is_patchy = not even
+            between_heaps = int(np.sort(np.diff(arrivals))[-3])
+            self.longest_allowed = max(2 * _GROUP * interval, 2 * between_heaps, SHORTEST_GAP)
 
     def _judge(self, is_last: bool) -> None:
         times = self._waiting
@@ -193,6 +222,9 @@ class Cadence:
         ends = np.minimum(ends, len(times) - 1)
         totals = offsets_of(is_slow)
         begins_drop = is_whole & (2 * (totals[ends] - totals[slow]) > ends - slow)
+        # Messages that come in pairs have as many slow intervals, at their full rate.
+        mean_intervals = (times[ends] - times[slow]) / (ends - slow)
+        begins_drop &= mean_intervals > (1 + _TOLERANCE) * (self.interval or 0)
         if begins_drop.any():
             first = slow[begins_drop]
             rates = (ends[begins_drop] - first) * SECOND / (times[ends[begins_drop]] - times[first])
@@ -312,14 +344,20 @@ class GapFinder:
         return self._cadence
 
 
-def _usual_interval(times: Ints) -> int | None:
-    """The median interval, if nearly all of them are near it."""
-    intervals = np.diff(times)
+def _mean_interval(times: Ints) -> int:
+    return int(times[-1] - times[0]) // (len(times) - 1)
+
+
+def _usual_interval(times: Ints, most: int, wider: Ints) -> int | None:
+    """The median of the first intervals, if nearly all are near it. `wider` shows up a heap."""
+    intervals = np.diff(times[: most + 1])
     if len(intervals) < FEWEST_INTERVALS:
         return None
     median = int(np.median(intervals))
+    if median < IN_A_HEAP and len(wider) > 1 and _mean_interval(wider) > 2 * median:
+        return None
     is_near = np.abs(intervals - median) <= _TOLERANCE * median
-    return median if median and is_near.mean() >= _STEADY_SHARE else None
+    return median if median > 0 and is_near.mean() >= _STEADY_SHARE else None
 
 
 def describe_gaps(gaps: Episodes) -> str:

@@ -12,12 +12,18 @@ _FIRST_INTERVALS = 200
 _FEWEST_INTERVALS = 30
 _TOLERANCE = 0.25
 _FITTING_SHARE = 0.9
-_SINGLE_SHARE = 0.35
-_LONGEST_LOSS = 5
-"""A silence of more intervals is a gap."""
+_SINGLE_SHARE = 0.15
+_LONGEST_LOSS = 20
+"""A silence of more than this many mean intervals is a gap, unless it is also short."""
+SHORTEST_GAP = SECOND // 5
+IN_A_HEAP = SECOND // 500
+"""Messages that were held up together come closer than this."""
 _FEWEST_LOSSES = 5
 _LEAST_SHARE = 0.01
+_FEWEST_IN_A_SPELL = 20
+_SPELL_SHARE = 0.05
 _MILD_SLOWDOWN = 0.4
+_PATTERNS_OF_A_RATE = 2
 
 
 def base_interval(times: Ints) -> int | None:
@@ -31,6 +37,8 @@ def base_interval(times: Ints) -> int | None:
         return None
     base = int(singles.mean())
     multiples = intervals / base
+    if base < IN_A_HEAP and multiples.mean() > 1 / _SINGLE_SHARE:
+        return None
     fits = np.abs(multiples - np.rint(multiples)) <= _TOLERANCE
     return base if fits.mean() >= _FITTING_SHARE else None
 
@@ -46,6 +54,9 @@ class Losses:
         self._received_by_first = 0
         self._received_by_last = 0
         self._fitting = 0
+        self._longest = 0.0
+        self._patterns: set[tuple[int, int]] = set()
+        """A few of the ways in which it has gone: so many came, and then so many did not."""
         self._is_known = False
         self._waiting: Ints = np.zeros((2, 0), np.int64)
 
@@ -62,7 +73,11 @@ class Losses:
         times, log_times = self._waiting
         if not self._is_known:
             self._is_known = True
-            self.interval = base_interval(times[: _FIRST_INTERVALS + 1])
+            first = times[: _FIRST_INTERVALS + 1]
+            self.interval = base_interval(first)
+            if self.interval:
+                mean = np.minimum(np.diff(first), _LONGEST_LOSS * self.interval).mean()
+                self._longest = max(_LONGEST_LOSS * mean, SHORTEST_GAP) / self.interval
         self._waiting = self._waiting[:, -1:].copy()
         if not self.interval:
             return
@@ -72,9 +87,13 @@ class Losses:
         fits = np.abs(multiples[odd] - whole) <= _TOLERANCE
         self._fitting += len(multiples) - int((~fits).sum())
         # A message that is merely late is made up for by the short intervals after it.
-        self.missing += int((whole[(whole >= 0) & (whole <= _LONGEST_LOSS)] - 1).sum())
-        lost = odd[fits & (whole > 1) & (whole <= _LONGEST_LOSS)]
-        if len(lost):
+        self.missing += int((whole[(whole >= 0) & (whole <= self._longest)] - 1).sum())
+        is_loss = fits & (whole > 1) & (whole <= self._longest)
+        if len(lost := odd[is_loss]):
+            if len(self._patterns) <= _PATTERNS_OF_A_RATE:
+                came = np.diff(self.received + lost + 1, prepend=self._received_by_last)
+                patterns = zip(came.tolist(), (whole[is_loss] - 1).tolist(), strict=True)
+                self._patterns |= set(list(patterns)[not self.when :])
             if not self.when:
                 self._received_by_first = self.received + int(lost[0])
             self._received_by_last = self.received + int(lost[-1]) + 1
@@ -94,7 +113,19 @@ class Losses:
     @property
     def is_lossy(self) -> bool:
         """Whether that is more than the odd one."""
-        return self.when.count >= _FEWEST_LOSSES and self.share >= _LEAST_SHARE
+        is_spell = self.when.count >= _FEWEST_IN_A_SPELL and self._share_meanwhile >= _SPELL_SHARE
+        return is_spell or (self.when.count >= _FEWEST_LOSSES and self.share >= _LEAST_SHARE)
+
+    @property
+    def _share_meanwhile(self) -> float:
+        """How much is missing from the first loss to the last."""
+        missing = max(self.missing, 0)
+        return missing / max(self._received_by_last - self._received_by_first + missing, 1)
+
+    @property
+    def is_regular(self) -> bool:
+        """Whether it leaves out beats as evenly as can be, like a lower rate on the same ticks."""
+        return len(self._patterns) <= _PATTERNS_OF_A_RATE
 
     def account_for(self, drops: Episodes, slowest: float) -> bool:
         """Whether a stream's slowdowns, to this rate in Hz, are only the worst of these losses."""
@@ -105,11 +136,11 @@ class Losses:
         """What is missing, in words."""
         assert self.interval
         sent = self.received + self.missing + 1
+        share = f"{self.share:.0%}" if self.share >= _LEAST_SHARE else "under 1%"
         message = (
-            f"{subject} ({format_rate(SECOND / self.interval)}) misses {self.share:.0%} of its "
+            f"{subject} ({format_rate(SECOND / self.interval)}) misses {share} of its "
             f"messages here and there: {self.missing:,} of {sent:,}"
         )
-        meanwhile = self._received_by_last - self._received_by_first + self.missing
-        if 4 * meanwhile < 3 * sent:
-            message += f", which is {self.missing / meanwhile:.0%} while it lasts"
+        if 4 * self.share < 3 * self._share_meanwhile:
+            message += f", which is {self._share_meanwhile:.0%} while it lasts"
         return message
