@@ -6,6 +6,7 @@ import re
 import shutil
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ import thadam_ros
 from demo.circling_robot import link
 from support import SECOND, T0, require, sensors
 from support.bags import JOINTS, POSE, TF, db3, message, pose, poses, write_mcap
-from support.capture import capturing, live, put
+from support.capture import capturing, live, put, received
 from support.faults import FAULTS, robot_messages, write_robot
 from support.pipelines import dataset, fields, save
 from support.sensors import VENDOR, Rig, made
@@ -257,6 +258,22 @@ def test_findings_about_the_recorder_open_their_evidence(show, tmp_path):
         ("clock_step", "Stamps on /pose"),
         *((code, "Rates and gaps") for code in ("damaged", "topic_empty", "not_recording")),
     }
+
+
+def test_a_loss_opens_its_evidence_and_an_unfinished_folder_gives_its_remedy(show, tmp_path):
+    with capturing(live(), tmp_path / "node") as capture:
+        arrived = received([value for value in range(60) if not 30 <= value < 33])
+        capture.queue.put(replace(arrived, after_gap=[row == 30 for row in range(57)]))
+        put(capture, [60])
+    with capturing(live(), tmp_path / "node", crash=True) as capture:
+        put(capture, range(70, 80))
+    page = show(tmp_path / "node")
+    lost = page.get_by_role("button", name="messages_lost")
+    assert "from 33.0 s in" in lost.text_content()
+    assert "Time between messages on /t" in open_evidence(page, lost)
+    unfinished = page.locator(".finding", has_text="thadam recover")
+    assert unfinished.locator(".code").text_content() == "unfinished"
+    assert (unfinished.is_visible(), unfinished.evaluate("(own) => own.tagName")) == (True, "DIV")
 
 
 def test_findings_the_zoom_and_the_reset_work_from_the_keyboard(show, tmp_path):
