@@ -83,7 +83,8 @@ class Rivalry:
         self._count += len(stamps)
         times = np.hstack([self._times, [log_times, stamps, parents]])
         poses = np.hstack([self._poses, poses])
-        self._times, self._poses = times[:, -2 * _AROUND :].copy(), poses[:, -2 * _AROUND :].copy()
+        self._times = times[:, -2 * _AROUND :].copy()
+        self._poses = poses[:, -2 * _AROUND :].copy()
         with np.errstate(all="ignore"):
             spikes = _spikes_in(poses, times[2])
             if len(spikes):

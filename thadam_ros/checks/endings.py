@@ -51,9 +51,11 @@ def with_one_ending(
     working = max((last for checks, last in lasts.items() if not _is_log(checks)), default=0)
     longest = min(_LONGEST_SHUTDOWN, (period.end - period.start) // 4)
     if simulated and not any(checks.is_the_clock for checks in flows):
-        last, what, why = max(simulated), "every simulated topic", _PAUSED
+        last = max(simulated)
+        words = "every simulated topic stops {} before the end, " + _PAUSED
     elif not period.node_run and period.end - working <= longest:
-        last, what, why = working, "everything but the logs", "as it does in a shutdown"
+        last = working
+        words = "everything but the logs stops {} before the end, as it does in a shutdown"
     else:
         return findings
     ended = [
@@ -65,7 +67,7 @@ def with_one_ending(
     ]
     if last >= period.judged_end or len({own.topic for own in ended}) < 2:
         return findings
-    message = f"{what} stops {format_span(period.end - last)} before the end, {why}"
+    message = words.format(format_span(period.end - last))
     ending = finding("early_end", None, message, Episodes.of(last, period.end), "warning")
     return [*(own for own in findings if own not in ended), ending]
 

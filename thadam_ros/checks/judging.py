@@ -121,7 +121,8 @@ class Judge:
         """Run every check on one recording."""
         tables = self._tables.get(info.name, [])
         reader = RecordingReader(self._source, info, tables, self.rules.grace)
-        span, accounts = reader.span, reader.accounts
+        span = reader.span
+        accounts = reader.accounts
         checks = RecordingChecks(reader.periods.periods, self.rules.expect, reader.clock)
         damage = _read_all(reader, checks, observer)
         unseen = set() if reader.bag else reader.undecoded - checks.topics.keys()

@@ -304,26 +304,14 @@ class TimingRule:
                 yield broken(rule, "min_rate", topic, rate_message(topic, 0, rule), whole)
             elif self.slow.outside:
                 message = rate_message(topic, self.slow.lowest, rule)
-                yield broken(
-                    rule,
-                    "min_rate",
-                    topic,
-                    message,
-                    self.slow.outside,
-                    _allowed(SECOND / (rule.min_rate or 1)),
-                )
+                evidence = _allowed(rule.min_rate and SECOND / rule.min_rate)
+                yield broken(rule, "min_rate", topic, message, self.slow.outside, evidence)
         if self.fast:
             self.fast.finish()
             if self.fast.outside:
                 message = rate_message(topic, self.fast.highest, rule)
-                yield broken(
-                    rule,
-                    "max_rate",
-                    topic,
-                    message,
-                    self.fast.outside,
-                    _allowed(SECOND / (rule.max_rate or 1)),
-                )
+                evidence = _allowed(rule.max_rate and SECOND / rule.max_rate)
+                yield broken(rule, "max_rate", topic, message, self.fast.outside, evidence)
 
 
 def silent_message(subject: str, silence: int, rule: Expectation) -> str:

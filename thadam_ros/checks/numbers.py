@@ -70,7 +70,7 @@ class NotFinite:
         is_spread = 2 * (changes.end - changes.start) >= self._count
         return changes.count >= _FEWEST_CHANGES and is_spread
 
-    def severity(self, is_measured: bool, may_be_meant: bool = False) -> Severity | None:
+    def severity(self, is_measured: bool, may_be_meant: bool) -> Severity | None:
         """How grave it is in a sensor's measurement, or in a field whose meaning is not known."""
         if not self.after_finite:
             return None
@@ -109,7 +109,8 @@ class Stillness:
         values = np.concatenate([self._values, values])
         times = np.concatenate([self._times, log_times])
         tail = slice(-(_NOISY_STEPS + _STILL_STEPS + 2), None)
-        self._times, self._values = times[tail].copy(), values[tail].copy()
+        self._times = times[tail].copy()
+        self._values = values[tail].copy()
         is_change = values[1:] != values[:-1]
         if is_change.all() or not (self._still_since is not None or is_change.any()):
             self._still_since = None
@@ -122,7 +123,8 @@ class Stillness:
         starts = times[firsts]
         is_stuck = self._were_noisy(values, firsts)
         if self._still_since is not None and len(firsts) and firsts[0] < known:
-            is_stuck[0], starts[0] = True, self._still_since
+            is_stuck[0] = True
+            starts[0] = self._still_since
         goes_on = is_stuck.any() and is_stuck[-1] and lasts[-1] == len(values) - 1
         self._still_since = int(starts[-1]) if goes_on else None
         is_found = is_stuck & (times[lasts] - starts >= _STILL_SPAN)
@@ -237,11 +239,12 @@ class Numbers:
 
     def _turned_nan(self, subject: Subject) -> Iterator[Finding]:
         shape = self._shape
+        may_be_meant = shape.means_nan(subject.topic)
         grades: dict[Severity | None, list[str]] = {}
         for name, watcher in self._not_finite.items():
             is_measured = name in shape.measured
             if name not in shape.may_be_nan:
-                severity = watcher.severity(is_measured, shape.means_nan(subject.topic))
+                severity = watcher.severity(is_measured, may_be_meant)
                 grades.setdefault(severity, []).append(name)
             elif is_measured and watcher.is_gone:
                 grades.setdefault("warning", []).append(name)

@@ -75,7 +75,8 @@ class Series:
         is_new = np.diff(positions, prepend=self._position) != 0
         self._position = int(positions[-1])
         if not is_new.all():
-            log_times, stamps = log_times[is_new], stamps[is_new]
+            log_times = log_times[is_new]
+            stamps = stamps[is_new]
         is_zero = stamps == 0
         stamped = ~is_zero if is_zero.any() else slice(None)
         if not self.stamps.count and not is_zero.all():

@@ -105,7 +105,8 @@ class TfTree:
             if not child or (child not in self.links and len(self.links) >= _MAX_EDGES):
                 continue
             link = self.links.setdefault(child, Link())
-            log_times, codes = times[own], parent_codes[own]
+            log_times = times[own]
+            codes = parent_codes[own]
             values = poses_of(rows, shape, own) if shape.transform else None
             if period is None:
                 sent = zip(codes.tolist(), log_times.tolist(), strict=True)

@@ -21,7 +21,6 @@ from thadam_ros.model.batch import START
 from thadam_ros.model.findings import Episodes, Finding
 from thadam_ros.model.topics import CLOCK_TOPIC, is_tf_topic
 from thadam_ros.timing.gaps import Cadence, FirstStamps, Period
-from thadam_ros.timing.losses import Losses
 from thadam_ros.timing.simulated import Paced, SimulatedClock
 
 _MAX_SERIES = 200
@@ -193,21 +192,19 @@ class TopicChecks:
         is_scattered = any(
             losses.account_for(cadence.drops, cadence.slowest) for losses in lossy.values()
         )
-        if self.is_steady(own):
+        is_steady = self.is_steady(own)
+        if is_steady:
             found = own.flow.placed(cadence.findings(self.topic))
             yield from (one for one in found if not (is_scattered and one.code == "rate_drop"))
-        if cadence.interval and (is_scattered or not cadence.drops or not self.is_steady(own)):
-            for key, losses in lossy.items():
-                if self._is_loss_told(own, losses):
-                    subject = self.subject(key)
-                    message = losses.describe(str(subject))
-                    yield subject.finding("messages_missing", message, losses.when, "intervals")
-
-    def _is_loss_told(self, own: TopicPeriod, losses: Losses) -> bool:
-        """Not if its gaps say as much, or if it may be events that are seen on a sensor's beat."""
-        if self.is_steady(own):
-            return losses.when.count > 2 * own.cadence.gaps.count
-        return losses.share < _MOST_LOST_OF_EVENTS
+        if not cadence.interval or (is_steady and cadence.drops and not is_scattered):
+            return
+        for key, losses in lossy.items():
+            # Its gaps may say as much. With no rate, it may be events seen on a sensor's beat.
+            is_more_than_gaps = losses.when.count > 2 * cadence.gaps.count
+            if is_more_than_gaps if is_steady else losses.share < _MOST_LOST_OF_EVENTS:
+                subject = self.subject(key)
+                message = losses.describe(str(subject))
+                yield subject.finding("messages_missing", message, losses.when, "intervals")
 
     def _series_findings(self, own: TopicPeriod) -> Iterator[Finding]:
         shape = self.shape

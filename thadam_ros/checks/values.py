@@ -132,7 +132,8 @@ class Values:
 
     def _reported(self, subject: Subject, key: tuple[str, ...], when: Episodes) -> Finding:
         topic = subject.topic
-        name, level = key[0], int(float(key[1]))
+        name = key[0]
+        level = int(float(key[1]))
         words = self._errors.words[key]
         if self._shape.log:
             code = "log_error"

@@ -245,7 +245,8 @@ class BagConversion:
         folders = self._conversion.folders
         node_id = self._pipeline.options.pipeline.node_id
         job = Job(bag.files, bag.config, recording, starts, self._folder.root, folders, node_id)
-        is_scratch, warns = self._options.is_scratch, self._options.warns_of_flags
+        is_scratch = self._options.is_scratch
+        warns = self._options.warns_of_flags
         return replace(job, is_scratch=is_scratch, surveys=is_scratch, warns_of_flags=warns)
 
     def _run_here(self, jobs: Sequence[Job]) -> None:

@@ -324,18 +324,17 @@ def evidence_of(
     sketches = [_Sketch(found, verdict, traces, each) for found in findings]
     for table in verdict.reader.tables:
         _draw_rows(verdict, table, [own for own in sketches if table in own.tables.values()])
-    plain: list[Plain] = [
-        {"view": _view(found, traces), "spans": drawn_spans(found, traces), "tone": found.severity}
-        for found in findings
-    ]
-    for own, sketch in zip(plain, sketches, strict=True):
+    plain: list[Plain] = []
+    for found, sketch in zip(findings, sketches, strict=True):
         kind = sketch.evidence.kind
         if kind == "signal":
             _draw_signal(verdict, sketch, traces, signals)
         elif kind == "log time":
             _draw_log_clock(verdict, sketch, traces)
-        if (panels := sketch.panels()) or kind == "tree":
-            own |= {"panels": panels, "tree": kind == "tree"}
+        own = {"view": sketch.view, "spans": drawn_spans(found, traces), "tone": found.severity}
+        panels = sketch.panels()
+        is_tree = kind == "tree"
+        plain.append(own | {"panels": panels, "tree": is_tree} if panels or is_tree else own)
     return plain
 
 

@@ -132,7 +132,8 @@ def _entry(
         _findings_list(verdict.findings, most, drawn),
     ]
     if traces:
-        shown, points = verdict.findings[: min(most, drawn)], drawn * _POINTS_OF_A_FINDING
+        shown = verdict.findings[: min(most, drawn)]
+        points = drawn * _POINTS_OF_A_FINDING
         parts += plots(
             {
                 "range": [traces.edges[0], traces.edges[-1]],

@@ -185,8 +185,10 @@ class Source(Closing):
         bag = self._bags.get(info.epoch)
         if not bag:
             return self.selection.span_of(Timeline.between(info.start, info.end))
-        with bag:
-            return self.selection.span_of(timeline_of_bag(bag))
+        if info.epoch not in self._bag_timelines:
+            with bag:
+                self._bag_timelines[info.epoch] = timeline_of_bag(bag)
+        return self.selection.span_of(self._bag_timelines[info.epoch])
 
     def _note_unfinished(self, left: Sequence[Unfinished]) -> None:
         epochs = {info.epoch for info in self.recordings}
