@@ -249,6 +249,26 @@ def test_topics_that_all_stop_at_once(later, is_simulated, severities, check):
     assert [own.severity for own in check(rig)] == severities
 
 
+def test_a_stop_with_a_logged_error_is_no_shutdown(rig, check):
+    for second, level in ((0.5, 50), (4, 20)):
+        rig.once("/rosout", "rcl_interfaces/msg/Log", rig.seconds + second, level=level)
+    assert ("early_end", "error", "/imu") in gist(check(rig))
+
+
+def test_a_board_that_stamps_from_its_boot_and_dies_is_no_paused_simulator(check):
+    rig = Rig(0)
+    rig.messages = []
+    for topic in ("/front", "/rear"):
+        rig.add(topic, stamp=lambda t: t + 100 - T0 / SECOND, keep=lambda t: t < 20)
+    assert ("early_end", "error", "/front") in gist(check(rig.add("/camera", CAMERA)))
+
+
+@pytest.mark.parametrize("topic", ["/particle_counter", "/power/cost"])
+def test_a_sensor_is_not_taken_for_a_navigators_topic(topic, check):
+    rig = Rig(0).add(topic, VECTOR, keep=lambda t: t < 20)
+    assert gist(check(rig)) == [("early_end", "error", topic)]
+
+
 def test_what_a_navigator_sends_only_while_it_drives(rig, check):
     for topic in ("/amcl_pose", "/r2/lookahead_point", "/cost_cloud"):
         rig.add(topic, POSE, keep=lambda t: t < rig.moment)

@@ -44,7 +44,10 @@ def stopped_clock(
 def with_one_ending(
     findings: list[Finding], topics: Mapping[str, TopicChecks], period: Period
 ) -> list[Finding]:
-    """One warning stands for the topics that a pause or a shutdown has ended."""
+    """One warning stands for the topics that a pause or a shutdown has ended.
+
+    It was neither if an error is logged then, or if a sensor with wall-clock stamps goes on.
+    """
     flows = {own: own.periods[period] for own in topics.values() if period in own.periods}
     lasts = {checks: own.flow.on_log.cadence.last for checks, own in flows.items()}
     simulated = [lasts[c] for c, own in flows.items() if c.is_steady(own) and own.flow.is_simulated]
@@ -65,7 +68,12 @@ def with_one_ending(
         and last - GRACE <= (own.start or 0) < period.end
         and (own.end or 0) >= period.judged_end
     ]
-    if last >= period.judged_end or len({own.topic for own in ended}) < 2:
+    has_failed = any(own.code == "log_error" and (own.end or 0) >= last - GRACE for own in findings)
+    goes_on = any(
+        checks.shape.is_sensor and own.flow.has_wall_stamps and lasts[checks] > last + GRACE
+        for checks, own in flows.items()
+    )
+    if has_failed or goes_on or last >= period.judged_end or len({own.topic for own in ended}) < 2:
         return findings
     message = words.format(format_span(period.end - last))
     ending = finding("early_end", None, message, Episodes.of(last, period.end), "warning")
