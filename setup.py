@@ -36,7 +36,7 @@ TEST = [
     "mcap-ros2-support",
     "playwright",
 ]
-READERS = ["fastparquet", "polars", "psutil", "scipy", "evo", "pymap3d"]
+READERS = ["fastparquet", "polars", "psutil", "scipy", "evo", "pymap3d", "geojson", "pypcd4"]
 
 setup(
     name=NAME,
@@ -54,6 +54,7 @@ setup(
     ],
     install_requires=[
         "apsw>=3.44",
+        "argcomplete",
         "lz4",
         "mcap>=1.1",
         "numpy>=1.21.5",

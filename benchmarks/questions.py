@@ -1,4 +1,4 @@
-"""TF lookups, one signal beside a conversion, and memory on a long bag: questions.py [RUNS]."""
+"""TF lookups, a signal, `find` and a summary, and memory on a long bag: questions.py [RUNS]."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from common import SCRATCH, THADAM, compare, script
+from common import ROOT, SCRATCH, THADAM, compare, script
 from convert import made, mix_bag
 
 from thadam_ros.model.arrays import timestamps
@@ -63,8 +63,43 @@ def one_signal(runs: int) -> None:
     compare("600 s mix", commands, OUT, runs)
 
 
+def find_and_export(runs: int) -> None:
+    speed = "/odom.twist.twist.linear.@norm"
+    shock = "/imu.linear_acceleration.@norm"
+    output = ["-o", OUT / "x.parquet"]
+    condition = f"{speed} > 0.5 and {shock} > 9.81"
+    for name, bag, count in (("600", mix_bag(), runs), ("6,000", long_bag(), 1)):
+        commands = {
+            "export two signals": [*THADAM, "export", bag, speed, shock, *output],
+            "find by the same two": [*THADAM, "find", bag, condition, *output],
+        }
+        compare(f"{name} s mix", commands, OUT, count)
+
+
+def summary_of_many() -> None:
+    """Each bag is the odometry of the sample robot's errand, logged at an hour of its own."""
+    sys.path.insert(0, str(ROOT))
+    from demo import errand_robot
+    from demo.messages import SECOND, write_bag
+
+    messages = [
+        own for own in errand_robot.recording(1_780_000_000 * SECOND, 0.6) if own.topic == "/odom"
+    ]
+    for count in (100, 1000):
+        folder = SCRATCH / f"errands_{count}"
+        for hour in () if folder.exists() else range(count):
+            moved = (own._replace(time=own.time + hour * 3600 * SECOND) for own in messages)
+            write_bag(folder / f"run{hour}.mcap", moved)
+        command = [*THADAM, "export", folder, SIGNAL, "--summary", "-o", OUT / "x.parquet"]
+        compare(f"{count:,} bags", {"export --summary": command}, OUT, 1)
+
+
+def long_bag() -> Path:
+    return made("mix_6000.mcap", script("make_mix.py", "{}", "6000"))
+
+
 def long_recording() -> None:
-    bag = made("mix_6000.mcap", script("make_mix.py", "{}", "6000"))
+    bag = long_bag()
     output = ["-o", OUT / "x.parquet"]
     signals = ["/imu.orientation.@yaw.@unwrap", f"{SIGNAL}:linear"]
     commands = {
@@ -78,4 +113,6 @@ def long_recording() -> None:
 if __name__ == "__main__":
     tf_lookups()
     one_signal(int(sys.argv[1]) if sys.argv[1:] else 5)
+    find_and_export(int(sys.argv[1]) if sys.argv[1:] else 5)
+    summary_of_many()
     long_recording()

@@ -5,6 +5,7 @@ import sys
 import tempfile
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
@@ -153,6 +154,24 @@ def recorded(request, tmp_path):
         return folder / "out"
 
     return make
+
+
+class Errand(NamedTuple):
+    bag: Path
+    folder: Path
+
+
+@pytest.fixture(scope="session")
+def errand(tmp_path_factory):
+    """The sample robot's errand as a bag and as a data folder, which no test may change."""
+    import thadam_ros
+    from demo import errand_robot
+    from support import T0
+    from support.bags import write_mcap
+
+    root = tmp_path_factory.mktemp("errand")
+    thadam_ros.convert(write_mcap(root / "a.mcap", errand_robot.recording(T0, 0.6)), root / "out")
+    return Errand(root / "a.mcap", root / "out")
 
 
 @pytest.fixture(scope="session")

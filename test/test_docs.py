@@ -35,7 +35,7 @@ def test_every_released_key_is_in_the_reference():
 @pytest.mark.parametrize("name", COMMANDS)
 def test_a_commands_help_has_examples_that_it_accepts(name):
     parser = command_parser(name)
-    examples = re.findall(rf"(?m)^ +thadam {name}\b([^>\n]*)", parser.format_help())
+    examples = re.findall(rf"(?m)^ +thadam {name}\b((?:'.*'|[^>\n])*)", parser.format_help())
     assert examples
     for example in examples:
         parser.parse_args(shlex.split(example))

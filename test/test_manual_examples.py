@@ -54,7 +54,16 @@ def written(folder):
 def test_the_recipes_give_the_same_from_converted_folders(samples, tmp_path, monkeypatch):
     recipes = console_examples(DOCS / "recipes.md")
     assert len(recipes) >= 9
-    bags = {name: samples / name for name in ("bags/monday.mcap", "bags")}
+    bags = {
+        name: samples / name
+        for name in (
+            "bags/monday.mcap",
+            "bags",
+            "errands",
+            "errands/slow.mcap",
+            "errands/fast.mcap",
+        )
+    }
     folders = {name: tmp_path / f"out{number}" for number, name in enumerate(bags)}
     for name, bag in bags.items():
         thadam_ros.convert(bag, folders[name], with_blobs=True)

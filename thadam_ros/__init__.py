@@ -11,15 +11,9 @@ from thadam_ros.version import VERSION as __version__  # noqa: N811
 if TYPE_CHECKING:
     from thadam_ros.api.bags import convert, read_bag
     from thadam_ros.api.dataset import open_dataset
-    from thadam_ros.api.questions import (
-        align,
-        check,
-        export,
-        extract,
-        lookup_transform,
-        sql,
-        tf_tree,
-    )
+    from thadam_ros.api.questions import align, extract, lookup_transform, sql, tf_tree
+    from thadam_ros.api.signals import export, find
+    from thadam_ros.api.verdicts import check, compare, inspect, report
     from thadam_ros.model.counts import Control, Result
 
 __all__ = [
@@ -31,12 +25,16 @@ __all__ = [
     "__version__",
     "align",
     "check",
+    "compare",
     "convert",
     "export",
     "extract",
+    "find",
+    "inspect",
     "lookup_transform",
     "open_dataset",
     "read_bag",
+    "report",
     "sql",
     "tf_tree",
 ]
@@ -45,10 +43,9 @@ __all__ = [
 _HOMES = {
     "Control": "model.counts",
     "Result": "model.counts",
-    **dict.fromkeys(
-        ("align", "check", "export", "extract", "lookup_transform", "sql", "tf_tree"),
-        "api.questions",
-    ),
+    **dict.fromkeys(("align", "extract", "lookup_transform", "sql", "tf_tree"), "api.questions"),
+    **dict.fromkeys(("export", "find"), "api.signals"),
+    **dict.fromkeys(("check", "compare", "inspect", "report"), "api.verdicts"),
     "convert": "api.bags",
     "open_dataset": "api.dataset",
     "read_bag": "api.bags",

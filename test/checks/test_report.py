@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 import thadam_ros
@@ -49,8 +50,8 @@ def show(tmp_path, thadam):
             lambda own: own.url.startswith((page_url, "blob:")) or complaints.append(own.url),
         )
 
-        def open_report(source, *more, width=1200):
-            verb = "export" if more and more[0] != "--rules" else "report"
+        def open_report(source, *more, width=1200, verb=None):
+            verb = verb or ("export" if more and more[0] != "--rules" else "report")
             assert thadam(verb, source, *more, "-o", tmp_path / "r.html")[0] in (0, 3)
             page.set_viewport_size({"width": width, "height": 800})
             page.goto(page_url)
@@ -494,3 +495,77 @@ def test_a_plot_is_saved_as_a_picture_and_offered_to_no_cloud_service(show, tmp_
         page.get_by_role("button", name="Save PNG").click()
     assert saving.value.path().read_bytes().startswith(b"\x89PNG")
     assert page.locator(".modebar-btn").count() == 0
+
+
+PANELS = """[...document.querySelectorAll('.panel')].map((panel) =>
+    [...panel.querySelectorAll('.legend button')].map((button) => button.textContent))"""
+
+
+@pytest.mark.parametrize("width", [1200, 400])
+def test_signals_get_stacked_panels_that_zoom_together(width, show, errand):
+    signals = [
+        "v=/odom.twist.twist.linear.x",
+        "v=/cmd_vel.linear.x",
+        "/battery.voltage",
+        "/battery.current",
+    ]
+    signals += [
+        "/odom.pose.pose.position.x",
+        "/odom.pose.pose.position.y",
+        "/scan.ranges[*]",
+        "v_error=/cmd_vel.linear.x - 1",
+    ]
+    page = show(errand.bag, *signals, width=width)
+    assert page.evaluate(PANELS) == [
+        ["v: /odom.twist.twist.linear.x", "v: /cmd_vel.linear.x", "v_error"],
+        *(signals[2:3], signals[3:4], signals[4:6], [f"/scan.ranges[{beam}]" for beam in range(3)]),
+    ]
+    speeds, volts = (y_range(page.locator(".timed").nth(number)) for number in (0, 1))
+    assert speeds[1] < 1 < 24 < volts[0]
+    page.keyboard.press("+")
+    assert view(page) == [7.5, 22.5]
+    assert fits_the_screen(page)
+    with page.expect_download() as saved:
+        page.get_by_role("button", name="Save PNG").click()
+    assert Image.open(saved.value.path()).size == (1200, 1250)
+
+
+def test_recordings_are_overlaid_in_a_plot_and_in_a_comparison(show, tmp_path):
+    a, b = (
+        write_mcap(tmp_path / f"{n}.mcap", poses(200 * n, start=T0 + n * 900 * SECOND))
+        for n in (1, 2)
+    )
+    starts = "document.querySelector('.timed').data.slice(0, 2).map((line) => [line.x.length, Math.round(line.x[0])])"
+    page = show(a, b, "x=/pose.pose.position.x")
+    assert [[own[:2] for own in panel] for panel in page.evaluate(PANELS)] == [["1-", "2-"]]
+    assert page.evaluate(starts) == [[200, 0], [400, 0]]
+    page = show(a, b, "x=/pose.pose.position.x", verb="compare", width=400)
+    assert page.evaluate(PANELS) == [["A: x", "B: x"]]
+    assert page.evaluate(starts) == [[200, 0], [400, 0]]
+    expect(page.get_by_text("No topic has changed.")).to_be_visible()
+    assert fits_the_screen(page)
+    expect(show(a, b, verb="compare").get_by_text("No finding is new or gone.")).to_be_visible()
+
+
+def test_pairs_are_drawn_as_paths_at_equal_scale(show, errand):
+    odom = ["<b>x=/odom.pose.pose.position.x", "y=/odom.pose.pose.position.y + 1"]
+    page = show(errand.bag, *odom, "/fix.@east", "/fix.@north", "--xy")
+    assert page.evaluate(PANELS) == [["y against <b>x", "/fix.@north against /fix.@east"]]
+    plot = page.locator(".map")
+    scales = "(plot) => ['xaxis', 'yaxis'].map((axis) => Math.abs(plot._fullLayout[axis]._m))"
+    across, up = plot.evaluate(scales)
+    assert across == pytest.approx(up, rel=1e-3)
+    assert plot.evaluate("(plot) => plot.data.map((path) => path.x.length)") == [601, 31]
+    expect(plot.locator(".xtitle")).to_contain_text("<b>x")
+    with page.expect_download():
+        page.get_by_role("button", name="Save PNG").click()
+
+
+def test_a_broken_never_rule_opens_its_signals(show, errand, tmp_path):
+    rules = save(
+        tmp_path / "rules.yaml",
+        {"expect": [{"never": "/scan.ranges.@min < 0.4 and /odom.@age < 1"}]},
+    )
+    page = show(errand.bag, "--rules", rules)
+    page.locator("button.finding", has_text="expect.never").click()
+    assert ["/scan.ranges.@min"] in page.evaluate(PANELS)

@@ -93,7 +93,7 @@ def test_ctrl_c_in_align(out, tmp_path):
     # A background job's children inherit an ignored SIGINT.
     heeding = ["env", "--default-signal=INT", *command]
     with subprocess.Popen(heeding, stderr=subprocess.PIPE, text=True) as process:
-        eventually(lambda: any(tmp_path.glob(".thadam-*/spill")))
+        eventually(lambda: any(tmp_path.glob(".thadam-*/*/spill")))
         process.send_signal(signal.SIGINT)
         errors = process.communicate(timeout=60)[1]
     assert (process.returncode, "Traceback" in errors) == (130, False)

@@ -356,7 +356,7 @@ def test_a_trigger_that_cannot_be_followed_says_so(when, words, tmp_path, thadam
         ({"id": "t", "when": {"signal": "/a.b"}}, "give a signal and one test"),
         ({"id": "t", "when": {"signal": "/a.b", "gt": 1, "lt": 2}}, "give a signal and one test"),
         ({"id": "t", "when": {"topic": "/a"}}, "a topic and silent_for"),
-        ({"id": "t", "when": {"signal": "tf[a,b].translation.x", "gt": 1}}, "TF lookup"),
+        ({"id": "t", "when": {"signal": "tf[a,b].translation.x", "gt": 1}}, "cannot look TF up"),
         ({"id": "t", "when": {"signal": "/+/a.b", "gt": 1}}, "not one topic's name"),
         ({"id": "t", "when": {"signal": "/a.b", "eq": [1]}}, "must be one value"),
     ],

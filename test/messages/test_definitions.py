@@ -7,7 +7,13 @@ from support import require_module
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.messages.idl_text import parse_idl
 from thadam_ros.messages.msg_text import parse_bundle, parse_interface, render_bundle
-from thadam_ros.messages.types import SEQUENCE, DefinitionError, FieldDeclaration, full_name
+from thadam_ros.messages.types import (
+    SEQUENCE,
+    Constant,
+    DefinitionError,
+    FieldDeclaration,
+    full_name,
+)
 from thadam_ros.model.batch import Channel
 
 RULE = "\n" + "=" * 80 + "\nMSG: "
@@ -25,13 +31,18 @@ def installed(pattern):
     return [("/".join((*path.parts[-3:-1], path.stem)), path) for path in files]
 
 
+def constants_first(declared):
+    return sorted(declared, key=lambda own: not isinstance(own, Constant))
+
+
 def test_every_installed_msg_file_reads_as_rosidl_adapter_reads_it():
     files = installed("msg/*.msg")
     from rosidl_adapter.parser import parse_message_file
 
     for name, path in files:
-        expected = []
-        for field in parse_message_file(name.split("/")[0], str(path)).fields:
+        parsed = parse_message_file(name.split("/")[0], str(path))
+        expected = [Constant(own.name, own.type, own.value) for own in parsed.constants]
+        for field in parsed.fields:
             kind = field.type
             length = (
                 kind.array_size
@@ -43,7 +54,7 @@ def test_every_installed_msg_file_reads_as_rosidl_adapter_reads_it():
             expected.append(
                 FieldDeclaration(field.name, full_name(kind.type, kind.pkg_name or ""), length)
             )
-        assert parse_interface(name, path.read_text())[name] == expected
+        assert constants_first(parse_interface(name, path.read_text())[name]) == expected
 
 
 @pytest.mark.parametrize("kind", ["msg", "srv", "action"])
@@ -51,8 +62,13 @@ def test_every_installed_idl_file_agrees_with_its_source(kind):
     def normal(types):
         return {
             name: [
-                (f.name, {"char": "uint8"}.get(f.type, f.type), f.length)
-                for f in fields
+                (
+                    f.name,
+                    {"char": "uint8"}.get(f.type, f.type),
+                    getattr(f, "length", None),
+                    getattr(f, "value", None),
+                )
+                for f in constants_first(fields)
                 if "at_least_one" not in f.name
             ]
             for name, fields in types.items()
@@ -68,6 +84,8 @@ def test_every_installed_idl_file_agrees_with_its_source(kind):
 def test_constants_defaults_and_bounds():
     text = 'int32 A=1\r\nstring B = "x # y"\nstring<=5[<=2]\tnames ["a=b"] # note\nwstring w\nP[2] p\ntime t\n'
     assert parse_bundle("pkg/msg/T", text)["pkg/msg/T"] == [
+        Constant("A", "int32", 1),
+        Constant("B", "string", '"x'),  # As in ROS, a comment may begin within quotes.
         FieldDeclaration("names", "string", SEQUENCE),
         FieldDeclaration("w", "wstring"),
         FieldDeclaration("p", "pkg/msg/P", 2),

@@ -15,6 +15,7 @@ from demo.messages import STORE
 from support import ROOT, SECOND, T0
 from support.bags import TF, message, write_mcap
 from support.pipelines import column, plain
+from support.sensors import cloud
 from thadam_ros.tf.buffer import POSE_COLUMNS
 
 DEBIAN_PYTHON = "/usr/bin/python3"
@@ -82,15 +83,45 @@ def random_tree(rng):
     return [transforms[i] for i in rng.permutation(len(transforms))]
 
 
+def transform_message(time, transform):
+    stamp, parent, child, pose, is_static = transform
+    made = link(stamp, parent, child, dict(zip("xyz", pose[:3], strict=True)))
+    made["transform"]["rotation"] = dict(zip("xyzw", pose[3:], strict=True))
+    return message("/tf_static" if is_static else "/tf", TF, time, transforms=[made])
+
+
 def write_transforms(path, transforms):
-    messages = []
-    for arrival, (stamp, parent, child, pose, is_static) in enumerate(transforms):
-        made = link(stamp, parent, child, dict(zip("xyz", pose[:3], strict=True)))
-        made["transform"]["rotation"] = dict(zip("xyzw", pose[3:], strict=True))
-        messages.append(
-            message("/tf_static" if is_static else "/tf", TF, T0 + arrival, transforms=[made])
-        )
-    return write_mcap(path, messages)
+    return write_mcap(path, [transform_message(T0 + i, own) for i, own in enumerate(transforms)])
+
+
+def test_points_are_moved_as_tf2_moves_them(tf2, tmp_path, caplog):
+    """Each cloud is logged well after its stamp. The first is from before TF began."""
+    rng = np.random.default_rng(1)
+
+    def any_pose():
+        return [*rng.normal(size=3) * 5, *Rotation.random(random_state=rng).as_quat()]
+
+    moving = [[BEGIN + i * SECOND // 10, "map", "base", any_pose(), False] for i in range(50)]
+    transforms = [[BEGIN, "base", side, any_pose(), True] for side in ("left", "right")] + moving
+    names = ["x", "y", "z", "normal_x", "normal_y", "normal_z"]
+    stamps = [BEGIN - SECOND // 2, *(BEGIN + np.sort(rng.integers(0, 4 * SECOND, 9))).tolist()]
+    clouds = rng.normal(size=(10, 20, 6)).astype("f4")
+    frames = ["left", "right"] * 5
+    messages = [transform_message(max(own[0], BEGIN), own) for own in transforms] + [
+        cloud(stamp + SECOND // 3, own.view([(name, "f4") for name in names])[:, 0], frame, stamp)
+        for stamp, own, frame in zip(stamps, clouds, frames, strict=True)
+    ]
+    bag = write_mcap(tmp_path / "a.mcap", sorted(messages, key=lambda own: own.time))
+    moved = thadam_ros.extract(bag, "/points", frame="map")
+    failed, *theirs = tf2(transforms, [("map", *pair) for pair in zip(frames, stamps, strict=True)])
+    expected = [
+        np.hstack([turn.apply(own[:, :3]) + pose[:3], turn.apply(own[:, 3:])])
+        for own, pose in zip(clouds[1:].astype(float), theirs, strict=True)
+        if (turn := Rotation.from_quat(pose[3:])) is not None
+    ]
+    ours = np.column_stack([moved[name].to_numpy() for name in names])
+    np.testing.assert_allclose(ours, np.vstack(expected), atol=1e-6)
+    assert f"1 lookups failed with {failed}" in caplog.text
 
 
 def test_random_trees_equal_tf2(tf2, tmp_path, sweep):

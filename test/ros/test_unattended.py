@@ -16,7 +16,7 @@ from support.bags import STRING
 from support.incidents import incidents, messages_in
 from support.integers import INT32, flushed, logged, numbers, send
 from support.mix import TABLES, assert_captured, counts_sent, publish, shipped_config
-from support.pipelines import column, dataset, fields, save, sink, stored
+from support.pipelines import column, dataset, fields, plain, save, sink, stored
 from support.s3 import KEY_ID, SECRET, finished_files
 from thadam_ros.generate.automatic import LIVE_SOURCE
 
@@ -315,3 +315,51 @@ def test_the_robots_file_turns_red_when_a_sensor_stops_and_green_when_it_returns
     workload.send_signal(signal.SIGCONT)
     print(f"green after {becomes(0):.2f} s")
     eventually(lambda: status() == 0)
+
+
+def test_a_condition_gives_the_same_spans_live_and_from_a_bag_across_a_kill(robot, thadam):
+    """The bag is a snapshot of the node's own log, so it has the very same messages."""
+    condition = "/speed.data > 5 and /distance.data < 3 and /fix.status.status >= STATUS_FIX"
+    hold = SECOND // 10
+    trigger = {"id": "t", "when": condition, "hold": "100ms", "before": "0s", "after": "0s"}
+    content = {
+        "version": 1,
+        "pipeline": {"min_free_disk": "1MiB"},
+        "sources": [{"id": "ros", "kind": "ros2_live", "config": {"auto_datasets": True}}],
+        "wal": {"retain_for": "10m"},
+        "triggers": [trigger],
+    }
+    node = robot.capture(content)
+    speed, distance = (robot.publisher(INT32, name) for name in ("/speed", "/distance"))
+    fix = robot.publisher("sensor_msgs/msg/NavSatFix", "/fix")
+
+    def drive(ticks):
+        for tick in ticks:
+            send(speed, [tick // 4 % 10])
+            send(distance, [tick // 7 % 5])
+            fixed = fix.msg_type()
+            fixed.status.status = 0
+            fix.publish(fixed)
+            time.sleep(0.02)
+
+    drive(range(100))
+    assert robot.call("flush").success
+    drive(range(100, 158))
+    robot.stop(node, signal.SIGKILL)
+    node = robot.capture(content)
+    eventually(lambda: robot.log().count("/fix") > 1)
+    for publisher in (speed, distance, fix):
+        robot.matched(publisher)
+    drive(range(158, 400))
+    assert robot.call("snapshot").success
+    robot.stop(node)
+
+    (bag,) = robot.data.glob("snapshots/*")
+    thadam("run", robot.folder / "capture.yaml", "--bag", bag, "--data-dir", robot.folder / "desk")
+    live, desk = (
+        [own["fired"] for own in incidents(root)] for root in (robot.data, robot.folder / "desk")
+    )
+    for source in (bag, robot.data):
+        starts = column(plain(thadam_ros.find(source, condition, hold="100ms")), "start")
+        assert live == desk == [start + hold for start in starts]
+    assert len(live) >= 4

@@ -112,7 +112,7 @@ def test_each_function_and_pick(signal, values, expected):
         ("v[0]", "this is not a list"),
         ("l[0", "at character 4: expected a closing ]"),
         ("q", "this is not one number"),
-        ("v + 1", "'+' does not belong here"),
+        ("v 1", "'1' does not belong here"),
         ("v" * 3000, "at most 2,000 characters"),
     ],
 )

@@ -44,7 +44,7 @@ class Example(NamedTuple):
 
 def _without_hashes(text):
     """A recording's hash depends on the version of the library that wrote its bag."""
-    return re.sub(r"(?<=day)-[0-9a-f]{8}\b", "", text)
+    return re.sub(r"(day|slow|fast)-[0-9a-f]{8}\b", r"\1", text)
 
 
 def console_examples(page):

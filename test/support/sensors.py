@@ -107,3 +107,29 @@ class Rig:
 
     def save(self, path):
         return save(path, sorted(self.messages, key=lambda own: own.time))
+
+
+def cloud(time, points, frame, stamp=None):
+    """A PointCloud2 of a structured array."""
+    kinds = {"u2": 4, "f4": 7, "f8": 8}
+    fields = [
+        {"name": name, "offset": offset, "datatype": kinds[kind.str[1:]], "count": 1}
+        for name, (kind, offset) in points.dtype.fields.items()
+    ]
+    sizes = {
+        "height": 1,
+        "width": len(points),
+        "point_step": points.itemsize,
+        "row_step": points.nbytes,
+    }
+    header = {"stamp": time if stamp is None else stamp, "frame_id": frame}
+    data = list(points.tobytes())
+    return message(
+        "/points",
+        "sensor_msgs/msg/PointCloud2",
+        time,
+        header=header,
+        fields=fields,
+        data=data,
+        **sizes,
+    )

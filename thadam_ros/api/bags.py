@@ -12,11 +12,19 @@ from thadam_ros.config.triggers import checked_tags
 from thadam_ros.conversion.generated import convert_bags, made_portable, read_tables
 from thadam_ros.conversion.jobs import Workers
 from thadam_ros.conversion.pipeline import run_bags
-from thadam_ros.conversion.sources import ConvertOptions, bag_config
+from thadam_ros.conversion.sources import ConvertOptions, SourceBag, bag_config
 from thadam_ros.generate.proposals import GenerationOptions
+from thadam_ros.incidents.bag_feed import Foreseen
 from thadam_ros.model.counts import Control, Result
 from thadam_ros.model.errors import UsageError
 from thadam_ros.model.options import AnyPath, Filters, MomentLike, Paths, listed
+
+
+def foresee(pipeline: Pipeline, bag: SourceBag) -> Foreseen:
+    """For `ConvertOptions`. Few conversions need it, so it is loaded only when one does."""
+    from thadam_ros.evaluation import foresight
+
+    return foresight.foresee(pipeline, bag)
 
 
 def convert(
@@ -56,7 +64,9 @@ def convert(
     paths = list(map(Path, listed(bags)))
     labels = checked_tags((key, str(value)) for key, value in (tags or {}).items())
     workers = Workers(jobs, scheduler)
-    options = ConvertOptions(selection, overwrite, workers, control or Control(), labels)
+    options = ConvertOptions(
+        selection, overwrite, workers, control or Control(), labels, foresee=foresee
+    )
     if config is None:
         generation = GenerationOptions(with_blobs, joints_by_name)
         return convert_bags(paths, Path(output), generation, options, portable)

@@ -1,32 +1,33 @@
-"""The questions as Python functions."""
+"""The questions about tables, transforms, images and points, as Python functions."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any, overload
 
 import pyarrow as pa
 
-from thadam_ros.checks.judging import Judge
-from thadam_ros.checks.rules import RulesLike, given_rules
-from thadam_ros.conversion.sources import bag_config
+from thadam_ros.api.sources import MatchOptions, Output, SourceOptions, open_source
 from thadam_ros.join.inputs import Matching
 from thadam_ros.model.arrays import Ints, nanoseconds
-from thadam_ros.model.errors import IncompleteError, UsageError, Warnings, suggest
-from thadam_ros.model.findings import Finding
-from thadam_ros.model.options import AnyPath, DurationLike, MomentLike, Paths, listed
+from thadam_ros.model.errors import UsageError
+from thadam_ros.model.options import (
+    DurationLike,
+    Paths,
+    listed,
+    optional_limit,
+)
+from thadam_ros.model.topics import tf_topics
 from thadam_ros.questions.align import answer_align
-from thadam_ros.questions.export import ExportQuestion, answer_export
-from thadam_ros.questions.extract import answer_points, find_bulky, write_images
+from thadam_ros.questions.extract import find_bulky, write_images
 from thadam_ros.questions.output import Delivery, write_parquet
-from thadam_ros.questions.plot import write_plot
+from thadam_ros.questions.pcd import write_pcd
+from thadam_ros.questions.points import answer_points
 from thadam_ros.questions.sql import answer_sql
-from thadam_ros.questions.tf import TfQuestion, answer_poses, answer_tree, write_tum
-from thadam_ros.source.selection import Selection, TagsLike, optional_limit
-from thadam_ros.source.source import Source
+from thadam_ros.questions.tf import TfQuestion, answer_poses, answer_tree
+from thadam_ros.questions.trajectories import write_tum
+from thadam_ros.tf.moving import Mover
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -34,67 +35,37 @@ if TYPE_CHECKING:
 _NOT_PARQUET = (".tsv", ".json", ".xlsx")
 
 
-class SourceOptions(TypedDict, total=False):
-    """The keywords that choose what is read from a source, as the commands' options do.
-
-    A source is a bag, a data folder, or a folder of those. What cannot be read of it is logged as
-    a warning. A function with an `output` writes that file a little at a time and returns None,
-    and otherwise it returns a table.
-
-    A duration can be text such as `"100ms"`, a number of seconds or a `timedelta`. As `start` or
-    `end`, such text and a `timedelta` are offsets into each recording, while a `datetime` or a
-    number is a log time. A `tolerance` or a `max_gap` of `"none"` lifts that limit.
-    """
-
-    recording: str | Sequence[str] | None
-    start: MomentLike | None
-    end: MomentLike | None
-    last: DurationLike | None
-    tag: TagsLike
-    run: int | Sequence[int] | None
-    msg_dirs: Paths
-    distro: str | None
+class _TextOptions(SourceOptions, total=False):
+    raw_text: bool
 
 
-@contextmanager
-def open_source(
-    path: AnyPath, output: Delivery, options: SourceOptions, warns: bool = True
-) -> Iterator[Source]:
-    """A source, whose problems are logged once the question is answered."""
-    known = SourceOptions.__annotations__
-    for name in options.keys() - known.keys():
-        raise TypeError(f"there is no keyword {name!r}; {suggest(name, known)}")
-    selection = Selection.of(
-        options.get("recording"),
-        options.get("start"),
-        options.get("end"),
-        options.get("last"),
-        options.get("tag"),
-        options.get("run"),
-    )
-    definitions = bag_config(msg_dirs=options.get("msg_dirs", ()), distro=options.get("distro"))
-    # Beside the output, because the default temporary folder is often held in memory.
-    beside = output.path and output.path.resolve().parent
-    is_usable = beside and beside.is_dir() and not beside.is_relative_to(Path(path).resolve())
-    with Source(Path(path), selection, definitions, beside if is_usable else None) as source:
-        try:
-            yield source
-        except UsageError as error:
-            # What is asked for may be among what is missing.
-            if source.unfinished:
-                raise IncompleteError(str(error), *source.unfinished) from error
-            raise
-    output.is_incomplete = bool(source.problems)
-    warn = Warnings(None if warns else lambda _: None)
-    for problem in source.problems:
-        warn(problem)
+class _TreeOptions(SourceOptions, total=False):
+    namespace: str | None
 
 
+class _LookupOptions(_TreeOptions, total=False):
+    on: str | None
+    rate: float | None
+    max_gap: DurationLike | None
+
+
+class _ExtractOptions(_TreeOptions, total=False):
+    frame: str | None
+
+
+@overload
 def sql(
-    source: AnyPath,
+    source: Paths, query: str | None = None, *, output: None = None, **options: Unpack[_TextOptions]
+) -> pa.Table: ...
+@overload
+def sql(
+    source: Paths, query: str | None = None, *, output: Output, **options: Unpack[_TextOptions]
+) -> None: ...
+def sql(
+    source: Paths,
     query: str | None = None,
     *,
-    output: AnyPath | Delivery | None = None,
+    output: Output | None = None,
     raw_text: bool = False,
     **options: Unpack[SourceOptions],
 ) -> pa.Table | None:
@@ -109,51 +80,26 @@ def sql(
         return output.deliver(rows, writer)
 
 
-def export(
-    source: AnyPath,
-    signals: str | Sequence[str],
-    *,
-    on: str | None = None,
-    rate: float | None = None,
-    clock: str | None = None,
-    method: str = "previous",
-    tolerance: DurationLike | None = None,
-    drop_bad: bool = False,
-    namespace: str | None = None,
-    output: AnyPath | Delivery | None = None,
-    raw_text: bool = False,
-    **options: Unpack[SourceOptions],
-) -> pa.Table | None:
-    """Put signals side by side, as `thadam export` does.
-
-    There is a row for each sample of the first signal, for each message of the topic `on`, or at
-    `rate` Hz. An `output` that ends in `.html` is a plot.
-
-    >>> table = thadam_ros.export("bags/monday.mcap", ["speed=/cmd_vel.linear.x"], last="500ms")
-    >>> table.select(["t", "speed"]).to_pylist()
-    [{'t': 19.5, 'speed': 0.5}, {'t': 20.0, 'speed': 0.5}]
-    """
-    output = Delivery.of(output, raw_text)
-    plot = partial(write_plot, Path(source).resolve().name)
-    writer = output.writer(html=plot)
-    matching = Matching(method, optional_limit("tolerance", tolerance))
-    question = ExportQuestion(
-        listed(signals),
-        on,
-        rate,
-        clock,
-        matching,
-        namespace,
-        drop_bad,
-        writer is plot,
-        not output.returns_table,
-    )
-    with open_source(source, output, options) as opened, answer_export(opened, question) as rows:
-        return output.deliver(rows, writer)
-
-
+@overload
 def align(
-    data_dir: AnyPath,
+    data_dir: Paths,
+    on: str,
+    others: str | Sequence[str] = (),
+    *,
+    output: None = None,
+    **options: Unpack[MatchOptions],
+) -> pa.Table: ...
+@overload
+def align(
+    data_dir: Paths,
+    on: str,
+    others: str | Sequence[str] = (),
+    *,
+    output: Output,
+    **options: Unpack[MatchOptions],
+) -> None: ...
+def align(
+    data_dir: Paths,
     on: str,
     others: str | Sequence[str] = (),
     *,
@@ -162,7 +108,7 @@ def align(
     tolerance: DurationLike | None = None,
     rate: float | None = None,
     drop_bad: bool = False,
-    output: AnyPath | Delivery | None = None,
+    output: Output | None = None,
     raw_text: bool = False,
     **options: Unpack[SourceOptions],
 ) -> pa.Table | None:
@@ -189,8 +135,28 @@ def align(
         return output.deliver(rows, writer)
 
 
+@overload
 def lookup_transform(
-    source: AnyPath,
+    source: Paths,
+    target: str,
+    frame: str,
+    times: Any = None,
+    *,
+    output: None = None,
+    **options: Unpack[_LookupOptions],
+) -> pa.Table: ...
+@overload
+def lookup_transform(
+    source: Paths,
+    target: str,
+    frame: str,
+    times: Any = None,
+    *,
+    output: Output,
+    **options: Unpack[_LookupOptions],
+) -> None: ...
+def lookup_transform(
+    source: Paths,
     target: str,
     frame: str,
     times: Any = None,
@@ -199,7 +165,7 @@ def lookup_transform(
     rate: float | None = None,
     max_gap: DurationLike | None = None,
     namespace: str | None = None,
-    output: AnyPath | Delivery | None = None,
+    output: Output | None = None,
     **options: Unpack[SourceOptions],
 ) -> pa.Table | None:
     """Look up the pose of `frame` in `target` over time, as `thadam tf` does.
@@ -228,11 +194,15 @@ def _stamps(times: Any) -> Ints:
     return nanoseconds(array if pa.types.is_timestamp(array.type) else array.cast(pa.int64()))
 
 
+@overload
+def tf_tree(source: Paths, *, output: None = None, **options: Unpack[_TreeOptions]) -> pa.Table: ...
+@overload
+def tf_tree(source: Paths, *, output: Output, **options: Unpack[_TreeOptions]) -> None: ...
 def tf_tree(
-    source: AnyPath,
+    source: Paths,
     *,
     namespace: str | None = None,
-    output: AnyPath | Delivery | None = None,
+    output: Output | None = None,
     **options: Unpack[SourceOptions],
 ) -> pa.Table | None:
     """List each edge of the TF tree, and whether it is static or else its rate and longest gap.
@@ -246,13 +216,26 @@ def tf_tree(
         return output.deliver(answer_tree(opened, namespace), writer)
 
 
+@overload
 def extract(
-    source: AnyPath,
+    source: Paths, topic: str, output: None = None, **options: Unpack[_ExtractOptions]
+) -> pa.Table: ...
+@overload
+def extract(
+    source: Paths, topic: str, output: Output, **options: Unpack[_ExtractOptions]
+) -> None: ...
+def extract(
+    source: Paths,
     topic: str,
-    output: AnyPath | Delivery | None = None,
+    output: Output | None = None,
+    *,
+    frame: str | None = None,
+    namespace: str | None = None,
     **options: Unpack[SourceOptions],
 ) -> pa.Table | None:
-    """Write an image topic's files into the new folder `output`, or give a cloud topic's points.
+    """Write an image topic's files into the new folder `output`, or give a topic's points.
+
+    Those of a cloud or a laser scan are in their own frame, or else are moved into `frame`.
 
     >>> points = thadam_ros.extract("bags/monday.mcap", "/points", last=1)
     >>> points.select(["x", "y", "z"]).to_pylist()
@@ -260,35 +243,16 @@ def extract(
     """
     output = Delivery.of(output)
     with open_source(source, output, options) as opened:
-        table, is_cloud = find_bulky(opened, topic)
-        if is_cloud:
-            writer = output.writer()
-            return output.deliver(answer_points(opened, table, output.is_text(writer)), writer)
+        table, has_points = find_bulky(opened, topic, tf_topics(namespace) if frame else ())
+        if has_points:
+            pcd = partial(write_pcd, opened.scratch)
+            writer = output.writer(pcd=pcd)
+            mover = Mover(opened, table, frame, namespace) if frame else None
+            for_text = output.is_text(writer) and writer is not pcd
+            return output.deliver(answer_points(opened, table, for_text, mover), writer)
+        if frame:
+            raise UsageError(f"{topic} holds images, and --frame moves points; leave it out")
         if output.path is None:
             raise UsageError(f"{topic} holds images; name the folder to write them to, as with -o")
         output.tell(f"{write_images(opened, table, output.path):,} images and index.parquet")
         return None
-
-
-def check(
-    source: AnyPath, rules: RulesLike = None, **options: Unpack[SourceOptions]
-) -> list[Finding]:
-    """Find what is wrong with each recording. It is good if no finding has the severity `error`.
-
-    `rules` is a rules file's path, or what such a file holds.
-
-    >>> rules = {"expect": [{"topic": "/odom", "min_rate": 50}]}
-    >>> [found.code for found in thadam_ros.check("bags/monday.mcap", rules)]
-    ['expect.min_rate']
-    """
-    return judge_source(source, rules, options)[1]
-
-
-def judge_source(
-    source: AnyPath, rules: RulesLike, options: SourceOptions
-) -> tuple[list[str], list[Finding]]:
-    """The names of a source's recordings, and what `check` finds."""
-    given = given_rules(rules)
-    with open_source(source, Delivery(None), options, warns=False) as opened:
-        judge = Judge(opened, given)
-        return [info.name for info in judge.recordings], judge.findings()

@@ -20,7 +20,6 @@ from thadam_ros.capture.monitor import Monitor
 from thadam_ros.capture.pipeline import configure_logs
 from thadam_ros.capture.recovery import Recovery, end_if_foreign
 from thadam_ros.config.pipeline import Pipeline
-from thadam_ros.config.triggers import topic_of
 from thadam_ros.housekeeping.background import Housekeeping, housekeeping_settings
 from thadam_ros.model.errors import Problem, ThadamError
 from thadam_ros.model.findings import format_span
@@ -202,7 +201,7 @@ class Capture:
         if self.is_paused:
             for topic, count in messages.by_topic().items():
                 self.topics[topic].paused += count
-            self._held.add(messages, list(map(topic_of, self.pipeline.followed_tags.values())))
+            self._held.add(messages, self.pipeline.tag_topics)
         elif route is Route.WAL:
             self._note_losses(messages, self.wal)
             self.queue.put(messages)

@@ -205,7 +205,7 @@ class Health:
             (ERROR if found.severity == "error" else WARN, f"{found.message} [{found.code}]")
             for found in self.arrivals.findings
         ]
-        has_tf = any(rule.tf for rule in self.options.expect)
+        has_tf = any(rule.reads_tf for rule in self.options.expect)
         unjudged = ", apart from those on tf, which only `thadam check` judges" * has_tf
         return _condition("expect", notes, f"every rule holds{unjudged}", {})
 

@@ -137,7 +137,9 @@ class Monitor:
         now = self.leaps.steady(now)
         if not self._rules or self._rules.pipeline is not pipeline:
             self._silences = Silences(pipeline.options.triggers, self._silences)
-            self._rules = LiveRules(pipeline, now, self._origin, self._clock, self._rules)
+            self._rules = LiveRules(
+                pipeline, now, self._origin, self._clock, self.leaps, self._rules
+            )
             self._stops = Stops(pipeline.options)
         parts = self._take_due()
         fired = [*(self._feed(self._rules, parts) if parts else ()), *self._silences.advance(now)]

@@ -20,7 +20,6 @@ from thadam_ros.checks.accounts import (
     reject_findings,
 )
 from thadam_ros.checks.echoes import without_echoes
-from thadam_ros.checks.periods import clock_findings
 from thadam_ros.checks.reading import UNREADABLE, CheckedTable, RecordingReader
 from thadam_ros.checks.recording import RecordingChecks
 from thadam_ros.checks.signals import SignalRules
@@ -32,7 +31,7 @@ from thadam_ros.model.findings import MAX_SPANS, SEVERITIES, Finding, finding
 from thadam_ros.model.times import SECOND, format_time
 from thadam_ros.model.topics import tf_topics
 from thadam_ros.signals.shapes import TableShape
-from thadam_ros.signals.syntax import parse_signal
+from thadam_ros.source.periods import clock_findings
 from thadam_ros.source.source import Source, names_topic
 from thadam_ros.store.reader import RecordingInfo
 from thadam_ros.timing.timeline import Timeline, intersection
@@ -200,10 +199,9 @@ def _graded(found: Finding, rules: Sequence[Expectation]) -> Finding:
 
 
 def _names(rule: Expectation, topic: str) -> bool:
-    signal = parse_signal(rule.signal) if rule.signal else None
-    if rule.tf or (signal and signal.frames):
-        return topic in tf_topics(rule.namespace)
-    return names_topic(signal.source.text, topic) if signal else rule.is_about(topic)
+    if rule.reads_tf and topic in tf_topics(rule.namespace):
+        return True
+    return rule.is_about(topic) or any(names_topic(own.source.text, topic) for own in rule.signals)
 
 
 def _merged(findings: Sequence[Finding]) -> list[Finding]:

@@ -6,13 +6,14 @@ Each watcher judges a whole period for `check`, and the present moment for a run
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from thadam_ros.config.expect import Expectation
 from thadam_ros.model.arrays import Ints, Mask, any_leaf, is_null, scalars, to_numpy
+from thadam_ros.model.compare import compare
 from thadam_ros.model.errors import UsageError
 from thadam_ros.model.findings import (
     Episodes,
@@ -22,11 +23,13 @@ from thadam_ros.model.findings import (
     finding,
     format_rate,
     format_span,
+    some_of,
 )
 from thadam_ros.model.times import DAY, LATEST, SECOND
-from thadam_ros.signals.functions import Members, holds_numbers
+from thadam_ros.signals.calls import Members, holds_numbers
+from thadam_ros.signals.spans import series_label
+from thadam_ros.signals.syntax import Expression
 from thadam_ros.timing.gaps import Period
-from thadam_ros.transforms.compare import compare
 
 _LATENCY_EDGES = np.geomspace(1e3, DAY, 1200)
 _MAX_KEPT = 1_000_000
@@ -333,6 +336,12 @@ def late_message(topic: str, latency: LatencyWatcher, rule: Expectation) -> str:
         f"1% of the messages on {topic} arrive {format_span(latency.percentile(0.99))} or more "
         f"after their stamps, and its max_latency is {format_span(rule.max_latency or 0)}"
     )
+
+
+def true_message(condition: Expression, series: Sequence[str]) -> str:
+    """What breaks `never`, in words."""
+    names = list(dict.fromkeys(map(series_label, filter(None, series))))
+    return f"{condition.label} is true" + f" of {some_of(names)}" * bool(names)
 
 
 def signal_findings(rule: Expectation, topic: str, watcher: RangeWatcher) -> Iterator[Finding]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 from thadam_ros.checks.limits import (
@@ -15,6 +15,7 @@ from thadam_ros.checks.limits import (
     rate_message,
     rate_watchers,
     silent_message,
+    true_message,
     unmeasured,
 )
 from thadam_ros.config.expect import Expectation
@@ -27,11 +28,17 @@ from thadam_ros.model.facts import RecordingFacts
 from thadam_ros.model.findings import Finding
 from thadam_ros.model.times import LATEST
 from thadam_ros.model.topics import CLOCK_TOPIC, matches, matches_any
+from thadam_ros.signals.calls import Members
 from thadam_ros.signals.fixes import OriginSearch, is_fix_channel
-from thadam_ros.signals.functions import Members
-from thadam_ros.signals.syntax import parse_signal
-from thadam_ros.tables.raw import RawRows, RawSignal
+from thadam_ros.signals.parser import parse_expression
+from thadam_ros.signals.series import needs_origin
+from thadam_ros.signals.shapes import is_event_topic
+from thadam_ros.signals.spans import Onsets
+from thadam_ros.signals.terms import first_signal, is_of_one_table
+from thadam_ros.tables.following import LATE_MESSAGES, RawFollower
+from thadam_ros.tables.raw import RawRows, RawSamples, RawSignal
 from thadam_ros.timing.gaps import Period
+from thadam_ros.timing.leaps import Leaps
 from thadam_ros.timing.simulated import Paced, SimulatedClock
 
 _MAX_OWNERS = 1000
@@ -156,6 +163,73 @@ class PresentRange:
             yield broken(rule, "signal", self._topic, mismatch or f"{rule.signal} has no samples")
 
 
+class _ExpressionRule:
+    """A rule with a `signal` or a `never`, and what reads its messages."""
+
+    def __init__(
+        self, rule: Expectation, pipeline: Pipeline, facts: RecordingFacts, leaps: Leaps, start: int
+    ) -> None:
+        self._rule = rule
+        self._start = start
+        self._expression = expression = parse_expression(rule.expression or "")
+        self._topic = first_signal(expression.root).source.text
+        self._needs_origin = needs_origin(expression.root)
+        self._range = PresentRange(rule, self._topic, start)
+        self._onsets = Onsets(expression, rule.hold)
+        self._reader: RawSignal | RawFollower
+        if rule.signal and is_of_one_table(expression.root):
+            self._reader = RawSignal(expression.root, Definitions(), facts, tables=pipeline.tables)
+        else:
+            self._reader = RawFollower(
+                expression, Definitions(), facts, leaps, tables=pipeline.tables
+            )
+
+    def takes(self, channel: Channel) -> bool:
+        return self._reader.takes(channel) or (self._needs_origin and is_fix_channel(channel))
+
+    def add(self, batch: MessageBatch) -> None:
+        if isinstance(self._reader, RawFollower):
+            self._reader.feed(batch)
+            return
+        try:
+            self._measure(self._reader.samples(batch))
+        except ThadamError as error:
+            self._range.why_unmeasured = error.line
+
+    def _measure(self, parts: Iterable[RawSamples]) -> None:
+        for samples in parts:
+            for owner, own in samples.by_owner():
+                self._range.add(owner, own.log_times, own.members)
+            self._range.why_unmeasured = None
+
+    def findings(self, now: int) -> Iterator[Finding]:
+        reader = self._reader
+        if isinstance(reader, RawFollower):
+            if self._rule.never:
+                return self._never(reader, now)
+            with reader.releasing(now - LATE_MESSAGES) as results:
+                self._measure(reader.samples(results))
+            self._range.why_unmeasured = reader.failure
+        return self._range.findings(now, reader.mismatch())
+
+    def _never(self, reader: RawFollower, now: int) -> Iterator[Finding]:
+        """A span that has come and gone since the last look is told of once."""
+        rule = self._rule
+        series = []
+        with reader.releasing(now - LATE_MESSAGES) as results:
+            series = [name for _, name in self._onsets.add(results, now - LATE_MESSAGES)]
+        unheard = [own.signal.source.text for own in reader.terms if own not in reader.heard]
+        missed = [f"{topic} has no samples" for topic in unheard if not is_event_topic(topic)]
+        if not (unheard or self._onsets.spans.was_known):
+            missed.append("it is never known to be true or false")
+        is_due = now >= self._start + rule.window
+        if series := [*series, *self._onsets.holding]:
+            yield broken(rule, "never", self._topic, true_message(self._expression, series))
+        elif why := reader.failure or reader.mismatch() or (is_due and missed and missed[0]):
+            message = f"{self._expression.label} cannot be measured: {why}"
+            yield broken(rule, "never", self._topic, message)
+
+
 class LiveRules:
     """Judges from the log time `start` on, after the pipeline's `grace`.
 
@@ -168,6 +242,7 @@ class LiveRules:
         start: int,
         origin: OriginSearch,
         clock: SimulatedClock,
+        leaps: Leaps,
         former: LiveRules | None = None,
     ) -> None:
         self.pipeline = pipeline
@@ -176,7 +251,6 @@ class LiveRules:
         options = pipeline.options
         begin = start + options.grace
         timings = {repr(own.rule): own for _, own in former._timings} if former else {}
-        ranges = {(repr(own[1].rule), own[0].key): own for own in former._ranges} if former else {}
         self._timings: list[tuple[str, PresentTiming]] = [
             (rule.topic, timings.get(repr(rule)) or PresentTiming(rule, rule.topic, begin, clock))
             for rule in options.expect
@@ -187,28 +261,17 @@ class LiveRules:
             for topic, timing in self._timings
             if timing.rule.max_latency is not None
         }
-        new_ranges = filter(None, (self._range(rule, begin) for rule in options.expect))
-        self._ranges: list[tuple[RawSignal, PresentRange]] = [
-            ranges.get((repr(judge.rule), signal.key), (signal, judge))
-            for signal, judge in new_ranges
-        ]
-
-    def _range(self, rule: Expectation, begin: int) -> tuple[RawSignal, PresentRange] | None:
-        if not rule.signal or (signal := parse_signal(rule.signal)).frames:
-            return None
-        source = signal.source.text
-        plan = next((plan for plan in self.pipeline.tables if plan.id == source), None)
-        facts = RecordingFacts(self._origin.found)
-        return RawSignal(rule.signal, self._definitions, facts, plan=plan), PresentRange(
-            rule, source, begin
-        )
+        facts = RecordingFacts(origin.found)
+        self._expressions: dict[object, _ExpressionRule] = {}
+        for rule in (own for own in options.expect if own.expression and not own.reads_tf):
+            sources = {signal.source.text for signal in rule.signals}
+            key = repr(rule), *(plan.settings for plan in pipeline.tables if plan.id in sources)
+            known = former._expressions.get(key) if former else None
+            self._expressions[key] = known or _ExpressionRule(rule, pipeline, facts, leaps, begin)
 
     def needs_payloads(self, channel: Channel) -> bool:
         """Whether any rule reads this channel's messages."""
-        is_read = any(
-            signal.takes(channel) or (signal.needs_origin and is_fix_channel(channel))
-            for signal, _ in self._ranges
-        )
+        is_read = any(own.takes(channel) for own in self._expressions.values())
         return is_read or matches_any(self._stamps, channel.topic)
 
     def add_times(self, topic: str, log_times: Ints) -> None:
@@ -228,18 +291,12 @@ class LiveRules:
                 except ThadamError:
                     timing.latency.messages += 1  # With no stamp, which it will report.
         self._origin.feed(batch)
-        for signal, judge in self._ranges:
-            try:
-                for samples in signal.samples(batch):
-                    for owner, own in samples.by_owner():
-                        judge.add(owner, own.log_times, own.members)
-                    judge.why_unmeasured = None
-            except ThadamError as error:
-                judge.why_unmeasured = str(error)
+        for own in self._expressions.values():
+            own.add(batch)
 
     def findings(self, now: int) -> list[Finding]:
         """The rules that are broken at this log time."""
         found = [finding for _, timing in self._timings for finding in timing.findings(now)]
-        for signal, judge in self._ranges:
-            found += judge.findings(now, signal.mismatch())
+        for own in self._expressions.values():
+            found += own.findings(now)
         return [finding for finding in found if not self.pipeline.options.ignores(finding)]

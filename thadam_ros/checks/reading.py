@@ -14,7 +14,6 @@ import pyarrow.compute as pc
 
 from thadam_ros.bags.bag import Bag
 from thadam_ros.bags.survey import message_times
-from thadam_ros.checks.periods import Periods
 from thadam_ros.model.arrays import (
     is_null,
     keep_rows,
@@ -30,6 +29,7 @@ from thadam_ros.model.quality import good_quality, status_names
 from thadam_ros.model.topics import CLOCK_TOPIC, is_static_tf, matches
 from thadam_ros.signals.shapes import TableShape
 from thadam_ros.signals.validity import Validity
+from thadam_ros.source.periods import Periods
 from thadam_ros.source.rows import in_time_order, tidied
 from thadam_ros.source.source import Source
 from thadam_ros.store.footers import DROPS_ROWS_KEY

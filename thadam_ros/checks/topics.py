@@ -19,6 +19,7 @@ from thadam_ros.datasets.fields import DOMAINS, guess_domains
 from thadam_ros.model.arrays import Ints, Mask, group_rows, nanoseconds, to_numpy
 from thadam_ros.model.batch import START
 from thadam_ros.model.findings import Episodes, Finding
+from thadam_ros.model.times import SECOND
 from thadam_ros.model.topics import CLOCK_TOPIC, is_tf_topic
 from thadam_ros.timing.gaps import Cadence, FirstStamps, Period
 from thadam_ros.timing.simulated import Paced, SimulatedClock
@@ -85,6 +86,13 @@ class TopicChecks:
         self._numbers: dict[Key, Numbers] = {}
         self._flagged_nan: defaultdict[Key, NotFinite] = defaultdict(NotFinite)
         self._position = START
+
+    @property
+    def rate(self) -> float | None:
+        """Its mean rate in Hz on log time, if its messages span any."""
+        cadences = [own.flow.on_log.cadence for own in self.periods.values()]
+        length = sum(cadence.last - cadence.first for cadence in cadences)
+        return (self.messages - len(cadences)) * SECOND / length if length else None
 
     def add(self, rows: pa.RecordBatch, period: Period) -> Ints:
         """Take in the next rows, and return the rising log times of their messages."""

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from typing import Any
 
 import pyarrow as pa
 
+from thadam_ros.cli.progress import hide
 from thadam_ros.cli.terminal import print_table, say
 from thadam_ros.questions.output import (
     Delivery,
@@ -16,7 +18,7 @@ from thadam_ros.questions.output import (
     write_csv,
     write_parquet,
 )
-from thadam_ros.signals.functions import holds_numbers
+from thadam_ros.signals.calls import holds_numbers
 
 _SHOWN_ROWS = 40
 _CELL_WIDTH = 60
@@ -39,6 +41,8 @@ class Printer(Delivery):
             _show(rows)
         else:
             sys.stdout.flush()
+            if not sys.stdout.seekable():  # What reads the pipe may print at any moment.
+                hide(math.inf)
             write_csv(rows, sys.stdout.buffer, self.raw_text, is_pipe=True)
 
     def tell(self, written: str) -> None:

@@ -9,14 +9,13 @@ examples:
 from __future__ import annotations
 
 import argparse
-import json
 from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from thadam_ros.cli import options
-from thadam_ros.cli.terminal import say
+from thadam_ros.cli.terminal import print_json, say
 from thadam_ros.model.errors import FAILED, UsageError
 
 if TYPE_CHECKING:
@@ -31,6 +30,7 @@ _NOTE_WORDS = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_source_options(parser)
+    options.add_more_sources(parser)
     options.add_rules_option(parser)
     parser.add_argument(
         "--strict", action="store_true", help="fail on warnings too, though not on notes"
@@ -48,28 +48,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from thadam_ros.api.questions import judge_source, open_source
+    from thadam_ros.api.sources import open_source
+    from thadam_ros.api.verdicts import judge_source
     from thadam_ros.checks.junit import fails, junit_file
     from thadam_ros.checks.rules import initial_rules
     from thadam_ros.questions.output import Delivery, check_output, replacing_output
 
+    sources = [args.source, *args.more]
     selected = options.source_options(args)
     if args.init and (args.rules or args.json or args.junit or args.strict):
         raise UsageError("--init only prints rules; check with them in a second command")
     if args.init:
-        with open_source(args.source, Delivery(None), selected, warns=False) as source:
+        with open_source(sources, Delivery(None), selected, warns=False) as source:
             say(initial_rules(source).removesuffix("\n"))
         return 0
     if args.junit:
         check_output(args.junit, inputs=[args.rules])
-    names, findings = judge_source(args.source, args.rules, selected)
+    names, findings = judge_source(sources, args.rules, selected)
     passed = not any(fails(found, args.strict) for found in findings)
     if args.junit:
         with replacing_output(args.junit) as draft:
             draft.write_bytes(junit_file(names, findings, args.strict))
     if args.json:
         plain = [found.plain() for found in findings]
-        print(json.dumps({"passed": passed, "findings": plain}, indent=2))
+        print_json({"passed": passed, "findings": plain})
     else:
         _show(findings, len(names), passed)
     return 0 if passed else FAILED

@@ -1,8 +1,9 @@
-"""Put signals side by side, as a table or a plot.
+"""Put signals side by side, as a table, a summary or a plot.
 
 examples:
   thadam export my_bag /cmd_vel.linear.x /odom.twist.twist.linear.x --start 10s --end 20s -o v.csv
   thadam export out yaw=/imu.orientation.@yaw.@degrees '/joint_states.position[elbow]' -o plot.html
+  thadam export runs/* 'error=/cmd_vel.linear.x - /odom.twist.twist.linear.x' --summary
 """
 
 from __future__ import annotations
@@ -13,20 +14,28 @@ from thadam_ros.cli import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_source_options(parser)
+    options.add_source_options(parser, is_several=True)
     parser.add_argument(
         "signals",
         nargs="+",
         metavar="SIGNAL",
-        help="a topic and a field, such as /odom.twist.twist.linear.x; the first gives the rows",
+        help="a topic and a field such as /cmd_vel.linear.x, or an expression of those in quotes; "
+        "the first gives the rows",
     )
     parser.add_argument(
         "--on", metavar="TOPIC", help="make a row for each of this topic's messages"
     )
     options.add_join_options(parser)
-    parser.add_argument("--namespace", help="for tf[...], read this namespace's tf and tf_static")
-    options.add_output_options(parser, ", or a plot as .html")
+    options.add_namespace_option(parser)
+    parser.add_argument(
+        "--summary", action="store_true", help="give each signal's statistics in each recording"
+    )
+    parser.add_argument(
+        "--xy", action="store_true", help="plot the signals in pairs against each other, as paths"
+    )
+    options.add_output_options(parser, ", a plot as .html, poses as .tum, or fixes as .geojson")
 
 
 def run(args: argparse.Namespace) -> int:
+    args.source, args.signals = options.split_sources(args.source, args.signals)
     return options.ask("export", args)

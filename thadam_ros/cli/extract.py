@@ -1,8 +1,9 @@
-"""Write an image topic as a folder of files, or a point cloud topic as a table of points.
+"""Write an image topic as a folder of files, or the clouds or scans of a topic as points.
 
 examples:
   thadam extract my_bag /camera/image_raw -o frames
   thadam extract my_bag /points --last 1s -o points.parquet
+  thadam extract my_bag /scan --frame map -o map.pcd
 """
 
 from __future__ import annotations
@@ -15,9 +16,15 @@ from thadam_ros.cli import options
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_source_options(parser)
     parser.add_argument(
-        "topic", metavar="TOPIC", help="a topic of Image, CompressedImage or PointCloud2"
+        "topic", metavar="TOPIC", help="a topic of Image, CompressedImage, PointCloud2 or LaserScan"
     )
-    options.add_output_options(parser, " for points, or a new folder for images")
+    parser.add_argument(
+        "--frame", help="move the points into this TF frame, at each message's stamp"
+    )
+    options.add_namespace_option(parser)
+    options.add_output_options(
+        parser, " for points, which may also be .pcd, or a new folder for images"
+    )
 
 
 def run(args: argparse.Namespace) -> int:

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from thadam_ros.cli.options import add_generation_options
+from thadam_ros.cli.progress import hide
 from thadam_ros.model.errors import INCOMPLETE, ThadamError, UsageError, Warnings
 
 if TYPE_CHECKING:
@@ -80,6 +81,7 @@ def run(args: argparse.Namespace) -> int:
         replace_file(path.resolve(), draft.text.encode())
         log.info("%s has %d datasets; run it with: thadam run %s", path, datasets, path)
     else:
+        hide()
         sys.stdout.write(draft.text)
     return INCOMPLETE if found.is_incomplete or draft.problems else 0
 

@@ -10,13 +10,12 @@ examples:
 from __future__ import annotations
 
 import argparse
-import json
 import logging
 from pathlib import Path
 from typing import Any
 
 from thadam_ros.cli.options import add_definition_options
-from thadam_ros.cli.terminal import print_table, say
+from thadam_ros.cli.terminal import print_json, print_table, say
 from thadam_ros.model.errors import INCOMPLETE
 
 log = logging.getLogger(__name__)
@@ -37,18 +36,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from thadam_ros.conversion.sources import bag_config
-    from thadam_ros.questions.inspect import summarise_bags, summarise_folder
-    from thadam_ros.source.folders import look_under
+    from thadam_ros.api.verdicts import inspect
 
-    folders, has_bags = look_under(args.path)
-    summary = summarise_folder(args.path, folders) if folders else {}
-    if has_bags:
-        summary |= summarise_bags(args.path, bag_config(msg_dirs=args.msg_dirs, distro=args.distro))
+    summary = inspect(args.path, msg_dirs=args.msg_dirs, distro=args.distro)
     if args.json:
-        print(json.dumps(summary, indent=2))
+        print_json(summary)
     else:
-        if folders:
+        if "tables" in summary:
             _show_folder(summary, args.verbose)
         _show_bags(summary.get("bags", []))
     for line in summary.get("unfinished", ()):

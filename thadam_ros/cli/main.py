@@ -1,5 +1,6 @@
 """The `thadam` command. Only the module of the command that is asked for gets loaded."""
 
+# PYTHON_ARGCOMPLETE_OK
 from __future__ import annotations
 
 import argparse
@@ -9,39 +10,56 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from types import ModuleType
 from typing import NoReturn
 
+from thadam_ros.cli.completion import add_commands
+from thadam_ros.cli.progress import hide, showing_progress
 from thadam_ros.model.errors import INTERRUPTED, ThadamError, UsageError, printable, suggest
 from thadam_ros.system.process import import_arrow_without_pandas, prepare_process
 from thadam_ros.version import VERSION
 
-COMMANDS = {
-    "convert": "turn bags into Parquet tables, with no config",
-    "run": "run a pipeline file over its bags or live sources",
-    "init": "write a pipeline file for a bag, or for the live topics",
-    "validate": "check a pipeline file and show its tables",
-    "schema": "print the JSON Schema of the pipeline file",
-    "inspect": "describe a data folder or a bag",
-    "report": "write an HTML page about a recording's health",
-    "check": "say whether a recording is good",
-    "export": "put signals side by side, as a table or a plot",
-    "sql": "run a SQL query over bags or a data folder",
-    "tf": "show the TF tree, or one frame's pose in another",
-    "extract": "write images as files, or point clouds as points",
-    "align": "join datasets into one wide table on a common time base",
-    "remove": "take recordings out of a data folder",
-    "status": "show how the node on a data folder is",
-    "compact": "merge each day's small files into large ones",
-    "upload": "copy finished files and incidents to an object store",
-    "recover": "turn what a crash left in the write-ahead log into Parquet",
-    "replay": "run a data folder's recent messages through another pipeline",
-    "iceberg": "register finished files in Iceberg tables",
+GROUPS = {
+    "see how a recording is": {
+        "inspect": "describe a data folder or a bag",
+        "check": "say whether a recording is good",
+        "report": "write an HTML page about a recording's health",
+        "compare": "say what changed between two recordings",
+    },
+    "get answers out of it": {
+        "export": "put signals side by side, as a table, a summary or a plot",
+        "find": "list the spans in which a condition holds, or cut them out",
+        "sql": "run a SQL query over bags or a data folder",
+        "tf": "show the TF tree, or one frame's pose in another",
+        "extract": "write images as files, or clouds and scans as points",
+        "align": "join datasets into one wide table on a common time base",
+    },
+    "make tables": {
+        "convert": "turn bags into Parquet tables, with no config",
+        "init": "write a pipeline file for a bag, or for the live topics",
+        "validate": "check a pipeline file and show its tables",
+        "run": "run a pipeline file over its bags or live sources",
+        "replay": "run a data folder's recent messages through another pipeline",
+        "schema": "print the JSON Schema of the pipeline file",
+    },
+    "look after a data folder": {
+        "status": "show how the node on a data folder is",
+        "recover": "turn what a crash left in the write-ahead log into Parquet",
+        "compact": "merge each day's small files into large ones",
+        "upload": "copy finished files and incidents to an object store",
+        "remove": "take recordings out of a data folder",
+        "iceberg": "register finished files in Iceberg tables",
+    },
 }
+COMMANDS = {name: summary for group in GROUPS.values() for name, summary in group.items()}
 
-
-_INTERMIXED = ("export", "sql", "tf")
+_INTERMIXED = ("export", "find", "compare", "sql", "tf", "check", "report")
 """The commands whose options may stand between their other arguments."""
+
+
+_ENDLESS = ("run", "status")
+"""These may go on for ever. `run` shows progress for its bags alone."""
 
 
 def main(argv: Sequence[str], prog: str = "thadam", owns_process: bool = False) -> int:
@@ -80,6 +98,10 @@ def program(prog: str = "thadam", argv: Sequence[str] | None = None) -> NoReturn
     """Run `main` as the whole of this process, and exit with its status."""
     argv = sys.argv[1:] if argv is None else argv
     prepare_process()
+    if add_completions(parser := _top_parser(prog)):
+        import argcomplete
+
+        argcomplete.autocomplete(parser)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(main(argv, prog, owns_process=True))
@@ -99,7 +121,16 @@ def _dispatch(argv: list[str], prog: str, owns_process: bool) -> int:
     arguments = parse(options)
     if owns_process:
         import_arrow_without_pandas()
-    return int(_module_of(name).run(arguments))
+    with nullcontext() if name in _ENDLESS else showing_progress(name):
+        return int(_module_of(name).run(arguments))
+
+
+def add_completions(parser: argparse.ArgumentParser) -> bool:
+    """If a shell is asking for completions, give a parser every command, and return True."""
+    if "_ARGCOMPLETE" not in os.environ:
+        return False
+    add_commands(parser, COMMANDS, lambda name, verb: _module_of(name).add_arguments(verb))
+    return True
 
 
 def command_parser(name: str, prog: str = "thadam") -> argparse.ArgumentParser:
@@ -120,11 +151,14 @@ def _module_of(command: str) -> ModuleType:
 
 def _top_parser(prog: str) -> argparse.ArgumentParser:
     """The parser for `--help` and `--version`, which loads no command."""
-    listing = "\n".join(f"  {name:10}{summary}" for name, summary in COMMANDS.items())
+    listing = "".join(
+        f"\n\n{job}:" + "".join(f"\n  {name:10}{summary}" for name, summary in group.items())
+        for job, group in GROUPS.items()
+    )
     parser = argparse.ArgumentParser(
         prog,
         usage="%(prog)s COMMAND [options]",
-        description=f"Typed, checked, query-ready Parquet from ROS 2.\n\ncommands:\n{listing}",
+        description=f"Typed, checked, query-ready Parquet from ROS 2.{listing}",
         epilog=f"example:\n  {prog} convert my_bag -o out\n\n`{prog} COMMAND --help` says more.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
@@ -138,8 +172,9 @@ def _print_error(message: str) -> None:
 
 
 class _StderrHandler(logging.Handler):
-    """Prints log records, looking `sys.stderr` up each time as a progress bar redirects it."""
+    """Prints log records, to whatever `sys.stderr` is at the time."""
 
     def emit(self, record: logging.LogRecord) -> None:
         label = "note" if record.levelno < logging.WARNING else record.levelname.lower()
+        hide()
         print(f"{label}: {printable(self.format(record))}", file=sys.stderr)

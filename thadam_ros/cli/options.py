@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Collection
+import os
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -41,13 +42,23 @@ def add_definition_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--distro", help="the ROS distro that recorded the bag, such as humble")
 
 
+def add_filter_option(options: argparse._ActionsContainer, name: str, what: str) -> None:
+    """Add an option that takes topic filters, to a parser or to one of its groups."""
+    about = f"{what}; + stands for one level, and a final # for the rest"
+    options.add_argument(
+        name, nargs="+", type=_filters, action=_ExtendFilters, metavar="FILTER", help=about
+    )
+
+
+def add_namespace_option(parser: argparse.ArgumentParser) -> None:
+    """Add `--namespace`."""
+    parser.add_argument("--namespace", help="for TF, read this namespace's tf and tf_static")
+
+
 def add_generation_options(parser: argparse.ArgumentParser) -> None:
     """Add the options that choose the topics and the columns of generated datasets."""
-    for name, what in (("--topics", "only these topics"), ("--exclude", "all but these topics")):
-        help_text = f"{what}; + stands for one level, and a final # for the rest"
-        parser.add_argument(
-            name, nargs="+", type=_filters, action=_ExtendFilters, metavar="FILTER", help=help_text
-        )
+    add_filter_option(parser, "--topics", "only these topics")
+    add_filter_option(parser, "--exclude", "all but these topics")
     add_definition_options(parser)
     parser.add_argument(
         "--with-blobs", action="store_true", help="keep the bytes of images and point clouds"
@@ -80,16 +91,48 @@ def add_strict_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_source_options(parser: argparse.ArgumentParser, dest: str = "source") -> None:
+def add_source_options(
+    parser: argparse.ArgumentParser, dest: str = "source", is_several: bool = False
+) -> None:
     """Add SOURCE, and the options that select from it."""
+    about = "a bag, a data folder, or a folder of those" + "; more may follow it" * is_several
+    parser.add_argument(dest, type=Path, metavar="SOURCE", help=about)
+    add_selection_options(parser, "may be repeated")
+
+
+def add_more_sources(parser: argparse.ArgumentParser) -> None:
+    """Let any number of sources follow the first, where nothing else does."""
     parser.add_argument(
-        dest, type=Path, metavar="SOURCE", help="a bag, a data folder, or a folder of those"
+        "more", nargs="*", default=[], type=Path, metavar="SOURCE", help="more of those"
     )
+
+
+def split_sources(
+    first: Path, rest: Sequence[str], fewest: int = 1
+) -> tuple[list[Path], list[str]]:
+    """The sources that the arguments begin with, and the others, of which there are the `fewest`.
+
+    A topic or a table may have the name of a folder, so not every path that exists is a source.
+    """
+    from thadam_ros.source.folders import holds_recordings
+
+    def is_source(text: str) -> bool:
+        path = Path(text)
+        is_there = os.path.exists(text) and text.rfind("/") != 0
+        return is_there and ("/" in text or path.is_file() or holds_recordings(path))
+
+    places = [place for place, text in enumerate(rest[: len(rest) - fewest]) if is_source(text)]
+    count = places[-1] + 1 if places else 0
+    return [first, *map(Path, rest[:count])], list(rest[count:])
+
+
+def add_selection_options(parser: argparse.ArgumentParser, repeating: str) -> None:
+    """Add the options that select from a source."""
     group = parser.add_argument_group("selecting from the source")
     group.add_argument(
         "--recording",
         action="append",
-        help="only this recording: its name, the first words of that, or its bag; may be repeated",
+        help=f"only this recording: its name, the first words of that, or its bag; {repeating}",
     )
     group.add_argument(
         "--run",
@@ -157,7 +200,7 @@ def add_join_options(parser: argparse.ArgumentParser) -> None:
 
 def source_options(args: argparse.Namespace) -> Any:
     """What the command line selects from its source, as the functions' keywords."""
-    from thadam_ros.api.questions import SourceOptions
+    from thadam_ros.api.sources import SourceOptions
 
     return {name: getattr(args, name) for name in SourceOptions.__annotations__}
 

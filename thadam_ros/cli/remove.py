@@ -7,9 +7,11 @@ example:
 from __future__ import annotations
 
 import argparse
+import math
 import sys
 from pathlib import Path
 
+from thadam_ros.cli.progress import hide
 from thadam_ros.cli.terminal import print_table, say
 from thadam_ros.model.errors import UsageError
 
@@ -54,5 +56,6 @@ def run(args: argparse.Namespace) -> int:
 def _is_confirmed() -> bool:
     if not sys.stdin.isatty():
         raise UsageError("nothing was removed; add --yes to delete this")
+    hide(math.inf)
     print("Delete this? [y/N] ", end="", flush=True)
     return sys.stdin.readline().strip().lower() in ("y", "yes")

@@ -41,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from thadam_ros.api.bags import foresee
     from thadam_ros.config.pipeline import Pipeline
     from thadam_ros.conversion.pipeline import run_bags, run_pipeline
     from thadam_ros.conversion.sources import ConvertOptions
@@ -53,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
 
     def convert(bags: Sequence[Path]) -> Result:
         with controlled() as control:
-            options = ConvertOptions(overwrite=args.overwrite, control=control)
+            options = ConvertOptions(overwrite=args.overwrite, control=control, foresee=foresee)
             return run_bags(pipeline, data_dir, bags, options)
 
     return run_pipeline(

@@ -7,7 +7,8 @@ example:
 from __future__ import annotations
 
 import argparse
-import json
+
+from thadam_ros.cli.terminal import print_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,5 +18,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from thadam_ros.config.file import json_schema
 
-    print(json.dumps(json_schema(), indent=2))
+    print_json(json_schema())
     return 0

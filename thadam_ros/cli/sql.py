@@ -10,13 +10,20 @@ from __future__ import annotations
 import argparse
 
 from thadam_ros.cli import options
+from thadam_ros.model.errors import UsageError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_source_options(parser)
-    parser.add_argument("query", nargs="?", metavar="QUERY", help="one query that only reads")
+    options.add_source_options(parser, is_several=True)
+    parser.add_argument(
+        "query", nargs="*", default=[], metavar="QUERY", help="one query that only reads"
+    )
     options.add_output_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    args.source, rest = options.split_sources(args.source, args.query, fewest=0)
+    if len(rest) > 1:
+        raise UsageError(f"{rest[0]} is no source, and a query is one argument; put it in quotes")
+    args.query = next(iter(rest), None)
     return options.ask("sql", args)

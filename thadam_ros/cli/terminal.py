@@ -1,16 +1,17 @@
-"""Progress and tables on the terminal. Text from bags and configs is never treated as markup."""
+"""Lines and tables on the terminal. Text from bags and configs is never treated as markup."""
 
 from __future__ import annotations
 
+import json
 import logging
-import sys
 import threading
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from thadam_ros.cli.progress import hide, showing_progress
 from thadam_ros.model.errors import Warnings, printable
+from thadam_ros.model.progress import WATCHER
 from thadam_ros.system.process import stop_on_signals
 
 if TYPE_CHECKING:
@@ -21,7 +22,14 @@ log = logging.getLogger(__name__)
 
 def say(text: str = "") -> None:
     """Print a line of results."""
+    hide()
     print(printable(text))
+
+
+def print_json(data: object) -> None:
+    """Print results for a program."""
+    hide()
+    print(json.dumps(data, indent=2))
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[object]], indent: str = "") -> None:
@@ -34,7 +42,7 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[object]], indent:
     widths = [max(len(cells[i]) for cells in lines) for i in columns]
     for cells in lines:
         padded = [aligners[i](cells[i], widths[i]) for i in columns]
-        print(indent + "  ".join(padded).rstrip())
+        say(indent + "  ".join(padded).rstrip())
 
 
 def _cell(value: object) -> str:
@@ -43,38 +51,12 @@ def _cell(value: object) -> str:
 
 @contextmanager
 def controlled() -> Iterator[Control]:
-    """Show progress if there is a terminal, and let Ctrl-C stop the work cleanly."""
+    """Follow the progress of work that Ctrl-C stops cleanly."""
     from thadam_ros.model.counts import Control
 
     stop = threading.Event()
-    with stop_on_signals(stop):
-        if not sys.stderr.isatty():
-            yield Control(stop)
-            return
-        from rich import progress as bars
-        from rich.console import Console
-
-        columns = (
-            bars.BarColumn(),
-            bars.TaskProgressColumn(),
-            bars.TextColumn("{task.description}"),
-            bars.TimeRemainingColumn(),
-            bars.TextColumn("left"),
-        )
-        # It has no thread to refresh it, because a process with threads cannot fork its workers.
-        console = Console(stderr=True)
-        with bars.Progress(*columns, console=console, transient=True, auto_refresh=False) as bar:
-            task = bar.add_task("reading", total=None)
-            began = time.monotonic()
-            read = 0
-
-            def advance(share: float, messages: int) -> None:
-                nonlocal read
-                read += messages
-                rate = f"{read / (time.monotonic() - began):,.0f} msg/s"
-                bar.update(task, total=1, completed=share, description=rate, refresh=True)
-
-            yield Control(stop, advance)
+    with stop_on_signals(stop), showing_progress("working"):
+        yield Control(stop, WATCHER.get())
 
 
 def conclude(result: Result, strict: bool = False) -> int:

@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="fail a lookup between samples further apart than this; the default is 10s, and "
         "`none` sets no limit",
     )
-    parser.add_argument("--namespace", help="read this namespace's tf and tf_static")
+    options.add_namespace_option(parser)
     options.add_output_options(parser, ", or a trajectory for evo as .tum")
 
 

@@ -9,12 +9,11 @@ examples:
 from __future__ import annotations
 
 import argparse
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from thadam_ros.cli.terminal import print_table, say
-from thadam_ros.model.errors import UsageError
+from thadam_ros.model.errors import Checks, UsageError
 
 if TYPE_CHECKING:
     from thadam_ros.config.pipeline import Pipeline
@@ -23,7 +22,9 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", type=Path, metavar="CONFIG", help="the pipeline file")
     parser.add_argument(
-        "--bag", type=Path, help="check that this bag's messages have the fields that are read"
+        "--bag",
+        type=Path,
+        help="check that this bag has the fields, keys and constants that are read",
     )
     parser.add_argument(
         "--data-dir",
@@ -37,12 +38,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from thadam_ros.config.pipeline import Pipeline
     from thadam_ros.conversion.sources import check_against_bag, memory_estimate
+    from thadam_ros.evaluation.validation import check_expressions
     from thadam_ros.model.options import format_size
     from thadam_ros.transforms.assets import MAX_ASSETS
 
-    against_bag = partial(check_against_bag, args.bag) if args.bag else None
+    def more_checks(pipeline: Pipeline, checks: Checks) -> None:
+        if args.bag:
+            check_against_bag(args.bag, pipeline, checks)
+        check_expressions(args.bag, pipeline, checks)
+
     for_capture = bool(args.data_dir or not args.bag)
-    pipeline = Pipeline.load(args.config, against_bag, for_capture)
+    pipeline = Pipeline.load(args.config, more_checks, for_capture)
     if for_capture and (args.data_dir or (pipeline.is_live and pipeline.options.pipeline.data_dir)):
         _check_as_the_node_does(pipeline, args.data_dir or pipeline.data_dir)
     for table in pipeline.tables:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, model_validator
@@ -12,13 +14,17 @@ from thadam_ros.model.findings import CODES, Finding
 from thadam_ros.model.options import Duration, Number, Options, PositiveDuration
 from thadam_ros.model.times import SECOND
 from thadam_ros.model.topics import check_filter, has_wildcard, matches
-from thadam_ros.signals.functions import FUNCTIONS
-from thadam_ros.signals.syntax import SignalError, parse_signal
+from thadam_ros.signals.follower import check_followable
+from thadam_ros.signals.parser import parse_expression
+from thadam_ros.signals.spans import check_condition_form
+from thadam_ros.signals.syntax import Signal, SignalError
+from thadam_ros.signals.terms import is_of_one_table
 from thadam_ros.timing.gaps import GRACE
 
 _KEYS = {
     "topic": ("min_rate", "max_rate", "window", "max_gap", "max_latency"),
     "signal": ("min", "max"),
+    "never": ("hold",),
     "tf": ("max_gap", "namespace"),
 }
 
@@ -39,19 +45,30 @@ def _check_name_or_filter(text: str) -> str:
     return text if re.search(r"[^/][+#]|[+#][^/]", text) else check_filter(text)
 
 
-def check_signal(text: str) -> str:
-    """Return `text` if it is a signal, or raise ValueError with the remedy."""
+@contextmanager
+def _as_mistake() -> Iterator[None]:
     try:
-        signal = parse_signal(text)
+        yield
     except SignalError as error:
         raise ValueError(str(error)) from None
-    if has_wildcard(signal.source.text):
-        raise ValueError(
-            f"{signal.source.text!r} is not one topic's name; write one for each topic"
-        )
-    for word in signal.functions:
-        if word.text not in FUNCTIONS:
-            raise ValueError(f"there is no function {word.text}; {suggest(word.text, FUNCTIONS)}")
+
+
+def check_signal(text: str) -> str:
+    """Return `text` if it is an expression that can be followed, or raise ValueError."""
+    with _as_mistake():
+        expression = parse_expression(text)
+        for signal in (own for own in expression.signals if has_wildcard(own.source.text)):
+            name = signal.source.text
+            raise signal.source.error(f"{name!r} is not one topic's name; write one for each topic")
+        if not is_of_one_table(expression.root):
+            check_followable(expression.root)
+    return text
+
+
+def check_condition(text: str) -> str:
+    """`check_signal` for a condition."""
+    with _as_mistake():
+        check_condition_form(parse_expression(check_signal(text)))
     return text
 
 
@@ -63,15 +80,22 @@ def _check_code(code: str) -> str:
 
 TopicName = Annotated[str, AfterValidator(_check_topic)]
 SignalText = Annotated[str, AfterValidator(check_signal)]
+ConditionText = Annotated[str, AfterValidator(check_condition)]
 
 
 class Expectation(Options):
-    """What a topic, a signal or a TF lookup must do. Give exactly one of those three."""
+    """What a topic, a signal or a TF lookup must do, or what must never be so. Give one."""
 
     topic: TopicName | None = Field(None, description="A topic that must have messages.")
     signal: SignalText | None = Field(
-        None, description="A signal whose every sample must be between `min` and `max`. NaN is not."
+        None,
+        description="A signal or an expression whose every sample must be between `min` and `max`. "
+        "NaN is not.",
     )
+    never: ConditionText | None = Field(
+        None, description="A condition that must never be true for as long as `hold`."
+    )
+    hold: Duration = Field(0, description="How long the condition of `never` may be true.")
     tf: list[str] | None = Field(None, description="Two frames that TF must connect.")
     min_rate: Number | None = Field(
         None, description="The lowest rate of the `topic` over any `window`, in Hz."
@@ -105,7 +129,9 @@ class Expectation(Options):
     def _check_keys(self) -> Expectation:
         kinds = [kind for kind in _KEYS if getattr(self, kind) is not None]
         if len(kinds) != 1:
-            raise ValueError("a rule is about one topic, one signal or one tf; give one of them")
+            raise ValueError(
+                "a rule is about one topic, one signal, one tf or one never; give one of them"
+            )
         allowed = _KEYS[kinds[0]]
         given = self.model_fields_set - {*kinds, "severity"}
         if others := sorted(given - set(allowed)):
@@ -120,6 +146,21 @@ class Expectation(Options):
             if low is not None and high is not None and low > high:
                 raise ValueError("the minimum is above the maximum; swap them")
         return self
+
+    @property
+    def expression(self) -> str | None:
+        """Its `signal` or its `never`."""
+        return self.signal or self.never
+
+    @property
+    def signals(self) -> list[Signal]:
+        """Those of its expression."""
+        return parse_expression(self.expression).signals if self.expression else []
+
+    @property
+    def reads_tf(self) -> bool:
+        """Whether it needs a TF tree, which only `check` has."""
+        return bool(self.tf) or any(signal.frames for signal in self.signals)
 
     def is_about(self, topic: str) -> bool:
         """Whether it is a rule for this topic."""

@@ -17,8 +17,11 @@ from thadam_ros.config.tables import TablePlan
 from thadam_ros.config.triggers import MANUAL, FollowedTag
 from thadam_ros.datasets.options import DatasetOptions
 from thadam_ros.datasets.plan import DatasetPlan
-from thadam_ros.model.errors import Checks, ConfigError, Mistake, UsageError
+from thadam_ros.model.errors import Checks, ConfigError, KeyPath, Mistake, UsageError
 from thadam_ros.model.options import are_reversed, digest
+from thadam_ros.signals.parser import parse_expression
+from thadam_ros.signals.statistics import sources_of
+from thadam_ros.signals.syntax import Expression, Signal
 from thadam_ros.store.folder import RESERVED
 from thadam_ros.store.options import SinkOptions
 from thadam_ros.store.records import INCIDENTS
@@ -108,6 +111,8 @@ class Pipeline:
             if for_capture and lacks_config and "config" not in checks.excused:
                 message = "an object_store sink needs its URL; add config: { url: ... }"
                 checks.at("sinks", i).error(message, "config.missing")
+        if for_capture and pipeline.is_live:
+            pipeline._refuse_lookups(checks)
         if more_checks:
             more_checks(pipeline, checks)
         document.raise_errors(checks.problems)
@@ -193,6 +198,32 @@ class Pipeline:
         """The signal of each tag that follows one."""
         tags = self.options.pipeline.tags
         return {key: tag.signal for key, tag in tags.items() if isinstance(tag, FollowedTag)}
+
+    @cached_property
+    def tag_topics(self) -> list[str]:
+        """The topics that those signals read."""
+        signals = (
+            s for text in self.followed_tags.values() for s in parse_expression(text).signals
+        )
+        return [topic for signal in signals for topic in sources_of(signal)]
+
+    @property
+    def followed(self) -> dict[KeyPath, Expression]:
+        """The expressions of its triggers and tags, by where the file has each."""
+        whens = [(i, own.when) for i, own in enumerate(self.options.triggers) if own.when]
+        texts: dict[KeyPath, str | None] = {
+            ("triggers", i, "when"): when.as_condition or when.signal for i, when in whens
+        }
+        texts |= {("pipeline", "tags", key): text for key, text in self.followed_tags.items()}
+        return {path: parse_expression(text) for path, text in texts.items() if text}
+
+    @property
+    def judged(self) -> dict[KeyPath, Expression]:
+        """Those of its rules, likewise."""
+        rules = enumerate(self.options.expect)
+        return {
+            ("expect", i): parse_expression(own.expression) for i, own in rules if own.expression
+        }
 
     @property
     def is_live(self) -> bool:
@@ -333,6 +364,16 @@ class Pipeline:
                     "a sink above sends the same files there; remove one", "config.duplicate"
                 )
             targets.add(sent)
+
+    def _refuse_lookups(self, checks: Checks) -> None:
+        """A rule on a lookup alone is left to `check`, as one with `tf` is."""
+        for path, expression in (self.followed | self.judged).items():
+            is_left = path[0] == "expect" and isinstance(expression.root, Signal)
+            for signal in [own for own in expression.signals if own.frames and not is_left][:1]:
+                message = (
+                    "the node cannot look TF up; use a topic with the pose, or run this on a bag"
+                )
+                checks.at(*path).error(str(signal.source.error(message)))
 
     def _check_triggers(self, checks: Checks) -> None:
         for i, trigger in enumerate(self.options.triggers):

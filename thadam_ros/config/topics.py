@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import logging
-import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.sources import BagConfig, LiveConfig, LiveTopic, MqttSource
-from thadam_ros.config.triggers import topic_of
 from thadam_ros.messages.types import is_bulky
 from thadam_ros.model.batch import Channel
 from thadam_ros.model.topics import has_wildcard, matches, matches_any
-from thadam_ros.signals.syntax import Signal, parse_signal
+from thadam_ros.signals.mixing import names_own_status
+from thadam_ros.signals.statistics import sources_of
+from thadam_ros.signals.syntax import Expression, Signal
 from thadam_ros.wal.latched import is_latched
 from thadam_ros.wal.received import Route
 
@@ -22,13 +22,6 @@ _EVERYTHING = ("#", "/#")
 LOG_TOPIC = "/rosout"
 """It is latched, but holds no state that later messages depend on."""
 DIAGNOSTICS = "/diagnostics"
-OWN_STATUS = r"(^|/)thadam_capture: "
-"""How the name of a status of the node's own begins, also after an aggregator."""
-
-
-def names_own_status(signal: Signal) -> bool:
-    """Whether a signal asks for a status of the node's own."""
-    return any(re.search(OWN_STATUS, test.value.text) for test in signal.tests)
 
 
 class TopicSelection:
@@ -58,7 +51,7 @@ class TopicSelection:
         of_ros = [name for name in others if pipeline and not _is_of_mqtt(name, pipeline)]
         self.named = list(dict.fromkeys(map(_rooted, [*of_tables, *of_ros])))
         """The topics that the user has asked for by their own names, and not by wildcards."""
-        signals = map(parse_signal, _signals(pipeline) if pipeline else ())
+        signals = _signals((pipeline.followed | pipeline.judged).values()) if pipeline else []
         is_asked_for = DIAGNOSTICS in map(_rooted, [*of_tables, *_exact(self._for_incidents)])
         self.keeps_own_diagnostics = is_asked_for or any(map(names_own_status, signals))
         self.stored = (set(declared), set(self._for_incidents), set(self._followed))
@@ -156,15 +149,11 @@ def _is_internal(topic: str) -> bool:
 
 def _followed_topics(pipeline: Pipeline) -> list[str]:
     """Those whose values triggers and tags follow, which a crash must not make them miss."""
-    tests = [trigger.when.signal for trigger in pipeline.options.triggers if trigger.when]
-    return [topic_of(signal) for signal in (*tests, *pipeline.followed_tags.values()) if signal]
+    return [name for signal in _signals(pipeline.followed.values()) for name in sources_of(signal)]
 
 
-def _signals(pipeline: Pipeline) -> list[str]:
-    options = pipeline.options
-    of_triggers = [trigger.when.signal for trigger in options.triggers if trigger.when]
-    of_rules = [rule.signal for rule in options.expect]
-    return list(filter(None, [*of_triggers, *of_rules, *pipeline.followed_tags.values()]))
+def _signals(expressions: Iterable[Expression]) -> list[Signal]:
+    return [signal for own in expressions for signal in own.signals]
 
 
 def _timed_topics(pipeline: Pipeline) -> list[str]:
@@ -173,9 +162,8 @@ def _timed_topics(pipeline: Pipeline) -> list[str]:
     topics = [trigger.when.topic for trigger in options.triggers if trigger.when]
     topics += [rule.topic for rule in options.expect]
     datasets = {dataset.id for dataset in options.datasets}
-    for signal in (parse_signal(rule.signal) for rule in options.expect if rule.signal):
-        if not signal.frames and signal.source.text not in datasets:
-            topics.append(signal.source.text)
+    for signal in _signals(pipeline.judged.values()):
+        topics += [name for name in sources_of(signal) if name not in datasets]
     return list(filter(None, topics))
 
 

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from thadam_ros.config.expect import SignalText, TopicName, check_signal
+from thadam_ros.config.expect import (
+    ConditionText,
+    SignalText,
+    TopicName,
+    check_condition,
+    check_signal,
+)
 from thadam_ros.model.errors import UsageError
 from thadam_ros.model.options import (
     MIB,
@@ -18,20 +25,24 @@ from thadam_ros.model.options import (
     PositiveDuration,
     PositiveSize,
     Switch,
+    or_text,
 )
 from thadam_ros.model.times import SECOND
 from thadam_ros.model.topics import TopicFilter
-from thadam_ros.signals.syntax import parse_signal
+from thadam_ros.signals.parser import parse_expression
+from thadam_ros.signals.syntax import COMPARISONS
+from thadam_ros.signals.terms import is_of_one_table
 from thadam_ros.transforms.filter import MAX_SET_MEMBERS
 
 MANUAL = "manual"
+_SIGNS = {key: sign for sign, key in COMPARISONS.items()} | {"in": "==", "min": ">=", "max": "<="}
 _TAG_KEY = re.compile(r"\w[\w.-]{0,127}")
 
 
-def _check_raw_signal(text: str) -> str:
-    if parse_signal(text).frames:
-        raise ValueError("a TF lookup cannot be followed here; use a signal of one topic")
-    return text
+def is_of_raw_rows(text: str) -> bool:
+    """Whether an expression is computed from each message of one topic by itself."""
+    expression = parse_expression(text)
+    return is_of_one_table(expression.root) and not expression.signals[0].frames
 
 
 def _check_literal(value: Any) -> Any:
@@ -40,20 +51,17 @@ def _check_literal(value: Any) -> Any:
     return value
 
 
-RawSignalText = Annotated[SignalText, AfterValidator(_check_raw_signal)]
 Value = Annotated[Any, AfterValidator(_check_literal)]
 
 
-def topic_of(signal: str) -> str:
-    """The topic that a signal begins with."""
-    return parse_signal(signal).source.text
-
-
 class When(Options):
-    """A signal and one test of it, or a topic and how long it has been silent."""
+    """A condition, a signal and one test of it, or a topic and how long it has been silent."""
 
-    signal: RawSignalText | None = Field(
-        None, description="A signal of one topic. Give one test of it, or both `min` and `max`."
+    condition: ConditionText | None = Field(
+        None, description="A condition on any topics. Plain text in place of the mapping is one."
+    )
+    signal: SignalText | None = Field(
+        None, description="A signal. Give one test of it, or both `min` and `max`."
     )
     eq: Value = Field(None, description="The signal equals this.")
     ne: Value = Field(None, description="The signal does not equal this.")
@@ -85,17 +93,34 @@ class When(Options):
         keys = set(self.plain())
         is_one_test = len(self.test) == 1 or set(self.test) == {"min", "max"}
         is_of_signal = "signal" in keys and is_one_test and not keys & {"topic", "silent_for"}
-        if not is_of_signal and keys != {"topic", "silent_for"}:
+        if not is_of_signal and keys not in ({"condition"}, {"topic", "silent_for"}):
             raise ValueError(
-                "give a signal and one test, like { signal: /estop.data, eq: true }, "
-                "or a topic and silent_for"
+                "write a condition as text, or give a signal and one test like "
+                "{ signal: /estop.data, eq: true }, or a topic and silent_for"
             )
+        if self.signal and self.null is not None and not is_of_raw_rows(self.signal):
+            raise ValueError("null tests a signal of one topic; write a condition instead")
+        if self.signal and (condition := self.as_condition):
+            check_condition(condition)
         return self
+
+    @property
+    def as_condition(self) -> str | None:
+        """Its condition, or the one that stands for a test which no one message settles."""
+        if self.signal is None or is_of_raw_rows(self.signal):
+            return self.condition
+        value = f"({parse_expression(self.signal).spelling})"
+        tests = [
+            f"{value} {_SIGNS[key]} {json.dumps(own, ensure_ascii=False)}"
+            for key, given in self.test.items()
+            for own in (given if key == "in" else [given])
+        ]
+        return (" or " if self.among else " and ").join(tests)
 
     @property
     def test(self) -> dict[str, Any]:
         """The test of its signal, as a `filter` step spells it."""
-        others = ("signal", "topic", "silent_for")
+        others = ("condition", "signal", "topic", "silent_for")
         return {key: value for key, value in self.plain().items() if key not in others}
 
 
@@ -103,7 +128,7 @@ class TriggerOptions(Options):
     """When an incident is kept, and what of it."""
 
     id: Id = Field(description="The trigger's name, which ends the name of each of its incidents.")
-    when: When | None = Field(
+    when: Annotated[When, or_text(When, "condition")] | None = Field(
         None,
         description="The trigger fires when this test turns true, or if it is true of the first "
         "sample. Only the trigger called `manual` may have none.",
@@ -148,7 +173,9 @@ class IncidentOptions(Options):
 class FollowedTag(Options):
     """A tag that has the last value of a signal."""
 
-    signal: RawSignalText = Field(description="The signal whose last value the tag has.")
+    signal: SignalText = Field(
+        description="The signal or the expression whose last value the tag has."
+    )
 
 
 def check_tag_key(key: str) -> str:
@@ -161,7 +188,7 @@ def check_tag_key(key: str) -> str:
 def _tag_value(value: Any) -> Any:
     """Give one message for a wrong value, where pydantic would give one for each form."""
     if isinstance(value, dict) and set(value) == {"signal"} and isinstance(value["signal"], str):
-        _check_raw_signal(check_signal(value["signal"]))
+        check_signal(value["signal"])
     elif type(value) is int:
         return str(value)
     elif not isinstance(value, (str, FollowedTag)):

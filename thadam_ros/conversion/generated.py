@@ -47,6 +47,7 @@ from thadam_ros.generate.yaml_edit import YamlEditor, flow
 from thadam_ros.incidents.time_range import TimeRange
 from thadam_ros.model.counts import Control, Result
 from thadam_ros.model.errors import Problem, UsageError, Warnings
+from thadam_ros.model.progress import WATCHER
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.store.options import ParquetOptions
 from thadam_ros.store.records import Checkpoint, TableKey
@@ -157,7 +158,12 @@ def convert_to_scratch(
         pipeline = generated_pipeline(proposals, pipeline=general, sinks=sinks)
         work = [SourceBag("bag", config, bag.files) for bag in bags]
         with DataFolder(data_dir) as folder:
-            options = ConvertOptions(config, is_scratch=True, warns_of_flags=warns_of_flags)
+            options = ConvertOptions(
+                config,
+                control=Control(progress=WATCHER.get()),
+                is_scratch=True,
+                warns_of_flags=warns_of_flags,
+            )
             conversion = BagConversion(pipeline, folder, work, samples, options)
             conversion.run()
         samples.problems += conversion.problems

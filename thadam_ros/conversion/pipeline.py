@@ -36,7 +36,9 @@ from thadam_ros.conversion.sources import (
     source_bags,
 )
 from thadam_ros.generate.automatic import AutoDatasets
-from thadam_ros.incidents.bag_feed import BagFeed, BagLog
+from thadam_ros.incidents.bag_feed import BagFeed, Foreseen
+from thadam_ros.incidents.bag_log import BagLog
+from thadam_ros.incidents.conditions import conditions_of, joined_tags
 from thadam_ros.incidents.time_range import TimeRange
 from thadam_ros.model.counts import Control, Result
 from thadam_ros.model.errors import Problem, UsageError, Warnings, unread
@@ -215,11 +217,15 @@ class BagConversion:
         if not (pipeline.options.triggers or pipeline.followed_tags):
             feed.label()
             return
+        foreseen = Foreseen()
+        if any(conditions_of(pipeline)) or joined_tags(pipeline):
+            assert self._options.foresee
+            foreseen = self._options.foresee(pipeline, source)
         with Bag(source.files, config.reader) as bag:
             definitions = bag_definitions(bag, config, pipeline.base)
             own = BagLog(bag, definitions, bag_selection(pipeline, source.source, config))
             times = TimeRange(bag, config.start, config.end)
-            self.problems += feed.run(own, times, self._options.control.stop)
+            self.problems += feed.run(own, times, foreseen, self._options.control.stop)
 
     @property
     def _has_watch(self) -> bool:

@@ -29,6 +29,7 @@ from thadam_ros.conversion.jobs import Job, JobUpdate, run_job
 from thadam_ros.model.batch import RecordingId
 from thadam_ros.model.counts import Control, TableCounts
 from thadam_ros.model.errors import Code, ThadamError, Warnings
+from thadam_ros.model.progress import THREAD_NAME
 from thadam_ros.model.times import LATEST
 from thadam_ros.model.topics import has_wildcard
 from thadam_ros.store.footers import file_name, numbers_in
@@ -218,7 +219,8 @@ class _Progress(NamedTuple):
 
 def usable_cores(wanted: int | None) -> int:
     """How many workers there may be. Only a process with no other thread can fork safely."""
-    if threading.active_count() > 1 or multiprocessing.current_process().daemon:
+    threads = [own for own in threading.enumerate() if own.name != THREAD_NAME]
+    if len(threads) > 1 or multiprocessing.current_process().daemon:
         return 1
     if not hasattr(os, "sched_getaffinity"):  # It is not Linux, where alone forking is sound.
         return 1

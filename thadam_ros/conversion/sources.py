@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from thadam_ros.config.tables import TablePlan
 from thadam_ros.conversion.jobs import Workers, bag_definitions
 from thadam_ros.generate.sampling import DEFAULT_DISTRO, TopicSample, sample_bag
 from thadam_ros.generate.variants import why_left_out
+from thadam_ros.incidents.bag_feed import Foreseen
 from thadam_ros.messages.codecs import decoder_for
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.batch import Channel
@@ -51,6 +52,8 @@ class ConvertOptions:
     """Whether the folder is soon thrown away, and so need never know a bag again."""
     warns_of_flags: bool = True
     """Whether to say so when most rows of a table are flagged. A check has findings for that."""
+    foresee: Callable[[Pipeline, SourceBag], Foreseen] | None = None
+    """Finds what a pipeline's conditions give in a bag. It is a question, so a caller gives it."""
 
 
 def overridden(config: BagConfig, overrides: BagConfig) -> BagConfig:

@@ -39,6 +39,7 @@ from thadam_ros.model.arrays import (
 )
 from thadam_ros.model.batch import Channel, MessageBatch, RecordingId
 from thadam_ros.model.columns import FieldType
+from thadam_ros.model.constants import Constants
 from thadam_ros.model.counts import Rejects, TableCounts
 from thadam_ros.model.errors import NOT_THE_INPUTS_FAULT, UnreadableError
 from thadam_ros.model.facts import NO_FACTS, RecordingFacts
@@ -99,6 +100,8 @@ class Dataset:
         self.dedup = Deduplicator(plan.options.dedup) if plan.options.dedup else None
         self.unreadable: dict[str, str] = {}
         """Topics whose messages were skipped, and why."""
+        self.constants = Constants()
+        """Those of the types that it has met."""
         self._topics_accepted: set[str] = set()
         self._first_rejects: dict[str, str] = {}
         self._plan = plan
@@ -172,6 +175,9 @@ class Dataset:
                 self._decoders[key] = decoder_for(
                     channel, self._options.decode, self._context.definitions
                 )
+                if self._options.decode == "ros2" and not channel.is_mismatched:
+                    message = self._context.definitions.of(channel)
+                    self.constants.add(self._plan.constants_in(message))
             except UnreadableError as error:
                 self._decoders[key] = str(error)
         return self._decoders[key]

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 
 from thadam_ros.datasets.fields import FieldReader
 from thadam_ros.datasets.options import DatasetOptions
-from thadam_ros.messages.paths import member_at, natural_type
+from thadam_ros.messages.paths import constants_at, member_at, natural_type
 from thadam_ros.messages.types import Member, MessageType
 from thadam_ros.messages.view import NoSuchPathError, Pointer
 from thadam_ros.model.columns import INDEX_FIELD_ID, Column, FieldType, check_distinct
+from thadam_ros.model.constants import Constants
 from thadam_ros.model.errors import Checks, suggest
 from thadam_ros.model.times import TimeFormat
 from thadam_ros.model.topics import topic_levels
@@ -143,6 +144,19 @@ class DatasetPlan:
             yield field.pointer, field, checks.at("fields", i, "from")
         if self.options.time.field:
             yield self.options.time.field, None, checks.at("time", "field")
+
+    def constants_in(self, message: MessageType) -> Constants:
+        """The constants that its fields have in a ROS type."""
+        root = Member("", message)
+        exploded = (*self.options.explode.path.tokens, "*") if self.options.explode else ()
+        constants = Constants()
+        for field in (own for own in self.fields if not own.options.convert_to):
+            above = () if field.pointer.from_message or field in self.key else exploded
+            if found := constants_at(root, (*above, *field.pointer.tokens)):
+                owner, labels = found
+                constants.values[owner.name] = {own.name: own.value for own in owner.constants}
+                constants.columns[field.column.id] = owner.name, labels
+        return constants
 
     def check_against(self, message: MessageType, checks: Checks) -> None:
         """Report each pointer that a real ROS type does not have, or has as another kind."""

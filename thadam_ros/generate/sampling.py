@@ -191,7 +191,7 @@ def guess_distro(bag: Bag, msg_dirs: Sequence[Path]) -> str:
 
 def _layout(channel: Channel, definitions: Definitions) -> str | None:
     try:
-        return render_bundle(definitions.of(channel))
+        return render_bundle(definitions.of(channel), with_constants=False)
     except UnreadableError:
         return None
 

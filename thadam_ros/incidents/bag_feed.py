@@ -8,193 +8,103 @@ from __future__ import annotations
 
 import logging
 import threading
-from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
+from collections import deque
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import cache
 from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
 from thadam_ros.bags.bag import Bag
-from thadam_ros.bags.split import Needs, Part, Wanted
-from thadam_ros.bags.survey import SurveyedBag
+from thadam_ros.bags.split import Wanted
 from thadam_ros.config.pipeline import Pipeline
-from thadam_ros.config.topics import TopicSelection
+from thadam_ros.incidents.bag_log import BagLog, TimesAnd
 from thadam_ros.incidents.cutting import key_of, stage_incident
 from thadam_ros.incidents.time_range import TimeRange
 from thadam_ros.incidents.triggers import Firing, Silences, Window
 from thadam_ros.incidents.watch import Watch
-from thadam_ros.messages.definitions import Definitions
-from thadam_ros.messages.msg_text import render_bundle
-from thadam_ros.model.arrays import Ints
-from thadam_ros.model.batch import START, Channel, Message, MessageBatch
+from thadam_ros.model.batch import START, MessageBatch
 from thadam_ros.model.errors import Problem, UnreadableError, unread
-from thadam_ros.model.times import LATEST
-from thadam_ros.signals.facts import bag_facts
 from thadam_ros.store.attachments import TagChange, changes_in, read_tags, stage_tags
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.store.records import INCIDENTS, TAGS, Attachment, Changes, RecordingEntry
 from thadam_ros.store.tables import FileTree
 from thadam_ros.system import disk
 from thadam_ros.system.disk import NoRoomError
-from thadam_ros.timing.leaps import Leap
-from thadam_ros.timing.timeline import Timeline
-from thadam_ros.wal.latched import LatchedMessages, is_latched
-from thadam_ros.wal.received import Route, is_event
+from thadam_ros.wal.received import is_event
 
 log = logging.getLogger(__name__)
 
-_BATCH_BYTES = 4 * 2**20
+
+class Foreseen(NamedTuple):
+    """What the node's `Conditions` would give in a bag, each after the number of its pass.
+
+    A pass ends where the log clock is set back. A change may lack its position.
+    """
+
+    firings: Sequence[tuple[int, Firing]] = ()
+    changes: Sequence[tuple[int, TagChange]] = ()
+    problems: Sequence[str] = ()
 
 
-class _Stretch(NamedTuple):
-    """One batch of a run: the positions that it lies between, and its range of log times."""
+class _Following:
+    """Feeds a watch one reading of a bag."""
 
-    after: int
-    last: int
-    start: int
-    end: int
+    def __init__(
+        self, bag: BagLog, pipeline: Pipeline, times: TimeRange, foreseen: Foreseen
+    ) -> None:
+        self.watch = Watch(pipeline, bag.definitions, {}, bag.facts, is_live=False)
+        self._bag = bag
+        self._triggers = pipeline.options.triggers
+        self._silences = Silences(self._triggers)
+        self._times = times
+        self._firings = foreseen.firings
+        self._changes = deque(sorted(foreseen.changes, key=lambda own: (own[0], own[1].log_time)))
+        self._pass = 0
+        self._end = 0
 
-
-class _WatchNeeds(Needs):
-    """The messages that a watch reads, and the times of the rest."""
-
-    def __init__(self, watch: Watch) -> None:
-        super().__init__()
-        self._signals = list(watch.signals.values())
-
-    def part(self, channel: Channel) -> Part:
-        is_read = is_event(channel) or any(signal.takes(channel) for signal in self._signals)
-        return Part.WHOLE if is_read else Part.TIME
-
-
-class BagLog:
-    """A bag as a `Log`. It must have been followed, and is then asked for its windows in order."""
-
-    def __init__(self, bag: Bag, definitions: Definitions, selection: TopicSelection) -> None:
-        self.bag = bag
-        self.selection = selection
-        self._definitions = definitions
-        self._runs: dict[int, list[_Stretch]] = {}
-        """Each run of the bag's clock, by the position that it follows."""
-        self._timeline = Timeline.between(None, None)
-        self._facts = bag_facts(bag, definitions)
-        self._latched = LatchedMessages()
-        self._latched_until = START
-        self._defined = cache(self._with_definition)
-
-    def follow(self, pipeline: Pipeline, times: TimeRange, stop: threading.Event) -> Watch:
-        """Feed a watch all of it. If its clock turns out to have been set, that is done again."""
-        surveyed = SurveyedBag(self.bag, None)
-        watch = self._feed(pipeline, times, stop, surveyed.batches)
-        self._timeline = Timeline(surveyed.survey)
-        if self._timeline.is_shuffled:
-            raise UnreadableError(
-                "its log times go back all the time; sort it with ros2 bag convert"
-            )
-        if not (len(self._timeline.cuts) or self._timeline.leaps):
-            return watch
-        if len(self._timeline.cuts):
-            path = self.bag.files.path
-            log.info("%s: the clock goes back, so each run has its own incidents", path)
-        return self._feed(pipeline, times, stop, self.bag.batches)
-
-    def _feed(
-        self,
-        pipeline: Pipeline,
-        times: TimeRange,
-        stop: threading.Event,
-        read: Callable[[int, Needs, int, int], Iterator[MessageBatch]],
-    ) -> Watch:
-        watch = Watch(pipeline, self._definitions, {}, self._facts)
-        silences = Silences(pipeline.options.triggers)
-        run: list[_Stretch] = []
-        self._runs = {START: run}
-
-        def end_run() -> int:
-            end = max((stretch.end for stretch in run), default=0)
-            now = min(end, times.last_log_time)
-            watch.advance(now)
-            fire(silences.advance(watch.leaps.steady(now)))
-            return end
-
-        def fire(firings: list[Firing]) -> None:
-            watch.fire((id, watch.leaps.log_time(at)) for id, at in firings)
-
+    def read(self, stop: threading.Event) -> None:
+        watch = self.watch
+        signals = list(watch.signals.values())
+        needs = TimesAnd(lambda c: is_event(c) or any(signal.takes(c) for signal in signals))
+        watch.leaps.all = self._bag.leaps_in(0)
         after = START
-        watch.leaps.all = self._leaps_in(0)
-        for whole in read(START, _WatchNeeds(watch), _BATCH_BYTES, LATEST):
-            if stop.is_set():
-                return watch
-            for reset, part in _cut_at(self._timeline.cuts, whole):
-                if reset not in self._runs:
-                    watch.set_clock_back(reset, end_run(), int(part.log_time[0]))
-                    watch.leaps.all = self._leaps_in(len(self._runs))
-                    run = self._runs[reset] = []
-                    silences = Silences(pipeline.options.triggers)
-                last = int(part.position[-1])
-                run.append(
-                    _Stretch(after, last, int(part.log_time.min()), int(part.log_time.max()))
-                )
-                after = last
-                selected = times.select(part)
-                watch.feed(selected)
-                steady = watch.leaps.steady_times(selected.log_time)
-                fire(silences.feed(replace(selected, log_time=steady)))
-        end_run()
-        return watch
+        for reset, part in self._bag.walk(needs, stop):
+            if reset != after:
+                after = reset
+                self._end_pass()
+                watch.set_clock_back(reset, self._end, int(part.log_time[0]))
+                self._pass += 1
+                self._end = 0
+                watch.leaps.all = self._bag.leaps_in(self._pass)
+                self._silences = Silences(self._triggers)
+            self._end = max(self._end, int(part.log_time.max()))
+            self._set_tags(part)
+            selected = self._times.select(part)
+            watch.feed(selected)
+            steady = watch.leaps.steady_times(selected.log_time)
+            self._fire(self._silences.feed(replace(selected, log_time=steady)))
+        self._end_pass()
 
-    def _leaps_in(self, number: int) -> list[Leap]:
-        """The node's own bags have their leaps as events, which the watch reads itself."""
-        leaps = list(self._timeline.leaps_of_pass(number))
-        return [] if leaps and any(map(is_event, self.bag.contents.counts)) else leaps
+    def _set_tags(self, part: MessageBatch) -> None:
+        reached = np.maximum.accumulate(part.log_time)
+        while self._changes and (self._changes[0][0], self._changes[0][1].log_time) <= (
+            self._pass,
+            reached[-1],
+        ):
+            change = self._changes.popleft()[1]
+            row = min(int(np.searchsorted(reached, change.log_time)), len(part) - 1)
+            self.watch.set_tag(change._replace(position=change.position or int(part.position[row])))
 
-    def route(self, channel: Channel) -> Route | None:
-        return self.selection.route(channel.topic, channel.type_name)
+    def _end_pass(self) -> None:
+        now = min(self._end, self._times.last_log_time)
+        self.watch.advance(now)
+        self._fire(self._silences.advance(self.watch.leaps.steady(now)))
+        self.watch.fire(sorted(firing for number, firing in self._firings if number == self._pass))
 
-    def latched(self, window: Window) -> list[Message]:
-        after, stretches = self._stretches_from(window)
-        needs = Needs(cache(lambda channel: is_latched(channel) and bool(self.route(channel))))
-        for batch in self._read(self._latched_until, after, needs):
-            self._latched.add(batch)
-        self._latched_until = after
-        latched = LatchedMessages(self._latched.messages())
-        # A bag need not be stored in the order of its times.
-        last = max((own.last for own in stretches if own.start < window.start), default=after)
-        for batch in self._read(after, last, Needs(needs.wanted, end=window.start)):
-            latched.add(batch.keep(window.follows(batch)))
-        return latched.messages()
-
-    def batches(self, window: Window, wanted: Wanted) -> Iterator[MessageBatch]:
-        after, stretches = self._stretches_from(window)
-        last = max((own.last for own in stretches if own.start <= window.end), default=after)
-        return self._read(after, last, Needs(wanted, window.start, window.end))
-
-    def has_all(self, window: Window) -> bool:
-        run = self._runs[window.after_position]
-        start = min(own.start for own in run)
-        is_inside = start <= window.start and window.end <= max(own.end for own in run)
-        return is_inside and self._timeline.are_cuts_clean and not self.bag.problems
-
-    def _stretches_from(self, window: Window) -> tuple[int, list[_Stretch]]:
-        """The position up to which all is before the window, and the rest of the window's run."""
-        run = self._runs[window.after_position]
-        after = next((own for own in run if own.end >= window.start), run[-1]).after
-        return after, [own for own in run if own.after >= after]
-
-    def _read(self, after: int, last: int, needs: Needs) -> Iterator[MessageBatch]:
-        for batch in self.bag.batches(after, needs, _BATCH_BYTES, last) if last > after else ():
-            yield replace(batch.on(needs.wanted), channels=list(map(self._defined, batch.channels)))
-
-    def _with_definition(self, channel: Channel) -> Channel:
-        """Gives a channel the definition that its bag lacks, so that the incident stands alone."""
-        with suppress(UnreadableError):
-            if channel.encoding == "cdr" and not channel.schema:
-                schema = render_bundle(self._definitions.of(channel)).encode()
-                return replace(channel, schema_encoding="ros2msg", schema=schema)
-        return channel
+    def _fire(self, firings: list[Firing]) -> None:
+        self.watch.fire((id, self.watch.leaps.log_time(at)) for id, at in firings)
 
 
 class BagFeed:
@@ -216,19 +126,26 @@ class BagFeed:
         self._save_tags([])
         self._drop_others(())
 
-    def run(self, bag: BagLog, times: TimeRange, stop: threading.Event) -> list[Problem]:
+    def run(
+        self, bag: BagLog, times: TimeRange, foreseen: Foreseen, stop: threading.Event
+    ) -> list[Problem]:
         """Follow the bag and cut its incidents. Returns what could not be followed."""
         path = bag.bag.files.path
         try:
-            watch = bag.follow(self._pipeline, times, stop)
+            for _ in bag.readings():
+                following = _Following(bag, self._pipeline, times, foreseen)
+                following.read(stop)
         except UnreadableError as error:
             return [unread(path, f"no trigger or tag is followed: {error}")]
         if stop.is_set():
             return []
+        if len(bag.timeline.cuts):
+            log.info("%s: the clock goes back, so each run has its own incidents", path)
+        watch = following.watch
         _warn_of_unused(bag.bag, watch, Silences(self._pipeline.options.triggers))
         self._save_tags(watch.tag_changes)
         self._cut_all(bag, watch.windows.pending, stop)
-        return [unread(path, line) for line in watch.problems.values()]
+        return [unread(path, line) for line in (*watch.problems.values(), *foreseen.problems)]
 
     def _attachments(self, area: str) -> list[Attachment]:
         own = self._folder.catalog.attachments_of(self._recording.epoch)
@@ -277,13 +194,6 @@ class BagFeed:
             self._folder.commit_apart(Changes(deleted_files=others))
         elif others:
             log.info("%d incidents are from other triggers; --overwrite deletes them", len(others))
-
-
-def _cut_at(resets: Ints, batch: MessageBatch) -> Iterator[tuple[int, MessageBatch]]:
-    """The parts of a batch between resets, each after the position that its run follows."""
-    runs = np.searchsorted(resets, batch.position)
-    for run in np.unique(runs).tolist():
-        yield int(resets[run - 1]) if run else START, batch.keep(runs == run)
 
 
 def _warn_of_unused(bag: Bag, watch: Watch, silences: Silences) -> None:

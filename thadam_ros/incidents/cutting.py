@@ -65,7 +65,7 @@ def stage_incident(
     name = _free_name(folder, window, key)
     draft = folder.new_staged_bag()
     try:
-        write_bag(draft, name, _messages(window, selection, logs))
+        write_bag(draft, name, messages_in(window, selection, logs))
         times = (window.fired, window.start, window.end)
         is_complete = all(log.has_all(window) for log in logs)
         incident = Incident(window.trigger, *times, is_complete, recording.name, key)
@@ -79,7 +79,11 @@ def stage_incident(
     return NewIncident(path, incident)
 
 
-def _messages(window: Window, selection: TopicSelection, logs: Sequence[Log]) -> Iterator[Message]:
+def messages_in(
+    window: Window, selection: TopicSelection, logs: Sequence[Log]
+) -> Iterator[Message]:
+    """What a window's bag holds: the last latched messages before it, and then those within it."""
+
     def is_wanted(log: Log, channel: Channel) -> bool:
         route = log.route(channel)
         if route is None or route is Route.NOWHERE or is_event(channel):
@@ -97,9 +101,14 @@ def _messages(window: Window, selection: TopicSelection, logs: Sequence[Log]) ->
     yield from heapq.merge(*map(inside, logs), key=attrgetter("log_time"))
 
 
+def time_in_name(log_time: int) -> str:
+    """A time as the name of a bag has it."""
+    return format_time(log_time).replace("-", "").replace(":", "")
+
+
 def _free_name(folder: DataFolder, window: Window, key: str) -> str:
     """Simulated clocks come to the same times again and again, so a name may be taken."""
-    time = format_time(window.fired).replace("-", "").replace(":", "")
+    time = time_in_name(window.fired)
     path = f"{INCIDENTS}/{time}_{window.trigger}"
     known = (*folder.catalog.attachments(INCIDENTS), *folder.pending_attachments())
     is_taken = (folder.root / path).exists() or any(other.path == path for other in known)

@@ -20,10 +20,12 @@ from thadam_ros.model.errors import Problem, Warnings
 from thadam_ros.model.times import LATEST, SECOND
 from thadam_ros.model.topics import matches_any
 from thadam_ros.signals.facts import FactSearch
+from thadam_ros.signals.follower import BRIEF_ABSENCE
 from thadam_ros.store.attachments import stage_tags
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.system.disk import NoRoomError
 from thadam_ros.system.process import Deadline, OutOfTimeError
+from thadam_ros.tables.following import LATE_MESSAGES
 from thadam_ros.timing.runs import count_before_reset, goes_back
 from thadam_ros.wal.latched import LatchedMessages
 from thadam_ros.wal.log import Wal
@@ -34,14 +36,10 @@ from thadam_ros.wal.scan import WalFile
 
 log = logging.getLogger(__name__)
 
-_LATE_MESSAGES = SECOND // 4
-"""Topics are drained in turns, so one's message may follow another's that is this much newer."""
 _LATE_FIRINGS = 3 * SECOND // 2
 """A silence is found only once a second, so its event comes up to this long after its time."""
 _SPARE_PRE_ROLL = 5 * SECOND
 _SUBSCRIBING = SECOND
-_BRIEF_ABSENCE = 2 * SECOND
-"""A `hold` runs on through a restart that is no longer than this."""
 _RETRY_SECONDS = 10.0
 
 
@@ -132,9 +130,8 @@ class WalFeed:
     def _note_restart(self, now: int, cursor: int) -> None:
         if self._restarted_after is not None and cursor >= self._restarted_after:
             self._restarted_after = None
-            if now - self.now > _BRIEF_ABSENCE:
-                self.watch.advance(self.now)
-                self.watch.cancel_holds()
+            if now - self.now > BRIEF_ABSENCE:
+                self.watch.interrupt(self.now)
 
     def advance(self, now: int, cursor: int) -> None:
         """Learn that the clock showed `now` when the WAL ended at `cursor`."""
@@ -149,7 +146,7 @@ class WalFeed:
             self._has_jumped = True
             self.now = now
         self.now = max(self.now, now)
-        self.watch.advance(self._ago(_LATE_MESSAGES))
+        self.watch.advance(self._ago(LATE_MESSAGES))
         if ring := self._logs.ring:
             ring.wanted = [(window.start, window.end) for window in self._pending]
 

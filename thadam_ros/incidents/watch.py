@@ -10,21 +10,21 @@ from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 import xxhash
 
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.triggers import MANUAL, TriggerOptions, When
+from thadam_ros.incidents.conditions import Conditions, changes_of, joined_tags
 from thadam_ros.incidents.triggers import Edge, Firing, Window, Windows, passing_messages
 from thadam_ros.messages.definitions import Definitions
-from thadam_ros.model.arrays import to_numpy
 from thadam_ros.model.batch import START, MessageBatch
-from thadam_ros.model.errors import ThadamError
+from thadam_ros.model.errors import describe_failure
 from thadam_ros.model.facts import RecordingFacts
 from thadam_ros.model.options import digest
 from thadam_ros.model.recent import remember
+from thadam_ros.signals.parser import parse_expression
 from thadam_ros.store.attachments import TagChange
+from thadam_ros.tables.following import RawFollower
 from thadam_ros.tables.raw import RawSamples, RawSignal
 from thadam_ros.timing.leaps import Leap, Leaps
 from thadam_ros.wal.received import Event, events_in
@@ -53,7 +53,7 @@ class _SignalTrigger:
             owner: Edge(options.hold, *state) for owner, *state in [("", is_true, due), *of_owners]
         }
         """By the status or the transform that each follows. One that is false may be left out."""
-        self.signal = RawSignal(when.signal, definitions, facts, memory)
+        self.signal = RawSignal(parse_expression(when.signal).root, definitions, facts, memory)
 
     def add(self, samples: RawSamples, leaps: Leaps) -> Iterator[int]:
         """Take in the next samples, and give the log times at which it fired."""
@@ -74,6 +74,11 @@ class _SignalTrigger:
         return [whole.is_true, whole.due, self.signal.save(), *of_owners]
 
 
+def describe_unfollowed(name: str, why: str) -> str:
+    """The problem with a trigger or a tag."""
+    return f"{name} cannot be followed: {why} [signal.unreadable]"
+
+
 class Watch:
     """Turns messages into incidents' windows and changes of tags.
 
@@ -87,7 +92,9 @@ class Watch:
         definitions: Definitions,
         saved: Mapping[str, Any],
         facts: RecordingFacts,
+        is_live: bool = True,
     ) -> None:
+        """Unless it `is_live`, the caller finds out what the `Conditions` would."""
         self.triggers = {MANUAL: TriggerOptions(id=MANUAL)}
         self.triggers |= {trigger.id: trigger for trigger in pipeline.options.triggers}
         pending = [Window(**window) for window in saved.get("windows", ())]
@@ -111,18 +118,34 @@ class Watch:
         self._testing = [
             _SignalTrigger(trigger, trigger.when, definitions, saved.get("tests", {}), facts)
             for trigger in self.triggers.values()
-            if trigger.when and trigger.when.signal
+            if trigger.when and trigger.when.signal and not trigger.when.as_condition
         ]
+        self._followed = pipeline.followed_tags
+        memories = saved.get("tag_memories", {})
         self._following = {
-            key: RawSignal(signal, definitions, facts)
-            for key, signal in pipeline.followed_tags.items()
+            key: RawSignal(
+                parse_expression(text).root,
+                definitions,
+                facts,
+                memories.get(digest(key, text), "[]"),
+            )
+            for key, text in self._followed.items()
+            if key not in joined_tags(pipeline)
         }
+        self._conditions = Conditions(
+            pipeline if is_live else None,
+            definitions,
+            facts,
+            self.leaps,
+            saved.get("conditions", {}),
+        )
 
     @property
-    def signals(self) -> dict[str, RawSignal]:
+    def signals(self) -> dict[str, RawSignal | RawFollower]:
         """Those that it reads, by the names of their triggers and tags."""
         of_triggers = {f"the trigger {own.options.id}": own.signal for own in self._testing}
-        return of_triggers | {f"the tag {key}": signal for key, signal in self._following.items()}
+        of_tags = {f"the tag {key}": signal for key, signal in self._following.items()}
+        return {**of_triggers, **of_tags, **self._conditions.followers}
 
     def feed(self, batch: MessageBatch) -> None:
         """Take in the next messages."""
@@ -131,8 +154,7 @@ class Watch:
             events.append((position, log_time, event))
             if event.pauses:
                 self._feed(batch.keep(batch.position <= position), events)
-                self.advance(log_time)
-                self.cancel_holds()
+                self.interrupt(log_time)
                 batch = batch.after(position)
                 events = []
         self._feed(batch, events)
@@ -159,8 +181,10 @@ class Watch:
         for key, signal in self._following.items():
             with self._reporting(f"the tag {key}"):
                 for samples in signal.samples(batch):
-                    changes += _changes(key, samples)
+                    changes += changes_of(key, samples)
                     self.problems.pop(f"the tag {key}", None)
+        for follower in self._conditions.followers.values():
+            follower.feed(batch)
         self.fire(sorted(firings, key=itemgetter(1)))
         for change in sorted(changes, key=attrgetter("position")):
             self.set_tag(change)
@@ -173,7 +197,7 @@ class Watch:
             }
             return event.tags
         ended = self.given.difference(event.given)
-        self.given = (self.given - ended) | event.tags.keys() | self._following.keys()
+        self.given = (self.given - ended) | event.tags.keys() | self._followed.keys()
         return dict.fromkeys(sorted(ended), "") | event.tags
 
     def _set_clock_forward(self, leap: Leap) -> None:
@@ -210,8 +234,13 @@ class Watch:
         try:
             yield
         except Exception as error:
-            why = str(error) if isinstance(error, ThadamError) else repr(error)
-            self.problems[name] = f"{name} cannot be followed: {why} [signal.unreadable]"
+            self._report(name, describe_failure(error))
+
+    def _report(self, name: str, why: str | None) -> None:
+        if why is None:
+            self.problems.pop(name, None)
+        else:
+            self.problems[name] = describe_unfollowed(name, why)
 
     def fire(self, firings: Iterable[Firing]) -> None:
         """Keep the windows of these firings."""
@@ -225,20 +254,32 @@ class Watch:
             self.tag_changes.append(change)
             self.tags[change.key] = change.value
 
-    def cancel_holds(self) -> None:
-        """Nobody has been watching, so a test that was true for too short a time begins afresh."""
+    def interrupt(self, now: int) -> None:
+        """Nobody watches after this log time, so a test that has not held yet will begin afresh."""
+        self.advance(now, is_interrupted=True)
         for trigger in self._testing:
             for owner in trigger.holding():
                 del trigger.edges[owner]
 
-    def advance(self, now: int) -> None:
+    def advance(self, now: int, is_interrupted: bool = False) -> None:
         """Learn that all messages up to this log time have been fed."""
         for trigger in self._testing:
             fired = [time for edge in trigger.edges.values() for time in edge.advance(now)]
             self.fire((trigger.options.id, time) for time in sorted(fired))
+        self._advance_conditions(now, is_interrupted)
+
+    def _advance_conditions(self, now: int, is_interrupted: bool = False) -> None:
+        firings, changes = self._conditions.advance(now, is_interrupted)
+        self.fire(firings)
+        for change in changes:
+            self.set_tag(change)
+        for name, follower in self._conditions.followers.items():
+            self._report(name, follower.failure)
 
     def set_clock_back(self, last_position: int, before: int, now: int) -> None:
         """Learn that the clock went back, after this position."""
+        self._advance_conditions(before)
+        self._conditions.set_clock_back(now)
         self._latest = now
         self.windows.close_all(last_position)
         self._clock_start = last_position
@@ -258,18 +299,10 @@ class Watch:
             "heard": list(self._heard),
             "clock_start": self._clock_start,
             "tests": {trigger.key: trigger.save() for trigger in self._testing},
+            "conditions": self._conditions.save(),
+            "tag_memories": {
+                digest(key, self._followed[key]): own.save() for key, own in self._following.items()
+            },
             "leaps": self.leaps.all,
             "given": sorted(self.given),
         }
-
-
-def _changes(key: str, samples: RawSamples) -> Iterator[TagChange]:
-    """The first sample, and each that differs from the one before. A null changes nothing."""
-    values = samples.only_values()
-    if pa.types.is_list(values.type):
-        raise ThadamError("it is a list; pick one element")
-    rows = np.flatnonzero(to_numpy(values.is_valid()))
-    texts = values.take(rows).cast(pa.string())
-    differs = np.append(True, to_numpy(pc.not_equal(texts[1:], texts[:-1])))[: len(rows)]
-    for row, text in zip(rows[differs], texts.filter(differs).to_pylist(), strict=True):
-        yield TagChange(key, text, int(samples.log_times[row]), int(samples.positions[row]))

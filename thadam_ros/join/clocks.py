@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -31,11 +32,11 @@ CLOCKS = ("header", "publish", "log", "event", "sim")
 class StampReader:
     """Reads rows' times on the clock that was asked for, or by default their event times."""
 
-    def __init__(self, source: Source, asked: str | None) -> None:
+    def __init__(self, source: Source, asked: str | None, scratch: Path) -> None:
         self.asked = asked
         self._column = f"_{'event' if asked in (None, 'sim') else asked}_time"
         self.columns = [self._column, "_header_time", "_event_time", "_time_domain"]
-        self._ticks = _clock_ticks(source) if asked == "sim" else {}
+        self._ticks = _clock_ticks(source, scratch) if asked == "sim" else {}
 
     def stamps(self, part: RunRows) -> Ints:
         """NO_STAMP is for a row that has none. An event time that is just the log time is none."""
@@ -74,14 +75,14 @@ class StampReader:
         )
 
 
-def _clock_ticks(source: Source) -> dict[tuple[str, int], SampleFile]:
+def _clock_ticks(source: Source, scratch: Path) -> dict[tuple[str, int], SampleFile]:
     ticks: dict[tuple[str, int], SampleFile] = {}
     for table in matching_tables(source.tables, CLOCK_TOPIC)[:1]:
         for column in list(members_at(table.schema.names, ["clock"]).values())[:1]:
             for part in source.runs(table, [column]):
                 key = part.recording, part.run.number
                 if key not in ticks:
-                    ticks[key] = SampleFile(source.scratch / f"clock{len(ticks)}", np.dtype("i8"))
+                    ticks[key] = SampleFile(scratch / f"clock{len(ticks)}", np.dtype("i8"))
                 ticks[key].append(part.steady_times, nanoseconds(part.rows[column]))
     for own in ticks.values():
         own.finish()

@@ -12,18 +12,16 @@ import pyarrow as pa
 
 from thadam_ros.model.arrays import Mask, to_numpy
 from thadam_ros.model.columns import Column, FieldType, field_id
-from thadam_ros.model.errors import suggest
 from thadam_ros.signals.picks import key_lists_of
 from thadam_ros.signals.shapes import TableShape
 from thadam_ros.signals.syntax import Signal
+from thadam_ros.signals.terms import matching_of
 from thadam_ros.source.rows import RunRows
-from thadam_ros.source.selection import optional_limit
 from thadam_ros.source.source import Source
 from thadam_ros.source.spool import NamedArrays
 from thadam_ros.store.tables import StoredTable
 from thadam_ros.transforms.assets import asset_keys
 
-METHODS = ("previous", "nearest", "linear")
 _LEVEL_IDS = range(100, 200)
 
 
@@ -41,8 +39,12 @@ class Readable(Protocol):
     def runs(self, names: Sequence[str]) -> Iterator[RunRows]:
         """These columns of all of its rows, with `_topic` and `_position`."""
 
+    def within(self, recording: str) -> Readable:
+        """Its rows of one recording."""
 
-class SourceTable(NamedTuple):
+
+@dataclass(eq=False)
+class SourceTable:
     """A stored table as a `Readable`."""
 
     source: Source
@@ -59,6 +61,15 @@ class SourceTable(NamedTuple):
     def runs(self, names: Sequence[str]) -> Iterator[RunRows]:
         return self.source.runs(self.table, names)
 
+    @cached_property
+    def _by_recording(self) -> dict[str, StoredTable]:
+        return self.source.by_recording(self.table)
+
+    def within(self, recording: str) -> SourceTable:
+        return SourceTable(
+            self.source, self._by_recording.get(recording) or self.table.with_files({})
+        )
+
 
 class Matching(NamedTuple):
     """How an input's samples are matched to a row, and how far away they may be."""
@@ -69,17 +80,8 @@ class Matching(NamedTuple):
 
     def with_options(self, signal: Signal) -> Matching:
         """This, changed by what follows colons at the end of a signal."""
-        matching = self
-        for word in signal.options:
-            if word.text in METHODS:
-                matching = matching._replace(method=word.text)
-            elif word.text[:1].isdigit() or word.text == "none":
-                tolerance = optional_limit(f"{signal.text}: the tolerance", word.text)
-                matching = matching._replace(tolerance=tolerance)
-            else:
-                message = f"there is no method {word.text!r}; {suggest(word.text, METHODS)}"
-                raise signal.error(word.at, message)
-        return matching
+        method, tolerance = matching_of(signal)
+        return Matching(method or self.method, self.tolerance if tolerance is None else tolerance)
 
 
 Picker = Callable[[RunRows], tuple[Mask, NamedArrays]]

@@ -10,15 +10,16 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from itertools import chain, groupby, pairwise
+from itertools import groupby, pairwise
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from thadam_ros.join.clocks import CLOCKS, Pairing, RunClocks, StampReader, choose_clocks
-from thadam_ros.join.database import JOIN_MEMORY, database, read_result
-from thadam_ros.join.inputs import METHODS, JoinInput
+from thadam_ros.join.database import JOIN_MEMORY, database, in_order
+from thadam_ros.join.inputs import JoinInput
 from thadam_ros.join.loading import LoadedInput
 from thadam_ros.join.matching import match
 from thadam_ros.join.neighbours import SampleIndex
@@ -28,8 +29,10 @@ from thadam_ros.model.columns import TIMESTAMP
 from thadam_ros.model.errors import UsageError, Warnings, suggest
 from thadam_ros.model.findings import counted
 from thadam_ros.model.times import SECOND
+from thadam_ros.signals.terms import METHODS
 from thadam_ros.source.source import Source
 from thadam_ros.source.spool import NamedArrays, rows_per_batch
+from thadam_ros.system.disk import scratch_folder
 from thadam_ros.timing.gaps import Expiry
 from thadam_ros.timing.grid import Grid, check_grid
 from thadam_ros.timing.offsets import NO_STAMP, Axis, Moments, Offsets
@@ -51,6 +54,8 @@ class JoinOptions(NamedTuple):
     """Whether rows need their `Moments`."""
     needs_all_rows: bool = False
     """Whether the rows that are not selected come too, for a function with a memory."""
+    keeps_order: bool = False
+    """Whether each series' rows come as they arrived, and not in the order of their times."""
 
     def check(self, method: str) -> None:
         """Raise UsageError for what no source could make right."""
@@ -88,25 +93,31 @@ def joined(
                 f"{other.table.dataset} has a row for each {extra[0]}, and {base.table.dataset} "
                 f"does not say which; put {other.table.dataset} first, or give both that level"
             )
-    with database(source.scratch, purpose, JOIN_MEMORY) as db:
-        yield Join(db, source, inputs, options)
+    with scratch_folder(source.scratch) as scratch, database(scratch, purpose, JOIN_MEMORY) as db:
+        yield Join(db, scratch, source, inputs, options)
 
 
 class Join:
     """Making one reads the inputs, chooses the clocks, and puts the samples in order."""
 
     def __init__(
-        self, db: Any, source: Source, inputs: Sequence[JoinInput], options: JoinOptions
+        self,
+        db: Any,
+        scratch: Path,
+        source: Source,
+        inputs: Sequence[JoinInput],
+        options: JoinOptions,
     ) -> None:
         self._db = db
         self._options = options
-        self._scratch = source.scratch
+        self._scratch = scratch
+        self._tell = source.tell
         self._grid = None if options.rate is None else Grid(options.rate)
         self._matched = range(0 if self._grid else 1, len(inputs))
         """The inputs that need matching. Without a grid, the first gives the rows."""
-        reader = StampReader(source, options.clock)
+        reader = StampReader(source, options.clock, scratch)
         self.inputs = [
-            LoadedInput(source, one, reader, source.scratch / f"input{i}", i not in self._matched)
+            LoadedInput(source, one, reader, scratch / f"input{i}", i not in self._matched)
             for i, one in enumerate(inputs)
         ]
         self._pairings = list(map(self._pairing, sorted(self.inputs[0].series)))
@@ -130,9 +141,8 @@ class Join:
 
     def _choose_clocks(self) -> dict[tuple[str, int], RunClocks]:
         names = [one.input.table.dataset for one in self.inputs]
-        tell = Warnings(level=logging.INFO)
         return {
-            run: choose_clocks(names, list(own), self._options.clock, bool(self._grid), tell)
+            run: choose_clocks(names, list(own), self._options.clock, bool(self._grid), self._tell)
             for run, own in groupby(self._pairings, lambda own: _run_of(own.leader))
         }
 
@@ -237,33 +247,27 @@ class Join:
             indexes[listed[code]].by_time.append(to_numpy(batch["t"]), to_numpy(batch["n"]))
         return indexes
 
-    def _in_order(self, blocks: Iterator[Block], size: int) -> Iterator[tuple[int, pa.RecordBatch]]:
-        """Sorted by `k`, `t` and `n`, in batches of one `k` each. NO_STAMP becomes null."""
+    def _in_order(
+        self, blocks: Iterator[Block], size: int, order: str = "k, t, n"
+    ) -> Iterator[tuple[int, pa.RecordBatch]]:
+        """Sorted, in batches of one `k` each. NO_STAMP becomes null."""
         batches = (
             pa.RecordBatch.from_pydict(
                 {key: nullable(own, own == NO_STAMP) for key, own in block.items()}
             )
             for block in blocks
         )
-        first = next(batches, None)
-        if first is None:
-            return
-        path = self._scratch / "keys"
-        with pa.ipc.new_stream(str(path), first.schema) as writer:
-            for batch in chain([first], batches):
-                writer.write_batch(batch)
-        with pa.OSFile(str(path)) as file:
-            ordered = self._db.from_arrow(pa.ipc.open_stream(file)).order("k, t, n")
-            for batch in read_result(ordered, _BATCH_ROWS):
-                codes = to_numpy(batch["k"])
-                starts = np.union1d(np.flatnonzero(np.diff(codes)) + 1, range(0, len(batch), size))
-                for start, end in pairwise([*starts, len(batch)]):
-                    yield int(codes[start]), batch.slice(start, end - start)
+        for batch in in_order(self._db, self._scratch / "keys", batches, order):
+            codes = to_numpy(batch["k"])
+            starts = np.union1d(np.flatnonzero(np.diff(codes)) + 1, range(0, len(batch), size))
+            for start, end in pairwise([*starts, len(batch)]):
+                yield int(codes[start]), batch.slice(start, end - start)
 
     def batches(self) -> Iterator[JoinedBatch]:
         """The rows, in order of recording, run, asset and time."""
         size = rows_per_batch(one.spool for one in self.inputs)
-        for code, batch in self._in_order(self._rows, size):
+        order = "k, n" if self._options.keeps_order else "k, t, n"
+        for code, batch in self._in_order(self._rows, size, order):
             yield self._joined(self._pairings[code], batch)
         for one in self.inputs:
             if one.expired:

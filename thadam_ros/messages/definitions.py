@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,9 @@ from thadam_ros.messages.msg_text import interface_of, parse_bundle, parse_inter
 from thadam_ros.messages.types import (
     INTERFACE_KINDS,
     SEQUENCE,
+    Constant,
     Declarations,
+    Declared,
     DefinitionError,
     FieldDeclaration,
     MessageType,
@@ -95,12 +98,12 @@ class Definitions:
     def _resolve_embedded(self, name: str, channel: Channel) -> MessageType:
         embedded = _embedded(name, channel)
 
-        def find(part: str) -> list[FieldDeclaration]:
+        def find(part: str) -> Declared:
             return embedded[part] if part in embedded else self._find(part)
 
         return resolve(name, find)
 
-    def _find(self, name: str) -> list[FieldDeclaration]:
+    def _find(self, name: str) -> Declared:
         for found in self._candidates(name):
             if name in found:
                 return found[name]
@@ -186,8 +189,11 @@ def _standard_types(distro: str) -> Declarations:
     known = distro if distro in DISTROS else DISTROS[-1]
     store = importlib.import_module(f"rosbags.typesys.stores.ros2_{known}")
     return {
-        name: [_from_rosbags(field, *node) for field, node in fields]
-        for name, (_, fields) in store.FIELDDEFS.items()
+        name: [
+            *starmap(Constant, constants),
+            *(_from_rosbags(field, *node) for field, node in fields),
+        ]
+        for name, (constants, fields) in store.FIELDDEFS.items()
     }
 
 

@@ -9,7 +9,9 @@ from thadam_ros.messages.types import (
     MAX_NESTING,
     PRIMITIVES,
     SEQUENCE,
+    Constant,
     Declarations,
+    Declared,
     DefinitionError,
     FieldDeclaration,
 )
@@ -58,6 +60,7 @@ class _Parser:
         self._tokens = tokens[::-1]
         self._aliases: dict[str, _Shape] = {}
         self._constants: dict[str, str] = {}
+        self._constants_in: dict[tuple[str, ...], Declared] = {}
 
     def module(self, scope: tuple[str, ...]) -> None:
         """Read the body of the module `scope`, or the whole text if `scope` is empty."""
@@ -77,7 +80,7 @@ class _Parser:
             elif keyword == "enum":
                 self._enum(scope)
             elif keyword == "const":
-                self._constant()
+                self._constant(scope)
             elif keyword != ";":
                 raise self._error(f"{keyword[:_MAX_QUOTED]!r} is not supported")
 
@@ -91,17 +94,19 @@ class _Parser:
         self._until("}")
         self._aliases["/".join((*scope, name))] = ("uint32", None)
 
-    def _constant(self) -> None:
-        """Remember `type name = value`, since the length of an array may name it."""
+    def _constant(self, scope: tuple[str, ...]) -> None:
+        """Remember `type name = value`, for its struct and for an array whose length names it."""
         words = self._until(";")
-        if len(words) >= 4:
-            name, operator, value = words[-3:]
-            if operator == "=":
-                self._constants[name] = value
+        if "=" in words[2:]:
+            *spelt, name = words[: words.index("=", 2)]
+            value = self._constants[name] = "".join(words[len(spelt) + 2 :])
+            kind = " ".join(spelt)
+            if constant := Constant.parse(name, _SPELLINGS.get(kind, kind), value):
+                self._constants_in.setdefault(scope, []).append(constant)
 
     def _struct(self, scope: tuple[str, ...]) -> None:
         name = self._next()
-        fields = []
+        fields = self._constants_in.pop((*scope, f"{name}_Constants"), [])
         self._expect("{")
         while not self._accept("}"):
             self._skip_annotations()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 
 from thadam_ros.messages.types import (
@@ -9,7 +10,9 @@ from thadam_ros.messages.types import (
     PRIMITIVES,
     SEQUENCE,
     TIME,
+    Constant,
     Declarations,
+    Declared,
     DefinitionError,
     FieldDeclaration,
     Member,
@@ -19,6 +22,7 @@ from thadam_ros.messages.types import (
 
 _TYPE = re.compile(r"([A-Za-z][\w/]*)(?:<=\d+)?(?:\[(<=)?(\d{0,18})\])?", re.ASCII)
 _NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+_CONSTANT = re.compile(r"(\w+)\s*=(.*)")
 _SECTION = re.compile(
     r"^(?:[ \t]*={3,}[ \t\r]*\n[ \t\r\n]{0,80})?(?:MSG|SRV|ACTION|IDL):[ \t]*(\S+)[ \t\r]*$",
     re.MULTILINE,
@@ -103,14 +107,16 @@ def _service_types(service: str) -> Declarations:
     }
 
 
-def _fields(owner: str, text: str) -> list[FieldDeclaration]:
-    """The fields in one part of a definition. Comments, constants and defaults are dropped."""
+def _fields(owner: str, text: str) -> Declared:
+    """The fields and constants in one part of a definition. Comments and defaults are dropped."""
     package = owner.partition("/")[0]
-    fields = []
+    fields: Declared = []
     for number, line in enumerate(text.splitlines(), 1):
         words = line.partition("#")[0].split(None, 1)
-        is_constant = len(words) == 2 and re.match(r"\w+\s*=", words[1])
-        if not words or is_constant:
+        if not words:
+            continue
+        if constant := _CONSTANT.match(words[-1]) if len(words) == 2 else None:
+            fields += filter(None, [Constant.parse(constant[1], words[0], constant[2].strip())])
             continue
         match = _TYPE.fullmatch(words[0])
         name = words[1].split()[0] if len(words) == 2 else ""
@@ -133,15 +139,21 @@ def _length(digits: str | None, bounded: bool) -> int | None:
     return int(digits)
 
 
-def render_bundle(message: MessageType) -> str:
+def render_bundle(message: MessageType, with_constants: bool = True) -> str:
     """A `ros2msg` schema for `message`, as any MCAP reader expects it."""
     distinct = {part.name: part for part in message.walk()}
     sections = []
     for part in distinct.values():
         lines = [] if part is message else ["=" * 80, f"MSG: {_short_name(part.name)}"]
+        lines += map(_render_constant, part.constants if with_constants else ())
         lines += map(_render_member, part.members)
         sections.append("\n".join(lines) + "\n")
     return "".join(sections)
+
+
+def _render_constant(constant: Constant) -> str:
+    value = json.dumps(constant.value, ensure_ascii=False)
+    return f"{constant.type} {constant.name}={value}"
 
 
 def _render_member(member: Member) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 from thadam_ros.messages.types import DURATION, PRIMITIVES, TIME, Member, MessageType
 from thadam_ros.messages.view import NoSuchPathError, Pointer, Tokens, array_index, split_dots
@@ -101,3 +102,51 @@ def _explain_missing(root: Member, tokens: Tokens) -> str:
     closest = nearest(written, paths, cutoff=0)
     hint = f"; the nearest is {closest}" if closest else ""
     return f"{root.type.name} has no {written}{hint}"
+
+
+def constants_at(root: Member, tokens: Tokens) -> tuple[MessageType, list[str]] | None:
+    """The type that declares the field at a pointer, and which of its constants label the field."""
+    path = list(split_dots(tokens))
+    while path and (path[-1] == "*" or array_index(path[-1]) is not None):
+        path.pop()
+    parent = _find_member(root, tuple(path[:-1])) if path else None
+    owner = parent.type if parent else None
+    if not (isinstance(owner, MessageType) and owner.constants):
+        return None
+    labels = _labels_by_field(owner)
+    return (owner, labels[path[-1]]) if path[-1] in labels else None
+
+
+@lru_cache(256)
+def _labels_by_field(owner: MessageType) -> dict[str, list[str]]:
+    """Nothing in a definition says which field a constant is for.
+
+    It goes to the fields of its own kind whose names it shares the most words with. One that
+    shares none goes to those that get no other.
+    """
+    kinds = {own.name: kind for own in owner.members if (kind := _kind_of(own.type))}
+    named: dict[str, list[str]] = {name: [] for name in kinds}
+    unnamed: dict[str | None, list[str]] = {}
+    for constant in owner.constants:
+        kind = _kind_of(constant.type)
+        likeness = {name: _likeness(name, constant.name) for name in kinds if kinds[name] == kind}
+        best = max(likeness.values(), default=0)
+        takers = [named[name] for name in likeness if best and likeness[name] == best]
+        for labels in takers or [unnamed.setdefault(kind, [])]:
+            labels.append(constant.name)
+    return {name: own or unnamed.get(kinds[name], []) for name, own in named.items()}
+
+
+def _kind_of(kind: MessageType | str) -> str | None:
+    """Definitions often give a field and its constants different widths."""
+    if not isinstance(kind, str):
+        return None
+    scalar = FieldType(PRIMITIVES[kind])
+    return "integer" if scalar.is_integer else "float" if scalar.is_float else scalar.base
+
+
+def _likeness(field: str, constant: str) -> float:
+    """How well a field's words match those that a constant's name has before its last."""
+    words = set(field.lower().split("_"))
+    shared = len(words.intersection(constant.lower().split("_")[:-1]))
+    return shared + shared / len(words)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 from thadam_ros.model.batch import MAX_MESSAGE_BYTES
+from thadam_ros.model.constants import ConstantValue
 from thadam_ros.model.errors import UnreadableError
 
 MAX_NESTING = 32
@@ -46,10 +49,38 @@ class FieldDeclaration:
     length: int | None = None
 
 
-Declarations = dict[str, list[FieldDeclaration]]
-"""The fields of each type, by its full name."""
+@dataclass(frozen=True)
+class Constant:
+    """A constant that a type declares. `type` is one of the `PRIMITIVES`."""
 
-_STAMP_FIELDS = [FieldDeclaration("sec", "int32"), FieldDeclaration("nanosec", "uint32")]
+    name: str
+    type: str
+    value: ConstantValue
+
+    @classmethod
+    def parse(cls, name: str, kind: str, text: str) -> Constant | None:
+        """None if the text is no value of that type. No message depends on it, so that is all."""
+        base = PRIMITIVES.get(kind)
+        if base == "str":
+            is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
+            return cls(
+                name, kind, text[1:-1].replace(f"\\{text[0]}", text[0]) if is_quoted else text
+            )
+        if base == "bool":
+            return cls(name, kind, text.lower() in ("true", "1"))
+        with suppress(ValueError):
+            if base in ("f32", "f64"):
+                return cls(name, kind, float(text)) if math.isfinite(float(text)) else None
+            if base:
+                return cls(name, kind, int(text, 10 if text.lstrip("+-").isdigit() else 0))
+        return None
+
+
+Declared = list[FieldDeclaration | Constant]
+Declarations = dict[str, Declared]
+"""The fields and the constants of each type, by its full name."""
+
+_STAMP_FIELDS: Declared = [FieldDeclaration("sec", "int32"), FieldDeclaration("nanosec", "uint32")]
 _PLACEHOLDER_FIELD = "structure_needs_at_least_one_member"
 """What ROS generates for a message that has no fields."""
 
@@ -74,6 +105,7 @@ class MessageType:
 
     name: str
     members: tuple[Member, ...]
+    constants: tuple[Constant, ...] = ()
 
     @cached_property
     def by_name(self) -> dict[str, Member]:
@@ -126,7 +158,7 @@ def full_name(name: str, package: str = "") -> str:
     return "/".join(parts)
 
 
-def resolve(name: str, find: Callable[[str], list[FieldDeclaration]]) -> MessageType:
+def resolve(name: str, find: Callable[[str], Declared]) -> MessageType:
     """Build the tree of the type called `name`. `find` raises if it has no such type."""
     done: dict[str, MessageType] = {}
 
@@ -136,12 +168,14 @@ def resolve(name: str, find: Callable[[str], list[FieldDeclaration]]) -> Message
         if len(above) >= MAX_NESTING:
             raise DefinitionError(f"{name} nests deeper than {MAX_NESTING} levels")
         if type_name not in done:
-            fields = _STAMP_FIELDS if type_name in (TIME, DURATION) else find(type_name)
-            inside = (*above, type_name)
+            declared = _STAMP_FIELDS if type_name in (TIME, DURATION) else find(type_name)
             members = tuple(
-                build_member(field, inside) for field in fields if field.name != _PLACEHOLDER_FIELD
+                build_member(own, (*above, type_name))
+                for own in declared
+                if isinstance(own, FieldDeclaration) and own.name != _PLACEHOLDER_FIELD
             )
-            done[type_name] = _checked(MessageType(type_name, members))
+            constants = tuple(own for own in declared if isinstance(own, Constant))
+            done[type_name] = _checked(MessageType(type_name, members, constants))
         return done[type_name]
 
     def build_member(field: FieldDeclaration, above: tuple[str, ...]) -> Member:

@@ -73,6 +73,8 @@ def make_list(counts: Array, values: pa.Array, missing: Mask | None = None) -> p
 
 def list_lengths(array: pa.Array) -> Array:
     """The length of each list; 0 where it is null."""
+    if pa.types.is_dictionary(array.type):
+        return np.append(list_lengths(array.dictionary), 0)[to_numpy(array.indices, -1)]
     lengths: Array = np.diff(array.offsets.to_numpy())
     return np.where(is_null(array), 0, lengths) if array.null_count else lengths
 
@@ -148,6 +150,11 @@ def nullable(values: Array, missing: Mask) -> pa.Array:
     return pa.array(values, mask=missing)
 
 
+def spread(values: pa.Array, rows: Mask) -> pa.Array:
+    """`values` in the rows that are marked, and null in the others."""
+    return values if rows.all() else values.take(nullable(np.cumsum(rows) - 1, ~rows))
+
+
 def timestamps(nanoseconds: Array, missing: Mask | None = None) -> pa.Array:
     """A UTC timestamp array, with null in the `missing` rows."""
     plain = pa.array(nanoseconds) if missing is None else nullable(nanoseconds, missing)
@@ -172,6 +179,11 @@ def to_ipc(rows: pa.RecordBatch) -> bytes:
 def from_ipc(blob: bytes) -> pa.RecordBatch:
     """The rows that `to_ipc` wrote."""
     return pa.ipc.open_stream(blob).read_next_batch()
+
+
+def no_rows(schema: pa.Schema) -> pa.RecordBatch:
+    """An empty batch."""
+    return pa.RecordBatch.from_arrays([pa.nulls(0, own.type) for own in schema], schema=schema)
 
 
 def concat_rows(parts: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
@@ -233,6 +245,8 @@ def _encoded(column: pa.Array) -> pa.Array:
 
 def place_of(keys: pa.Array, key: str) -> Ints:
     """Where `key` first is in each list of text, or -1."""
+    if pa.types.is_dictionary(keys.type):
+        return np.append(place_of(keys.dictionary, key), -1)[to_numpy(keys.indices, -1)]
     lengths = list_lengths(keys)
     hits = np.flatnonzero(to_numpy(pc.equal(keys.flatten().cast(pa.string()), key)))
     rows, first = np.unique(owners_of(lengths)[hits], return_index=True)

@@ -37,6 +37,11 @@ class ThadamError(Exception):
 
     exit_status = 1
 
+    @property
+    def line(self) -> str:
+        """What it says within another sentence, such as a finding's."""
+        return str(self)
+
 
 class UsageError(ThadamError):
     """The command or its settings are wrong, and nothing was done."""
@@ -57,6 +62,11 @@ class UnreadableError(ThadamError):
     """Some input cannot be read. The rest of the input usually can."""
 
 
+def describe_failure(error: Exception) -> str:
+    """One line on any error."""
+    return error.line if isinstance(error, ThadamError) else repr(error)
+
+
 NOT_THE_INPUTS_FAULT = (MemoryError, OSError)
 """When a batch raises one of these, none of its messages is to blame."""
 
@@ -74,7 +84,8 @@ class Mistake:
     def __str__(self) -> str:
         keys = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in self.path)
         place = f"{self.file}:{self.line}" if self.line else self.file
-        parts = (place, keys.lstrip("."), f"{self.message} [{self.code}]")
+        first, *marked = self.message.split("\n")
+        parts = (place, keys.lstrip("."), "\n".join([f"{first} [{self.code}]", *marked]))
         return ": ".join(part for part in parts if part)
 
 

@@ -26,7 +26,10 @@ _WARNINGS = (
     "malformed",
 )  # fmt: skip
 _NOTES = ("topic_empty", "late_start", "copy_skipped")
-_RULES = ("topic", "min_rate", "max_rate", "max_gap", "max_latency", "signal", "min", "max", "tf")
+_RULES = (
+    "topic", "min_rate", "max_rate", "max_gap", "max_latency", "signal", "min", "max", "tf",
+    "never",
+)  # fmt: skip
 BUILT_IN_CODES = (*_ERRORS, *_WARNINGS, *_NOTES)
 CODES = (*BUILT_IN_CODES, *(f"expect.{key}" for key in _RULES))
 MAX_SPANS = 100
@@ -39,7 +42,7 @@ _MAX_NAMED = 4
 
 EvidenceKind = Literal[
     "intervals", "stamps", "stamp steps", "offsets", "latency", "fields", "quality", "levels",
-    "edge", "signal", "tree", "log time",
+    "edge", "signal", "condition", "tree", "log time",
 ]  # fmt: skip
 
 
@@ -51,7 +54,7 @@ class Evidence(NamedTuple):
     series: Mapping[str, str] = {}
     """What the rows that it is about have in some columns."""
     names: Sequence[str] = ()
-    """The columns of `fields`, the text of a `signal`, or topics to draw beside its own."""
+    """The columns of `fields`, the text of a `signal` or a `condition`, or more topics."""
     limit: float | None = None
 
 

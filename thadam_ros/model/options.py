@@ -27,7 +27,7 @@ from pydantic import (
 
 from thadam_ros.model.columns import DERIVED_IDS, FieldType
 from thadam_ros.model.errors import UsageError
-from thadam_ros.model.times import NANOSECONDS, SECOND, TimeFormat
+from thadam_ros.model.times import LATEST, NANOSECONDS, SECOND, TimeFormat
 
 _DURATIONS = NANOSECONDS | {"m": 60 * SECOND, "h": 3600 * SECOND, "d": 86400 * SECOND}
 _SIZES = {
@@ -204,6 +204,20 @@ def duration_of(value: DurationLike) -> int:
     if isinstance(value, (int, float)) and not isinstance(value, bool):
         return parse_duration(f"{Decimal(str(value)):f}s")
     return parse_duration(value)
+
+
+def optional_duration(what: str, value: DurationLike | None) -> int | None:
+    """The nanoseconds of an option, if it was given. Raises UsageError."""
+    try:
+        return None if value is None else duration_of(value)
+    except ValueError as error:
+        raise UsageError(f"{what}: {error}") from None
+
+
+def optional_limit(what: str, value: DurationLike | None) -> int | None:
+    """`optional_duration` for a limit, which the word `none` lifts."""
+    is_lifted = isinstance(value, str) and value.strip().lower() == "none"
+    return LATEST if is_lifted else optional_duration(what, value)
 
 
 def parse_moment(value: object) -> Moment:

@@ -95,12 +95,15 @@ function lineStyle(number) {
   return { width: 1.4, color: colour, dash: dashes.map((pixels) => `${pixels}px`).join(",") || "solid" };
 }
 
+// The panels of a page that has only plots share the screen. `among` is how many they are.
+const heightOf = (panel, least) => (panel.among ? Math.max(least, Math.min(innerHeight - 220, 640) / panel.among) : least);
+
 function paths(panel, layout) {
-  layout.height = 340;
-  layout.xaxis = { title: { text: panel.axes[0], standoff: 4 }, zeroline: false };
-  Object.assign(layout.yaxis, { title: { text: panel.axes[1], standoff: 4 }, scaleanchor: "x", fixedrange: false });
+  layout.height = heightOf(panel, 340);
+  layout.xaxis = { title: { text: plain(panel.axes[0]), standoff: 4 }, zeroline: false };
+  Object.assign(layout.yaxis, { title: { text: plain(panel.axes[1]), standoff: 4 }, scaleanchor: "x", fixedrange: false });
   return panel.rows.map((row, i) => ({
-    x: row.x, y: row.y, text: wrapped(row.label), hoverinfo: "x+y+text", mode: "lines+markers", line: lineStyle(i),
+    x: row.x, y: row.y, name: plain(row.label), text: wrapped(row.label), hoverinfo: "x+y+text", mode: "lines+markers", line: lineStyle(i),
     marker: { size: row.y.map((_, point) => (point ? 4 * isAlone(row.y, point) : 9)), opacity: 1, line: { width: 0 } },
   }));
 }
@@ -109,7 +112,7 @@ const isAlone = (values, point) => (values[point - 1] ?? null) === null && (valu
 
 // A trace for each row, and then one for the points of each row that no line would show.
 function lines(panel, layout) {
-  layout.height = panel.alone ? Math.max(300, Math.min(innerHeight - 220, 640)) : 230;
+  layout.height = heightOf(panel, 230);
   layout.hovermode = false;
   layout.yaxis.title = { text: plain(panel.axes[1]), standoff: 4 };
   if (panel.levels) Object.assign(layout.yaxis, { tickvals: Object.keys(panel.levels), ticktext: Object.values(panel.levels) });
@@ -256,11 +259,19 @@ class Panel {
     readout.className = "readout";
     for (const look of ["many", "docked"]) readout.classList.toggle(look, readout.offsetHeight > innerHeight);
   }
+}
 
-  saveAsPicture() {
-    const layout = { ...this.plot.layout, showlegend: true, legend: { orientation: "h", y: 1.02, yanchor: "bottom" }, margin: { l: 70, r: 20, t: 40, b: 50 } };
-    Plotly.downloadImage({ data: this.plot.data, layout }, { format: "png", width: 1200, height: 600, filename: "plot" });
-  }
+// Panels as one picture, each above the next.
+function saveAsPicture(panels) {
+  const layout = { font: panels[0].plot.layout.font, showlegend: true, legend: { orientation: "h", y: 1.02, yanchor: "bottom" }, margin: { l: 70, r: 20, t: 40, b: 50 } };
+  const data = panels.flatMap(({ plot }, i) => {
+    const axis = `y${i ? i + 1 : ""}`;
+    const top = 1 - i / panels.length;
+    layout[axis.replace("y", "yaxis")] = { ...plot.layout.yaxis, domain: [top - 0.92 / panels.length, top] };
+    layout.xaxis = { ...plot.layout.xaxis, anchor: axis };
+    return plot.data.filter((trace) => !trace.yaxis).map((trace) => ({ ...trace, yaxis: axis }));
+  });
+  Plotly.downloadImage({ data, layout }, { format: "png", width: 1200, height: Math.max(600, 250 * panels.length), filename: "plot" });
 }
 
 // All of a section's plots, and the buttons and the keys that zoom them.
@@ -270,10 +281,11 @@ class Plots {
     this.range = this.data.range;
     this.timed = [];
     const holder = section.querySelector(".plots");
-    const help = "Drag across a plot to zoom. From the keyboard, + and − zoom, ← and → move, and 0 shows everything.";
+    this.isOfPaths = this.data.panels.some((own) => own.kind === "map" && own.among);
+    const help = `Drag across a plot to zoom. From the keyboard, ${this.isOfPaths ? "" : "+ and − zoom, ← and → move, and "}0 shows everything.`;
     element("p", holder, { textContent: help });
     const timeHolder = element("div", holder);
-    const mapHolder = element("div", holder, { className: "maps" });
+    const mapHolder = element("div", holder, { className: this.isOfPaths ? "" : "maps" });
     this.maps = this.data.panels.filter((own) => own.kind === "map").map((own) => new Panel(own, mapHolder, this.range, ""));
     for (const panel of this.data.panels.filter((own) => own.kind !== "map")) this.add(panel, timeHolder);
     this.addControls(section);
@@ -313,14 +325,15 @@ class Plots {
   }
 
   addControls(section) {
-    const actions = [
+    const zooming = [
       { text: "+", name: "Zoom in", keys: ["+", "="], act: () => this.move(0.5, 0) },
       { text: "−", name: "Zoom out", keys: ["-"], act: () => this.move(2, 0) },
       { text: "←", name: "Earlier", keys: ["ArrowLeft"], act: () => this.move(1, -0.25) },
       { text: "→", name: "Later", keys: ["ArrowRight"], act: () => this.move(1, 0.25) },
-      { text: "Show all", name: "Show all of the recording", keys: ["0", "Escape"], act: () => this.reset() },
     ];
-    if (this.data.panels[0]?.alone) actions.push({ text: "Save PNG", name: "Save PNG", keys: [], act: () => this.timed[0].saveAsPicture() });
+    const showAll = { text: "Show all", name: "Show all of the recording", keys: ["0", "Escape"], act: () => this.reset() };
+    const actions = [...(this.isOfPaths ? [] : zooming), showAll];
+    if (this.data.panels[0]?.among) actions.push({ text: "Save PNG", name: "Save PNG", keys: [], act: () => saveAsPicture([...this.timed, ...this.maps]) });
     const bar = section.querySelector(".controls") ?? section.insertBefore(Object.assign(document.createElement("div"), { className: "controls" }), section.firstChild);
     for (const { text, name, act } of actions) element("button", bar, { textContent: text, ariaLabel: name, title: name, onclick: act });
     addEventListener("keydown", (event) => {

@@ -17,8 +17,9 @@ from thadam_ros.model.columns import TIMESTAMP, field_id
 from thadam_ros.model.errors import UsageError
 from thadam_ros.model.topics import CLOCK_TOPIC
 from thadam_ros.questions.output import Rows
+from thadam_ros.signals.parser import parse_expression
 from thadam_ros.signals.series import BoundSignal, periods_of
-from thadam_ros.signals.syntax import Signal, Word, parse_signal
+from thadam_ros.signals.syntax import Signal, Word
 from thadam_ros.signals.validity import Validity
 from thadam_ros.source.rows import RunRows
 from thadam_ros.source.source import Source
@@ -71,9 +72,11 @@ def _parse(name: str) -> Signal:
     """A dataset with any tests and options. Without those, its name may hold any character."""
     if not re.search(r"[{:]", name):
         return Signal(name, name, Word(name, 0))
-    signal = parse_signal(name)
-    if signal.path or signal.picks or signal.functions or signal.frames:
-        raise signal.error(0, "align takes whole datasets; use `thadam export` for signals")
+    signal = parse_expression(name).root
+    if not isinstance(signal, Signal) or any(
+        (signal.path, signal.picks, signal.functions, signal.frames, signal.age)
+    ):
+        raise UsageError(f"{name}: align takes whole datasets; use `thadam export` for signals")
     return signal
 
 

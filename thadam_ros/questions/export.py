@@ -3,47 +3,33 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from thadam_ros.join.inputs import (
-    FirstRows,
-    JoinInput,
-    Matching,
-    Readable,
-    SourceTable,
-    assets_of,
-    levels_of,
-)
-from thadam_ros.join.join import Join, JoinedBatch, JoinOptions, joined
-from thadam_ros.join.loading import STATUS
-from thadam_ros.model.arrays import Mask, keep_rows, nullable, to_numpy
+from thadam_ros.evaluation.columns import Column, side_by_side
+from thadam_ros.evaluation.computed import Formula, column_of
+from thadam_ros.evaluation.tables import Settings, Tables
+from thadam_ros.evaluation.wildcards import expanded
+from thadam_ros.join.inputs import SourceTable
+from thadam_ros.join.join import Join, JoinOptions
+from thadam_ros.model.arrays import keep_rows
 from thadam_ros.model.columns import TIMESTAMP
 from thadam_ros.model.errors import UsageError
 from thadam_ros.model.findings import counted
-from thadam_ros.model.times import LATEST
-from thadam_ros.model.topics import CLOCK_TOPIC, tf_topics
-from thadam_ros.questions.output import Rows
-from thadam_ros.questions.plot import KEY_METADATA
-from thadam_ros.signals.columns import members_at
+from thadam_ros.questions.output import KEY_METADATA, Rows
+from thadam_ros.signals.formula import Value
 from thadam_ros.signals.mixing import Mixture
-from thadam_ros.signals.series import BoundSignal, Samples, needs_origin
-from thadam_ros.signals.syntax import Signal, Word, parse_signal
-from thadam_ros.source.rows import RunRows
+from thadam_ros.signals.parser import parse_expression
+from thadam_ros.signals.syntax import Expression
+from thadam_ros.signals.terms import first_signal, has_wildcard, is_age
 from thadam_ros.source.source import Source
-from thadam_ros.source.spool import NamedArrays, without_ids
-from thadam_ros.tf.buffer import load_buffers
-from thadam_ros.tf.lookup import Reach
-from thadam_ros.tf.series import TfSeries
+from thadam_ros.source.spool import without_ids
 
 log = logging.getLogger(__name__)
-
-_SERIES = "_series."
 
 
 @dataclass(frozen=True)
@@ -53,254 +39,141 @@ class ExportQuestion:
     signals: Sequence[str]
     on: str | None = None
     rate: float | None = None
-    clock: str | None = None
-    matching: Matching = field(default_factory=Matching)
-    namespace: str | None = None
-    drop_bad: bool = False
-    is_plot: bool = False
-    """A plot draws a line for each series of the first signal, and so needs their names."""
+    settings: Settings = field(default_factory=Settings)
     needs_a_pose: bool = False
     """Whether it is an error if every lookup of a TF signal fails."""
 
 
-@dataclass(eq=False)
-class _Column:
-    """A signal, its number among the signals, and where its samples come from."""
+class _Output(NamedTuple):
+    """What an expression adds to the answer."""
 
-    number: int
-    bound: BoundSignal
-    table: Readable
-    axis: str | None = None
-    """The one part to show of a quaternion, which is matched whole."""
+    expression: Expression
+    columns: Sequence[Column]
+    empty: Value
+    value: Callable[[Mapping[Column, Value], int], Value]
 
-    def value_name(self, member: str) -> str:
-        """What the join calls one of its columns. The end is what shows a quaternion as one."""
-        return f"{self.number}.{member}"
-
+    @property
     def headings(self) -> dict[str, str]:
-        """The heading of each of its columns, by the member."""
-        label = self.bound.signal.label
-        if self.axis:
-            return {self.axis: label}
-        return {member: f"{label}.{member}" if member else label for member in self.bound.types}
+        label = self.expression.label
+        return {own: f"{label}.{own}" if own else label for own in self.empty.members}
 
 
-@contextmanager
-def answer_export(source: Source, question: ExportQuestion) -> Iterator[Rows]:
-    """A row for each sample of the first signal, of the topic `on`, or of a grid."""
-    options = JoinOptions(question.clock, question.rate)
-    options.check(question.matching.method)
-    signals = list(map(parse_signal, question.signals))
-    if not signals:
-        raise UsageError("name at least one signal, such as /odom.twist.twist.linear.x")
-    on = parse_signal(question.on) if question.on else None
-    tables = _Tables(source, [*signals, *filter(None, [on])], question)
-    columns = [
-        _bind(number, signal, tables.of(signal), question.matching.with_options(signal).method)
-        for number, signal in enumerate(signals)
-    ]
-    leader = _bind_rows(on, tables.of(on)) if on else columns[0]
-    if isinstance(leader.table, SourceTable):
-        source.name_absent(leader.table.table)
+class Exporter:
+    """Making one loads the source. It then gives any of the question's `expressions` as rows."""
 
-    # A lookup needs no sample nearby, so TF is asked at each row's own time after the join.
-    lookups = [
-        c
-        for c in columns
-        if c.bound.signal.frames and (c.table is not leader.table or question.rate)
-    ]
-    groups: dict[object, list[_Column]] = {}
-    for column in dict.fromkeys([leader, *(c for c in columns if c not in lookups)]):
-        groups.setdefault(_group_key(column, leader, question), []).append(column)
-    inputs = [_input(group, question, group[0] is leader) for group in groups.values()]
-    has_memory = any(column.bound.has_memory for column in lookups)
-    options = options._replace(needs_moments=bool(lookups), needs_all_rows=has_memory)
+    def __init__(self, source: Source, question: ExportQuestion) -> None:
+        self.source = source
+        self._question = question
+        self._options = JoinOptions(question.settings.clock, question.rate)
+        self._options.check(question.settings.matching.method)
+        self.expressions = list(map(parse_expression, question.signals))
+        if not self.expressions:
+            raise UsageError("name at least one signal, such as /odom.twist.twist.linear.x")
+        self._on = parse_expression(question.on) if question.on else None
+        self._tables = Tables(source, question.settings)
+        self._tables.load([*self.expressions, *filter(None, [self._on])])
 
-    with joined(source, inputs, options, "export") as join:
-        if any(one.lacks_values for one in join.inputs):
-            tables.check_columns(columns)
-        if question.rate and isinstance(leader.table, TfSeries):
-            leader.table.forget_outcomes()
-        keys = [*source.key_fields, *((level, pa.string()) for level in inputs[0].levels)]
-        keys += [(name, pa.string()) for name in _series_drawn(join, question)]
-        schema = _schema(keys, columns, " or ".join(join.clock_names))
+    def expanded(self, expression: Expression) -> list[Expression]:
+        """One for each name, if it has a `[*]`."""
+        return expanded(self._tables, expression)
 
-        def rows() -> Iterator[pa.RecordBatch]:
-            bad = 0
-            for batch in join.batches():
-                values = batch.keys | {n: array for own in batch.values for n, array in own.items()}
-                for column in lookups:
-                    values |= _looked_up(column, batch, leader.table.dataset, question.clock)
-                arrays = [batch.time, batch.elapsed, *(values[name] for name, _ in keys)]
-                arrays += [values[c.value_name(m)] for c in columns for m in c.headings()]
-                statuses = [to_numpy(pc.equal(own[STATUS], "bad")) for own in batch.values]
-                bad += int((np.any(statuses, axis=0) & batch.is_selected).sum())
-                if batch.is_selected.any():
-                    made = pa.RecordBatch.from_arrays(arrays, schema=schema)
-                    yield keep_rows(made, batch.is_selected)
-            if bad:
-                what = f"{counted(bad, 'row')} with a sample that is flagged bad"
-                log.warning("the answer has %s; --drop-bad leaves such samples out", what)
-            for series in tables.lookups.values():
-                series.conclude(question.needs_a_pose)
+    @contextmanager
+    def rows(self, expressions: Sequence[Expression], by_series: bool = False) -> Iterator[Rows]:
+        """A row for each sample of the first, for each message of `on`, or for each time of a grid.
 
-        yield Rows(schema, rows())
+        `by_series` allows the first to have several series, and adds the keys that part those.
+        Each column of values says in its metadata which of the expressions it is from.
+        """
+        outputs = [
+            (number, self._output(own))
+            for number, expression in enumerate(expressions)
+            for own in self.expanded(expression)
+        ]
+        columns = [column for _, own in outputs for column in own.columns]
+        leader = self._leader(expressions[0], columns[0])
+        if isinstance(leader.table, SourceTable):
+            self.source.name_absent(leader.table.table)
+        mixture = Mixture(leader.table.schema)
+        told_by = [*mixture.columns, *mixture.frame] if by_series and not self._options.rate else []
+
+        with side_by_side(self._tables, leader, columns, self._options, told_by) as (join, matched):
+            levels = [(level, pa.string()) for level in join.inputs[0].input.levels]
+            keys = [*self.source.key_fields, *levels]
+            series = _series_keys(join) if told_by else []
+            named = [*keys, *((f"_series.{name}", pa.string()) for name in series)]
+            schema = _schema(named, outputs, " or ".join(join.clock_names))
+
+            def batches() -> Iterator[pa.RecordBatch]:
+                bad = 0
+                for rows in matched:
+                    batch = rows.joined
+                    arrays = [batch.time, batch.elapsed, *(batch.keys[name] for name, _ in keys)]
+                    arrays += map(rows.passed, series)
+                    for _, own in outputs:
+                        arrays += own.value(rows.values, len(batch.time)).members.values()
+                    bad += int((rows.is_bad & batch.is_selected).sum())
+                    if batch.is_selected.any():
+                        made = pa.RecordBatch.from_arrays(arrays, schema=schema)
+                        yield keep_rows(made, batch.is_selected)
+                self._conclude(bad)
+
+            yield Rows(schema, batches())
+
+    def _output(self, expression: Expression) -> _Output:
+        """Ages have no samples, so what is made of those alone is computed in each row."""
+        if is_age(expression.root):
+            formula = Formula(self._tables, expression.root)
+            return _Output(expression, list(formula.columns.values()), formula.empty, formula.value)
+        column = column_of(self._tables, expression.label, expression.root)
+        return _Output(expression, [column], column.empty, lambda values, _: values[column])
+
+    def _leader(self, first: Expression, its_column: Column) -> Column:
+        """With a `[*]`, any message of the topic may have some of the names."""
+        tables = self._tables
+        matching = tables.settings.matching
+        signal = first_signal((self._on or first).root)
+        if self._on and (signal is not self._on.root or signal.path or signal.functions):
+            return replace(column_of(tables, self._on.label, self._on.root), is_shown=False)
+        if self._on or has_wildcard(signal):
+            messages = replace(signal, picks=[], functions=[])
+            return Column.of_messages(messages, tables.of(signal), matching)
+        if signal.age and not self._options.rate:
+            raise signal.age.error(
+                "at its own samples an age is 0; put another signal first, or give --rate"
+            )
+        return its_column
+
+    def _conclude(self, bad: int) -> None:
+        if bad:
+            what = f"{counted(bad, 'row')} with a sample that is flagged bad"
+            log.warning("the answer has %s; --drop-bad leaves such samples out", what)
+        for series in self._tables.lookups.values():
+            series.conclude(self._question.needs_a_pose)
+            series.forget_outcomes()
 
 
-def _series_drawn(join: Join, question: ExportQuestion) -> list[str]:
-    """The columns that part the lines of a plot."""
+def _series_keys(join: Join) -> list[str]:
+    """The columns that part the first input's series."""
     names: list[str] = []
-    while question.is_plot and not question.rate and (found := join.inputs[0].mixture.mixed(names)):
+    while found := join.inputs[0].mixture.mixed(names):
         names.append(found[0])
-    return [_SERIES + name for name in names]
-
-
-class _Tables:
-    """Loads what some signals need, and finds each one's table."""
-
-    def __init__(self, source: Source, signals: Sequence[Signal], question: ExportQuestion) -> None:
-        self.lookups: dict[object, TfSeries] = {}
-        self._stored: dict[str, SourceTable] = {}
-        self._source = source
-        self._matching = question.matching
-        needs_tf = any(signal.frames for signal in signals)
-        names = [signal.source.text for signal in signals if not signal.frames]
-        names += tf_topics(question.namespace) if needs_tf else ()
-        names += [CLOCK_TOPIC] if question.clock == "sim" else []
-        source.load_named(names, with_fixes=any(map(needs_origin, signals)))
-        self._buffers = load_buffers(source, question.namespace) if needs_tf else {}
-
-    def check_columns(self, columns: Sequence[_Column]) -> None:
-        """Refuse them if they would leave out a recording in which a topic is of another type."""
-        for stored in self._stored.values():
-            read = (own.bound.members.values() for own in columns if own.table is stored)
-            self._source.check_columns(stored.table, [name for own in read for name in own])
-
-    def of(self, signal: Signal) -> Readable:
-        """The rows that a signal is made from."""
-        tolerance = self._matching.with_options(signal).tolerance
-        try:
-            if signal.frames is None:
-                table = self._source.table(signal.source.text)
-                return self._stored.setdefault(table.name, SourceTable(self._source, table))
-            reach = Reach() if tolerance is None else Reach(LATEST, tolerance)
-            key = signal.frames, reach
-            if key not in self.lookups:
-                self.lookups[key] = TfSeries(self._source, self._buffers, signal.frames, reach)
-            return self.lookups[key]
-        except UsageError as error:
-            raise signal.error(signal.source.at, str(error)) from None
-
-
-def _bind(number: int, signal: Signal, table: Readable, method: str = "") -> _Column:
-    bound = BoundSignal(signal, table.schema)
-    prefix = [word.text for word in signal.path[:-1]]
-    axes = members_at(table.schema.names, prefix).keys()
-    if method == "linear" and not signal.functions and axes == set("xyzw") and signal.path:
-        whole = BoundSignal(replace(signal, path=signal.path[:-1]), table.schema)
-        return _Column(number, whole, table, signal.path[-1].text)
-    return _Column(number, bound, table)
-
-
-def _bind_rows(on: Signal, table: Readable) -> _Column:
-    """What gives the rows and no column. Without a path of its own, that is each message."""
-    return _bind(
-        -1, on if on.path or on.functions else replace(on, path=[Word("_log_time", 0)]), table
-    )
-
-
-def _sample_key(column: _Column) -> object:
-    """Equal for signals that have the same rows as their samples."""
-    signal = column.bound.signal
-    tests = frozenset((test.column.text, test.value.text) for test in signal.tests)
-    if not column.bound.key_lists:
-        return id(column.table), tests
-    return id(column.table), tests, column.bound.key_lists, tuple(p.word.text for p in signal.picks)
-
-
-def _group_key(column: _Column, leader: _Column, question: ExportQuestion) -> object:
-    """Equal for signals that are matched as one, and so stay together even if times repeat."""
-    matching = question.matching.with_options(column.bound.signal)
-    gives_the_rows = not question.rate and _sample_key(column) == _sample_key(leader)
-    return _sample_key(column), None if gives_the_rows else matching
-
-
-def _input(group: Sequence[_Column], question: ExportQuestion, is_first: bool) -> JoinInput:
-    table = group[0].table
-    shown = [column for column in group if column.number >= 0]
-    mixture = Mixture(table.schema)
-    told_by = [*mixture.columns, *mixture.frame]
-    drawn = told_by if question.is_plot and is_first and not question.rate else []
-    levels = levels_of(table.schema)
-    apart_by = [*levels, "_topic"]  # Several topics may share a table.
-
-    def samples(column: _Column, part: RunRows) -> Samples:
-        bound = column.bound
-        names = apart_by if bound.has_memory else levels if bound.has_state else []
-        return part.samples(bound, assets_of(part.rows, names))
-
-    def pick(part: RunRows) -> tuple[Mask, NamedArrays]:
-        values: NamedArrays = {}
-        for column in group:
-            kept, members = samples(column, part)
-            values |= {column.value_name(member): array for member, array in members.items()}
-        if not shown and isinstance(table, SourceTable):
-            kept, values = first_of_each(part, kept), {}
-        envelope = {STATUS: STATUS} | {_SERIES + name: name for name in drawn}
-        return kept, values | {key: part.rows[own].filter(kept) for key, own in envelope.items()}
-
-    def after_reading() -> None:
-        for column in group:
-            column.bound.check_matched()
-
-    first_of_each = FirstRows()
-    types = {c.value_name(m): kind for c in shown for m, kind in c.bound.types.items()}
-    names = [
-        name for c in shown if not c.bound.signal.functions for name in c.bound.members.values()
-    ]
-    return JoinInput(
-        " and ".join(column.bound.signal.label for column in shown or group),
-        table,
-        [name for column in group for name in column.bound.columns],
-        pick,
-        types | dict.fromkeys([STATUS, *(_SERIES + name for name in drawn)], pa.string()),
-        question.matching.with_options(group[0].bound.signal),
-        {c.value_name(m): turn for c in shown for m, turn in c.bound.periods.items()},
-        after_reading,
-        shown=[*names, *drawn] if shown else told_by,
-        drops_bad=question.drop_bad,
-        hides_joints="name" not in names and any(c.bound.takes_all_joints for c in shown),
-    )
-
-
-def _looked_up(column: _Column, batch: JoinedBatch, rows_of: str, clock: str | None) -> NamedArrays:
-    """A TF signal at each row's moment."""
-    series = column.table
-    moments = batch.moments
-    assert isinstance(series, TfSeries)
-    assert moments
-    recording, run, asset = batch.series.key
-    is_obeyed = clock in ("header", "event", "sim")
-    asked = series.lookups_for((recording, run), moments, rows_of, is_obeyed)
-    part = series.rows_at(
-        (recording, run), batch.series.run, moments.log_times, asked, batch.is_selected
-    )
-    kept, members = part.samples(column.bound, [repr(asset)] * len(part.rows) if asset else None)
-    places = nullable(np.cumsum(kept) - 1, ~kept)
-    return {column.value_name(member): values.take(places) for member, values in members.items()}
+    return names
 
 
 def _schema(
-    keys: Sequence[tuple[str, pa.DataType]], columns: Sequence[_Column], clock: str
+    keys: Sequence[tuple[str, pa.DataType]], outputs: Sequence[tuple[int, _Output]], clock: str
 ) -> pa.Schema:
     fields = [pa.field("time", TIMESTAMP), pa.field("t", pa.float64(), metadata={"clock": clock})]
     fields += [pa.field(name, kind, metadata=KEY_METADATA) for name, kind in keys]
-    for column in columns:
-        for member, heading in column.headings().items():
-            if heading in (known.name for known in fields):
+    taken = {known.name for known in fields}
+    for number, output in outputs:
+        for member, heading in output.headings.items():
+            if heading in taken:
                 message = (
                     f"the column {heading!r} is there already; name this one, as in x={heading}"
                 )
-                raise column.bound.signal.error(0, message)
-            fields.append(pa.field(heading, without_ids(column.bound.types[member])))
+                raise output.expression.error(message)
+            taken.add(heading)
+            kind = without_ids(output.empty.members[member].type)
+            fields.append(pa.field(heading, kind, metadata={"signal": str(number)}))
     return pa.schema(fields)

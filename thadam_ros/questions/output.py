@@ -23,12 +23,14 @@ from thadam_ros.model.arrays import map_scalars, scalars
 from thadam_ros.model.columns import PARTITION
 from thadam_ros.model.errors import UsageError, printable
 from thadam_ros.model.options import AnyPath
-from thadam_ros.signals.functions import holds_numbers
+from thadam_ros.signals.calls import holds_numbers
 from thadam_ros.store.catalog import CATALOG
 from thadam_ros.store.folder import RESERVED
 from thadam_ros.system import disk
 from thadam_ros.system.disk import check_utf8, scratch_folder
 
+KEY_METADATA = {b"role": b"key"}
+"""That of each column of an answer whose values tell its series apart."""
 _FORMULA = r"^[=+\-@\t\r]"
 _PLAIN_NUMBER = r"^[+-]?[0-9]*\.?[0-9]+([eE][+-]?[0-9]+)?$"
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
@@ -44,6 +46,11 @@ class Rows(NamedTuple):
     def table(self) -> pa.Table:
         """All of it in memory."""
         return pa.Table.from_batches(self.batches, self.schema)
+
+
+def value_fields(schema: pa.Schema) -> list[pa.Field]:
+    """The columns of an export that hold its signals."""
+    return [own for own in schema if b"signal" in (own.metadata or ())]
 
 
 Writer = Callable[[Rows, BinaryIO], str | None]
@@ -255,6 +262,12 @@ def check_output(path: Path, inputs: Iterable[Path | None] = ()) -> None:
         )
     if real.parent.name.startswith(f"{PARTITION}=") or _is_kept_by_a_folder(real):
         raise UsageError(f"{path} is among a data folder's own files; write it elsewhere")
+
+
+def check_new_folder(folder: Path) -> None:
+    """Refuse a folder to fill that has something in it."""
+    if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
+        raise UsageError(f"{folder} exists, and is not written over; name a new folder")
 
 
 def _is_kept_by_a_folder(path: Path) -> bool:

@@ -4,39 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from thadam_ros.join.clocks import StampReader
-from thadam_ros.join.inputs import FirstRows, JoinInput, Matching, SourceTable
-from thadam_ros.join.loading import LoadedInput
 from thadam_ros.join.series import GridSpan, Series
 from thadam_ros.model.arrays import (
     Ints,
-    Mask,
-    is_null,
-    keep_rows,
     timestamps,
-    to_numpy,
 )
 from thadam_ros.model.columns import TIMESTAMP
 from thadam_ros.model.errors import UsageError
-from thadam_ros.model.findings import counted
 from thadam_ros.model.times import SECOND
 from thadam_ros.model.topics import tf_topics
 from thadam_ros.questions.output import Rows
-from thadam_ros.signals.columns import members_at
-from thadam_ros.source.rows import RunRows
 from thadam_ros.source.selection import Span
 from thadam_ros.source.source import Source
-from thadam_ros.source.spool import NamedArrays
-from thadam_ros.store.tables import StoredTable
-from thadam_ros.tf.buffer import POSE_COLUMNS, Edge, TfBuffer, load_buffers
+from thadam_ros.tf.buffer import Edge, TfBuffer, load_buffers
 from thadam_ros.tf.lookup import MAX_GAP, Lookups, Reach
-from thadam_ros.tf.series import BATCH_ROWS, POSE_FIELDS, TfSeries
+from thadam_ros.tf.series import BATCH_ROWS, POSE_FIELDS, TfSeries, stamped_messages
 from thadam_ros.timing.grid import Grid, check_grid
 from thadam_ros.timing.offsets import Axis, Moments
 from thadam_ros.timing.timeline import Run
@@ -129,7 +116,8 @@ def answer_poses(source: Source, question: TfQuestion) -> Rows:
     reach = Reach(MAX_GAP if question.max_gap is None else question.max_gap)
     series = TfSeries(source, buffers, (question.target, question.frame), reach)
     if question.on:
-        timed = _at_messages(_stamped(source, source.table(question.on)), series, question.on)
+        source.name_absent(table := source.table(question.on))
+        timed = _at_messages(stamped_messages(source, table), series, question.on)
     else:
         timed = _at_own_times(source, series, question.times, grid)
     keys = source.key_fields
@@ -156,25 +144,6 @@ class _Times(NamedTuple):
     axis: Axis
     times: Ints
     asked: Lookups
-
-
-def _stamped(source: Source, table: StoredTable) -> list[Series]:
-    """The header stamps of a table's messages, in each run."""
-    source.name_absent(table)
-    first_of_each = FirstRows()
-
-    def pick(part: RunRows) -> tuple[Mask, NamedArrays]:
-        return first_of_each(part, np.ones(len(part.rows), bool)), {}
-
-    readable = SourceTable(source, table)
-    messages = JoinInput("", readable, [], pick, {}, Matching(), shown=table.schema.names)
-    reader = StampReader(source, None)
-    loaded = LoadedInput(source, messages, reader, source.scratch / "on", gives_the_rows=True)
-    found = [loaded.series[key] for key in sorted(loaded.series)]
-    has_header = members_at(table.schema.names, ["header", "stamp"])
-    if not (has_header or any(own.offsets("header") for own in found)):
-        raise UsageError(f"{table.dataset} has no header stamps; use --rate, or another topic")
-    return found
 
 
 def _at_messages(stamped: Sequence[Series], series: TfSeries, name: str) -> Iterator[_Times]:
@@ -217,22 +186,3 @@ def _on_grid(
     check_grid(parts)
     for rows in parts:
         yield from grid.times(rows, BATCH_ROWS)
-
-
-def write_tum(rows: Rows, stream: BinaryIO) -> str:
-    """The trajectory format that evo reads. Lookups that failed are left out."""
-    if "_recording" in rows.schema.names:
-        raise UsageError("a .tum file holds one trajectory; choose it with --recording")
-    runs: set[int] = set()
-    count = 0
-    for batch in rows.batches:
-        runs.update(batch["_run"].unique().to_pylist() if "_run" in rows.schema.names else ())
-        if len(runs) > 1:
-            raise UsageError("a .tum file holds one trajectory; choose it with --run")
-        found = keep_rows(batch, is_null(batch["error"]))
-        count += len(found)
-        poses = zip(*(found[name].to_pylist() for name in POSE_COLUMNS), strict=True)
-        for time, pose in zip(to_numpy(found["time"]).tolist(), poses, strict=True):
-            seconds = f"{Decimal(time).scaleb(-9):f}"
-            stream.write(f"{seconds} {' '.join(map(repr, pose))}\n".encode())
-    return counted(count, "pose")

@@ -25,14 +25,17 @@ from thadam_ros.model.arrays import (
     split_rows,
     to_numpy,
 )
+from thadam_ros.model.errors import ThadamError
 from thadam_ros.model.findings import Evidence, Finding
 from thadam_ros.model.levels import DIAGNOSTIC_LEVELS, LOG_LEVELS
 from thadam_ros.model.times import SECOND, YEAR_2000
 from thadam_ros.model.topics import is_static_tf
 from thadam_ros.pages.lines import Line, Plain
 from thadam_ros.report.traces import Traces, drawn_spans
+from thadam_ros.signals.calls import holds_numbers
+from thadam_ros.signals.parser import parse_expression
 from thadam_ros.signals.shapes import TableShape
-from thadam_ros.signals.syntax import parse_signal
+from thadam_ros.signals.syntax import Node
 from thadam_ros.timing.survey import surveyed_columns
 
 _MAX_LINES = 16
@@ -156,6 +159,7 @@ _PLOTS: Mapping[str, Sequence[_Plot]] = {
     "levels": [_Plot("Levels on {}", "", _levels, look={"apart": True})],
     "edge": [_PARENTS, _TRANSFORMS],
     "signal": [_Plot("The signal, and its limit", "", look={"marksNaN": True})],
+    "condition": [_Plot("The signals of the condition", "")],
     "log time": [_Plot("What the log clock showed", "s from its start")],
 }
 
@@ -192,7 +196,9 @@ class _Sketch:
             moving = self.topic.removesuffix("_static")
             return [moving, f"{moving}_static"]
         beside = self.evidence.names if kind == "offsets" else ()
-        return [self.topic, *beside] if kind not in ("signal", "log time", "tree") else []
+        return (
+            [self.topic, *beside] if kind not in ("signal", "condition", "log time", "tree") else []
+        )
 
     def add_rows(self, topic: str, shape: TableShape, rows: pa.RecordBatch) -> None:
         """Take in the next rows of one of its topics."""
@@ -327,8 +333,8 @@ def evidence_of(
     plain: list[Plain] = []
     for found, sketch in zip(findings, sketches, strict=True):
         kind = sketch.evidence.kind
-        if kind == "signal":
-            _draw_signal(verdict, sketch, traces, signals)
+        if kind in ("signal", "condition"):
+            _draw_signals(verdict, sketch, traces, signals)
         elif kind == "log time":
             _draw_log_clock(verdict, sketch, traces)
         own = {"view": sketch.view, "spans": drawn_spans(found, traces), "tone": found.severity}
@@ -347,16 +353,21 @@ def _draw_rows(verdict: Verdict, table: CheckedTable, sketches: Sequence[_Sketch
                     sketch.add_rows(topic, table.shape, rows)
 
 
-def _draw_signal(verdict: Verdict, sketch: _Sketch, traces: Traces, signals: SignalRules) -> None:
-    (text,) = sketch.evidence.names
-    for times, members in signals.samples(verdict.reader, parse_signal(text)):
-        for member, column in members.items():
-            values, rows = leaves(column)
-            seconds = traces.seconds(times if rows is None else times[rows])
-            is_there = to_numpy(values.is_valid())
-            sketch.add(
-                f"{text}.{member}".removesuffix("."), seconds[is_there], floats_of(values)[is_there]
-            )
+def _draw_signals(verdict: Verdict, sketch: _Sketch, traces: Traces, signals: SignalRules) -> None:
+    expression = parse_expression(sketch.evidence.names[0])
+    drawn: dict[str, Node] = {expression.label: expression.root}
+    if sketch.evidence.kind == "condition":
+        drawn = {own.label: own for own in expression.signals}
+    for label, node in drawn.items():
+        with suppress(ThadamError):  # Such as an age, which has no samples.
+            for times, members in signals.samples(verdict.reader, node):
+                for member, column in members.items():
+                    values, rows = leaves(column)
+                    if holds_numbers(values.type):
+                        seconds = traces.seconds(times if rows is None else times[rows])
+                        is_there = to_numpy(values.is_valid())
+                        name = f"{label}.{member}".removesuffix(".")
+                        sketch.add(name, seconds[is_there], floats_of(values)[is_there])
 
 
 def _draw_log_clock(verdict: Verdict, sketch: _Sketch, traces: Traces) -> None:

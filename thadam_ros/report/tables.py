@@ -43,10 +43,8 @@ def topics_table(verdict: Verdict, counts: Mapping[str, int], most: int) -> Html
 
 
 def _measures(checks: TopicChecks) -> list[str]:
-    cadences = [own.flow.on_log.cadence for own in checks.periods.values()]
     steady = [own.cadence for own in checks.periods.values() if checks.is_steady(own)]
-    length = sum(cadence.last - cadence.first for cadence in cadences)
-    rate = format_rate((checks.messages - len(cadences)) * SECOND / length) if length else ""
+    rate = format_rate(checks.rate) if checks.rate else ""
     latency = ["other clock" if checks.latency.on_other_clock else "", ""]
     if not checks.latency.why_unmeasured:
         latency = [format_span(checks.latency.percentile(share)) for share in (0.5, 0.99)]

@@ -24,8 +24,8 @@ from thadam_ros.model.findings import MAX_SPANS, Finding
 from thadam_ros.model.levels import LOG_WARNING
 from thadam_ros.model.times import DAY, SECOND
 from thadam_ros.pages.lines import Line, Points
+from thadam_ros.signals.calls import holds_numbers
 from thadam_ros.signals.fixes import have_fix
-from thadam_ros.signals.functions import holds_numbers
 from thadam_ros.signals.geometry import east_north_up
 from thadam_ros.signals.shapes import TableShape
 from thadam_ros.source.selection import Span

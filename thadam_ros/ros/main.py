@@ -18,6 +18,7 @@ import rclpy
 from rcl_interfaces.msg import ParameterDescriptor
 from rclpy.signals import SignalHandlerOptions
 
+from thadam_ros.api.bags import foresee
 from thadam_ros.capture.builder import News
 from thadam_ros.capture.capture import Capture
 from thadam_ros.config.pipeline import Pipeline
@@ -193,7 +194,7 @@ def run_node(arguments: Sequence[str]) -> int:
 
 def _run(node: Any, stop: threading.Event, repairs_ports: bool) -> int:
     given = Parameters(node)
-    options = ConvertOptions(given.selection, control=Control(stop))
+    options = ConvertOptions(given.selection, control=Control(stop), foresee=foresee)
     if given.bag and not given.config:
         generation = options_for_node(given.selection.topics or (), given.with_blobs)
         options = replace(options, tags=given.tags, node_id=given.node_id)

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,91 +13,50 @@ import pyarrow.compute as pc
 
 from thadam_ros.model.arrays import (
     Array,
-    Mask,
+    floats_of,
     is_null,
     list_lengths,
+    map_scalars,
     nullable,
     offsets_of,
     owners_of,
+    scalars,
     to_numpy,
 )
-from thadam_ros.model.facts import NO_FACTS, RecordingFacts
-from thadam_ros.model.times import SECOND
+from thadam_ros.model.columns import FieldType
+from thadam_ros.model.compare import member_set
+from thadam_ros.signals import history
+from thadam_ros.signals.calls import Angle, Call, WrongInputError, holds_numbers
 from thadam_ros.signals.fixes import FIX_COLUMNS, have_fix
-from thadam_ros.signals.geometry import are_unit, east_north_up, roll_pitch_yaw, short_way
-from thadam_ros.timing.offsets import SHARED_WITHIN
+from thadam_ros.signals.geometry import are_unit, east_north_up, roll_pitch_yaw
+from thadam_ros.signals.syntax import Word
 
-Members = dict[str, pa.Array]
-"""The columns under a prefix, by the rest of their names. A single column's name is empty."""
-
-_BREAK_FACTOR = 100
 _NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf|infinity|nan))$"
 
 
-class WrongInputError(Exception):
-    """A function was given something else than what it needs, which the message names."""
-
-
-class Angle(NamedTuple):
-    """What a number is, if it is taken as an angle."""
-
-    turn: float = math.tau
-    """A whole turn, in its unit."""
-    wraps: bool = False
-    """Whether it is known to be a direction, which is the same after a whole turn."""
-
-
-@dataclass
-class Call:
-    """A function's input: consecutive samples of one series."""
-
-    members: Members
-    event_time: pa.Array
-    memory: list[Any] = field(default_factory=list)
-    """What it kept from the series' earlier samples, as values that JSON can hold."""
-    angle: Angle = field(default_factory=Angle)
-    facts: RecordingFacts = NO_FACTS
-
-    def number(self, member: str = "", what: str = "a number") -> pa.Array:
-        """A member that holds single numbers, as floats."""
-        values = self.members.get(member)
-        if values is None or not holds_numbers(values.type):
-            raise WrongInputError(what)
-        return values.cast(pa.float64(), safe=False)
-
-    def axes(self, names: str | tuple[str, ...], what: str) -> list[Array]:
-        """Several such members, with NaN for null."""
-        return [to_numpy(self.number(name, what), np.nan) for name in names]
-
-    def number_lists(self, what: str = "a list of numbers") -> pa.Array:
-        """The one column, which must hold lists of numbers."""
-        lists = self.members.get("")
-        if lists is None or not (
-            pa.types.is_list(lists.type) and holds_numbers(lists.type.value_type)
-        ):
-            raise WrongInputError(what)
-        return lists.cast(pa.list_(pa.float64()), safe=False)
-
-
 class Function(NamedTuple):
-    """One function. It gives a float for each sample."""
+    """One function. It gives a value for each sample, which is a float unless it is a label."""
 
     apply: Callable[[Call], pa.Array]
     has_memory: bool = False
     angle: Callable[[Angle], Angle] = lambda given: given._replace(wraps=False)
     """What its result is as an angle, given what its input is."""
     needs_origin: bool = False
+    takes_duration: bool = False
 
 
-def holds_numbers(kind: pa.DataType) -> bool:
-    """Whether single values of this type can be taken as floats."""
-    types = pa.types
-    checks = (types.is_integer, types.is_floating, types.is_decimal, types.is_boolean)
-    return any(check(kind) for check in checks)
-
-
-def _finite_or_null(values: Array) -> pa.Array:
-    return nullable(values, ~np.isfinite(values))
+def apply_function(word: Word, call: Call) -> pa.Array:
+    """What the function that a word names gives. Raises SignalError."""
+    call.duration = word.duration
+    try:
+        with np.errstate(all="ignore"):
+            return FUNCTIONS[word.text].apply(call)
+    except WrongInputError as error:
+        members = call.members
+        given = (
+            str(FieldType.of(members[""].type)) if "" in members else ", ".join(list(members)[:12])
+        )
+        raise word.error(f"{word.text} needs {error}, and is given {given}") from None
 
 
 def _angle(axis: int, call: Call) -> pa.Array:
@@ -119,8 +77,30 @@ def _norm(call: Call) -> pa.Array:
 
 
 def _each(convert: Callable[[Array], Array], call: Call) -> pa.Array:
-    values = call.number()
-    return nullable(convert(to_numpy(values)), is_null(values))
+    """Of a number, or of each in a list. It is null where a finite number has no result."""
+    column = call.members.get("")
+    if column is None or not holds_numbers((values := scalars(column)).type):
+        raise WrongInputError("a number")
+    numbers = floats_of(values)
+    results = convert(numbers)
+    missing = is_null(values) | (np.isfinite(numbers) & ~np.isfinite(results))
+    return map_scalars(column, nullable(results, missing))
+
+
+def _of_angle(convert: Callable[[Array], Array], call: Call) -> pa.Array:
+    return _each(lambda angles: convert(angles * (math.tau / call.angle.turn)), call)
+
+
+def _label(call: Call) -> pa.Array:
+    column = call.members.get("")
+    labels = call.labels()
+    if column is None or labels == {}:
+        raise WrongInputError("a field whose type has constants for it")
+    values = scalars(column)
+    kind = FieldType.of(values.type)
+    known = {value: name for value, name in (labels or {}).items() if member_set([value], kind)}
+    places = pc.index_in(values.cast(kind.arrow), pa.array(list(known), kind.arrow))
+    return map_scalars(column, pa.array(list(known.values()), pa.string()).take(places))
 
 
 def _length(call: Call) -> pa.Array:
@@ -170,69 +150,15 @@ def _local(axis: int, call: Call) -> pa.Array:
     return nullable(east_north_up(fix, origin)[axis], ~is_known)
 
 
-def _with_previous(series: Array, memory: list[Any], slot: int) -> tuple[Array, Array]:
-    """Each sample and the one before it. The very first stands for its own."""
-    if not len(series):
-        return series, series
-    if len(memory) <= slot:
-        memory.append(series[0].item())
-    previous = np.concatenate([np.array([memory[slot]], series.dtype), series[:-1]])
-    memory[slot] = series[-1].item()
-    return series, previous
-
-
-def _spread(values: Array, rows: Mask) -> pa.Array:
-    result = np.full(len(rows), np.nan)
-    result[rows] = values
-    return _finite_or_null(result)
-
-
-def _changes(call: Call, rows: Mask) -> Array:
-    """Each of these samples less the one before. Integers that no float holds stay exact."""
-    column = call.members[""]
-    if column.type not in (pa.int64(), pa.uint64()):
-        now, before = _with_previous(to_numpy(call.number())[rows], call.memory, 0)
-        return short_way(now - before, call.angle.turn) if call.angle.wraps else now - before
-    now, before = _with_previous(to_numpy(column)[rows], call.memory, 0)
-    distance = (np.maximum(now, before) - np.minimum(now, before)).view(np.uint64)
-    return np.where(now < before, -1.0, 1.0) * distance
-
-
-def _delta(call: Call) -> pa.Array:
-    valid = np.isfinite(to_numpy(call.number(), np.nan))
-    is_first = not call.memory
-    change = _changes(call, valid)
-    change[: int(is_first)] = np.nan
-    return _spread(change, valid)
-
-
-def _derivative(call: Call) -> pa.Array:
-    valid = np.isfinite(to_numpy(call.number(), np.nan)) & ~is_null(call.event_time)
-    change = _changes(call, valid)
-    time, earlier = _with_previous(to_numpy(call.event_time)[valid], call.memory, 1)
-    step, step_before = _with_previous(time - earlier, call.memory, 2)
-    # So long a step is an outage or a clock that was set, and says nothing of the rate now.
-    is_break = (step > SHARED_WITHIN) & (step_before > 0) & (step // _BREAK_FACTOR > step_before)
-    seconds = np.where((step > 0) & ~is_break, step / SECOND, np.nan)
-    return _spread(change / seconds, valid)
-
-
-def _unwrap(call: Call) -> pa.Array:
-    values = to_numpy(call.number(), np.nan)
-    valid = np.isfinite(values)
-    now, before = _with_previous(values[valid], call.memory, 0)
-    turns = sum(call.memory[1:]) - np.cumsum(np.round((now - before) / call.angle.turn))
-    if len(turns):
-        call.memory[1:] = [float(turns[-1])]
-    return _spread(now + call.angle.turn * turns, valid)
-
-
 FUNCTIONS = {
     "@roll": Function(partial(_angle, 0), angle=lambda _: Angle(wraps=True)),
     "@pitch": Function(partial(_angle, 1)),
     "@yaw": Function(partial(_angle, 2), angle=lambda _: Angle(wraps=True)),
     "@norm": Function(_norm),
     "@abs": Function(partial(_each, np.abs)),
+    "@sqrt": Function(partial(_each, np.sqrt), angle=lambda _: Angle()),
+    "@sin": Function(partial(_of_angle, np.sin), angle=lambda _: Angle()),
+    "@cos": Function(partial(_of_angle, np.cos), angle=lambda _: Angle()),
     "@degrees": Function(partial(_each, np.degrees), angle=lambda own: Angle(360.0, own.wraps)),
     "@radians": Function(partial(_each, np.radians), angle=lambda own: Angle(math.tau, own.wraps)),
     "@length": Function(_length),
@@ -240,10 +166,15 @@ FUNCTIONS = {
     "@max": Function(partial(_over_list, np.maximum)),
     "@mean": Function(partial(_over_list, np.add)),
     "@number": Function(_number, angle=lambda own: own),
+    "@label": Function(_label),
     "@east": Function(partial(_local, 0), has_memory=True, needs_origin=True),
     "@north": Function(partial(_local, 1), has_memory=True, needs_origin=True),
     "@up": Function(partial(_local, 2), has_memory=True, needs_origin=True),
-    "@delta": Function(_delta, has_memory=True),
-    "@derivative": Function(_derivative, has_memory=True),
-    "@unwrap": Function(_unwrap, has_memory=True),
+    "@delta": Function(history.delta, has_memory=True),
+    "@derivative": Function(history.derivative, has_memory=True),
+    "@integral": Function(history.integral, has_memory=True),
+    "@smooth": Function(
+        history.smooth, has_memory=True, angle=lambda own: own, takes_duration=True
+    ),
+    "@unwrap": Function(history.unwrap, has_memory=True),
 }

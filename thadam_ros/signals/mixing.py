@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import json
+import re
 from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from thadam_ros.model.arrays import Mask, to_numpy
 from thadam_ros.model.errors import printable
 from thadam_ros.signals.picks import element_at
 from thadam_ros.signals.shapes import TableShape
+from thadam_ros.signals.syntax import Signal
 
+OWN_STATUS = r"(^|/)thadam_capture: "
+"""How the name of a status of the node's own begins, also after an aggregator."""
 _MAX_NAMED = 8
 _FEWEST_TURNS = 10
 _TURNS_SHARE = 0.1
@@ -21,6 +27,18 @@ _TURNS_SHARE = 0.1
 def labels_in(column: pa.Array) -> pa.Array:
     """Each row's text in a column. A list of names is known by its first."""
     return element_at(column, 0).fill_null("") if pa.types.is_list(column.type) else column
+
+
+def names_own_status(signal: Signal) -> bool:
+    """Whether a signal asks for a status of the node's own."""
+    return any(re.search(OWN_STATUS, test.value.text) for test in signal.tests)
+
+
+def are_of_others(rows: pa.RecordBatch, shape: TableShape, signal: Signal) -> Mask:
+    """The rows that are no status of the node's own, unless the signal asks for one by name."""
+    if not shape.diagnostic or names_own_status(signal):
+        return np.ones(len(rows), bool)
+    return ~to_numpy(pc.match_substring_regex(rows[shape.diagnostic[0]], OWN_STATUS))
 
 
 class Mixture:

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
 from thadam_ros.model.arrays import Ints, Mask, list_lengths, offsets_of, place_of
 from thadam_ros.model.columns import FieldType
+from thadam_ros.signals.calls import Members
 from thadam_ros.signals.columns import column_named, members_at
-from thadam_ros.signals.functions import Members
 from thadam_ros.signals.syntax import Pick, Signal, Word
+from thadam_ros.signals.terms import has_wildcard
 
 _KEY_LISTS = ("name", "names", "joint_names", "key", "interface_names")
+GOAL_IDS = "status_list.goal_info.goal_id.uuid"
 
 Names = dict[str, str]
 """What one series' indexes stand for, by the number of their pick. "" is for a plain place."""
@@ -41,15 +44,37 @@ def element_at(lists: pa.Array, index: Ints | int) -> pa.Array:
     return lists.flatten().take(pa.array(offsets_of(lengths)[:-1] + ranks, mask=missing))
 
 
+def distinct_names(keys: pa.Array) -> pa.Array:
+    """All that some lists of names have."""
+    return (keys.dictionary if pa.types.is_dictionary(keys.type) else keys).flatten().unique()
+
+
+def names_signal(signal: Signal, schema: pa.Schema) -> Signal | None:
+    """The signal whose lists say what the elements of this one's are: names, or goals' IDs."""
+    picks = signal.picks[:-1] if has_wildcard(signal) else signal.picks
+    keyed = replace(signal, picks=[*picks, Pick(Word("*", 0), None)])
+    name = _key_lists_by_level(keyed, schema).get(len(picks))
+    if not (name or picks) and signal.path and signal.path[0].text.startswith("status_list"):
+        name = column_named(schema.names, GOAL_IDS)
+    if name is None:
+        return None
+    depth = FieldType.of(schema.field(name).type).depth
+    path = [Word(part, 0) for part in name.split(".")]
+    return replace(signal, path=path, picks=picks[: depth - 1], functions=[], age=None)
+
+
 class Picks:
     """What a signal has in square brackets. Each pick is of one level of its lists."""
 
     def __init__(self, signal: Signal, schema: pa.Schema, note: NoteKey) -> None:
         self._signal = signal
         self._note = note
-        self.key_lists = _key_lists_by_level(signal, schema) if signal.picks else {}
+        self.picks = signal.picks[:-1] if has_wildcard(signal) else signal.picks
+        """A last `[*]` leaves its list whole."""
+        levels = _key_lists_by_level(signal, schema) if self.picks else {}
+        self.key_lists = {level: name for level, name in levels.items() if level < len(self.picks)}
         """The column that names the elements, for each pick that has one."""
-        for level, pick in enumerate(signal.picks):
+        for level, pick in enumerate(self.picks):
             if pick.place is None and level not in self.key_lists:
                 why = f"no list of names stands beside it to look {pick.word.text!r} up in"
                 raise signal.error(pick.word.at, f"{why}; use an index")
@@ -58,7 +83,7 @@ class Picks:
     def apply(self, rows: pa.RecordBatch, members: Members, kept: Mask, names: Names) -> Members:
         """The picked elements. Rows that lack a name are taken out of `kept`."""
         indexes: list[Ints | int] = []
-        for level, pick in enumerate(self._signal.picks):
+        for level, pick in enumerate(self.picks):
             lists = {name: own for name, own in members.items() if pa.types.is_list(own.type)}
             if not lists:
                 raise self._signal.error(pick.word.at, "this is not a list, so it has no elements")
@@ -78,7 +103,9 @@ class Picks:
     def _by_key(self, pick: Pick, keys: pa.Array, kept: Mask) -> Ints:
         places = place_of(keys, pick.word.text)
         if kept.any():
-            self._note(pick.word, bool((places[kept] >= 0).any()), keys.filter(kept).flatten())
+            self._note(
+                pick.word, bool((places[kept] >= 0).any()), distinct_names(keys.filter(kept))
+            )
         kept &= places >= 0
         return places
 

@@ -7,6 +7,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,19 +20,22 @@ from thadam_ros.model.arrays import (
     is_null,
     keep_rows,
     nanoseconds,
+    no_rows,
     to_numpy,
 )
-from thadam_ros.model.columns import TIMESTAMP, unit_of
+from thadam_ros.model.columns import TIMESTAMP, field_id, unit_of
+from thadam_ros.model.constants import ConstantValue
 from thadam_ros.model.errors import suggest
 from thadam_ros.model.facts import NO_FACTS, RecordingFacts
 from thadam_ros.model.recent import remember
 from thadam_ros.model.times import LATEST, YEAR_2000
+from thadam_ros.signals.calls import Angle, Call, Members
 from thadam_ros.signals.columns import column_named, find_members, members_at
-from thadam_ros.signals.functions import FUNCTIONS, Angle, Call, Function, Members, WrongInputError
+from thadam_ros.signals.functions import FUNCTIONS, apply_function
 from thadam_ros.signals.mixing import labels_in
 from thadam_ros.signals.picks import Names, Picks
 from thadam_ros.signals.shapes import TableShape
-from thadam_ros.signals.syntax import RowTest, Signal, Word
+from thadam_ros.signals.syntax import Applied, Node, RowTest, Signal, Word, walk
 from thadam_ros.signals.validity import Validity
 from thadam_ros.timing.runs import count_before_reset
 
@@ -65,7 +69,7 @@ class Scope(NamedTuple):
     facts: RecordingFacts = NO_FACTS
 
 
-_NO_SCOPE = Scope()
+NO_SCOPE = Scope()
 
 
 @dataclass
@@ -97,16 +101,19 @@ class _Memory:
         return count
 
 
-def needs_origin(signal: Signal) -> bool:
-    """Whether a signal is measured from its recording's GPS origin."""
-    functions = (FUNCTIONS.get(word.text) for word in signal.functions)
-    return any(function and function.needs_origin for function in functions)
+def needs_origin(node: Node) -> bool:
+    """Whether any of it is measured from its recording's GPS origin."""
+    words = (w for own in walk(node) if isinstance(own, (Signal, Applied)) for w in own.functions)
+    return any(FUNCTIONS[word.text].needs_origin for word in words)
 
 
 class BoundSignal:
     """Evaluates a signal. Making one checks it against the table, and raises SignalError."""
 
-    def __init__(self, signal: Signal, schema: pa.Schema) -> None:
+    def __init__(
+        self, signal: Signal, schema: pa.Schema, angles: Mapping[str, Angle] | None = None
+    ) -> None:
+        """`angles` say what its columns are, if the schema cannot."""
         self.signal = signal
         self.members = find_members(signal, schema.names)
         """The columns that it reads its values from, by the rest of their names."""
@@ -115,27 +122,26 @@ class BoundSignal:
         self._picks = Picks(signal, schema, self._note)
         self.key_lists = tuple(self._picks.key_lists.values())
         """The columns that its keys and indexes are looked up in."""
-        self._functions = [self._function(word) for word in signal.functions]
+        self._functions = [FUNCTIONS[word.text] for word in signal.functions]
+        self._field_id = field_id(schema.field(self.members[""])) if "" in self.members else 0
         self._memories: dict[str, _Memory] = {}
         self._names: dict[str, Names] = {}
         self._unmatched: dict[Word, dict[str, None]] = {}
         self._matched: set[Word] = set()
 
-        self._angles = [_angle_of(self.members.get("", ""), schema)]
+        read = angles or {own: _angle_of(name, schema) for own, name in self.members.items()}
+        self._angles = [read.get("", Angle())]
         """What each function is given, and then what the last one gives."""
         for function in self._functions:
             self._angles.append(function.angle(self._angles[-1]))
-        last = self._angles[-1]
-        self.periods = {"": last.turn} if last.wraps else {}
-        """A whole turn, for each of its columns that is an angle which wraps."""
-        if not self._functions:
-            self.periods = periods_of(self.members, schema)
+        self.angles = {"": self._angles[-1]} if self._functions else read
+        """What each of its columns is as an angle."""
         self.has_memory = any(function.has_memory for function in self._functions)
         self.has_state = self.has_memory or self._picks.has_named_index
         """Whether a sample can depend on earlier ones of its series."""
         shape = TableShape(schema)
         of_lists = all(pa.types.is_list(schema.field(own).type) for own in self.members.values())
-        self.takes_all_joints = bool(shape.joints) and of_lists and not signal.picks
+        self.takes_all_joints = bool(shape.joints) and of_lists and not self._picks.picks
         # Several sensors may share a topic, and so may several sets of joints.
         senders = [*shape.frame, *shape.joints[: self.takes_all_joints]] if self.has_memory else []
         self._owner = [*shape.owner, *senders] if self.has_state else []
@@ -144,7 +150,7 @@ class BoundSignal:
         names = list(dict.fromkeys([*needed, *self._owner, "_log_time", "_event_time"]))
         self.columns = list(dict.fromkeys([*names, "_position"]))
         """The columns that `samples` must be given."""
-        empty = pa.RecordBatch.from_pylist([], pa.schema(map(schema.field, names)))
+        empty = no_rows(pa.schema(map(schema.field, names)))
         self.types = {name: values.type for name, values in self.samples(empty).members.items()}
         """The type of each of its columns, by the rest of the name."""
 
@@ -156,20 +162,37 @@ class BoundSignal:
             raise self.signal.error(test.column.at, message)
         return name
 
-    def _function(self, word: Word) -> Function:
-        if word.text not in FUNCTIONS:
-            message = f"there is no function {word.text}; {suggest(word.text, FUNCTIONS)}"
-            raise self.signal.error(word.at, message)
-        return FUNCTIONS[word.text]
+    def constant(self, name: Word, scope: Scope) -> ConstantValue | None:
+        """A constant of its field's message type, or None if that type is not known."""
+        if (constants := scope.facts.constants()) is None:
+            return None
+        known = constants.of(self._field_id)
+        if (value := known.get(name.text)) is not None:
+            return value
+        if name.text in known:
+            raise name.error(f"{name.text} changes its value in this recording; write the number")
+        if known:
+            raise name.error(f"there is no constant {name.text}; {suggest(name.text, known)}")
+        raise name.error(
+            f"no constants are known for {self.signal.label}, as its type has none or its table is "
+            "from an older release; write a number, or text in quotes"
+        )
+
+    def _labels(self, word: Word, scope: Scope) -> Mapping[ConstantValue, str] | None:
+        if word is not self.signal.functions[0]:
+            return {}
+        constants = scope.facts.constants()
+        return constants.labels(self._field_id) if constants else None
 
     def samples(
-        self, rows: pa.RecordBatch, assets: Sequence[str] | None = None, scope: Scope = _NO_SCOPE
+        self, rows: pa.RecordBatch, assets: Sequence[str] | None = None, scope: Scope = NO_SCOPE
     ) -> Samples:
         """The signal in the table's next rows. Each of the `assets` has series of its own."""
         if not (self.has_state and len(rows) and (self._owner or assets is not None)):
             return self._of_series(rows, "", scope)
         labels = {name: labels_in(rows[name]) for name in self._owner}
-        keys = pa.RecordBatch.from_pydict(labels | {"_asset": pa.array(assets or [""] * len(rows))})
+        named = pa.repeat("", len(rows)) if assets is None else pa.array(assets)
+        keys = pa.RecordBatch.from_pydict(labels | {"_asset": named})
         kept = np.zeros(len(rows), bool)
         places = []
         parts = []
@@ -223,16 +246,10 @@ class BoundSignal:
     def _apply(
         self, members: Members, event_time: pa.Array, kept: list[list[Any]], scope: Scope
     ) -> pa.Array:
-        steps = zip(self.signal.functions, self._functions, kept, self._angles, strict=False)
-        for word, function, memory, angle in steps:
-            try:
-                with np.errstate(all="ignore"):
-                    call = Call(members, event_time, memory, angle, scope.facts)
-                    members = {"": function.apply(call)}
-            except WrongInputError as error:
-                given = str(members[""].type) if "" in members else ", ".join(list(members)[:12])
-                message = f"{word.text} needs {error}, and is given {given}"
-                raise self.signal.error(word.at, message) from None
+        for word, memory, angle in zip(self.signal.functions, kept, self._angles, strict=False):
+            labels = partial(self._labels, word, scope)
+            call = Call(members, event_time, memory, angle, scope.facts, labels)
+            members = {"": apply_function(word, call)}
         return members[""]
 
     def _runs(
@@ -271,7 +288,7 @@ class BoundSignal:
         memories = [
             [key, m.now, m.kept, m.sim_time, m.position] for key, m in self._memories.items()
         ]
-        return json.dumps([*memories, *self._names.items()])
+        return json.dumps([*memories, *self._names.items()], default=np.ndarray.tolist)
 
     def load(self, saved: str) -> None:
         """Go on from what `save` gave."""

@@ -10,8 +10,8 @@ from itertools import chain
 import pyarrow as pa
 
 from thadam_ros.model.columns import INDEX_FIELD_ID, field_id
+from thadam_ros.signals.calls import holds_numbers
 from thadam_ros.signals.columns import column_named
-from thadam_ros.signals.functions import holds_numbers
 from thadam_ros.timing.gaps import Cadence
 
 _EVENT_TOPIC = re.compile(

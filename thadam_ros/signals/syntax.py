@@ -1,37 +1,62 @@
-"""Parsing a signal, such as `yaw=/imu.orientation.@yaw`. Nothing in it is ever run as code."""
+"""What the parser makes of an expression: a tree whose leaves are signals."""
 
 from __future__ import annotations
 
-import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from thadam_ros.model.errors import UsageError
+from thadam_ros.model.constants import ConstantValue
+from thadam_ros.model.errors import UsageError, printable
 
-MAX_LENGTH = 2000
-_NAME = re.compile(r"\s*([^\s=.\[\]{}:\"'/@][^=.\[\]{}:\"']*?)\s*=\s*")
-_QUOTED = r"""\s*(?:"((?:[^"\\]|\\.)*)"|'([^']*)')\s*"""
-_SOURCE = re.compile(r"[^.\[\]{}:=@\"']+")
-_FRAMES = re.compile(r"tf\[\s*([^\s,\]]+)\s*,\s*([^\s,\]]+)\s*\]")
-_PART = re.compile(r"@?\w+")
-_TESTED = re.compile(r"\s*([\w.]+)\s*==?")
-_BARE_KEY = re.compile(r"[^\]\"']+")
-_BARE_VALUE = re.compile(r"[^,}\"']+")
-_INDEX = re.compile(r"-?\d{1,9}", re.ASCII)
+COMPARISONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
+CONNECTIVES = ("and", "or", "not")
+_SHOWN_AROUND = 70
+
+
+class SignalError(UsageError):
+    """An expression cannot be parsed, or names something that is not there."""
+
+    def __init__(self, text: str, at: int, message: str) -> None:
+        super().__init__(text, at, message)
+        self.text = text
+        self.at = at
+        self.message = f"at character {at + 1}: {message}"
+
+    @property
+    def line(self) -> str:
+        return f"{' '.join(self.text.splitlines())}: {self.message}"
+
+    def __str__(self) -> str:
+        """Its message, and then the text with a mark under the place."""
+        text = self.text.replace("\n", " ")
+        start = max(self.at - _SHOWN_AROUND, 0)
+        end = self.at + _SHOWN_AROUND
+        before = "  " + "..." * (start > 0) + printable(text[start : self.at])
+        after = printable(text[self.at : end]) + "..." * (end < len(text))
+        return f"{self.message}\n{before}{after}\n{' ' * len(before)}^"
 
 
 class Word(NamedTuple):
-    """A piece of a signal, and where in the text it begins."""
+    """A piece of an expression, and where it begins `within` that."""
 
     text: str
     at: int
+    within: str = ""
+    duration: int = 0
+    """For a function that takes one, its nanoseconds."""
+
+    def error(self, message: str) -> SignalError:
+        """An error about it."""
+        return SignalError(self.within, self.at, message)
 
 
 class Pick(NamedTuple):
-    """What is in square brackets: an index, or else a key."""
+    """What is in square brackets: an index, or else a key, or a `*` that `is_every` key."""
 
     word: Word
     place: int | None
+    is_every: bool = False
 
 
 class RowTest(NamedTuple):
@@ -41,9 +66,9 @@ class RowTest(NamedTuple):
     value: Word
 
 
-@dataclass
+@dataclass(eq=False)
 class Signal:
-    """A parsed signal. `label` is its name, or else its text without any join options."""
+    """Values from one table. `label` is its own part of the `text`, without any join options."""
 
     text: str
     label: str = ""
@@ -56,118 +81,91 @@ class Signal:
     functions: list[Word] = field(default_factory=list)
     options: list[Word] = field(default_factory=list)
     """What follows colons at its end: a method and a tolerance."""
+    age: Word | None = None
+    """Its `@age`, if what is wanted is the time since its latest sample."""
 
     def error(self, at: int, message: str) -> SignalError:
         """An error about the character at `at`."""
-        return SignalError(f"{self.text}: at character {at + 1}: {message}")
+        return SignalError(self.text, at, message)
 
 
-class SignalError(UsageError):
-    """A signal cannot be parsed, or names something that is not there."""
+@dataclass(frozen=True, eq=False)
+class Literal:
+    """A number, text, true or false."""
+
+    word: Word
+    value: ConstantValue
 
 
-def parse_signal(text: str) -> Signal:
-    """A signal that begins at a topic, a dataset or a TF lookup."""
-    parser = _Parser(text)
-    name = parser.take(_NAME)
-    start = parser.at
-    parser.source()
-    parser.steps(needs_dot=True)
-    parser.signal.label = name[1] if name else text[start : parser.at]
-    parser.options()
-    return parser.finish()
+@dataclass(frozen=True, eq=False)
+class Name:
+    """A bare word, which is a constant of the field that it is compared with."""
+
+    word: Word
 
 
-def parse_column_signal(text: str) -> Signal:
-    """A signal that begins at a column, as in a `derive` step."""
-    parser = _Parser(text)
-    parser.steps(needs_dot=False)
-    return parser.finish()
+@dataclass(frozen=True, eq=False)
+class Operation:
+    """An operator, and its one or two operands."""
+
+    word: Word
+    operands: tuple[Node, ...]
 
 
-class _Parser:
-    """Reads a signal from left to right."""
+@dataclass(frozen=True, eq=False)
+class Applied:
+    """Functions that are applied to something in parentheses."""
 
-    def __init__(self, text: str) -> None:
-        if len(text) > MAX_LENGTH:
-            raise SignalError(f"a signal has at most {MAX_LENGTH:,} characters; shorten it")
-        self.signal = Signal(text)
-        self.at = 0
-        self._text = text
+    operand: Node
+    functions: list[Word]
 
-    def take(self, pattern: re.Pattern[str] | str) -> re.Match[str] | None:
-        """Move past `pattern` if it comes next."""
-        match = re.compile(pattern).match(self._text, self.at)
-        if match:
-            self.at = match.end()
-        return match
 
-    def _expect(self, pattern: re.Pattern[str] | str, what: str) -> re.Match[str]:
-        if match := self.take(pattern):
-            return match
-        raise self.signal.error(self.at, f"expected {what}")
+Node = Signal | Literal | Name | Operation | Applied
 
-    def _word(self, bare: re.Pattern[str], what: str) -> tuple[Word, bool]:
-        """Text in quotes or without, and whether it had them."""
-        at = self.at
-        if quoted := self.take(_QUOTED):
-            text = quoted[2] if quoted[1] is None else re.sub(r"\\(.)", r"\1", quoted[1])
-            return Word(text, at), True
-        return Word(self._expect(bare, what)[0].strip(), at), False
 
-    def source(self) -> None:
-        """Read a topic, a dataset's id or a TF lookup."""
-        at = self.at
-        if self._text.startswith("tf[", at):
-            frames = self._expect(_FRAMES, "two frames, as in tf[map,base_link]")
-            self.signal.frames = frames[1], frames[2]
-            self.signal.source = Word(frames[0], at)
-        else:
-            self.signal.source, _ = self._word(_SOURCE, "a topic or a dataset, such as /odom")
+class Expression(NamedTuple):
+    """A whole parsed text. `label` is its name, or else the `spelling` of the rest."""
 
-    def steps(self, needs_dot: bool) -> None:
-        """Read tests, the parts of a column's name, picks and functions."""
-        signal = self.signal
-        while True:
-            if not signal.functions and self.take(r"\{"):
-                self._tests()
-            elif not signal.functions and self.take(r"\["):
-                word, is_quoted = self._word(_BARE_KEY, "an index or a key")
-                is_index = not is_quoted and _INDEX.fullmatch(word.text)
-                signal.picks.append(Pick(word, int(word.text) if is_index else None))
-                self._expect(r"\]", "a closing ]")
-            elif self.take(r"\.") or not needs_dot:
-                self._part()
-            else:
-                return
-            needs_dot = True
+    text: str
+    label: str
+    spelling: str
+    root: Node
 
-    def _part(self) -> None:
-        at = self.at
-        text = self._expect(_PART, "a column's name, or a function such as @yaw")[0]
-        if text.startswith("@"):
-            self.signal.functions.append(Word(text, at))
-        elif self.signal.functions:
-            raise self.signal.error(at, f"only a function can follow one; did you mean @{text}?")
-        else:
-            self.signal.path.append(Word(text, at))
+    @property
+    def is_named(self) -> bool:
+        """Whether it has a name of its own."""
+        return self.label != self.spelling
 
-    def _tests(self) -> None:
-        while True:
-            column = self._expect(_TESTED, 'a test, as in {name="left"}')
-            value, _ = self._word(_BARE_VALUE, "a value")
-            self.signal.tests.append(RowTest(Word(column[1], column.start(1)), value))
-            if not self.take(","):
-                self._expect(r"\}", "a closing }")
-                return
+    @property
+    def signals(self) -> list[Signal]:
+        """Its leaves that read a table, from left to right."""
+        return signals_in(self.root)
 
-    def options(self) -> None:
-        """Read what follows each colon."""
-        while match := self.take(r":([^:]*)"):
-            self.signal.options.append(Word(match[1], match.start(1)))
+    def error(self, message: str) -> SignalError:
+        """An error about all of it."""
+        return SignalError(self.text, 0, message)
 
-    def finish(self) -> Signal:
-        """The signal, if nothing is left over."""
-        if rest := self._text[self.at :].strip():
-            raise self.signal.error(self.at, f"{rest[0]!r} does not belong here")
-        return self.signal
+
+def parts_of(node: Node) -> tuple[Node, ...]:
+    """What is just below a node."""
+    if isinstance(node, Operation):
+        return node.operands
+    return (node.operand,) if isinstance(node, Applied) else ()
+
+
+def walk(node: Node) -> Iterator[Node]:
+    """A node and all that is below it, from left to right."""
+    waiting = [node]
+    while waiting:
+        yield (own := waiting.pop())
+        waiting += reversed(parts_of(own))
+
+
+def signals_in(node: Node) -> list[Signal]:
+    """The signals at or below a node."""
+    return [own for own in walk(node) if isinstance(own, Signal)]
+
+
+def is_condition(node: Node) -> bool:
+    """Whether it is a comparison, or joins conditions."""
+    return isinstance(node, Operation) and node.word.text in (*COMPARISONS, *CONNECTIVES)

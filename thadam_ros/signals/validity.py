@@ -23,9 +23,9 @@ from thadam_ros.model.arrays import (
     to_numpy,
 )
 from thadam_ros.model.columns import FieldType, unit_of
+from thadam_ros.signals.calls import holds_numbers
 from thadam_ros.signals.columns import column_named
 from thadam_ros.signals.fixes import FIX_COLUMNS, have_fix
-from thadam_ros.signals.functions import holds_numbers
 from thadam_ros.signals.picks import element_at
 
 _UNKNOWN_CELL = -1

@@ -5,6 +5,7 @@ Each robot generates its own field IDs, so across folders the columns are united
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -15,15 +16,18 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from thadam_ros.bags.bag import Bag, find_bags
-from thadam_ros.bags.discovery import BagFiles, identify
+from thadam_ros.bags.discovery import BagFiles, find_by_name, identify
 from thadam_ros.conversion.identity import BagIdentity, RecordingIndex
 from thadam_ros.model.columns import field_id, unit_of
 from thadam_ros.model.errors import Problem, UsageError
+from thadam_ros.model.findings import some_of
 from thadam_ros.store.catalog import CATALOG
 from thadam_ros.store.footers import recording_in_name, recording_of
 from thadam_ros.store.reader import TABLE_FILES, FolderReader, RecordingInfo, oldest_first
 from thadam_ros.store.records import INCIDENTS
 from thadam_ros.store.tables import StoredTable, with_id
+
+log = logging.getLogger(__name__)
 
 _DEEPEST = 3
 
@@ -62,6 +66,37 @@ def look_under(path: Path) -> Found:
         children[:] = [] if is_deepest else sorted(name for name in children if name[0] != ".")
     roots = [*found.values(), *with_incidents_alone] if found else []
     return Found(list(map(FolderReader, roots)), bool(bags or not found))
+
+
+def holds_recordings(path: Path) -> bool:
+    """Whether there is a bag or a data folder at or under a path."""
+    with suppress(UsageError):
+        return bool(look_under(path).folders or find_by_name(path))
+    return False
+
+
+def look_under_all(paths: Sequence[Path]) -> tuple[list[FolderReader], list[Path]]:
+    """The data folders at some paths, and those paths that may have bags.
+
+    A shell's `runs/*` also gives notes and plots, which are passed over as in a folder of bags.
+    """
+    others = (
+        [own for own in paths if own.exists() and not holds_recordings(own)] if paths[1:] else []
+    )
+    if others == list(paths):
+        raise UsageError(f"none of {some_of(list(map(str, paths)))} is a bag or a data folder")
+    if others:
+        log.info("no recording is in %s", some_of(list(map(str, others))))
+    found = {path: look_under(path) for path in paths if path not in others}
+    folders = {own.root.resolve(): own for each in found.values() for own in each.folders}
+    return list(folders.values()), [path for path, own in found.items() if own.has_bags]
+
+
+def bags_at(paths: Sequence[Path]) -> list[BagFiles]:
+    """Those under several paths, each once. A file that is also in a folder's bag is left to it."""
+    bags = list({bag.path.resolve(): bag for path in paths for bag in bags_under(path)}.values())
+    splits = {file.path for bag in bags for file in bag.files if file.path != bag.path}
+    return [bag for bag in bags if not (paths[1:] and bag.path in splits)]
 
 
 def bags_under(path: Path) -> list[BagFiles]:

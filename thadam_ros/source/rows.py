@@ -23,6 +23,7 @@ from thadam_ros.model.arrays import (
 )
 from thadam_ros.model.facts import NO_FACTS, RecordingFacts
 from thadam_ros.model.times import EARLIEST
+from thadam_ros.signals.expression import BoundExpression
 from thadam_ros.signals.series import BoundSignal, Samples, Scope
 from thadam_ros.source.selection import Span
 from thadam_ros.source.spool import ValueSpool, rows_per_batch
@@ -49,15 +50,22 @@ class RunRows(NamedTuple):
         """Those that are marked."""
         return self._replace(rows=keep_rows(self.rows, mask), steady_times=self.steady_times[mask])
 
-    def samples(self, bound: BoundSignal, assets: Sequence[str] | None = None) -> Samples:
-        """A signal in these rows. No time passes for it in a leap of the clock."""
+    def for_signals(self, has_memory: bool) -> tuple[pa.RecordBatch, Scope]:
+        """These rows as a signal takes them. No time passes for it in a leap of the clock."""
         rows = self.rows
-        if self.run.leaps.all and bound.has_memory:
+        if self.run.leaps.all and has_memory:
             leapt = self.run.log_times(self.steady_times) - self.steady_times
             events = rows["_event_time"]
             steady = timestamps(nanoseconds(events) - leapt, is_null(events))
             rows = with_columns(rows, {"_event_time": steady})
-        return bound.samples(rows, assets, Scope(self.recording, self.run.number, self.facts))
+        return rows, Scope(self.recording, self.run.number, self.facts)
+
+    def samples(
+        self, bound: BoundSignal | BoundExpression, assets: Sequence[str] | None = None
+    ) -> Samples:
+        """A signal in these rows."""
+        rows, scope = self.for_signals(bound.has_memory)
+        return bound.samples(rows, assets, scope)
 
 
 def by_run(

@@ -17,7 +17,7 @@ from thadam_ros.conversion.sources import bag_config
 from thadam_ros.model.arrays import Ints, Mask, group_rows, nanoseconds, to_numpy
 from thadam_ros.model.batch import RecordingId
 from thadam_ros.model.errors import UsageError, suggest
-from thadam_ros.model.options import DurationLike, Moment, MomentLike, duration_of, listed
+from thadam_ros.model.options import DurationLike, Moment, MomentLike, listed, optional_duration
 from thadam_ros.model.times import LATEST
 from thadam_ros.store.attachments import TagChange, changes_in
 from thadam_ros.store.reader import RecordingInfo, recordings_named
@@ -143,20 +143,6 @@ class Selection:
         runs = [timeline.stretch_of(run) for run in timeline.runs if run.number in self.runs]
         within = runs if self.runs else [(-LATEST, LATEST)]
         return Span(timeline, stretches_of(timeline, self.start, self.end, self.last, within))
-
-
-def optional_duration(what: str, value: DurationLike | None) -> int | None:
-    """The nanoseconds of an option, if it was given. Raises UsageError."""
-    try:
-        return None if value is None else duration_of(value)
-    except ValueError as error:
-        raise UsageError(f"{what}: {error}") from None
-
-
-def optional_limit(what: str, value: DurationLike | None) -> int | None:
-    """`optional_duration` for a limit, which the word `none` lifts."""
-    is_lifted = isinstance(value, str) and value.strip().lower() == "none"
-    return LATEST if is_lifted else optional_duration(what, value)
 
 
 def tagged_stretches(

@@ -1,4 +1,4 @@
-"""What every reading command reads: a bag, a data folder, or a folder of those.
+"""What every reading command reads: bags, data folders, and folders of those.
 
 The topics that are needed of a bag are converted into a scratch data folder. So there is one way to
 answer each question, and a bag cannot give another answer than its converted folder.
@@ -8,6 +8,7 @@ answer each question, and a bag cannot give another answer than its converted fo
 from __future__ import annotations
 
 import logging
+import os
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack
@@ -20,22 +21,23 @@ import pyarrow as pa
 
 from thadam_ros.bags.bag import Bag, bag_still_at
 from thadam_ros.bags.copies import keeping_copies
+from thadam_ros.bags.discovery import BagFiles
 from thadam_ros.bags.survey import timeline_of_bag
 from thadam_ros.config.sources import BagConfig
 from thadam_ros.conversion.generated import convert_to_scratch
 from thadam_ros.generate.proposals import GenerationOptions, dataset_stem
 from thadam_ros.model.arrays import floats_of
 from thadam_ros.model.batch import RecordingId
-from thadam_ros.model.errors import Code, IncompleteError, Problem, UsageError, suggest
+from thadam_ros.model.errors import Code, IncompleteError, Problem, UsageError, Warnings, suggest
 from thadam_ros.model.facts import Origin, RecordingFacts
 from thadam_ros.model.findings import some_of
 from thadam_ros.signals.fixes import have_fix, is_fix_channel
 from thadam_ros.signals.shapes import TableShape
 from thadam_ros.source.folders import (
     RecordingFiles,
-    bags_under,
+    bags_at,
     leave_out_converted,
-    look_under,
+    look_under_all,
     recordings_in,
     united_tables,
 )
@@ -64,12 +66,17 @@ class Source(Closing):
 
     def __init__(
         self,
-        path: Path,
+        paths: Sequence[Path],
         selection: Selection,
         definitions: BagConfig,
         scratch_in: Path | None = None,
+        bag: BagFiles | None = None,
     ) -> None:
-        self.path = path
+        """If it is one `bag` whose files are known, they are not looked for again."""
+        self._bag = bag
+        self.paths = paths
+        self.path = Path(os.path.commonpath(map(os.path.abspath, paths))) if paths[1:] else paths[0]
+        """What it is called by: its one path, or the folder that they all are in."""
         self.selection = selection
         self.folders: list[FolderReader] = []
         """The data folders that hold its tables."""
@@ -87,7 +94,8 @@ class Source(Closing):
         self.copies: dict[Path, Path] = {}
         """For each bag that is not read, the one that it is a copy of."""
         self._bags: dict[str, Bag] = {}
-        self._definitions = definitions
+        self._bag_paths: list[Path] = []
+        self.definitions = definitions
         self._scratch_in = scratch_in
         self._topics: list[str] = []
         self._left_out: dict[str, Problem] = {}
@@ -97,6 +105,8 @@ class Source(Closing):
         """For each recording that a data folder has too, the name of its bag."""
         self.origin = cache(self._find_origin)
         """Gives a selected recording's GPS origin, if the source was loaded with its fixes."""
+        self.tell = Warnings(level=logging.INFO)
+        """Logs each note on how it is read once."""
         self._cleanup = ExitStack()
 
     def close(self) -> None:
@@ -119,7 +129,10 @@ class Source(Closing):
         If it `is_judged`, a damaged file is one more problem, where it would be an error.
         `with_fixes` adds the GPS topics, which give the origin.
         """
-        self.folders, self.has_bags = look_under(self.path)
+        self.folders, self._bag_paths = (
+            ([], list(self.paths)) if self._bag else look_under_all(self.paths)
+        )
+        self.has_bags = bool(self._bag_paths)
         # Before the files are listed, so that work which ends meanwhile is not taken as seen.
         left = [own for folder in self.folders for own in folder.unfinished()]
         damaged = self.problems if is_judged and self.folders else None
@@ -204,7 +217,10 @@ class Source(Closing):
         self, is_needed: TopicTest, with_blobs: bool, with_fixes: bool, is_judged: bool
     ) -> set[str]:
         """Add a folder with the chosen bags' tables. Returns the names of all chosen recordings."""
-        found = list(map(Bag, bags_under(self.path)))
+        found = [
+            Bag(own, self.definitions.reader)
+            for own in ([self._bag] if self._bag else bags_at(self._bag_paths))
+        ]
         self._bag_names = leave_out_converted(self.folders, found)
         stored = [info for folder in self.folders for info in folder.recordings(folder.tables())]
         folder = FolderReader(self.scratch / "tables")
@@ -229,7 +245,7 @@ class Source(Closing):
         if not needed:
             return chosen
         only = {} if needed == self._topics else {"topics": needed}
-        config = self._definitions.model_copy(update=only)
+        config = self.definitions.model_copy(update=only)
         generation = GenerationOptions(with_blobs)
         samples = convert_to_scratch(bags, folder.root, generation, config, not is_judged)
         self.problems += samples.problems
@@ -251,7 +267,8 @@ class Source(Closing):
         """A recording's bag. That of a data folder's may have been moved or changed since."""
         return self._bags.get(info.epoch) or bag_still_at(info.path, info.epoch)
 
-    def _by_recording(self, table: StoredTable) -> dict[str, StoredTable]:
+    def by_recording(self, table: StoredTable) -> dict[str, StoredTable]:
+        """Each selected recording's files of a table, if it has any."""
         return self._files.divide(table, self.recordings)
 
     def tables_by_recording(self) -> dict[str, list[StoredTable]]:
@@ -320,11 +337,11 @@ class Source(Closing):
     def check_columns(self, table: StoredTable, names: Collection[str]) -> None:
         """Refuse to read only these columns, if a recording's messages have others instead."""
         if len(self.spans) > 1:
-            refuse_columns_of_one_type(self._by_recording(table), names)
+            refuse_columns_of_one_type(self.by_recording(table), names)
 
     def name_absent(self, table: StoredTable) -> None:
         """Name the selected recordings that an answer on this table's rows leaves out."""
-        present = self._by_recording(table) if len(self.spans) > 1 else self.spans
+        present = self.by_recording(table) if len(self.spans) > 1 else self.spans
         recordings = (*self.recordings, *self.unconverted)
         if absent := [own.name for own in recordings if own.name not in present]:
             warn_of_absence(table.dataset, absent)
@@ -340,9 +357,11 @@ class Source(Closing):
     def runs(self, table: StoredTable, names: Sequence[str]) -> Iterator[RunRows]:
         """These columns of all of a table's rows in the selected recordings, in order of time."""
         names = list(dict.fromkeys([*names, *TIMING_COLUMNS]))
-        for recording, own in self._by_recording(table).items():
+        for recording, own in self.by_recording(table).items():
             span = self.spans[recording]
-            facts = RecordingFacts(partial(self.origin, recording))
+            facts = RecordingFacts(
+                partial(self.origin, recording), tuple, partial(getattr, own, "constants")
+            )
             for rows in in_time_order(own.batches, names, span, lambda: self.scratch):
                 yield from by_run(recording, span, rows, facts) if len(rows) else ()
 
@@ -356,7 +375,7 @@ class Source(Closing):
     def _fix_tables(self) -> list[tuple[dict[str, StoredTable], list[str]]]:
         shapes = ((table, TableShape(table.schema)) for table in self.tables)
         return [
-            (self._by_recording(table), [*shape.fix, "altitude"])
+            (self.by_recording(table), [*shape.fix, "altitude"])
             for table, shape in shapes
             if shape.fix and "altitude" in table.schema.names
         ]

@@ -23,15 +23,15 @@ def describe_types(table: StoredTable, others: Sequence[StoredTable]) -> str:
 def refuse_columns_of_one_type(tables: Mapping[str, StoredTable], names: Collection[str]) -> None:
     """`tables` has each recording's part of one table. A type that only gains fields passes."""
     asked = _payload(names)
-    has_them = {name: bool(_filled(table, asked)) for name, table in tables.items() if asked}
+    has_them = {name: bool(filled_columns(table, asked)) for name, table in tables.items() if asked}
     holder = next((name for name, has in has_them.items() if has), None)
     if holder is None or all(has_them.values()):
         return
     every = _payload(tables[holder].schema.names)
-    theirs = set(_filled(tables[holder], every))
+    theirs = set(filled_columns(tables[holder], every))
     for name in (name for name, has in has_them.items() if not has):
         table = tables[name]
-        own = _filled(table, every)
+        own = filled_columns(table, every)
         columns = (column for rows in table.batches(asked) for column in rows.columns)
         if own and theirs.isdisjoint(own) and all(c.null_count == len(c) for c in columns):
             shown = ", ".join(own[:_MAX_SHOWN]) + " and more" * (len(own) > _MAX_SHOWN)
@@ -46,7 +46,7 @@ def _payload(names: Iterable[str]) -> list[str]:
     return [name for name in names if not name.startswith(("_", "header.", "header_"))]
 
 
-def _filled(table: StoredTable, names: Sequence[str]) -> list[str]:
+def filled_columns(table: StoredTable, names: Sequence[str]) -> list[str]:
     """Those of these columns that have a value in a table's first row."""
     row = table.first_row(names)
     return [name for name in names if row and not row[name].null_count]

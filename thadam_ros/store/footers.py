@@ -22,6 +22,7 @@ A merged file has the numbers of its first part and its last.
 """
 RANGE_KEY = "thadam.wal_range"
 NODE_KEY = "thadam.node_id"
+CONSTANTS_KEY = "thadam.constants"
 DROPS_ROWS_KEY = "thadam.drops_rows"
 """In the footer of a table whose steps have dropped or merged rows."""
 _TITLE_LENGTH = 80
@@ -66,10 +67,14 @@ def log_time_range(footer: pq.FileMetaData) -> tuple[int, int]:
     return first * scale, last * scale
 
 
+def title_in_name(recording: RecordingId) -> str:
+    """A recording's title as the name of a file has it."""
+    return re.sub(r"[^A-Za-z0-9_-]+", "_", recording.title)[:_TITLE_LENGTH].lstrip("_-") or "bag"
+
+
 def file_name(recording: RecordingId, number: int) -> str:
     """The name of a recording's file with this number."""
-    title = re.sub(r"[^A-Za-z0-9_-]+", "_", recording.title)[:_TITLE_LENGTH].lstrip("_-")
-    return f"{title or 'bag'}-{recording.epoch.hex()[:EPOCH_DIGITS]}-{number:06d}.parquet"
+    return f"{title_in_name(recording)}-{recording.epoch.hex()[:EPOCH_DIGITS]}-{number:06d}.parquet"
 
 
 def numbers_in(name: str) -> range:

@@ -13,6 +13,7 @@ from thadam_ros.model.arrays import (
     concat_rows,
     gather_ranges,
     labels,
+    no_rows,
     owners_of,
     timestamps,
     to_numpy,
@@ -58,7 +59,7 @@ def find_payloads(
 
     They are looked for in `batch`, and in what earlier calls returned.
     """
-    known = [pa.RecordBatch.from_pylist([], _PAYLOADS), *kept]
+    known = [no_rows(_PAYLOADS), *kept]
     if batch is not None:
         found = batch.keep(np.isin(batch.position, positions))
         types = pa.array([channel.type_name for channel in batch.channels], pa.string())

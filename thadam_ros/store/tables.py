@@ -20,8 +20,9 @@ from pyarrow.fs import FileInfo, FileSelector, FileSystem, LocalFileSystem
 
 from thadam_ros.model.arrays import concat_rows
 from thadam_ros.model.columns import FIELD_ID, field_id
+from thadam_ros.model.constants import Constants
 from thadam_ros.model.errors import ThadamError, UsageError, suggest
-from thadam_ros.store.footers import numbers_in, share_a_number
+from thadam_ros.store.footers import CONSTANTS_KEY, numbers_in, share_a_number
 from thadam_ros.version import PARQUET_FORMAT
 
 log = logging.getLogger(__name__)
@@ -170,6 +171,19 @@ class StoredTable:
         batches = _read_in_parts(version.tree.open(version.example or version.files[0]), ["_topic"])
         first = next(batches, None)
         return set(first["_topic"].unique().to_pylist()) if first else set()
+
+    @cached_property
+    def constants(self) -> Constants:
+        """Those that any of its files has."""
+        constants = Constants()
+        for version in self.versions:
+            texts = set()
+            for path in version.files:
+                with suppress(FileNotFoundError):
+                    texts.add(self.open(path).metadata.metadata.get(CONSTANTS_KEY.encode(), b""))
+            for text in sorted(texts):
+                constants.add(Constants.decode(text), version.new_ids)
+        return constants
 
     def first_row(self, names: Sequence[str]) -> pa.RecordBatch | None:
         """These columns of its first row, if it has one."""

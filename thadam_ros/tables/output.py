@@ -14,10 +14,11 @@ import pyarrow as pa
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.tables import TablePlan
 from thadam_ros.datasets.dataset import DatasetContext
+from thadam_ros.model.constants import Constants
 from thadam_ros.model.counts import TableCounts
 from thadam_ros.model.options import format_size
 from thadam_ros.store import quarantine
-from thadam_ros.store.footers import DROPS_ROWS_KEY, NODE_KEY
+from thadam_ros.store.footers import CONSTANTS_KEY, DROPS_ROWS_KEY, NODE_KEY
 from thadam_ros.store.layout import Layout
 from thadam_ros.store.options import ParquetOptions
 from thadam_ros.store.parquet_writer import Destination, ParquetWriter
@@ -67,9 +68,14 @@ class Output(Protocol):
     """Where all the tables of one run go."""
 
     def open(
-        self, plan: TablePlan, key: TableKey, context: DatasetContext, counts: TableCounts
+        self,
+        plan: TablePlan,
+        key: TableKey,
+        context: DatasetContext,
+        counts: TableCounts,
+        constants: Constants,
     ) -> TableOutput:
-        """A table's output, which adds its files to `counts`."""
+        """A table's output, which adds its files to `counts`. Each gets the `constants` so far."""
 
     def check_room(self) -> None:
         """Raise NoRoomError if a conversion must not write any more."""
@@ -106,9 +112,14 @@ class ParquetOutput:
         self._min_free = pipeline.options.pipeline.min_free_disk
 
     def open(
-        self, plan: TablePlan, key: TableKey, context: DatasetContext, counts: TableCounts
+        self,
+        plan: TablePlan,
+        key: TableKey,
+        context: DatasetContext,
+        counts: TableCounts,
+        constants: Constants,
     ) -> TableOutput:
-        return _ParquetFiles(self, plan, key, context, counts)
+        return _ParquetFiles(self, plan, key, context, counts, constants)
 
     def check_room(self) -> None:
         free = disk.free_bytes(self.root)
@@ -129,7 +140,9 @@ class _ParquetFiles(TableOutput):
         key: TableKey,
         context: DatasetContext,
         counts: TableCounts,
+        constants: Constants,
     ) -> None:
+        self._constants = constants
         self._output = output
         self._plan = plan
         self._warn = context.warn
@@ -150,7 +163,11 @@ class _ParquetFiles(TableOutput):
 
     def _footer(self) -> dict[str, str]:
         thinned = self._counts.filtered or self._counts.aggregated
-        optional = {DROPS_ROWS_KEY: "true" if thinned else None, NODE_KEY: self._node_id}
+        optional = {
+            DROPS_ROWS_KEY: "true" if thinned else None,
+            NODE_KEY: self._node_id,
+            CONSTANTS_KEY: self._constants.encode(),
+        }
         return {key: value for key, value in optional.items() if value} | {
             "thadam.version": VERSION,
             "thadam.format_version": str(PARQUET_FORMAT),
@@ -221,7 +238,12 @@ class MemoryOutput:
         self.rows: defaultdict[str, list[pa.RecordBatch]] = defaultdict(list)
 
     def open(
-        self, plan: TablePlan, key: TableKey, context: DatasetContext, counts: TableCounts
+        self,
+        plan: TablePlan,
+        key: TableKey,
+        context: DatasetContext,
+        counts: TableCounts,
+        constants: Constants,
     ) -> TableOutput:
         return _MemoryRows(self.rows[plan.name], context.warn)
 

@@ -14,8 +14,9 @@ from thadam_ros.datasets.dataset import REASONS, Dataset, DatasetContext
 from thadam_ros.datasets.event_ids import Deduplicator
 from thadam_ros.model.arrays import concat_rows, from_ipc, to_ipc
 from thadam_ros.model.batch import MessageBatch
+from thadam_ros.model.constants import Constants
 from thadam_ros.model.counts import Rejects, TableCounts
-from thadam_ros.model.errors import NOT_THE_INPUTS_FAULT
+from thadam_ros.model.errors import NOT_THE_INPUTS_FAULT, UsageError
 from thadam_ros.store.quarantine import find_payloads, reject_rows
 from thadam_ros.transforms.base import Holds, Step, StepContext
 
@@ -67,10 +68,12 @@ class TableProcessor:
         self.dataset = Dataset(plan.dataset, context)
         self._plan = plan
         self._recording = context.recording.name
-        self._facts = context.facts
+        self.facts = context.facts._replace(constants=lambda: self.dataset.constants)
         self._steps = plan.new_steps()
 
         dataset_key, *step_keys = plan.stage_keys
+        self._constants_name = f"{dataset_key}:constants"
+        self.dataset.constants.add(Constants.decode(states.get(self._constants_name, b"")))
         self._stateful: dict[str, Step | Deduplicator] = dict(
             zip(step_keys, self._steps, strict=True)
         )
@@ -102,7 +105,7 @@ class TableProcessor:
         is_json = self._plan.dataset.options.decode == "json"
         for piece in batch.pieces(_JSON_PIECE_BYTES) if is_json else [batch]:
             rows, rejects = self.dataset.process(piece, self.counts)
-            trip = _Pass(StepContext(self.counts, rejects, self._facts), self._new_context())
+            trip = _Pass(StepContext(self.counts, rejects, self.facts), self._new_context())
             self._pass_on(rows, 0, trip)
             yield self._conclude(trip, piece)
             yield from self._overflow()
@@ -115,7 +118,7 @@ class TableProcessor:
             yield from self._overflow()
 
     def _new_context(self) -> StepContext:
-        return StepContext(self.counts, facts=self._facts)
+        return StepContext(self.counts, facts=self.facts)
 
     def _overflow(self, first_step: int = 0) -> Iterator[ProcessedBatch]:
         """The rows that steps had no room to return. Later steps go first, so none pile up."""
@@ -136,6 +139,11 @@ class TableProcessor:
         self._pass_on(rows, number + 1, trip)
         return self._conclude(trip, None)
 
+    def check_steps(self) -> None:
+        """Have each step report what the messages so far have shown to be wrong with it."""
+        for step in self._steps:
+            step.check(None)
+
     def remedy(self, reason: str) -> str | None:
         """What to do if most rows have this quality reason. None if no present stage gives it."""
         remedies = [REASONS.get(reason), *(step.remedy(reason) for step in self._steps)]
@@ -145,6 +153,8 @@ class TableProcessor:
         """The states from which a new processor goes on exactly as this one would."""
         saved = {key: stage.save() for key, stage in self._stateful.items()}
         states = {key: state for key, state in saved.items() if state is not None}
+        if constants := self.dataset.constants.encode():  # For rows that are not in a file yet.
+            states[self._constants_name] = constants.encode()
         return states | {name: to_ipc(payloads) for name, payloads in self._payloads.items()}
 
     def _context(self, step: int, trip: _Pass) -> StepContext:
@@ -197,7 +207,7 @@ def apply_guarded(step: Step, rows: pa.RecordBatch, context: StepContext) -> pa.
         part = waiting.pop()
         try:
             results.append(_apply_or_undo(step, part, context))
-        except NOT_THE_INPUTS_FAULT:
+        except (*NOT_THE_INPUTS_FAULT, UsageError):
             raise
         except Exception as error:
             if len(part) > 1:

@@ -14,11 +14,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from thadam_ros.bags.split import Wanted
 from thadam_ros.config.tables import TablePlan
-from thadam_ros.config.topics import OWN_STATUS, names_own_status
 from thadam_ros.datasets.dataset import Dataset, DatasetContext
 from thadam_ros.datasets.options import MAX_FIELDS, DatasetOptions, FieldOptions
 from thadam_ros.datasets.plan import DatasetPlan
@@ -28,15 +26,28 @@ from thadam_ros.generate.sampling import TopicSample
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.arrays import Ints, group_rows, keep_rows, nanoseconds, to_numpy
 from thadam_ros.model.batch import Channel, MessageBatch, RecordingId
-from thadam_ros.model.columns import schema_of
+from thadam_ros.model.columns import TRAILING_COLUMNS, schema_of
+from thadam_ros.model.constants import Constants
 from thadam_ros.model.counts import TableCounts
 from thadam_ros.model.errors import Checks, UsageError
 from thadam_ros.model.facts import NO_FACTS, RecordingFacts
 from thadam_ros.model.topics import matches
-from thadam_ros.signals.functions import Members
-from thadam_ros.signals.series import BoundSignal, Scope, needs_origin
+from thadam_ros.signals.arrivals import TermReader
+from thadam_ros.signals.calls import Members
+from thadam_ros.signals.expression import BoundExpression
+from thadam_ros.signals.mixing import are_of_others
+from thadam_ros.signals.series import Scope
 from thadam_ros.signals.shapes import TableShape
-from thadam_ros.signals.syntax import parse_signal
+from thadam_ros.signals.statistics import (
+    NAME_COLUMNS,
+    VERSION,
+    NameBook,
+    lacks_names,
+    names_source,
+    with_names,
+)
+from thadam_ros.signals.syntax import Node, SignalError
+from thadam_ros.signals.terms import first_signal
 from thadam_ros.tables.processor import TableProcessor
 
 MATCH_SECONDS = 10.0
@@ -66,6 +77,10 @@ class RawRows:
     def takes(self, channel: Channel) -> bool:
         """Whether a channel is of its topic."""
         return matches(self._topic, channel.topic)
+
+    def constants(self) -> Constants | None:
+        """Those of its rows so far."""
+        return self._dataset.constants if self._dataset else None
 
     def rows(self, batch: MessageBatch) -> Iterator[pa.RecordBatch]:
         """The rows of the topic's messages, in order. Raises UsageError if they cannot be read."""
@@ -111,13 +126,24 @@ class RawRows:
             return
         self._dataset = None
         offered = options if readable[-1].message else _keeping(self._fields, options)
-        needed = self._choose(schema_of(DatasetPlan(offered, Checks()).columns))
+        needed = self._choose(
+            schema_of((*DatasetPlan(offered, Checks()).columns, *TRAILING_COLUMNS))
+        )
         self._fields = [field for field in offered.fields if field.name in needed]
         narrowed = options.model_copy(update={"fields": self._fields})
         self._dataset = Dataset(DatasetPlan(narrowed, Checks()), self._context)
         self._options = options
         reasons = ((sample.channel, _why_unreadable(sample, narrowed)) for sample in samples)
         self._unreadable = {channel: why for channel, why in reasons if why}
+
+
+def describe_type(channel: Channel, definitions: Definitions) -> tuple[pa.Schema, Constants] | None:
+    """The columns and the constants that a channel's rows would have, if a definition says."""
+    sample = TopicSample.of(channel, definitions)
+    if sample.message is None:
+        return None
+    plan = DatasetPlan(_options_for([sample]), Checks())
+    return schema_of((*plan.columns, *TRAILING_COLUMNS)), plan.constants_in(sample.message)
 
 
 def _options_for(samples: list[TopicSample]) -> DatasetOptions:
@@ -158,7 +184,8 @@ class TableRows:
     ) -> None:
         self.takes = plan.takes
         self._processor = TableProcessor(plan, context, TableCounts(), {})
-        self._choose = cache(partial(choose, schema_of(plan.columns)))
+        self.constants = self._processor.facts.constants
+        self._choose = cache(partial(choose, schema_of((*plan.columns, *TRAILING_COLUMNS))))
 
     def rows(self, batch: MessageBatch) -> Iterator[pa.RecordBatch]:
         """The rows that its table would get. Raises UsageError if it lacks the needed columns."""
@@ -178,12 +205,10 @@ class RawSamples(NamedTuple):
 
     @classmethod
     def of(
-        cls, bound: BoundSignal, rows: pa.RecordBatch, shape: TableShape, scope: Scope
+        cls, bound: BoundExpression, rows: pa.RecordBatch, shape: TableShape, scope: Scope
     ) -> RawSamples:
         """The samples that are in these rows. The node's own statuses must be asked for by name."""
-        if shape.diagnostic and not names_own_status(bound.signal):
-            is_own = pc.match_substring_regex(rows[shape.diagnostic[0]], OWN_STATUS)
-            rows = keep_rows(rows, ~to_numpy(is_own.fill_null(False)))
+        rows = keep_rows(rows, are_of_others(rows, shape, bound.signal))
         kept, members = bound.samples(rows, scope=scope)
         return cls(
             nanoseconds(rows["_log_time"])[kept],
@@ -211,58 +236,83 @@ class RawSamples(NamedTuple):
 
 
 class RawSignal:
-    """One signal of a topic, or of the table `plan`.
+    """A signal or a term. It is of a topic, unless it begins at the id of one of the `tables`.
 
     `saved` is what its functions remembered, as `save` gave it.
     """
 
     def __init__(
         self,
-        text: str,
+        node: Node,
         definitions: Definitions,
         facts: RecordingFacts,
         saved: str = "[]",
-        plan: TablePlan | None = None,
+        tables: Sequence[TablePlan] = (),
     ) -> None:
-        self.key = text, plan and plan.settings
-        """What is the same for a signal of another pipeline that has the same samples."""
-        self._bound: BoundSignal | None = None
-        self._signal = parse_signal(text)
-        self.needs_origin = needs_origin(self._signal)
-        self._saved = saved
-        self._scope = Scope(facts=facts)
+        self.signal = first_signal(node)
+        self.reader: TermReader | None = None
+        """It has one once its topic's type is known."""
+        self._node = node
+        self._saved, _, book = saved.partition("\n")
+        self._book = NameBook(json.loads(book or "[]"))
         self._shape = TableShape(pa.schema([]))
         self._first_rows_at: float | None = None
-        self._rows = (
-            TableRows(plan, passing_context(definitions, facts), self._bind)
-            if plan
-            else RawRows(self._signal.source.text, definitions, self._bind)
-        )
-        self.takes: Wanted = self._rows.takes
+
+        def rows_of(
+            source: str, choose: Callable[[pa.Schema], Sequence[str]]
+        ) -> RawRows | TableRows:
+            if plan := next((plan for plan in tables if plan.id == source), None):
+                return TableRows(plan, passing_context(definitions, facts), choose)
+            return RawRows(source, definitions, choose)
+
+        self._rows = rows_of(self.signal.source.text, self._bind)
+        names = names_source(self.signal)
+        self._names = rows_of(names, lambda _: NAME_COLUMNS) if names else None
+        self.scope = Scope(facts=facts._replace(constants=self._rows.constants))
+        self.takes_values: Wanted = self._rows.takes
+
+    def takes(self, channel: Channel) -> bool:
+        """Whether it reads a channel."""
+        return self.takes_values(channel) or bool(self._names and self._names.takes(channel))
 
     def _bind(self, schema: pa.Schema) -> Sequence[str]:
-        bound = BoundSignal(self._signal, schema)
-        bound.load(self.save())
-        self._bound = bound
+        schema = with_names(schema) if self._names and lacks_names(schema) else schema
+        bound = BoundExpression(self._node, schema)
+        bound.load(self._memory())
+        self.reader = TermReader(bound, schema)
         self._shape = TableShape(schema)
-        return [*bound.columns, *self._shape.owner]
+        return [*self.reader.columns, *self._shape.owner, VERSION]
+
+    def rows(self, batch: MessageBatch) -> Iterator[pa.RecordBatch]:
+        """Its table's rows in the next messages. Raises UsageError if it does not fit them."""
+        self._book.forget_the_past()
+        for rows in self._names.rows(batch) if self._names else ():
+            if set(NAME_COLUMNS) <= set(rows.schema.names):
+                self._book.add(nanoseconds(rows["_log_time"]), rows)
+        for rows in self._rows.rows(batch):
+            self._first_rows_at = self._first_rows_at or time.monotonic()
+            needs_names = self._names and lacks_names(rows.schema)
+            yield (
+                self._book.named(nanoseconds(rows["_log_time"]), rows, False)
+                if needs_names
+                else rows
+            )
 
     def samples(self, batch: MessageBatch) -> Iterator[RawSamples]:
-        """The samples in the next messages. Raises UsageError if it does not fit their type."""
-        for rows in self._rows.rows(batch):
-            assert self._bound is not None
-            self._first_rows_at = self._first_rows_at or time.monotonic()
-            samples = RawSamples.of(self._bound, rows, self._shape, self._scope)
+        """The samples in those rows."""
+        for rows in self.rows(batch):
+            assert self.reader
+            samples = RawSamples.of(self.reader.bound, rows, self._shape, self.scope)
             if len(samples.log_times):
                 yield samples
 
     def unmatched(self) -> str | None:
         """Which of its keys no row has had, if its topic has had a message."""
         try:
-            if self._bound:
-                self._bound.check_matched()
-        except UsageError as error:
-            return str(error)
+            if self.reader:
+                self.reader.bound.check_matched()
+        except SignalError as error:
+            return error.line
         return None
 
     def mismatch(self) -> str | None:
@@ -270,6 +320,9 @@ class RawSignal:
         since = self._first_rows_at
         return self.unmatched() if since and time.monotonic() - since > MATCH_SECONDS else None
 
+    def _memory(self) -> str:
+        return self.reader.bound.save() if self.reader else self._saved
+
     def save(self) -> str:
-        """What its functions remember."""
-        return self._bound.save() if self._bound else self._saved
+        """What its functions remember, and any names that came on another topic."""
+        return self._memory() + f"\n{json.dumps(self._book.entries)}" * bool(self._names)

@@ -38,11 +38,12 @@ class TableWriter:
     ) -> None:
         self.cursor = start.cursor
         self.counts = start.counts.copy()
-        self.output = output.open(plan, start.key, context, self.counts)
         self._plan = plan
         self._context = context
         self._start = replace(start, states={})
         self._processor = TableProcessor(plan, context, self.counts, start.states)
+        constants = self._processor.dataset.constants
+        self.output = output.open(plan, start.key, context, self.counts, constants)
         self._carried_name = f"rows:{plan.settings}"
         if carried := start.states.get(self._carried_name):
             self.output.add(ProcessedBatch([from_ipc(carried)]))

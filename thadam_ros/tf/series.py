@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -10,12 +11,18 @@ import numpy as np
 import pyarrow as pa
 
 from thadam_ros.datasets.fields import DOMAINS, guess_domains
+from thadam_ros.join.clocks import StampReader
+from thadam_ros.join.inputs import FirstRows, JoinInput, Matching, SourceTable
+from thadam_ros.join.loading import LoadedInput
+from thadam_ros.join.series import Series
 from thadam_ros.model.arrays import Ints, Mask, nullable, timestamps
 from thadam_ros.model.columns import TIME_COLUMNS, TIMESTAMP
 from thadam_ros.model.errors import ThadamError, UsageError, Warnings, suggest
+from thadam_ros.signals.columns import members_at
 from thadam_ros.source.rows import RunRows
 from thadam_ros.source.source import Source
 from thadam_ros.source.spool import NamedArrays
+from thadam_ros.store.tables import StoredTable
 from thadam_ros.tf.buffer import POSE_COLUMNS, Buffers
 from thadam_ros.tf.lookup import ERRORS, OK, Chain, Lookups, Reach, lookup
 from thadam_ros.timing.offsets import NO_STAMP, Moments, Offsets, describe_distance, describe_times
@@ -147,6 +154,12 @@ class TfSeries:
                 is_selected = self._source.spans[key[0]].holds(run.steady_times(log_times))
                 yield self.rows_at(key, run, log_times, Lookups(stamps), is_selected)
 
+    def within(self, recording: str) -> TfSeries:
+        """Its rows of one recording."""
+        own = copy.copy(self)
+        own.chains = {key: chain for key, chain in self.chains.items() if key[0] == recording}
+        return own
+
     def forget_outcomes(self) -> None:
         """Do not tell of the lookups so far, which are in no answer."""
         self._outcomes.clear()
@@ -165,3 +178,21 @@ class TfSeries:
             )
         for line in failures:
             log.warning("%s: %s", self.dataset, line)
+
+
+def stamped_messages(source: Source, table: StoredTable) -> list[Series]:
+    """The header stamps of a table's messages, in each run."""
+    first_of_each = FirstRows()
+
+    def pick(part: RunRows) -> tuple[Mask, NamedArrays]:
+        return first_of_each(part, np.ones(len(part.rows), bool)), {}
+
+    readable = SourceTable(source, table)
+    messages = JoinInput("", readable, [], pick, {}, Matching(), shown=table.schema.names)
+    reader = StampReader(source, None, source.scratch)
+    loaded = LoadedInput(source, messages, reader, source.scratch / "on", gives_the_rows=True)
+    found = [loaded.series[key] for key in sorted(loaded.series)]
+    has_header = members_at(table.schema.names, ["header", "stamp"])
+    if not (has_header or any(own.offsets("header") for own in found)):
+        raise UsageError(f"{table.dataset} has no header stamps; use --rate, or another topic")
+    return found

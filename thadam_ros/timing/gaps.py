@@ -35,7 +35,7 @@ _SLOW_FACTOR = 1.8
 """A little under 2, so that a halved rate is found in spite of jitter."""
 _DROP_SPAN = 10 * SECOND
 _DROP_INTERVALS = 5
-_GAP_FACTOR = 5
+GAP_FACTOR = 5
 _LONG_SILENCE = SECOND
 _MAX_KEPT = 1_000_000
 
@@ -116,6 +116,8 @@ class Cadence:
         self.count = 0
         self.first = 0
         self.last = 0
+        self.longest = 0
+        """The longest time between two messages."""
         self.interval: int | None = None
         """The usual nanoseconds between messages, if the stream is steady."""
         self.is_even = False
@@ -143,7 +145,8 @@ class Cadence:
         if not len(times):
             return
         if not self.count:
-            self.first = int(times[0])
+            self.first = self.last = int(times[0])
+        self.longest = max(self.longest, int(np.diff(times, prepend=self.last).max()))
         self.count += len(times)
         self.last = int(times[-1])
         if self._is_known and self.interval is None:
@@ -172,7 +175,7 @@ class Cadence:
             self.interval = self.interval or _usual_interval(times, _FIRST_INTERVALS, grouped)
         self.is_even = self.interval is not None
         if self.interval:
-            self.longest_allowed = max(_GAP_FACTOR * self.interval, SHORTEST_GAP)
+            self.longest_allowed = max(GAP_FACTOR * self.interval, SHORTEST_GAP)
         elif of_group := _usual_interval(grouped[::_GROUP], _FIRST_INTERVALS, grouped[::_GROUP]):
             # A driver or a network delivers it in small heaps.
             self.interval = max(of_group // _GROUP, 1)
@@ -208,7 +211,7 @@ class Cadence:
         if len(slow):
             around = np.concatenate([[self._last_judged], intervals, [0]])
             # A topic that has slowed down can still fall silent.
-            stands_out = intervals[slow] > _GAP_FACTOR * np.maximum(around[slow], around[slow + 2])
+            stands_out = intervals[slow] > GAP_FACTOR * np.maximum(around[slow], around[slow + 2])
             self._note_gaps(slow[~self._note_drops(slow, is_slow) | stands_out])
         if ready:
             self._last_judged = int(intervals[ready - 1])

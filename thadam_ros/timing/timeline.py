@@ -335,6 +335,10 @@ class Timeline:
             shifts[numbers == number] = own - self.runs[number - 1].log_times(own)
         return shifts
 
+    def pass_of(self, steady: int) -> int:
+        """How many of the `cuts` come before a steady time."""
+        return sum(own.start <= steady for own in self._passes[1:])
+
     def leaps_of_pass(self, number: int) -> Sequence[Leap]:
         """The leaps of the log clock after so many `cuts`."""
         return self._passes[number].leaps.all if self._passes else ()

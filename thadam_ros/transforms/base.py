@@ -14,6 +14,7 @@ from pydantic import Field
 
 from thadam_ros.model.arrays import Ints, to_numpy
 from thadam_ros.model.columns import TIME_COLUMNS, TRAILING_COLUMNS, Column, Columns, find_column
+from thadam_ros.model.constants import Constants
 from thadam_ros.model.counts import Rejects, TableCounts
 from thadam_ros.model.errors import Checks
 from thadam_ros.model.facts import NO_FACTS, RecordingFacts
@@ -168,6 +169,9 @@ class Step:
     def held_positions(self) -> Ints:
         """The `_position` of each row held back. Only a step that holds ROWS is asked."""
         raise NotImplementedError
+
+    def check(self, constants: Constants | None) -> None:
+        """For `validate`, report a name that neither these nor any row so far has had."""
 
     def save(self) -> bytes | None:
         """What `load` needs in order to go on from here, or None if the step has no state."""

@@ -13,9 +13,9 @@ from pydantic import Field
 
 from thadam_ros.model.arrays import Mask, any_leaf, is_null, keep_rows, scalars, to_numpy
 from thadam_ros.model.columns import Column, FieldType
+from thadam_ros.model.compare import compare, literal, member_set, within
 from thadam_ros.model.quality import STATUS_NAMES, Flag
 from thadam_ros.transforms.base import Step, StepContext, StepOptions, StepSetup, values_of
-from thadam_ros.transforms.compare import compare, literal, member_set, within
 
 MAX_NODES = 1024
 MAX_DEPTH = 32

@@ -8,10 +8,10 @@ import pyarrow as pa
 from pydantic import Field
 
 from thadam_ros.model.arrays import any_leaf, is_null, scalars
+from thadam_ros.model.compare import literal, within
 from thadam_ros.model.options import Number, Options
 from thadam_ros.model.quality import Flag, FlagName, Status, add_finding
 from thadam_ros.transforms.base import Step, StepContext, StepOptions, StepSetup
-from thadam_ros.transforms.compare import literal, within
 
 
 class Rule(Options):

@@ -1,4 +1,4 @@
-"""Comparing a column with a value from the pipeline file, exactly."""
+"""Comparing a column with a value that a user has written, exactly."""
 
 from __future__ import annotations
 
@@ -51,7 +51,9 @@ def literal(value: Any, kind: FieldType) -> Any:
 
 
 def compare(values: pa.Array, test: str, value: Any) -> Mask:
-    """`values <test> value` for each scalar; false for null and for NaN."""
+    """`values <test> value` for each scalar; false for null and for NaN. Text may be an array."""
+    if isinstance(value, pa.Array):
+        return to_numpy(pc.call_function(_ARROW_NAMES[test], [values, value]))
     if isinstance(value, (str, bytes)):
         if pa.types.is_dictionary(values.type):
             return compare(values.dictionary, test, value)[to_numpy(values.indices)]

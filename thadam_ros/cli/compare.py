@@ -1,0 +1,59 @@
+"""Say what changed between two recordings: topics, rates, gaps, latencies, findings and signals.
+
+examples:
+  thadam compare monday_bag tuesday_bag
+  thadam compare monday_bag tuesday_bag /odom.twist.twist.linear.x /battery.voltage -o change.html
+"""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from thadam_ros.cli import options
+from thadam_ros.cli.terminal import print_json, print_table, say
+from thadam_ros.model.errors import INCOMPLETE
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("a", type=Path, metavar="A", help="a bag or a data folder, as it was")
+    parser.add_argument("b", type=Path, metavar="B", help="another, as it is now")
+    parser.add_argument(
+        "signals", nargs="*", default=[], metavar="SIGNAL", help="one to summarise in both"
+    )
+    options.add_selection_options(parser, "give it twice for one of A and then one of B")
+    options.add_rules_option(parser)
+    options.add_namespace_option(parser)
+    parser.add_argument(
+        "--json", action="store_true", help="print JSON, with every topic's measures"
+    )
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        metavar="FILE.html",
+        help="also write a page that overlays the signals",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from thadam_ros.api.verdicts import compare
+    from thadam_ros.questions.output import Delivery
+    from thadam_ros.report.comparison import sections_of
+
+    output = Delivery(args.output)
+    given: dict[str, Any] = {
+        key: own for key, own in vars(args).items() if key not in ("json", "output")
+    }
+    comparison = compare(**given, output=output)
+    if args.json:
+        print_json(comparison)
+    else:
+        for number, (title, header, rows) in enumerate(sections_of(comparison)):
+            say("\n" * bool(number) + title)
+            if rows:
+                print_table(header, rows, indent="  ")
+        if args.output:
+            say(f"\n{args.output.absolute().as_uri()}")
+    return INCOMPLETE if output.is_incomplete else 0

@@ -1,0 +1,98 @@
+"""A pipeline's expressions in a bag: where its conditions fire, and whether they all fit."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from thadam_ros.config.pipeline import Pipeline
+from thadam_ros.conversion.sources import SourceBag
+from thadam_ros.evaluation.computed import column_of
+from thadam_ros.evaluation.conditions import Finder
+from thadam_ros.evaluation.tables import Settings, Tables
+from thadam_ros.incidents.bag_feed import Foreseen
+from thadam_ros.incidents.conditions import changes_of, conditions_of, joined_tags
+from thadam_ros.incidents.triggers import Firing
+from thadam_ros.incidents.watch import describe_unfollowed
+from thadam_ros.model.arrays import to_numpy
+from thadam_ros.model.errors import ThadamError
+from thadam_ros.signals.parser import parse_expression
+from thadam_ros.signals.syntax import Expression, SignalError, is_condition
+from thadam_ros.source.selection import Selection
+from thadam_ros.source.source import Source
+from thadam_ros.store.attachments import TagChange
+from thadam_ros.tables.raw import RawSamples
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def tables_in(
+    pipeline: Pipeline, bag: SourceBag, expressions: Sequence[Expression]
+) -> Iterator[Tables]:
+    """What some expressions read of a bag. A topic that the bag lacks has no samples."""
+    config = bag.config
+    folders = list(map(str, pipeline.paths(config.msg_dirs or ())))
+    everything = {"topics": None, "exclude": [], "start": None, "end": None, "msg_dirs": folders}
+    selection = Selection(start=config.start, end=config.end)
+    with Source(
+        [bag.files.path], selection, config.model_copy(update=everything), bag=bag.files
+    ) as source:
+        tables = Tables(source, Settings(), allows_absence=True)
+        tables.load(expressions)
+        yield tables
+
+
+def foresee(pipeline: Pipeline, bag: SourceBag) -> Foreseen:
+    """A trigger fires where `find` has a span, and a tag has the values that `export` gives."""
+    triggers = [(id, parse_expression(text), hold) for id, text, hold in conditions_of(pipeline)]
+    tags = {key: parse_expression(text) for key, text in joined_tags(pipeline).items()}
+    firings: list[tuple[int, Firing]] = []
+    changes: list[tuple[int, TagChange]] = []
+    problems: list[str] = []
+
+    @contextmanager
+    def following(name: str, expression: Expression) -> Iterator[None]:
+        for topic in {own.source.text for own in expression.signals if tables.is_silent(own)}:
+            log.warning("%s has no messages on %s, for %s", bag.files.path, topic, name)
+        try:
+            yield
+        except ThadamError as error:
+            problems.append(describe_unfollowed(name, error.line))
+
+    with tables_in(pipeline, bag, [*(own for _, own, _ in triggers), *tags.values()]) as tables:
+        for id, condition, hold in triggers:
+            with following(f"the trigger {id}", condition):
+                firings += _firings(tables, id, condition, hold)
+        for key, expression in tags.items():
+            with following(f"the tag {key}", expression):
+                changes += _changes(tables, key, expression)
+    return Foreseen(firings, changes, problems)
+
+
+def _firings(
+    tables: Tables, id: str, condition: Expression, hold: int
+) -> Iterator[tuple[int, Firing]]:
+    finder = Finder(tables, condition)
+    for recording in tables.recordings:
+        timeline = tables.source.spans[recording].timeline
+        for found in finder.spans(recording, hold):
+            for time in (found.starts + hold)[found.ends - found.starts >= hold].tolist():
+                yield timeline.pass_of(time), (id, timeline.log_time(time))
+    try:
+        finder.check_matched()
+    except SignalError as error:
+        log.warning("the trigger %s never had a sample: %s", id, error.line)
+
+
+def _changes(tables: Tables, key: str, expression: Expression) -> Iterator[tuple[int, TagChange]]:
+    if not is_condition(expression.root) and any(map(tables.is_silent, expression.signals)):
+        return
+    column = column_of(tables, expression.label, expression.root)
+    for part, members in column.selected_samples(tables.source):
+        timeline = tables.source.spans[part.recording].timeline
+        times = part.run.log_times(part.steady_times)
+        samples = RawSamples(times, to_numpy(part.rows["_position"]), members, part.rows.select([]))
+        for change in changes_of(key, samples):
+            yield timeline.pass_of(part.run.start), change
