@@ -81,6 +81,23 @@ def test_find_a_bag_and_the_node_agree_across_crashes(sweep, tmp_path):
     assert count > 10
 
 
+def test_a_hold_that_ends_with_the_last_message_fires(tmp_path):
+    content = document(VALUES, kind="ros2_live", triggers=[trigger("/a.x > 1", 500 * MS)])
+    messages = [json_message("/a", T0 + i * 50 * MS, {"x": 2.0 * (i >= 10)}) for i in range(21)]
+    with capturing(content, tmp_path / "live") as capture:
+        put(capture, json_drain(messages))
+    assert fired(tmp_path / "live") == [T0 + SECOND]
+
+
+def test_a_null_ends_a_span_although_the_node_has_just_started(tmp_path):
+    content = document(VALUES, kind="ros2_live", triggers=[trigger("/a.x > 1", SECOND)])
+    for first, value in ((0, 2.0), (10, None)):
+        with capturing(content, tmp_path / "live") as capture:
+            times = [T0 + i * 50 * MS for i in range(first, 3 * first + 10)]
+            put(capture, json_drain([json_message("/a", t, {"x": value, "y": 1}) for t in times]))
+    assert fired(tmp_path / "live") == []
+
+
 def errand_messages():
     return list(errand_robot.recording(T0, 0.6))
 

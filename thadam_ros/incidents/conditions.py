@@ -17,7 +17,6 @@ from thadam_ros.model.arrays import to_numpy
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.model.facts import RecordingFacts
 from thadam_ros.model.options import digest
-from thadam_ros.signals.follower import Judged
 from thadam_ros.signals.parser import parse_expression
 from thadam_ros.signals.spans import Onsets
 from thadam_ros.store.attachments import TagChange
@@ -89,20 +88,18 @@ class Conditions:
         firings: list[Firing] = []
         changes: list[TagChange] = []
         for name, own in self.followers.items():
-            with own.releasing(self._leaps.steady(now), is_interrupted) as results:
+            reached = max(self._leaps.steady(now), own.follower.until - 1)
+            with own.releasing(reached, is_interrupted) as results:
                 if name in self._triggers:
-                    firings += self._fired(name, results)
+                    id, onsets = self._triggers[name]
+                    found = onsets.add(results, reached)
+                    firings += [(id, self._leaps.log_time(time)) for time, _ in found]
                 else:
                     for samples in own.samples(results):
                         if samples.owners.num_columns:
                             raise ThadamError("it has several series; choose one")
                         changes += changes_of(self._tags[name], samples)
         return firings, changes
-
-    def _fired(self, name: str, results: Iterator[Judged]) -> list[Firing]:
-        id, onsets = self._triggers[name]
-        found = onsets.add(results, self.followers[name].follower.until - 1)
-        return [(id, self._leaps.log_time(time)) for time, _ in found]
 
     def set_clock_back(self, now: int) -> None:
         """Go on from where they have advanced to, on a clock that now shows this."""

@@ -10,7 +10,7 @@ import json
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +26,7 @@ from thadam_ros.generate.sampling import TopicSample
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.arrays import Ints, group_rows, keep_rows, nanoseconds, to_numpy
 from thadam_ros.model.batch import Channel, MessageBatch, RecordingId
-from thadam_ros.model.columns import TRAILING_COLUMNS, schema_of
+from thadam_ros.model.columns import FIRST_FIELD_ID, TRAILING_COLUMNS, schema_of
 from thadam_ros.model.constants import Constants
 from thadam_ros.model.counts import TableCounts
 from thadam_ros.model.errors import Checks, UsageError
@@ -60,17 +60,24 @@ def passing_context(definitions: Definitions, facts: RecordingFacts = NO_FACTS) 
 
 
 class RawRows:
-    """Decodes one topic. `choose` is given all its columns, and returns those that it needs."""
+    """Decodes one topic. `choose` is given all its columns, and returns those that it needs.
+
+    `saved` is what `save` gave.
+    """
 
     def __init__(
-        self, topic: str, definitions: Definitions, choose: Callable[[pa.Schema], Sequence[str]]
+        self,
+        topic: str,
+        definitions: Definitions,
+        choose: Callable[[pa.Schema], Sequence[str]],
+        saved: Sequence[Any] = (),
     ) -> None:
         self._topic = topic
         self._context = passing_context(definitions)
         self._choose = choose
         self._samples: dict[Channel, TopicSample] = {}
         self._options: DatasetOptions | None = None
-        self._fields: list[FieldOptions] = []
+        self._fields = [FieldOptions.model_validate(own) for own in saved]
         self._dataset: Dataset | None = None
         self._unreadable: dict[Channel, str] = {}
 
@@ -100,6 +107,11 @@ class RawRows:
         for index in own.counts():
             if why := self._unreadable.get(own.channels[index]):
                 raise UsageError(f"{self._topic} cannot be read: {why}")
+
+    def save(self) -> list[Any]:
+        """The fields of JSON that are in use, since the next messages may leave them out."""
+        is_typed = any(sample.message for sample in self._samples.values())
+        return [] if is_typed else [field.plain() for field in self._fields]
 
     def _observe(self, batch: MessageBatch) -> bool:
         """Look at the messages that may bring new columns. Returns whether there were any."""
@@ -158,7 +170,7 @@ def _keeping(used: list[FieldOptions], options: DatasetOptions) -> DatasetOption
         return any(new.startswith(old) or old.startswith(new) for new, old in pairs)
 
     fields = [*used, *(field for field in options.fields if not clashes(field.name))][:MAX_FIELDS]
-    numbered = [field.model_copy(update={"id": id}) for id, field in enumerate(fields, 1)]
+    numbered = [own.model_copy(update={"id": id}) for id, own in enumerate(fields, FIRST_FIELD_ID)]
     return options.model_copy(update={"fields": numbered})
 
 
@@ -253,19 +265,20 @@ class RawSignal:
         self.reader: TermReader | None = None
         """It has one once its topic's type is known."""
         self._node = node
-        self._saved, _, book = saved.partition("\n")
-        self._book = NameBook(json.loads(book or "[]"))
+        self._saved, _, learnt = saved.partition("\n")
+        book, fields = json.loads(learnt or "[[], []]")
+        self._book = NameBook(book)
         self._shape = TableShape(pa.schema([]))
         self._first_rows_at: float | None = None
 
         def rows_of(
-            source: str, choose: Callable[[pa.Schema], Sequence[str]]
+            source: str, choose: Callable[[pa.Schema], Sequence[str]], fields: Sequence[Any] = ()
         ) -> RawRows | TableRows:
             if plan := next((plan for plan in tables if plan.id == source), None):
                 return TableRows(plan, passing_context(definitions, facts), choose)
-            return RawRows(source, definitions, choose)
+            return RawRows(source, definitions, choose, fields)
 
-        self._rows = rows_of(self.signal.source.text, self._bind)
+        self._rows = rows_of(self.signal.source.text, self._bind, fields)
         names = names_source(self.signal)
         self._names = rows_of(names, lambda _: NAME_COLUMNS) if names else None
         self.scope = Scope(facts=facts._replace(constants=self._rows.constants))
@@ -324,5 +337,6 @@ class RawSignal:
         return self.reader.bound.save() if self.reader else self._saved
 
     def save(self) -> str:
-        """What its functions remember, and any names that came on another topic."""
-        return self._memory() + f"\n{json.dumps(self._book.entries)}" * bool(self._names)
+        """What its functions remember, and on a second line the names and fields that it learnt."""
+        learnt = [self._book.entries, self._rows.save() if isinstance(self._rows, RawRows) else []]
+        return self._memory() + f"\n{json.dumps(learnt)}" * any(learnt)
