@@ -67,7 +67,7 @@ def find_and_export(runs: int) -> None:
     speed = "/odom.twist.twist.linear.@norm"
     shock = "/imu.linear_acceleration.@norm"
     output = ["-o", OUT / "x.parquet"]
-    condition = f"{speed} > 0.5 and {shock} > 9.81"
+    condition = f"{speed} > 2 and {shock} > 2"
     for name, bag, count in (("600", mix_bag(), runs), ("6,000", long_bag(), 1)):
         commands = {
             "export two signals": [*THADAM, "export", bag, speed, shock, *output],

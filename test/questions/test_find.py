@@ -1,10 +1,12 @@
 """`find` and its bags, summaries, comparisons, and several sources at once."""
 
+import gc
 import json
 import random
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from rosbags.highlevel import AnyReader
 
@@ -249,3 +251,18 @@ def test_several_sources_are_read_as_one(tmp_path, thadam, monkeypatch):
     assert (tmp_path / "r.html").read_text().count('href="#recording-') == 3
     assert "put it in quotes" in thadam("find", *given, "/pose.pose.position.x", "==", "5")[2]
     assert thadam("check", "runs/r0.mcap", "runs/r9.mcap")[0] == 2
+
+
+def test_no_rows_wait_for_the_garbage_collector(errand):
+    """The program seldom collects, so rows in a cycle would pile up with the recording's length."""
+    power = "(/battery.voltage * /battery.current).@integral"
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        thadam_ros.find(errand.bag, f"{NEAR} or {power} > 5")
+        thadam_ros.export(errand.bag, [power, NEAR])
+        gc.collect()
+        assert not [own for own in gc.garbage if isinstance(own, pa.RecordBatch) and len(own)]
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -106,25 +107,33 @@ class BoundExpression:
     ) -> tuple[Mask, Value]:
         """Which rows are samples, and its value in all the rows."""
         found = {signal: own.samples(rows, assets, scope) for signal, own in self.signals.items()}
-
-        def given(node: Node) -> Value | None:
-            if isinstance(node, Signal):
-                return Value(_in_all_rows(found[node]), self.signals[node].angles)
-            if isinstance(node, Name):
-                field = self.signals[self._fields[node]]
-                return Value.always(field.constant(node.word, scope), len(rows))
-            if not (isinstance(node, Applied) and has_memory(node)):
-                return None
-            operand = compute(node.operand, len(rows), given)
-            kept = found[first_signal(node)].rows
-            own = None if assets is None else np.array(assets, object)[kept].tolist()
-            with_operand = keep_rows(with_columns(rows, value_columns(operand.members)), kept)
-            bound = self._bound(node, operand)
-            members = bound.samples(with_operand, own, scope).members
-            return Value(_in_all_rows(Samples(kept, members)), bound.angles)
-
         sampled = found.values() if is_condition(self.node) else [found[self.signal]]
-        return np.any([own.rows for own in sampled], axis=0), compute(self.node, len(rows), given)
+        value = compute(self.node, len(rows), partial(self._given, rows, assets, scope, found))
+        return np.any([own.rows for own in sampled], axis=0), value
+
+    def _given(
+        self,
+        rows: pa.RecordBatch,
+        assets: Sequence[str] | None,
+        scope: Scope,
+        found: Mapping[Signal, Samples],
+        node: Node,
+    ) -> Value | None:
+        """As a closure it would refer to itself, and keep its rows until a collection."""
+        if isinstance(node, Signal):
+            return Value(_in_all_rows(found[node]), self.signals[node].angles)
+        if isinstance(node, Name):
+            field = self.signals[self._fields[node]]
+            return Value.always(field.constant(node.word, scope), len(rows))
+        if not (isinstance(node, Applied) and has_memory(node)):
+            return None
+        operand = compute(node.operand, len(rows), partial(self._given, rows, assets, scope, found))
+        kept = found[first_signal(node)].rows
+        own = None if assets is None else np.array(assets, object)[kept].tolist()
+        with_operand = keep_rows(with_columns(rows, value_columns(operand.members)), kept)
+        bound = self._bound(node, operand)
+        members = bound.samples(with_operand, own, scope).members
+        return Value(_in_all_rows(Samples(kept, members)), bound.angles)
 
     def _bound(self, node: Applied, operand: Value) -> BoundSignal:
         if node not in self._applied:
