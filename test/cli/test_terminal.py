@@ -9,6 +9,7 @@ from contextlib import suppress
 import pytest
 
 from support import ROOT, require_module
+from support.completion import completions
 
 
 def on_a_terminal(*arguments, patience):
@@ -39,18 +40,6 @@ def test_a_slow_command_shows_a_bar_and_takes_it_away_before_its_answer(errand):
     ]
 
 
-def completions(line, tmp_path):
-    asking = {
-        "_ARGCOMPLETE": "1",
-        "COMP_LINE": line,
-        "COMP_POINT": str(len(line)),
-        "_ARGCOMPLETE_IFS": "\n",
-    }
-    asking["_ARGCOMPLETE_STDOUT_FILENAME"] = str(tmp_path / "words")
-    subprocess.run([sys.executable, "-m", "thadam_ros"], env=os.environ | asking, check=True)
-    return (tmp_path / "words").read_text().split()
-
-
 @pytest.mark.parametrize(
     ("line", "words"),
     [
@@ -63,7 +52,10 @@ def completions(line, tmp_path):
     ],
 )
 def test_tab_completes_commands_options_and_topics(line, words, errand, tmp_path):
-    assert completions(line.format(**errand._asdict()), tmp_path) == words
+    assert (
+        completions([sys.executable, "-m", "thadam_ros"], line.format(**errand._asdict()), tmp_path)
+        == words
+    )
 
 
 def test_a_call_with_no_output_is_typed_as_giving_a_table(tmp_path):

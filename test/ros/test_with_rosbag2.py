@@ -10,6 +10,7 @@ import pytest
 import thadam_ros
 from support import eventually, has_module
 from support.bags import poses, write_mcap
+from support.completion import completions
 from support.mix import TABLES, assert_captured, counts_sent, publish, shipped_config
 from support.pipelines import column, plain, same, save, stored
 from thadam_ros.generate.automatic import LIVE_SOURCE
@@ -76,6 +77,8 @@ def test_ros2_thadam_is_the_same_program(tmp_path, thadam):
     assert "convert my_bag" in ros2("thadam", "--help").stdout
     assert "--with-blobs" in ros2("thadam", "convert", "--help").stdout
     assert ros2("thadam", "validate", "missing.yaml").returncode == 2
+    assert completions(["ros2"], "ros2 thadam fi", tmp_path) == ["find"]
+    assert completions(["ros2"], f"ros2 thadam export {bag} /p", tmp_path) == ["/pose"]
 
 
 def play(robot, bag):
@@ -95,6 +98,14 @@ def test_playing_a_bag_into_the_node_gives_the_values_of_converting_it(shared, r
     played = play(robot, bag := shared / "bags/jazzy-mcap-default")
     for topic, table in thadam_ros.read_bag(bag).items():
         assert same(own_fields(stored(played, topic[1:])), own_fields(plain(table)))
+
+
+def test_a_span_that_find_has_cut_plays(robot):
+    whole = write_mcap(robot.folder / "a.mcap", poses(100))
+    condition = "/pose.pose.position.x >= 20 and /pose.pose.position.x < 50"
+    found = thadam_ros.find(whole, condition, cut=robot.folder / "cut", before="0s", after="0s")
+    played = play(robot, found["bag"][0].as_py())
+    assert column(stored(played, "pose"), "pose.position.x") == list(range(20, 51))
 
 
 def test_beside_the_recorder_the_node_gets_everything_and_our_files_play(robot):

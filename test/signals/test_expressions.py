@@ -19,7 +19,7 @@ from support.expressions import (
 )
 from support.pipelines import Outcome, column, dataset, document, fields, mistakes, plain, same
 from thadam_ros.model.errors import UsageError
-from thadam_ros.signals import follower, history
+from thadam_ros.signals import history, merge
 from thadam_ros.signals.parser import parse_column_expression, parse_expression
 from thadam_ros.signals.syntax import SignalError
 from thadam_ros.source import spool
@@ -31,7 +31,7 @@ def batch_size(monkeypatch):
     def choose(rows):
         monkeypatch.setattr(StoredTable.batches, "__defaults__", (rows,))
         monkeypatch.setattr(spool, "_BATCH_ROWS", rows)
-        monkeypatch.setattr(follower, "_CELLS_AT_ONCE", rows)
+        monkeypatch.setattr(merge, "_CELLS_AT_ONCE", rows)
 
     return choose
 

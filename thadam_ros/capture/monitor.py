@@ -25,7 +25,7 @@ from thadam_ros.model.findings import Finding, finding, format_rate, format_span
 from thadam_ros.model.times import SECOND
 from thadam_ros.signals.fixes import OriginSearch
 from thadam_ros.signals.shapes import TableShape
-from thadam_ros.tables.raw import RawRows
+from thadam_ros.tables.raw_rows import RawRows
 from thadam_ros.timing.gaps import Cadence, Period
 from thadam_ros.timing.leaps import Leaps
 from thadam_ros.timing.runs import goes_back

@@ -36,7 +36,8 @@ from thadam_ros.signals.shapes import is_event_topic
 from thadam_ros.signals.spans import Onsets
 from thadam_ros.signals.terms import first_signal, is_of_one_table
 from thadam_ros.tables.following import LATE_MESSAGES, RawFollower
-from thadam_ros.tables.raw import RawRows, RawSamples, RawSignal
+from thadam_ros.tables.raw import RawSamples, RawSignal
+from thadam_ros.tables.raw_rows import RawRows
 from thadam_ros.timing.gaps import Period
 from thadam_ros.timing.leaps import Leaps
 from thadam_ros.timing.simulated import Paced, SimulatedClock

@@ -13,14 +13,8 @@ from thadam_ros.join.inputs import Readable, SourceTable, assets_of, levels_of
 from thadam_ros.model.times import LATEST
 from thadam_ros.signals.arrivals import TermReader, TermRows
 from thadam_ros.signals.expression import BoundExpression
-from thadam_ros.signals.follower import (
-    BRIEF_ABSENCE,
-    Follower,
-    Judged,
-    check_followable,
-    check_one_kind,
-    empty_value,
-)
+from thadam_ros.signals.follower import BRIEF_ABSENCE, Follower, check_followable, empty_value
+from thadam_ros.signals.merge import Judged, check_one_kind
 from thadam_ros.signals.mixing import Mixture, describe_mixture
 from thadam_ros.signals.spans import Found, Spans, check_condition_form, check_is_condition, merged
 from thadam_ros.signals.syntax import Expression, Node, Signal

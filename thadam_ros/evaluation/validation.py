@@ -32,13 +32,14 @@ from thadam_ros.model.errors import Checks, KeyPath, UnreadableError
 from thadam_ros.model.topics import is_tf_topic
 from thadam_ros.signals.arrivals import TermReader
 from thadam_ros.signals.expression import BoundExpression
-from thadam_ros.signals.follower import Follower, check_one_kind, empty_value
+from thadam_ros.signals.follower import Follower, empty_value
+from thadam_ros.signals.merge import check_one_kind
 from thadam_ros.signals.spans import check_is_condition
 from thadam_ros.signals.statistics import lacks_names, names_source, with_names
 from thadam_ros.signals.syntax import Expression, Node, Signal, SignalError
 from thadam_ros.signals.terms import first_signal, is_of_one_table
 from thadam_ros.tables.processor import TableProcessor
-from thadam_ros.tables.raw import describe_type, passing_context
+from thadam_ros.tables.raw_rows import describe_type, passing_context
 from thadam_ros.tf.series import TfSeries
 from thadam_ros.transforms.derive import DeriveOptions
 

@@ -12,7 +12,8 @@ from thadam_ros.model.arrays import Array, Ints, Mask, to_numpy
 from thadam_ros.model.columns import FieldType
 from thadam_ros.signals.arrivals import QUALIFIER
 from thadam_ros.signals.calls import Members
-from thadam_ros.signals.follower import Judged, check_followable
+from thadam_ros.signals.follower import check_followable
+from thadam_ros.signals.merge import Judged
 from thadam_ros.signals.syntax import Expression, Signal, is_condition
 
 

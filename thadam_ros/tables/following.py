@@ -16,7 +16,8 @@ from thadam_ros.model.errors import describe_failure
 from thadam_ros.model.facts import RecordingFacts
 from thadam_ros.model.times import SECOND
 from thadam_ros.signals.arrivals import TermRows
-from thadam_ros.signals.follower import Follower, Judged
+from thadam_ros.signals.follower import Follower
+from thadam_ros.signals.merge import Judged
 from thadam_ros.signals.syntax import Expression, is_condition
 from thadam_ros.tables.raw import RawSamples, RawSignal
 from thadam_ros.timing.leaps import Leaps
