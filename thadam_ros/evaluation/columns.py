@@ -182,7 +182,7 @@ def _sample_key(column: Column) -> object:
     signal = column.bound.signal
     tests = frozenset((test.column.text, test.value.text) for test in signal.tests)
     if not column.bound.key_lists:
-        return id(column.table), tests
+        return id(column.table), tests, bool(signal.frames and signal.age)
     return id(column.table), tests, column.bound.key_lists, tuple(p.word.text for p in signal.picks)
 
 

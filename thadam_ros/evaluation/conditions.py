@@ -15,8 +15,14 @@ from thadam_ros.signals.arrivals import TermReader, TermRows
 from thadam_ros.signals.expression import BoundExpression
 from thadam_ros.signals.follower import BRIEF_ABSENCE, Follower, check_followable, empty_value
 from thadam_ros.signals.merge import Judged, check_one_kind
-from thadam_ros.signals.mixing import Mixture, describe_mixture
-from thadam_ros.signals.spans import Found, Spans, check_condition_form, check_is_condition, merged
+from thadam_ros.signals.spans import (
+    Found,
+    Spans,
+    check_can_hold,
+    check_condition_form,
+    check_is_condition,
+    merged,
+)
 from thadam_ros.signals.syntax import Expression, Node, Signal
 from thadam_ros.signals.terms import first_signal
 from thadam_ros.source.periods import Periods
@@ -80,6 +86,7 @@ class Following:
             # A table's rows may be a little out of order.
             yield from release(min(*reached.values(), self.end_of(recording)) - JITTER)
         yield from release(self.end_of(recording) + 1)
+        follower.check_paired()
         self.unheard = [first_signal(leaf) for leaf in follower.leaves if leaf not in heard]
 
     def end_of(self, recording: str) -> int:
@@ -90,24 +97,14 @@ class Following:
         table, reader = self._leaves[leaf]
         levels = levels_of(table.schema)
         latched = self._source.info(recording).latched_topics
-        mixture = Mixture(table.schema)
-        is_whole_topic = reader.bound.signal.age and not reader.bound.signal.path
-        frames = [] if is_whole_topic or reader.kind else mixture.frame
-        mixture.columns = []
-        for part in table.within(recording).runs(list(dict.fromkeys([*reader.columns, *frames]))):
+        for part in table.within(recording).runs(list(dict.fromkeys(reader.columns))):
             rows, scope = part.for_signals(reader.bound.has_memory)
             is_latched = rows["_topic"][0].as_py() in latched
             assets = assets_of(rows, levels) if reader.bound.has_state else None
             yield from follower.add(
                 leaf, reader, TermRows(rows, part.steady_times, scope, is_latched, assets)
             )
-            if frames and not reader.bound.signal.tests:
-                mixture.observe((), rows)
-        if found := mixture.mixed():
-            facts, test = describe_mixture(table.dataset, *found)
-            raise reader.bound.signal.source.error(
-                f"{facts}; choose one, as in '{table.dataset}{test}'"
-            )
+        reader.check_unmixed()
 
     def _absences(self, recording: str) -> list[int]:
         """The steady times after which a node was not listening, as it was paused or stopped."""
@@ -142,6 +139,8 @@ class Finder(Following):
 
     def spans(self, recording: str, hold: int = 0, merge: int | None = None) -> Iterator[Found]:
         """The selected parts of those that last for `hold`, once near ones are merged."""
+        if hold and merge is None:
+            check_can_hold(self._condition, [own.reader for own in self._leaves.values()])
         found = self._whole_spans(recording)
         stretches = self._source.spans[recording].stretches
         for own in found if merge is None else merged(found, merge):

@@ -9,10 +9,10 @@ from contextlib import contextmanager
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.conversion.sources import SourceBag
 from thadam_ros.evaluation.computed import column_of
-from thadam_ros.evaluation.conditions import Finder
+from thadam_ros.evaluation.conditions import Finder, Following
 from thadam_ros.evaluation.tables import Settings, Tables
 from thadam_ros.incidents.bag_feed import Foreseen
-from thadam_ros.incidents.conditions import changes_of, conditions_of, joined_tags
+from thadam_ros.incidents.conditions import changes_of, conditions_of, joined_tags, truth_of
 from thadam_ros.incidents.triggers import Firing
 from thadam_ros.incidents.watch import describe_unfollowed
 from thadam_ros.model.arrays import to_numpy
@@ -67,7 +67,8 @@ def foresee(pipeline: Pipeline, bag: SourceBag) -> Foreseen:
                 firings += _firings(tables, id, condition, hold)
         for key, expression in tags.items():
             with following(f"the tag {key}", expression):
-                changes += _changes(tables, key, expression)
+                follow = _truths if is_condition(expression.root) else _changes
+                changes += follow(tables, key, expression)
     return Foreseen(firings, changes, problems)
 
 
@@ -86,8 +87,18 @@ def _firings(
         log.warning("the trigger %s never had a sample: %s", id, error.line)
 
 
+def _truths(tables: Tables, key: str, condition: Expression) -> Iterator[tuple[int, TagChange]]:
+    following = Following(tables, condition.root)
+    for recording in tables.recordings:
+        timeline = tables.source.spans[recording].timeline
+        for judged in following.judge(recording):
+            for change in changes_of(key, truth_of(judged, judged.times)):
+                steady = change.log_time
+                yield timeline.pass_of(steady), change._replace(log_time=timeline.log_time(steady))
+
+
 def _changes(tables: Tables, key: str, expression: Expression) -> Iterator[tuple[int, TagChange]]:
-    if not is_condition(expression.root) and any(map(tables.is_silent, expression.signals)):
+    if any(map(tables.is_silent, expression.signals)):
         return
     column = column_of(tables, expression.label, expression.root)
     for part, members in column.selected_samples(tables.source):

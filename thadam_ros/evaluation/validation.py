@@ -29,14 +29,15 @@ from thadam_ros.model.columns import TRAILING_COLUMNS, schema_of
 from thadam_ros.model.constants import Constants
 from thadam_ros.model.counts import TableCounts
 from thadam_ros.model.errors import Checks, KeyPath, UnreadableError
-from thadam_ros.model.topics import is_tf_topic
+from thadam_ros.model.topics import is_tf_topic, matches
 from thadam_ros.signals.arrivals import TermReader
+from thadam_ros.signals.calls import Members
 from thadam_ros.signals.expression import BoundExpression
 from thadam_ros.signals.follower import Follower, empty_value
 from thadam_ros.signals.merge import check_one_kind
-from thadam_ros.signals.spans import check_is_condition
+from thadam_ros.signals.spans import check_can_hold, check_is_condition
 from thadam_ros.signals.statistics import lacks_names, names_source, with_names
-from thadam_ros.signals.syntax import Expression, Node, Signal, SignalError
+from thadam_ros.signals.syntax import Expression, Node, Signal, SignalError, is_condition
 from thadam_ros.signals.terms import first_signal, is_of_one_table
 from thadam_ros.tables.processor import TableProcessor
 from thadam_ros.tables.raw_rows import describe_type, passing_context
@@ -63,7 +64,7 @@ def check_expressions(bag: Path | None, pipeline: Pipeline, checks: Checks) -> N
     for types in [_Types(pipeline, own) for own in bags] or [_Types(pipeline, None)]:
         for path, expression in expressions.items():
             with _reporting(checks, path):
-                types.check(expression, _is_condition(pipeline, path))
+                types.check(expression, path, _hold_of(pipeline, path))
         for table in pipeline.tables:
             for step in table.new_steps():
                 step.check(types.constants_of(table))
@@ -71,14 +72,16 @@ def check_expressions(bag: Path | None, pipeline: Pipeline, checks: Checks) -> N
         _check_keys(pipeline, own, expressions, checks)
 
 
-def _is_condition(pipeline: Pipeline, path: KeyPath) -> bool:
+def _hold_of(pipeline: Pipeline, path: KeyPath) -> int | None:
+    """That of a trigger or a rule, if the expression at this place must be a condition."""
     section, number = path[:2]
     if not isinstance(number, int):
-        return False
+        return None
     if section == "expect":
-        return bool(pipeline.options.expect[number].never)
-    when = pipeline.options.triggers[number].when
-    return bool(when and when.as_condition)
+        rule = pipeline.options.expect[number]
+        return rule.hold if rule.never else None
+    trigger = pipeline.options.triggers[number]
+    return trigger.hold if trigger.when and trigger.when.as_condition else None
 
 
 @contextmanager
@@ -120,18 +123,22 @@ class _Types:
                 return table.dataset.constants_in(self._definitions.of(channel))
         return None
 
-    def _table_of(self, signal: Signal) -> tuple[pa.Schema, Constants | None] | None:
+    def _table_of(self, signal: Signal, is_rule: bool) -> tuple[pa.Schema, Constants | None] | None:
         if signal.frames:
             return TfSeries.schema, Constants()
-        if table := self._tables.get(signal.source.text):
+        table = self._tables.get(signal.source.text)
+        if table and is_rule:
             return schema_of((*table.columns, *TRAILING_COLUMNS)), self.constants_of(table)
+        if table and not matches(signal.source.text, table.match.topic):
+            remedy = f"begin at its topic, {table.match.topic}"
+            raise signal.source.error(f"a trigger or a tag reads no table; {remedy}")
         return describe_type(self._channel(signal.source.text), self._definitions)
 
-    def check(self, expression: Expression, is_condition: bool) -> None:
+    def check(self, expression: Expression, path: KeyPath, hold: int | None) -> None:
         root = expression.root
         readers: dict[Node, TermReader] = {}
         for leaf in [root] if is_of_one_table(root) else Follower(root).leaves:
-            if known := self._table_of(signal := first_signal(leaf)):
+            if known := self._table_of(signal := first_signal(leaf), path[0] == "expect"):
                 schema, constants = known
                 schema = (
                     with_names(schema) if names_source(signal) and lacks_names(schema) else schema
@@ -139,9 +146,18 @@ class _Types:
                 readers[leaf] = TermReader(BoundExpression(leaf, schema), schema)
                 readers[leaf].bound.check_against(constants)
         value = empty_value(root, {leaf: own.bound.empty for leaf, own in readers.items()})
-        if is_condition:
+        if hold:
+            check_can_hold(expression, readers.values())
+        if path[0] == "pipeline" and not is_condition(root):
+            _check_is_one_value(expression, value.members)
+        if hold is not None:
             check_one_kind({leaf: own.kind for leaf, own in readers.items()})
             check_is_condition(expression, value.members)
+
+
+def _check_is_one_value(expression: Expression, members: Members) -> None:
+    if "" not in members or pa.types.is_list(members[""].type):
+        raise expression.error("a tag has one value, and this is several; pick one")
 
 
 def _check_keys(

@@ -13,12 +13,14 @@ from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.triggers import is_of_raw_rows
 from thadam_ros.incidents.triggers import Firing
 from thadam_ros.messages.definitions import Definitions
-from thadam_ros.model.arrays import to_numpy
+from thadam_ros.model.arrays import Ints, to_numpy
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.model.facts import RecordingFacts
 from thadam_ros.model.options import digest
+from thadam_ros.signals.merge import Judged
 from thadam_ros.signals.parser import parse_expression
 from thadam_ros.signals.spans import Onsets
+from thadam_ros.signals.syntax import is_condition
 from thadam_ros.store.attachments import TagChange
 from thadam_ros.tables.following import RawFollower
 from thadam_ros.tables.raw import RawSamples
@@ -33,8 +35,23 @@ def conditions_of(pipeline: Pipeline) -> Iterator[tuple[str, str, int]]:
 
 
 def joined_tags(pipeline: Pipeline) -> dict[str, str]:
-    """The expression of each tag that no one message settles."""
-    return {key: text for key, text in pipeline.followed_tags.items() if not is_of_raw_rows(text)}
+    """The expression of each tag that no one message settles. A condition's samples expire."""
+    return {
+        key: text
+        for key, text in pipeline.followed_tags.items()
+        if is_condition(parse_expression(text).root) or not is_of_raw_rows(text)
+    }
+
+
+def truth_of(judged: Judged, log_times: Ints) -> RawSamples:
+    """A condition as a tag, which is true if any series is, and has no value while it is unknown."""
+    values = judged.value.members[""].cast(pa.bool_())
+    is_known, is_true = (
+        (to_numpy(own).reshape(judged.is_live.shape) & judged.is_live).any(axis=1)
+        for own in (values.is_valid(), values)
+    )
+    texts = pa.array(["", "false", "true"]).take(is_known.astype(int) + is_true)
+    return RawSamples(log_times, judged.positions, {"": texts}, pa.RecordBatch.from_pydict({}))
 
 
 def changes_of(key: str, samples: RawSamples) -> Iterator[TagChange]:
@@ -94,6 +111,10 @@ class Conditions:
                     id, onsets = self._triggers[name]
                     found = onsets.add(results, reached)
                     firings += [(id, self._leaps.log_time(time)) for time, _ in found]
+                elif is_condition(own.expression.root):
+                    for judged in results:
+                        truth = truth_of(judged, self._leaps.log_times(judged.times))
+                        changes += changes_of(self._tags[name], truth)
                 else:
                     for samples in own.samples(results):
                         if samples.owners.num_columns:

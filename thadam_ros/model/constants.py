@@ -37,6 +37,12 @@ class Constants:
         """All those of the type that declares a column's field."""
         return self.values[self.columns[id][0]] if id in self.columns else {}
 
+    def instead_of(self, name: str, id: int) -> list[str]:
+        """Those that label a column, if this name labels another field of its type and not it."""
+        type_name, own = self.columns.get(id, ("", []))
+        is_taken = any(kind == type_name and name in names for kind, names in self.columns.values())
+        return own if is_taken and name not in own else []
+
     def labels(self, id: int) -> dict[ConstantValue, str]:
         """The name of each value of a column. A value with several has them all, joined by |."""
         names: dict[ConstantValue, list[str]] = {}

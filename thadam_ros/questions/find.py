@@ -79,6 +79,8 @@ def answer_find(source: Source, question: FindQuestion) -> Iterator[Rows]:
                 unheard[name].append(recording)
             unknown += [recording] * (not finder.unheard and not finder.was_known)
         finder.check_matched()
+        if not any(source.spans[own].stretches for own in tables.recordings):
+            log.warning("the selection has no part of any recording")
         for name, recordings in (pair for pair in unheard.items() if pair[1]):
             warn_of_absence(name, recordings)
         if unknown:

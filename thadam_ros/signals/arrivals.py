@@ -35,7 +35,7 @@ from thadam_ros.model.times import LATEST
 from thadam_ros.signals.calls import Angle, Members
 from thadam_ros.signals.columns import members_at
 from thadam_ros.signals.expression import VALUE, BoundExpression, value_columns
-from thadam_ros.signals.mixing import are_of_others, labels_in
+from thadam_ros.signals.mixing import Mixture, are_of_others, describe_mixture, labels_in
 from thadam_ros.signals.picks import GOAL_IDS, names_signal
 from thadam_ros.signals.series import BoundSignal, Scope
 from thadam_ros.signals.shapes import TableShape
@@ -140,10 +140,18 @@ class TermReader:
         )
         element = "goal" if are_goals else "name" if self._names else "index"
         self._has_senders = element == "name"
-        self.kind = " and ".join([*self._told_by, *[element] * bool(self._depth)])
+        whose = ["status"] if shape.diagnostic else ["logger"] if shape.log else owner
+        self.kind = " and ".join([*levels, *whose[: bool(owner)], *[element] * bool(self._depth)])
         """What tells its series apart, if it has several."""
+        self.is_of_events = bool(shape.log) and self._tolerance is None and not signal.age
+        """Whether its samples hold for no time."""
         self._is_whole = self.kind in ("goal", "index")
-        needed = [*self._told_by, *self._qualifier, *shape.diagnostic[:1], "_topic", "_header_time"]
+        self._mixture = Mixture(schema, bound.takes_all_joints)
+        self._mixture.columns = []
+        if self.kind or signal.tests or (signal.age and not signal.path):
+            self._mixture.frame = []
+        needed = [*self._told_by, *self._qualifier, *shape.diagnostic[:1], *self._mixture.frame]
+        needed += ["_topic", "_header_time"]
         self.columns = [*bound.columns, *(self._names.columns if self._names else ()), *needed]
         """The columns that it must be given."""
 
@@ -161,6 +169,7 @@ class TermReader:
         if not kept.any():
             return
         rows = keep_rows(part.rows, kept)
+        self._mixture.observe(part.scope.recording, rows)
         names = None
         if self._names:
             found = self._names.samples(part.rows, part.assets, part.scope)
@@ -185,6 +194,16 @@ class TermReader:
             yield Arrivals(
                 named, self.bound.empty.angles, self.kind, self._is_whole, part.is_latched
             )
+
+    def check_unmixed(self) -> None:
+        """Raise SignalError if its samples so far are those of several sensors that take turns."""
+        source = self.bound.signal.source
+        if found := self._mixture.mixed():
+            facts, test = describe_mixture(source.text, *found)
+            remedy = f"choose one, as in '{source.text}{test}'"
+            if self.bound.takes_all_joints and found[0] in self._shape.joints:
+                remedy = "pick a joint, or compare the whole list to follow each joint"
+            raise source.error(f"{facts}; {remedy}")
 
     def _limits(self, part: TermRows, names: pa.Array | None, holdings: dict[str, Holding]) -> Ints:
         """A line of a log is an event, and holds for no time."""

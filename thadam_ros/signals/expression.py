@@ -9,7 +9,15 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from thadam_ros.model.arrays import Mask, keep_rows, no_rows, spread, with_columns
+from thadam_ros.model.arrays import (
+    Mask,
+    keep_rows,
+    map_scalars,
+    no_rows,
+    scalars,
+    spread,
+    with_columns,
+)
 from thadam_ros.model.constants import Constants
 from thadam_ros.model.facts import RecordingFacts
 from thadam_ros.signals.calls import Members
@@ -18,6 +26,7 @@ from thadam_ros.signals.series import NO_SCOPE, BoundSignal, Samples, Scope
 from thadam_ros.signals.shapes import TableShape
 from thadam_ros.signals.syntax import (
     Applied,
+    Literal,
     Name,
     Node,
     Signal,
@@ -70,9 +79,9 @@ class BoundExpression:
             name: other
             for own in walk(node)
             for name, other in zip(parts_of(own), reversed(parts_of(own)), strict=True)
-            if isinstance(name, Name) and isinstance(other, Signal)
+            if isinstance(name, (Name, Literal)) and isinstance(other, Signal)
         }
-        """What each constant is compared with."""
+        """What each constant or literal is compared with."""
 
         bound = self.signals.values()
         self.read = [name for own in bound for name in own.members.values()]
@@ -121,9 +130,18 @@ class BoundExpression:
     ) -> Value | None:
         """As a closure it would refer to itself, and keep its rows until a collection."""
         if isinstance(node, Signal):
-            return Value(_in_all_rows(found[node]), self.signals[node].angles)
+            members = _in_all_rows(found[node])
+            if self.signals[node].is_single:  # So that 0.3 is compared as the field would hold it.
+                members = {"": map_scalars(members[""], scalars(members[""]).cast(pa.float32()))}
+            return Value(members, self.signals[node].angles)
+        if isinstance(node, Literal) and isinstance(node.value, str) and node in self._fields:
+            field = self.signals[self._fields[node]]
+            if [word.text for word in field.signal.functions] == ["@label"]:
+                field.check_label(node.word, scope)
         if isinstance(node, Name):
             field = self.signals[self._fields[node]]
+            if [word.text for word in field.signal.functions] == ["@label"]:
+                raise node.word.error("a label is text; put this in quotes, or leave @label out")
             return Value.always(field.constant(node.word, scope), len(rows))
         if not (isinstance(node, Applied) and has_memory(node)):
             return None

@@ -19,7 +19,7 @@ import numpy as np
 import pyarrow as pa
 
 from thadam_ros.model.times import SECOND
-from thadam_ros.signals.arrivals import Arrivals, TermReader, TermRows
+from thadam_ros.signals.arrivals import MAX_SERIES, Arrivals, TermReader, TermRows
 from thadam_ros.signals.formula import Value, compute
 from thadam_ros.signals.merge import (
     NEVER,
@@ -33,7 +33,9 @@ from thadam_ros.signals.merge import (
 from thadam_ros.signals.syntax import (
     Applied,
     Node,
+    Operation,
     signals_in,
+    walk,
 )
 from thadam_ros.signals.terms import first_signal, is_age, is_of_one_table, matching_of, terms_of
 from thadam_ros.timing.holding import Holding
@@ -51,6 +53,8 @@ class Follower:
         self.leaves = list(self._merge.leaves())
         """The terms that are read from tables."""
         self._holdings: dict[Node, dict[str, Holding]] = {leaf: {} for leaf in self.leaves}
+        self._root = root
+        self._series: dict[Node, set[str]] = {leaf: set() for leaf in self.leaves}
         self._waiting: ByTerm = {}
         self.until = -NEVER
         """The first time that has not been judged."""
@@ -66,7 +70,23 @@ class Follower:
         for own in reader.read(part, self._holdings[leaf]):
             if len(own.rows):
                 self._waiting[leaf] = own.after(self._waiting.get(leaf))
+                if own.kind and not own.is_whole and len(self._series[leaf]) < MAX_SERIES:
+                    self._series[leaf].update(own.rows["series"].unique().to_pylist())
                 yield int(own["time"].max())
+
+    def check_paired(self) -> None:
+        """Raise SignalError for an operator that needs both sides, which have shared no series."""
+        for node in (own for own in walk(self._root) if isinstance(own, Operation)):
+            sides = [
+                {name for own in walk(side) for name in self._series.get(own, ())}
+                for side in node.operands
+            ]
+            is_known = len(sides) == 2 and all(0 < len(own) < MAX_SERIES for own in sides)
+            if is_known and node.word.text != "or" and sides[0].isdisjoint(sides[1]):
+                raise node.word.error(
+                    "its sides are paired by the names of their series, and have none in common; "
+                    "choose one series of either, with {...}, [...] or a function such as @max"
+                )
 
     def release(self, until: int, is_interrupted: bool = False) -> Iterator[Judged]:
         """Judge the moments before this time. A sample that came too late counts from now.

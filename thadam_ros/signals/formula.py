@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
 from functools import partial
 from typing import NamedTuple
 
@@ -129,23 +130,20 @@ def _calculated(word: Word, operands: Sequence[Value]) -> Value:
     members = {}
     angles = {}
     for name in groups[0] if groups else [""]:
-        angles[name] = _angle_of(
-            word, [own.angle(name) for own in operands if own.fixed is None], len(operands)
-        )
+        angles[name] = _angle_of(word, [own.angle(name) for own in operands if own.fixed is None])
         arrays = [own.members.get(name, own.members.get("")) for own in operands]
         members[name] = _by_element(partial(_arithmetic, word, angles[name]), arrays)
     return Value(members, angles)
 
 
-def _angle_of(word: Word, angles: Sequence[Angle], operands: int) -> Angle:
-    """A sum keeps the unit of its parts. The difference of two directions is one too."""
+def _angle_of(word: Word, angles: Sequence[Angle]) -> Angle:
+    """A sum keeps the unit of its parts. What is added to a direction or taken from it is an angle."""
     if word.text not in "+-" or not angles:
         return Angle()
-    wraps = len(angles) == operands and all(own.wraps for own in angles)
-    turns = {own.turn for own in angles}
-    if wraps and len(turns) > 1:
+    turns = {own.turn for own in angles if own.wraps}
+    if len(turns) > 1:
         raise word.error("one angle is in degrees and the other in radians; use @radians")
-    return Angle(max(turns), wraps and word.text == "-")
+    return Angle(max(turns or [own.turn for own in angles]), bool(turns))
 
 
 def _arithmetic(word: Word, angle: Angle, *operands: pa.Array) -> pa.Array:
@@ -208,6 +206,10 @@ def _comparable(values: pa.Array) -> pa.Array:
 
 
 def _with_literal(values: pa.Array, test: str, value: ConstantValue) -> Array:
+    if pa.types.is_timestamp(values.type) and type(value) in (int, float):
+        return compare(values.cast(TIMESTAMP), test, int(Decimal(repr(value)) * SECOND))
+    if isinstance(value, str) and value.isupper() and FieldType.of(values.type).is_number:
+        raise ValueError("text cannot be compared with a number; write a constant with no quotes")
     return compare(_comparable(values), test, literal(value, FieldType.of(values.type)))
 
 

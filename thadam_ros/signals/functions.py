@@ -43,6 +43,8 @@ class Function(NamedTuple):
     """What its result is as an angle, given what its input is."""
     needs_origin: bool = False
     takes_duration: bool = False
+    keeps_digits: bool = False
+    """Whether its result is one of its inputs, but for the sign."""
 
 
 def apply_function(word: Word, call: Call) -> pa.Array:
@@ -56,6 +58,8 @@ def apply_function(word: Word, call: Call) -> pa.Array:
         given = (
             str(FieldType.of(members[""].type)) if "" in members else ", ".join(list(members)[:12])
         )
+        if "" not in members and all(pa.types.is_list(own.type) for own in members.values()):
+            given = f"lists of {given}; pick an element first, as with [0]"
         raise word.error(f"{word.text} needs {error}, and is given {given}") from None
 
 
@@ -155,15 +159,15 @@ FUNCTIONS = {
     "@pitch": Function(partial(_angle, 1)),
     "@yaw": Function(partial(_angle, 2), angle=lambda _: Angle(wraps=True)),
     "@norm": Function(_norm),
-    "@abs": Function(partial(_each, np.abs)),
+    "@abs": Function(partial(_each, np.abs), keeps_digits=True),
     "@sqrt": Function(partial(_each, np.sqrt), angle=lambda _: Angle()),
     "@sin": Function(partial(_of_angle, np.sin), angle=lambda _: Angle()),
     "@cos": Function(partial(_of_angle, np.cos), angle=lambda _: Angle()),
     "@degrees": Function(partial(_each, np.degrees), angle=lambda own: Angle(360.0, own.wraps)),
     "@radians": Function(partial(_each, np.radians), angle=lambda own: Angle(math.tau, own.wraps)),
     "@length": Function(_length),
-    "@min": Function(partial(_over_list, np.minimum)),
-    "@max": Function(partial(_over_list, np.maximum)),
+    "@min": Function(partial(_over_list, np.minimum), keeps_digits=True),
+    "@max": Function(partial(_over_list, np.maximum), keeps_digits=True),
     "@mean": Function(partial(_over_list, np.add)),
     "@number": Function(_number, angle=lambda own: own),
     "@label": Function(_label),

@@ -24,6 +24,8 @@ LONGEST_WINDOW = 3600 * SECOND
 MAX_SMOOTHED = 100_000
 """The most samples that a mean is taken of."""
 _BREAK_FACTOR = 100
+_LONGEST_HELD = 30 * 86_400 * SECOND
+"""A longer step is a clock that was set from 1970."""
 
 
 def _with_previous(series: Array, memory: list[Any], slot: int) -> tuple[Array, Array]:
@@ -74,12 +76,13 @@ def _timed(call: Call) -> Mask:
     return timed
 
 
-def _seconds(call: Call, rows: Mask) -> Array:
+def _seconds(call: Call, rows: Mask, holds: bool = False) -> Array:
     """The time from the sample before each of these, or NaN. It has slots 1 and 2 of the memory."""
     time, earlier = _with_previous(to_numpy(call.event_time)[rows], call.memory, 1)
     step, step_before = _with_previous(time - earlier, call.memory, 2)
     # So long a step is an outage or a clock that was set, and says nothing of the rate now.
     is_break = (step > SHARED_WITHIN) & (step_before > 0) & (step // _BREAK_FACTOR > step_before)
+    is_break = step > _LONGEST_HELD if holds else is_break
     return np.where((step > 0) & ~is_break, step / SECOND, np.nan)
 
 
@@ -90,11 +93,15 @@ def derivative(call: Call) -> pa.Array:
 
 
 def integral(call: Call) -> pa.Array:
-    """The area under the samples, by the trapezoid rule. A break adds nothing."""
+    """The area under the samples, by the trapezoid rule. A break adds nothing.
+
+    True and false hold until the next sample, as they may be sent only when they change.
+    """
     valid = _timed(call)
+    holds = call.members[""].type == pa.bool_()
     now, before = _with_previous(to_numpy(call.number())[valid], call.memory, 0)
-    seconds = _seconds(call, valid)
-    areas = np.where(np.isnan(seconds), 0, (now + before) / 2 * seconds)
+    seconds = _seconds(call, valid, holds)
+    areas = np.where(np.isnan(seconds), 0, (before if holds else (now + before) / 2) * seconds)
     totals = np.cumsum(np.append(sum(call.memory[3:]), areas))[1:]
     if len(totals):
         call.memory[3:] = [float(totals[-1])]

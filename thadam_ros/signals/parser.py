@@ -58,10 +58,18 @@ _SLIPS = {
     r"[<>!=]": "a comparison has two sides; join several with and, and negate one with not",
     r"/": _DIVISION,
     r"\*": "write ^ for a power",
+    r"%": "there is no remainder, and the operators are + - * / and ^",
     r"\(": "a function comes after what it is applied to, as in (a - b).@abs",
     r"\)": "no ( is open",
     r"(?i:and|or|not)\b": "write and, or and not in small letters, and not before a condition",
     r",": "write a point in a number, and each signal as an argument of its own",
+}
+_NOT_WORDS = {
+    **dict.fromkeys(("True", "False"), "write true and false in small letters"),
+    **dict.fromkeys(
+        ("null", "None", "nan", "NaN"),
+        "nothing equals an unknown value; a trigger can test for one with { signal: ..., null: true }",
+    ),
 }
 
 
@@ -101,7 +109,7 @@ def _lone_signal(text: str, columns: Sequence[str] | None) -> Expression | None:
         has_number = (
             signal.source.text[-1:].isdigit() and "".join(w.text for w in signal.path).isdigit()
         )
-        if not (has_number or re.search(r"^[(-]|[\s(]/|[<>]", signal.source.text)):
+        if not (has_number or re.search(r"^[(!-]|[\s(]/|[<>]", signal.source.text)):
             return alone
     return None
 
@@ -238,6 +246,8 @@ class _Parser:
             return None
         if word.text in ("true", "false"):
             return Literal(word, word.text == "true")
+        if word.text in _NOT_WORDS:
+            raise word.error(_NOT_WORDS[word.text])
         return Name(word) if self._columns is None or word.text.isupper() else None
 
     def _text_or(self, bare: str, what: str) -> tuple[Word, bool]:

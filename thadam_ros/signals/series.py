@@ -23,7 +23,7 @@ from thadam_ros.model.arrays import (
     no_rows,
     to_numpy,
 )
-from thadam_ros.model.columns import TIMESTAMP, field_id, unit_of
+from thadam_ros.model.columns import TIMESTAMP, FieldType, field_id, unit_of
 from thadam_ros.model.constants import ConstantValue
 from thadam_ros.model.errors import suggest
 from thadam_ros.model.facts import NO_FACTS, RecordingFacts
@@ -118,12 +118,18 @@ class BoundSignal:
         self.members = find_members(signal, schema.names)
         """The columns that it reads its values from, by the rest of their names."""
         self._tested = [self._tested_column(test, schema) for test in signal.tests]
+        self._is_age_of_tf = bool(signal.frames and signal.age)
         self._validity = Validity(schema, self.members.values())
         self._picks = Picks(signal, schema, self._note)
         self.key_lists = tuple(self._picks.key_lists.values())
         """The columns that its keys and indexes are looked up in."""
         self._functions = [FUNCTIONS[word.text] for word in signal.functions]
         self._field_id = field_id(schema.field(self.members[""])) if "" in self.members else 0
+        is_single = (
+            "" in self.members and FieldType.of(schema.field(self.members[""]).type).base == "f32"
+        )
+        self.is_single = is_single and all(own.keeps_digits for own in self._functions)
+        """Whether its values are 32-bit floats, though a function may have widened them."""
         self._memories: dict[str, _Memory] = {}
         self._names: dict[str, Names] = {}
         self._unmatched: dict[Word, dict[str, None]] = {}
@@ -147,6 +153,7 @@ class BoundSignal:
         self._owner = [*shape.owner, *senders] if self.has_state else []
 
         needed = [*self.members.values(), *self._tested, *self.key_lists, *self._validity.columns]
+        needed += ["error"] * self._is_age_of_tf
         names = list(dict.fromkeys([*needed, *self._owner, "_log_time", "_event_time"]))
         self.columns = list(dict.fromkeys([*names, "_position"]))
         """The columns that `samples` must be given."""
@@ -167,6 +174,8 @@ class BoundSignal:
         if (constants := scope.facts.constants()) is None:
             return None
         known = constants.of(self._field_id)
+        if own := constants.instead_of(name.text, self._field_id):
+            raise name.error(f"{name.text} is for another field; {suggest(name.text, own)}")
         if (value := known.get(name.text)) is not None:
             return value
         if name.text in known:
@@ -177,6 +186,14 @@ class BoundSignal:
             f"no constants are known for {self.signal.label}, as its type has none or its table is "
             "from an older release; write a number, or text in quotes"
         )
+
+    def check_label(self, text: Word, scope: Scope) -> None:
+        """Raise SignalError for text that its `@label` never is."""
+        labels = self._labels(self.signal.functions[0], scope)
+        if labels and text.text not in labels.values():
+            raise text.error(
+                f"there is no label {text.text!r}; {suggest(text.text, labels.values())}"
+            )
 
     def _labels(self, word: Word, scope: Scope) -> Mapping[ConstantValue, str] | None:
         if word is not self.signal.functions[0]:
@@ -233,7 +250,8 @@ class BoundSignal:
         return Samples(kept, {"": pa.concat_arrays(parts)})
 
     def _passing_tests(self, rows: pa.RecordBatch) -> Mask:
-        kept = np.ones(len(rows), bool)
+        # A lookup that failed is no news of a frame.
+        kept = is_null(rows["error"]) if self._is_age_of_tf else np.ones(len(rows), bool)
         for test, name in zip(self.signal.tests, self._tested, strict=True):
             try:
                 passing = has_value(rows[name], test.value.text)

@@ -10,11 +10,11 @@ import pyarrow as pa
 
 from thadam_ros.model.arrays import Array, Ints, Mask, to_numpy
 from thadam_ros.model.columns import FieldType
-from thadam_ros.signals.arrivals import QUALIFIER
+from thadam_ros.signals.arrivals import QUALIFIER, TermReader
 from thadam_ros.signals.calls import Members
 from thadam_ros.signals.follower import check_followable
 from thadam_ros.signals.merge import Judged
-from thadam_ros.signals.syntax import Expression, Signal, is_condition
+from thadam_ros.signals.syntax import Expression, Operation, Signal, is_condition, walk
 
 
 class Found(NamedTuple):
@@ -54,6 +54,17 @@ def check_is_condition(expression: Expression, members: Members) -> None:
     if kind is None or (kind != pa.null() and FieldType.of(kind).base != "bool"):
         what = "several columns" if kind is None else f"a value of {FieldType.of(kind)}"
         raise expression.error(f"this is {what}, and no condition; compare a value, as in > 0.5")
+
+
+def check_can_hold(condition: Expression, readers: Iterable[TermReader]) -> None:
+    """Raise SignalError if it is true only at the lines of a log, and so for no time."""
+    words = {own.word.text for own in walk(condition.root) if isinstance(own, Operation)}
+    for reader in (own for own in readers if own.is_of_events and not words & {"or", "not"}):
+        signal = reader.bound.signal
+        raise signal.source.error(
+            "a line of a log lasts for no time, so it never holds; "
+            f"give no hold, or say how long it counts, as in {signal.label}:5s"
+        )
 
 
 def series_label(series: str, is_qualified: bool = False) -> str:

@@ -18,7 +18,7 @@ from thadam_ros.model.times import SECOND
 from thadam_ros.signals.arrivals import TermRows
 from thadam_ros.signals.follower import Follower
 from thadam_ros.signals.merge import Judged
-from thadam_ros.signals.syntax import Expression, is_condition
+from thadam_ros.signals.syntax import Expression, SignalError, is_condition
 from thadam_ros.tables.raw import RawSamples, RawSignal
 from thadam_ros.timing.leaps import Leaps
 
@@ -71,6 +71,7 @@ class RawFollower:
                     if list(self.follower.add(leaf, term.reader, part)):
                         self.heard.add(term)
                     self._failures.pop(term, None)
+                    term.reader.check_unmixed()
 
     @contextmanager
     def releasing(self, now: int, is_interrupted: bool = False) -> Iterator[Iterator[Judged]]:
@@ -111,7 +112,12 @@ class RawFollower:
         return next(filter(None, (term.unmatched() for term in self.terms)), None)
 
     def mismatch(self) -> str | None:
-        """Why a term has matched nothing, if its topic has been arriving for a while."""
+        """Why a term has matched nothing, or no series, if its topic has been arriving a while."""
+        try:
+            if all(term.has_had_time for term in self.terms):
+                self.follower.check_paired()
+        except SignalError as error:
+            return error.line
         return next(filter(None, (term.mismatch() for term in self.terms)), None)
 
     def save(self) -> dict[str, Any]:

@@ -161,10 +161,15 @@ class RawSignal:
             return error.line
         return None
 
-    def mismatch(self) -> str | None:
-        """Why it has matched nothing, if its topic has been arriving for a while."""
+    @property
+    def has_had_time(self) -> bool:
+        """Whether its topic has been arriving for a while."""
         since = self._first_rows_at
-        return self.unmatched() if since and time.monotonic() - since > MATCH_SECONDS else None
+        return since is not None and time.monotonic() - since > MATCH_SECONDS
+
+    def mismatch(self) -> str | None:
+        """Why it has matched nothing, if it `has_had_time`."""
+        return self.unmatched() if self.has_had_time else None
 
     def _memory(self) -> str:
         return self.reader.bound.save() if self.reader else self._saved
