@@ -1,10 +1,12 @@
 """A program that follows a released manual keeps working."""
 
 import ast
+import pkgutil
 from pathlib import Path
 
 import pytest
 
+import thadam_ros
 from support import ROOT
 from support.integers import numbers
 from support.interface import facts
@@ -43,3 +45,8 @@ def test_the_nodes_parameters_services_and_topics(robot):
         "/thadam_capture/segments": ["std_msgs/msg/String"],
     }
     robot.until(lambda: topics.items() <= dict(robot.node.get_topic_names_and_types()).items())
+
+
+def test_no_module_hides_a_public_name():
+    modules = {own.name for own in pkgutil.iter_modules(thadam_ros.__path__)}
+    assert modules.isdisjoint(thadam_ros.__all__)

@@ -544,7 +544,9 @@ def test_recordings_are_overlaid_in_a_plot_and_in_a_comparison(show, tmp_path):
     assert page.evaluate(starts) == [[200, 0], [400, 0]]
     expect(page.get_by_text("No topic has changed.")).to_be_visible()
     assert fits_the_screen(page)
-    expect(show(a, b, verb="compare").get_by_text("No finding is new or gone.")).to_be_visible()
+    expect(
+        show(a, b, verb="compare").get_by_text("No finding is new, longer or gone.")
+    ).to_be_visible()
 
 
 def test_pairs_are_drawn_as_paths_at_equal_scale(show, errand):

@@ -242,3 +242,11 @@ def test_runs_of_a_simulator_that_part_later_are_two(second, first_is_gone, conv
     if first_is_gone:
         first.unlink()
     assert convert(write_mcap(tmp_path / "b.mcap", second))[:2] == (0, 750 + len(second))
+
+
+def test_runs_of_a_simulator_that_differ_only_on_the_way_are_two(convert, tmp_path):
+    def run(name, speed):
+        moves = [pose(i * SECOND // 50, speed * (500 < i < 1000), stamp=0) for i in range(1, 1501)]
+        return write_mcap(tmp_path / name, moves)
+
+    assert convert(run("a.mcap", 1.0), run("b.mcap", 2.0))[:2] == (0, 3000)

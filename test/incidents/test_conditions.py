@@ -265,6 +265,11 @@ def test_the_node_judges_such_a_rule_by_the_present(rule, tmp_path):
             False,
             "did you mean 'STATUS_ABORTED'",
         ),
+        ('/rosout.level.@label == "EROR"', False, "did you mean 'ERROR'"),
+        ("/rosout.level.@label == ERROR", False, "put this in quotes"),
+        ('/rosout.level == "ERROR"', False, "with no quotes"),
+        ("/rosout.level > 0 and /diagnostics.level > 0", False, "for each status"),
+        ("/battery.power_supply_status == POWER_SUPPLY_HEALTH_DEAD", False, "for another field"),
         ("/odom.twist.twist.linear.x + 1", False, "no condition"),
         ("/battery.volts < 20", False, "did you mean 'voltage'"),
         ("/diagnostics.level > 0 and /rosout.name + 1 > 2", False, "needs numbers"),
@@ -290,3 +295,35 @@ def test_validate_finds_a_wrong_name_wherever_the_type_is_known(
     assert status == 2
     assert words in errors
     assert errors.rstrip().endswith(" ^")
+
+
+@pytest.mark.parametrize(
+    ("more", "words"),
+    [
+        ({"triggers": [trigger("/rosout.level >= ERROR", SECOND)]}, "it never holds"),
+        ({"expect": [{"never": "/rosout.level >= ERROR", "hold": "1s"}]}, "it never holds"),
+        ({"triggers": [trigger(f"{ODOM['id']}.pose.pose.position.x > 1")]}, "begin at its topic"),
+        ({"pipeline": {"tags": {"k": {"signal": "/clock"}}}}, "a tag has one value"),
+    ],
+)
+def test_validate_finds_what_could_never_work(more, words, tmp_path, thadam):
+    file = save(tmp_path / "p.yaml", document(ODOM, kind="ros2_live", **more))
+    status, _, errors = thadam("validate", file)
+    assert status == 2
+    assert words in errors
+
+
+def test_a_tag_on_a_condition_is_true_for_any_series_and_ends_while_it_is_unknown(tmp_path):
+    lists = [[0, 0], [2, 0], [2, 2], [0, 2], [0, 0], None, [2, 0]]
+    messages = [json_message("/a", T0 + i * SECOND, {"v": own}) for i, own in enumerate(lists)]
+    tags = {"high": {"signal": "/a.v > 1"}}
+    content = document(VALUES, kind="ros2_live", pipeline={"tags": tags})
+    bag = write_mcap(tmp_path / "a.mcap", messages)
+    thadam_ros.convert(bag, tmp_path / "desk", config=save(tmp_path / "p.yaml", content))
+    with capturing(content, tmp_path / "live") as capture:
+        put(capture, json_drain(messages))
+    for root in (tmp_path / "desk", tmp_path / "live"):
+        rows = plain(thadam_ros.sql(root, "SELECT value, _log_time FROM tags ORDER BY 2"))
+        assert [(own["value"], (own["_log_time"] - T0) // SECOND) for own in rows] == [
+            *(("false", 0), ("true", 1), ("false", 4), ("", 5), ("true", 6))
+        ]

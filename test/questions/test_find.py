@@ -12,11 +12,13 @@ from rosbags.highlevel import AnyReader
 
 import thadam_ros
 from demo import errand_robot
+from demo.circling_robot import heading, link
 from support import SECOND, T0
 from support.bags import db3, json_message, message, pose, poses, write_mcap
 from support.pipelines import plain, same
 from thadam_ros.model.errors import UsageError
 
+DIAGNOSTICS = "diagnostic_msgs/msg/DiagnosticArray"
 NEAR = "/odom.twist.twist.linear.@norm > 0.3 and /scan.ranges.@min < 0.4"
 
 
@@ -86,7 +88,7 @@ def test_an_element_that_leaves_its_list_ends_and_namesakes_are_told_apart(recor
         (0, 3, "motor (left)"),
         (0, 3, "motor (right)"),
     ]
-    with pytest.raises(UsageError, match="a series for each name"):
+    with pytest.raises(UsageError, match="a series for each status"):
         spans(source, "/l.v > 5 and /diagnostics.level > 1")
 
 
@@ -266,3 +268,70 @@ def test_no_rows_wait_for_the_garbage_collector(errand):
     finally:
         gc.set_debug(0)
         gc.garbage.clear()
+
+
+def test_a_frames_age_grows_once_any_edge_above_it_has_died(recorded, thadam):
+    def edge(tenths, parent, child):
+        time = T0 + tenths * SECOND // 10
+        transforms = [link(time, parent, child, {"x": 1.0})]
+        return message("/tf", "tf2_msgs/msg/TFMessage", time, transforms=transforms)
+
+    asked = T0 + 15 * SECOND
+    edges = [edge(n, "odom", "base") for n in range(201)]
+    edges += [edge(n, "map", "odom") for n in range(0, 101, 10)]
+    source = recorded(sorted([*edges, pose(asked, stamp=asked)], key=lambda own: own.time))
+    assert spans(source, "tf[map,base].@age > 2") == [(12, 8)]
+    status, printed, _ = thadam("export", source, "tf[map,base].@age", "--on", "/pose")
+    assert (status, printed.strip().rpartition(",")[2]) == (0, "5")
+
+
+def test_a_heading_near_its_wrap_has_a_mean_near_it(recorded):
+    def summary(*degrees):
+        turned = [
+            message(
+                "/q", "geometry_msgs/msg/Quaternion", T0 + i * SECOND, **heading(np.radians(own))
+            )
+            for i, own in enumerate(degrees)
+        ]
+        (row,) = plain(thadam_ros.export(recorded(turned), "/q.@yaw.@degrees", summary=True))
+        return [round(row[name]) for name in ("min", "mean", "max")]
+
+    assert summary(179, -179, -177) == [179, 181, 183]
+    assert summary(-1, 1, 3) == [-1, 1, 3]
+    assert summary(-170, -60, 60, 170) == [-170, 0, 170]
+
+
+def test_compare_sees_a_late_start_a_second_fault_and_a_longer_one(tmp_path):
+    def run(name, start, late, faulty, nans):
+        moving = [
+            pose(start + i * SECOND // 50, np.nan if 1000 <= i < 1000 + nans else i / 100)
+            for i in range(late * 50, 1500)
+        ]
+        statuses = [{"name": own, "level": 2} for own in faulty]
+        reports = [
+            message("/diagnostics", DIAGNOSTICS, start + i * SECOND, status=statuses)
+            for i in range(30)
+        ]
+        return write_mcap(tmp_path / name, sorted([*moving, *reports], key=lambda own: own.time))
+
+    found = thadam_ros.compare(
+        run("a.mcap", T0, 0, ["motor"], 1),
+        run("b.mcap", T0 + 99 * SECOND, 15, ["motor", "lidar"], 400),
+    )
+    assert [own["changes"] for own in found["topics"]] == [[], ["coverage"]]
+    assert ['"lidar"' in own["message"] for own in found["findings"]["new"]] == [True]
+    assert [own["code"] for own in found["findings"]["longer"]] == ["bad_rows", "not_finite"]
+
+
+def test_tables_of_several_folders_keep_their_kinds_of_column(errand, tmp_path):
+    later = write_mcap(tmp_path / "b.mcap", errand_robot.recording(T0 + 100 * SECOND, 0.6))
+    sources = [errand.folder, later]
+    assert spans(sources, NEAR) == spans(errand.bag, NEAR) * 2
+
+
+def test_a_missing_source_and_a_missing_signal_are_named(errand, thadam):
+    missing = errand.bag.with_name("b.mcap")
+    assert "b.mcap does not exist" in thadam("export", errand.bag, missing, "/odom")[2]
+    assert "is a source too" in thadam("export", errand.bag, errand.folder)[2]
+    assert "a third recording" in thadam("compare", errand.bag, errand.bag, errand.folder)[2]
+    assert "no part of any recording" in thadam("find", errand.bag, NEAR, "--start", "1h")[2]

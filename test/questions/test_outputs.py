@@ -1,6 +1,8 @@
 """Files for other tools, each opened by a reader that is not ours."""
 
+import json
 import math
+import re
 
 import geojson
 import numpy as np
@@ -111,3 +113,59 @@ def test_a_cloud_keeps_its_fields_and_far_points_their_digits(tmp_path):
         500_001.001,
         500_004.001,
     ]
+
+
+def test_a_track_breaks_at_an_outage_and_keeps_receivers_apart(recorded, tmp_path):
+    def fix(seconds, frame, latitude):
+        time = T0 + round(seconds * SECOND)
+        header = {"stamp": time, "frame_id": frame}
+        place = {"latitude": latitude, "longitude": 11}
+        return message("/fix", "sensor_msgs/msg/NavSatFix", time, header=header, **place)
+
+    fixes = [fix(t, "front", 48) for t in (*range(30), *range(300, 320))]
+    fixes += [fix(t + 0.5, "rear", 49 if t else 95) for t in range(30)]
+    source = recorded(sorted(fixes, key=lambda own: own.time))
+    thadam_ros.export(source, "/fix", output=tmp_path / "a.geojson")
+    lines = geojson.loads((tmp_path / "a.geojson").read_text()).features
+    assert [
+        (own.properties["header.frame_id"], len(own.geometry.coordinates)) for own in lines
+    ] == [*(("front", 30), ("front", 20), ("rear", 29))]
+
+
+def test_a_trajectory_does_not_mix_frames(recorded, tmp_path):
+    source = recorded([pose(T0 + i * SECOND, frame="ab"[i % 2]) for i in range(30)])
+    with pytest.raises(thadam_ros.UsageError, match=r"choose it with \{header\.frame_id"):
+        thadam_ros.export(source, "/pose", output=tmp_path / "a.tum")
+
+
+def test_points_in_several_frames_and_in_an_unknown_one(recorded, caplog):
+    beams = {"range_min": 0.1, "range_max": 9, "ranges": [1]}
+    scans = [
+        message(
+            "/scan", "sensor_msgs/msg/LaserScan", t, header={"stamp": t, "frame_id": own}, **beams
+        )
+        for t, own in ((T0 + SECOND, "laser"), (T0 + 2 * SECOND, ""))
+    ]
+    edges = [link(T0, "base", "laser", {"x": 1.0})]
+    source = recorded(
+        [message("/tf_static", "tf2_msgs/msg/TFMessage", T0, transforms=edges), *scans]
+    )
+    assert len(thadam_ros.extract(source, "/scan")) == 2
+    assert "in several frames" in caplog.text
+    assert len(thadam_ros.extract(source, "/scan", frame="laser")) == 1
+    assert "1 message in '', which TF lacks" in caplog.text
+    with pytest.raises(thadam_ros.ThadamError, match="which TF lacks"):
+        thadam_ros.extract(source, "/scan", frame="laser", start="1500ms")
+
+
+def test_a_plot_has_each_signals_own_samples_at_their_moments(recorded, tmp_path):
+    """The fast topic's stamps are from a computer whose clock is 100 s behind."""
+    slow = [pose(T0 + i * SECOND, topic="/slow") for i in range(4)]
+    times = [T0 + i * SECOND // 10 for i in range(31)]
+    fast = [pose(t, 9.0 * (i == 15), stamp=t - 100 * SECOND) for i, t in enumerate(times)]
+    source = recorded(sorted([*slow, *fast], key=lambda own: own.time))
+    signals = ["a=/slow.pose.position.x", "b=/pose.pose.position.x"]
+    thadam_ros.export(source, signals, output=tmp_path / "a.html")
+    data = re.search('"application/json">(.*?)</script>', (tmp_path / "a.html").read_text())
+    (line,) = json.loads(data[1])["panels"][1]["rows"]
+    assert line["x"][line["y"].index(9)] == pytest.approx(1.5, abs=0.001)

@@ -121,7 +121,7 @@ def test_points_are_moved_as_tf2_moves_them(tf2, tmp_path, caplog):
     ]
     ours = np.column_stack([moved[name].to_numpy() for name in names])
     np.testing.assert_allclose(ours, np.vstack(expected), atol=1e-6)
-    assert f"1 lookups failed with {failed}" in caplog.text
+    assert f"1 lookup failed with {failed}" in caplog.text
 
 
 def test_random_trees_equal_tf2(tf2, tmp_path, sweep):

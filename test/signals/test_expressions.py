@@ -180,6 +180,10 @@ def test_a_mutated_expression_is_answered_or_refused(sweep, errand):
         ("/a.x > 1 AND /b.x", "AND /b.x", "in small letters"),
         ("0 < /a.x < 1", "< 1", "join several with and"),
         ("/a.x ** 2", "** 2", "write ^"),
+        ("/a.x % 2", "% 2", "no remainder"),
+        ("/a.x == True", "True", "in small letters"),
+        ("/a.x == null", "null", "nothing equals an unknown value"),
+        ("!/a.x", "!/a.x", "write not"),
         ("abs(/a.x)", "(/a.x)", "a function comes after"),
         ("(/a.x + 1", "", "a closing )"),
         ("/a.x + ", "", "expected a signal"),
@@ -233,7 +237,11 @@ def imu(seconds, yaw, topic="/imu"):
             "(/imu.orientation.@yaw.@degrees - /other.orientation.@yaw.@degrees).@abs",
             [360 - math.degrees(6.1), 0, 0],
         ),
-        ("/imu.orientation.@yaw - 4 * 2", [-4.9, -11, -11]),
+        ("/imu.orientation.@yaw - 3", [0.1, math.tau - 6, math.tau - 6]),
+        ("/imu.orientation.@yaw + 0.5 - /other.orientation.@yaw", [6.6 - math.tau, 0.5, 0.5]),
+        ("/imu.orientation.@yaw.@abs - 8", [-4.9, -5, -5]),
+        (f"/imu.header.stamp > {T0 // SECOND + 1}", [False, False, True]),
+        (f"{T0 // SECOND}.5 < /imu.header.stamp", [False, True, True]),
         ("/imu.orientation.@yaw.@smooth(1500ms)", [3.1, 0.05 - math.pi, -3]),
         ("/imu.orientation.@yaw.@degrees.@cos", [math.cos(3.1), math.cos(3), math.cos(3)]),
         ("(/imu.orientation - /other.orientation).@norm > 1", [True, False, False]),
@@ -259,6 +267,16 @@ def derived(text, values, kind="f64"):
 def test_a_number_is_compared_exactly_and_in_its_columns_precision():
     assert derived(f"v == {2**60 + 1}", [2**60, 2**60 + 1, None], "i64") == [False, True, None]
     assert derived("0.1 >= v", [0.1, 0.2], "f32") == [True, False]
+    assert derived("v.@min <= 0.3", [[0.3, 1], [0.31]], "list<f32>") == [True, False]
+
+
+def test_a_truth_holds_until_its_next_sample(recorded):
+    changes = {0: False, 0.1: True, 100: False, 200: True, 201: False}
+    source = recorded(
+        [json_message("/door", T0 + round(t * SECOND), {"open": own}) for t, own in changes.items()]
+    )
+    seconds = thadam_ros.export(source, "v=/door.open.@integral")["v"].to_pylist()
+    assert same(seconds, [0.0, 0.0, 99.9, 99.9, 100.9], 1e-12)
 
 
 def test_an_outlier_spoils_only_the_means_that_it_is_in(monkeypatch):
@@ -332,3 +350,24 @@ def test_an_age_is_measured_at_each_row(recorded):
     assert (column(rows, "ms"), column(rows, "old")) == ([None, 500, 2500], [None, False, True])
     with pytest.raises(UsageError, match="an age is 0"):
         thadam_ros.export(source, "/imu.@age")
+
+
+@pytest.mark.parametrize(
+    ("condition", "words"),
+    [
+        ("/joint_states.position.@max > 10", "a series for each name: a, grip"),
+        ("/joint_states.position > 1 and /left.position > 1", "none in common"),
+    ],
+)
+def test_joints_are_neither_mixed_nor_left_unpaired(condition, words, recorded):
+    source = recorded(
+        [
+            own
+            for t in range(20)
+            for own in (joints(t, a=2), joints(t + 0.1, "/left", z=2), joints(t + 0.5, grip=50))
+        ]
+    )
+    with pytest.raises(UsageError, match=words):
+        thadam_ros.find(source, condition)
+    either = thadam_ros.find(source, "/joint_states.position > 10 or /left.position > 1")
+    assert either["series"].to_pylist() == ["z", "grip"]

@@ -55,7 +55,7 @@ def test_a_topic_without_stamps_is_matched_only_to_stamps_near_log_time(ahead, l
 def test_a_plot_names_its_clock(recorded, tmp_path):
     source = recorded(in_order(flow("/a", WHOLE), flow("/b", WHOLE, 5)))
     for signals, clock in (([A], "event time (utc)"), ([A, B], "log time")):
-        thadam_ros.export(source, signals, output=tmp_path / "plot.html")
+        thadam_ros.export(source, signals, on="/a", output=tmp_path / "plot.html")
         assert f"seconds into the recording, in {clock}" in (tmp_path / "plot.html").read_text()
 
 

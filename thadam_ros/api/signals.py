@@ -99,11 +99,11 @@ def export(
     page = output.path if output.path and output.path.suffix.lower() == ".html" else None
     if xy and not page:
         raise UsageError("--xy shapes a plot; add -o path.html")
-    if summary:
-        writer = output.writer()
-    else:
-        writer = output.writer(html=lambda *_: None, tum=write_tum, geojson=write_geojson)
-    if writer in (write_tum, write_geojson) and len(listed(signals)) > 1:
+    writer = output.writer(html=lambda *_: None, tum=write_tum, geojson=write_geojson)
+    is_track = writer in (write_tum, write_geojson)
+    if summary and (page or is_track):
+        raise UsageError("--summary gives a table; end its file in .csv, .parquet or .jsonl")
+    if is_track and len(listed(signals)) > 1:
         raise UsageError(f"{output.path} holds one topic's places and nothing more; name just that")
     settings = Settings(
         Matching(method, optional_limit("tolerance", tolerance)), clock, namespace, drop_bad
@@ -116,7 +116,7 @@ def export(
         if page:
             output.tell(_plot(exporter, page, xy))
             return None
-        with exporter.rows(exporter.expressions) as rows:
+        with exporter.rows(exporter.expressions, by_series=is_track) as rows:
             return output.deliver(rows, writer)
 
 

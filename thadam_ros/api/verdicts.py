@@ -24,8 +24,8 @@ from thadam_ros.questions.export import Exporter, ExportQuestion
 from thadam_ros.questions.inspect import summarise_bags, summarise_folder
 from thadam_ros.questions.output import Delivery, check_output, replacing_output
 from thadam_ros.questions.plot import Drawing
-from thadam_ros.report.comparison import compared, compared_signals, comparison_page, describe
-from thadam_ros.report.page import render_report
+from thadam_ros.reports.comparison import compared, compared_signals, comparison_page, describe
+from thadam_ros.reports.page import render_report
 from thadam_ros.source.folders import look_under
 from thadam_ros.source.source import Source
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from thadam_ros.cli import options
 from thadam_ros.cli.terminal import print_json, print_table, say
-from thadam_ros.model.errors import INCOMPLETE
+from thadam_ros.model.errors import INCOMPLETE, UsageError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,8 +40,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from thadam_ros.api.verdicts import compare
     from thadam_ros.questions.output import Delivery
-    from thadam_ros.report.comparison import sections_of
+    from thadam_ros.reports.comparison import sections_of
 
+    if more := options.split_sources(args.b, args.signals, fewest=0)[0][1:]:
+        raise UsageError(f"{more[0]} is a third recording; compare two, or use export --summary")
     output = Delivery(args.output)
     given: dict[str, Any] = {
         key: own for key, own in vars(args).items() if key not in ("json", "output")

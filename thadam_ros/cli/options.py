@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import thadam_ros
-from thadam_ros.model.errors import INCOMPLETE
+from thadam_ros.model.errors import INCOMPLETE, UsageError
 
 
 def _filters(text: str) -> list[str]:
@@ -121,7 +121,10 @@ def split_sources(
         is_there = os.path.exists(text) and text.rfind("/") != 0
         return is_there and ("/" in text or path.is_file() or holds_recordings(path))
 
-    places = [place for place, text in enumerate(rest[: len(rest) - fewest]) if is_source(text)]
+    if fewest and is_source(rest[-1]) and Path(rest[-1]).parent == first.parent != Path():
+        raise UsageError(f"{rest[-1]} is a source too; say what is wanted after the last one")
+    candidates = enumerate(rest[: len(rest) - fewest])
+    places = [n for n, text in candidates if is_source(text) or text.endswith((".mcap", ".db3"))]
     count = places[-1] + 1 if places else 0
     return [first, *map(Path, rest[:count])], list(rest[count:])
 

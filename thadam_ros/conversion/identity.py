@@ -110,14 +110,23 @@ class BagIdentity:
             return lacks - {Lack.MISSING} | {Lack.UNCOVERED} if bag.problems and lacks else lacks
 
     def differs_from(self, other: BagIdentity) -> bool:
-        """Whether two bags that begin alike disagree where the shorter ends."""
+        """Whether two bags that begin alike disagree where the shorter ends, or on the way."""
         shorter, longer = sorted(
             (self, other), key=lambda bag: (bag.contents.end or 0, bag.contents.counts.total())
         )
         return bool(
             longer.lacks(shorter.last_hashes) - {Lack.UNCOVERED}
             or longer.lacks(shorter.all_last_hashes) - {Lack.UNCOVERED}
+            or shorter.differs_within(longer)
         )
+
+    def differs_within(self, longer: BagIdentity) -> bool:
+        """Whether a topic has other messages at the very same times, as a simulator's may."""
+        start = max(self.contents.start or 0, longer.contents.start or 0)
+        window = Needs(start=start, end=(self.contents.end or 0) - NEARBY)
+        mine, theirs = (read_sums(own.files, window) for own in (self, longer))
+        pairs = ((mine[topic], theirs[topic]) for topic in mine.keys() & theirs.keys())
+        return any(a.times == b.times and a.hashes != b.hashes for a, b in pairs)
 
     def differs_from_converted(self, other: RecordingEntry) -> bool:
         """`differs_from` a recording in the catalog, whose bag may be gone."""
@@ -316,6 +325,28 @@ def read_last_hashes(bag: Bag, since: int = EARLIEST) -> LastHashes:
             for row in rows[-1:].tolist():
                 last[batch.channels[index].topic] = int(batch.log_time[row]), _hash(batch, row)
     return last
+
+
+@dataclass
+class Sums:
+    """Those of a topic's messages, which are the same in whatever order they are stored."""
+
+    times: int = 0
+    hashes: int = 0
+
+
+def read_sums(files: BagFiles, window: Needs) -> dict[str, Sums]:
+    """Those of each topic, between two log times."""
+    sums: dict[str, Sums] = defaultdict(Sums)
+    with Bag(files) as bag:
+        for batch in bag.batches(needs=window):
+            own = batch.keep((batch.log_time >= window.start) & (batch.log_time <= window.end))
+            for index in own.counts():
+                rows = np.flatnonzero(own.channel == index)
+                total = sums[own.channels[index].topic]
+                total.times += sum(own.log_time[rows].tolist())
+                total.hashes += sum(map(xxhash.xxh3_64_intdigest, map(own.payload, rows.tolist())))
+    return sums
 
 
 def look_up(last_hashes: LastHashes, bag: Bag) -> set[Lack]:

@@ -83,7 +83,8 @@ class Tables:
         self._allows_absence = allows_absence
         self.source = source
         self.settings = settings
-        self.lookups: dict[object, TfSeries] = {}
+        self._lookups: dict[object, TfSeries] = {}
+        self._posed: set[TfSeries] = set()
         self._known: dict[object, Readable] = {}
         self._whole = self
         self._recording: str | None = None
@@ -147,6 +148,14 @@ class Tables:
     def _lookup(self, signal: Signal, frames: tuple[str, str]) -> TfSeries:
         tolerance = self.settings.matching.with_options(signal).tolerance
         reach = Reach() if tolerance is None else Reach(LATEST, tolerance)
-        if (frames, reach) not in self.lookups:
-            self.lookups[frames, reach] = TfSeries(self.source, self._buffers, frames, reach)
-        return self.lookups[frames, reach]
+        if (frames, reach) not in self._lookups:
+            self._lookups[frames, reach] = TfSeries(self.source, self._buffers, frames, reach)
+        if not signal.age:
+            self._posed.add(self._lookups[frames, reach])
+        return self._lookups[frames, reach]
+
+    def conclude(self, needs_a_pose: bool) -> None:
+        """Tell of the TF lookups that have failed since the last time. An age needs no pose."""
+        for series in self._lookups.values():
+            series.conclude(needs_a_pose and series in self._posed)
+            series.forget_outcomes()

@@ -44,7 +44,7 @@ def joined_tags(pipeline: Pipeline) -> dict[str, str]:
 
 
 def truth_of(judged: Judged, log_times: Ints) -> RawSamples:
-    """A condition as a tag, which is true if any series is, and has no value while it is unknown."""
+    """A condition as a tag, which is true if any series is, and has no value if unknown."""
     values = judged.value.members[""].cast(pa.bool_())
     is_known, is_true = (
         (to_numpy(own).reshape(judged.is_live.shape) & judged.is_live).any(axis=1)

@@ -77,12 +77,22 @@ class Exporter:
         """One for each name, if it has a `[*]`."""
         return expanded(self._tables, expression)
 
+    def apart(self, expressions: Sequence[Expression]) -> list[list[int]]:
+        """Their numbers, in groups whose rows lose no sample. An age goes with the one before."""
+        groups: list[list[int]] = []
+        for number, own in enumerate(expressions):
+            if not groups or not (self._on or self._options.rate or is_age(own.root)):
+                groups.append([])
+            groups[-1].append(number)
+        return groups
+
     @contextmanager
     def rows(self, expressions: Sequence[Expression], by_series: bool = False) -> Iterator[Rows]:
         """A row for each sample of the first, for each message of `on`, or for each time of a grid.
 
         `by_series` allows the first to have several series, and adds the keys that part those.
-        Each column of values says in its metadata which of the expressions it is from.
+        Each column of values says in its metadata which of the expressions it is from, and a
+        direction what a whole turn is.
         """
         outputs = [
             (number, self._output(own))
@@ -147,9 +157,7 @@ class Exporter:
         if bad:
             what = f"{counted(bad, 'row')} with a sample that is flagged bad"
             log.warning("the answer has %s; --drop-bad leaves such samples out", what)
-        for series in self._tables.lookups.values():
-            series.conclude(self._question.needs_a_pose)
-            series.forget_outcomes()
+        self._tables.conclude(self._question.needs_a_pose)
 
 
 def _series_keys(join: Join) -> list[str]:
@@ -175,5 +183,7 @@ def _schema(
                 raise output.expression.error(message)
             taken.add(heading)
             kind = without_ids(output.empty.members[member].type)
-            fields.append(pa.field(heading, kind, metadata={"signal": str(number)}))
+            angle = output.empty.angle(member)
+            facts = {"signal": str(number)} | ({"turn": repr(angle.turn)} if angle.wraps else {})
+            fields.append(pa.field(heading, kind, metadata=facts))
     return pa.schema(fields)

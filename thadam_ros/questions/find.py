@@ -25,6 +25,7 @@ from thadam_ros.signals.parser import parse_expression
 from thadam_ros.signals.spans import check_condition_form, series_label
 from thadam_ros.source.source import Source, warn_of_absence
 from thadam_ros.source.spool import NamedArrays
+from thadam_ros.timing.timeline import intersection
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +80,11 @@ def answer_find(source: Source, question: FindQuestion) -> Iterator[Rows]:
                 unheard[name].append(recording)
             unknown += [recording] * (not finder.unheard and not finder.was_known)
         finder.check_matched()
-        if not any(source.spans[own].stretches for own in tables.recordings):
+        selected = (source.spans[own] for own in tables.recordings)
+        if not any(
+            intersection(own.stretches, [(own.timeline.start, own.timeline.end)])
+            for own in selected
+        ):
             log.warning("the selection has no part of any recording")
         for name, recordings in (pair for pair in unheard.items() if pair[1]):
             warn_of_absence(name, recordings)
@@ -87,8 +92,7 @@ def answer_find(source: Source, question: FindQuestion) -> Iterator[Rows]:
             log.warning(
                 "the condition is unknown throughout %s, as its values are null", some_of(unknown)
             )
-        for lookup in tables.lookups.values():
-            lookup.conclude(needs_a_pose=True)
+        tables.conclude(needs_a_pose=True)
 
     with database(source.scratch, "find", JOIN_MEMORY) as db:
         ordered = in_order(db, source.scratch / "spans", spans(), "k, start, series, finish")

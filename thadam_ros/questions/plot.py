@@ -48,17 +48,30 @@ class Drawing:
         self, exporter: Exporter, expressions: Sequence[Expression], prefix: str = ""
     ) -> None:
         """A line for each column of numbers, and for each recording, run, asset and series."""
-        panels = list(map(_panel_of, expressions))
-        with exporter.rows(_told_apart(expressions), by_series=True) as rows:
-            drawn = _numbers(rows.schema)
-            self.names |= dict.fromkeys(drawn)
-            self.clocks[rows.schema.field("t").metadata[b"clock"].decode() or "log time"] = None
-            for series, batch in _by_series(rows):
-                for name, number in drawn.items():
-                    lines = self.timed.setdefault(panels[number], {})
-                    if (label := prefix + series + name) not in lines:
-                        lines[label] = Line(self._room(len(drawn)))
-                    lines[label].add(floats_of(batch["t"]), floats_of(batch[name]))
+        told = _told_apart(expressions)
+        groups = exporter.apart(expressions)
+        errors = []
+        for group in groups:
+            with exporter.rows([told[number] for number in group], by_series=True) as rows:
+                try:
+                    panels = [_panel_of(expressions[number]) for number in group]
+                    self._add_lines(rows, panels, prefix, len(groups))
+                except NothingToDrawError as error:
+                    errors.append(error)
+        if len(errors) == len(groups):
+            raise errors[0]
+
+    def _add_lines(self, rows: Rows, panels: Sequence[str], prefix: str, shares: int) -> None:
+        drawn = _numbers(rows.schema)
+        self.names |= dict.fromkeys(drawn)
+        clocks = rows.schema.field("t").metadata[b"clock"].decode() or "log time"
+        self.clocks |= dict.fromkeys(clocks.split(" or "))
+        for series, batch in _by_series(rows):
+            for name, number in drawn.items():
+                lines = self.timed.setdefault(panels[number], {})
+                if (label := prefix + series + name) not in lines:
+                    lines[label] = Line(self._room(len(drawn) * shares))
+                lines[label].add(floats_of(batch["t"]), floats_of(batch[name]))
 
     def add_paths(self, exporter: Exporter) -> None:
         """Each signal against the one before it, two by two, on the first one's samples."""

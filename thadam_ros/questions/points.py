@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -24,15 +25,19 @@ from thadam_ros.model.arrays import (
 )
 from thadam_ros.model.columns import TIMESTAMP
 from thadam_ros.model.errors import UsageError, unread
+from thadam_ros.model.findings import some_of
 from thadam_ros.questions.images import row_step
 from thadam_ros.questions.output import Rows
 from thadam_ros.signals.columns import column_named
+from thadam_ros.signals.shapes import TableShape
 from thadam_ros.signals.validity import Validity
 from thadam_ros.source.rows import RunRows
 from thadam_ros.source.source import Source
 from thadam_ros.source.spool import NamedArrays
 from thadam_ros.store.tables import StoredTable
 from thadam_ros.tf.moving import Mover, moved
+
+log = logging.getLogger(__name__)
 
 MESSAGE_TIMES = ["_log_time", "_publish_time", "_header_time"]
 CLOUD_COLUMNS = ("height", "width", "point_step", "row_step", "is_bigendian")
@@ -66,8 +71,11 @@ def answer_points(source: Source, table: StoredTable, for_text: bool, mover: Mov
     schema = pa.schema([*times, *source.key_fields, ("cloud", pa.int64()), *types.items()])
 
     def batches() -> Iterator[pa.RecordBatch]:
-        names = [*MESSAGE_TIMES, *reader.columns, *(mover.columns if mover else ())]
+        frame = TableShape(table.schema).frame
+        names = [*MESSAGE_TIMES, *reader.columns, *frame]
+        frames: dict[str, None] = {}
         for part, numbers in _numbered(source, table, names):
+            frames |= {name: None for own in frame for name in part.rows[own].unique().to_pylist()}
             poses = mover.poses(part) if mover else None
             for owners, values in reader.points(part.rows, numbers):
                 columns = {
@@ -83,6 +91,9 @@ def answer_points(source: Source, table: StoredTable, for_text: bool, mover: Mov
                 yield made if poses is None else keep_rows(made, np.isfinite(poses[0])[owners])
         if mover:
             mover.conclude()
+        elif len(frames) > 1:
+            listed = some_of(list(map(repr, frames)))
+            log.warning("the points are in several frames, %s; --frame moves them into one", listed)
 
     return Rows(schema, batches())
 

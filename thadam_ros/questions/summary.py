@@ -24,12 +24,15 @@ _SHARES = {"min": 0, "max": 1, "median": 0.5, "p95": 0.95, "p99": 0.99}
 STATISTICS = ("count", "min", "max", "mean", "std", "rms", "median", "p95", "p99")
 
 Summary = dict[str, Any]
+_Key = tuple[tuple[str, str], ...]
 
 
 @dataclass
 class _Numbers:
     """Those of one signal in one recording, which come once in any order and then once sorted."""
 
+    code: int
+    turn: float
     count: int = 0
     mean: float = 0
     squares: float = 0
@@ -42,9 +45,8 @@ class _Numbers:
         with np.errstate(all="ignore"):
             mean = values.mean()
             shift = mean - self.mean
-            self.squares += ((values - mean) ** 2).sum() + shift * self.count * shift * len(
-                values
-            ) / total
+            between = shift * self.count * shift * len(values) / total
+            self.squares += ((values - mean) ** 2).sum() + between
             self.mean += shift * (len(values) / total)
         self.count = total
 
@@ -55,10 +57,14 @@ class _Numbers:
                     self.ranked[rank] = float(values[rank - self.passed])
         self.passed += len(values)
 
+    @property
+    def range(self) -> float:
+        return self.ranked[self.count - 1] - self.ranked[0] if self.count else 0
+
     def summary(self) -> Summary:
         if not self.count:
             return dict.fromkeys(STATISTICS) | {"count": 0}
-        if self.ranked[0] == self.ranked[self.count - 1]:  # Its sums may have been rounded.
+        if not self.range:  # Its sums may have been rounded.
             self.mean = self.ranked[0]
             self.squares = 0
         spread = math.sqrt(self.squares / self.count)
@@ -89,23 +95,27 @@ def answer_summary(exporter: Exporter) -> Rows:
 def summaries(exporter: Exporter, expressions: Sequence[Expression]) -> list[Summary]:
     """Those rows, in order of recording. Each finite number counts, in a list too."""
     source = exporter.source
-    found: dict[str, dict[tuple[tuple[str, str], ...], _Numbers]] = {
+    found: dict[str, dict[_Key, list[_Numbers]]] = {
         info.name: {} for info in (*source.recordings, *source.unconverted)
     }
     listed: list[_Numbers] = []
-    codes: dict[int, int] = {}
 
     def numbers() -> Iterator[pa.RecordBatch]:
         for expression in (own for each in expressions for own in exporter.expanded(each)):
-            for recording, key, values in _values(exporter, expression, list(found)):
-                own = found[recording].setdefault(key, _Numbers())
-                if len(finite := values[np.isfinite(values)]):
-                    if not own.count:
-                        codes[id(own)] = len(listed)
-                        listed.append(own)
-                    own.add(finite)
+            for recording, key, values, turn in _values(exporter, expression, list(found)):
+                finite = values[np.isfinite(values)]
+                ways = [finite, finite % turn] if turn else [finite]
+                if key not in found[recording]:
+                    found[recording][key] = [
+                        _Numbers(len(listed) + i, turn) for i in range(len(ways))
+                    ]
+                    listed.extend(found[recording][key])
+                for own, way in (
+                    zip(found[recording][key], ways, strict=True) if len(finite) else ()
+                ):
+                    own.add(way)
                     yield pa.RecordBatch.from_pydict(
-                        {"k": np.full(len(finite), codes[id(own)], np.int32), "v": finite}
+                        {"k": np.full(len(way), own.code, np.int32), "v": way}
                     )
 
     with database(source.scratch, "a summary", JOIN_MEMORY) as db:
@@ -113,22 +123,31 @@ def summaries(exporter: Exporter, expressions: Sequence[Expression]) -> list[Sum
             for (code,), own in split_rows(batch, ["k"]):
                 listed[int(code)].add_sorted(to_numpy(own["v"]))
     return [
-        {"recording": recording, **dict(key), **own.summary()}
+        {"recording": recording, **dict(key), **_unbroken(*ways).summary()}
         for recording, each in found.items()
-        for key, own in each.items()
+        for key, ways in each.items()
     ]
+
+
+def _unbroken(plain: _Numbers, from_zero: _Numbers | None = None) -> _Numbers:
+    """Directions that keep within half a turn across their wrap are counted from 0 to a turn."""
+    is_broken = from_zero and from_zero.range < plain.turn / 2 < plain.range
+    return from_zero if from_zero and is_broken else plain
 
 
 def _values(
     exporter: Exporter, expression: Expression, recordings: Sequence[str]
-) -> Iterator[tuple[str, tuple[tuple[str, str], ...], Array]]:
-    """A recording with no samples gets no values, so that it still has its row."""
+) -> Iterator[tuple[str, _Key, Array, float]]:
+    """With a whole turn, or 0. A recording with no samples gets no values, and so has its row."""
     with exporter.rows([expression]) as rows:
-        names = [own.name for own in value_fields(rows.schema) if _is_numeric(own.type)]
-        if not names:
-            raise expression.error(
-                "this holds no numbers to summarise; @number reads one from text"
-            )
+        turns = {
+            own.name: float(own.metadata.get(b"turn", 0))
+            for own in value_fields(rows.schema)
+            if _is_numeric(own.type)
+        }
+        if not turns:
+            message = "this holds no numbers to summarise; @number reads one from text"
+            raise expression.error(message)
         keys = [
             own.name for own in rows.schema if own.metadata == KEY_METADATA and own.name != "_run"
         ]
@@ -137,14 +156,11 @@ def _values(
             for values, own in split_rows(batch, keys):
                 named = dict(zip(keys, values, strict=True))
                 heard.add(recording := named.pop("_recording", recordings[0]))
-                for name in names:
-                    yield (
-                        recording,
-                        (("signal", name), *named.items()),
-                        floats_of(scalars(own[name])),
-                    )
+                for name, turn in turns.items():
+                    key = ("signal", name), *named.items()
+                    yield recording, key, floats_of(scalars(own[name])), turn
     for recording in (own for own in recordings if own not in heard):
-        yield from ((recording, (("signal", name),), np.zeros(0)) for name in names)
+        yield from ((recording, (("signal", name),), np.zeros(0), turns[name]) for name in turns)
 
 
 def _is_numeric(kind: pa.DataType) -> bool:

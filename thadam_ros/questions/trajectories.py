@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from itertools import chain, groupby, islice, pairwise
@@ -13,14 +14,15 @@ from typing import BinaryIO
 import numpy as np
 import pyarrow as pa
 
-from thadam_ros.model.arrays import Array, Ints, floats_of, is_null, split_rows, to_numpy
+from thadam_ros.model.arrays import Array, Ints, Mask, floats_of, is_null, split_rows, to_numpy
 from thadam_ros.model.errors import ThadamError, UsageError
 from thadam_ros.model.findings import counted
-from thadam_ros.model.times import format_time
+from thadam_ros.model.times import LATEST, format_time
 from thadam_ros.questions.output import KEY_METADATA, Rows
 from thadam_ros.signals.calls import holds_numbers
 from thadam_ros.signals.fixes import FIX_COLUMNS, have_fix
 from thadam_ros.signals.geometry import are_unit
+from thadam_ros.timing.holding import Holding
 
 _POSES = (("position", "orientation"), ("translation", "rotation"))
 _ROUGHLY_UNIT = 0.01
@@ -63,9 +65,8 @@ def write_tum(rows: Rows, stream: BinaryIO) -> str:
     for batch in filter(len, rows.batches):
         seen |= {key: None for key, _ in split_rows(batch, keys)}
         for name in (key for key, *own in zip(keys, *seen, strict=True) if len(set(own)) > 1):
-            raise UsageError(
-                f"a .tum file holds one trajectory; choose it with {_CHOOSING.get(name, '{...}')}"
-            )
+            test = _CHOOSING.get(name, f'{{{name.removeprefix("_series.")}="..."}}')
+            raise UsageError(f"a .tum file holds one trajectory; choose it with {test}")
         poses = np.stack([floats_of(batch[name]) for name in found[0]])
         is_pose = (
             np.isfinite(poses).all(axis=0)
@@ -130,19 +131,21 @@ def _stretches(
 ) -> Iterator[tuple[int, dict[str, str], Ints, Array]]:
     """Parts of lines, each after its line's number and keys. A place is a longitude first.
 
-    A line ends where the fix is lost, where the altitude comes or goes, and at the date line.
+    A line ends at a gap, where the fix is lost or its altitude comes or goes, and at the date line.
     """
     keys = _keys(rows.schema)
+    tracks: dict[tuple[str, ...], _Track] = defaultdict(_Track)
     number = 0
-    last = (0, 0.0)
     for batch in filter(len, rows.batches):
         for key, own in split_rows(batch, keys):
             latitude, longitude, altitude = (floats_of(own[name]) for name in names)
-            sizes = have_fix(latitude, longitude) * (2 + np.isfinite(altitude))
-            begins = (np.diff(sizes, prepend=last[0]) != 0) | (
-                np.abs(np.diff(longitude, prepend=last[1])) > 180
+            longitude = np.where((longitude > 180) & (longitude <= 360), longitude - 360, longitude)
+            is_place = (
+                have_fix(latitude, longitude) & (abs(latitude) <= 90) & (abs(longitude) <= 180)
             )
-            last = sizes[-1], longitude[-1]
+            sizes = is_place * (2 + np.isfinite(altitude))
+            times = to_numpy(own["time"])
+            begins = tracks[key].beginnings(times, sizes, longitude)
             places = np.stack([longitude, latitude, altitude], axis=1)
             named = {
                 name.strip("_").removeprefix("series."): value
@@ -151,9 +154,22 @@ def _stretches(
             for start, end in pairwise([*np.union1d(0, np.flatnonzero(begins)), len(own)]):
                 number += int(begins[start])
                 if sizes[start]:
-                    yield (
-                        number,
-                        named,
-                        to_numpy(own["time"])[start:end],
-                        places[start:end, : sizes[start]],
-                    )
+                    yield number, named, times[start:end], places[start:end, : sizes[start]]
+
+
+class _Track:
+    """What the last fix of one receiver was."""
+
+    def __init__(self) -> None:
+        self._holding = Holding()
+        self._last = (0, LATEST, 0, 0.0)
+
+    def beginnings(self, times: Ints, sizes: Ints, longitudes: Array) -> Mask:
+        """Which of its next fixes are not joined to the one before."""
+        time, limit, size, longitude = self._last
+        limits = self._holding.limits(times, lambda cadence, _: cadence.is_steady(True))
+        self._last = times[-1], limits[-1], sizes[-1], longitudes[-1]
+        begins: Mask = np.diff(times, prepend=time) > np.append(limit, limits[:-1])
+        begins |= np.diff(sizes, prepend=size) != 0
+        begins |= np.abs(np.diff(longitudes, prepend=longitude)) > 180
+        return begins

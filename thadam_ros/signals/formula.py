@@ -137,7 +137,7 @@ def _calculated(word: Word, operands: Sequence[Value]) -> Value:
 
 
 def _angle_of(word: Word, angles: Sequence[Angle]) -> Angle:
-    """A sum keeps the unit of its parts. What is added to a direction or taken from it is an angle."""
+    """A sum keeps the unit of its parts, and is a direction if either of them is."""
     if word.text not in "+-" or not angles:
         return Angle()
     turns = {own.turn for own in angles if own.wraps}

@@ -68,7 +68,7 @@ _NOT_WORDS = {
     **dict.fromkeys(("True", "False"), "write true and false in small letters"),
     **dict.fromkeys(
         ("null", "None", "nan", "NaN"),
-        "nothing equals an unknown value; a trigger can test for one with { signal: ..., null: true }",
+        "nothing equals an unknown value; a trigger can have { signal: ..., null: true }",
     ),
 }
 

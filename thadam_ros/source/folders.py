@@ -10,6 +10,7 @@ import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ import pyarrow as pa
 from thadam_ros.bags.bag import Bag, find_bags
 from thadam_ros.bags.discovery import BagFiles, find_by_name, identify
 from thadam_ros.conversion.identity import BagIdentity, RecordingIndex
-from thadam_ros.model.columns import field_id, unit_of
+from thadam_ros.model.columns import FIRST_FIELD_ID, field_id, unit_of
 from thadam_ros.model.errors import Problem, UsageError
 from thadam_ros.model.findings import some_of
 from thadam_ros.store.catalog import CATALOG
@@ -182,7 +183,9 @@ def _united(parts: Mapping[str, StoredTable]) -> StoredTable:
     versions = []
     for label, table in parts.items():
         for field in table.schema:
-            known = fields.setdefault(field.name, with_id(field, len(fields) + 1))
+            if field.name not in fields:
+                fields[field.name] = with_id(field, _free_id(field, fields.values()))
+            known = fields[field.name]
             owner = owners.setdefault(field.name, label)
             if known.type != field.type or unit_of(known) != unit_of(field):
                 raise UsageError(
@@ -192,6 +195,14 @@ def _united(parts: Mapping[str, StoredTable]) -> StoredTable:
         new_ids = {field_id(field): field_id(fields[field.name]) for field in table.schema}
         versions += [replace(version, new_ids=new_ids) for version in table.versions]
     return replace(table, versions=versions, united=pa.schema(fields.values()))
+
+
+def _free_id(field: pa.Field, others: Collection[pa.Field]) -> int:
+    """An ID below those of fields says what kind of column it is, and so must stay of that kind."""
+    if field_id(field) >= FIRST_FIELD_ID:
+        return FIRST_FIELD_ID + len(others)
+    taken = set(map(field_id, others))
+    return next(id for id in count(field_id(field)) if id not in taken)
 
 
 def _describe(field: pa.Field) -> str:

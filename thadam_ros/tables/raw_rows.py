@@ -157,7 +157,8 @@ def _why_unreadable(sample: TopicSample, options: DatasetOptions) -> str | None:
     if sample.decode != options.decode:
         return "it has both ROS and JSON messages"
     if sample.message:
-        own = {field.name for field in _options_for([sample]).fields}
+        # A frame only tells sensors apart, which a type can do without.
+        own = {"header.frame_id", *(field.name for field in _options_for([sample]).fields)}
         for field in options.fields:
             if field.name not in own:
                 return f"one of its types, {sample.channel.type_name}, has no {field.name}"

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import logging
+from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +20,8 @@ from thadam_ros.model.arrays import (
     to_numpy,
 )
 from thadam_ros.model.columns import TIMESTAMP
-from thadam_ros.model.errors import UsageError
+from thadam_ros.model.errors import ThadamError, UsageError
+from thadam_ros.model.findings import counted
 from thadam_ros.signals.columns import column_named
 from thadam_ros.signals.geometry import rotate
 from thadam_ros.source.rows import RunRows
@@ -28,6 +32,8 @@ from thadam_ros.tf.buffer import POSE_COLUMNS, load_buffers
 from thadam_ros.tf.lookup import Reach
 from thadam_ros.tf.series import TfSeries, stamped_messages
 from thadam_ros.timing.offsets import NO_STAMP, Moments, without_strays
+
+log = logging.getLogger(__name__)
 
 _PLACE = ("x", "y", "z")
 _VIEWPOINT = ("vp_x", "vp_y", "vp_z")
@@ -43,14 +49,15 @@ class Mover:
         frame = column_named(table.schema.names, "header.frame_id")
         if frame is None:
             raise UsageError(f"{table.name} has no header.frame_id, so its frame is not known")
-        self.columns = [frame, "_header_time"]
-        """Those that `poses` must be given."""
+        self._frame = frame
         self._source = source
         self._name = table.dataset
         self._target = target
         self._buffers = load_buffers(source, namespace)
         self._stamped = {own.key[:2]: own for own in stamped_messages(source, table)}
-        self._series: dict[str, TfSeries] = {}
+        self._series = {target: TfSeries(source, self._buffers, (target, target), Reach())}
+        self._unknown = Counter[str]()
+        self._has_moved = False
 
     def moved_types(self, types: Mapping[str, pa.DataType]) -> dict[str, pa.DataType]:
         """Those of points that are moved. A map's origin may be too far away for 32 bits."""
@@ -70,22 +77,34 @@ class Mover:
             log_times, to_numpy(part.rows["_header_time"].cast(TIMESTAMP), NO_STAMP)
         )
         stamps = np.where(stamps == NO_STAMP, offsets.stamps_at(log_times), stamps)
-        poses = np.zeros((len(POSE_COLUMNS), len(stamps)))
-        for (frame,), rows in group_rows(part.rows, self.columns[:1]):
-            if frame not in self._series:
-                self._series[frame] = TfSeries(
-                    self._source, self._buffers, (self._target, frame), Reach()
-                )
-            series = self._series[frame]
-            moments = Moments(log_times[rows], stamps[rows], offsets)
-            found = series.poses(key, series.lookups_for(key, moments, self._name, is_obeyed=False))
-            poses[:, rows] = [floats_of(found[name]) for name in POSE_COLUMNS]
+        poses = np.full((len(POSE_COLUMNS), len(stamps)), np.nan)
+        for (frame,), rows in group_rows(part.rows, [self._frame]):
+            if series := self._series_of(frame):
+                moments = Moments(log_times[rows], stamps[rows], offsets)
+                asked = series.lookups_for(key, moments, self._name, is_obeyed=False)
+                found = series.poses(key, asked)
+                poses[:, rows] = [floats_of(found[name]) for name in POSE_COLUMNS]
+            else:
+                self._unknown[frame] += len(stamps[rows])
+        self._has_moved |= bool(np.isfinite(poses[0]).any())
         return poses
 
+    def _series_of(self, frame: str) -> TfSeries | None:
+        if frame not in self._series and frame not in self._unknown:
+            with suppress(UsageError):
+                frames = self._target, frame
+                self._series[frame] = TfSeries(self._source, self._buffers, frames, Reach())
+        return self._series.get(frame)
+
     def conclude(self) -> None:
-        """Say how many lookups failed. Raises if all of a frame's did."""
+        """Say how many lookups failed. Raises if all did."""
         for series in self._series.values():
-            series.conclude(needs_a_pose=True)
+            series.conclude(needs_a_pose=not self._has_moved)
+        for frame, count in self._unknown.items():
+            why = f"{self._name} has {counted(count, 'message')} in {frame!r}, which TF lacks"
+            if not self._has_moved:
+                raise ThadamError(f"{why}; `thadam tf` shows the tree")
+            log.warning("%s; those are left out", why)
 
 
 def moved(points: NamedArrays, poses: Array, owners: Ints) -> NamedArrays:

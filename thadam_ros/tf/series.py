@@ -18,6 +18,7 @@ from thadam_ros.join.series import Series
 from thadam_ros.model.arrays import Ints, Mask, nullable, timestamps
 from thadam_ros.model.columns import TIME_COLUMNS, TIMESTAMP
 from thadam_ros.model.errors import ThadamError, UsageError, Warnings, suggest
+from thadam_ros.model.findings import counted
 from thadam_ros.signals.columns import members_at
 from thadam_ros.source.rows import RunRows
 from thadam_ros.source.source import Source
@@ -167,7 +168,7 @@ class TfSeries:
     def conclude(self, needs_a_pose: bool) -> None:
         """Say how many lookups failed, and why. If it `needs_a_pose` and none gave one, raise."""
         failures = [
-            f"{count:,} lookups failed with {ERRORS[error]}"
+            f"{counted(count, 'lookup')} failed with {ERRORS[error]}"
             for error, count in sorted(self._outcomes.items())
             if error != OK
         ]

@@ -13,7 +13,7 @@ from thadam_ros.checks.topics import TopicChecks
 from thadam_ros.model.findings import MAX_SPANS, Finding, format_rate
 from thadam_ros.model.levels import LOG_ERROR
 from thadam_ros.pages.lines import Points, rounded
-from thadam_ros.report.traces import Traces, drawn_spans
+from thadam_ros.reports.traces import Traces, drawn_spans
 
 Panel = dict[str, Any]
 

@@ -11,7 +11,7 @@ from thadam_ros.model.findings import counted, format_rate, format_span
 from thadam_ros.model.levels import LOG_LEVELS
 from thadam_ros.model.times import SECOND
 from thadam_ros.pages.markup import Html, table, tag
-from thadam_ros.report.traces import Traces
+from thadam_ros.reports.traces import Traces
 
 
 def topics_table(verdict: Verdict, counts: Mapping[str, int], most: int) -> Html:

@@ -13,8 +13,8 @@ from thadam_ros.checks.topics import TopicChecks
 from thadam_ros.config.expect import Rules
 from thadam_ros.model.columns import FieldType
 from thadam_ros.model.errors import UsageError
-from thadam_ros.model.findings import counted, format_rate, format_span, some_of
-from thadam_ros.model.times import SECOND
+from thadam_ros.model.findings import Finding, counted, format_rate, format_span, some_of
+from thadam_ros.model.times import LATEST, SECOND
 from thadam_ros.pages.markup import Html, table, tag
 from thadam_ros.questions.export import Exporter
 from thadam_ros.questions.plot import Drawing, NothingToDrawError
@@ -31,6 +31,7 @@ SIDES = ("a", "b")
 
 _MEASURES = {
     "rate": ("rate", 1.1, 0),
+    "coverage": ("share of the time", 1.1, 0.1),
     "longest_gap": ("longest gap", 2, 0.1),
     "latency_median": ("median latency", 1.5, 0.005),
     "latency_p99": ("99th percentile latency", 1.5, 0.02),
@@ -46,7 +47,7 @@ class Side(NamedTuple):
     topics: dict[str, Plain]
     columns: dict[str, dict[str, str]]
     """For each topic that has a table, the kind of each column."""
-    findings: list[Plain]
+    findings: list[Finding]
 
 
 def describe(source: Source, rules: Rules) -> Side:
@@ -63,6 +64,8 @@ def describe(source: Source, rules: Rules) -> Side:
     counts, _ = verdict.reader.message_counts(
         {topic: own.messages for topic, own in checked.items()}
     )
+    first, last = verdict.reader.span.bounds
+    length = (last - first) / SECOND
     bag = source.bag_of(info)
     types: dict[str, set[str]] = {}
     for channel in bag.contents.counts if bag else ():
@@ -72,24 +75,24 @@ def describe(source: Source, rules: Rules) -> Side:
             "type": " and ".join(sorted(types.get(topic, ()))) or None,
             "messages": counts.get(topic),
         }
-        | _measures(checked.get(topic))
+        | _measures(checked.get(topic), length)
         for topic in {*counts, *verdict.reader.undecoded}
     }
-    first, last = verdict.reader.span.bounds
-    about = {"recording": info.name, "path": str(source.path), "length": (last - first) / SECOND}
+    about = {"recording": info.name, "path": str(source.path), "length": length}
     findings = [*judge.general_findings(), *verdict.in_log_time()]
     columns = {
         topic: _kinds(own.table.stored) for topic, own in checked.items() if own.table.stored
     }
-    return Side(about, topics, columns, [own.plain() for own in findings if own.severity != "note"])
+    return Side(about, topics, columns, [own for own in findings if own.severity != "note"])
 
 
-def _measures(checks: TopicChecks | None) -> Plain:
+def _measures(checks: TopicChecks | None, length: float) -> Plain:
     """In Hz and in seconds."""
     found: Plain = dict.fromkeys(_MEASURES)
     if checks and checks.rate and not checks.why_untimed:
         longest = max(own.flow.on_log.cadence.longest for own in checks.periods.values())
         found |= {"rate": checks.rate, "longest_gap": longest / SECOND}
+        found["coverage"] = min(checks.messages / checks.rate / length, 1) if length else None
     if checks and not checks.latency.why_unmeasured:
         shares = {"latency_median": 0.5, "latency_p99": 0.99}
         found |= {name: checks.latency.percentile(share) / SECOND for name, share in shares.items()}
@@ -118,7 +121,7 @@ def compared(a: Side, b: Side, signals: list[Plain]) -> Plain:
         }
         for topic in sorted({*a.topics, *b.topics})
     ]
-    findings = {"new": _only_in(b, a), "gone": _only_in(a, b)}
+    findings = _changed_findings(a.findings, b.findings)
     return {"a": a.about, "b": b.about, "topics": topics, "findings": findings, "signals": signals}
 
 
@@ -141,14 +144,24 @@ def _changes(topic: str, a: Side, b: Side) -> Iterator[str]:
             yield name
 
 
-def _only_in(side: Side, other: Side) -> list[Plain]:
-    """Findings are the same if they have one code, severity and topic."""
+def _changed_findings(a: Sequence[Finding], b: Sequence[Finding]) -> dict[str, list[Plain]]:
+    """Findings are the same if they have one code and severity, and are about one thing."""
 
-    def key(found: Plain) -> object:
-        return found["code"], found["severity"], found["topic"]
+    def key(found: Finding) -> object:
+        about = (*found.evidence.series.items(), *found.evidence.names) if found.evidence else ()
+        return found.code, found.severity, found.topic, about
 
-    known = set(map(key, other.findings))
-    return [found for found in side.findings if key(found) not in known]
+    def extent(found: Finding) -> int:
+        return (found.end or 0) - (found.start or 0)
+
+    old = {key(own): extent(own) for own in sorted(a, key=extent)}
+    new = set(map(key, b))
+    changes = {
+        "new": [own for own in b if key(own) not in old],
+        "longer": [own for own in b if extent(own) > 2 * old.get(key(own), LATEST) + SECOND],
+        "gone": [own for own in a if key(own) not in new],
+    }
+    return {name: [own.plain() for own in each] for name, each in changes.items()}
 
 
 def compared_signals(exporters: Sequence[Exporter], drawing: Drawing | None) -> list[Plain]:
@@ -222,7 +235,7 @@ def sections_of(comparison: Plain) -> list[Section]:
             "Topics" if changes else "No topic has changed.", ("topic", "change", "A", "B"), changes
         ),
         Section(
-            "Findings" if findings else "No finding is new or gone.",
+            "Findings" if findings else "No finding is new, longer or gone.",
             ("change", "severity", "code", "message"),
             findings,
         ),
@@ -237,6 +250,8 @@ def _shown(topic: Mapping[str, Any] | None, change: str) -> str:
         return topic["type"] or ""
     if topic.get(change) is None:
         return counted(topic["messages"], "message") if topic["messages"] else "not decoded"
+    if change == "coverage":
+        return f"{topic[change]:.0%}"
     return format_rate(topic[change]) if change == "rate" else format_span(topic[change] * SECOND)
 
 

@@ -31,7 +31,7 @@ from thadam_ros.model.levels import DIAGNOSTIC_LEVELS, LOG_LEVELS
 from thadam_ros.model.times import SECOND, YEAR_2000
 from thadam_ros.model.topics import is_static_tf
 from thadam_ros.pages.lines import Line, Plain
-from thadam_ros.report.traces import Traces, drawn_spans
+from thadam_ros.reports.traces import Traces, drawn_spans
 from thadam_ros.signals.calls import holds_numbers
 from thadam_ros.signals.parser import parse_expression
 from thadam_ros.signals.shapes import TableShape

@@ -12,10 +12,10 @@ from thadam_ros.config.expect import Rules
 from thadam_ros.model.findings import Finding, counted, format_span, tally
 from thadam_ros.model.times import format_time
 from thadam_ros.pages.markup import Html, asset, document, plotly_script, plots, table, tag
-from thadam_ros.report.evidence import evidence_of
-from thadam_ros.report.panels import panels_of
-from thadam_ros.report.tables import log_table, tf_trees, topics_table
-from thadam_ros.report.traces import Traces
+from thadam_ros.reports.evidence import evidence_of
+from thadam_ros.reports.panels import panels_of
+from thadam_ros.reports.tables import log_table, tf_trees, topics_table
+from thadam_ros.reports.traces import Traces
 from thadam_ros.source.source import Source
 from thadam_ros.store.reader import RecordingInfo
 from thadam_ros.version import VERSION
