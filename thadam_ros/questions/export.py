@@ -78,12 +78,13 @@ class Exporter:
         return expanded(self._tables, expression)
 
     def apart(self, expressions: Sequence[Expression]) -> list[list[int]]:
-        """Their numbers, in groups whose rows lose no sample. An age goes with the one before."""
-        groups: list[list[int]] = []
-        for number, own in enumerate(expressions):
-            if not groups or not (self._on or self._options.rate or is_age(own.root)):
-                groups.append([])
-            groups[-1].append(number)
+        """Their numbers, in groups whose rows lose no sample. An age goes with the first."""
+        groups = [[0]]
+        for number, own in enumerate(expressions[1:], 1):
+            if self._on or self._options.rate or is_age(own.root):
+                groups[0].append(number)
+            else:
+                groups.append([number])
         return groups
 
     @contextmanager
