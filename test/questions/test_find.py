@@ -15,7 +15,7 @@ from demo import errand_robot
 from demo.circling_robot import heading, link
 from support import SECOND, T0
 from support.bags import db3, json_message, message, pose, poses, write_mcap
-from support.pipelines import plain, same
+from support.pipelines import dataset, document, fields, plain, same, save
 from thadam_ros.model.errors import UsageError
 
 DIAGNOSTICS = "diagnostic_msgs/msg/DiagnosticArray"
@@ -335,3 +335,14 @@ def test_a_missing_source_and_a_missing_signal_are_named(errand, thadam):
     assert "is a source too" in thadam("export", errand.bag, errand.folder)[2]
     assert "a third recording" in thadam("compare", errand.bag, errand.bag, errand.folder)[2]
     assert "no part of any recording" in thadam("find", errand.bag, NEAR, "--start", "1h")[2]
+
+
+def test_tables_of_several_folders_keep_their_identity_levels(tmp_path):
+    robot = {"identity": {"robot": {"id": 100, "template": "{topic.1}"}}}
+    config = save(tmp_path / "p.yaml", document(dataset(fields(x="f64"), "/+/v", id="v", **robot)))
+    for day in range(2):
+        start = T0 + day * 100 * SECOND
+        sent = [json_message(f"/r{n}/v", start + n * SECOND, {"x": 9.0 * n}) for n in (0, 1)]
+        bag = write_mcap(tmp_path / f"{day}.mcap", sent)
+        thadam_ros.convert(bag, tmp_path / f"out/{day}", config=config)
+    assert spans(tmp_path / "out", "v.x > 5") == [(1, 0, "r1")] * 2
