@@ -98,9 +98,10 @@ def program(prog: str = "thadam", argv: Sequence[str] | None = None) -> NoReturn
     """Run `main` as the whole of this process, and exit with its status."""
     argv = sys.argv[1:] if argv is None else argv
     prepare_process()
-    if add_completions(parser := _top_parser(prog)):
+    if is_completing():
         import argcomplete
 
+        add_completions(parser := _top_parser(prog))
         argcomplete.autocomplete(parser)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -125,12 +126,14 @@ def _dispatch(argv: list[str], prog: str, owns_process: bool) -> int:
         return int(_module_of(name).run(arguments))
 
 
-def add_completions(parser: argparse.ArgumentParser) -> bool:
-    """If a shell is asking for completions, give a parser every command, and return True."""
-    if "_ARGCOMPLETE" not in os.environ:
-        return False
+def is_completing() -> bool:
+    """Whether a shell is asking for completions."""
+    return "_ARGCOMPLETE" in os.environ
+
+
+def add_completions(parser: argparse.ArgumentParser) -> None:
+    """Give a parser every command, for that shell."""
     add_commands(parser, COMMANDS, lambda name, verb: _module_of(name).add_arguments(verb))
-    return True
 
 
 def command_parser(name: str, prog: str = "thadam") -> argparse.ArgumentParser:

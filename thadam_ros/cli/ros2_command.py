@@ -9,14 +9,15 @@ from typing import Any
 
 from ros2cli.command import CommandExtension
 
-from thadam_ros.cli.main import add_completions, program
+from thadam_ros.cli.main import add_completions, is_completing, program
 
 
 class ThadamCommand(CommandExtension):  # type: ignore[misc]
     """Typed, checked, query-ready Parquet from topics and bags."""
 
     def add_arguments(self, parser: argparse.ArgumentParser, cli_name: str) -> None:
-        if add_completions(parser):
+        if is_completing():
+            add_completions(parser)
             return
         # No argument starts with this, so `--help` and all the rest reach our own parser.
         parser.prefix_chars = "\0"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, model_validator
@@ -70,6 +71,12 @@ def check_condition(text: str) -> str:
     with _as_mistake():
         check_condition_form(parse_expression(check_signal(text)))
     return text
+
+
+@lru_cache(1024)
+def _signals_of(text: str) -> tuple[Signal, ...]:
+    """The node asks for these with each report of its health."""
+    return tuple(parse_expression(text).signals)
 
 
 def _check_code(code: str) -> str:
@@ -153,9 +160,9 @@ class Expectation(Options):
         return self.signal or self.never
 
     @property
-    def signals(self) -> list[Signal]:
+    def signals(self) -> tuple[Signal, ...]:
         """Those of its expression."""
-        return parse_expression(self.expression).signals if self.expression else []
+        return _signals_of(self.expression) if self.expression else ()
 
     @property
     def reads_tf(self) -> bool:

@@ -203,7 +203,8 @@ def _input(group: Sequence[Column], drop_bad: bool, passed: Sequence[str]) -> Jo
             kept, members = column.samples(part)
             values |= {f"{number}.{member}": array for member, array in members.items()}
         if not shown and isinstance(table, SourceTable):
-            kept, values = first_of_each(part, kept), {}
+            kept = first_of_each(part, kept)
+            values = {}
         values |= {PASSED + name: part.rows[name].filter(kept) for name in stored}
         values |= {PASSED + STEADY: pa.array(part.steady_times[kept])}
         return kept, values | {STATUS: part.rows[STATUS].filter(kept)}

@@ -13,7 +13,7 @@ from thadam_ros.join.inputs import Readable, SourceTable, assets_of, levels_of
 from thadam_ros.model.times import LATEST
 from thadam_ros.signals.arrivals import TermReader, TermRows
 from thadam_ros.signals.expression import BoundExpression
-from thadam_ros.signals.follower import BRIEF_ABSENCE, Follower, check_followable, empty_value
+from thadam_ros.signals.follower import BRIEF_ABSENCE, Follower, empty_value
 from thadam_ros.signals.merge import Judged, check_one_kind
 from thadam_ros.signals.spans import (
     Found,
@@ -41,7 +41,6 @@ class Following:
     """Making one checks a condition against the tables, and raises SignalError."""
 
     def __init__(self, tables: Tables, node: Node) -> None:
-        check_followable(node)
         self.unheard: list[Signal] = []
         """Those that had no sample in the recording that was last judged."""
         self._source = tables.source

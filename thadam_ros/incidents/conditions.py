@@ -46,10 +46,8 @@ def joined_tags(pipeline: Pipeline) -> dict[str, str]:
 def truth_of(judged: Judged, log_times: Ints) -> RawSamples:
     """A condition as a tag, which is true if any series is, and has no value if unknown."""
     values = judged.value.members[""].cast(pa.bool_())
-    is_known, is_true = (
-        (to_numpy(own).reshape(judged.is_live.shape) & judged.is_live).any(axis=1)
-        for own in (values.is_valid(), values)
-    )
+    is_known = judged.cells(values.is_valid()).any(axis=1)
+    is_true = judged.cells(values).any(axis=1)
     texts = pa.array(["", "false", "true"]).take(is_known.astype(int) + is_true)
     return RawSamples(log_times, judged.positions, {"": texts}, pa.RecordBatch.from_pydict({}))
 

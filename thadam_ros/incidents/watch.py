@@ -122,6 +122,7 @@ class Watch:
         ]
         self._followed = pipeline.followed_tags
         memories = saved.get("tag_memories", {})
+        joined = joined_tags(pipeline)
         self._following = {
             key: RawSignal(
                 parse_expression(text).root,
@@ -130,7 +131,7 @@ class Watch:
                 memories.get(digest(key, text), "[]"),
             )
             for key, text in self._followed.items()
-            if key not in joined_tags(pipeline)
+            if key not in joined
         }
         self._conditions = Conditions(
             pipeline if is_live else None,

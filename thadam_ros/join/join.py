@@ -302,7 +302,8 @@ class Join:
                 )
                 one.expired += int((is_expired & is_selected).sum())
             else:
-                found, age = one.spool.fetch(batch["n"]), nullable(np.zeros(len(batch)), timeless)
+                found = one.spool.fetch(batch["n"])
+                age = nullable(np.zeros(len(batch)), timeless)
             result.values.append(found)
             result.ages.append(age)
         return result

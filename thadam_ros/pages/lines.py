@@ -99,7 +99,8 @@ class Line(Points):
         self.thin(most)
         self._near.thin(most)
         is_far = ~self._is_near(self.x)
-        x, y = np.append(self.x[is_far], self._near.x), np.append(self.y[is_far], self._near.y)
+        x = np.append(self.x[is_far], self._near.x)
+        y = np.append(self.y[is_far], self._near.y)
         order = np.argsort(x, kind="stable")
         x, y = x[order], y[order]
         listed = _listed if is_exact else rounded

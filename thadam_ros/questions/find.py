@@ -25,7 +25,6 @@ from thadam_ros.signals.parser import parse_expression
 from thadam_ros.signals.spans import check_condition_form, series_label
 from thadam_ros.source.source import Source, warn_of_absence
 from thadam_ros.source.spool import NamedArrays
-from thadam_ros.timing.timeline import intersection
 
 log = logging.getLogger(__name__)
 
@@ -80,11 +79,7 @@ def answer_find(source: Source, question: FindQuestion) -> Iterator[Rows]:
                 unheard[name].append(recording)
             unknown += [recording] * (not finder.unheard and not finder.was_known)
         finder.check_matched()
-        selected = (source.spans[own] for own in tables.recordings)
-        if not any(
-            intersection(own.stretches, [(own.timeline.start, own.timeline.end)])
-            for own in selected
-        ):
+        if not any(source.spans[own].recorded for own in tables.recordings):
             log.warning("the selection has no part of any recording")
         for name, recordings in (pair for pair in unheard.items() if pair[1]):
             warn_of_absence(name, recordings)

@@ -134,15 +134,16 @@ class BoundExpression:
             if self.signals[node].is_single:  # So that 0.3 is compared as the field would hold it.
                 members = {"": map_scalars(members[""], scalars(members[""]).cast(pa.float32()))}
             return Value(members, self.signals[node].angles)
-        if isinstance(node, Literal) and isinstance(node.value, str) and node in self._fields:
+        if node in self._fields:
             field = self.signals[self._fields[node]]
-            if [word.text for word in field.signal.functions] == ["@label"]:
+            is_label = [word.text for word in field.signal.functions] == ["@label"]
+            if isinstance(node, Name):
+                if is_label:
+                    message = "a label is text; put this in quotes, or leave @label out"
+                    raise node.word.error(message)
+                return Value.always(field.constant(node.word, scope), len(rows))
+            if is_label and isinstance(node, Literal) and isinstance(node.value, str):
                 field.check_label(node.word, scope)
-        if isinstance(node, Name):
-            field = self.signals[self._fields[node]]
-            if [word.text for word in field.signal.functions] == ["@label"]:
-                raise node.word.error("a label is text; put this in quotes, or leave @label out")
-            return Value.always(field.constant(node.word, scope), len(rows))
         if not (isinstance(node, Applied) and has_memory(node)):
             return None
         operand = compute(node.operand, len(rows), partial(self._given, rows, assets, scope, found))

@@ -15,7 +15,7 @@ from thadam_ros.model.arrays import (
     nullable,
     to_numpy,
 )
-from thadam_ros.model.times import SECOND
+from thadam_ros.model.times import DAY, SECOND
 from thadam_ros.signals.calls import Call
 from thadam_ros.signals.geometry import short_way
 from thadam_ros.timing.offsets import SHARED_WITHIN
@@ -24,7 +24,7 @@ LONGEST_WINDOW = 3600 * SECOND
 MAX_SMOOTHED = 100_000
 """The most samples that a mean is taken of."""
 _BREAK_FACTOR = 100
-_LONGEST_HELD = 30 * 86_400 * SECOND
+_LONGEST_HELD = 30 * DAY
 """A longer step is a clock that was set from 1970."""
 
 

@@ -54,6 +54,11 @@ class Judged(NamedTuple):
     fresh: Ints
     """Which of those has just come, or -1."""
 
+    def cells(self, flags: pa.Array) -> Mask:
+        """Where flags that come row after row are true of a live series."""
+        cells: Mask = to_numpy(flags).reshape(self.is_live.shape) & self.is_live
+        return cells
+
     def samples(self, at_every_moment: bool = False) -> Arrivals | None:
         """It at the samples of its first term, as a value has them, or else at every moment."""
         cells = np.flatnonzero(self.is_live & ((self.fresh >= 0) | at_every_moment))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from thadam_ros.model.arrays import Array, Ints, Mask, to_numpy
+from thadam_ros.model.arrays import Array, Ints, to_numpy
 from thadam_ros.model.columns import FieldType
 from thadam_ros.signals.arrivals import QUALIFIER, TermReader
 from thadam_ros.signals.calls import Members
@@ -88,7 +88,7 @@ class Spans:
         check_is_condition(self._condition, judged.value.members)
         values = judged.value.members[""].cast(pa.bool_())
         self.was_known |= values.null_count < len(values)
-        is_true: Mask = to_numpy(values).reshape(judged.is_live.shape) & judged.is_live
+        is_true = judged.cells(values)
         names = np.array(judged.series, object)
         began = np.array([self.open.get(name, 0) for name in judged.series], np.int64)
         was_true = np.array([self.open.pop(name, None) is not None for name in judged.series])

@@ -37,10 +37,14 @@ class Span(NamedTuple):
     stretches: Stretches
 
     @property
+    def recorded(self) -> Stretches:
+        """The parts of its stretches that lie within the recording."""
+        return intersection(self.stretches, [(self.timeline.start, self.timeline.end)])
+
+    @property
     def bounds(self) -> tuple[int, int]:
         """The first and the last steady time of the recording that are selected."""
-        whole = [(self.timeline.start, self.timeline.end)]
-        parts = intersection(self.stretches, whole) or [(self.timeline.start,) * 2]
+        parts = self.recorded or [(self.timeline.start,) * 2]
         return parts[0][0], parts[-1][1]
 
     @property
