@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+import pyarrow as pa
 from common import (
     DOMAIN_ID,
     LIVE_TYPES,
@@ -28,6 +29,8 @@ from common import (
     script,
     shipped_config,
 )
+
+from thadam_ros.model.columns import TIMESTAMP
 
 OUT = SCRATCH / f"live-{os.getpid()}"
 SOURCE = {"id": "robot", "kind": "ros2_live", "config": {"auto_datasets": True}}
@@ -47,11 +50,11 @@ class Run:
     """None for a program that stores nothing."""
 
 
-def node(config_text: str, name: str = "capture") -> Command:
+def node(config_text: str, name: str = "capture", folder: Path = OUT) -> Command:
     config = OUT.with_suffix(f".{name}.yaml")
     config.parent.mkdir(parents=True, exist_ok=True)
     config.write_text(config_text)
-    parameters = ["-p", f"config:={config}", "-p", f"data_dir:={OUT}"]
+    parameters = ["-p", f"config:={config}", "-p", f"data_dir:={folder}"]
     return [sys.executable, "-m", "thadam_ros.ros", "--ros-args", *parameters]
 
 
@@ -186,6 +189,34 @@ def idle(args: argparse.Namespace) -> None:
     print(f"\n100 silent topics: {statistics.median(shares):.1%} of a core")
 
 
+def newest(args: argparse.Namespace) -> None:
+    """Ask for the last 10 s while five minutes are in the WAL, and again once they are in files."""
+    question = [*THADAM, "export", OUT, "/odom.twist.twist.linear.x", "--last", "10s"]
+
+    def ask() -> tuple[float, float]:
+        began = time.time()
+        last_row = subprocess.check_output(question, text=True).splitlines()[-1]
+        seconds = time.time() - began
+        return seconds, began - pa.scalar(last_row.partition(",")[0]).cast(TIMESTAMP).value / 1e9
+
+    shutil.rmtree(OUT, ignore_errors=True)
+    rotation = [{"id": "parquet", "config": {"rotation": {"max_age": "1h"}}}]
+    with running(node(json.dumps(json.loads(AUTOMATIC) | {"sinks": rotation}))):
+        publisher = publish(320, "1,700 msg/s")
+        time.sleep(300)
+        early, ages = zip(*(ask() for _ in range(5)), strict=True)
+        publisher.communicate()
+    with running(node(AUTOMATIC, "busy", OUT.with_suffix(".busy"))):
+        publisher = publish(20, "1,700 msg/s")
+        late, _ = zip(*(ask() for _ in range(5)), strict=True)
+        publisher.communicate()
+    shutil.rmtree(OUT.with_suffix(".busy"))
+    print(
+        f"from the WAL {statistics.median(early):.2f} s, from files {statistics.median(late):.2f} s"
+    )
+    print(f"the last row was at most {max(ages):.2f} s old when the command started")
+
+
 def soak(args: argparse.Namespace) -> None:
     shutil.rmtree(OUT, ignore_errors=True)
     print("\nsoak at 1,700 msg/s with 5 s rotation\nminute  resident MB  threads  open files")
@@ -205,7 +236,7 @@ def soak(args: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (mix, fast, robot, unattended, idle, soak)}
+    parts = {part.__name__: part for part in (mix, fast, robot, unattended, idle, newest, soak)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["mix", "fast", "robot", "unattended", "idle"])
     parser.add_argument("--against", type=Path, help="another checkout, to run `robot` in too")

@@ -91,7 +91,7 @@ def contents(root):
 @LIVE_FORMATS
 def test_it_recovers_with_its_own_settings_and_state(name, tmp_path, thadam):
     root = copy(name, tmp_path)
-    assert tables(root) == {"sampled": [0, 3, 6], "changes": [0, 5], "sums": [10]}
+    assert tables(root) == {"sampled": [0, 3, 6, 9], "changes": [0, 5, 10], "sums": [10, 35]}
     assert thadam("recover", root, "--close-windows")[0] == 0
     assert tables(root) == {"sampled": [0, 3, 6, 9], "changes": [0, 5, 10], "sums": [10, 35, 21]}
     assert json.loads(thadam("inspect", root, "--json")[1])["topics"]["/r1/t"]["stored"] == 13
@@ -103,8 +103,8 @@ def test_commands_that_only_read_leave_it_as_it_is(name, tmp_path, thadam):
     root = copy(name, tmp_path)
     before = contents(root)
     summary = json.loads(thadam("inspect", root, "--json")[1])
-    assert [table["accounting"]["matched"] for table in summary["tables"]] == [8, 8, 8]
-    assert summary["topics"]["/r1/t"]["stored"] == 8
+    assert [table["accounting"]["matched"] for table in summary["tables"]] == [13, 13, 13]
+    assert summary["topics"]["/r1/t"]["stored"] == 13
     (tmp_path / "labels.csv").write_text(LABELS)
     config = save(tmp_path / "p.yaml", PIPELINE)
     assert thadam("replay", root, "--config", config, "-o", tmp_path / "again")[0] == 0

@@ -20,6 +20,7 @@ from support.pipelines import dataset, document, fields, save
 from support.s3 import KEY_ID, SECRET, finished_files
 from thadam_ros.model.errors import Code, Problem
 from thadam_ros.store.reader import FolderReader
+from thadam_ros.store.tree import FileTree
 
 
 def contents(folder):
@@ -54,7 +55,7 @@ def test_a_copy_without_the_catalog_and_a_bucket_give_the_same_answers(s3, tmp_p
     ]
     assert (len(rows["parquet/d"]), len(tags), len(kept)) == (18, 2, 2)
     assert contents(FolderReader(tmp_path / "copy")) == expected
-    assert contents(FolderReader(Path(s3.bucket, "r7"), bucket)) == expected
+    assert contents(FolderReader(Path(s3.bucket, "r7"), FileTree(bucket))) == expected
 
 
 @pytest.mark.parametrize("is_migrated", [False, True])

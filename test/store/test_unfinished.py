@@ -41,7 +41,10 @@ def test_a_crashed_nodes_folder_until_it_is_recovered(earlier_run, tmp_path, tha
         put(capture, range(3) if earlier_run else ())
     with capturing(live(), root, crash=True) as capture:
         put(capture, range(3, 8))
-    assert_all_say(thadam, commands(root, "d", "v", tmp_path), f"thadam recover {root}")
+    for command in commands(root, "d", "v", tmp_path):
+        status, _, errors = thadam(*command)
+        needs_files = command[0] in ("inspect", "compact", "upload")
+        assert (status == 3, f"thadam recover {root}" in errors) == (needs_files, needs_files)
 
     assert thadam("recover", root)[0] == 0
     status, output, _ = thadam("sql", root, "SELECT count(*) FROM d")
@@ -55,8 +58,9 @@ def test_a_crashed_nodes_folder_until_it_is_recovered(earlier_run, tmp_path, tha
 def test_a_node_that_had_to_leave_a_backlog(tmp_path, thadam):
     with capturing(live(sinks=[sink(max_disk=1)]), tmp_path) as capture:
         put(capture, range(3))
-    status, _, errors = thadam("sql", tmp_path, "SELECT 1")
+    status, _, errors = thadam("inspect", tmp_path)
     assert (status, "thadam recover" in errors) == (3, True)
+    assert thadam_ros.sql(tmp_path, "SELECT v FROM d")["v"].to_pylist() == [0, 1, 2]
 
 
 def test_a_running_node_and_a_table_that_was_retired_leave_nothing_unfinished(tmp_path, thadam):
@@ -65,8 +69,7 @@ def test_a_running_node_and_a_table_that_was_retired_leave_nothing_unfinished(tm
         put(capture, [0])
     with capturing(live(both, sinks=[sink(datasets=["d"]), sink("other")]), tmp_path) as capture:
         put(capture, [1])
-        status, _, errors = thadam("sql", tmp_path, "SELECT 1")
-        assert (status, "a node is writing" in errors) == (0, True)
+        assert thadam("inspect", tmp_path)[::2] == (0, "")
     assert thadam("inspect", tmp_path)[::2] == (0, "")
 
 

@@ -2,12 +2,13 @@
 
 import errno
 import os
+import random
 import shutil
 
 import pytest
 
 from support import T0
-from support.capture import STREAM, capturing, live, put, received
+from support.capture import STREAM, capturing, live, put, received, wal_payloads
 from support.folders import flip, problems
 from support.pipelines import column, stored
 from thadam_ros import read_bag
@@ -16,8 +17,9 @@ from thadam_ros.system import disk
 from thadam_ros.system.disk import Room
 from thadam_ros.wal.log import Wal
 from thadam_ros.wal.options import WalOptions
-from thadam_ros.wal.reader import WalReader
+from thadam_ros.wal.reader import WalReader, list_files
 from thadam_ros.wal.received import Received, Stream
+from thadam_ros.wal.wal_file import WalFileWriter
 
 
 def read(wal):
@@ -142,3 +144,23 @@ def test_snapshots_that_overlap_are_both_converted_with_a_warning(tmp_path, thad
             capture.snapshot()
     status, _, errors = thadam("convert", tmp_path / "data/snapshots", "-o", tmp_path / "out")
     assert (status, errors.count(" overlaps "), len(stored(tmp_path / "out", "t"))) == (0, 1, 3)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_many_frames_are_walked_as_the_mcap_library_reads_them(seed, tmp_path):
+    rng = random.Random(seed)
+    streams = [Stream(Channel(f"/t{number}", "", "json")) for number in range(5)]
+    (tmp_path / "wal").mkdir()
+    writer = WalFileWriter(path := tmp_path / "wal/000000000000.mcap")
+    gaps = []
+    for _ in range(400):
+        count = rng.randint(1, 30)
+        payloads = [rng.randbytes(rng.choice([0, 1, 9, 200])) for _ in range(count)]
+        frame = Received.of(rng.choice(streams), payloads, range(count))
+        frame.after_gap = [rng.random() < 0.005 for _ in range(count)]
+        gaps += frame.after_gap
+        writer.append(frame)
+    writer.seal()
+    (batch,) = WalReader(pytest.fail).batches(list_files(path.parent), START, 2**23)
+    assert [own.payload for own in batch.messages()] == list(wal_payloads(tmp_path, None))
+    assert batch.after_gap.tolist() == gaps

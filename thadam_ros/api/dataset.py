@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import pyarrow as pa
@@ -12,8 +13,13 @@ import pyarrow.dataset as ds
 
 from thadam_ros.model.columns import PARTITION
 from thadam_ros.source.folders import look_under, united_tables
+from thadam_ros.source.needs import Needed
+from thadam_ros.source.selection import Selection
+from thadam_ros.source.tail import with_tail
+from thadam_ros.store.footers import day_of
 from thadam_ros.store.reader import FolderReader
 from thadam_ros.store.tables import VersionFolder, find_table, old_names_of, reconciled
+from thadam_ros.system.disk import Scratch
 
 log = logging.getLogger(__name__)
 
@@ -24,44 +30,45 @@ def open_dataset(data_dir: str | os.PathLike[str], dataset: str) -> ds.Dataset:
     `dataset` is a dataset's id or its exact topic, or `sink/dataset` if several sinks have it.
     Files of older schema versions are given the newest one's columns. Arrow can add, drop and
     widen columns as it scans, but not rename them, so a version from before a rename is held in
-    memory.
+    memory. So are the rows that are only in the WAL.
 
     >>> _ = thadam_ros.convert("bags", "out")
     >>> thadam_ros.open_dataset("out", "/odom").count_rows()
     402
     """
-    folders = look_under(Path(data_dir)).folders or [FolderReader(Path(data_dir))]
-    for own in (own for folder in folders for own in folder.unfinished()):
-        log.warning("%s", own.problem)
-    # Given an id, no other table's files need be listed.
-    id = re.fullmatch(r"(?:[\w-]+/)?([\w-]+)", dataset)
-    tables = united_tables(folders, lambda _: True, id[1]) if id else []
-    if not any(dataset in (table.dataset, table.name) for table in tables):
-        tables = united_tables(folders, lambda name: name == dataset)
-    table = find_table(tables, dataset)
-    parts = [_open_version(version, table.schema) for version in table.versions]
+    path = Path(data_dir)
+    with Scratch() as scratch:
+        found = look_under(path).folders or [FolderReader(path)]
+        folders = [with_tail(own, Selection(), Needed.named([dataset]), scratch) for own in found]
+        for own in (own for folder in folders for own in folder.unfinished()):
+            log.warning("%s", own.problem)
+        # Given an id, no other table's files need be listed.
+        id = re.fullmatch(r"(?:[\w-]+/)?([\w-]+)", dataset)
+        tables = united_tables(folders, lambda _: True, id[1]) if id else []
+        if not any(dataset in (table.dataset, table.name) for table in tables):
+            tables = united_tables(folders, lambda name: name == dataset)
+        table = find_table(tables, dataset)
+        parts = [part for own in table.versions for part in _open_version(own, table.schema)]
     return parts[0] if len(parts) == 1 else ds.dataset(parts)
 
 
-def _open_version(version: VersionFolder, newest: pa.Schema) -> ds.Dataset:
-    day = pa.field(PARTITION, pa.string())
-
-    def scan(schema: pa.Schema) -> ds.Dataset:
-        return ds.dataset(
-            [str(path) for path in version.files],
-            schema.append(day),
-            "parquet",
-            partitioning=ds.partitioning(pa.schema([day]), flavor="hive"),
-            partition_base_dir=str(version.folder),
-        )
-
-    old = version.schema
-    if _can_scan_as(old, newest):
-        return scan(newest)
-    old_names = [*old_names_of(old, newest), PARTITION]
-    schema = newest.append(day)
-    batches = [reconciled(batch, old_names, schema) for batch in scan(old).to_batches()]
-    return ds.InMemoryDataset(batches, schema)
+def _open_version(version: VersionFolder, newest: pa.Schema) -> Iterator[ds.Dataset]:
+    """The files that will outlast this call are read later, if they can be, and the others now."""
+    schema = newest.append(pa.field(PARTITION, pa.string()))
+    can_wait = _can_scan_as(version.schema, newest)
+    later = [path for path in version.files if can_wait and version.tree.is_lasting(path)]
+    if later:
+        yield version.tree.dataset(later, schema)
+    if now := sorted({*version.files} - {*later}):
+        old_names = [*old_names_of(version.schema, newest), PARTITION]
+        batches = [
+            reconciled(
+                rows.append_column(PARTITION, pa.repeat(day_of(path), len(rows))), old_names, schema
+            )
+            for path in now
+            for rows in version.tree.open(path).iter_batches()
+        ]
+        yield ds.InMemoryDataset(batches, schema)
 
 
 def _can_scan_as(old: pa.Schema, new: pa.Schema) -> bool:

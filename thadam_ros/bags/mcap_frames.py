@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,6 +14,7 @@ from thadam_ros.model.arrays import Array, Ints, gather, offsets_of, ranks_of
 from thadam_ros.model.batch import RECORD_BITS, MessageBatch
 
 _NO_INDEX = np.zeros(0, np.int64)
+_FEWEST_SIDE_BY_SIDE = 64
 
 
 @dataclass
@@ -67,6 +68,42 @@ def walk_records(
         at = end
     gaps = [number for number in gaps if number < len(offsets)]
     return Records(np.array(offsets, np.int64), at, whole and at == size, gaps)
+
+
+def walk_frames(
+    frames: Sequence[bytes], head_bytes: int, define: Callable[[int, bytes], None]
+) -> Iterator[Records]:
+    """The records of each of the WAL's frames, which mostly have just messages after their head."""
+    found = _walk_side_by_side(frames, head_bytes) if len(frames) >= _FEWEST_SIDE_BY_SIDE else {}
+    for number, frame in enumerate(frames):
+        if number in found:
+            yield Records(found[number], len(frame))
+        else:
+            yield walk_records(np.frombuffer(frame, np.uint8), define)
+
+
+def _walk_side_by_side(frames: Sequence[bytes], head_bytes: int) -> dict[int, Ints]:
+    """Take a step in all frames at once. Gives the offsets in each that its messages fill."""
+    data = np.frombuffer(b"".join([*frames, bytes(head_bytes + RECORD.size)]), np.uint8)
+    bounds = offsets_of(np.array(list(map(len, frames))))
+    owners = np.flatnonzero(
+        (data[bounds[:-1]] == mcap.FRAME_NUMBER) & (np.diff(bounds) > head_bytes)
+    )
+    at = bounds[owners] + head_bytes
+    steps = [_NO_INDEX]
+    filled: list[int] = []
+    while len(owners) >= _FEWEST_SIDE_BY_SIDE // 4:
+        lengths = gather(data, at + 1, "<i8")
+        left = bounds[owners + 1] - at - RECORD.size
+        is_message = (data[at] == mcap.MESSAGE) & (lengths >= MIN_MESSAGE_LENGTH)
+        steps.append(at)
+        filled += owners[is_message & (lengths == left)].tolist()
+        goes_on = is_message & (lengths < left)
+        at = (at + RECORD.size + lengths)[goes_on]
+        owners = owners[goes_on]
+    offsets = np.sort(np.concatenate(steps))
+    cuts = np.searchsorted(offsets, bounds).tolist()
+    return {own: offsets[cuts[own] : cuts[own + 1]] - bounds[own] for own in filled}
 
 
 def without_zeroed_end(data: Array, records: Records, following: bytes) -> Records:

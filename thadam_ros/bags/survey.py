@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from thadam_ros.bags.bag import Bag
-from thadam_ros.bags.split import BATCH_BYTES, Needs, Part, Wanted
+from thadam_ros.bags.split import BATCH_BYTES, EVERYTHING, Needs, Part, Wanted
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.messages.types import TF_MESSAGE, MessageType, is_bulky
 from thadam_ros.messages.view import HEADER_STAMP
@@ -25,39 +25,16 @@ _STAMP_BYTES = 8
 _CLOCK_TYPE = "rosgraph_msgs/msg/Clock"
 
 
-class SurveyedBag:
-    """A bag that adds all that it reads to `survey`, whatever its reader needs.
+class Surveyor:
+    """Adds raw messages to `survey`. With no `definitions` it takes only their log times."""
 
-    With no `definitions` it takes only log times, which an index often has.
-    """
-
-    def __init__(self, bag: Bag, definitions: Definitions | None) -> None:
+    def __init__(self, definitions: Definitions | None) -> None:
         self.survey = Survey()
-        self._bag = bag
         self._definitions = definitions
         self._stamp_place = cache(self._find_stamp)
 
-    @property
-    def progress(self) -> float:
-        """How much has been read, from 0 to 1."""
-        return self._bag.progress
-
-    def batches(
-        self, after: int, needs: Needs, batch_bytes: int, until: int
-    ) -> Iterator[MessageBatch]:
-        """The messages past position `after`, up to `until`, whatever their times."""
-        wider = _SurveyNeeds(needs, lambda channel: self._stamp_place(channel) is not None)
-        for batch in self._bag.batches(after, wider, batch_bytes, until):
-            self._add(batch, wider)
-            yield batch
-
-    def read_all(self) -> Survey:
-        """Survey it for no other reader."""
-        for _ in self.batches(START, Needs(lambda _: False), BATCH_BYTES, LATEST):
-            pass
-        return self.survey
-
-    def _add(self, batch: MessageBatch, needs: Needs) -> None:
+    def add(self, batch: MessageBatch, needs: Needs = EVERYTHING) -> None:
+        """Take in messages, of which at least what is needed has been read."""
         topics = {channel.topic: number for number, channel in enumerate(batch.channels)}
         numbers = np.array([topics[channel.topic] for channel in batch.channels], np.uint16)
         places = [needs.part(c) is not Part.TIME and self._stamp_place(c) for c in batch.channels]
@@ -83,6 +60,34 @@ class SurveyedBag:
         if message.name == _CLOCK_TYPE or _begins_with_header(message):
             return _ENCAPSULATION
         return _ENCAPSULATION + 4 if message.name == TF_MESSAGE else None
+
+
+class SurveyedBag(Surveyor):
+    """A bag that adds all that it reads to `survey`, whatever its reader needs."""
+
+    def __init__(self, bag: Bag, definitions: Definitions | None) -> None:
+        super().__init__(definitions)
+        self._bag = bag
+
+    @property
+    def progress(self) -> float:
+        """How much has been read, from 0 to 1."""
+        return self._bag.progress
+
+    def batches(
+        self, after: int, needs: Needs, batch_bytes: int, until: int
+    ) -> Iterator[MessageBatch]:
+        """The messages past position `after`, up to `until`, whatever their times."""
+        wider = _SurveyNeeds(needs, lambda channel: self._stamp_place(channel) is not None)
+        for batch in self._bag.batches(after, wider, batch_bytes, until):
+            self.add(batch, wider)
+            yield batch
+
+    def read_all(self) -> Survey:
+        """Survey it for no other reader."""
+        for _ in self.batches(START, Needs(lambda _: False), BATCH_BYTES, LATEST):
+            pass
+        return self.survey
 
 
 def timeline_of_bag(bag: Bag) -> Timeline:

@@ -9,11 +9,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from thadam_ros.capture.follower import WalFollower
-from thadam_ros.capture.pipeline import (
-    check_can_replace,
-    check_can_start,
-    with_generated,
-)
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.generate.automatic import AutoDatasets
 from thadam_ros.housekeeping.background import upload_targets
@@ -23,6 +18,11 @@ from thadam_ros.model.counts import TableCounts
 from thadam_ros.model.errors import Problem
 from thadam_ros.model.times import SECOND
 from thadam_ros.store.records import FileEntry, NodeRunState
+from thadam_ros.tables.live import (
+    check_can_replace,
+    check_can_start,
+    with_generated,
+)
 from thadam_ros.tables.table import Table, TableState
 from thadam_ros.tables.table_set import TableSet
 from thadam_ros.wal.scan import WalFile

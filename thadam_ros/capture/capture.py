@@ -17,7 +17,6 @@ from thadam_ros.capture.forecast import Forecast
 from thadam_ros.capture.health import Health, Rises, SourceState
 from thadam_ros.capture.latched import HeldMessages
 from thadam_ros.capture.monitor import Monitor
-from thadam_ros.capture.pipeline import configure_logs
 from thadam_ros.capture.recovery import Recovery, end_if_foreign
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.housekeeping.background import Housekeeping, housekeeping_settings
@@ -28,6 +27,7 @@ from thadam_ros.store.folder import STAGING, DataFolder
 from thadam_ros.store.records import NodeRunState
 from thadam_ros.store.status import StatusFile
 from thadam_ros.system import disk
+from thadam_ros.tables.live import configure_logs
 from thadam_ros.timing.leaps import LeapFinder
 from thadam_ros.wal.bag_folder import take_snapshot
 from thadam_ros.wal.log import Wal
@@ -226,6 +226,7 @@ class Capture:
                 self.queue.put(Event(pauses=True).at(log_time))
             self.builder.pauses.append((log_time, LATEST))
             self.wal.holes.open(log_time)
+            self._wake.set()
 
     def resume(self, log_time: int) -> None:
         """End a pause, with the latched messages that came during it."""
@@ -238,6 +239,7 @@ class Capture:
                 self.topics[topic].paused -= count
             for route, own in held.by_route().items():
                 self._store(own, route)
+            self._wake.set()  # Until the catalog has the pause, `check` would take it for a gap.
 
     def set_tags(self, tags: Mapping[str, str], log_time: int) -> None:
         """Label what is recorded from now on. An empty value ends a tag."""

@@ -6,7 +6,6 @@ import json
 from collections.abc import Callable, Iterable, Mapping
 
 from thadam_ros.capture.latched import LatchedRows
-from thadam_ros.capture.pipeline import LivePipeline, NewTopics
 from thadam_ros.incidents.wal_feed import WalFeed
 from thadam_ros.model.batch import START, MessageBatch
 from thadam_ros.model.errors import ThadamError
@@ -15,10 +14,11 @@ from thadam_ros.store.inventory import Inventory
 from thadam_ros.store.records import Changes, Checkpoint, FileEntry, LiveProgress
 from thadam_ros.system.disk import NoRoomError
 from thadam_ros.system.process import Deadline
+from thadam_ros.tables.live import LivePipeline, NewTopics
+from thadam_ros.tables.live_recording import count_stored
 from thadam_ros.tables.table import Table
 from thadam_ros.wal.logs import Logs
 from thadam_ros.wal.reader import LIVE_BATCH_BYTES, WalReader, end_of_frame
-from thadam_ros.wal.received import is_event
 
 
 class WalFollower:
@@ -92,9 +92,7 @@ class WalFollower:
             self._latched.add(unread)
             self.live.recording.note_messages(unread)
             self.feed.feed(unread)
-            for index, count in unread.counts().items():
-                if not is_event(channel := unread.channels[index]):
-                    self.logs.topics[channel.topic].stored += count
+            count_stored(self.logs.topics, unread)
 
     def commit(self, tables: Iterable[Table] = (), everything: bool = True) -> None:
         """Commit these tables, and in any case the counts and whatever else is pending.

@@ -13,14 +13,6 @@ from pathlib import Path
 from thadam_ros.capture.builder import News, TableBuilder
 from thadam_ros.capture.follower import WalFollower
 from thadam_ros.capture.latched import LatchedRows
-from thadam_ros.capture.pipeline import (
-    LivePipeline,
-    NewTopics,
-    check_can_start,
-    configure_logs,
-    with_generated,
-)
-from thadam_ros.capture.recording import LiveRecording
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.generate.automatic import AutoDatasets
 from thadam_ros.housekeeping.background import upload_targets
@@ -45,6 +37,14 @@ from thadam_ros.store.records import (
 from thadam_ros.store.unfinished import problems_left
 from thadam_ros.system.disk import NoRoomError, Room
 from thadam_ros.system.machine import is_same_machine, this_machine
+from thadam_ros.tables.live import (
+    LivePipeline,
+    NewTopics,
+    check_can_start,
+    configure_logs,
+    with_generated,
+)
+from thadam_ros.tables.live_recording import LiveRecording
 from thadam_ros.wal.log import Wal
 from thadam_ros.wal.logs import Logs
 from thadam_ros.wal.reader import end_of_frame

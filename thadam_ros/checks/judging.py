@@ -31,8 +31,9 @@ from thadam_ros.model.findings import MAX_SPANS, SEVERITIES, Finding, finding
 from thadam_ros.model.times import SECOND, format_time
 from thadam_ros.model.topics import tf_topics
 from thadam_ros.signals.shapes import TableShape
+from thadam_ros.source.needs import Needed, names_topic
 from thadam_ros.source.periods import clock_findings
-from thadam_ros.source.source import Source, names_topic
+from thadam_ros.source.source import Source
 from thadam_ros.store.reader import RecordingInfo
 from thadam_ros.timing.timeline import Timeline, intersection
 
@@ -75,7 +76,7 @@ class Judge:
     """Loads a source, and judges its recordings one at a time."""
 
     def __init__(self, source: Source, rules: Rules) -> None:
-        source.load(lambda _: True, is_judged=True)
+        source.load(Needed(), is_judged=True)
         self.recordings = [
             *source.recordings,
             *(own for own in source.unconverted if own.path not in source.copies),

@@ -20,7 +20,8 @@ from thadam_ros.signals.parser import parse_expression
 from thadam_ros.signals.shapes import is_event_topic
 from thadam_ros.signals.syntax import Expression, Node, Signal, SignalError, signals_in
 from thadam_ros.signals.terms import first_signal
-from thadam_ros.source.source import Source, names_topic
+from thadam_ros.source.needs import names_topic
+from thadam_ros.source.source import Source
 
 _MAX_NAMED = 100
 

@@ -86,6 +86,8 @@ def _show_folder(summary: dict[str, Any], verbose: bool) -> None:
         ("table", "rows", "files", "size", "from", "length"),
         [(t["table"], t["rows"], t["files"], format_size(t["bytes"]), *_span(t)) for t in tables],
     )
+    if waiting := sum(table["rows_in_wal"] for table in tables):
+        say(f"{waiting:,} of these rows are only in the WAL so far")
     _section(
         "Recordings",
         ("recording", "messages", "from", "length", "bag"),

@@ -72,10 +72,10 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _check_as_the_node_does(pipeline: Pipeline, data_dir: Path) -> None:
-    from thadam_ros.capture.pipeline import check_can_start
     from thadam_ros.generate.proposals import read_history
     from thadam_ros.mqtt.source import check_mqtt_sources
     from thadam_ros.store.folder import check_catalog_exists
+    from thadam_ros.tables.live import check_can_start
 
     if data_dir.exists() and not data_dir.is_dir():
         raise UsageError(f"{data_dir} is not a folder")

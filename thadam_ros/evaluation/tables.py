@@ -24,8 +24,9 @@ from thadam_ros.signals.statistics import (
     with_names,
 )
 from thadam_ros.signals.syntax import Expression, Signal
+from thadam_ros.source.needs import Needed, names_topic
 from thadam_ros.source.rows import RunRows
-from thadam_ros.source.source import Source, names_topic
+from thadam_ros.source.source import Source
 from thadam_ros.store.tables import matching_tables
 from thadam_ros.tf.buffer import Buffers, load_buffers
 from thadam_ros.tf.lookup import Reach
@@ -95,7 +96,8 @@ class Tables:
         names = [name for signal in signals for name in sources_of(signal)]
         names += tf_topics(self.settings.namespace) if any(own.frames for own in signals) else ()
         names += [CLOCK_TOPIC] if self.settings.clock == "sim" else []
-        self.source.load_named(names, with_fixes=any(needs_origin(own.root) for own in expressions))
+        with_fixes = any(needs_origin(own.root) for own in expressions)
+        self.source.load(Needed.named(names, with_fixes=with_fixes))
 
     def within(self, recording: str) -> Tables:
         """Those of one recording."""

@@ -28,7 +28,9 @@ class AutoDatasets:
     The file is the memory that keeps ids fixed across restarts, and users may edit it.
     """
 
-    def __init__(self, root: Path, history: History) -> None:
+    def __init__(self, root: Path, history: History, level: int = logging.INFO) -> None:
+        """Each new dataset is logged at this `level`."""
+        self._level = level
         self._path = root / GENERATED_FILE
         self._history = history
         self._is_saved = self._path.exists()
@@ -91,7 +93,7 @@ class AutoDatasets:
         text, used = add_datasets(self._text, str(self._path), proposals, self._history, reserved)
         for proposal in used:
             for note in ("has a generated dataset", *proposal.notes):
-                log.info("%s: %s", proposal.topic, note)
+                log.log(self._level, "%s: %s", proposal.topic, note)
         if not may_save:
             self._is_saved = True  # So that `save` leaves the user's broken file alone.
         elif text != self._text:

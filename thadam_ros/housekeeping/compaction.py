@@ -120,7 +120,7 @@ class Compactor(Closing):
         self._check_stop()
         registered = registered_names(self._root, Path(day))
         seen = _Day({}, {})
-        for file in self._inventory.files_in(day):
+        for file in self._folder.catalog.files_in(day):
             name = Path(file.path).name
             states = self._inventory.outbox.states(file.path)
             # One that may have been sent unrecorded would arrive again under its new name.

@@ -29,7 +29,7 @@ from thadam_ros.model.errors import Problem, UnreadableError, unread
 from thadam_ros.store.attachments import TagChange, changes_in, read_tags, stage_tags
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.store.records import INCIDENTS, TAGS, Attachment, Changes, RecordingEntry
-from thadam_ros.store.tables import FileTree
+from thadam_ros.store.tree import FileTree
 from thadam_ros.system import disk
 from thadam_ros.system.disk import NoRoomError
 from thadam_ros.wal.received import is_event

@@ -16,7 +16,7 @@ from thadam_ros.model.batch import Channel, Message, MessageBatch, RecordingId
 from thadam_ros.model.options import digest
 from thadam_ros.model.times import format_time
 from thadam_ros.store.attachments import Incident
-from thadam_ros.store.folder import DataFolder
+from thadam_ros.store.folder import Folder
 from thadam_ros.store.records import FACTS_FILE, INCIDENTS, Attachment, Changes
 from thadam_ros.system import disk
 from thadam_ros.wal.bag_folder import write_bag
@@ -54,7 +54,7 @@ def key_of(window: Window, recording: RecordingId) -> str:
 
 
 def stage_incident(
-    folder: DataFolder,
+    folder: Folder,
     recording: RecordingId,
     window: Window,
     selection: TopicSelection,
@@ -106,7 +106,7 @@ def time_in_name(log_time: int) -> str:
     return format_time(log_time).replace("-", "").replace(":", "")
 
 
-def _free_name(folder: DataFolder, window: Window, key: str) -> str:
+def _free_name(folder: Folder, window: Window, key: str) -> str:
     """Simulated clocks come to the same times again and again, so a name may be taken."""
     time = time_in_name(window.fired)
     path = f"{INCIDENTS}/{time}_{window.trigger}"

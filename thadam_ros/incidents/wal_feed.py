@@ -22,7 +22,7 @@ from thadam_ros.model.topics import matches_any
 from thadam_ros.signals.facts import FactSearch
 from thadam_ros.signals.follower import BRIEF_ABSENCE
 from thadam_ros.store.attachments import stage_tags
-from thadam_ros.store.folder import DataFolder
+from thadam_ros.store.folder import Folder
 from thadam_ros.system.disk import NoRoomError
 from thadam_ros.system.process import Deadline, OutOfTimeError
 from thadam_ros.tables.following import LATE_MESSAGES
@@ -53,7 +53,7 @@ class WalFeed:
     def __init__(
         self,
         pipeline: Pipeline,
-        folder: DataFolder,
+        folder: Folder,
         logs: Logs,
         saved: Mapping[str, Any],
         search: FactSearch,

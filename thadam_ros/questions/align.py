@@ -21,6 +21,7 @@ from thadam_ros.signals.parser import parse_expression
 from thadam_ros.signals.series import BoundSignal, periods_of
 from thadam_ros.signals.syntax import Signal, Word
 from thadam_ros.signals.validity import Validity
+from thadam_ros.source.needs import Needed
 from thadam_ros.source.rows import RunRows
 from thadam_ros.source.source import Source
 from thadam_ros.source.spool import NamedArrays, without_ids
@@ -43,7 +44,7 @@ def answer_align(
     options.check(matching.method)
     signals = [_parse(name) for name in names]
     wanted = [signal.source.text for signal in signals]
-    source.load_named([*wanted, CLOCK_TOPIC] if clock == "sim" else wanted)
+    source.load(Needed.named([*wanted, CLOCK_TOPIC] if clock == "sim" else wanted))
     datasets = [_Dataset.of(source, signal, matching, drop_bad) for signal in signals]
     if len({dataset.table.dataset for dataset in datasets}) < len(datasets):
         raise UsageError("a dataset is named twice; name each one once")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -24,11 +24,15 @@ from thadam_ros.model.counts import TableCounts
 from thadam_ros.model.errors import Problem, UsageError
 from thadam_ros.model.times import LATEST, SECOND
 from thadam_ros.source.folders import RecordingFiles, bags_under, recordings_in, united_tables
+from thadam_ros.source.needs import Needed
+from thadam_ros.source.selection import Selection
+from thadam_ros.source.tail import with_tail
 from thadam_ros.source.timelines import timeline_of
 from thadam_ros.store.footers import log_time_range
 from thadam_ros.store.reader import FolderReader
 from thadam_ros.store.tables import StoredTable
 from thadam_ros.system import disk
+from thadam_ros.system.disk import Scratch
 from thadam_ros.timing.survey import Survey
 from thadam_ros.timing.timeline import Timeline
 
@@ -36,9 +40,18 @@ from thadam_ros.timing.timeline import Timeline
 def summarise_folder(root: Path, folders: Sequence[FolderReader]) -> dict[str, Any]:
     """The tables, live topics and disk use of a data folder, or of the `folders` under a root.
 
-    `rows` counts the files that are there now, and `accounting` all that was ever committed.
+    `rows` counts those that can be read now, and `accounting` all that there have ever been.
     """
-    unfinished = [str(own.problem) for folder in folders for own in folder.unfinished()]
+    left = [own for folder in folders for own in folder.unfinished()]
+    with Scratch() as scratch:
+        views = [with_tail(folder, Selection(), Needed(), scratch) for folder in folders]
+        left += [own for view in views if view not in folders for own in view.unfinished()]
+        unfinished = list(dict.fromkeys(str(own.problem) for own in left))
+        return _contents(root, views) | {"unfinished": unfinished}
+
+
+def _contents(root: Path, folders: Sequence[FolderReader]) -> dict[str, Any]:
+    added = {path for folder in folders for path in folder.added}
     stored = {table.name: table for table in united_tables(folders, lambda _: True)}
     top = next((own for own in folders if own.root == root), None) or FolderReader(root)
     counts = {name: TableCounts() for name in top.schemas}
@@ -52,7 +65,7 @@ def summarise_folder(root: Path, folders: Sequence[FolderReader]) -> dict[str, A
     tables = [
         {
             "table": name,
-            **_files(stored.get(name)),
+            **_files(stored.get(name), added),
             "accounting": counts[name].plain() if name in counts else None,
         }
         for name in sorted({*stored, *counts})
@@ -63,7 +76,6 @@ def summarise_folder(root: Path, folders: Sequence[FolderReader]) -> dict[str, A
         "recordings": _recordings(folders, list(stored.values())),
         "topics": {topic: count.summary() for topic, count in sorted(top.live_topics().items())},
         "problems": list(dict.fromkeys(map(str, [*problems, *top.catalog_problems]))),
-        "unfinished": unfinished,
         "disk": {area.name: disk.bytes_under(area, "") for area in areas},
         "free_disk": disk.free_bytes(root),
     }
@@ -107,20 +119,21 @@ def _times(timeline: Timeline | None) -> dict[str, Any]:
     return ends(timeline.start, timeline.end) | {"runs": runs}
 
 
-def _files(table: StoredTable | None) -> dict[str, Any]:
+def _files(table: StoredTable | None, added: Collection[Path]) -> dict[str, Any]:
     versions = table.versions if table else []
-    rows = []
+    rows = {}
     sizes = []
     times: list[int] = []
     for tree, path in ((version.tree, path) for version in versions for path in version.files):
         with suppress(FileNotFoundError):
             footer = tree.open(path).metadata
-            sizes.append(tree.info(path).size or 0)
-            rows.append(footer.num_rows)
+            sizes += [] if path in added else [tree.info(path).size or 0]
+            rows[path] = footer.num_rows
             times += log_time_range(footer)
     return {
         "folders": [version.folder.name for version in versions],
-        "rows": sum(rows),
+        "rows": sum(rows.values()),
+        "rows_in_wal": sum(count for path, count in rows.items() if path in added),
         "files": len(sizes),
         "bytes": sum(sizes),
         "start": min(times, default=None),

@@ -33,9 +33,10 @@ from thadam_ros.model.columns import TIMESTAMP
 from thadam_ros.model.errors import UsageError
 from thadam_ros.model.times import NANOSECONDS
 from thadam_ros.questions.output import Rows
+from thadam_ros.source.needs import Needed
 from thadam_ros.source.rows import TIMING_COLUMNS
 from thadam_ros.source.selection import Span
-from thadam_ros.source.source import Source, names_topic
+from thadam_ros.source.source import Source
 from thadam_ros.source.type_changes import describe_types
 from thadam_ros.store.footers import log_time_range, recording_of
 from thadam_ros.store.tables import StoredTable, VersionFolder, old_names_of
@@ -89,11 +90,11 @@ def answer_sql(source: Source, query: str | None) -> Iterator[Rows]:
     """A query's result or, with none, the views and their columns."""
     text = query or "show"
     words = re.findall(r"[\w-]+", text) + re.findall(r"\w+", text)
-    source.load(
-        lambda topic: bool(_WANTS_ALL.search(text)) or any(names_topic(w, topic) for w in words)
-    )
+    wants_all = bool(_WANTS_ALL.search(text))
+    source.load(Needed() if wants_all else Needed.named(words))
+    built_in = [name for name in _BUILT_IN if wants_all or name in text.lower()]
     with database(source.scratch, "sql", QUERY_MEMORY) as db:
-        names = _create_views(db, source)
+        names = _create_views(db, source, built_in)
         if query is None:
             yield _listing(db, names)
             return
@@ -154,7 +155,7 @@ def _refuse_unquoted_column(source: Source, query: str) -> None:
             raise UsageError(f'the dots in {name} are part of its name; write it as "{name}"')
 
 
-def _create_views(db: Any, source: Source) -> list[tuple[str, str]]:
+def _create_views(db: Any, source: Source, built_in: Sequence[str]) -> list[tuple[str, str]]:
     """Returns each view's name, plain and as SQL.
 
     Each table is `sink.dataset`, and the first sink's also has the bare name.
@@ -173,8 +174,8 @@ def _create_views(db: Any, source: Source) -> list[tuple[str, str]]:
             db.execute(f"CREATE VIEW IF NOT EXISTS {quoted(table.dataset)} AS FROM {view}")
     db.execute("CREATE SCHEMA IF NOT EXISTS thadam")
     taken = {name.lower() for name in names}
-    for name, rows in built_in_tables(source).items():
-        db.register("incoming", rows)
+    for name in built_in:
+        db.register("incoming", _BUILT_IN[name](source))
         db.execute(f"CREATE TABLE IF NOT EXISTS thadam.{name} AS FROM incoming")
         db.unregister("incoming")
         db.execute(f"CREATE VIEW IF NOT EXISTS {name} AS FROM thadam.{name}")
@@ -229,7 +230,7 @@ def _select(table: StoredTable, source: Source) -> str:
         )
         columns += f", thadam_run({_TIMING}) AS _run" if source.has_runs else ""
         paths = version.files or [version.example or version.folder]
-        files = ", ".join(literal(glob.escape(str(path))) for path in paths)
+        files = ", ".join(literal(glob.escape(version.tree.place(path))) for path in paths)
         rows = f"read_parquet([{files}], hive_partitioning = false)"
         parts.append(f"SELECT {columns} FROM {rows} WHERE {_condition(source, version)}")
     return " UNION ALL ".join(parts)
@@ -286,17 +287,12 @@ def _listing(db: Any, views: list[tuple[str, str]]) -> Rows:
     return Rows(batch.schema, iter([batch]))
 
 
-def built_in_tables(source: Source) -> dict[str, pa.Table]:
-    """Each by its name, with the rows of the selected recordings."""
-    recordings = [
+def _recordings(source: Source) -> pa.Table:
+    rows = [
         vars(info) | {"_recording": info.name, "path": _text(info.path)}
         for info in source.recordings
     ]
-    return {
-        "recordings": pa.Table.from_pylist(recordings, _RECORDINGS),
-        "tags": _tags(source),
-        "incidents": _incidents(source),
-    }
+    return pa.Table.from_pylist(rows, _RECORDINGS)
 
 
 def _text(path: object) -> str | None:
@@ -324,6 +320,10 @@ def _incidents(source: Source) -> pa.Table:
                 place = {"path": _text(path.absolute()), "_recording": incident.recording}
                 rows.append(vars(incident) | place)
     return pa.Table.from_pylist(rows, _INCIDENTS)
+
+
+_BUILT_IN = {"recordings": _recordings, "tags": _tags, "incidents": _incidents}
+"""What gives each table that every source has, with the rows of the selected recordings."""
 
 
 def check_only_reads(db: Any, query: str) -> None:

@@ -19,6 +19,7 @@ from thadam_ros.model.errors import UsageError
 from thadam_ros.model.times import SECOND
 from thadam_ros.model.topics import tf_topics
 from thadam_ros.questions.output import Rows
+from thadam_ros.source.needs import Needed
 from thadam_ros.source.selection import Span
 from thadam_ros.source.source import Source
 from thadam_ros.tf.buffer import Edge, TfBuffer, load_buffers
@@ -57,7 +58,7 @@ class TfQuestion:
 
 def answer_tree(source: Source, namespace: str | None) -> Rows:
     """A row for each edge, from the roots down. Rates are in Hz, and gaps in seconds."""
-    source.load_named(tf_topics(namespace))
+    source.load(Needed.named(tf_topics(namespace)))
     lines = [
         {"_recording": recording, "_run": run, **line}
         for (recording, run), buffer in load_buffers(source, namespace).items()
@@ -111,7 +112,7 @@ def answer_poses(source: Source, question: TfQuestion) -> Rows:
     if question.on and question.rate:
         raise UsageError("give either a topic whose stamps to use or a rate, not both")
     grid = None if question.rate is None else Grid(question.rate)
-    source.load_named([*tf_topics(question.namespace), *filter(None, [question.on])])
+    source.load(Needed.named([*tf_topics(question.namespace), *filter(None, [question.on])]))
     buffers = load_buffers(source, question.namespace)
     reach = Reach(MAX_GAP if question.max_gap is None else question.max_gap)
     series = TfSeries(source, buffers, (question.target, question.frame), reach)

@@ -19,7 +19,8 @@ from thadam_ros.store.tables import StoredTable
 from thadam_ros.timing.gaps import Period
 from thadam_ros.timing.timeline import intersection
 
-_CLOCK_SLACK = 60 * SECOND
+CLOCK_SLACK = 60 * SECOND
+"""How far a log time that is on the wall clock may be from the node's own note of that."""
 _ENDINGS = {NodeRunState.CRASHED: "had crashed", NodeRunState.RUNNING: "had crashed"}
 
 
@@ -100,7 +101,7 @@ class Periods:
             extents = {0: (self._timeline.start, self._timeline.end)}
         runs = dict(enumerate(self._accounts.node_runs, 1))
         on_wall_clock = [
-            runs[number].start - _CLOCK_SLACK
+            runs[number].start - CLOCK_SLACK
             <= self._timeline.log_time(first)
             <= runs[number].end + DAY
             for number, (first, _) in extents.items()

@@ -9,9 +9,7 @@ from __future__ import annotations
 
 import logging
 import os
-import re
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -31,7 +29,7 @@ from thadam_ros.model.batch import RecordingId
 from thadam_ros.model.errors import Code, IncompleteError, Problem, UsageError, Warnings, suggest
 from thadam_ros.model.facts import Origin, RecordingFacts
 from thadam_ros.model.findings import some_of
-from thadam_ros.signals.fixes import have_fix, is_fix_channel
+from thadam_ros.signals.fixes import have_fix
 from thadam_ros.signals.shapes import TableShape
 from thadam_ros.source.folders import (
     RecordingFiles,
@@ -41,23 +39,20 @@ from thadam_ros.source.folders import (
     recordings_in,
     united_tables,
 )
+from thadam_ros.source.needs import Needed, names_topic
 from thadam_ros.source.rows import TIMING_COLUMNS, RunRows, by_run, in_time_order
 from thadam_ros.source.selection import Selection, Span, tagged_stretches
+from thadam_ros.source.tail import with_tail
 from thadam_ros.source.timelines import timeline_of
 from thadam_ros.source.type_changes import describe_types, refuse_columns_of_one_type
 from thadam_ros.store.reader import FolderReader, RecordingInfo, oldest_first
-from thadam_ros.store.status import is_node_running
 from thadam_ros.store.tables import StoredTable, matching_tables, only_table
 from thadam_ros.store.unfinished import Unfinished
-from thadam_ros.system.disk import Closing, scratch_folder
+from thadam_ros.system.disk import Closing, Scratch
 from thadam_ros.timing.timeline import Timeline, intersection
 
 log = logging.getLogger(__name__)
 
-_ID_SUFFIX = r"(_[0-9a-f]{4}|_[A-Z]\w*)*"
-"""What a generated id has after its topic's name, if that name was taken or its type changed."""
-
-TopicTest = Callable[[str], bool]
 _MAX_NAMED = 5
 
 
@@ -96,7 +91,7 @@ class Source(Closing):
         self._bags: dict[str, Bag] = {}
         self._bag_paths: list[Path] = []
         self.definitions = definitions
-        self._scratch_in = scratch_in
+        self._scratch = Scratch(scratch_in)
         self._topics: list[str] = []
         self._left_out: dict[str, Problem] = {}
         self._files = RecordingFiles(())
@@ -107,39 +102,32 @@ class Source(Closing):
         """Gives a selected recording's GPS origin, if the source was loaded with its fixes."""
         self.tell = Warnings(level=logging.INFO)
         """Logs each note on how it is read once."""
-        self._cleanup = ExitStack()
 
     def close(self) -> None:
-        self._cleanup.close()
+        self._scratch.close()
 
-    @cached_property
+    @property
     def scratch(self) -> Path:
         """A folder that is removed when the source is closed."""
-        return self._cleanup.enter_context(scratch_folder(self._scratch_in))
+        return self._scratch.path
 
-    def load(
-        self,
-        is_needed: TopicTest,
-        with_blobs: bool = False,
-        is_judged: bool = False,
-        with_fixes: bool = False,
-    ) -> None:
-        """Find its tables and recordings. Of a bag, only the needed topics get tables.
+    def load(self, needed: Needed, is_judged: bool = False) -> None:
+        """Find its tables and recordings. Only the tables that are needed may be read.
 
         If it `is_judged`, a damaged file is one more problem, where it would be an error.
-        `with_fixes` adds the GPS topics, which give the origin.
         """
         self.folders, self._bag_paths = (
             ([], list(self.paths)) if self._bag else look_under_all(self.paths)
         )
         self.has_bags = bool(self._bag_paths)
+        self.folders = [
+            with_tail(own, self.selection, needed, self._scratch) for own in self.folders
+        ]
         # Before the files are listed, so that work which ends meanwhile is not taken as seen.
         left = [own for folder in self.folders for own in folder.unfinished()]
         damaged = self.problems if is_judged and self.folders else None
-        chosen = (
-            self._convert(is_needed, with_blobs, with_fixes, is_judged) if self.has_bags else set()
-        )
-        self.tables = united_tables(self.folders, is_needed, damaged=damaged)
+        chosen = self._convert(needed, is_judged) if self.has_bags else set()
+        self.tables = united_tables(self.folders, needed.is_named, damaged=damaged)
         recordings = recordings_in(self.folders, self.tables)
         self._files = RecordingFiles(recordings)
         epochs = {info.epoch for info in recordings}
@@ -156,7 +144,7 @@ class Source(Closing):
         self._left_out = {
             topic: why for info in self.recordings for topic, why in info.left_out.items()
         } | self._left_out
-        self.problems += [why for topic, why in self._left_out.items() if is_needed(topic)]
+        self.problems += [why for topic, why in self._left_out.items() if needed.is_named(topic)]
 
     def _select(self) -> None:
         """Give each recording its timeline and its span, and drop those with no part selected."""
@@ -209,13 +197,9 @@ class Source(Closing):
         self.problems += self.unfinished
         for info in self.recordings:
             info.is_unfinished = any(own.epoch == info.epoch for own in left)
-        for root in filter(is_node_running, (folder.root for folder in self.folders)):
-            log.info("a node is writing to %s; its last minutes are not in files yet", root)
 
     @keeping_copies()
-    def _convert(
-        self, is_needed: TopicTest, with_blobs: bool, with_fixes: bool, is_judged: bool
-    ) -> set[str]:
+    def _convert(self, needed: Needed, is_judged: bool) -> set[str]:
         """Add a folder with the chosen bags' tables. Returns the names of all chosen recordings."""
         found = [
             Bag(own, self.definitions.reader)
@@ -238,15 +222,14 @@ class Source(Closing):
             self.problems += bag.problems
         channels = {channel for bag in bags for channel in bag.contents.counts}
         self._topics = sorted({channel.topic for channel in channels})
-        wanted = [c for c in channels if is_needed(c.topic) or (with_fixes and is_fix_channel(c))]
         # Topics that share an id go together, so that each gets the id that it always gets.
-        stems = {dataset_stem(channel.topic).lower() for channel in wanted}
-        needed = [topic for topic in self._topics if dataset_stem(topic).lower() in stems]
-        if not needed:
+        stems = {dataset_stem(own.topic).lower() for own in filter(needed.takes_channel, channels)}
+        topics = [topic for topic in self._topics if dataset_stem(topic).lower() in stems]
+        if not topics:
             return chosen
-        only = {} if needed == self._topics else {"topics": needed}
+        only = {} if topics == self._topics else {"topics": topics}
         config = self.definitions.model_copy(update=only)
-        generation = GenerationOptions(with_blobs)
+        generation = GenerationOptions(needed.with_blobs)
         samples = convert_to_scratch(bags, folder.root, generation, config, not is_judged)
         self.problems += samples.problems
         self._bag_timelines = {epoch: Timeline(own) for epoch, own in samples.surveys.items()}
@@ -295,16 +278,6 @@ class Source(Closing):
         recording = [("_recording", pa.string())] if len(self.spans) > 1 else []
         return [*recording, *([("_run", pa.int64())] if self.has_runs else [])]
 
-    def load_named(
-        self, names: Collection[str], with_blobs: bool = False, with_fixes: bool = False
-    ) -> None:
-        """`load` what these topics and dataset ids name."""
-        self.load(
-            lambda topic: any(names_topic(name, topic) for name in names),
-            with_blobs,
-            with_fixes=with_fixes,
-        )
-
     def table(self, name: str) -> StoredTable:
         """The table of a topic or a dataset id. Raises, with the nearest name, if there is none."""
         if found := matching_tables(self.tables, name):
@@ -348,11 +321,12 @@ class Source(Closing):
 
     def nearest(self, name: str) -> str:
         """A remedy for a name that is no topic's and no dataset's."""
+        unread = {*self._topics, *(own for folder in self.folders for own in folder.unread_topics)}
         if name.startswith("/"):
             topics = {topic for table in self.tables for topic in table.first_topics}
-            return suggest(name, sorted({*topics, *self._topics}))
+            return suggest(name, sorted({*topics, *unread}))
         ids = {table.dataset for table in self.tables}
-        return suggest(name, sorted({*ids, *map(dataset_stem, self._topics)}))
+        return suggest(name, sorted({*ids, *map(dataset_stem, unread)}))
 
     def runs(self, table: StoredTable, names: Sequence[str]) -> Iterator[RunRows]:
         """These columns of all of a table's rows in the selected recordings, in order of time."""
@@ -403,11 +377,3 @@ def _with_contents(info: RecordingInfo, bag: Bag) -> RecordingInfo:
     contents = bag.contents
     info = replace(info, start=contents.start, end=contents.end, messages=contents.counts.total())
     return replace(info, problems=list(bag.problems), empty_topics=contents.empty_topics)
-
-
-def names_topic(name: str, topic: str) -> bool:
-    """Whether a name may be a topic's, or that of a dataset generated for it."""
-    stem = dataset_stem(topic).lower()
-    id = name.lower().removeprefix("parquet/")
-    suffix = name.removeprefix("parquet/")[len(stem) :] if id.startswith(stem) else "/"
-    return dataset_stem(name).lower() == stem or bool(re.fullmatch(_ID_SUFFIX, suffix))

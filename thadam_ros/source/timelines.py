@@ -27,6 +27,7 @@ def timeline_of(info: RecordingInfo, tables: Sequence[StoredTable]) -> Timeline:
 
     def made_from(saved: Mapping[Path, str], fences: Sequence[int] = ()) -> Timeline | None:
         survey = _survey(tables, saved, fences)
+        survey.merge(info.folder.undecoded_times.get(info.epoch, Survey()))
         return Timeline(survey, is_bag, entry.leaps if entry else ()) if survey.log_times else None
 
     timeline = made_from(info.folder.file_surveys)

@@ -20,10 +20,10 @@ from pydantic import Field
 from thadam_ros.model.batch import RecordingId
 from thadam_ros.model.columns import TIMESTAMP
 from thadam_ros.model.errors import ThadamError
-from thadam_ros.store.folder import STAGING, DataFolder
+from thadam_ros.store.folder import STAGING, Folder
 from thadam_ros.store.footers import file_name, numbers_in
 from thadam_ros.store.records import TAGS, Attachment, Changes
-from thadam_ros.store.tables import FileTree
+from thadam_ros.store.tree import FileTree
 from thadam_ros.system import disk
 
 TAG_SCHEMA = pa.schema(
@@ -46,21 +46,27 @@ class TagChange(NamedTuple):
     position: int
 
 
-def stage_tags(folder: DataFolder, recording: RecordingId, changes: Sequence[TagChange]) -> None:
-    """Have the folder's next commit add these rows."""
-    epoch = recording.epoch.hex()
+def next_tag_file(folder: Folder, epoch: str) -> int:
+    """The number that a recording's next file of tags gets."""
     known = [*folder.catalog.attachments_of(epoch), *folder.pending_attachments()]
     numbers = [numbers_in(Path(own.path).name).stop for own in known if own.epoch == epoch]
+    return max(numbers, default=0)
+
+
+def stage_tags(folder: Folder, recording: RecordingId, changes: Sequence[TagChange]) -> None:
+    """Have the folder's next commit add these rows."""
+    epoch = recording.epoch.hex()
     columns = [*zip(*changes, strict=True), [recording.name] * len(changes)]
     staged = f"{STAGING}/{uuid.uuid4().hex}.staged"
     path = folder.root / staged
     try:
         pq.write_table(pa.table(columns, schema=TAG_SCHEMA), path)
-        disk.sync(path)
+        if not folder.is_scratch:
+            disk.sync(path)
     except OSError:
         disk.discard(path)
         raise
-    final = f"{TAGS}/{file_name(recording, max(numbers, default=0))}"
+    final = f"{TAGS}/{file_name(recording, next_tag_file(folder, epoch))}"
     folder.add(Changes(attachments={staged: Attachment(final, epoch, path.stat().st_size)}))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -38,7 +39,7 @@ from thadam_ros.store.records import (
     RecordingEntry,
     TableKey,
 )
-from thadam_ros.system.disk import Closing, NoRoomError
+from thadam_ros.system.disk import Closing, NoRoomError, scratch_folder
 from thadam_ros.timing.timeline import KnownLeap
 from thadam_ros.version import CATALOG_FORMAT
 
@@ -69,10 +70,8 @@ class Catalog(Closing):
         self._path = root / name
         if not writable and not self._path.is_file():
             raise UsageError(f"{root} is not a data folder: it has no {CATALOG}")
-        # Not mode=ro: a reader must be able to roll back what a killed writer left half done.
-        mode = "rwc" if writable else "rw"
         with self._errors():
-            self._db = _connect(f"{self._path.absolute().as_uri()}?mode={mode}")
+            self._db = _connect(self._path, "rwc") if writable else _connect_to_read(self._path)
             try:
                 self._prepare(writable)
                 self.clock = self._saved_clock()
@@ -88,13 +87,13 @@ class Catalog(Closing):
             self._db.execute("PRAGMA synchronous = FULL")
         elif not is_current:
             # A reader leaves an older catalog as it is, and migrates a copy.
-            self._copy_to_memory()
+            self.copy_to_memory()
         self._migrate()
 
-    def _copy_to_memory(self) -> None:
-        with closing(self._db) as stored:
-            self._db = _connect(":memory:")
-            stored.backup(self._db)
+    def copy_to_memory(self) -> None:
+        """Go on with a copy of it as it is now, which nobody else sees or changes."""
+        with self._errors():
+            self._db = _moved_to_memory(self._db)
 
     def _migrate(self) -> None:
         version = self._version()
@@ -252,6 +251,15 @@ class Catalog(Closing):
         rows = self.select(f"SELECT * FROM files WHERE {condition}", *values)
         return [_file(row, now) for row in rows]
 
+    def newest_paths(self, count: int) -> list[str]:
+        """Those of the files that were written last, other than any known to be gone."""
+        query = "SELECT path FROM files WHERE state != ? ORDER BY written DESC LIMIT ?"
+        return [path for (path,) in self.select(query, FileState.GONE.value, count)]
+
+    def files_in(self, day: str) -> list[FileEntry]:
+        """The files of one day folder."""
+        return self.files_where("path > ? AND path < ?", f"{day}/", f"{day}0")
+
     def attachments(self, area: str) -> list[Attachment]:
         """The incidents or the files of tags, oldest first."""
         return self._attachments_where("area = ? ORDER BY written, path", area)
@@ -334,7 +342,7 @@ class DeferringCatalog(Catalog):
         super().__init__(root, writable=True)
 
     def _defer(self) -> None:
-        self._copy_to_memory()
+        self.copy_to_memory()
         self._unsaved = []
 
     def _migrate(self) -> None:
@@ -371,12 +379,36 @@ def reading_catalog(root: Path) -> Iterator[Catalog | None]:
         yield catalog
 
 
-def _connect(uri: str) -> sqlite3.Connection:
+def _connect(path: Path, mode: str) -> sqlite3.Connection:
+    uri = f"{path.absolute().as_uri()}?mode={mode}"
     db = sqlite3.connect(
         uri, uri=True, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
     )
     db.row_factory = sqlite3.Row
     return db
+
+
+def _connect_to_read(path: Path) -> sqlite3.Connection:
+    """What a killed writer left half done is rolled back in a copy, as a reader may not write."""
+    db = _connect(path, "ro")
+    try:
+        db.execute("PRAGMA user_version")
+        return db
+    except sqlite3.Error as error:
+        db.close()
+        if "readonly" not in str(error):
+            raise
+    with scratch_folder() as scratch:
+        for name in (f"{path.name}-journal", path.name):
+            shutil.copyfile(path.with_name(name), scratch / name)
+        return _moved_to_memory(_connect(scratch / path.name, "rw"))
+
+
+def _moved_to_memory(stored: sqlite3.Connection) -> sqlite3.Connection:
+    with closing(stored):
+        copy = _connect(Path(), "memory")
+        stored.backup(copy)
+        return copy
 
 
 def _key(row: sqlite3.Row) -> TableKey:

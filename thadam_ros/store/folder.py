@@ -58,69 +58,18 @@ _STAGED_NAME = re.compile(
 )
 
 
-class DataFolder(Closing):
-    """Holds a data folder's lock and its catalog, and commits to it.
+class Folder:
+    """A catalog and a place to stage files. What is added waits for the next commit to succeed."""
 
-    Whatever is added is pending, and is saved with the next commit that succeeds. Threads that
-    share it use its catalog only under `lock`.
-    """
+    is_scratch = False
+    """Whether all that is written is thrown away soon, and so need never reach the disk."""
 
-    def __init__(self, root: Path, makes_room: bool = False) -> None:
-        """With `makes_room`, commits succeed on a full disk, and `catalog.save` must follow."""
-        disk.check_utf8(root)
-        self.root = root.absolute()
+    def __init__(self, root: Path, catalog: Catalog) -> None:
+        self.root = root
+        self.catalog = catalog
+        self.schemas = catalog.schemas()
+        """Each table's schema versions, the pending ones included."""
         self._pending = Changes()
-        self.lock = threading.RLock()
-        self.stuck: Mapping[str, str] = {}
-        """Why each committed move could not be made yet, by its path. It is replaced whole."""
-        try:
-            with ExitStack() as cleanup:
-                (self.root / STAGING).mkdir(parents=True, exist_ok=True)
-                lock_folder(self.root, cleanup)
-                check_catalog_exists(self.root)
-                catalog = DeferringCatalog(self.root) if makes_room else Catalog(self.root, True)
-                self.catalog = cleanup.enter_context(catalog)
-                self.schemas = self.catalog.schemas()
-                """Each table's schema versions, the pending ones included."""
-                self._moves = self.catalog.moves()
-                self._recover()
-                self._identity = _identity_of(self.root / CATALOG)
-                self._cleanup = cleanup.pop_all()
-        except OSError as error:
-            raise ThadamError(f"{self.root} cannot be used as a data folder: {error}") from error
-
-    def _recover(self) -> None:
-        """Finish what the last owner committed, and remove what it did not."""
-        disk.sync(self.root / STATE)
-        disk.sync(self.root)
-        with suppress(PermissionError):
-            disk.sync(self.root.parent)
-        self.make_moves()
-        self.sweep()
-
-    def close(self) -> None:
-        """Give the folder up. What is still pending is lost."""
-        self._cleanup.close()
-
-    def on_close(self, release: Callable[[], None]) -> None:
-        """Have something that goes with the folder given up along with it."""
-        self._cleanup.callback(release)
-
-    def is_removed(self) -> bool:
-        """Whether the folder or its catalog has been deleted or moved since it was opened."""
-        return _identity_of(self.root / CATALOG) != self._identity
-
-    def sweep(self) -> None:
-        """Delete what we staged and never committed. No table may be running."""
-        committed = {self.root / staged for staged in self._moves.values() if staged}
-        for entry in (self.root / STAGING).iterdir():
-            is_ours = _STAGED_NAME.fullmatch(entry.name)
-            if not is_ours or any(path.is_relative_to(entry) for path in committed):
-                continue
-            if entry.is_dir():
-                shutil.rmtree(entry, ignore_errors=True)
-            else:
-                disk.discard(entry)
 
     def set_schemas(self, table: str, versions: list[SchemaVersion]) -> None:
         """Replace a table's schema history, as of the next commit."""
@@ -186,15 +135,81 @@ class DataFolder(Closing):
         self.drop_pending()
         return [file.entry for file in changes.staged_files]
 
-    def commit_apart(self, changes: Changes, more_moves: Moves | None = None) -> None:
+    def commit_apart(self, changes: Changes) -> None:
         """Save these changes alone. What is pending stays so, as it may need the WAL synced."""
+        raise NotImplementedError
+
+
+def moves_of(changes: Changes) -> dict[str, str]:
+    """Where each new file and incident is staged, by its final path."""
+    attachments = {own.path: staged for staged, own in changes.attachments.items()}
+    return attachments | {file.entry.path: file.staged for file in changes.staged_files}
+
+
+class DataFolder(Folder, Closing):
+    """Holds a data folder's lock, and commits to it. Threads use its catalog only under `lock`."""
+
+    def __init__(self, root: Path, makes_room: bool = False) -> None:
+        """With `makes_room`, commits succeed on a full disk, and `catalog.save` must follow."""
+        disk.check_utf8(root)
+        self.root = root.absolute()
+        self.lock = threading.RLock()
+        self.stuck: Mapping[str, str] = {}
+        """Why each committed move could not be made yet, by its path. It is replaced whole."""
+        try:
+            with ExitStack() as cleanup:
+                (self.root / STAGING).mkdir(parents=True, exist_ok=True)
+                lock_folder(self.root, cleanup)
+                check_catalog_exists(self.root)
+                catalog = DeferringCatalog(self.root) if makes_room else Catalog(self.root, True)
+                super().__init__(self.root, cleanup.enter_context(catalog))
+                self._moves = self.catalog.moves()
+                self._recover()
+                self._identity = _identity_of(self.root / CATALOG)
+                self._cleanup = cleanup.pop_all()
+        except OSError as error:
+            raise ThadamError(f"{self.root} cannot be used as a data folder: {error}") from error
+
+    def _recover(self) -> None:
+        """Finish what the last owner committed, and remove what it did not."""
+        disk.sync(self.root / STATE)
+        disk.sync(self.root)
+        with suppress(PermissionError):
+            disk.sync(self.root.parent)
+        self.make_moves()
+        self.sweep()
+
+    def close(self) -> None:
+        """Give the folder up. What is still pending is lost."""
+        self._cleanup.close()
+
+    def on_close(self, release: Callable[[], None]) -> None:
+        """Have something that goes with the folder given up along with it."""
+        self._cleanup.callback(release)
+
+    def is_removed(self) -> bool:
+        """Whether the folder or its catalog has been deleted or moved since it was opened."""
+        return _identity_of(self.root / CATALOG) != self._identity
+
+    def sweep(self) -> None:
+        """Delete what we staged and never committed. No table may be running."""
+        committed = {self.root / staged for staged in self._moves.values() if staged}
+        for entry in (self.root / STAGING).iterdir():
+            is_ours = _STAGED_NAME.fullmatch(entry.name)
+            if not is_ours or any(path.is_relative_to(entry) for path in committed):
+                continue
+            if entry.is_dir():
+                shutil.rmtree(entry, ignore_errors=True)
+            else:
+                disk.discard(entry)
+
+    def commit_apart(self, changes: Changes, more_moves: Moves | None = None) -> None:
         moves = {
             **self._moves,
             **dict.fromkeys(changes.deleted_files),
             **dict.fromkeys(self._unmerged_parts(changes.deleted_files)),
             **(more_moves or {}),
-            **{own.path: staged for staged, own in changes.attachments.items()},
-            **{file.entry.path: file.staged for file in changes.staged_files},
+            **moves_of(changes),
         }
         self._sync_staging(moves)
         if changes.live_settings:

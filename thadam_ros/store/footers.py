@@ -8,6 +8,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from thadam_ros.model.batch import RecordingId
+from thadam_ros.model.columns import PARTITION
 from thadam_ros.store.age import age_by_wall_clock
 from thadam_ros.store.records import FileEntry, FileState, TableKey
 
@@ -75,6 +76,11 @@ def title_in_name(recording: RecordingId) -> str:
 def file_name(recording: RecordingId, number: int) -> str:
     """The name of a recording's file with this number."""
     return f"{title_in_name(recording)}-{recording.epoch.hex()[:EPOCH_DIGITS]}-{number:06d}.parquet"
+
+
+def day_of(path: Path) -> str:
+    """The date that a table's file is stored under, such as 2026-06-01."""
+    return path.parent.name.removeprefix(f"{PARTITION}=")
 
 
 def numbers_in(name: str) -> range:

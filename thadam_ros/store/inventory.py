@@ -194,10 +194,6 @@ class Inventory:
         rows = self._catalog.select("SELECT path FROM files WHERE sink = ?", sink)
         return sorted({path.rpartition("/")[0] for (path,) in rows})
 
-    def files_in(self, day: str) -> list[FileEntry]:
-        """The files of one day folder."""
-        return self._catalog.files_where("path > ? AND path < ?", f"{day}/", f"{day}0")
-
 
 def _committed_before(folder: DataFolder) -> Iterator[tuple[str, TableKey]]:
     """Each file that is named as one of a known table and recording is."""

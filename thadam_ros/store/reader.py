@@ -13,12 +13,12 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import chain
+from itertools import chain, filterfalse
 from pathlib import Path
 from typing import TypeVar
 
 import pyarrow as pa
-from pyarrow.fs import FileSystem, FileType
+from pyarrow.fs import FileType
 from pydantic import TypeAdapter
 
 from thadam_ros.bags.bag import Bag, find_bags
@@ -59,9 +59,11 @@ from thadam_ros.store.records import (
     RecordingEntry,
     TableKey,
 )
-from thadam_ros.store.tables import FileTree, StoredTable, VersionFolder
+from thadam_ros.store.tables import StoredTable, VersionFolder
+from thadam_ros.store.tree import CompactedError, FileTree
 from thadam_ros.store.unfinished import Unfinished, recovery_needed, slowest_cursor, unfinished_work
 from thadam_ros.system import disk
+from thadam_ros.timing.survey import Survey
 
 log = logging.getLogger(__name__)
 
@@ -141,18 +143,24 @@ class Accounts:
 
 
 class FolderReader:
-    """Answers for one data folder, on this machine unless a `filesystem` is given."""
+    """Answers for one data folder, whose files are on this machine unless a `tree` has them."""
 
-    def __init__(self, root: Path, filesystem: FileSystem | None = None) -> None:
+    def __init__(self, root: Path, tree: FileTree | None = None) -> None:
         disk.check_utf8(root)
         self.root = root
-        self.tree = FileTree(filesystem)
+        self.tree = tree or FileTree()
         self.catalog_problems: list[Problem] = []
         """One, if the catalog has turned out to be damaged."""
         self.label = str(self.root)
         """What messages call it. It may be set."""
         self.passed_over: Collection[bytes] = ()
         """The keys of recordings whose rows are read from elsewhere. It may be set."""
+        self.file_counts: Mapping[tuple[bytes, str], int] = {}
+        """How many files each table of a recording had when it was looked at, as `file_counts`."""
+        self.added: set[Path] = set()
+        """The files that only this reader has, with rows that it has made from the WAL."""
+        self.undecoded_times: dict[str, Survey] = {}
+        """By a recording's epoch, the times of messages that are in none of the files."""
 
     def _ask(self, question: Callable[[Catalog], T], otherwise: T) -> T:
         """The catalog's answer, if there is one that can be read. No upload has any."""
@@ -181,6 +189,11 @@ class FolderReader:
     def schemas(self) -> dict[str, list[SchemaVersion]]:
         """Each table's schema versions, oldest first."""
         return self._ask(Catalog.schemas, {})
+
+    @property
+    def unread_topics(self) -> set[str]:
+        """Topics that have rows, though `tables` may lack them, as they were not asked for."""
+        return {topic for own in self.undecoded_times.values() for topic in own.log_times}
 
     def live_topics(self) -> Mapping[str, TopicCount]:
         """The counts of the live recording that goes on."""
@@ -211,7 +224,7 @@ class FolderReader:
             match = _VERSION_FOLDER.fullmatch(folder.name)
             if not match or dataset not in ("", match["dataset"]):
                 continue
-            ours = filter(self._is_ours, self.tree.glob(folder, _DAY_FILES, is_strict=True))
+            ours = filter(self._is_ours, self._files(folder, _DAY_FILES))
             if files := [path for path in ours if damaged is None or self._opens(path, damaged)]:
                 versions = found.setdefault((sink, match["dataset"]), {})
                 versions[int(match["number"] or 1)] = VersionFolder(self.tree, folder, files)
@@ -219,6 +232,24 @@ class FolderReader:
             StoredTable(sink, id, [versions[number] for number in sorted(versions)])
             for (sink, id), versions in found.items()
         ]
+
+    def _files(self, folder: Path, pattern: str) -> list[Path]:
+        """Those that match, less any that have been written since `file_counts`."""
+        paths = self.tree.glob(folder, pattern, is_strict=True)
+        return list(filterfalse(self._is_newer, paths)) if self.file_counts else paths
+
+    def _is_newer(self, path: Path) -> bool:
+        id = recording_in_name(path)
+        if not id or (id.key, "") not in self.file_counts:
+            return False
+        table = "/".join(path.parent.parts[len(self.root.parts) :]).split(f"/{PARTITION}=")[0]
+        count = self.file_counts.get(
+            (id.key, table.partition(".")[0]), self.file_counts[id.key, ""]
+        )
+        numbers = numbers_in(path.name)
+        if numbers.start < count < numbers.stop:
+            raise CompactedError(path.parent)
+        return numbers.start >= count
 
     def _is_ours(self, path: Path) -> bool:
         """Whether a file is one to read. One that has been renamed is known by its footer."""
@@ -336,12 +367,12 @@ class FolderReader:
         """The files of one recording's rejects."""
         if accounts.files:
             return sorted(self.root / file.path for file in accounts.files if file.is_quarantine)
-        paths = self.tree.glob(self.root / QUARANTINE, TABLE_FILES, is_strict=True)
+        paths = self._files(self.root / QUARANTINE, TABLE_FILES)
         return [path for path in paths if (id := recording_in_name(path)) and id.key == info.id.key]
 
     def tag_files(self) -> list[Path]:
         """The files of tags, with each recording's in the order written."""
-        paths = self.tree.glob(self.root / TAGS, "[!._]*.parquet", is_strict=True)
+        paths = self._files(self.root / TAGS, "[!._]*.parquet")
         return sorted(paths, key=lambda path: numbers_in(path.name).start)
 
     def tags(self) -> pa.Table:
@@ -372,6 +403,17 @@ class FolderReader:
                     unread(None, f"{path} cannot be read, so its incident is not listed")
                 )
         return found
+
+
+def file_counts(
+    id: RecordingId, checkpoints: Iterable[Checkpoint], tag_files: int
+) -> dict[tuple[bytes, str], int]:
+    """By a recording's key and a folder, the number of its next file. "" stands for any other."""
+    counts = {"": 0, TAGS: tag_files}
+    for own in checkpoints:
+        counts[own.key.table] = own.counts.files
+        counts[f"{QUARANTINE}/{own.key.table}"] = own.counts.quarantine_files
+    return {(id.key, folder): count for folder, count in counts.items()}
 
 
 def oldest_first(recordings: Iterable[RecordingInfo]) -> list[RecordingInfo]:

@@ -5,28 +5,22 @@ Only the Parquet files are consulted, so this works on a copy that has no catalo
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pyarrow.fs import FileInfo, FileSelector, FileSystem, LocalFileSystem
 
 from thadam_ros.model.arrays import concat_rows
 from thadam_ros.model.columns import FIELD_ID, field_id
 from thadam_ros.model.constants import Constants
 from thadam_ros.model.errors import ThadamError, UsageError, suggest
-from thadam_ros.store.footers import CONSTANTS_KEY, numbers_in, share_a_number
+from thadam_ros.store.footers import CONSTANTS_KEY, numbers_in
+from thadam_ros.store.tree import FileTree
 from thadam_ros.version import PARQUET_FORMAT
-
-log = logging.getLogger(__name__)
-
 
 _BATCH_ROWS = 32_768
 _LARGE_ROWS = 65_536
@@ -37,67 +31,6 @@ _MAX_PARTS = 256
 def with_id(field: pa.Field, id: int) -> pa.Field:
     """A stored column under another field ID."""
     return field.with_metadata({**field.metadata, FIELD_ID: str(id)})
-
-
-class FileTree:
-    """Lists and opens files on one of Arrow's file systems, by default this machine's."""
-
-    def __init__(self, filesystem: FileSystem | None = None) -> None:
-        self.is_local = filesystem is None
-        self.filesystem = filesystem or LocalFileSystem()
-
-    def place(self, path: Path) -> str:
-        """A path as its file system takes it."""
-        return str(path.absolute() if self.is_local else path)
-
-    def info(self, path: Path) -> FileInfo:
-        """What is at a path, if anything."""
-        return self.filesystem.get_file_info(self.place(path))
-
-    def glob(self, folder: Path, pattern: str, is_strict: bool = False) -> list[Path]:
-        """The paths under a folder that match a shell's pattern, in order.
-
-        A folder that may not be read, such as lost+found, is passed over unless it `is_strict`.
-        """
-        level, _, deeper = pattern.partition("/")
-        try:
-            found = [folder / name for name in self._names(folder) if fnmatchcase(name, level)]
-        except PermissionError:
-            if is_strict:
-                raise ThadamError(f"{folder} may not be read; check its permissions") from None
-            return []
-        if not deeper:
-            return found
-        return [own for path in found for own in self.glob(path, deeper, is_strict)]
-
-    def _names(self, folder: Path) -> list[str]:
-        names = []
-        with suppress(FileNotFoundError, NotADirectoryError):
-            for entry in self.filesystem.get_file_info(FileSelector(self.place(folder))):
-                try:
-                    names.append(entry.base_name)
-                except UnicodeDecodeError:
-                    log.warning("a name in %s is not UTF-8, and is ignored; rename it", folder)
-        return sorted(names)
-
-    def read(self, path: Path) -> bytes:
-        """A small file's content."""
-        with self.filesystem.open_input_stream(self.place(path)) as stream:
-            return bytes(stream.read())
-
-    def open(self, path: Path, **options: Any) -> pq.ParquetFile:
-        """Open a Parquet file. Raises ThadamError if it is damaged."""
-        try:
-            return pq.ParquetFile(self.place(path), filesystem=self.filesystem, **options)
-        except pa.ArrowException as error:
-            raise ThadamError(f"{path} cannot be read: {error}") from error
-        except FileNotFoundError:
-            # If its rows are in another file now, they must not be left out.
-            if any(share_a_number(path.name, other) for other in self._names(path.parent)):
-                raise ThadamError(
-                    f"{path.parent} was compacted as it was read; try again"
-                ) from None
-            raise
 
 
 @dataclass(frozen=True)

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import json
+import os
 import shlex
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from thadam_ros.model.errors import Code, Problem
 from thadam_ros.model.times import LATEST
-from thadam_ros.store.catalog import Catalog
+from thadam_ros.store.catalog import Catalog, Moves
 from thadam_ros.store.folder import STUCK_REMEDY, DataFolder, describe_move
 from thadam_ros.store.records import REBUILT, Checkpoint, LiveSettings, NodeRunState
 from thadam_ros.store.status import is_node_running
 from thadam_ros.wal.reader import list_files
+from thadam_ros.wal.scan import WalFile
 from thadam_ros.wal.spool import spool_folder
 
 _MOVING_SECONDS = 0.5
@@ -31,7 +33,7 @@ class Unfinished(NamedTuple):
 
 def unfinished_work(root: Path, catalog: Catalog) -> list[Unfinished]:
     """All that is left in a folder. What a running node has in hand does not count."""
-    return [*_of_recordings(root, catalog), *_of_moves(root, catalog)]
+    return [*_of_recordings(root, catalog), *undone_moves(root, catalog.moves())]
 
 
 def recovery_needed(root: Path) -> Problem:
@@ -50,15 +52,16 @@ def problems_left(folder: DataFolder) -> list[Problem]:
 
 
 def _of_recordings(root: Path, catalog: Catalog) -> list[Unfinished]:
-    checkpoints = catalog.checkpoints().values()
     live = catalog.live_settings()
-    found = list(_of_bags(catalog, checkpoints))
-    if live and not is_node_running(root) and _has_backlog(root, catalog, live, checkpoints):
+    found = list(unfinished_bags(catalog))
+    if live and not is_node_running(root) and _has_backlog(root, catalog, live):
         found.append(Unfinished(live.epoch, recovery_needed(root)))
     return found
 
 
-def _of_bags(catalog: Catalog, checkpoints: Iterable[Checkpoint]) -> Iterator[Unfinished]:
+def unfinished_bags(catalog: Catalog) -> Iterator[Unfinished]:
+    """One for each bag whose conversion has begun and not ended."""
+    checkpoints = catalog.checkpoints().values()
     begun = {own.key.epoch for own in checkpoints if not own.finished and own.settings != REBUILT}
     for entry in catalog.recordings().values():
         if entry.path and (entry.is_unfinished or entry.epoch in begun):
@@ -69,18 +72,40 @@ def _of_bags(catalog: Catalog, checkpoints: Iterable[Checkpoint]) -> Iterator[Un
             yield Unfinished(entry.epoch, Problem(Code.UNFINISHED, message))
 
 
-def _has_backlog(
-    root: Path, catalog: Catalog, live: LiveSettings, checkpoints: Iterable[Checkpoint]
-) -> bool:
+def _has_backlog(root: Path, catalog: Catalog, live: LiveSettings) -> bool:
+    return (
+        has_uncut_incidents(catalog)
+        or has_tail(catalog, live, lambda: list_files(root / "wal"))
+        or has_spool(root, live)
+    )
+
+
+def has_uncut_incidents(catalog: Catalog) -> bool:
+    """Whether a trigger has fired, and its incident is not written yet."""
+    return bool(json.loads(catalog.live_progress().watch).get("windows"))
+
+
+def has_tail(catalog: Catalog, live: LiveSettings, files: Callable[[], list[WalFile]]) -> bool:
+    """Whether the WAL, which has these `files`, may hold rows that no finished file does."""
     run = catalog.last_node_run()
-    progress = catalog.live_progress()
-    if (run and run.state is NodeRunState.RUNNING) or json.loads(progress.watch).get("windows"):
+    if run and run.state is NodeRunState.RUNNING:
         return True
+    committed = committed_cursor(catalog, live)
+    return any(file.frames and file.end > committed for file in files())
+
+
+def has_spool(root: Path, live: LiveSettings) -> bool:
+    """Whether messages wait in shared memory for the WAL."""
     wal = root / "wal"
-    committed = min(progress.cursor, slowest_cursor(live, checkpoints))
-    if any(file.frames and file.end > committed for file in list_files(wal)):
-        return True
-    return wal.is_dir() and any(spool_folder(wal, live.epoch).glob("*.mcap"))
+    try:
+        return bool(os.listdir(spool_folder(wal, live.epoch)))
+    except OSError as error:
+        return isinstance(error, PermissionError)  # Only the node's user may look into it.
+
+
+def committed_cursor(catalog: Catalog, live: LiveSettings) -> int:
+    """The position up to which nothing needs the WAL."""
+    return min(catalog.live_progress().cursor, slowest_cursor(live, catalog.checkpoints().values()))
 
 
 def slowest_cursor(live: LiveSettings, checkpoints: Iterable[Checkpoint]) -> int:
@@ -94,11 +119,13 @@ def slowest_cursor(live: LiveSettings, checkpoints: Iterable[Checkpoint]) -> int
     return min((own.cursor for own in checkpoints if own.key in tables), default=LATEST)
 
 
-def _of_moves(root: Path, catalog: Catalog) -> Iterator[Unfinished]:
+def undone_moves(root: Path, moves: Moves) -> Iterator[Unfinished]:
+    """One, if any of these has not been made and nobody is making it."""
+
     def is_undone(final: str, staged: str | None) -> bool:
         return (root / (staged or final)).exists()
 
-    undone = [move for move in catalog.moves().items() if is_undone(*move)]
+    undone = [move for move in moves.items() if is_undone(*move)]
     if undone:
         time.sleep(_MOVING_SECONDS)
     for final, staged in [move for move in undone if is_undone(*move)][:1]:

@@ -10,7 +10,8 @@ import shutil
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -258,3 +259,23 @@ def locking(
         yield
     finally:
         os.close(fd)
+
+
+class Scratch(Closing):
+    """A scratch folder that is made when it is first needed, and what must be closed before it."""
+
+    def __init__(self, parent: Path | None = None) -> None:
+        self.cleanup = ExitStack()
+        self._parent = parent
+
+    def close(self) -> None:
+        self.cleanup.close()
+
+    @cached_property
+    def path(self) -> Path:
+        """The folder."""
+        return self.cleanup.enter_context(scratch_folder(self._parent))
+
+    def new_folder(self) -> Path:
+        """An empty folder in it."""
+        return Path(tempfile.mkdtemp(dir=self.path))

@@ -12,7 +12,7 @@ from thadam_ros.config.tables import TablePlan
 from thadam_ros.generate.proposals import History
 from thadam_ros.model.columns import TIME_COLUMNS
 from thadam_ros.model.errors import ConfigError, Mistake
-from thadam_ros.store.folder import DataFolder
+from thadam_ros.store.folder import Folder
 from thadam_ros.store.history import Feed, SchemaVersion, conflicts, doubts, folder_name
 from thadam_ros.store.layout import Layout
 
@@ -43,7 +43,7 @@ def check_schemas(
 
 
 def register_schemas(
-    folder: DataFolder, tables: Sequence[TablePlan], fresh: Collection[str] = ()
+    folder: Folder, tables: Sequence[TablePlan], fresh: Collection[str] = ()
 ) -> dict[str, str]:
     """Record the tables' schemas for the next commit, and return the folder that each one gets."""
     check_schemas(folder.root, folder.schemas, tables, fresh)
@@ -53,7 +53,7 @@ def register_schemas(
     return {table.name: _register(folder, table) for table in tables}
 
 
-def resume_schemas(folder: DataFolder, tables: Sequence[TablePlan]) -> dict[str, str]:
+def resume_schemas(folder: Folder, tables: Sequence[TablePlan]) -> dict[str, str]:
     """The folders of tables that go on with a backlog. Each keeps its version, even if old."""
     folders = {}
     for table in tables:
@@ -82,7 +82,7 @@ def _version_of(table: TablePlan) -> SchemaVersion:
     return SchemaVersion.of(table.columns, table.sink.config.dialect, feed)
 
 
-def _register(folder: DataFolder, table: TablePlan) -> str:
+def _register(folder: Folder, table: TablePlan) -> str:
     versions = _history(folder.schemas, table)
     current = _version_of(table)
     if versions and (doubt := next(doubts(versions[-1], current), None)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -32,14 +33,24 @@ def files_before(files: Sequence[WalFile], log_time: int) -> Sequence[WalFile]:
     return files[: begun[-1] + has_ended]
 
 
+def wal_paths(folder: Path) -> list[Path]:
+    """Those of a WAL's files, oldest first. Each is named by the number of its first frame."""
+    names = os.listdir(folder) if folder.is_dir() else ()
+    return [folder / name for name in sorted(names) if re.fullmatch(r"[0-9]{12}\.mcap", name)]
+
+
+def wal_file(path: Path, first_frame: int) -> WalFile:
+    """One file as it is. Refuses that of a newer release."""
+    check_version(path)
+    return replace(valid_extent(path), first_frame=first_frame)
+
+
 def list_files(folder: Path) -> list[WalFile]:
-    """The files of a WAL as they are, oldest first. Refuses those of a newer release."""
+    """The files of a WAL as they are, oldest first."""
     files = []
-    for path in sorted(folder.glob("*.mcap")):
-        if re.fullmatch(r"\d{12}", path.stem, re.ASCII):
-            with suppress(FileNotFoundError):
-                check_version(path)
-                files.append(replace(valid_extent(path), first_frame=int(path.stem)))
+    for path in wal_paths(folder):
+        with suppress(FileNotFoundError):
+            files.append(wal_file(path, int(path.stem)))
     return files
 
 

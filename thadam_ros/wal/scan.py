@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from thadam_ros.bags import mcap_format as mcap
-from thadam_ros.bags.mcap_frames import BatchBuilder, walk_records
+from thadam_ros.bags.mcap_frames import BatchBuilder, walk_frames
 from thadam_ros.bags.split import BATCH_BYTES, Report
 from thadam_ros.model.batch import RECORD_BITS, START, Channel, MessageBatch
 from thadam_ros.model.errors import UsageError
@@ -35,6 +35,7 @@ _MAX_HEADER_BYTES = 100
 _HEADER_START = mcap.MAGIC + b"\x01"
 _DATA_END = mcap.RECORD.pack(mcap.DATA_END, 4)
 _BLOCK_BYTES = 2**20
+_WALKED_BYTES = 4 * 2**20
 
 KnownStreams = dict[tuple[Channel, bool], Stream]
 """So that files read one after another share a stream for each channel."""
@@ -65,14 +66,14 @@ class FrameScan:
     ) -> Iterator[MessageBatch]:
         """The messages past position `after` in the first `limit` bytes. No batch is empty."""
         builder = BatchBuilder(self.table, batch_bytes, self._report)
-        for number, body in self.read(limit):
-            data = np.frombuffer(body, np.uint8)
-            records = walk_records(data, self._define)
-            if first_frame + number >= after >> RECORD_BITS:
-                builder.reserve(len(data))[:] = data
-                builder.add(first_frame + number, records)
-            while builder.ready:
-                yield from filter(len, [builder.ready.pop(0).after(after)])
+        for frames in _in_groups(self.read(limit), min(batch_bytes, _WALKED_BYTES)):
+            walked = walk_frames([own.body for own in frames], NUMBER_RECORD.size, self._define)
+            for (number, body), records in zip(frames, walked, strict=True):
+                if first_frame + number >= after >> RECORD_BITS:
+                    builder.reserve(len(body)).data[:] = body
+                    builder.add(first_frame + number, records)
+                while builder.ready:
+                    yield from filter(len, [builder.ready.pop(0).after(after)])
         builder.flush()
         yield from filter(len, (batch.after(after) for batch in builder.ready))
 
@@ -113,6 +114,19 @@ class FrameScan:
             self.table.define(opcode, body)
         except mcap.MalformedError as error:
             self._report(str(error))
+
+
+def _in_groups(frames: Iterator[Frame], group_bytes: int) -> Iterator[list[Frame]]:
+    group: list[Frame] = []
+    size = 0
+    for frame in frames:
+        group.append(frame)
+        size += len(frame.body)
+        if size >= group_bytes:
+            yield group
+            group = []
+            size = 0
+    yield group
 
 
 def _header_end(fd: int) -> int:

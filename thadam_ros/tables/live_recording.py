@@ -8,8 +8,9 @@ from dataclasses import replace
 
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.model.batch import MessageBatch, RecordingId
+from thadam_ros.model.counts import TopicCounts
 from thadam_ros.model.errors import Problem
-from thadam_ros.store.folder import DataFolder
+from thadam_ros.store.folder import Folder
 from thadam_ros.store.records import (
     Changes,
     LiveSettings,
@@ -22,7 +23,7 @@ from thadam_ros.system.machine import Machine
 from thadam_ros.timing.timeline import KnownLeap
 from thadam_ros.timing.tracks import JITTER
 from thadam_ros.wal.log import Wal
-from thadam_ros.wal.received import events_in
+from thadam_ros.wal.received import events_in, is_event
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +36,7 @@ class LiveRecording:
 
     def __init__(
         self,
-        folder: DataFolder,
+        folder: Folder,
         wal: Wal,
         entry: RecordingEntry,
         machine: Machine | None,
@@ -88,6 +89,12 @@ class LiveRecording:
                 replace(entry, latched_topics=entry.latched_topics | latched, leaps=all_leaps)
             )
 
+    def widen(self, start: int, end: int) -> None:
+        """Record that it has messages at these log times, whether or not they are in a table."""
+        entry = self._entry
+        times = [start, end, *(own for own in (entry.start, entry.end) if own is not None)]
+        self._save(replace(entry, start=min(times), end=max(times)))
+
     def note_pause(self, start: int, end: int) -> None:
         """Record a pause, in place of any that began at the same time."""
         if self._node_run:
@@ -102,3 +109,10 @@ class LiveRecording:
     def _save(self, entry: RecordingEntry) -> None:
         self._entry = entry
         self._folder.add(Changes(recordings={self.epoch: entry}))
+
+
+def count_stored(topics: TopicCounts, batch: MessageBatch) -> None:
+    """Count messages that have been read back from the WAL for the first time."""
+    for index, count in batch.counts().items():
+        if not is_event(channel := batch.channels[index]):
+            topics[channel.topic].stored += count

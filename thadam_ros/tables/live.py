@@ -8,7 +8,6 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from thadam_ros.capture.recording import LiveRecording
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.sources import BagSource
 from thadam_ros.config.tables import TablePlan
@@ -21,8 +20,9 @@ from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.batch import Channel, MessageBatch, RecordingId
 from thadam_ros.model.errors import Code, Problem, ThadamError, UsageError, Warnings
 from thadam_ros.model.facts import RecordingFacts
-from thadam_ros.store.folder import STAGING, DataFolder
+from thadam_ros.store.folder import STAGING, Folder
 from thadam_ros.store.records import Checkpoint, TableKey
+from thadam_ros.tables.live_recording import LiveRecording
 from thadam_ros.tables.output import ParquetOutput
 from thadam_ros.tables.processor import stage_of
 from thadam_ros.tables.schemas import check_schemas, register_schemas, resume_schemas
@@ -93,7 +93,7 @@ class LivePipeline:
     def __init__(
         self,
         pipeline: Pipeline,
-        folder: DataFolder,
+        folder: Folder,
         wal: Wal,
         recording: LiveRecording,
         cursor: int,
@@ -102,7 +102,7 @@ class LivePipeline:
         """Go on from the folder's checkpoints. A table that has none starts at `cursor`."""
         self.pipeline = pipeline
         self.recording = recording
-        self.warn = Warnings()
+        self.warn = Warnings(level=logging.DEBUG if folder.is_scratch else logging.WARNING)
         self._folder = folder
         self._wal = wal
         self._facts = facts
@@ -110,7 +110,9 @@ class LivePipeline:
 
         plans = live_plans(pipeline)
         folders = resume_schemas(folder, plans)
-        self.output = ParquetOutput(folder.root, STAGING, folders, pipeline, pipeline.node_id)
+        self.output = ParquetOutput(
+            folder.root, STAGING, folders, pipeline, pipeline.node_id, folder.is_scratch
+        )
         setup = self._setup(pipeline)
         stored = folder.catalog.checkpoints()
         tables = []
@@ -250,7 +252,8 @@ class NewTopics:
             topics = [sample.channel.topic for sample in samples]
             problems = [Problem(Code.LEFT_OUT, f"{t} gets no dataset: {error}", t) for t in topics]
         with suppress(OSError):  # The next commit tries again.
-            self.save()
+            if not self._live.output.is_scratch:
+                self.save()
         for problem in problems:
             self._live.warn(problem)
             self._live.recording.add_problem(replace(problem, code=Code.NOT_CAPTURED))
