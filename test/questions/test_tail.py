@@ -12,21 +12,18 @@ import pytest
 
 import thadam_ros
 from demo import errand_robot
-from demo.messages import definition, message
+from demo.messages import message
 from support import SECOND, T0, crashes, eventually
-from support.capture import capturing, live, put
+from support.capture import automatic, capturing, live, put, put_messages
 from support.folders import flip
 from support.integers import INT32, numbers, send, values
-from support.pipelines import document, plain, sink, stored
+from support.pipelines import plain, sink, stored
 from thadam_ros.housekeeping.compaction import Compactor
-from thadam_ros.model.batch import Channel
 from thadam_ros.source import tail
 from thadam_ros.store import view
 from thadam_ros.store.catalog import Catalog
 from thadam_ros.store.folder import DataFolder
-from thadam_ros.wal.received import Received, Stream
 
-AUTOMATIC = document([], kind="ros2_live", source={"auto_datasets": True})
 COMPACTING = sink(rotation={"max_age": "300ms"}, compact_after="0s")
 QUESTIONS = [
     ("sql", "SELECT * FROM odom JOIN scan USING (_log_time) ORDER BY 1"),
@@ -44,19 +41,6 @@ QUESTIONS = [
 ]
 
 
-def put_messages(capture, messages):
-    streams = {
-        (topic, kind): Stream(
-            Channel(topic, kind, "cdr", "ros2msg", definition(kind).encode()), "static" in topic
-        )
-        for topic, kind, *_ in messages
-    }
-    for start in range(0, len(messages), 50):
-        parts = [Received.of(streams[m[:2]], [m.data], [m.time]) for m in messages[start:][:50]]
-        capture.queue.put(Received.concat(parts))
-    assert capture.queue.wait(30)
-
-
 def contents(root):
     return {
         path: (path.stat().st_mtime_ns, path.is_file() and path.read_bytes())
@@ -72,7 +56,7 @@ def ordered(root, **options):
 def test_every_answer_on_a_crashed_folder_is_the_one_after_recover(committed, tmp_path, thadam):
     messages = list(errand_robot.recording(T0, 0.6))
     first, second = int(committed * len(messages)), int(0.7 * len(messages))
-    with capturing(AUTOMATIC, root := tmp_path / "data", crash=True) as capture:
+    with capturing(automatic(), root := tmp_path / "data", crash=True) as capture:
         put_messages(capture, messages[:first])
         capture.flush()
         put_messages(capture, messages[first:second])
@@ -119,7 +103,7 @@ def test_a_reset_on_a_topic_that_is_not_asked_about(tmp_path, thadam):
         for n in range(200)
     ]
     counts = [message("/n", INT32, T0 + n * SECOND, data=n) for n in range(0, 20, 4)]
-    with capturing(AUTOMATIC, tmp_path, crash=True) as capture:
+    with capturing(automatic(), tmp_path, crash=True) as capture:
         put_messages(capture, sorted([*ticks, *counts], key=lambda own: own.time))
     assert thadam_ros.export(tmp_path, "/n.data")["_run"].to_pylist() == [1, 1, 1, 2, 2]
     assert "did you mean '/clock'" in thadam("export", tmp_path, "/clok.clock")[2]

@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import shutil
+import socket
 import time
 from pathlib import Path
 
@@ -50,3 +51,14 @@ def eventually(check, seconds=30):
 def remove_in_use(folder):
     """Delete a folder to which a running capture may add files meanwhile."""
     eventually(lambda: shutil.rmtree(folder, ignore_errors=True) or not folder.exists())
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def server_program(name):
+    """A server that is on the PATH, or that CI has put under build/servers. Without it, skip."""
+    found = shutil.which(name) or next(ROOT.glob(f"build/servers/*/bin/{name}"), None)
+    return found or pytest.skip(f"{name} is not installed")

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from mcap.exceptions import McapError
 from mcap.reader import NonSeekingReader
 
+from demo.messages import definition
 from support import SECOND, T0
 from support.pipelines import dataset, document, fields, parse
 from thadam_ros.capture.capture import Capture
@@ -51,6 +52,24 @@ def capturing(content, root, crash=False):
             capture.folder.close()
         else:
             capture.stop()
+
+
+def put_messages(capture, messages):
+    """Put messages of the sample robots, fifty to a frame."""
+    streams = {
+        (topic, kind): Stream(
+            Channel(topic, kind, "cdr", "ros2msg", definition(kind).encode()), "static" in topic
+        )
+        for topic, kind in {own[:2] for own in messages}
+    }
+    for start in range(0, len(messages), 50):
+        parts = [Received.of(streams[m[:2]], [m.data], [m.time]) for m in messages[start:][:50]]
+        capture.queue.put(Received.concat(parts))
+    assert capture.queue.wait(30)
+
+
+def automatic(**sections):
+    return document([], kind="ros2_live", source={"auto_datasets": True}, **sections)
 
 
 def spool_of(root):

@@ -1,5 +1,7 @@
-"""moto's S3 server on loopback, behind a TCP link that can be cut, slowed and measured."""
+"""The S3 servers of moto and SeaweedFS on loopback, behind a TCP link that can be cut, slowed and measured."""
 
+import json
+import re
 import socket
 import subprocess
 import sys
@@ -9,16 +11,13 @@ import uuid
 from contextlib import contextmanager, suppress
 
 import boto3
+from botocore.exceptions import BotoCoreError, ClientError
 
-from support import eventually
+from support import eventually, free_port, server_program
+from thadam_ros.store.records import MANIFESTS
 
 KEY_ID = "AKIA-TEST-ACCESS-ID"
 SECRET = "test/secret+that-must-not-leak"
-
-
-def _free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def _answers(port):
@@ -29,7 +28,7 @@ def _answers(port):
 
 @contextmanager
 def running_moto():
-    port = _free_port()
+    port = free_port()
     command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
@@ -39,12 +38,53 @@ def running_moto():
             server.kill()
 
 
+@contextmanager
+def running_seaweedfs(folder):
+    """Unlike moto, it checks the keys."""
+    keys = {"accessKey": KEY_ID, "secretKey": SECRET}
+    identity = {
+        "name": "test",
+        "credentials": [keys],
+        "actions": ["Admin", "Read", "Write", "List"],
+    }
+    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    parts = ("master", "volume", "filer", "s3")
+    ports = {f"{part}.port{kind}": free_port() for part in parts for kind in ("", ".grpc")}
+    options = ports | {
+        "dir": folder,
+        "ip": "127.0.0.1",
+        "ip.bind": "127.0.0.1",
+        "s3.ip.bind": "127.0.0.1",
+        "s3.config": folder / "s3.json",
+        "s3.port.iceberg": 0,
+        "master.telemetry": "false",
+        "master.volumeSizeLimitMB": 32,
+        "volume.max": 1000,
+        "volume.minFreeSpace": 0,
+    }
+    command = [server_program("weed"), "server", "-s3", *(f"-{k}={v}" for k, v in options.items())]
+
+    def takes_files():
+        with suppress(BotoCoreError, ClientError), Store(ports["s3.port"]) as store:
+            return store.client.put_object(Bucket=store.bucket, Key="a", Body=b"a" * 10_000)
+
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        try:
+            eventually(lambda: _answers(ports["s3.port"]) and takes_files(), 90)
+            yield ports["s3.port"]
+        finally:
+            server.kill()
+
+
 class Link:
     """Forwards one port to another. `sent` has the time and the size of all that went up."""
 
     def __init__(self, target):
-        self.port = _free_port()
+        self.port = free_port()
         self.sent = []
+        self.requests = []
+        """The method and the target of each."""
+        self.received = 0
         self.bytes_per_second = None
         self._target = target
         self._sockets = []
@@ -78,6 +118,9 @@ class Link:
             while data := source.recv(16384):
                 if is_up:
                     self.sent.append((time.monotonic(), len(data)))
+                    self.requests += re.findall(r"^([A-Z]+) (/\S*) HTTP/", data.decode("latin1"))
+                else:
+                    self.received += len(data)
                 if is_up and (rate := self.bytes_per_second):
                     time.sleep(len(data) / rate)
                 target.sendall(data)
@@ -114,8 +157,10 @@ class Store:
         return {"id": "cloud", "kind": "object_store", "config": place | access | config}
 
     def keys(self):
+        """Those of the files that have been sent, which manifests are not."""
         pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=self.bucket)
-        return [item["Key"] for page in pages for item in page.get("Contents", ())]
+        keys = [item["Key"] for page in pages for item in page.get("Contents", ())]
+        return [key for key in keys if MANIFESTS not in key]
 
     def objects(self):
         return {
@@ -131,4 +176,8 @@ def finished_files(root):
     paths = (
         path for top in ("parquet", "incidents", "_thadam") for path in root.glob(f"{top}/**/*")
     )
-    return {str(path.relative_to(root)): path.read_bytes() for path in paths if path.is_file()}
+    return {
+        str(path.relative_to(root)): path.read_bytes()
+        for path in paths
+        if path.is_file() and MANIFESTS not in str(path)
+    }

@@ -6,26 +6,31 @@ import logging
 import os
 import re
 from collections.abc import Iterator
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.dataset as ds
 
+from thadam_ros.api.sources import AccessOptions, places_of
 from thadam_ros.model.columns import PARTITION
-from thadam_ros.source.folders import look_under, united_tables
+from thadam_ros.source.folders import united_tables
 from thadam_ros.source.needs import Needed
 from thadam_ros.source.selection import Selection
-from thadam_ros.source.tail import with_tail
 from thadam_ros.store.footers import day_of
 from thadam_ros.store.reader import FolderReader
 from thadam_ros.store.tables import VersionFolder, find_table, old_names_of, reconciled
 from thadam_ros.system.disk import Scratch
 
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
 log = logging.getLogger(__name__)
 
 
-def open_dataset(data_dir: str | os.PathLike[str], dataset: str) -> ds.Dataset:
-    """Open one table of a data folder, without reading its rows yet.
+def open_dataset(
+    data_dir: str | os.PathLike[str], dataset: str, **access: Unpack[AccessOptions]
+) -> ds.Dataset:
+    """Open one table of a data folder or of an upload's URL, without reading its rows yet.
 
     `dataset` is a dataset's id or its exact topic, or `sink/dataset` if several sinks have it.
     Files of older schema versions are given the newest one's columns. Arrow can add, drop and
@@ -36,10 +41,11 @@ def open_dataset(data_dir: str | os.PathLike[str], dataset: str) -> ds.Dataset:
     >>> thadam_ros.open_dataset("out", "/odom").count_rows()
     402
     """
-    path = Path(data_dir)
+    places = places_of([data_dir], access, AccessOptions)
     with Scratch() as scratch:
-        found = look_under(path).folders or [FolderReader(path)]
-        folders = [with_tail(own, Selection(), Needed.named([dataset]), scratch) for own in found]
+        contents = places.look(scratch)
+        contents.folders = contents.folders or list(map(FolderReader, places.paths))
+        folders = contents.readers(Selection(), Needed.named([dataset], with_rows=False), scratch)
         for own in (own for folder in folders for own in folder.unfinished()):
             log.warning("%s", own.problem)
         # Given an id, no other table's files need be listed.

@@ -126,9 +126,7 @@ def _plot(exporter: Exporter, path: Path, xy: bool) -> str:
         drawing.add_paths(exporter)
     else:
         drawing.add_signals(exporter, exporter.expressions)
-    page = drawing.page(
-        f"{some_of(list(drawing.names), 3)} in {exporter.source.path.resolve().name}"
-    )
+    page = drawing.page(f"{some_of(list(drawing.names), 3)} in {exporter.source.title}")
     with replacing_output(path) as draft:
         draft.write_bytes(page)
     return counted(drawing.line_count, "line")

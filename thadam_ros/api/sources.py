@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from thadam_ros.conversion.sources import bag_config
 from thadam_ros.model.errors import IncompleteError, UsageError, Warnings, suggest
@@ -17,6 +16,7 @@ from thadam_ros.model.options import (
     listed,
 )
 from thadam_ros.questions.output import Delivery
+from thadam_ros.source.places import Places
 from thadam_ros.source.selection import Selection, TagsLike
 from thadam_ros.source.source import Source
 
@@ -24,12 +24,20 @@ Output = AnyPath | Delivery
 """A file's path. A command gives a `Delivery` of its own."""
 
 
-class SourceOptions(TypedDict, total=False):
+class AccessOptions(TypedDict, total=False):
+    """How a URL is reached. The keys are those of the AWS library."""
+
+    endpoint: str | None
+    region: str | None
+    allow_http: bool | None
+
+
+class SourceOptions(AccessOptions, total=False):
     """The keywords that choose what is read from a source, as the commands' options do.
 
-    A source is a bag, a data folder, a folder of those, or a list of any. What cannot be read of it
-    is logged as a warning. A function with an `output` writes that file a little at a time and
-    returns None, and otherwise it returns a table.
+    A source is a bag, a data folder, a folder of those, the URL of an upload, or a list of any.
+    What cannot be read of it is logged as a warning. A function with an `output` writes that file a
+    little at a time and returns None, and otherwise it returns a table.
 
     A duration can be text such as `"100ms"`, a number of seconds or a `timedelta`. As `start` or
     `end`, such text and a `timedelta` are offsets into each recording, while a `datetime` or a
@@ -57,14 +65,21 @@ class MatchOptions(SourceOptions, total=False):
     raw_text: bool
 
 
+def places_of(given: Paths, options: Mapping[str, Any], form: type) -> Places:
+    """Those of a source, whose `options` must be keywords of this form."""
+    for name in options.keys() - form.__annotations__.keys():
+        raise TypeError(f"there is no keyword {name!r}; {suggest(name, form.__annotations__)}")
+    if not (named := listed(given)):
+        raise UsageError("name at least one bag or data folder")
+    return Places(named, {name: options.get(name) for name in AccessOptions.__annotations__})
+
+
 @contextmanager
 def open_source(
     given: Paths, output: Delivery, options: SourceOptions, warns: bool = True
 ) -> Iterator[Source]:
     """A source, whose problems are logged once the question is answered."""
-    known = SourceOptions.__annotations__
-    for name in options.keys() - known.keys():
-        raise TypeError(f"there is no keyword {name!r}; {suggest(name, known)}")
+    places = places_of(given, options, SourceOptions)
     selection = Selection.of(
         options.get("recording"),
         options.get("start"),
@@ -76,14 +91,12 @@ def open_source(
     definitions = bag_config(msg_dirs=options.get("msg_dirs", ()), distro=options.get("distro"))
     # Beside the output, because the default temporary folder is often held in memory.
     beside = output.path and output.path.resolve().parent
-    if not (paths := list(map(Path, listed(given)))):
-        raise UsageError("name at least one bag or data folder")
     is_usable = (
         beside
         and beside.is_dir()
-        and not any(beside.is_relative_to(own.resolve()) for own in paths)
+        and not any(beside.is_relative_to(own.resolve()) for own in places.paths)
     )
-    with Source(paths, selection, definitions, beside if is_usable else None) as source:
+    with Source(places, selection, definitions, beside if is_usable else None) as source:
         try:
             yield source
         except UsageError as error:

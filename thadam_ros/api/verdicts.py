@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from thadam_ros.api.sources import Output, SourceOptions, open_source
+from thadam_ros.api.sources import AccessOptions, Output, SourceOptions, open_source, places_of
 from thadam_ros.checks.judging import Judge
 from thadam_ros.checks.rules import RulesLike, given_rules
 from thadam_ros.conversion.sources import bag_config
@@ -21,12 +21,11 @@ from thadam_ros.model.options import (
     listed,
 )
 from thadam_ros.questions.export import Exporter, ExportQuestion
-from thadam_ros.questions.inspect import summarise_bags, summarise_folder
+from thadam_ros.questions.inspect import summarise
 from thadam_ros.questions.output import Delivery, check_output, replacing_output
 from thadam_ros.questions.plot import Drawing
 from thadam_ros.reports.comparison import compared, compared_signals, comparison_page, describe
 from thadam_ros.reports.page import render_report
-from thadam_ros.source.folders import look_under
 from thadam_ros.source.source import Source
 
 if TYPE_CHECKING:
@@ -80,17 +79,20 @@ def _check_page(path: Path, rules: RulesLike) -> None:
     check_output(path, inputs=[Path(rules)] if isinstance(rules, (str, os.PathLike)) else ())
 
 
-def inspect(path: AnyPath, *, msg_dirs: Paths = (), distro: str | None = None) -> dict[str, Any]:
-    """Describe a data folder or a bag, with what `thadam inspect --json` prints.
+def inspect(
+    path: AnyPath,
+    *,
+    msg_dirs: Paths = (),
+    distro: str | None = None,
+    **access: Unpack[AccessOptions],
+) -> dict[str, Any]:
+    """Describe a data folder, an upload or a bag, with what `thadam inspect --json` prints.
 
     >>> thadam_ros.inspect("bags/monday.mcap")["bags"][0]["length"]
     20000000000
     """
-    folders, has_bags = look_under(Path(path))
-    summary = summarise_folder(Path(path), folders) if folders else {}
-    if has_bags:
-        summary |= summarise_bags(Path(path), bag_config(msg_dirs=msg_dirs, distro=distro))
-    return summary
+    config = bag_config(msg_dirs=msg_dirs, distro=distro)
+    return summarise(places_of([path], access, AccessOptions), config)
 
 
 def compare(

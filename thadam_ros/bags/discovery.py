@@ -223,3 +223,8 @@ def _natural_order(name: str) -> list[str | int]:
     """Sorts runs of digits as numbers, so that `bag_2` comes before `bag_10`."""
     parts = re.split(r"([0-9]+)", name)
     return [int(part) if i % 2 else part for i, part in enumerate(parts)]
+
+
+def is_bag_name(name: str) -> bool:
+    """Whether a file of this name may be part of a bag, which may be compressed."""
+    return name == "metadata.yaml" or Path(name.removesuffix(".zstd")).suffix in _SUFFIXES

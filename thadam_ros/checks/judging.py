@@ -30,8 +30,9 @@ from thadam_ros.model.errors import LEAVING_OUT, UsageError
 from thadam_ros.model.findings import MAX_SPANS, SEVERITIES, Finding, finding
 from thadam_ros.model.times import SECOND, format_time
 from thadam_ros.model.topics import tf_topics
+from thadam_ros.signals.parser import parse_expression
 from thadam_ros.signals.shapes import TableShape
-from thadam_ros.source.needs import Needed, names_topic
+from thadam_ros.source.needs import Beyond, Needed, beyond_of, names_topic
 from thadam_ros.source.periods import clock_findings
 from thadam_ros.source.source import Source
 from thadam_ros.store.reader import RecordingInfo
@@ -76,7 +77,9 @@ class Judge:
     """Loads a source, and judges its recordings one at a time."""
 
     def __init__(self, source: Source, rules: Rules) -> None:
-        source.load(Needed(), is_judged=True)
+        expressions = [parse_expression(own.expression) for own in rules.expect if own.expression]
+        beyond = beyond_of(expressions, is_matched=True) if expressions else Beyond.LATCHED
+        source.load(Needed(beyond=beyond), is_judged=True)
         self.recordings = [
             *source.recordings,
             *(own for own in source.unconverted if own.path not in source.copies),
@@ -86,7 +89,9 @@ class Judge:
         self._tables = source.tables_by_recording()
         self.signals = SignalRules(source)
         if not self.recordings and not self.general_findings():
-            raise UsageError(f"{source.path} has no recordings; is it the data folder itself?")
+            raise UsageError(
+                f"{source.places.label} has no recordings; is it the data folder itself?"
+            )
         if source.recordings and all(map(self._is_outside, source.recordings)):
             raise UsageError("no recording reaches into the selected time; check --start and --end")
 

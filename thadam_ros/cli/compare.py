@@ -17,8 +17,8 @@ from thadam_ros.model.errors import INCOMPLETE, UsageError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("a", type=Path, metavar="A", help="a bag or a data folder, as it was")
-    parser.add_argument("b", type=Path, metavar="B", help="another, as it is now")
+    parser.add_argument("a", metavar="A", help="a bag or a data folder, as it was")
+    parser.add_argument("b", metavar="B", help="another, as it is now")
     parser.add_argument(
         "signals", nargs="*", default=[], metavar="SIGNAL", help="one to summarise in both"
     )

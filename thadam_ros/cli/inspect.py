@@ -11,10 +11,9 @@ from __future__ import annotations
 
 import argparse
 import logging
-from pathlib import Path
 from typing import Any
 
-from thadam_ros.cli.options import add_definition_options
+from thadam_ros.cli.options import ACCESS_KEYS, add_access_options, add_definition_options
 from thadam_ros.cli.terminal import print_json, print_table, say
 from thadam_ros.model.errors import INCOMPLETE
 
@@ -29,16 +28,20 @@ _ACCOUNTS = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", type=Path, metavar="DIR|BAG", help="a data folder, or a bag")
+    parser.add_argument(
+        "path", metavar="SOURCE", help="a data folder, a bag, or the URL of an upload"
+    )
     parser.add_argument("--json", action="store_true", help="print JSON; times are nanoseconds")
     parser.add_argument("--verbose", action="store_true", help="also show the counts that are zero")
     add_definition_options(parser)
+    add_access_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from thadam_ros.api.verdicts import inspect
 
-    summary = inspect(args.path, msg_dirs=args.msg_dirs, distro=args.distro)
+    access = {key: getattr(args, key) for key in ACCESS_KEYS}
+    summary = inspect(args.path, msg_dirs=args.msg_dirs, distro=args.distro, **access)
     if args.json:
         print_json(summary)
     else:
@@ -116,7 +119,8 @@ def _show_folder(summary: dict[str, Any], verbose: bool) -> None:
     )
     _section("Not read", ("problem",), [(problem,) for problem in summary["problems"]])
     used = ", ".join(f"{name} {format_size(size)}" for name, size in summary["disk"].items())
-    say(f"\nDisk: {used}; {format_size(summary['free_disk'])} free")
+    if summary["free_disk"] is not None:
+        say(f"\nDisk: {used}; {format_size(summary['free_disk'])} free")
 
 
 def _show_bags(bags: list[dict[str, Any]]) -> None:

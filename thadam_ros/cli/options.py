@@ -11,6 +11,8 @@ from typing import Any
 import thadam_ros
 from thadam_ros.model.errors import INCOMPLETE, UsageError
 
+ACCESS_KEYS = ("endpoint", "region", "allow_http")
+
 
 def _filters(text: str) -> list[str]:
     return [part.strip() for part in text.split(",") if part.strip()]
@@ -40,6 +42,20 @@ def add_definition_options(parser: argparse.ArgumentParser) -> None:
         help="a package or workspace with definitions that the bag lacks; may be repeated",
     )
     group.add_argument("--distro", help="the ROS distro that recorded the bag, such as humble")
+
+
+def add_access_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that say how a URL is reached."""
+    group = parser.add_argument_group("reaching a URL")
+    group.add_argument(
+        "--endpoint", metavar="URL", help="the server; the default is $AWS_ENDPOINT_URL, or AWS"
+    )
+    group.add_argument(
+        "--region", help="the bucket's region; the default is $AWS_REGION, or us-east-1"
+    )
+    group.add_argument(
+        "--allow-http", action="store_true", help="allow an http endpoint on another machine"
+    )
 
 
 def add_filter_option(options: argparse._ActionsContainer, name: str, what: str) -> None:
@@ -95,38 +111,36 @@ def add_source_options(
     parser: argparse.ArgumentParser, dest: str = "source", is_several: bool = False
 ) -> None:
     """Add SOURCE, and the options that select from it."""
-    about = "a bag, a data folder, or a folder of those" + "; more may follow it" * is_several
-    parser.add_argument(dest, type=Path, metavar="SOURCE", help=about)
+    about = "a bag, a data folder, a folder of those, or the URL of an upload"
+    parser.add_argument(dest, metavar="SOURCE", help=about + "; more may follow it" * is_several)
     add_selection_options(parser, "may be repeated")
 
 
 def add_more_sources(parser: argparse.ArgumentParser) -> None:
     """Let any number of sources follow the first, where nothing else does."""
-    parser.add_argument(
-        "more", nargs="*", default=[], type=Path, metavar="SOURCE", help="more of those"
-    )
+    parser.add_argument("more", nargs="*", default=[], metavar="SOURCE", help="more of those")
 
 
-def split_sources(
-    first: Path, rest: Sequence[str], fewest: int = 1
-) -> tuple[list[Path], list[str]]:
+def split_sources(first: str, rest: Sequence[str], fewest: int = 1) -> tuple[list[str], list[str]]:
     """The sources that the arguments begin with, and the others, of which there are the `fewest`.
 
     A topic or a table may have the name of a folder, so not every path that exists is a source.
     """
+    from thadam_ros.model.options import is_url
     from thadam_ros.source.folders import holds_recordings
 
     def is_source(text: str) -> bool:
         path = Path(text)
         is_there = os.path.exists(text) and text.rfind("/") != 0
-        return is_there and ("/" in text or path.is_file() or holds_recordings(path))
+        is_local = is_there and ("/" in text or path.is_file() or holds_recordings(path))
+        return is_local or is_url(text)
 
-    if fewest and is_source(rest[-1]) and Path(rest[-1]).parent == first.parent != Path():
+    if fewest and is_source(rest[-1]) and Path(rest[-1]).parent == Path(first).parent != Path():
         raise UsageError(f"{rest[-1]} is a source too; say what is wanted after the last one")
     candidates = enumerate(rest[: len(rest) - fewest])
     places = [n for n, text in candidates if is_source(text) or text.endswith((".mcap", ".db3"))]
     count = places[-1] + 1 if places else 0
-    return [first, *map(Path, rest[:count])], list(rest[count:])
+    return [first, *rest[:count]], list(rest[count:])
 
 
 def add_selection_options(parser: argparse.ArgumentParser, repeating: str) -> None:
@@ -155,6 +169,7 @@ def add_selection_options(parser: argparse.ArgumentParser, repeating: str) -> No
         help="only what was recorded under this tag; may be repeated",
     )
     add_definition_options(parser)
+    add_access_options(parser)
 
 
 def add_output_options(parser: argparse.ArgumentParser, more: str = "") -> None:

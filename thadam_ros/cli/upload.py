@@ -12,6 +12,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
+from thadam_ros.cli.options import add_access_options
 from thadam_ros.cli.terminal import controlled, say
 from thadam_ros.model.errors import INCOMPLETE, INTERRUPTED
 
@@ -21,20 +22,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("url", metavar="URL", help="where to copy to: s3://, gs:// or file://")
     parser.add_argument("--from", metavar="SINK", help="only this sink's files")
     parser.add_argument(
-        "--endpoint", metavar="URL", help="the server; the default is $AWS_ENDPOINT_URL, or AWS"
-    )
-    parser.add_argument(
-        "--region", help="the bucket's region; the default is $AWS_REGION, or us-east-1"
-    )
-    parser.add_argument(
-        "--allow-http", action="store_true", help="allow an http endpoint on another machine"
-    )
-    parser.add_argument(
         "--max-rate", metavar="SIZE", help="the most bytes to send each second, such as 2MB"
     )
     parser.add_argument(
         "--no-incidents", dest="incidents", action="store_false", help="send only the tables"
     )
+    add_access_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:

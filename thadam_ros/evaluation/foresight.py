@@ -19,6 +19,7 @@ from thadam_ros.model.arrays import to_numpy
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.signals.parser import parse_expression
 from thadam_ros.signals.syntax import Expression, SignalError, is_condition
+from thadam_ros.source.places import Places
 from thadam_ros.source.selection import Selection
 from thadam_ros.source.source import Source
 from thadam_ros.store.attachments import TagChange
@@ -37,7 +38,7 @@ def tables_in(
     everything = {"topics": None, "exclude": [], "start": None, "end": None, "msg_dirs": folders}
     selection = Selection(start=config.start, end=config.end)
     with Source(
-        [bag.files.path], selection, config.model_copy(update=everything), bag=bag.files
+        Places([bag.files.path]), selection, config.model_copy(update=everything), bag=bag.files
     ) as source:
         tables = Tables(source, Settings(), allows_absence=True)
         tables.load(expressions)

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from thadam_ros.model.arrays import Mask, to_numpy
-from thadam_ros.model.columns import Column, FieldType, field_id
+from thadam_ros.model.columns import LEVEL_FIELD_IDS, Column, FieldType, field_id
 from thadam_ros.signals.picks import key_lists_of
 from thadam_ros.signals.shapes import TableShape
 from thadam_ros.signals.syntax import Signal
@@ -21,8 +21,6 @@ from thadam_ros.source.source import Source
 from thadam_ros.source.spool import NamedArrays
 from thadam_ros.store.tables import StoredTable
 from thadam_ros.transforms.assets import asset_keys
-
-_LEVEL_IDS = range(100, 200)
 
 
 class Readable(Protocol):
@@ -130,7 +128,7 @@ class JoinInput:
 
 def levels_of(schema: pa.Schema) -> list[str]:
     """A table's identity columns."""
-    return [column.name for column in schema if field_id(column) in _LEVEL_IDS]
+    return [column.name for column in schema if field_id(column) in LEVEL_FIELD_IDS]
 
 
 def is_float_list(kind: pa.DataType) -> bool:

@@ -80,6 +80,11 @@ def listed(given: Any) -> list[Any]:
     return [given] if isinstance(given, (str, os.PathLike)) else list(given)
 
 
+def is_url(place: object) -> bool:
+    """Whether a source is named by a URL, and not by a path."""
+    return isinstance(place, str) and bool(re.match(r"[a-zA-Z][a-zA-Z0-9]+://", place))
+
+
 def checked(model: type[Model], keys: Mapping[str, Any]) -> Model:
     """Options from a command line or a call, where None means not given. Raises UsageError."""
     try:

@@ -80,3 +80,8 @@ def format_time(nanoseconds: int) -> str:
     """A time as RFC 3339 text in UTC, to the millisecond."""
     moment = _EPOCH + timedelta(microseconds=nanoseconds // 1000)
     return moment.isoformat(timespec="milliseconds") + "Z"
+
+
+def date_of(time: int) -> str:
+    """The day of a log time in UTC, such as 2026-06-01."""
+    return format_time(time).partition("T")[0]

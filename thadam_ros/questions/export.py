@@ -71,7 +71,7 @@ class Exporter:
             raise UsageError("name at least one signal, such as /odom.twist.twist.linear.x")
         self._on = parse_expression(question.on) if question.on else None
         self._tables = Tables(source, question.settings)
-        self._tables.load([*self.expressions, *filter(None, [self._on])])
+        self._tables.load([*self.expressions, *filter(None, [self._on])], bool(question.rate))
 
     def expanded(self, expression: Expression) -> list[Expression]:
         """One for each name, if it has a `[*]`."""

@@ -19,7 +19,7 @@ from thadam_ros.questions.output import (
 )
 from thadam_ros.questions.points import CLOUD_COLUMNS, MESSAGE_TIMES, SCAN_COLUMNS
 from thadam_ros.signals.columns import column_named
-from thadam_ros.source.needs import Needed
+from thadam_ros.source.needs import Beyond, Needed
 from thadam_ros.source.source import Source
 from thadam_ros.store.tables import StoredTable
 
@@ -28,7 +28,8 @@ _IMAGE_COLUMNS = ({"format"}, {"encoding", "height", "width", "step", "is_bigend
 
 def find_bulky(source: Source, topic: str, others: Sequence[str] = ()) -> tuple[StoredTable, bool]:
     """A topic's table, and whether it holds points and not images. `others` are loaded too."""
-    source.load(Needed.named([topic, *others], with_blobs=True))
+    beyond = Beyond.NEIGHBOURS if others else Beyond.NOTHING
+    source.load(Needed.named([topic, *others], with_blobs=True, beyond=beyond))
     table = source.table(topic)
     names = set(table.schema.names)
     is_scan = names >= set(SCAN_COLUMNS)

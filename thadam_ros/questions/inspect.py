@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -25,8 +25,8 @@ from thadam_ros.model.errors import Problem, UsageError
 from thadam_ros.model.times import LATEST, SECOND
 from thadam_ros.source.folders import RecordingFiles, bags_under, recordings_in, united_tables
 from thadam_ros.source.needs import Needed
+from thadam_ros.source.places import Places
 from thadam_ros.source.selection import Selection
-from thadam_ros.source.tail import with_tail
 from thadam_ros.source.timelines import timeline_of
 from thadam_ros.store.footers import log_time_range
 from thadam_ros.store.reader import FolderReader
@@ -37,30 +37,42 @@ from thadam_ros.timing.survey import Survey
 from thadam_ros.timing.timeline import Timeline
 
 
-def summarise_folder(root: Path, folders: Sequence[FolderReader]) -> dict[str, Any]:
-    """The tables, live topics and disk use of a data folder, or of the `folders` under a root.
+def summarise(places: Places, config: BagConfig) -> dict[str, Any]:
+    """What one path or URL has."""
+    summary: dict[str, Any] = {}
+    with Scratch() as scratch:
+        contents = places.look(scratch)
+        left = list(contents.problems)
+        if contents.folders:
+            folders = contents.readers(Selection(), Needed(), scratch)
+            # Its WAL can be read, but a crashed node's folder needs `recover` all the same.
+            left += [
+                own.problem for each in {*contents.folders, *folders} for own in each.unfinished()
+            ]
+            summary = _summarise_folders(places, folders)
+        for path in contents.bag_paths:
+            summary["bags"] = _summarise_bags(path, config, contents.address)
+    return summary | (
+        {"unfinished": sorted(set(map(str, left)))} if left or contents.folders else {}
+    )
+
+
+def _summarise_folders(places: Places, folders: Sequence[FolderReader]) -> dict[str, Any]:
+    """The tables, live topics and disk use of one data folder, or the tables of several.
 
     `rows` counts those that can be read now, and `accounting` all that there have ever been.
     """
-    left = [own for folder in folders for own in folder.unfinished()]
-    with Scratch() as scratch:
-        views = [with_tail(folder, Selection(), Needed(), scratch) for folder in folders]
-        left += [own for view in views if view not in folders for own in view.unfinished()]
-        unfinished = list(dict.fromkeys(str(own.problem) for own in left))
-        return _contents(root, views) | {"unfinished": unfinished}
-
-
-def _contents(root: Path, folders: Sequence[FolderReader]) -> dict[str, Any]:
     added = {path for folder in folders for path in folder.added}
     stored = {table.name: table for table in united_tables(folders, lambda _: True)}
-    top = next((own for own in folders if own.root == root), None) or FolderReader(root)
-    counts = {name: TableCounts() for name in top.schemas}
+    top = [own for own in folders if own.label == places.label]
+    counts = {name: TableCounts() for own in top for name in own.schemas}
     problems: list[Problem | str] = []
-    for name, checkpoint in (pair for own in top.checkpoints.values() for pair in own.items()):
+    checkpoints = [each for own in top for each in own.checkpoints.values()]
+    for name, checkpoint in (pair for own in checkpoints for pair in own.items()):
         counts[name] = counts.get(name, TableCounts()) + checkpoint.counts
         for topic, why in checkpoint.left_out.items():
             problems.append(f"{topic} is left out of {checkpoint.key.dataset}: {why}")
-    for entry in top.entries.values():
+    for entry in (each for own in top for each in own.entries.values()):
         problems += [*entry.problems, *(f"{entry.path}: {own}" for own in entry.left_out.values())]
     tables = [
         {
@@ -70,14 +82,16 @@ def _contents(root: Path, folders: Sequence[FolderReader]) -> dict[str, Any]:
         }
         for name in sorted({*stored, *counts})
     ]
-    areas = sorted(entry for entry in root.iterdir() if entry.is_dir())
+    problems += [each for own in top for each in own.catalog_problems]
+    topics = {topic: count for own in top for topic, count in own.live_topics().items()}
+    areas = sorted(entry for root in places.paths for entry in root.iterdir() if entry.is_dir())
     return {
         "tables": tables,
         "recordings": _recordings(folders, list(stored.values())),
-        "topics": {topic: count.summary() for topic, count in sorted(top.live_topics().items())},
-        "problems": list(dict.fromkeys(map(str, [*problems, *top.catalog_problems]))),
+        "topics": {topic: count.summary() for topic, count in sorted(topics.items())},
+        "problems": list(dict.fromkeys(map(str, problems))),
         "disk": {area.name: disk.bytes_under(area, "") for area in areas},
-        "free_disk": disk.free_bytes(root),
+        "free_disk": next(map(disk.free_bytes, places.paths), None),
     }
 
 
@@ -176,7 +190,9 @@ def _rate(timeline: Timeline | None, survey: Survey, topic: str, messages: int) 
     return (messages - 1) * SECOND / length if length else None
 
 
-def summarise_bags(path: Path, config: BagConfig) -> dict[str, Any]:
+def _summarise_bags(
+    path: Path, config: BagConfig, address: Callable[[Path], str]
+) -> list[dict[str, Any]]:
     """Each bag at `path`, with its topics and whether they can be decoded."""
     if any(path.glob(f"{PARTITION}=*")) or any(path.glob(f"*/{PARTITION}=*")):
         raise UsageError(f"{path} is only part of a data folder; give the folder above the sink's")
@@ -206,7 +222,7 @@ def summarise_bags(path: Path, config: BagConfig) -> dict[str, Any]:
             ]
             bags.append(
                 {
-                    "path": str(files.path),
+                    "path": address(files.path),
                     "recording": bag.id.name,
                     "storage": sorted({file.storage for file in files.files}),
                     "splits": len(files.files),
@@ -215,4 +231,4 @@ def summarise_bags(path: Path, config: BagConfig) -> dict[str, Any]:
                     "problems": list(map(str, bag.problems)),
                 }
             )
-    return {"bags": bags}
+    return bags

@@ -10,9 +10,11 @@ import glob
 import logging
 import os
 import re
+import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from itertools import dropwhile, pairwise
 from typing import Any
 
@@ -33,9 +35,9 @@ from thadam_ros.model.columns import TIMESTAMP
 from thadam_ros.model.errors import UsageError
 from thadam_ros.model.times import NANOSECONDS
 from thadam_ros.questions.output import Rows
-from thadam_ros.source.needs import Needed
+from thadam_ros.source.needs import Beyond, Needed
 from thadam_ros.source.rows import TIMING_COLUMNS
-from thadam_ros.source.selection import Span
+from thadam_ros.source.selection import ALL_TIME, Span
 from thadam_ros.source.source import Source
 from thadam_ros.source.type_changes import describe_types
 from thadam_ros.store.footers import log_time_range, recording_of
@@ -91,7 +93,8 @@ def answer_sql(source: Source, query: str | None) -> Iterator[Rows]:
     text = query or "show"
     words = re.findall(r"[\w-]+", text) + re.findall(r"\w+", text)
     wants_all = bool(_WANTS_ALL.search(text))
-    source.load(Needed() if wants_all else Needed.named(words))
+    needed = Needed() if wants_all else Needed.named(words)
+    source.load(replace(needed, beyond=Beyond.NOTHING, with_span=wants_all))
     built_in = [name for name in _BUILT_IN if wants_all or name in text.lower()]
     with database(source.scratch, "sql", QUERY_MEMORY) as db:
         names = _create_views(db, source, built_in)
@@ -168,7 +171,7 @@ def _create_views(db: Any, source: Source, built_in: Sequence[str]) -> list[tupl
         view = f"{quoted(table.sink)}.{quoted(table.dataset)}"
         if sinks[table.dataset] > 1:
             names[f"{table.sink}.{table.dataset}"] = view
-        db.execute(f"CREATE VIEW {view} AS {_select(table, source)}")
+        db.execute(f"CREATE VIEW {view} AS {_select(db, table, source)}")
         if table.dataset not in names:
             names[table.dataset] = quoted(table.dataset)
             db.execute(f"CREATE VIEW IF NOT EXISTS {quoted(table.dataset)} AS FROM {view}")
@@ -218,7 +221,7 @@ def _are_plain(source: Source) -> bool:
     return all(span.timeline.is_plain for span in source.spans.values())
 
 
-def _select(table: StoredTable, source: Source) -> str:
+def _select(db: Any, table: StoredTable, source: Source) -> str:
     """Every version's files, under the newest one's names."""
     newest = table.schema
     parts = []
@@ -229,16 +232,26 @@ def _select(table: StoredTable, source: Source) -> str:
             for old, new in zip(olds, newest.names, strict=True)
         )
         columns += f", thadam_run({_TIMING}) AS _run" if source.has_runs else ""
-        paths = version.files or [version.example or version.folder]
-        files = ", ".join(literal(glob.escape(version.tree.place(path))) for path in paths)
-        rows = f"read_parquet([{files}], hive_partitioning = false)"
+        rows = _scan(db, version)
         parts.append(f"SELECT {columns} FROM {rows} WHERE {_condition(source, version)}")
     return " UNION ALL ".join(parts)
 
 
+def _scan(db: Any, version: VersionFolder) -> str:
+    """A version's files as SQL. Arrow reads a bucket, for which DuckDB would fetch an extension."""
+    paths = version.files or [version.example or version.folder]
+    copies = list(filter(None, map(version.tree.local_copy, paths)))
+    if len(copies) == len(paths):
+        files = ", ".join(literal(glob.escape(own)) for own in copies)
+        return f"read_parquet([{files}], hive_partitioning = false)"
+    name = f"files_{uuid.uuid4().hex}"
+    db.register(name, version.tree.dataset(paths, version.schema))
+    return name
+
+
 def _condition(source: Source, version: VersionFolder) -> str:
     """The test for those rows of a version that are selected."""
-    if not (version.files and source.selection.limits_time):
+    if not version.files or all(own.stretches == ALL_TIME for own in source.spans.values()):
         return "true" if version.files else "false"
     if not _are_plain(source):
         return f"thadam_selected({_TIMING}) = 1"
@@ -289,7 +302,8 @@ def _listing(db: Any, views: list[tuple[str, str]]) -> Rows:
 
 def _recordings(source: Source) -> pa.Table:
     rows = [
-        vars(info) | {"_recording": info.name, "path": _text(info.path)}
+        vars(info)
+        | {"_recording": info.name, "path": _text(info.path and source.contents.address(info.path))}
         for info in source.recordings
     ]
     return pa.Table.from_pylist(rows, _RECORDINGS)
@@ -317,7 +331,7 @@ def _incidents(source: Source) -> pa.Table:
             span = source.spans.get(incident.recording)
             fired = span and span.timeline.stretches_between(incident.fired, incident.fired)
             if takes_all or (span and fired and intersection(span.stretches, fired)):
-                place = {"path": _text(path.absolute()), "_recording": incident.recording}
+                place = {"path": _text(folder.tree.address(path)), "_recording": incident.recording}
                 rows.append(vars(incident) | place)
     return pa.Table.from_pylist(rows, _INCIDENTS)
 

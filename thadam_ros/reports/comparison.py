@@ -56,7 +56,8 @@ def describe(source: Source, rules: Rules) -> Side:
     if len(judge.recordings) != 1:
         names = some_of([info.name for info in judge.recordings]) or "none"
         raise UsageError(
-            f"{source.path} must have one recording, and has {names}; choose with --recording"
+            f"{source.places.label} must have one recording, and has {names}; "
+            "choose with --recording"
         )
     (info,) = judge.recordings
     verdict = judge.judge(info)
@@ -78,7 +79,7 @@ def describe(source: Source, rules: Rules) -> Side:
         | _measures(checked.get(topic), length)
         for topic in {*counts, *verdict.reader.undecoded}
     }
-    about = {"recording": info.name, "path": str(source.path), "length": length}
+    about = {"recording": info.name, "path": source.places.label, "length": length}
     findings = [*judge.general_findings(), *verdict.in_log_time()]
     columns = {
         topic: _kinds(own.table.stored) for topic, own in checked.items() if own.table.stored

@@ -80,7 +80,7 @@ def render_report(source: Source, rules: Rules) -> bytes:
     body.append(
         tag("footer", f"Made by thadam_ros {VERSION}. The findings are those of thadam check.")
     )
-    title = f"Recording report: {source.path.resolve().name}"
+    title = f"Recording report: {source.title}"
     return document(title, body, plotly, asset(__package__, "report.js"))
 
 
@@ -189,9 +189,9 @@ def _overview(entries: Sequence[_Entry], source: Source) -> list[Html]:
     return [tag("p", note), table(_HEADER, rows, "overview")]
 
 
-def _within(source: Source, bag: Path) -> Path:
-    top = source.path.absolute()
-    return bag.relative_to(top) if bag.is_relative_to(top) else bag
+def _within(source: Source, bag: Path) -> str:
+    top = Path(source.places.label).absolute()
+    return str(bag.relative_to(top)) if bag.is_relative_to(top) else source.contents.address(bag)
 
 
 def _banner(counts: Sequence[int]) -> Html:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 
@@ -13,7 +13,7 @@ from thadam_ros.messages.definitions import Definitions
 from thadam_ros.messages.view import NoSuchPathError
 from thadam_ros.model.arrays import Array, Mask, floats_of
 from thadam_ros.model.batch import Channel, MessageBatch
-from thadam_ros.model.columns import FieldType
+from thadam_ros.model.columns import Column, FieldType
 from thadam_ros.model.errors import UnreadableError
 from thadam_ros.model.facts import Origin
 from thadam_ros.model.times import TimeFormat
@@ -69,3 +69,8 @@ class OriginSearch:
                 )
                 for row in np.flatnonzero(have_fix(place[0], place[1], status))[:1]:
                     yield int(batch.position[rows[row]]), [float(axis[row]) for axis in place]
+
+
+def has_fix(columns: Iterable[Column]) -> bool:
+    """Whether a table with these columns may hold GPS fixes."""
+    return any(column.name == "latitude" for column in columns)

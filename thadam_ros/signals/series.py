@@ -31,7 +31,7 @@ from thadam_ros.model.recent import remember
 from thadam_ros.model.times import LATEST, YEAR_2000
 from thadam_ros.signals.calls import Angle, Call, Members
 from thadam_ros.signals.columns import column_named, find_members, members_at
-from thadam_ros.signals.functions import FUNCTIONS, apply_function
+from thadam_ros.signals.functions import FUNCTIONS, Function, apply_function
 from thadam_ros.signals.mixing import labels_in
 from thadam_ros.signals.picks import Names, Picks
 from thadam_ros.signals.shapes import TableShape
@@ -103,8 +103,17 @@ class _Memory:
 
 def needs_origin(node: Node) -> bool:
     """Whether any of it is measured from its recording's GPS origin."""
+    return any(function.needs_origin for function in _functions_in(node))
+
+
+def needs_earlier_samples(node: Node) -> bool:
+    """Whether any of it remembers what came before."""
+    return any(function.has_memory for function in _functions_in(node))
+
+
+def _functions_in(node: Node) -> Iterator[Function]:
     words = (w for own in walk(node) if isinstance(own, (Signal, Applied)) for w in own.functions)
-    return any(FUNCTIONS[word.text].needs_origin for word in words)
+    return (FUNCTIONS[word.text] for word in words)
 
 
 class BoundSignal:

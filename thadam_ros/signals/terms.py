@@ -7,7 +7,7 @@ condition.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 
 from thadam_ros.model.errors import UsageError, suggest
@@ -37,10 +37,15 @@ def is_age(node: Node) -> bool:
     return all(signal.age for signal in signals_in(node))
 
 
+def sample_keys(signals: Iterable[Signal]) -> set[object]:
+    """Something for each set of rows that these have as their samples."""
+    return set(map(_sample_key, signals))
+
+
 def is_of_one_table(node: Node) -> bool:
     """Whether it can be computed from one table's rows alone."""
     signals = signals_in(node)
-    return len(set(map(_sample_key, signals))) == 1 and not any(own.age for own in signals)
+    return len(sample_keys(signals)) == 1 and not any(own.age for own in signals)
 
 
 def has_memory(node: Node) -> bool:

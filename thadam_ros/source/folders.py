@@ -22,15 +22,17 @@ from thadam_ros.conversion.identity import BagIdentity, RecordingIndex
 from thadam_ros.model.columns import FIRST_FIELD_ID, field_id, unit_of
 from thadam_ros.model.errors import Problem, UsageError
 from thadam_ros.model.findings import some_of
+from thadam_ros.source.uploads import UploadReader
 from thadam_ros.store.catalog import CATALOG
 from thadam_ros.store.footers import recording_in_name, recording_of
 from thadam_ros.store.reader import TABLE_FILES, FolderReader, RecordingInfo, oldest_first
-from thadam_ros.store.records import INCIDENTS
+from thadam_ros.store.records import INCIDENT_FOLDER, INCIDENTS, MANIFESTS
 from thadam_ros.store.tables import StoredTable, with_id
 
 log = logging.getLogger(__name__)
 
-_DEEPEST = 3
+DEEPEST = 3
+"""How many folders down data folders are looked for."""
 
 
 class Found(NamedTuple):
@@ -42,14 +44,20 @@ class Found(NamedTuple):
 
 
 def is_data_folder(path: Path) -> bool:
-    """Whether `path` has a catalog, or at least tables."""
-    return path.is_dir() and ((path / CATALOG).exists() or any(path.glob(TABLE_FILES)))
+    """Whether `path` has a catalog, or at least manifests or tables."""
+    marks = (path / CATALOG, path / MANIFESTS)
+    return path.is_dir() and (any(map(Path.exists, marks)) or any(path.glob(TABLE_FILES)))
+
+
+def _reader_of(root: Path) -> FolderReader:
+    is_upload = (root / MANIFESTS).is_dir() and not (root / CATALOG).exists()
+    return UploadReader(root) if is_upload else FolderReader(root)
 
 
 def look_under(path: Path) -> Found:
     """`path` if it is a data folder, and else those under it."""
     if is_data_folder(path):
-        return Found([FolderReader(path)], has_bags=False)
+        return Found([_reader_of(path)], has_bags=False)
     found: dict[Path, Path] = {}
     with_incidents_alone = []
     bags: list[Path] = []
@@ -58,15 +66,15 @@ def look_under(path: Path) -> Found:
         if is_data_folder(folder):
             found.setdefault(folder.resolve(), folder)
             children.clear()
-        elif any(folder.glob(f"{INCIDENTS}/*T*Z*_*")):  # An upload that has not come to its tables.
+        elif any(folder.glob(INCIDENT_FOLDER)):  # An upload that has not come to its tables.
             with_incidents_alone.append(folder)
             children.remove(INCIDENTS)
         elif not bags:
             bags = [folder / name for name in names if name[0] != "." and identify(folder / name)]
-        is_deepest = len(folder.relative_to(path).parts) >= _DEEPEST
+        is_deepest = len(folder.relative_to(path).parts) >= DEEPEST
         children[:] = [] if is_deepest else sorted(name for name in children if name[0] != ".")
     roots = [*found.values(), *with_incidents_alone] if found else []
-    return Found(list(map(FolderReader, roots)), bool(bags or not found))
+    return Found(list(map(_reader_of, roots)), bool(bags or not found))
 
 
 def holds_recordings(path: Path) -> bool:
@@ -153,7 +161,8 @@ def united_tables(
         for table in folder.tables(dataset, damaged):
             by_name.setdefault(table.name, {})[folder.label] = table
     tables = []
-    for parts in by_name.values():
+    for every in by_name.values():
+        parts = {label: own for label, own in every.items() if own.files} or every
         first, *others = parts.values()
         try:
             tables.append(_united(parts) if others else first)
@@ -171,8 +180,8 @@ def recordings_in(
     for info in (info for folder in folders for info in folder.recordings(tables)):
         if (other := found.setdefault(info.name, info)) is not info:
             raise UsageError(
-                f"{other.folder.root} and {info.folder.root} both hold the recording {info.name}, "
-                "whose rows would count twice; read one of them"
+                f"{other.folder.label} and {info.folder.label} both hold the recording "
+                f"{info.name}, whose rows would count twice; read one of them"
             )
     return oldest_first(found.values())
 

@@ -3,20 +3,33 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from enum import IntEnum, auto
 from typing import Any
-
-import pyarrow as pa
 
 from thadam_ros.generate.proposals import dataset_stem
 from thadam_ros.model.batch import Channel
 from thadam_ros.model.topics import has_wildcard
 from thadam_ros.signals.fixes import is_fix_channel
-from thadam_ros.signals.shapes import TableShape
+from thadam_ros.signals.series import needs_earlier_samples
+from thadam_ros.signals.statistics import names_source
+from thadam_ros.signals.syntax import Expression
+from thadam_ros.signals.terms import sample_keys
 
 _ID_SUFFIX = r"(_[0-9a-f]{4}|_[A-Z]\w*)*"
 """What a generated id has after its topic's name, if that name was taken or its type changed."""
+
+
+class Beyond(IntEnum):
+    """Which rows outside its selection can change an answer. Each takes in those before it."""
+
+    NOTHING = auto()
+    LATCHED = auto()
+    """The earlier ones of a table whose series are seldom sent, such as static transforms."""
+    NEIGHBOURS = auto()
+    """The last before it and the first after it."""
+    ALL = auto()
 
 
 @dataclass(frozen=True)
@@ -28,6 +41,11 @@ class Needed:
     with_blobs: bool = False
     with_fixes: bool = False
     """Whether it needs the GPS topics too, which give the origin."""
+    beyond: Beyond = Beyond.NEIGHBOURS
+    with_span: bool = True
+    """Whether it needs to know when each recording began and ended."""
+    with_rows: bool = True
+    """Whether it reads the files, and does not only list them for another reader."""
 
     @classmethod
     def named(cls, names: Collection[str], **options: Any) -> Needed:
@@ -38,11 +56,22 @@ class Needed:
         """Whether it needs the table that would be generated for a channel."""
         return self.is_named(channel.topic) or (self.with_fixes and is_fix_channel(channel))
 
-    def takes_table(self, name: str, topic: str, schema: pa.Schema | None = None) -> bool:
+    def takes_table(self, name: str, topic: str, has_fix: bool = True) -> bool:
         """Whether it may need the table `sink/dataset`, which has this topic filter."""
-        is_fix = self.with_fixes and (schema is None or bool(TableShape(schema).fix))
         names = (name, name.partition("/")[2], topic)
-        return is_fix or has_wildcard(topic) or any(map(self.is_named, names))
+        return (
+            (self.with_fixes and has_fix) or has_wildcard(topic) or any(map(self.is_named, names))
+        )
+
+
+def beyond_of(expressions: Sequence[Expression], is_matched: bool) -> Beyond:
+    """What these need beyond a selection. If it `is_matched`, rows are not at their samples."""
+    if any(needs_earlier_samples(own.root) for own in expressions):
+        return Beyond.ALL
+    signals = [signal for own in expressions for signal in own.signals]
+    is_joined = any(own.frames or own.age or names_source(own) for own in signals)
+    stands_alone = len(sample_keys(signals)) == 1 and not (is_matched or is_joined)
+    return Beyond.NOTHING if stands_alone else Beyond.NEIGHBOURS
 
 
 def names_topic(name: str, topic: str) -> bool:

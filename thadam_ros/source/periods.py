@@ -12,7 +12,7 @@ import pyarrow as pa
 from thadam_ros.model.arrays import Ints, keep_rows, nanoseconds, to_numpy
 from thadam_ros.model.findings import Episodes, Evidence, Finding, finding, format_span
 from thadam_ros.model.times import DAY, LATEST, SECOND
-from thadam_ros.source.selection import Span
+from thadam_ros.source.selection import ALL_TIME, Span
 from thadam_ros.store.reader import Accounts, RecordingInfo
 from thadam_ros.store.records import FileEntry, NodeRunState
 from thadam_ros.store.tables import StoredTable
@@ -151,7 +151,7 @@ class Periods:
 
     def _extents(self) -> dict[int, tuple[int, int]]:
         """The first and the last time of each node run's rows, less the stray ones."""
-        times: dict[int, list[int]] = {}
+        times = {run: list(own) for run, own in self._accounts.extents.items()}
         for file in filter(attrgetter("rows"), self._accounts.files):
             first, last = self._node_runs_of(np.array([file.first_position, file.last_position]))
             if first == last and self._timeline.is_plain:
@@ -175,7 +175,7 @@ class Periods:
 
     def selected(self, rows: pa.RecordBatch) -> pa.RecordBatch:
         """Those of some rows that are selected."""
-        if self._span.stretches == [(-LATEST, LATEST)]:
+        if self._span.stretches == ALL_TIME:
             return rows
         return keep_rows(rows, self._span.holds(nanoseconds(rows["_log_time"])))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
 from itertools import groupby
@@ -27,6 +28,7 @@ from thadam_ros.timing.timeline import Run, Stretches, Timeline, intersection, p
 log = logging.getLogger(__name__)
 
 
+ALL_TIME = [(-LATEST, LATEST)]
 TagsLike = str | Sequence[str] | Mapping[str, str] | None
 
 
@@ -129,6 +131,13 @@ class Selection:
         }
         return [info for info in recordings if info.name in named or not self.recordings]
 
+    def may_choose(self, info: RecordingInfo) -> bool:
+        """Whether it would choose this recording, if there were no other."""
+        for name in self.recordings:
+            with suppress(UsageError):
+                return bool(recordings_named([info], name))
+        return not self.recordings
+
     def check(self, timelines: Collection[Timeline]) -> None:
         """Refuse a time or a run that none of the recordings can have."""
         spans = [
@@ -142,10 +151,10 @@ class Selection:
             known = "only one" if most == 1 else f"runs 1 to {most}, which `thadam inspect` lists"
             raise UsageError(f"there is no run {self.runs[-1]}; this has {known}")
 
-    def span_of(self, timeline: Timeline) -> Span:
-        """What it selects of one recording, if tags are left aside."""
+    def span_of(self, timeline: Timeline, until: int = LATEST) -> Span:
+        """What it selects of one recording up to a steady time, if tags are left aside."""
         runs = [timeline.stretch_of(run) for run in timeline.runs if run.number in self.runs]
-        within = runs if self.runs else [(-LATEST, LATEST)]
+        within = intersection(runs if self.runs else ALL_TIME, [(-LATEST, until)])
         return Span(timeline, stretches_of(timeline, self.start, self.end, self.last, within))
 
 

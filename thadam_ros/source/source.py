@@ -8,7 +8,6 @@ answer each question, and a bag cannot give another answer than its converted fo
 from __future__ import annotations
 
 import logging
-import os
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial
@@ -29,20 +28,20 @@ from thadam_ros.model.batch import RecordingId
 from thadam_ros.model.errors import Code, IncompleteError, Problem, UsageError, Warnings, suggest
 from thadam_ros.model.facts import Origin, RecordingFacts
 from thadam_ros.model.findings import some_of
+from thadam_ros.model.times import LATEST
 from thadam_ros.signals.fixes import have_fix
 from thadam_ros.signals.shapes import TableShape
 from thadam_ros.source.folders import (
     RecordingFiles,
     bags_at,
     leave_out_converted,
-    look_under_all,
     recordings_in,
     united_tables,
 )
 from thadam_ros.source.needs import Needed, names_topic
+from thadam_ros.source.places import Contents, Places
 from thadam_ros.source.rows import TIMING_COLUMNS, RunRows, by_run, in_time_order
 from thadam_ros.source.selection import Selection, Span, tagged_stretches
-from thadam_ros.source.tail import with_tail
 from thadam_ros.source.timelines import timeline_of
 from thadam_ros.source.type_changes import describe_types, refuse_columns_of_one_type
 from thadam_ros.store.reader import FolderReader, RecordingInfo, oldest_first
@@ -61,7 +60,7 @@ class Source(Closing):
 
     def __init__(
         self,
-        paths: Sequence[Path],
+        places: Places,
         selection: Selection,
         definitions: BagConfig,
         scratch_in: Path | None = None,
@@ -69,9 +68,8 @@ class Source(Closing):
     ) -> None:
         """If it is one `bag` whose files are known, they are not looked for again."""
         self._bag = bag
-        self.paths = paths
-        self.path = Path(os.path.commonpath(map(os.path.abspath, paths))) if paths[1:] else paths[0]
-        """What it is called by: its one path, or the folder that they all are in."""
+        self.places = places
+        self.contents = Contents([], places.paths)
         self.selection = selection
         self.folders: list[FolderReader] = []
         """The data folders that hold its tables."""
@@ -89,7 +87,6 @@ class Source(Closing):
         self.copies: dict[Path, Path] = {}
         """For each bag that is not read, the one that it is a copy of."""
         self._bags: dict[str, Bag] = {}
-        self._bag_paths: list[Path] = []
         self.definitions = definitions
         self._scratch = Scratch(scratch_in)
         self._topics: list[str] = []
@@ -102,6 +99,11 @@ class Source(Closing):
         """Gives a selected recording's GPS origin, if the source was loaded with its fixes."""
         self.tell = Warnings(level=logging.INFO)
         """Logs each note on how it is read once."""
+
+    @property
+    def title(self) -> str:
+        """What a page calls it."""
+        return Path(self.places.label).resolve().name
 
     def close(self) -> None:
         self._scratch.close()
@@ -116,13 +118,11 @@ class Source(Closing):
 
         If it `is_judged`, a damaged file is one more problem, where it would be an error.
         """
-        self.folders, self._bag_paths = (
-            ([], list(self.paths)) if self._bag else look_under_all(self.paths)
-        )
-        self.has_bags = bool(self._bag_paths)
-        self.folders = [
-            with_tail(own, self.selection, needed, self._scratch) for own in self.folders
-        ]
+        if not self._bag:
+            self.contents = self.places.look(self._scratch)
+        self.has_bags = bool(self.contents.bag_paths)
+        self.problems += self.contents.problems
+        self.folders = self.contents.readers(self.selection, needed, self._scratch)
         # Before the files are listed, so that work which ends meanwhile is not taken as seen.
         left = [own for folder in self.folders for own in folder.unfinished()]
         damaged = self.problems if is_judged and self.folders else None
@@ -157,11 +157,11 @@ class Source(Closing):
             if info.start is not None:
                 info.start, info.end = map(timeline.log_time, (timeline.start, timeline.end))
         selection.check([timelines[own.name] for own in self.recordings if own.start is not None])
-        self.spans = {
-            name: selection.span_of(timeline)
-            for name, timeline in timelines.items()
-            if len(timeline.runs) >= min(selection.runs, default=1)
-        }
+        for info in self.recordings:
+            timeline = timelines[info.name]
+            until = timeline.steady_at(*info.whole_until) - 1 if info.whole_until else LATEST
+            if len(timeline.runs) >= min(selection.runs, default=1):
+                self.spans[info.name] = selection.span_of(timeline, until)
         if selection.tags:
             chosen = {name: span.timeline for name, span in self.spans.items()}
             tagged = tagged_stretches(self.tags(), chosen, selection.tags)
@@ -203,7 +203,7 @@ class Source(Closing):
         """Add a folder with the chosen bags' tables. Returns the names of all chosen recordings."""
         found = [
             Bag(own, self.definitions.reader)
-            for own in ([self._bag] if self._bag else bags_at(self._bag_paths))
+            for own in ([self._bag] if self._bag else bags_at(self.contents.bag_paths))
         ]
         self._bag_names = leave_out_converted(self.folders, found)
         stored = [info for folder in self.folders for info in folder.recordings(folder.tables())]
@@ -315,7 +315,10 @@ class Source(Closing):
     def name_absent(self, table: StoredTable) -> None:
         """Name the selected recordings that an answer on this table's rows leaves out."""
         present = self.by_recording(table) if len(self.spans) > 1 else self.spans
-        recordings = (*self.recordings, *self.unconverted)
+        in_time = (
+            own for own in self.recordings if own.start is None or self.spans[own.name].recorded
+        )
+        recordings = (*in_time, *self.unconverted)
         if absent := [own.name for own in recordings if own.name not in present]:
             warn_of_absence(table.dataset, absent)
 

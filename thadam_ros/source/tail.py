@@ -9,7 +9,6 @@ from __future__ import annotations
 import json
 import logging
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -21,14 +20,15 @@ from thadam_ros.incidents.wal_feed import WalFeed
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.batch import Channel, MessageBatch
 from thadam_ros.model.counts import TopicCounts
-from thadam_ros.model.errors import Problem, ThadamError, UsageError
+from thadam_ros.model.errors import Problem, ThadamError
 from thadam_ros.model.times import LATEST
 from thadam_ros.signals.facts import FactSearch
+from thadam_ros.signals.fixes import has_fix
 from thadam_ros.source.needs import Needed
 from thadam_ros.source.periods import CLOCK_SLACK
 from thadam_ros.source.selection import Selection
 from thadam_ros.store.catalog import CATALOG, Catalog, CatalogDamagedError
-from thadam_ros.store.reader import FolderReader, RecordingInfo, recordings_named
+from thadam_ros.store.reader import FolderReader, RecordingInfo
 from thadam_ros.store.records import Changes, LiveProgress, LiveSettings
 from thadam_ros.store.unfinished import (
     Unfinished,
@@ -75,11 +75,7 @@ def _may_reach_tail(selection: Selection, folder: FolderReader, catalog: Catalog
         return False
     if isinstance(selection.end, int) and selection.end < _tail_start(catalog, live):
         return False
-    info = RecordingInfo(catalog.recordings()[live.epoch].id, folder)
-    for name in selection.recordings:
-        with suppress(UsageError):
-            return bool(recordings_named([info], name))
-    return not selection.recordings
+    return selection.may_choose(RecordingInfo(catalog.recordings()[live.epoch].id, folder))
 
 
 def _tail_start(catalog: Catalog, live: LiveSettings) -> int:
@@ -159,7 +155,7 @@ class _Tail:
 
     def _is_fed(self, channel: Channel) -> bool:
         return any(
-            self._needed.takes_table(plan.name, plan.match.topic, plan.layout.schema)
+            self._needed.takes_table(plan.name, plan.match.topic, has_fix(plan.columns))
             for plan in self._live.tables.plans_for(channel)
         )
 

@@ -13,6 +13,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from thadam_ros.model.arrays import Ints
 from thadam_ros.model.counts import TableCounts, TopicCount
 from thadam_ros.model.errors import ThadamError, UsageError
 from thadam_ros.store.age import FolderClock, Reading
@@ -26,6 +29,7 @@ from thadam_ros.store.catalog_tables import (
 )
 from thadam_ros.store.history import SchemaVersion
 from thadam_ros.store.records import (
+    CARRIED,
     Attachment,
     Changes,
     Checkpoint,
@@ -202,6 +206,16 @@ class Catalog(Closing):
         query = "SELECT stage, state FROM states WHERE sink = ? AND dataset = ? AND epoch = ?"
         return replace(checkpoint, states=dict(self.select(query, *checkpoint.key)))
 
+    def in_files_until(self, checkpoint: Checkpoint) -> int:
+        """The position up to which a table's rows are in its files, and none in its state."""
+        key = "sink = ? AND dataset = ? AND epoch = ?"
+        if self.select(
+            f"SELECT 1 FROM states WHERE {key} AND stage GLOB ?", *checkpoint.key, f"{CARRIED}*"
+        ):
+            query = f"SELECT max(last_position) FROM files WHERE {key} AND +area = sink"
+            return self.select(query, *checkpoint.key)[0][0] or checkpoint.cursor
+        return checkpoint.cursor
+
     def recordings(self) -> dict[str, RecordingEntry]:
         """Every recording, by its epoch."""
         splits = defaultdict(list)
@@ -296,6 +310,12 @@ class Catalog(Closing):
         """The node runs of one live recording, oldest first."""
         rows = self.select("SELECT * FROM node_runs WHERE epoch = ? ORDER BY number", epoch)
         return [_node_run(row) for row in rows]
+
+    def file_ranges(self, epoch: str) -> Ints:
+        """For each file with rows, its range of positions and then that of its log times."""
+        query = "SELECT first_position, last_position, first_time, last_time FROM files"
+        rows = self.select(f"{query} WHERE epoch = ? AND rows", epoch)
+        return np.array(list(map(tuple, rows)), np.int64).reshape(-1, 4)
 
     def last_node_run(self) -> NodeRun | None:
         """The newest node run, if there has been one."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -38,14 +39,17 @@ def read_entry(root: Path, path: str, key: TableKey) -> FileEntry:
         path, key, 0, status.st_size, 0, 0, 0, 0, FileState.UNREADABLE, parts, age
     )
     try:
-        footer = pq.read_metadata(root / path)
-        span = footer.metadata[RANGE_KEY.encode()].rpartition(b":")[2]
-        first, last = map(int, span.split(b"-"))
-        start, end = log_time_range(footer)
+        entry = entry_of(pq.read_metadata(root / path), path, key, status.st_size)
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return unreadable
-    ranges = (start, end, first, last)
-    return FileEntry(path, key, footer.num_rows, status.st_size, *ranges, parts=parts, age=age)
+    return replace(entry, parts=parts, age=age)
+
+
+def entry_of(footer: pq.FileMetaData, path: str, key: TableKey, size: int) -> FileEntry:
+    """What a footer says of its file."""
+    span = footer.metadata[RANGE_KEY.encode()].rpartition(b":")[2]
+    first, last = map(int, span.split(b"-"))
+    return FileEntry(path, key, footer.num_rows, size, *log_time_range(footer), first, last)
 
 
 def damage_of(root: Path, listed: FileEntry) -> str | None:
@@ -73,9 +77,14 @@ def title_in_name(recording: RecordingId) -> str:
     return re.sub(r"[^A-Za-z0-9_-]+", "_", recording.title)[:_TITLE_LENGTH].lstrip("_-") or "bag"
 
 
+def file_stem(recording: RecordingId) -> str:
+    """How the names of a recording's files begin."""
+    return f"{title_in_name(recording)}-{recording.epoch.hex()[:EPOCH_DIGITS]}"
+
+
 def file_name(recording: RecordingId, number: int) -> str:
     """The name of a recording's file with this number."""
-    return f"{title_in_name(recording)}-{recording.epoch.hex()[:EPOCH_DIGITS]}-{number:06d}.parquet"
+    return f"{file_stem(recording)}-{number:06d}.parquet"
 
 
 def day_of(path: Path) -> str:

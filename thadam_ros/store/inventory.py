@@ -249,6 +249,11 @@ class Outbox:
         )
         return [path for (path,) in rows if path not in moving][:count]
 
+    def unsent_tables(self, url: str) -> set[TableKey]:
+        """Those that have files which wait for a URL, or cannot be sent there."""
+        query = "SELECT DISTINCT sink, dataset, epoch FROM outbox JOIN files USING (path)"
+        return {TableKey(*row) for row in self._catalog.select(f"{query} WHERE url = ?", url)}
+
     def last_sent(self, url: str, areas: Collection[str], count: int = -1) -> list[str]:
         """The files and the incidents of these areas that count as sent to a URL, newest first."""
         query = f"""SELECT path FROM (

@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 from thadam_ros.model.arrays import Ints, concat_rows, from_ipc, to_ipc, to_numpy
 from thadam_ros.model.batch import RecordingId
 from thadam_ros.model.columns import PARTITION
-from thadam_ros.model.times import DAY, LATEST, format_time
+from thadam_ros.model.times import DAY, LATEST, date_of
 from thadam_ros.store.footers import RANGE_KEY, file_name
 from thadam_ros.store.layout import Layout
 from thadam_ros.store.options import ParquetOptions
@@ -50,9 +50,7 @@ class Destination:
 
     def final_path(self, day: int, number: int) -> str:
         """Where the table's file of this number goes, given its rows' day since 1970."""
-        name = file_name(self.recording, number)
-        date = format_time(day * DAY).partition("T")[0]
-        return f"{self.folder}/{PARTITION}={date}/{name}"
+        return f"{self.folder}/{PARTITION}={date_of(day * DAY)}/{file_name(self.recording, number)}"
 
 
 class ParquetWriter:

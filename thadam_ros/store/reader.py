@@ -9,7 +9,7 @@ from __future__ import annotations
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -35,6 +35,7 @@ from thadam_ros.model.errors import (
     suggest,
     unread,
 )
+from thadam_ros.model.times import LATEST
 from thadam_ros.store.attachments import TAG_SCHEMA, Incident, read_tags
 from thadam_ros.store.catalog import Catalog, CatalogDamagedError, reading_catalog
 from thadam_ros.store.folder import RESERVED
@@ -58,9 +59,10 @@ from thadam_ros.store.records import (
     Pause,
     RecordingEntry,
     TableKey,
+    matched_messages,
 )
 from thadam_ros.store.tables import StoredTable, VersionFolder
-from thadam_ros.store.tree import CompactedError, FileTree
+from thadam_ros.store.tree import CompactedError, FileTree, StoreError
 from thadam_ros.store.unfinished import Unfinished, recovery_needed, slowest_cursor, unfinished_work
 from thadam_ros.system import disk
 from thadam_ros.timing.survey import Survey
@@ -87,6 +89,8 @@ class RecordingInfo:
     messages: int | None = None
     problems: list[Problem] = field(default_factory=list)
     empty_topics: Sequence[str] = ()
+    whole_until: tuple[int, int] | None = None
+    """The position and the log time of its first row that other tables have not caught up with."""
     is_unfinished: bool = False
     """Whether its folder has yet to put some of it into tables."""
 
@@ -138,6 +142,8 @@ class Accounts:
     node_runs: list[NodeRun] = field(default_factory=list)
     pauses: list[Pause] = field(default_factory=list)
     topics: Mapping[str, TopicCount] = field(default_factory=dict)
+    extents: Mapping[int, tuple[int, int]] = field(default_factory=dict)
+    """For a node run's place from 1, the steady times that its rows are known to reach."""
     slowest_cursor: int | None = None
     """How far the slowest table has got, if some have not committed all that others have."""
 
@@ -151,11 +157,11 @@ class FolderReader:
         self.tree = tree or FileTree()
         self.catalog_problems: list[Problem] = []
         """One, if the catalog has turned out to be damaged."""
-        self.label = str(self.root)
+        self.label = str(root) if self.tree.is_local else self.tree.address(root)
         """What messages call it. It may be set."""
         self.passed_over: Collection[bytes] = ()
         """The keys of recordings whose rows are read from elsewhere. It may be set."""
-        self.file_counts: Mapping[tuple[bytes, str], int] = {}
+        self.file_counts: dict[tuple[bytes, str], int] = {}
         """How many files each table of a recording had when it was looked at, as `file_counts`."""
         self.added: set[Path] = set()
         """The files that only this reader has, with rows that it has made from the WAL."""
@@ -215,23 +221,25 @@ class FolderReader:
         if self.tree.info(self.root).type != FileType.Directory:
             raise UsageError(f"{self.root} is not a folder")
         found: dict[tuple[str, str], dict[int, VersionFolder]] = {}
-        sinks = (own for own in self.tree.glob(self.root, "*") if own.name not in RESERVED)
-        # What the catalog does not know as a sink, such as lost+found, need not be readable.
-        known = {name.partition("/")[0] for name in self.schemas} | {"parquet"}
-        listed = (self.tree.glob(own, f"{dataset}*", own.name in known) for own in sinks)
-        for folder in chain.from_iterable(listed):
-            sink = folder.parent.name
-            match = _VERSION_FOLDER.fullmatch(folder.name)
-            if not match or dataset not in ("", match["dataset"]):
-                continue
+        for name, number, folder in self._version_folders(dataset):
             ours = filter(self._is_ours, self._files(folder, _DAY_FILES))
             if files := [path for path in ours if damaged is None or self._opens(path, damaged)]:
-                versions = found.setdefault((sink, match["dataset"]), {})
-                versions[int(match["number"] or 1)] = VersionFolder(self.tree, folder, files)
+                found.setdefault(name, {})[number] = VersionFolder(self.tree, folder, files)
         return [
             StoredTable(sink, id, [versions[number] for number in sorted(versions)])
             for (sink, id), versions in found.items()
         ]
+
+    def _version_folders(self, dataset: str) -> Iterator[tuple[tuple[str, str], int, Path]]:
+        """Each folder that may be a table's, after its sink, its dataset and its version."""
+        sinks = [own for own in self.tree.glob(self.root, "*") if own.name not in RESERVED]
+        # What the catalog does not know as a sink, such as lost+found, need not be readable.
+        known = {name.partition("/")[0] for name in self.schemas} | {"parquet"}
+        for sink in sinks:
+            for folder in self.tree.glob(sink, f"{dataset}*", sink.name in known):
+                match = _VERSION_FOLDER.fullmatch(folder.name)
+                if match and dataset in ("", match["dataset"]):
+                    yield (sink.name, match["dataset"]), int(match["number"] or 1), folder
 
     def _files(self, folder: Path, pattern: str) -> list[Path]:
         """Those that match, less any that have been written since `file_counts`."""
@@ -264,16 +272,18 @@ class FolderReader:
             with suppress(FileNotFoundError):
                 self.tree.open(path)
             return True
+        except StoreError:
+            raise
         except (ThadamError, OSError) as error:
             damaged.append(unread(None, f"{path} cannot be read: {error.__cause__ or error}"))
             return False
 
     def recordings(self, tables: Iterable[StoredTable] = ()) -> list[RecordingInfo]:
         """Those of the catalog, and those that its own files among these tables have."""
-        found: dict[str, RecordingInfo] = self._ask(self._listed_recordings, {})
+        found = self._known_recordings()
         with_span = {info.id.key for info in found.values() if info.start is not None}
         opened = set()
-        versions = (own for table in tables for own in table.versions if own.tree is self.tree)
+        versions = [own for table in tables for own in table.versions if self._has(own)]
         for path in chain.from_iterable(version.files for version in versions):
             named = recording_in_name(path)
             is_known = named is not None and named.key in with_span
@@ -289,6 +299,12 @@ class FolderReader:
                     info.widen(*log_time_range(footer))
                 opened.add(named)
         return oldest_first(own for own in found.values() if own.id.key not in self.passed_over)
+
+    def _has(self, version: VersionFolder) -> bool:
+        return version.tree is self.tree and version.folder.parents[1] == self.root
+
+    def _known_recordings(self) -> dict[str, RecordingInfo]:
+        return self._ask(self._listed_recordings, {})
 
     def _listed_recordings(self, catalog: Catalog) -> dict[str, RecordingInfo]:
         live = catalog.live_recordings()
@@ -320,16 +336,7 @@ class FolderReader:
 
     def matched(self, epoch: str) -> Counter[str]:
         """How many of a recording's messages its tables were given, by their topic filters."""
-        by_feed = Counter[tuple[str, str]]()
-        for table, checkpoint in self.checkpoints.get(epoch, {}).items():
-            # Several tables may take one topic's messages.
-            feed = next((own.feed for own in self.schemas.get(table, [])[-1:]), None)
-            key = feed.topic if feed else checkpoint.key.dataset, str(feed)
-            by_feed[key] = max(by_feed[key], checkpoint.counts.matched)
-        counts = Counter[str]()
-        for (name, _), count in by_feed.items():
-            counts[name] += count
-        return counts
+        return matched_messages(self.checkpoints.get(epoch, {}).values(), self.schemas)
 
     def accounts(self, info: RecordingInfo) -> Accounts:
         """What the catalog knows of one recording beyond its rows."""
@@ -382,7 +389,7 @@ class FolderReader:
         """
         newest_of_bags = {}
         parts = []
-        for path in self.tag_files():
+        for path in self.tree.read_ahead(self.tag_files()):
             rows = read_tags(self.tree, [path])
             if START in rows["_position"].to_pylist():
                 newest_of_bags[rows["_recording"][0].as_py()] = rows
@@ -394,6 +401,7 @@ class FolderReader:
         """Those that it has now, by their bags. One that cannot be read goes into `damaged`."""
         adapter = TypeAdapter(Incident)
         found = {}
+        self.tree.list_ahead([self.root / INCIDENTS], is_deep=True)
         for path in self.tree.glob(self.root / INCIDENTS, f"*/{FACTS_FILE}", is_strict=True):
             try:
                 with suppress(FileNotFoundError):
@@ -406,7 +414,7 @@ class FolderReader:
 
 
 def file_counts(
-    id: RecordingId, checkpoints: Iterable[Checkpoint], tag_files: int
+    id: RecordingId, checkpoints: Iterable[Checkpoint], tag_files: int = LATEST
 ) -> dict[tuple[bytes, str], int]:
     """By a recording's key and a folder, the number of its next file. "" stands for any other."""
     counts = {"": 0, TAGS: tag_files}

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from pathlib import Path
@@ -18,7 +19,12 @@ from thadam_ros.timing.timeline import KnownLeap
 
 QUARANTINE = "quarantine"
 INCIDENTS = "incidents"
+INCIDENT_FOLDER = f"{INCIDENTS}/*T*Z*_*"
+"""A pattern that tells an incident from a table in a sink of that name."""
 TAGS = "_thadam/tags"
+MANIFESTS = "_thadam/recordings"
+CARRIED = "rows:"
+"""How the name of a state begins that holds rows which wait for their table's next file."""
 REBUILT = "rebuilt"
 """The `settings` of a checkpoint that was made from footers, after the catalog was lost."""
 FACTS_FILE = "incident.json"
@@ -147,6 +153,22 @@ class Checkpoint:
         return replace(self, files=earlier.files + self.files) if earlier else self
 
 
+def matched_messages(
+    checkpoints: Iterable[Checkpoint], schemas: Mapping[str, Sequence[SchemaVersion]]
+) -> Counter[str]:
+    """How many of one recording's messages its tables were given, by their topic filters."""
+    by_feed = Counter[tuple[str, str]]()
+    for checkpoint in checkpoints:
+        # Several tables may take one topic's messages.
+        feed = next((own.feed for own in schemas.get(checkpoint.key.table, [])[-1:]), None)
+        key = feed.topic if feed else checkpoint.key.dataset, str(feed)
+        by_feed[key] = max(by_feed[key], checkpoint.counts.matched)
+    counts = Counter[str]()
+    for (name, _), count in by_feed.items():
+        counts[name] += count
+    return counts
+
+
 @dataclass(frozen=True)
 class RecordingEntry:
     """A recording that a data folder has rows of. Live capture's has no `path`."""
@@ -232,6 +254,16 @@ class LiveSettings:
     pipeline: dict[str, Any]
     machine: Machine | None = None
     """The one that records it. Releases up to 0.2 did not say."""
+
+    def tables(self) -> set[str]:
+        """The names of its pipeline's tables."""
+        options = self.pipeline["options"]
+        datasets = [dataset["id"] for dataset in options.get("datasets", ())]
+        return {
+            f"{sink['id']}/{id}"
+            for sink in options.get("sinks", [{"id": "parquet"}])
+            for id in sink.get("config", {}).get("datasets") or datasets
+        }
 
 
 @dataclass(frozen=True)

@@ -129,7 +129,7 @@ class StoredTable:
         for version in self.versions:
             old_names = old_names_of(version.schema, wanted)
             columns = [name for name in old_names if name]
-            for path in version.files:
+            for path in version.tree.read_ahead(version.files, columns):
                 with suppress(FileNotFoundError):  # A node may be making room as we read.
                     for batch in _read_in_parts(version.tree.open(path), columns, rows):
                         yield reconciled(batch, old_names, wanted)
@@ -240,6 +240,7 @@ def read_columns(
 
 
 def _read_as_they_are(version: VersionFolder, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
-    for path in sorted(version.files, key=lambda path: numbers_in(path.name).start):
+    in_order = sorted(version.files, key=lambda path: numbers_in(path.name).start)
+    for path in version.tree.read_ahead(in_order, names):
         with suppress(FileNotFoundError):  # A node may be making room as we read.
             yield from read_columns(version, path, names)

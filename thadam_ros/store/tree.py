@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -18,6 +18,10 @@ from thadam_ros.model.errors import ThadamError
 from thadam_ros.store.footers import day_of, share_a_number
 
 log = logging.getLogger(__name__)
+
+
+class StoreError(ThadamError):
+    """A bucket cannot be read now. No file is to blame."""
 
 
 class CompactedError(ThadamError):
@@ -37,6 +41,10 @@ class FileTree:
     def place(self, path: Path) -> str:
         """A path as its file system takes it."""
         return str(path.absolute() if self.is_local else path)
+
+    def address(self, path: Path) -> str:
+        """A path as a user would give it to a command, from any folder."""
+        return str(path.absolute())
 
     def info(self, path: Path) -> FileInfo:
         """What is at a path, if anything."""
@@ -69,17 +77,32 @@ class FileTree:
                     log.warning("a name in %s is not UTF-8, and is ignored; rename it", folder)
         return sorted(names)
 
+    def list_ahead(self, folders: Sequence[Path], is_deep: bool = False) -> None:
+        """Learn that these will be listed, and if it `is_deep`, the folders under them too."""
+
+    def read_ahead(self, paths: Sequence[Path], columns: Collection[str] = ()) -> Iterator[Path]:
+        """These files in turn, of which these columns are about to be read."""
+        return iter(paths)
+
+    def local_copy(self, path: Path) -> str | None:
+        """Where the whole of a file can be opened on this machine, if it can."""
+        return self.place(path)
+
     def read(self, path: Path) -> bytes:
         """A small file's content."""
         with self.filesystem.open_input_stream(self.place(path)) as stream:
             return bytes(stream.read())
+
+    def read_all(self, paths: Sequence[Path]) -> list[bytes]:
+        """The content of each of these small files."""
+        return list(map(self.read, paths))
 
     def is_lasting(self, path: Path) -> bool:
         """Whether a file is at its own path, where it can be read once this reader has gone."""
         return True
 
     def dataset(self, paths: Sequence[Path], schema: pa.Schema) -> Any:
-        """Lasting files of one table as an Arrow dataset, in which each knows its day."""
+        """Lasting files of one table as an Arrow dataset. `schema` may have the day too."""
         import pyarrow.dataset as ds
 
         form = ds.ParquetFileFormat()
@@ -87,7 +110,7 @@ class FileTree:
             form.make_fragment(
                 FileTree.place(self, path),
                 self.filesystem,
-                ds.field(PARTITION) == day_of(path),
+                ds.field(PARTITION) == day_of(path) if PARTITION in schema.names else None,
                 file_size=self.known_size(path),
             )
             for path in paths
@@ -101,7 +124,7 @@ class FileTree:
     def open(self, path: Path, **options: Any) -> pq.ParquetFile:
         """Open a Parquet file. Raises ThadamError if it is damaged."""
         try:
-            return pq.ParquetFile(self.place(path), filesystem=self.filesystem, **options)
+            return self._parquet_file(path, options)
         except pa.ArrowException as error:
             raise ThadamError(f"{path} cannot be read: {error}") from error
         except FileNotFoundError:
@@ -109,3 +132,6 @@ class FileTree:
             if any(share_a_number(path.name, other) for other in self.names(path.parent)):
                 raise CompactedError(path.parent) from None
             raise
+
+    def _parquet_file(self, path: Path, options: dict[str, Any]) -> pq.ParquetFile:
+        return pq.ParquetFile(self.place(path), filesystem=self.filesystem, **options)

@@ -110,13 +110,9 @@ def committed_cursor(catalog: Catalog, live: LiveSettings) -> int:
 
 def slowest_cursor(live: LiveSettings, checkpoints: Iterable[Checkpoint]) -> int:
     """How far all the tables of a live recording's present pipeline have committed."""
-    options = live.pipeline["options"]
-    datasets = [dataset["id"] for dataset in options.get("datasets", ())]
-    tables = set()
-    for sink in options.get("sinks", [{"id": "parquet"}]):
-        chosen = sink.get("config", {}).get("datasets")
-        tables |= {(sink["id"], id, live.epoch) for id in (datasets if chosen is None else chosen)}
-    return min((own.cursor for own in checkpoints if own.key in tables), default=LATEST)
+    tables = live.tables()
+    fed = (own for own in checkpoints if own.key.epoch == live.epoch and own.key.table in tables)
+    return min((own.cursor for own in fed), default=LATEST)
 
 
 def undone_moves(root: Path, moves: Moves) -> Iterator[Unfinished]:

@@ -16,7 +16,7 @@ from thadam_ros.model.batch import MessageBatch
 from thadam_ros.model.counts import TableCounts
 from thadam_ros.model.errors import Code, Problem, ThadamError, all_rejected
 from thadam_ros.model.times import SECOND
-from thadam_ros.store.records import Checkpoint, TableKey
+from thadam_ros.store.records import CARRIED, Checkpoint, TableKey
 from thadam_ros.system import disk
 from thadam_ros.tables.output import Output
 from thadam_ros.tables.processor import ProcessedBatch, TableProcessor
@@ -44,7 +44,7 @@ class TableWriter:
         self._processor = TableProcessor(plan, context, self.counts, start.states)
         constants = self._processor.dataset.constants
         self.output = output.open(plan, start.key, context, self.counts, constants)
-        self._carried_name = f"rows:{plan.settings}"
+        self._carried_name = CARRIED + plan.settings
         if carried := start.states.get(self._carried_name):
             self.output.add(ProcessedBatch([from_ipc(carried)]))
 

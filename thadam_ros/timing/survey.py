@@ -13,6 +13,7 @@ from thadam_ros.model.arrays import Ints, group_rows, nanoseconds, to_numpy
 from thadam_ros.model.batch import START
 from thadam_ros.timing.tracks import STRETCH, Track
 
+SURVEYED_COLUMNS = ("_topic", "_position", "_log_time", "_header_time", "clock")
 _LANDMARKS_EACH = 256
 _MAX_LANDMARKS = 2**16
 _MAX_SAVED = 32
@@ -21,7 +22,8 @@ _MAX_SAVED = 32
 def surveyed_columns(schema: pa.Schema) -> list[str]:
     """Those that a survey reads of a table. The last has its stamps, or the values of a clock."""
     is_clock = "clock" in schema.names and pa.types.is_timestamp(schema.field("clock").type)
-    return ["_topic", "_position", "_log_time", "clock" if is_clock else "_header_time"]
+    *placing, stamps, clock = SURVEYED_COLUMNS
+    return [*placing, clock if is_clock else stamps]
 
 
 class Survey:

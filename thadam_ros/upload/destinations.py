@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import subprocess
@@ -10,17 +11,15 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO, Protocol
-from urllib.parse import urlsplit
 
 import pyarrow.fs
 
 from thadam_ros.model.errors import ThadamError, UsageError
 from thadam_ros.system import disk
-from thadam_ros.upload.options import UploadOptions, has_keys
+from thadam_ros.upload.options import UploadOptions
 from thadam_ros.upload.transfer import Outcome, Pace, sizes_in, transfer
 
 _DRIVE_FOLDERS = (Path("/media"), Path("/run/media"), Path("/mnt"))
-_AWS_HOSTS = (".amazonaws.com", ".amazonaws.com.cn")
 _WRITE_ATTEMPTS = 7
 """A part that fails for good costs the whole file. Other requests may fail at once.
 
@@ -40,6 +39,9 @@ class Destination(Protocol):
 
     def send(self, path: Path, name: str) -> Outcome:
         """Send a file, unless its name is taken. Raises SendError."""
+
+    def replace(self, name: str, text: str) -> None:
+        """Give a small file this content, whatever it had. Raises SendError."""
 
     def sizes_in(self, folder: str) -> dict[str, int | None]:
         """What is right under a folder, which need not exist. Raises SendError."""
@@ -72,6 +74,12 @@ class _Folder:
     def send(self, path: Path, name: str) -> Outcome:
         try:
             return transfer(self._store, self._write, path, str(self._root / name), self._pace)
+        except OSError as error:
+            raise SendError(str(error)) from error
+
+    def replace(self, name: str, text: str) -> None:
+        try:
+            self._write(io.BytesIO(text.encode()), str(self._root / name), Pace(None))
         except OSError as error:
             raise SendError(str(error)) from error
 
@@ -114,20 +122,10 @@ class _Bucket:
     can_be_swapped = False
 
     def __init__(self, options: UploadOptions) -> None:
-        scheme, _, self._prefix = options.url.partition("://")
-        self._secrets = {
-            name: secret.get_secret_value() if (secret := getattr(options, name)) else None
-            for name in ("access_key_id", "secret_access_key")
-        }
-        shared = {name: getattr(options, name) for name in ("endpoint", "region", "max_rate")}
-        self._settings = {
-            "scheme": scheme,
-            "write_attempts": _WRITE_ATTEMPTS,
-            **shared,
-            **self._secrets,
-        }
-        host = urlsplit(options.endpoint or "").hostname
-        self._is_private = scheme == "s3" and bool(host and not host.endswith(_AWS_HOSTS))
+        self._options = options
+        self._prefix = options.url.partition("://")[2]
+        pace = {"write_attempts": _WRITE_ATTEMPTS, "max_rate": options.max_rate}
+        self._settings = options.settings() | pace
         self._lock = threading.Lock()
         self._process: subprocess.Popen[str] | None = None
         self._is_closed = False
@@ -136,21 +134,20 @@ class _Bucket:
         outcome: Outcome = self._ask({"path": str(path), "key": f"{self._prefix}/{name}"})
         return outcome
 
+    def replace(self, name: str, text: str) -> None:
+        self._ask({"text": text, "key": f"{self._prefix}/{name}"})
+
     def sizes_in(self, folder: str) -> dict[str, int | None]:
         return dict(self._ask({"key": f"{self._prefix}/{folder}"}))
 
     def check(self) -> None:
-        if self._is_private and not (self._secrets["access_key_id"] or has_keys()):
-            raise UsageError(
-                f"there are no keys for {self._settings['endpoint']}; set AWS_ACCESS_KEY_ID and "
-                "AWS_SECRET_ACCESS_KEY, or put them in ~/.aws/credentials"
-            )
+        self._options.check_keys()
 
     def _environment(self) -> dict[str, str]:
         # A checksum would follow an `aws-chunked` body, which some servers refuse or store as is.
         checksums = ("AWS_REQUEST_CHECKSUM_CALCULATION", "AWS_RESPONSE_CHECKSUM_VALIDATION")
         own = dict.fromkeys(checksums, "when_required")
-        if self._is_private:
+        if self._options.is_private:
             own["AWS_EC2_METADATA_DISABLED"] = "true"
         return {**os.environ, **own}
 
@@ -167,7 +164,7 @@ class _Bucket:
         if reply["ends"]:
             self._end_process()
         message = " ".join(reply["error"].split())
-        for secret in filter(None, self._secrets.values()):
+        for secret in filter(None, self._options.secrets.values()):
             message = message.replace(secret, "***")
         raise SendError(message)
 

@@ -13,10 +13,12 @@ from urllib.parse import unquote, urlsplit
 
 from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
 
+from thadam_ros.model.errors import UsageError
 from thadam_ros.model.options import Duration, Id, Options, PositiveSize, Switch, parse_duration
 from thadam_ros.store.records import INCIDENTS, TAGS
 
 _FORMS = "write s3://bucket/folder, gs://bucket/folder or file:///folder"
+_AWS_HOSTS = (".amazonaws.com", ".amazonaws.com.cn")
 _KEY_VARIABLES = (
     "AWS_ACCESS_KEY_ID",
     "AWS_WEB_IDENTITY_TOKEN_FILE",
@@ -64,15 +66,9 @@ class KeepFor(Options):
     keep_for: Duration = Field(description="Delete a file that has been sent once it is this old.")
 
 
-class UploadOptions(Options):
-    """What is copied where, how fast, and what becomes of the local files."""
+class StoreOptions(Options):
+    """A folder in a store, and how it is reached."""
 
-    source: Id | None = Field(
-        None,
-        alias="from",
-        description="The id of the sink whose files are sent. The default is the only Parquet "
-        "sink.",
-    )
     url: Annotated[str, AfterValidator(_check_url)] = Field(
         description="`s3://bucket/folder`, `gs://bucket/folder` or `file:///folder`. A bucket "
         "must exist, and the keys must be allowed to list, read and write it. A folder is "
@@ -99,17 +95,6 @@ class UploadOptions(Options):
         description="The default is the one that the AWS library finds. It reaches no log or "
         "stored file.",
     )
-    local_retention: KeepFor | Literal["keep_until_pressure", "delete_after_upload"] = Field(
-        "keep_until_pressure",
-        description="When a file that has been sent is deleted: once `max_disk` or "
-        "`min_free_disk` needs its room, at once, or at an age.",
-    )
-    max_rate: PositiveSize | None = Field(
-        None,
-        description="The most bytes to send each second, on average. A file leaves in pieces of "
-        "up to 10 MiB, each at the link's own speed.",
-    )
-    incidents: Switch = Field(True, description="Send incidents too, ahead of tables.")
 
     @model_validator(mode="before")
     @classmethod
@@ -121,18 +106,8 @@ class UploadOptions(Options):
             else data
         )
 
-    @field_validator("local_retention", mode="before")
-    @classmethod
-    def _check_retention(cls, value: Any) -> Any:
-        """Give one message for a wrong value, where pydantic would give one for each form."""
-        if isinstance(value, dict) and set(value) == {"keep_for"}:
-            parse_duration(value["keep_for"])
-        elif value not in ("keep_until_pressure", "delete_after_upload"):
-            raise ValueError("write keep_until_pressure, delete_after_upload or { keep_for: 7d }")
-        return value
-
     @model_validator(mode="after")
-    def _check_access(self) -> UploadOptions:
+    def _check_access(self) -> StoreOptions:
         if bool(self.access_key_id) != bool(self.secret_access_key):
             raise ValueError("give both access_key_id and secret_access_key, or neither")
         if self.access_key_id and not self.url.startswith("s3:"):
@@ -146,6 +121,63 @@ class UploadOptions(Options):
     def target(self) -> str:
         """What tells this destination from every other. Two servers may have one bucket's name."""
         return f"{self.url} at {self.endpoint}" if self.endpoint else self.url
+
+    @property
+    def is_private(self) -> bool:
+        """Whether it is on an S3 server other than AWS."""
+        host = urlsplit(self.endpoint or "").hostname
+        return self.url.startswith("s3:") and bool(host and not host.endswith(_AWS_HOSTS))
+
+    @property
+    def secrets(self) -> dict[str, str | None]:
+        """The keys that were given, by their names."""
+        given = {"access_key_id": self.access_key_id, "secret_access_key": self.secret_access_key}
+        return {name: own.get_secret_value() if own else None for name, own in given.items()}
+
+    def settings(self) -> dict[str, Any]:
+        """What `connect` takes, as data that JSON can hold."""
+        place = {"endpoint": self.endpoint, "region": self.region}
+        return {"scheme": self.url.partition(":")[0], **place, **self.secrets}
+
+    def check_keys(self) -> None:
+        """Raise UsageError where the AWS library would ask the machine's metadata service."""
+        if self.is_private and not (self.access_key_id or _has_keys()):
+            raise UsageError(
+                f"there are no keys for {self.endpoint}; set AWS_ACCESS_KEY_ID and "
+                "AWS_SECRET_ACCESS_KEY, or put them in ~/.aws/credentials"
+            )
+
+
+class UploadOptions(StoreOptions):
+    """What is copied where, how fast, and what becomes of the local files."""
+
+    source: Id | None = Field(
+        None,
+        alias="from",
+        description="The id of the sink whose files are sent. The default is the only Parquet "
+        "sink.",
+    )
+    local_retention: KeepFor | Literal["keep_until_pressure", "delete_after_upload"] = Field(
+        "keep_until_pressure",
+        description="When a file that has been sent is deleted: once `max_disk` or "
+        "`min_free_disk` needs its room, at once, or at an age.",
+    )
+    max_rate: PositiveSize | None = Field(
+        None,
+        description="The most bytes to send each second, on average. A file leaves in pieces of "
+        "up to 10 MiB, each at the link's own speed.",
+    )
+    incidents: Switch = Field(True, description="Send incidents too, ahead of tables.")
+
+    @field_validator("local_retention", mode="before")
+    @classmethod
+    def _check_retention(cls, value: Any) -> Any:
+        """Give one message for a wrong value, where pydantic would give one for each form."""
+        if isinstance(value, dict) and set(value) == {"keep_for"}:
+            parse_duration(value["keep_for"])
+        elif value not in ("keep_until_pressure", "delete_after_upload"):
+            raise ValueError("write keep_until_pressure, delete_after_upload or { keep_for: 7d }")
+        return value
 
     @property
     def keep_sent_for(self) -> int | None:
@@ -177,7 +209,7 @@ def default_endpoint() -> str | None:
     return from_environment or _profile().get("endpoint_url") or None
 
 
-def has_keys() -> bool:
+def _has_keys() -> bool:
     """Whether the AWS library will find keys without asking the machine's metadata service."""
     return any(map(os.getenv, _KEY_VARIABLES)) or any(map(_profile().get, _KEY_SETTINGS))
 

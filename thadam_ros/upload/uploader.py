@@ -25,6 +25,7 @@ from thadam_ros.store.footers import FILE_NAME, damage_of, numbers_in, share_a_n
 from thadam_ros.store.inventory import Backlog, Inventory
 from thadam_ros.store.records import FACTS_FILE, UploadState
 from thadam_ros.upload.destinations import SendError, destination_of
+from thadam_ros.upload.manifests import Manifests
 from thadam_ros.upload.options import UploadOptions
 
 log = logging.getLogger(__name__)
@@ -42,6 +43,7 @@ _LAST_RETRY_SECONDS = 3600.0
 _OWN_URL = "give each robot and each conversion a URL of its own [upload.conflict]"
 _REFUSALS = {
     "conflict": f"is at {{url}} already with other content, which is not replaced; {_OWN_URL}",
+    "overlap": f"has rows that are at {{url}} already, under another name; {_OWN_URL}",
     "unreadable": "is at {url} already, and cannot be read back to be compared [upload.unproven]",
     "altered": "was not stored at {url} as it was sent, and is deleted there [upload.unproven]",
 }
@@ -87,6 +89,7 @@ class Uploader:
         self._is_one_pass = is_one_pass
         self._destination = destination_of(options)
         self._earlier = EarlierUploads(self._destination.sizes_in)
+        self._manifests = Manifests(inventory, self._url, self._destination, stop)
         self._is_prepared = False
         self._has_looked = False
         self._is_doubted = is_one_pass
@@ -117,6 +120,7 @@ class Uploader:
         self._destination.check()
         self._look_for_sent()
         paths = self._claim()
+        self._manifests.before(set(map(self._epoch_of, paths)))
         deadline = time.monotonic() + _STEP_SECONDS
         states = {}
         try:
@@ -138,6 +142,7 @@ class Uploader:
         if self._has_looked and not self._is_doubted:
             return
         self._earlier.forget()
+        self._manifests.forget()
         if missing := self._missing() if self._is_doubted or self._missing(count=1) else []:
             log.warning(
                 "%s lacks %d files that were sent to it before, so they are sent again",
@@ -188,6 +193,15 @@ class Uploader:
         self._set_aside_in_a_row = 0
         return []
 
+    def _epoch_of(self, path: str) -> str:
+        """That of the recording which a file or an incident is of."""
+        with self._folder.lock:
+            if self._stop.is_set():
+                return ""
+            file = self._folder.catalog.file(path)
+            own = file.key if file else self._folder.catalog.attachment(path)
+        return own.epoch if own else ""
+
     def _retry_set_aside(self) -> None:
         self._outbox.retry_stuck(self._url)
         self._earlier.forget()
@@ -229,10 +243,10 @@ class Uploader:
             return self._give_up(path, f"is damaged, and is not sent: {damage} [upload.damaged]")
         url = self.options.url
         for name, size in sizes.items():
-            if self._earlier.overlaps(name):
-                what = f"has rows that are at {url} already, under another name; {_OWN_URL}"
-                return self._give_up(path, what)
-            outcome = self._destination.send(root / name, name)
+            overlaps = self._earlier.overlaps(name)
+            outcome = "overlap" if overlaps else self._destination.send(root / name, name)
+            if outcome in ("conflict", "overlap"):
+                self._manifests.note_conflict(self._epoch_of(path))
             if outcome in _REFUSALS:
                 return self._give_up(path, _REFUSALS[outcome].format(url=url))
             self._last_arrived = name

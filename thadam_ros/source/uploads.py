@@ -1,0 +1,260 @@
+"""Reading an upload, in a bucket or on a drive. Its manifests stand in for the catalog.
+
+Files are chosen before any is opened. Their numbers show which have not arrived, and those that a
+manifest does not count yet are left for a later question.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import pyarrow.compute as pc
+
+from thadam_ros.model.arrays import nanoseconds, to_numpy
+from thadam_ros.model.batch import RecordingId
+from thadam_ros.model.counts import TopicCount
+from thadam_ros.model.errors import Code, Problem
+from thadam_ros.model.findings import counted, some_of
+from thadam_ros.model.times import format_time
+from thadam_ros.model.topics import CLOCK_TOPIC, has_wildcard
+from thadam_ros.source.file_choice import (
+    NO_DAYS,
+    Days,
+    files_for,
+    missing_files,
+    needs_span,
+    selected_days,
+)
+from thadam_ros.source.needs import Needed
+from thadam_ros.source.selection import Selection
+from thadam_ros.store.footers import entry_of, numbers_in, recording_in_name
+from thadam_ros.store.manifest import Manifest, TableFacts
+from thadam_ros.store.reader import Accounts, FolderReader, RecordingInfo, file_counts
+from thadam_ros.store.records import (
+    INCIDENT_FOLDER,
+    MANIFESTS,
+    Checkpoint,
+    FileEntry,
+    RecordingEntry,
+)
+from thadam_ros.store.tables import StoredTable
+from thadam_ros.store.tree import FileTree
+from thadam_ros.store.unfinished import Unfinished
+from thadam_ros.timing.survey import SURVEYED_COLUMNS
+
+log = logging.getLogger(__name__)
+
+_Files = dict[str, list[Path]]
+"""One recording's, by their table and in the order written."""
+
+
+class UploadReader(FolderReader):
+    """Once it has been told what to `choose`, it has only the tables and the files that matter."""
+
+    def __init__(self, root: Path, tree: FileTree | None = None) -> None:
+        super().__init__(root, tree)
+        self._is_wanted: Callable[[str], bool] = lambda _: True
+        self._tables: list[StoredTable] | None = None
+        self._chosen: dict[bytes, _Files] = {}
+        self._left: list[Unfinished] = []
+        self._oldest_left: set[Path] = set()
+        """The first file of each table whose earlier ones are gone."""
+
+    @cached_property
+    def _manifests(self) -> dict[bytes, Manifest]:
+        """By each recording's key. They are read before any table is listed."""
+        paths = self.tree.glob(self.root / MANIFESTS, "[!.]*.json", is_strict=True)
+        found = map(Manifest.decode, self.tree.read_all(paths), map(self.tree.address, paths))
+        return {own.recording.id.key: own for own in found}
+
+    def choose(self, selection: Selection, needed: Needed) -> None:
+        """Find the files that a question needs, and fetch what gives their times."""
+        for own in self._manifests.values():
+            self.file_counts |= file_counts(own.recording.id, own.checkpoints.values())
+        unchosen = {
+            key
+            for key, own in self._manifests.items()
+            if not selection.may_choose(self._described(own.recording))
+        }
+        tables = self._listed(selection, needed, unchosen)
+        listed = _by_recording(tables)
+        for key in {*listed, *self._manifests} - unchosen:
+            manifest = self._manifests.get(key)
+            days = selected_days(selection, needed, manifest)
+            self._chosen[key] = self._choose_of(key, listed.get(key, {}), days, needed)
+            if manifest and days != NO_DAYS:
+                self._note_missing(manifest, listed.get(key, {}), days)
+        paths = [path for own in self._chosen.values() for each in own.values() for path in each]
+        chosen = set(paths)
+        self._tables = [_narrowed(table, chosen) for table in tables]
+        deque(self.tree.read_ahead(paths, SURVEYED_COLUMNS) if needed.with_rows else (), 0)
+
+    def _listed(
+        self, selection: Selection, needed: Needed, unchosen: Collection[bytes]
+    ) -> list[StoredTable]:
+        """The tables that are needed, or all of them where only that can give the timeline."""
+        names = {
+            name
+            for manifest in self._manifests.values()
+            for name, own in manifest.tables.items()
+            if own.topic == CLOCK_TOPIC or needed.takes_table(name, own.topic, own.has_fix)
+        }
+        if all(own.is_plain or key in unchosen for key, own in self._manifests.items()):
+            self._is_wanted = lambda name: name in names or needed.takes_table(name, "", False)
+        tables = super().tables()
+        is_described = self._manifests and _by_recording(tables).keys() <= self._manifests.keys()
+        if needs_span(selection, needed) and not is_described:
+            self._is_wanted = lambda _: True
+            return super().tables()
+        return tables
+
+    def _version_folders(self, dataset: str) -> Iterator[tuple[tuple[str, str], int, Path]]:
+        found = [
+            (name, number, folder)
+            for name, number, folder in super()._version_folders(dataset)
+            if self._is_wanted("/".join(name)) and not folder.match(INCIDENT_FOLDER)
+        ]
+        self.tree.list_ahead([folder for _, _, folder in found], is_deep=True)
+        return iter(found)
+
+    def _choose_of(self, key: bytes, files: _Files, days: Days, needed: Needed) -> _Files:
+        self._oldest_left |= {own[0] for own in files.values() if numbers_in(own[0].name).start}
+        sparse = {name for name, facts in self._facts(key).items() if facts.is_sparse}
+        return {
+            name: files_for(paths, days, needed.beyond, name in sparse)
+            for name, paths in files.items()
+        }
+
+    def _facts(self, key: bytes) -> Mapping[str, TableFacts]:
+        return self._manifests[key].tables if key in self._manifests else {}
+
+    def _note_missing(self, manifest: Manifest, files: _Files, days: Days) -> None:
+        entry = manifest.recording
+        lacking = {
+            name: sum(
+                n for n, own in missing_files(files.get(name, []), facts) if own.overlap(days)
+            )
+            for name, facts in manifest.tables.items()
+            if self._is_wanted(name)
+        }
+        messages = []
+        if names := [name for name, count in lacking.items() if count]:
+            messages.append(
+                f"{self.label} lacks {counted(sum(lacking.values()), 'file')} of {entry.id.name}, "
+                f"in {some_of(names)}; ask again once they are uploaded, or select another time"
+            )
+        if entry.is_unfinished:
+            messages.append(f"{self.label} has {entry.id.name} from an unfinished conversion")
+        self._left += [Unfinished(entry.epoch, Problem(Code.UNFINISHED, own)) for own in messages]
+
+    def tables(self, dataset: str = "", damaged: list[Problem] | None = None) -> list[StoredTable]:
+        if self._tables is None:
+            return super().tables(dataset, damaged)
+        tables = [own for own in self._tables if dataset in ("", own.dataset)]
+        if damaged is None:
+            return tables
+        sound = {path for own in tables for path in own.files if self._opens(path, damaged)}
+        return [_narrowed(own, sound) for own in tables if sound & {*own.files}]
+
+    def unfinished(self) -> list[Unfinished]:
+        return self._left
+
+    @cached_property
+    def entries(self) -> dict[str, RecordingEntry]:
+        return {own.recording.epoch: own.recording for own in self._manifests.values()}
+
+    @cached_property
+    def checkpoints(self) -> dict[str, dict[str, Checkpoint]]:
+        return {own.recording.epoch: own.checkpoints for own in self._manifests.values()}
+
+    @property
+    def unread_topics(self) -> set[str]:
+        topics = {own.topic for key in self._manifests for own in self._facts(key).values()}
+        return {topic for topic in topics if not has_wildcard(topic)}
+
+    def live_topics(self) -> Mapping[str, TopicCount]:
+        live = [own for own in self._manifests.values() if own.node_runs]
+        return max(live, key=lambda own: own.node_runs[-1].end).topics if live else {}
+
+    def matched(self, epoch: str) -> Counter[str]:
+        manifest = self._manifests.get(RecordingId("", bytes.fromhex(epoch)).key)
+        return Counter(manifest.matched if manifest else {})
+
+    def node_run_starts(self, info: RecordingInfo) -> list[int]:
+        manifest = self._manifests.get(info.id.key)
+        return [run.first_position for run in manifest.node_runs] if manifest else []
+
+    def _known_recordings(self) -> dict[str, RecordingInfo]:
+        found = {}
+        for key, manifest in self._manifests.items():
+            info = self._described(manifest.recording)
+            info.node_id = info.id.title if manifest.node_runs else None
+            info.whole_until = min(self._rows_ahead(key), default=None)
+            if info.whole_until:
+                when = format_time(info.whole_until[1])
+                log.info("%s has all that is asked of %s up to %s", self.label, info.name, when)
+            found[info.name] = info
+        return found
+
+    def _entries_of(self, key: bytes) -> Iterator[FileEntry]:
+        """Those of a recording's chosen files that can be read."""
+        for name, facts in self._facts(key).items():
+            for path in self._chosen.get(key, {}).get(name, ()):
+                if self._opens(path, []):
+                    footer = self.tree.open(path).metadata
+                    yield entry_of(
+                        footer, str(path.relative_to(self.root)), facts.checkpoint.key, 0
+                    )
+
+    def _rows_ahead(self, key: bytes) -> Iterator[tuple[int, int]]:
+        """The position and the log time of each file's first row past the slowest table."""
+        facts = (own for name, own in self._facts(key).items() if self._is_wanted(name))
+        cursors = sorted({own.whole_until for own in facts if own.whole_until is not None})
+        for file in self._entries_of(key) if cursors[1:] else ():
+            if file.last_position > (slowest := cursors[0]):
+                rows = self.tree.open(self.root / file.path).read(["_position", "_log_time"])
+                ahead = rows.filter(pc.greater(rows["_position"], slowest))
+                first = ahead.combine_chunks().to_batches()[0]
+                yield int(to_numpy(first["_position"])[0]), int(nanoseconds(first["_log_time"])[0])
+
+    def accounts(self, info: RecordingInfo) -> Accounts:
+        manifest = self._manifests.get(info.id.key)
+        if manifest is None:
+            return Accounts()
+        files = list(self._entries_of(info.id.key))
+        starts = [file.start for file in files if self.root / file.path in self._oldest_left]
+        return Accounts(
+            manifest.checkpoints,
+            files,
+            max(starts, default=None),
+            manifest.node_runs,
+            manifest.pauses,
+            manifest.topics,
+            manifest.extents if manifest.is_plain else {},
+        )
+
+
+def _by_recording(tables: Iterable[StoredTable]) -> dict[bytes, _Files]:
+    """Their files, by the key of the recording that each is named for."""
+    found: dict[bytes, _Files] = {}
+    for table in tables:
+        for path in sorted(table.files, key=lambda path: numbers_in(path.name).start):
+            id = recording_in_name(path)
+            found.setdefault(id.key if id else b"", {}).setdefault(table.name, []).append(path)
+    return found
+
+
+def _narrowed(table: StoredTable, chosen: Collection[Path]) -> StoredTable:
+    """A table with only these files. Its newest version stays in any case, for its columns."""
+    versions = []
+    for own in table.versions:
+        files = [path for path in own.files if path in chosen]
+        if files or own is table.versions[-1]:
+            example = files[0] if files else own.example or own.files[0]
+            versions.append(replace(own, files=files, example=example))
+    return replace(table, versions=versions)
