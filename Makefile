@@ -21,7 +21,7 @@ endif
 demo: $(VENV)/.base
 	$(BIN)/python -m demo
 
-# The libraries for a colcon workspace. setup.py has the programs that colcon builds use them.
+# The libraries for a colcon workspace. setup.py has colcon put them into install/.
 robot:
 ifndef ROS_DISTRO
 	$(error Source your ROS setup file first, such as /opt/ros/jazzy/setup.bash)
@@ -47,6 +47,7 @@ colcon: $(VENV)/.dev
 	$(BIN)/python -m colcon --log-base build/log build --paths . \
 		--build-base build/colcon --install-base build/install
 	test -x build/install/thadam_ros/lib/thadam_ros/capture
+	test -x build/install/thadam_ros/bin/thadam
 	test -f build/install/thadam_ros/share/thadam_ros/launch/capture.launch.py
 
 bench: export THADAM_PEERS_BIN := $(abspath build/peers/bin)

@@ -1,24 +1,63 @@
+import os
 import re
+import shutil
 import sys
 from glob import glob
 from pathlib import Path
 
 from setuptools import find_packages, setup
+from setuptools.command.install_scripts import install_scripts
 
 NAME = "thadam_ros"
 HERE = Path(__file__).resolve().parent
 VERSION = re.search(r'^VERSION = "(.+)"', (HERE / NAME / "version.py").read_text(), re.M)[1]
 
-# colcon runs this file with the system's Python. The programs that it installs must start the one
-# that `make robot` gave the libraries to, and setuptools takes their first line from here.
-ROBOT_PYTHON = HERE / ".venv-robot/bin/python"
-if ROBOT_PYTHON.exists():
-    sys.executable = str(ROBOT_PYTHON)
+IS_COLCON = "COLCON" in os.environ
+ROBOT_VENV = HERE / ".venv-robot"
+SHIPPED_VENV = f"opt/{NAME}"
+FIRST_LINES = f"""#!/bin/sh
+'''exec' "$(dirname "$0")/../../{SHIPPED_VENV}/bin/python" "$0" "$@"
+' '''
+"""
+"""A shell runs the second line, which Python takes for a string."""
+
+# colcon runs this file with the system's Python. With --symlink-install, the programs must start
+# the one that `make robot` gave the libraries to, and setuptools takes their first line from here.
+if ROBOT_VENV.exists():
+    sys.executable = str(ROBOT_VENV / "bin/python")
+
+
+class InstallScripts(install_scripts):
+    """Puts a copy of the robot's venv beside the programs, so that install/ can be shipped."""
+
+    def run(self) -> None:
+        super().run()
+        if IS_COLCON and ROBOT_VENV.exists():
+            copy_venv(Path(self.install_dir).parents[1] / SHIPPED_VENV)
+            for path in map(Path, self.get_outputs()):
+                path.write_text(FIRST_LINES + path.read_text().partition("\n")[2])
+
+
+def copy_venv(target: Path) -> None:
+    """All of it but its links to this folder. Where hard links can be made, it takes no room."""
+    shutil.rmtree(target, ignore_errors=True)
+    target.mkdir(parents=True)
+    is_same_disk = target.stat().st_dev == ROBOT_VENV.stat().st_dev
+    shutil.copytree(
+        ROBOT_VENV,
+        target,
+        symlinks=True,
+        ignore=shutil.ignore_patterns(f"__editable__*{NAME}*", f"{NAME}-*"),
+        copy_function=os.link if is_same_disk else shutil.copy2,
+        dirs_exist_ok=True,
+    )
+
 
 EXTRAS = {
     "align": ["duckdb>=1.1"],
     "dask": ["dask[distributed]"],
     "iceberg": ["pyiceberg[sql-sqlite]>=0.11"],
+    "metrics": ["prometheus-client>=0.14"],
     "mqtt": ["paho-mqtt>=2"],
     "report": ["plotly>=5"],
 }
@@ -51,7 +90,9 @@ setup(
         (f"share/{NAME}", ["package.xml"]),
         (f"share/{NAME}/launch", glob("launch/*.launch.py")),
         (f"share/{NAME}/config", glob("config/*.*")),
+        *([("bin", ["resource/thadam"])] if IS_COLCON else []),
     ],
+    cmdclass={"install_scripts": InstallScripts},
     install_requires=[
         "apsw>=3.44",
         "argcomplete",

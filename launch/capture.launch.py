@@ -1,11 +1,19 @@
 """Start the thadam_capture node. With no arguments it captures every topic."""
 
-from launch import LaunchDescription
-from launch.actions import DeclareLaunchArgument
+import difflib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+from launch import LaunchContext, LaunchDescription
+from launch.actions import DeclareLaunchArgument, OpaqueFunction
+from launch.logging import get_logger
 from launch.substitutions import LaunchConfiguration
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 
+NAME = "thadam_capture"
 TEXT_PARAMETERS = {
     "config": "The pipeline file. With none, every topic gets a generated dataset.",
     "data_dir": "Where to write. The default is the pipeline's, or else $ROS_HOME/thadam.",
@@ -14,41 +22,72 @@ TEXT_PARAMETERS = {
     "exclude": "None of these topic filters, separated by commas.",
     "node_id": "The robot's name. The default is the pipeline's, or else the host name.",
     "tags": "Labels for what is recorded, such as mission=m42,site=lab.",
+    "parameters": "Nodes whose parameters are kept in a table, separated by commas.",
 }
 SWITCH_PARAMETERS = {
-    "with_blobs": ("false", "Generate datasets for images and the like too, with their bytes."),
-    "use_sim_time": ("false", "Take log times from /clock."),
-    "fastdds_repair": ("true", "Repair Fast DDS's shared-memory ports after a crash."),
+    "with_blobs": "With true, generate datasets for images and the like too, with their bytes.",
+    "start_paused": "With true, record nothing until the service ~/resume is called.",
+    "use_sim_time": "With true, take log times from /clock.",
+    "fastdds_repair": "With false, leave Fast DDS's shared-memory ports alone after a crash.",
 }
 OTHER_ARGUMENTS = {
+    "params_file": ("", "A YAML file of the node's parameters. The other arguments override it."),
     "respawn": ("false", "Start the node again if it ends."),
     "namespace": ("", "The node's namespace."),
     "log_level": ("info", "debug, info, warn or error."),
 }
+ARGUMENTS = {name: ("", text) for name, text in (TEXT_PARAMETERS | SWITCH_PARAMETERS).items()}
+ARGUMENTS |= OTHER_ARGUMENTS
 
 
 def generate_launch_description() -> LaunchDescription:
     """The capture node, and the launch arguments that become its parameters."""
-    arguments = {name: ("", text) for name, text in TEXT_PARAMETERS.items()}
-    arguments |= SWITCH_PARAMETERS | OTHER_ARGUMENTS
+    declarations = [
+        DeclareLaunchArgument(name, default_value=default, description=text)
+        for name, (default, text) in ARGUMENTS.items()
+    ]
+    return LaunchDescription([*declarations, OpaqueFunction(function=capture_node)])
+
+
+def capture_node(context: LaunchContext) -> list[Node]:
+    """An argument that is left empty is not passed on, so that it overrides no file."""
+    given = context.launch_configurations
+    for name in given.keys() - ARGUMENTS.keys():  # A file that includes this one has its own.
+        for meant in difflib.get_close_matches(name, ARGUMENTS, n=1, cutoff=0.85):
+            get_logger(NAME).warning(f"there is no argument {name}; did you mean '{meant}'?")
     types = dict.fromkeys(TEXT_PARAMETERS, str) | dict.fromkeys(SWITCH_PARAMETERS, bool)
     parameters = {
         name: ParameterValue(LaunchConfiguration(name), value_type=kind)
         for name, kind in types.items()
+        if given[name]
     }
     node = Node(
         package="thadam_ros",
         executable="capture",
-        name="thadam_capture",
+        name=NAME,
         namespace=LaunchConfiguration("namespace"),
-        parameters=[parameters],
+        parameters=[*files_in(given["params_file"]), *filter(None, [parameters])],
         ros_arguments=["--log-level", LaunchConfiguration("log_level")],
         output="both",
         respawn=LaunchConfiguration("respawn"),
         respawn_delay=2.0,
     )
-    declarations = [
-        DeclareLaunchArgument(name, default_value=default, description=text)
-        for name, (default, text) in arguments.items()
-    ]
-    return LaunchDescription([*declarations, node])
+    return [node]
+
+
+def files_in(argument: str) -> list[str]:
+    """ROS would pass over a file that is missing or is for another node, and record by default."""
+    if not argument:
+        return []
+    path = Path(argument).expanduser()
+    if {NAME, "*", "**"}.isdisjoint(nodes_in(yaml.safe_load(path.read_bytes()))):
+        raise ValueError(f"{path} has no ros__parameters for {NAME}")
+    return [str(path)]
+
+
+def nodes_in(content: Any) -> Iterator[str]:
+    """The names, without their namespaces, of the nodes that a file has parameters for."""
+    for key, inner in content.items() if isinstance(content, dict) else ():
+        if isinstance(inner, dict) and "ros__parameters" in inner:
+            yield str(key).rpartition("/")[2]
+        yield from nodes_in(inner)

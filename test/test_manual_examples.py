@@ -4,22 +4,18 @@ import doctest
 import json
 import re
 import shutil
-import subprocess
-import sys
 
 import pytest
 import yaml
 
 import thadam_ros
 from demo.sample_bags import write_sample_bags
-from support import SECOND, T0
-from support.bags import json_message, message, write_mcap
+from support.bags import json_message, message
 from support.manual import DOCS, PAGES, blocks, console_examples, saved_files
-from support.package_copy import copy_with_step
-from support.pipelines import Outcome, column, parse, same, stored
+from support.pipelines import Outcome, parse, same
 from thadam_ros.join.database import keeps_nanoseconds
 from thadam_ros.model.options import parse_duration
-from thadam_ros.transforms import STEPS
+from thadam_ros.transforms.kinds import BUILT_IN
 
 
 @pytest.fixture(scope="module")
@@ -131,7 +127,7 @@ def test_every_kind_of_step_has_an_example():
     shown = {
         step["kind"] for own in stories("transforms.md") for step in yaml.safe_load(own.values[0])
     }
-    assert len(shown) == len(STEPS)
+    assert len(shown) == len(BUILT_IN)
 
 
 def test_whole_pipelines_are_valid(monkeypatch):
@@ -139,20 +135,3 @@ def test_whole_pipelines_are_valid(monkeypatch):
     pages = [page for page in PAGES if page.name != "writing-a-transform.md"]
     whole = [text for page in pages for text in blocks(page, "yaml") if text.startswith("version:")]
     assert len([parse(text) for text in whole]) >= 4
-
-
-def test_the_transform_that_the_manual_writes(tmp_path):
-    page = DOCS / "writing-a-transform.md"
-    copy_with_step(tmp_path, blocks(page, "text")[0])
-    for name, text in saved_files(page).items():
-        (tmp_path / name).write_text(text)
-    imus = [
-        message("/imu", "sensor_msgs/msg/Imu", T0 + number * SECOND, linear_acceleration={"z": up})
-        for number, up in enumerate([9.8, -9.8, 9.8])
-    ]
-    write_mcap(tmp_path / "my_bag/a.mcap", imus)
-    pipeline = tmp_path / "upright.yaml"
-    pipeline.write_text(pipeline.read_text() + "pipeline: { min_free_disk: 1MiB }\n")
-    _, *arguments = blocks(page, "bash")[-1].split()
-    subprocess.run([sys.executable, "-m", "thadam_ros", *arguments], cwd=tmp_path, check=True)
-    assert column(stored(tmp_path / "out", "imu"), "_quality_reason") == [None, "upside_down", None]

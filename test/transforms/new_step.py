@@ -1,20 +1,59 @@
-"""`lookahead`: a step that `test_new_step.py` adds to a copy of the package.
+"""Steps of another package, which `test_plugins.py` registers.
 
-It holds each row until `rows` more have come. It then rejects the row if its field is odd. Rows
-that are still held at the end get a quality reason of their own.
+`lookahead` holds each row until `rows` more have come. It then rejects the row if its field is odd.
+Rows that are still held at the end get a quality reason of their own.
 """
 
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
+import pyarrow as pa
 
-from thadam_ros.model.arrays import concat_rows, from_ipc, keep_rows, to_ipc, to_numpy
-from thadam_ros.model.quality import Status, add_finding
-from thadam_ros.transforms.base import Holds, Step, StepOptions
+from thadam_ros.steps import Duration, Holds, Step, StepOptions, concat_rows, flag, from_ipc, to_ipc
+
+
+class KeepOptions(StepOptions):
+    keep: set[int] = set()
+    place: Path = Path()
+    every: Duration = 0
+
+
+class Keep(Step):
+    options_type = KeepOptions
+
+    def __init__(self, options, setup):
+        super().__init__(options, setup)
+        self._keep = list(options.keep)
+
+    def apply(self, rows, context):
+        return rows.filter(np.isin(rows["v"], self._keep))
+
+
+class Defaulted(Step):
+    class options_type(StepOptions):  # noqa: N801
+        kind: Literal["defaulted"] = "defaulted"
+
+
+class Forgetful(Step):
+    def __init__(self, options, setup):
+        super().__init__(options, setup.with_column("w", "f64"))
+
+    def apply(self, rows, context):
+        return rows
+
+
+class Tabular(Step):
+    def apply(self, rows, context):
+        return pa.Table.from_batches([rows])
+
+
+class Raising(Step):
+    def __init__(self, options, setup):
+        raise KeyError("oops")
 
 
 class LookaheadOptions(StepOptions):
-    kind: Literal["lookahead"]
     field: str
     rows: int
 
@@ -41,15 +80,15 @@ class Lookahead(Step):
             return None
         rows = self._judged(self._held, context)
         self._held = None
-        return add_finding(rows, np.ones(len(rows), bool), Status.uncertain, 0, "unconfirmed")
+        return flag(rows, np.ones(len(rows), bool), "unconfirmed")
 
     def _judged(self, rows, context):
-        is_odd = to_numpy(rows[self._options.field]) % 2 == 1
-        context.reject(keep_rows(rows, is_odd), "lookahead.odd", "its value is odd")
-        return keep_rows(rows, ~is_odd)
+        is_odd = np.asarray(rows[self._options.field]) % 2 == 1
+        context.reject(rows.filter(is_odd), "lookahead.odd", "its value is odd")
+        return rows.filter(~is_odd)
 
     def held_positions(self):
-        return to_numpy(self._held["_position"]) if self._held else np.zeros(0, np.int64)
+        return np.asarray(self._held["_position"]) if self._held else np.zeros(0, np.int64)
 
     def save(self):
         return to_ipc(self._held) if self._held else None

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import logging
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from thadam_ros.capture.follower import WalFollower
+from thadam_ros.config.file import idle_steps
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.generate.automatic import AutoDatasets
 from thadam_ros.housekeeping.background import upload_targets
@@ -48,6 +49,9 @@ class TablesStatus(NamedTuple):
     warnings: Sequence[str]
     left_out: Mapping[str, str]
     """A line on each topic that is received and has no table."""
+    incidents: Mapping[tuple[str, bool], int]
+    """How many this process has kept, by their trigger and whether they are complete."""
+    idle_steps: Sequence[str]
 
 
 class TableBuilder:
@@ -71,6 +75,7 @@ class TableBuilder:
         self._folder = follower.inventory.folder
         self._wal = follower.logs.wal
         self._announce = announce
+        self._kept = Counter[tuple[str, bool]]()
         self._retention = WalRetention(follower, limit)
         self._end = follower.cursor
         """Where the WAL ended at the last step."""
@@ -85,7 +90,9 @@ class TableBuilder:
         tables = [TableStatus(own.plan.name, own.counts, own.error) for own in self.tables]
         errors = [self.follower.error, self.feed.error, *self.feed.watch.problems.copy().values()]
         warnings = [*map(str, self._folder.stuck_problems()), *self.feed.mismatches]
-        return TablesStatus(tables, errors, warnings, self.follower.new_topics.left_out)
+        left_out = self.follower.new_topics.left_out
+        idle = idle_steps(self.live.pipeline.options)
+        return TablesStatus(tables, errors, warnings, left_out, dict.copy(self._kept), idle)
 
     def reload(self, wanted: Pipeline) -> None:
         """Finish the backlog, and go on under `wanted`. If it is refused, nothing has changed."""
@@ -140,6 +147,7 @@ class TableBuilder:
             self.feed.cut.remove(incident)
             remark = "" if incident.facts.complete else ", which lacks part of its window"
             log.info("kept the incident %s%s", self._folder.root / incident.path, remark)
+            self._kept[incident.facts.trigger, incident.facts.complete] += 1
             self._announce(incident)
 
     def finish_incidents(self, now: int | None = None) -> list[str]:

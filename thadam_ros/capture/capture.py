@@ -6,7 +6,7 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from itertools import compress
@@ -16,6 +16,7 @@ from thadam_ros.capture.builder import News, TableBuilder
 from thadam_ros.capture.forecast import Forecast
 from thadam_ros.capture.health import Health, Rises, SourceState
 from thadam_ros.capture.latched import HeldMessages
+from thadam_ros.capture.metrics import MetricsServer, check_metrics
 from thadam_ros.capture.monitor import Monitor
 from thadam_ros.capture.recovery import Recovery, end_if_foreign
 from thadam_ros.config.pipeline import Pipeline
@@ -23,6 +24,7 @@ from thadam_ros.housekeeping.background import Housekeeping, housekeeping_settin
 from thadam_ros.model.errors import Problem, ThadamError
 from thadam_ros.model.findings import format_span
 from thadam_ros.model.times import LATEST, SECOND
+from thadam_ros.model.topics import PARAMETERS_TOPIC
 from thadam_ros.store.folder import STAGING, DataFolder
 from thadam_ros.store.records import NodeRunState
 from thadam_ros.store.status import StatusFile
@@ -33,7 +35,7 @@ from thadam_ros.wal.bag_folder import take_snapshot
 from thadam_ros.wal.log import Wal
 from thadam_ros.wal.logs import Logs
 from thadam_ros.wal.queue import WalQueue
-from thadam_ros.wal.received import Event, Received, Route
+from thadam_ros.wal.received import Event, Received, Route, text_payload, text_stream
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +58,7 @@ _TICK_SECONDS = 1.0
 _CATCH_UP_SECONDS = 0.2
 _UNDRAINED = SECOND // 4
 """How long a source that does not report its clock may hold a message."""
+_PARAMETERS = text_stream(PARAMETERS_TOPIC)
 
 
 class Capture:
@@ -72,6 +75,7 @@ class Capture:
         announce: Callable[[News], None] = lambda news: None,
     ) -> Capture:
         """Take a data folder over, and recover it. `announce` is told of each file and incident."""
+        check_metrics(pipeline.options.metrics)
         with ExitStack() as cleanup:
             folder = cleanup.enter_context(DataFolder(data_dir))
             recovery = Recovery.plan(folder, pipeline, is_new=end_if_foreign(folder, pipeline))
@@ -109,6 +113,8 @@ class Capture:
         self._status = status
         self._forecast = Forecast()
         self._free_bytes = disk.free_bytes(folder.root)
+        self._stored_bytes = builder.inventory.total_bytes()
+        self._metrics = MetricsServer(lambda: self.health)
         self._rises = Rises()
         self._held = HeldMessages()
         self._leap_finder: LeapFinder | None = None
@@ -146,13 +152,16 @@ class Capture:
             options=self.pipeline.options,
             sources=replace(self.sources, errors=self.sources.errors.copy()),
             is_paused=self.is_paused,
-            clockless_since=self.started_at if self.delivered_until == 0 else None,
+            started_at=self.started_at,
+            is_clockless=self.delivered_until == 0,
             ticked_at=self.ticked_at,
             stepping_since=self.stepping_since,
             ended_threads=self._ended_threads(),
             queue=self.queue.status(),
             wal_bytes=self.wal.size,
             free_bytes=self._free_bytes,
+            stored_bytes=self._stored_bytes,
+            metrics_error=self._metrics.error,
             time_left=self._forecast.time_left,
             topics=topics,
             risen=self._rises.lately(topics, tables.tables),
@@ -174,6 +183,7 @@ class Capture:
             self.builder.feed.begin_at(now)
             self._leap_finder = LeapFinder()
         self._give_tags(self.pipeline.fixed_tags, now)
+        self._metrics.follow(self.pipeline.options.metrics)
         self._thread.start()
         self._ticker.start()
         self.housekeeping.start()
@@ -246,6 +256,12 @@ class Capture:
         if tags:
             self.queue.put(Event(tags=dict(tags)).at(log_time))
 
+    def keep_parameters(self, rows: Sequence[str], log_time: int) -> None:
+        """Store values of other nodes' parameters. Like tags, they are kept during a pause too."""
+        self.look_for_leap()
+        payloads = list(map(text_payload, rows))
+        self.queue.put(Received.of(_PARAMETERS, payloads, [log_time] * len(rows)))
+
     def _give_tags(self, tags: Mapping[str, str], log_time: int) -> None:
         """Set some of the pipeline's tags, and end those that only an earlier one gave."""
         given = sorted(self.pipeline.options.pipeline.tags)
@@ -278,6 +294,7 @@ class Capture:
             self._free_bytes = disk.free_bytes(self.folder.root)
             with suppress(ThadamError):  # A catalog that fails is reported by the commits.
                 self._forecast.measure(self.builder.inventory, self.pipeline, self.wal.appended)
+                self._stored_bytes = self.builder.inventory.total_bytes()
 
     def tick(self) -> None:
         """Judge the present moment, on the caller's thread."""
@@ -291,8 +308,11 @@ class Capture:
     def _watch(self) -> None:
         while True:
             self.tick()
-            self._status.write(self.pipeline.node_id, self.health.conditions())
+            self._metrics.follow(self.pipeline.options.metrics)
+            health = self.health
+            self._status.write(self.pipeline.node_id, health.conditions(), health.figures())
             if self._stopping.wait(_TICK_SECONDS):
+                self._metrics.follow(None)
                 return
 
     def _sample_disk(self) -> None:
@@ -311,6 +331,7 @@ class Capture:
 
     def reload(self, pipeline: Pipeline) -> None:
         """Go on under another pipeline. If that is refused, raise and go on as before."""
+        check_metrics(pipeline.options.metrics)
         self.queue.wait(_FLUSH_SECONDS)
         old = self.housekeeping
         with self._building:

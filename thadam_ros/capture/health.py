@@ -12,10 +12,12 @@ from thadam_ros.capture.builder import TablesStatus, TableStatus
 from thadam_ros.capture.forecast import TimeLeft
 from thadam_ros.capture.monitor import Arrivals
 from thadam_ros.config.file import PipelineFile
+from thadam_ros.config.triggers import MANUAL
 from thadam_ros.housekeeping.background import HousekeepingStatus
 from thadam_ros.model.counts import TopicCount, describe_loss
 from thadam_ros.model.findings import counted, finding, format_span
 from thadam_ros.model.times import DAY, SECOND
+from thadam_ros.store.inventory import Backlog
 from thadam_ros.store.status import ERROR, OK, WARN, Condition
 from thadam_ros.wal.queue import QueueStatus
 
@@ -43,6 +45,8 @@ class SourceState:
     is_silent: bool = False
     unpublished: Sequence[str] = ()
     """The topics that the pipeline names, and that have long had no publisher."""
+    unanswered: Sequence[str] = ()
+    """The nodes that have long been asked for their parameters."""
     left_out: Mapping[str, str] = field(default_factory=dict)
     """A line on each wanted topic that has publishers, and is not captured in full."""
     unreachable: str | None = None
@@ -82,14 +86,17 @@ class Health:
     options: PipelineFile
     sources: SourceState
     is_paused: bool
-    clockless_since: float | None
-    """When it began to wait for /clock, if it still does."""
+    started_at: float
+    is_clockless: bool
+    """Whether it still waits for /clock."""
     ticked_at: float
     stepping_since: float | None
     ended_threads: Sequence[str]
     queue: QueueStatus
     wal_bytes: int
     free_bytes: int
+    stored_bytes: int
+    metrics_error: str | None
     time_left: TimeLeft
     topics: Mapping[str, TopicCount]
     risen: Collection[_Count]
@@ -106,6 +113,61 @@ class Health:
             conditions.append(self._housekeeping())
         return conditions
 
+    def figures(self) -> dict[str, dict[str, Any]]:
+        """Its numbers, for `status --json` and the metrics. One that is not known is None."""
+        seconds_left = self.time_left.seconds
+        node = {
+            "paused": self.is_paused,
+            "wal_bytes": self.wal_bytes,
+            "queued_bytes": self.queue.size,
+            "stored_bytes": self.stored_bytes,
+            "free_disk_bytes": self.free_bytes,
+            "disk_time_left_s": int(seconds_left) if math.isfinite(seconds_left) else None,
+            "deleted_unsent": self.housekeeping.deleted_unsent,
+        }
+        broken = (f"{own.code} {own.topic or ''}".strip() for own in self.arrivals.findings)
+        kept = self.tables.incidents
+        triggers = dict.fromkeys([*(own.id for own in self.options.triggers), MANUAL])
+        return {
+            "node": node,
+            "topics": self._topic_figures(),
+            "tables": {own.name: _table_figures(own) for own in self.tables.tables},
+            "rules": {name: {"broken": True} for name in broken},
+            "incidents": {
+                id: {
+                    "kept": kept.get((id, True), 0) + kept.get((id, False), 0),
+                    "incomplete": kept.get((id, False), 0),
+                }
+                for id in triggers
+            },
+            "uploads": {
+                id: _backlog_figures(own)
+                | {"unsendable_files": len(self.housekeeping.unsendable[id])}
+                for id, own in self.housekeeping.backlogs.items()
+            },
+        }
+
+    def _topic_figures(self) -> dict[str, dict[str, Any]]:
+        """Those that are heard come first, since the counts outlast a topic that has gone."""
+        stopped = {own.topic for own in self.arrivals.stopped}
+        return {
+            topic: {
+                **self.topics.get(topic, TopicCount()).summary(),
+                **self._activity(topic),
+                "stopped": topic in stopped,
+            }
+            for topic in dict.fromkeys([*self.arrivals.activity, *self.topics])
+        }
+
+    def _activity(self, topic: str) -> dict[str, float | None]:
+        own = self.arrivals.activity.get(topic)
+        if own is None:
+            return {"rate_hz": 0.0, "age_s": None}
+        return {
+            "rate_hz": round(own.rate, 2),
+            "age_s": round(max(self.ticked_at - own.heard_at, 0), 2),
+        }
+
     def _intake(self) -> Condition:
         values: dict[str, Any] = {
             "wal_bytes": self.wal_bytes,
@@ -118,9 +180,8 @@ class Health:
                 f"received {summary['received']}, dropped {count.dropped}, "
                 f"lost upstream {describe_loss(summary)}"
             )
-        for topic, activity in self.arrivals.activity.items():
-            values[f"{topic} rate_hz"] = round(activity.rate, 2)
-            values[f"{topic} age_s"] = round(max(self.ticked_at - activity.heard_at, 0), 2)
+        for topic in self.arrivals.activity:
+            values |= {f"{topic} {key}": own for key, own in self._activity(topic).items()}
         errors = [(ERROR, error) for error in self._intake_errors() if error]
         left = self.time_left
         if math.isfinite(left.seconds):
@@ -132,8 +193,8 @@ class Health:
         """A robot may have nothing to say. If a steady topic has stopped, that is said as well."""
         sources = self.sources
         if self.is_paused:
-            return
-        if sources.is_silent:
+            yield OK, "paused"
+        elif sources.is_silent:
             yield WARN, SILENT
         elif sources.is_simulator_paused:
             yield OK, "the simulator is paused"
@@ -155,13 +216,16 @@ class Health:
         sources = self.sources
         if error := self.queue.spool_error:
             yield f"a crash would lose what waits for the disk: {error}"
+        if self.metrics_error:
+            yield self.metrics_error
         if self.is_paused:
-            yield "paused"
             return
+        if sources.unanswered:
+            yield f"no parameters have come from {', '.join(sources.unanswered)}"
         if sources.unreachable:
             yield sources.unreachable
         yield from _first_few([f"{f.message} [{f.code}]" for f in self.arrivals.stopped])
-        if self._seconds_since(self.clockless_since) > QUIET_SECONDS:
+        if self.is_clockless and self._has_settled:
             yield "use_sim_time is on, and /clock has not begun"
         if sources.unpublished:
             yield f"nobody publishes {', '.join(sources.unpublished)}"
@@ -185,13 +249,13 @@ class Health:
             errors.append("the tables have been busy for minutes [table.failed]")
         notes = [(ERROR, error) for error in errors if error]
         warnings = [*self.tables.warnings, *_first_few(self._not_ignored(self.tables.left_out))]
+        warnings += self.tables.idle_steps if self._has_settled and not self.is_paused else ()
         notes += [(WARN, warning) for warning in warnings]
         values = {}
-        for name, counts, error in self.tables.tables:
-            values[name] = (
-                f"rows {counts.written}, flagged {counts.flagged}, "
-                f"rejected {counts.quarantined}, skipped {counts.skipped}, files {counts.files}"
-            )
+        for table in self.tables.tables:
+            name, _, error = table
+            shown = _table_figures(table).items()
+            values[name] = ", ".join(f"{key} {count}" for key, count in shown if key != "failing")
             if error:
                 notes.append((ERROR, f"{name}: {error}"))
             elif ("rejected", name) in self.risen:
@@ -220,9 +284,7 @@ class Health:
             notes.append((WARN, _LOSING_UNSENT))
         values: dict[str, Any] = {}
         for id, backlog in housekeeping.backlogs.items():
-            values[f"{id} backlog_files"] = backlog.files
-            values[f"{id} backlog_bytes"] = backlog.size
-            values[f"{id} backlog_age_s"] = backlog.age // SECOND
+            values |= {f"{id} {key}": own for key, own in _backlog_figures(backlog).items()}
             if problems := housekeeping.unsendable[id]:
                 more = f", and {len(problems) - 1} more cannot be sent" if problems[1:] else ""
                 notes.append((WARN, problems[0] + more))
@@ -230,8 +292,29 @@ class Health:
             values["deleted_unsent"] = housekeeping.deleted_unsent
         return _condition("housekeeping", notes, "working", values)
 
+    @property
+    def _has_settled(self) -> bool:
+        return self._seconds_since(self.started_at) > QUIET_SECONDS
+
     def _seconds_since(self, moment: float | None) -> float:
         return 0 if moment is None else self.at - moment
+
+
+def _table_figures(table: TableStatus) -> dict[str, int]:
+    counts = table.counts
+    return {
+        "rows": counts.written,
+        "flagged": counts.flagged,
+        "rejected": counts.quarantined,
+        "skipped": counts.skipped,
+        "files": counts.files,
+        "failing": bool(table.error),
+    }
+
+
+def _backlog_figures(backlog: Backlog) -> dict[str, int]:
+    age = backlog.age // SECOND
+    return {"backlog_files": backlog.files, "backlog_bytes": backlog.size, "backlog_age_s": age}
 
 
 def _first_few(lines: Sequence[str]) -> list[str]:

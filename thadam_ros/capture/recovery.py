@@ -13,7 +13,7 @@ from pathlib import Path
 from thadam_ros.capture.builder import News, TableBuilder
 from thadam_ros.capture.follower import WalFollower
 from thadam_ros.capture.latched import LatchedRows
-from thadam_ros.config.pipeline import Pipeline
+from thadam_ros.config.pipeline import LackingStepError, Pipeline
 from thadam_ros.generate.automatic import AutoDatasets
 from thadam_ros.housekeeping.background import upload_targets
 from thadam_ros.housekeeping.expiry import DiskLimit
@@ -34,7 +34,7 @@ from thadam_ros.store.records import (
     NodeRunState,
     RecordingEntry,
 )
-from thadam_ros.store.unfinished import problems_left
+from thadam_ros.store.unfinished import has_backlog, problems_left
 from thadam_ros.system.disk import NoRoomError, Room
 from thadam_ros.system.machine import is_same_machine, this_machine
 from thadam_ros.tables.live import (
@@ -82,7 +82,7 @@ class Recovery:
     ) -> Recovery:
         """Check what is wanted, changing nothing. Before a new recording, the WAL must be empty."""
         stored = None if is_new else folder.catalog.live_settings()
-        former = Pipeline.restore(stored.pipeline) if stored else None
+        former = _former(folder, stored, wanted) if stored else None
         automatic = None
         if any(pipeline and pipeline.is_automatic for pipeline in (former, wanted)):
             automatic = AutoDatasets(folder.root, folder.schemas)
@@ -198,6 +198,17 @@ class Recovery:
         dropped = logs.spool.abandon()
         logs.topics.add_dropped(dropped)
         log.warning("%d messages from before the restart are dropped: %s", dropped.total(), why)
+
+
+def _former(folder: DataFolder, stored: LiveSettings, wanted: Pipeline | None) -> Pipeline | None:
+    """The pipeline that ran last. Once it has no backlog, another can go on without its steps."""
+    try:
+        return Pipeline.restore(stored.pipeline)
+    except LackingStepError as error:
+        if not wanted or has_backlog(folder.root, folder.catalog, stored):
+            raise ThadamError(f"{folder.root} is left as it is, since {error}") from error
+        log.warning("the steps that have changed begin afresh, since %s", error)
+        return None
 
 
 def _row_settings(pipeline: Pipeline) -> object:

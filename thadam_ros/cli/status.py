@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the node's data folder; the default is ~/.ros/thadam, or $ROS_HOME/thadam",
     )
     parser.add_argument(
-        "--json", action="store_true", help="print running, level, node_id and conditions as JSON"
+        "--json", action="store_true", help="print it as JSON, with the figures as numbers"
     )
     parser.add_argument("--watch", action="store_true", help="show it again each second")
 
@@ -62,6 +62,7 @@ def _plain(status: NodeStatus | None, level: int) -> dict[str, Any]:
         "level": LEVEL_NAMES[level],
         "node_id": status.node_id if status else None,
         "conditions": [vars(own) | {"level": LEVEL_NAMES[own.level]} for own in conditions],
+        **(status.figures if status else {}),
     }
 
 
@@ -69,7 +70,8 @@ def _show(root: Path, status: NodeStatus | None, level: int) -> None:
     if status is None:
         say(f"ERROR: no node is running on {root}{_last_run(root)}")
         return
-    say(f"{LEVEL_NAMES[level]}: {status.node_id or 'a node'} is running on {root}\n")
+    doing = "paused" if status.figures.get("node", {}).get("paused") else "running"
+    say(f"{LEVEL_NAMES[level]}: {status.node_id or 'a node'} is {doing} on {root}\n")
     lines = [(own.name, LEVEL_NAMES[own.level], own.message) for own in status.conditions]
     print_table(("part", "level", "message"), lines)
     values = {key: value for own in status.conditions for key, value in own.values.items()}

@@ -60,6 +60,8 @@ def run(args: argparse.Namespace) -> int:
         say()
     if pipeline.is_automatic:
         say(f"each {'other ' if pipeline.tables else ''}topic gets a generated table")
+    for name in dict.fromkeys(step.dataset for step in pipeline.steps_on_generated):
+        say(f"the steps of {name} are checked against its columns once it has been generated")
     say(f"config hash: {pipeline.config_hash}")
     estimate = memory_estimate(pipeline)
     say(f"memory estimate: {format_size(estimate)}")
@@ -72,6 +74,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _check_as_the_node_does(pipeline: Pipeline, data_dir: Path) -> None:
+    from thadam_ros.capture.metrics import check_metrics
     from thadam_ros.generate.proposals import read_history
     from thadam_ros.mqtt.source import check_mqtt_sources
     from thadam_ros.store.folder import check_catalog_exists
@@ -82,3 +85,4 @@ def _check_as_the_node_does(pipeline: Pipeline, data_dir: Path) -> None:
     check_catalog_exists(data_dir)
     check_can_start(pipeline, data_dir, read_history(data_dir))
     check_mqtt_sources(pipeline)
+    check_metrics(pipeline.options.metrics)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ from thadam_ros.config.sources import Tls
 from thadam_ros.model.errors import ConfigError, KeyPath, Mistake, nearest, suggest
 from thadam_ros.model.options import Model
 from thadam_ros.system.text import Map, Seq, YamlError, read_yaml
-from thadam_ros.transforms import STEPS
+from thadam_ros.transforms.kinds import MissingStepError, step_of
 
 _IGNORED = (
     "runtime",
@@ -43,7 +44,6 @@ _PATH_KEYS = {
     "sources.config.paths",
     "sources.config.msg_dirs",
     *(f"sources.config.tls.{key}" for key in Tls.model_fields),
-    *(f"transforms.{key}" for options in STEPS for key in options.file_keys),
 }
 _ENV = re.compile(r"\$(\$?)\{env:([^}]*)\}")
 _EXPECTED = {
@@ -228,7 +228,7 @@ class Document:
         node = self._root
         for depth, key in enumerate(path):
             is_tag = depth == _TAG_DEPTH and isinstance(node, Map) and key == node.get("kind")
-            if key in _keys(node) and not is_tag:
+            if key in _keys(node) and not (is_tag and path[0] != "transforms"):
                 route.append(_Slot(node, key))
                 node = node[key]
             elif ends_absent and depth == len(path) - 1 and isinstance(node, Map):
@@ -277,17 +277,21 @@ class Document:
             message = "text cannot hold a NUL character; remove it"
             self._errors.append(self._problem(self._route(path), "config.invalid", message))
             text = text.replace("\0", "")
-        if (text == "~" or text.startswith("~/")) and _names_a_file(path):
+        if (text == "~" or text.startswith("~/")) and self._names_a_file(path):
             text = os.path.expanduser(text)
         return _ENV.sub(fill, text) if "$" in text else text
+
+    def _names_a_file(self, path: KeyPath) -> bool:
+        keys = [key for key in path if isinstance(key, str)]
+        step = self._route(path)[-1].container
+        with suppress(MissingStepError):
+            if keys[:-1] == ["transforms"] and isinstance(step, Map):
+                return keys[-1] in step_of(str(step.get("kind"))).options_type.file_keys
+        return ".".join(keys) in _PATH_KEYS
 
 
 def _is_upload(node: Any) -> bool:
     return isinstance(node, Map) and node.get("kind") == "object_store"
-
-
-def _names_a_file(path: KeyPath) -> bool:
-    return ".".join(key for key in path if isinstance(key, str)) in _PATH_KEYS
 
 
 def _keys(node: Any) -> Any:

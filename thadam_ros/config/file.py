@@ -2,25 +2,51 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Union
+import logging
+import operator
+from collections.abc import Iterable
+from functools import reduce
+from typing import Annotated, Any, Literal
 
-from pydantic import Discriminator, Field, Tag
+from pydantic import (
+    Discriminator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    Tag,
+    ValidationInfo,
+    create_model,
+)
+from pydantic_core import PydanticKnownError
 
 from thadam_ros.config.expect import Rules
+from thadam_ros.config.metrics import MetricsOptions
 from thadam_ros.config.sources import Source
 from thadam_ros.config.triggers import IncidentOptions, Tags, TriggerOptions
 from thadam_ros.datasets.options import DatasetOptions
+from thadam_ros.model.errors import nearest
 from thadam_ros.model.options import Options, Size
 from thadam_ros.store.options import QuarantineOptions, SinkOptions
-from thadam_ros.transforms import STEPS
 from thadam_ros.transforms.base import StepOptions
+from thadam_ros.transforms.kinds import BUILT_IN, MissingStepError, registered, step_of
 from thadam_ros.upload.options import UploadSink
 from thadam_ros.wal.options import WalOptions
 
-if TYPE_CHECKING:
-    AnyStep = StepOptions
-else:
-    AnyStep = Annotated[Union[tuple(STEPS)], Field(discriminator="kind")]  # noqa: UP007
+log = logging.getLogger(__name__)
+
+
+def _step_options(given: Any, info: ValidationInfo) -> StepOptions:
+    """Each kind has a model of its own, and only those that a file names are loaded."""
+    if not isinstance(given, dict):
+        return StepOptions.model_validate(given)
+    if "kind" not in given:
+        raise PydanticKnownError("union_tag_not_found", {"discriminator": "kind"})
+    return step_of(str(given["kind"])).options_type.model_validate(given, context=info.context)
+
+
+AnyStep = Annotated[
+    StepOptions, PlainValidator(_step_options), PlainSerializer(lambda step: step.plain())
+]
 
 
 def _kind_of_sink(sink: Any) -> Any:
@@ -106,12 +132,45 @@ class PipelineFile(Rules):
     incidents: IncidentOptions = Field(
         IncidentOptions(), description="How much room incidents may take."
     )
+    metrics: MetricsOptions | None = Field(
+        None, description="Where the node serves metrics to Prometheus. By default it does not."
+    )
+
+
+def idle_steps(options: PipelineFile) -> list[str]:
+    """A line on each dataset that steps name, and that has not been generated."""
+    ids = {dataset.id for dataset in options.datasets}
+    names = dict.fromkeys(step.dataset for step in options.transforms if step.dataset not in ids)
+    return [
+        f"a step names the dataset {name}, which no topic has got"
+        + (f"; did you mean {near!r}?" if (near := nearest(name, ids)) else "")
+        for name in names
+    ]
+
+
+def model_with(kinds: Iterable[str]) -> type[PipelineFile]:
+    """The file's model with these kinds of step spelled out, for the schema and the reference."""
+    models = []
+    for kind in kinds:
+        try:
+            own = step_of(kind).options_type
+        except MissingStepError as error:
+            log.warning("%s", error)
+            continue
+        tag: Any = (Literal[kind], ...)
+        models.append(create_model(own.__name__, __base__=own, __doc__=own.__doc__, kind=tag))
+    step: Any = Annotated[reduce(operator.or_, models), Field(discriminator="kind")]
+    transforms = (list[step], PipelineFile.model_fields["transforms"])
+    return create_model(
+        "PipelineFile", __base__=PipelineFile, __doc__=PipelineFile.__doc__, transforms=transforms
+    )
 
 
 def json_schema() -> dict[str, Any]:
-    """The JSON Schema of the pipeline file, for editors."""
+    """The JSON Schema of the pipeline file, for editors. It has the installed packages' steps."""
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
-    return {**dialect, **_without_defaults(PipelineFile.model_json_schema())}
+    model = model_with([*BUILT_IN, *registered()])
+    return {**dialect, **_without_defaults(model.model_json_schema())}
 
 
 def _without_defaults(node: Any) -> Any:

@@ -10,14 +10,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
 from thadam_ros.config.document import Document
 from thadam_ros.config.file import PipelineFile
+from thadam_ros.config.parameters import with_parameters_dataset
 from thadam_ros.config.sources import BagSource, LiveSource, MqttSource
 from thadam_ros.config.tables import TablePlan
 from thadam_ros.config.triggers import MANUAL, FollowedTag
 from thadam_ros.datasets.options import DatasetOptions
 from thadam_ros.datasets.plan import DatasetPlan
-from thadam_ros.model.errors import Checks, ConfigError, KeyPath, Mistake, UsageError
+from thadam_ros.model.errors import Checks, ConfigError, KeyPath, Mistake, ThadamError, UsageError
 from thadam_ros.model.options import are_reversed, digest
 from thadam_ros.signals.parser import parse_expression
 from thadam_ros.signals.statistics import sources_of
@@ -36,6 +39,10 @@ log = logging.getLogger(__name__)
 MAX_FILE_BYTES = 4 * 2**20
 
 MoreChecks = Callable[["Pipeline", Checks], None]
+
+
+class LackingStepError(ThadamError):
+    """A stored pipeline has a step that is not installed here, or that takes other options now."""
 
 
 def read_pipeline_text(path: Path, kind: str = "pipeline") -> str:
@@ -61,11 +68,14 @@ class Pipeline:
     def __init__(
         self, options: PipelineFile, base: Path, files: dict[str, bytes], checks: Checks
     ) -> None:
-        self.options = options
+        self.options = options = with_parameters_dataset(options)
         self.base = base
         self.files = files
         self.generated: frozenset[str] = frozenset()
         """The ids of the datasets that came from automatic capture."""
+        declared = {dataset.id for dataset in options.datasets}
+        self.steps_on_generated = [own for own in options.transforms if own.dataset not in declared]
+        """The user's steps for such datasets, whether or not those have come yet."""
         self.node_id = options.pipeline.node_id or socket.gethostname()
         self.sources = {source.id: source for source in options.sources}
         self.sinks = [sink for sink in options.sinks if isinstance(sink, SinkOptions)]
@@ -125,6 +135,7 @@ class Pipeline:
         options = self.options.model_copy(update=sections)
         pipeline = self.of(options, self.base, dict(self.files))
         pipeline.generated = self.generated
+        pipeline.steps_on_generated = self.steps_on_generated
         return pipeline
 
     def with_sink_options(self, options: dict[str, Any]) -> Pipeline:
@@ -150,16 +161,26 @@ class Pipeline:
             "options": self.options.plain() | {"pipeline": general},
             "base": str(self.base),
             "generated": sorted(self.generated),
+            "steps_on_generated": [step.plain() for step in self.steps_on_generated],
             "files": {name: base64.b64encode(raw).decode() for name, raw in self.files.items()},
         }
 
     @classmethod
     def restore(cls, stored: dict[str, Any]) -> Pipeline:
-        """The pipeline that `stored` describes."""
+        """The pipeline that `stored` describes. Raises LackingStepError."""
         files = {name: base64.b64decode(text) for name, text in stored["files"].items()}
-        options = PipelineFile.model_validate(stored["options"])
+        plain = stored["options"]
+        own = plain | {"transforms": stored.get("steps_on_generated", [])}
+        try:
+            options = PipelineFile.model_validate(plain)
+            steps = PipelineFile.model_validate(own).transforms if own["transforms"] else []
+        except ValidationError as failure:
+            error = failure.errors()[0]
+            why = error.get("ctx", {}).get("error") or f"{error['loc'][-1]}: {error['msg']}"
+            raise LackingStepError(f"the pipeline that recorded it cannot run: {why}") from None
         pipeline = cls.of(options, Path(stored["base"]), files)
         pipeline.generated = frozenset(stored["generated"])
+        pipeline.steps_on_generated = steps
         return pipeline
 
     @classmethod
@@ -332,8 +353,12 @@ class Pipeline:
             elif isinstance(source, MqttSource) and dataset.decode != "json":
                 checks.at("datasets", i, "decode").error("MQTT payloads are JSON; set decode: json")
         for i, step in enumerate(options.transforms):
-            if step.dataset not in datasets:
-                checks.at("transforms", i, "dataset").unknown("dataset", step.dataset, datasets)
+            place = checks.at("transforms", i, "dataset")
+            if step.dataset not in datasets and not self.is_automatic:
+                place.unknown("dataset", step.dataset, datasets)
+            elif "/" in step.dataset:
+                id = step.dataset.strip("/").replace("/", "_")
+                place.error(f"this is a topic; write the id of its dataset, such as {id}")
             for j, name in enumerate(step.sinks or ()):
                 if name not in sinks:
                     checks.at("transforms", i, "sinks", j).unknown("sink", name, sinks)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
@@ -18,7 +19,7 @@ from thadam_ros.model.options import (
     or_text,
     parse_moment,
 )
-from thadam_ros.model.topics import TopicFilter, matches_any
+from thadam_ros.model.topics import PARAMETERS_TOPIC, TopicFilter, matches_any
 
 MQTT_PORTS = {"mqtt": 1883, "tcp": 1883, "mqtts": 8883, "ssl": 8883}
 
@@ -76,6 +77,16 @@ class LiveTopic(Options):
     )
 
 
+_LONGEST_NODE_NAME = 200
+
+
+def _node_name(text: str) -> str:
+    name = "/" + text.strip().removeprefix("/")
+    if not re.fullmatch(r"(/[A-Za-z_][A-Za-z0-9_]*)+", name) or len(name) > _LONGEST_NODE_NAME:
+        raise ValueError(f"{text!r} is not a node's name; write one as `ros2 node list` shows it")
+    return name
+
+
 class LiveConfig(Options):
     """Which live topics to capture, and where to find message definitions."""
 
@@ -98,9 +109,17 @@ class LiveConfig(Options):
         description="Also capture images, point clouds and the like, and keep their bytes in "
         "generated datasets.",
     )
+    parameters: list[Annotated[str, AfterValidator(_node_name)]] = Field(
+        [],
+        max_length=200,
+        description="Nodes whose parameters are kept in the table `parameters`, at the start and "
+        "at each change. Parameters can hold secrets, so there are none by default.",
+    )
 
     def selects(self, topic: str) -> bool:
         """Whether `topics` and `exclude` let this topic in."""
+        if topic == PARAMETERS_TOPIC:
+            return True
         listed = self.topics is None or matches_any((t.name for t in self.topics), topic)
         return listed and not matches_any(self.exclude, topic)
 

@@ -13,12 +13,13 @@ from thadam_ros.datasets.plan import DatasetPlan
 from thadam_ros.messages.codecs import can_decode
 from thadam_ros.model.batch import Channel
 from thadam_ros.model.columns import PARTITION, TIME_COLUMNS, TRAILING_COLUMNS
-from thadam_ros.model.errors import Checks
+from thadam_ros.model.errors import Checks, UsageError
 from thadam_ros.model.options import digest
+from thadam_ros.model.topics import PARAMETERS_TOPIC, has_wildcard
 from thadam_ros.store.layout import Layout, stored_name
 from thadam_ros.store.options import SinkOptions
-from thadam_ros.transforms import STEPS
 from thadam_ros.transforms.base import Step, StepOptions, StepSetup
+from thadam_ros.transforms.kinds import step_of
 
 
 class TablePlan:
@@ -75,6 +76,8 @@ class TablePlan:
         """Whether a channel that its source delivers belongs in this table."""
         if not self.match.accepts(channel.topic):
             return False
+        if channel.topic == PARAMETERS_TOPIC:
+            return not has_wildcard(self.match.topic)
         if self.match.types:
             return self.match.names_type(channel)
         if any(sibling.match.names_type(channel) for sibling in self.siblings):
@@ -96,8 +99,11 @@ class TablePlan:
         steps: list[Step] = []
         columns = self.dataset.columns
         for options, checks in self._steps:
-            step_type = STEPS[type(options)]
-            step = step_type(options, StepSetup(columns, checks, self._read_file))
+            try:
+                step = step_of(options.kind)(options, StepSetup(columns, checks, self._read_file))
+            except Exception as error:
+                message = f"the step {options.kind} of {self.id} cannot be made: {error!r}"
+                raise UsageError(message) from error
             steps.append(step)
             columns = step.columns
         return steps

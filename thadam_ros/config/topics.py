@@ -9,7 +9,7 @@ from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.sources import BagConfig, LiveConfig, LiveTopic, MqttSource
 from thadam_ros.messages.types import is_bulky
 from thadam_ros.model.batch import Channel
-from thadam_ros.model.topics import has_wildcard, matches, matches_any
+from thadam_ros.model.topics import PARAMETERS_TOPIC, has_wildcard, matches, matches_any
 from thadam_ros.signals.mixing import names_own_status
 from thadam_ros.signals.statistics import sources_of
 from thadam_ros.signals.syntax import Expression, Signal
@@ -32,6 +32,7 @@ class TopicSelection:
     ) -> None:
         self._config = config
         tables = pipeline.tables_of(source) if pipeline else []
+        tables = [table for table in tables if table.match.topic != PARAMETERS_TOPIC]
         self._matched = [table.match.topic for table in tables]
         listed = [topic.name for topic in config.topics or ()]
         self._for_tables = _exact([*listed, *self._matched])

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from thadam_ros.bags.bag import Bag
 from thadam_ros.bags.copies import keeping_copies
+from thadam_ros.config.file import idle_steps
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.sources import BagConfig
 from thadam_ros.config.tables import TablePlan
@@ -77,7 +78,7 @@ def run_bags(
         run = BagConversion(pipeline, folder, work, samples, options)
         automatic.save()
         result = run.run()
-        result.add_problems(left_out)
+        result.add_problems([*left_out, *idle_steps(pipeline.options)])
         return result
 
 

@@ -13,7 +13,7 @@ from thadam_ros.generate.pipeline_file import GENERATED_FILE, add_datasets, know
 from thadam_ros.generate.proposals import GenerationOptions, History
 from thadam_ros.generate.sampling import TopicSample
 from thadam_ros.generate.variants import propose
-from thadam_ros.model.errors import Problem, ThadamError
+from thadam_ros.model.errors import Code, ConfigError, Problem, ThadamError
 from thadam_ros.model.topics import has_wildcard
 from thadam_ros.system import disk
 
@@ -69,9 +69,17 @@ class AutoDatasets:
         ]
         # A generated dataset that the file has since lost stays until the pipeline is next loaded.
         kept = [dataset for dataset in options.datasets if dataset.id not in added]
-        kept_steps = [step for step in options.transforms if step.dataset not in added]
+        kept_ids = {dataset.id for dataset in kept}
+        kept_steps = [step for step in options.transforms if step.dataset in kept_ids]
+        # With no config, the user's steps are in the file itself.
+        in_file = [step.canonical() for step in added_steps]
+        own_steps = [
+            step
+            for step in pipeline.steps_on_generated
+            if step.dataset not in kept_ids and step.canonical() not in in_file
+        ]
         result = pipeline.changed(
-            datasets=[*kept, *added.values()], transforms=[*kept_steps, *added_steps]
+            datasets=[*kept, *added.values()], transforms=[*kept_steps, *added_steps, *own_steps]
         )
         result.generated = pipeline.generated | set(added)
         return result
@@ -79,10 +87,34 @@ class AutoDatasets:
     def extended(
         self, pipeline: Pipeline, samples: Sequence[TopicSample]
     ) -> tuple[Pipeline, list[Problem]]:
-        """`pipeline` with datasets for these channels, and a problem for each that has none."""
+        """`pipeline` with datasets for these channels, and a problem for each that has none.
+
+        A topic whose dataset does not fit the user's steps gets none, and holds up no other.
+        """
+        may_save = self._take_in_edits()
+        before = self._text, self._is_saved
+        try:
+            return self._extended(pipeline, samples, may_save)
+        except ConfigError as error:
+            self._text, self._is_saved = before
+            why = error.problems[0].message
+        first, *others = topics = list(dict.fromkeys(own.channel.topic for own in samples))
+        if not others:
+            message = f"{first} gets no dataset, as a step does not fit it: {why}"
+            return pipeline, [Problem(Code.LEFT_OUT, message, first)]
+        problems = []
+        for half in (topics[: len(topics) // 2], topics[len(topics) // 2 :]):
+            pipeline, more = self.extended(
+                pipeline, [s for s in samples if s.channel.topic in half]
+            )
+            problems += more
+        return pipeline, problems
+
+    def _extended(
+        self, pipeline: Pipeline, samples: Sequence[TopicSample], may_save: bool
+    ) -> tuple[Pipeline, list[Problem]]:
         user_datasets = _user_datasets(pipeline)
         wanted = [sample for sample in samples if not _covered(user_datasets, sample.channel.topic)]
-        may_save = self._take_in_edits()
         known = known_tables(self._text, str(self._path), self._history)
         live = pipeline.ros_source.config if pipeline.ros_source else LiveConfig()
         options = options_for_node([topic.name for topic in live.topics or ()], live.with_blobs)
@@ -91,9 +123,6 @@ class AutoDatasets:
             return pipeline, problems
         reserved = [dataset.id for dataset in pipeline.options.datasets]
         text, used = add_datasets(self._text, str(self._path), proposals, self._history, reserved)
-        for proposal in used:
-            for note in ("has a generated dataset", *proposal.notes):
-                log.log(self._level, "%s: %s", proposal.topic, note)
         if not may_save:
             self._is_saved = True  # So that `save` leaves the user's broken file alone.
         elif text != self._text:
@@ -101,7 +130,11 @@ class AutoDatasets:
         self._text = text
         if not used and all(_covered(pipeline.options.datasets, p.topic) for p in proposals):
             return pipeline, problems
-        return self.merged(pipeline), problems
+        merged = self.merged(pipeline)
+        for proposal in used:
+            for note in ("has a generated dataset", *proposal.notes):
+                log.log(self._level, "%s: %s", proposal.topic, note)
+        return merged, problems
 
     def _take_in_edits(self) -> bool:
         """Read the file again. False if it is now broken, and so must not be written over."""

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from thadam_ros.config.file import PipelineFile
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.generate.pipeline_file import GENERATED_FILE
 from thadam_ros.housekeeping.compaction import Compacted, Compactor, StoppedError
@@ -20,7 +21,7 @@ from thadam_ros.store.catalog import Catalog
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.store.history import folder_name
 from thadam_ros.store.inventory import Backlog, Inventory
-from thadam_ros.store.options import ParquetOptions
+from thadam_ros.store.options import ParquetOptions, SinkOptions
 from thadam_ros.store.reader import FolderReader, RecordingInfo, recordings_named
 from thadam_ros.store.records import INCIDENTS, Attachment, Changes, FileEntry, TableKey
 from thadam_ros.store.unfinished import problems_left
@@ -89,12 +90,13 @@ def compact(data_dir: Path, portable_too: bool, control: Control) -> Compacted:
 def _sink_options(folder: DataFolder) -> dict[str, ParquetOptions]:
     """Each sink's options, by the pipeline that the folder keeps, if it keeps one."""
     if settings := folder.catalog.live_settings():
-        pipeline = Pipeline.restore(settings.pipeline)
+        # Its steps do not matter here, and may be of a package that is not installed.
+        options = PipelineFile.model_validate(settings.pipeline["options"] | {"transforms": []})
     elif (folder.root / GENERATED_FILE).exists():
-        pipeline = Pipeline.load(folder.root / GENERATED_FILE)
+        options = Pipeline.load(folder.root / GENERATED_FILE).options
     else:
         return {}
-    return {sink.id: sink.config for sink in pipeline.sinks}
+    return {sink.id: sink.config for sink in options.sinks if isinstance(sink, SinkOptions)}
 
 
 class Uploaded(NamedTuple):

@@ -7,6 +7,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
+PARAMETERS_TOPIC = "/thadam/parameters"
+"""What the node puts other nodes' parameters into its WAL as. Nobody publishes it."""
 CLOCK_TOPIC = "/clock"
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import re
 import sys
 import threading
 import time
@@ -15,31 +14,28 @@ from pathlib import Path
 from typing import Any
 
 import rclpy
-from rcl_interfaces.msg import ParameterDescriptor
 from rclpy.signals import SignalHandlerOptions
 
 from thadam_ros.api.bags import foresee
 from thadam_ros.capture.builder import News
 from thadam_ros.capture.capture import Capture
 from thadam_ros.config.pipeline import Pipeline
-from thadam_ros.config.sources import BagConfig, LiveConfig, LiveTopic, MqttSource
+from thadam_ros.config.sources import BagConfig, LiveConfig, MqttSource
 from thadam_ros.config.topics import TopicSelection
-from thadam_ros.config.triggers import parse_tags
 from thadam_ros.conversion.generated import convert_bags
 from thadam_ros.conversion.pipeline import run_bags, run_pipeline
-from thadam_ros.conversion.sources import ConvertOptions, bag_config
-from thadam_ros.generate.automatic import AutoDatasets, options_for_node
+from thadam_ros.conversion.sources import ConvertOptions
+from thadam_ros.generate.automatic import options_for_node
 from thadam_ros.generate.sampling import TopicSample
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.batch import MessageBatch
 from thadam_ros.model.counts import Control, Result, TopicCounts
 from thadam_ros.model.errors import ThadamError, UsageError, Warnings, printable
-from thadam_ros.model.topics import matches, matches_any
 from thadam_ros.mqtt.source import MqttSources, check_mqtt_sources
 from thadam_ros.ros.graph import Graph
-from thadam_ros.ros.recorder import TAG_PREFIX, Recorder, tags_in
-from thadam_ros.ros.shm_ports import REPAIR_PARAMETER, taking_over_ports, wants_repair
-from thadam_ros.system.disk import default_data_dir
+from thadam_ros.ros.parameters import Parameters
+from thadam_ros.ros.recorder import Recorder
+from thadam_ros.ros.shm_ports import taking_over_ports, wants_repair
 from thadam_ros.system.process import favour_latency, stop_on_signals
 
 log = logging.getLogger(__name__)
@@ -51,17 +47,6 @@ NODE_NAME = "thadam_capture"
 _NO_LOG_FILE = ("--ros-args", "--disable-external-lib-logs", "--")
 """rclpy writes that file while it holds the GIL, so a stalled disk would stop every thread."""
 LISTEN_SECONDS = 4.0
-_PARAMETERS = {
-    "config": ("", "The pipeline file. With none, every topic gets a generated dataset."),
-    "data_dir": ("", "Where to write, in place of the pipeline's data_dir."),
-    "bag": ("", "Read this bag instead of live topics, and then exit."),
-    "topics": ("", "Only these topic filters, separated by commas."),
-    "exclude": ("", "None of these topic filters, separated by commas."),
-    "node_id": ("", "The robot's name, in place of the pipeline's node_id."),
-    "tags": ("", "Labels for what is recorded, such as mission=m42,site=lab."),
-    "with_blobs": (False, "Generate datasets for images and the like too, with their bytes."),
-    REPAIR_PARAMETER: (True, "Repair Fast DDS's shared-memory ports after a crash."),
-}
 
 
 @contextmanager
@@ -127,6 +112,7 @@ def _capture(
     stop: threading.Event,
     read_again: ReadAgain,
     repairs_ports: bool,
+    is_paused: bool = False,
 ) -> int:
     sim_time = bool(node.get_parameter("use_sim_time").value)
     _check_one_clock(pipeline, sim_time)
@@ -146,6 +132,11 @@ def _capture(
 
     recorder = None
     try:
+        if is_paused:
+            capture.pause(0 if sim_time else time.time_ns())
+            log.info(
+                "paused; the service %s/resume starts recording", node.get_fully_qualified_name()
+            )
         capture.start(stop, sim_time)
         with closing(mqtt):
             mqtt.follow(pipeline)
@@ -212,7 +203,13 @@ def _run(node: Any, stop: threading.Event, repairs_ports: bool) -> int:
         convert=lambda bags: run_bags(pipeline, data_dir, bags, options),
         report=_conclude,
         capture=lambda: _capture(
-            node, given.narrowed(pipeline), data_dir, stop, read_again, repairs_ports
+            node,
+            given.narrowed(pipeline),
+            data_dir,
+            stop,
+            read_again,
+            repairs_ports,
+            given.start_paused,
         ),
     )
 
@@ -268,90 +265,3 @@ def sample_live(choice: BagConfig, with_bulky: bool) -> tuple[list[TopicSample],
                     )
                     sample.observe(batch, definitions)
     return list(samples.values()), bool(graph.warn.given)
-
-
-class Parameters:
-    """Declares the parameters, and checks what they were given. Raises UsageError."""
-
-    def __init__(self, node: Any) -> None:
-        given = {name: _declare(node, name) for name in _PARAMETERS}
-        self.config = _path(given["config"])
-        self.bag = _path(given["bag"])
-        self.selection = bag_config(
-            topics=_filters(given["topics"]), exclude=_filters(given["exclude"])
-        )
-        self.node_id = None if given["node_id"] == "" else str(given["node_id"])
-        if not isinstance(given["with_blobs"], bool):
-            raise UsageError("with_blobs is true or false")
-        self.with_blobs = given["with_blobs"]
-        listed = given["tags"] if isinstance(given["tags"], list) else str(given["tags"]).split(",")
-        by_name = node.get_parameters_by_prefix(TAG_PREFIX.rstrip("."))
-        self.tags = parse_tags([pair for pair in map(str, listed) if pair.strip()])
-        self.tags |= tags_in({TAG_PREFIX + key: own.value for key, own in by_name.items()})
-        self._data_dir = _path(given["data_dir"])
-
-    def data_dir(self, pipeline: Pipeline | None = None) -> Path:
-        """Where to write."""
-        return self._data_dir or (
-            pipeline.data_dir if pipeline and self.config else default_data_dir()
-        )
-
-    def pipeline(self) -> Pipeline:
-        """Read the pipeline file, or else the generated one, and give it the parameters' labels."""
-        if self.config:
-            pipeline = Pipeline.load(self.config, for_capture=not self.bag)
-        else:
-            pipeline = AutoDatasets(self.data_dir(), {}).pipeline(for_capture=True)
-            if pipeline.ros_source is None:
-                raise UsageError(
-                    f"{self.data_dir()} holds converted bags; give live capture another data_dir"
-                )
-        pipeline = pipeline.with_labels(self.node_id, self.tags)
-        return _with_source(pipeline, {"with_blobs": True}) if self.with_blobs else pipeline
-
-    def narrowed(self, pipeline: Pipeline) -> Pipeline:
-        """`pipeline` with `topics` and `exclude` in its live source."""
-        source = pipeline.ros_source
-        selection = self.selection
-        if source is None or not (selection.topics or selection.exclude):
-            return pipeline
-        changes: dict[str, Any] = {"exclude": [*source.config.exclude, *selection.exclude]}
-        if selection.topics:
-            changes["topics"] = _narrowed_topics(source.config.topics or [], selection.topics)
-        return _with_source(pipeline, changes)
-
-
-def _declare(node: Any, name: str) -> Any:
-    default, about = _PARAMETERS[name]
-    if node.has_parameter(name):  # The node declares what it is given, so that tags are found.
-        node.undeclare_parameter(name)
-    descriptor = ParameterDescriptor(description=about, dynamic_typing=True, read_only=True)
-    return node.declare_parameter(name, default, descriptor).value
-
-
-def _path(value: Any) -> Path | None:
-    return Path(str(value)).expanduser() if value else None
-
-
-def _filters(value: Any) -> list[str] | None:
-    """A string array, or one string such as `/a,/b` or `[/a, /b]`."""
-    text = ",".join(map(str, value)) if isinstance(value, list) else str(value or "")
-    return re.findall(r"[^\s,\[\]'\"]+", text) or None
-
-
-def _with_source(pipeline: Pipeline, changes: dict[str, Any]) -> Pipeline:
-    source = pipeline.ros_source
-    if source is None:
-        return pipeline
-    changed = source.model_copy(update={"config": source.config.model_copy(update=changes)})
-    sources = [changed if other is source else other for other in pipeline.options.sources]
-    return pipeline.changed(sources=sources)
-
-
-def _narrowed_topics(entries: Sequence[LiveTopic], filters: Sequence[str]) -> list[LiveTopic]:
-    """An entry for each filter, and those that the filters cover. All keep their QoS overrides."""
-    narrowed = [entry for entry in entries if matches_any(filters, entry.name)]
-    for name in filters:
-        covering = next((e for e in entries if matches(e.name, name)), LiveTopic(name=name))
-        narrowed.append(covering.model_copy(update={"name": name}))
-    return narrowed

@@ -38,6 +38,7 @@ from thadam_ros.model.times import SECOND
 from thadam_ros.model.topics import CLOCK_TOPIC
 from thadam_ros.ros.announcer import Announcer, OwnMessages
 from thadam_ros.ros.graph import Graph
+from thadam_ros.ros.parameter_watch import ParameterWatch
 from thadam_ros.ros.publishers import Reach, publishers_of
 from thadam_ros.ros.shm_ports import repair_open_ports
 from thadam_ros.ros.take import RawSubscription, message_class
@@ -82,6 +83,7 @@ class Recorder:
         self._reach = Reach(own[0].gid if own else b"")
         self._executor = SingleThreadedExecutor(context=node.context)
         self._executor.add_node(node)
+        self._parameters = ParameterWatch(node)
         self._answered: deque[Future] = deque()
         """The slow services whose threads have finished."""
         self._clock_shown: tuple[object, float] = None, 0.0
@@ -101,7 +103,8 @@ class Recorder:
         turn = 0
         due = time.monotonic()
         repair_at = due + _SECONDS_PER_REPAIR if repairs_ports else math.inf
-        with ThreadPoolExecutor(1, "thadam-graph") as watcher:
+        self._parameters.follow(_parameter_nodes(self._capture.pipeline))
+        with ThreadPoolExecutor(1, "thadam-graph") as watcher, self._parameters:
             polling = watcher.submit(self._graph.poll)
             while not stop.is_set():
                 is_even = turn % 2 == 0
@@ -139,7 +142,14 @@ class Recorder:
             keeps_diagnostics = self._graph.keeps_own_diagnostics
             self._capture.put(*self._own.sift(messages, keeps_diagnostics))
         if quiet_too:
+            self._keep_parameters()
             self._capture.delivered_until = min(began, self._now())
+
+    def _keep_parameters(self) -> None:
+        """They wait for a simulated clock to begin."""
+        rows = self._parameters.rows
+        if rows and (now := self._now()):
+            self._capture.keep_parameters([rows.popleft() for _ in range(len(rows))], now)
 
     def catch_up(self) -> None:
         """Do what other threads have left for this one."""
@@ -187,6 +197,7 @@ class Recorder:
                 log.warning("the pipeline is not reloaded, and the old one goes on: %s", error)
                 raise
             self._graph.select(*_subscriptions(pipeline))
+            self._parameters.follow(_parameter_nodes(pipeline))
         log.info("the pipeline is reloaded")
         return "reloaded"
 
@@ -245,6 +256,8 @@ class Recorder:
         if state.is_silent:
             self._graph.warn(SILENT)
         state.unpublished = self._graph.unpublished(QUIET_SECONDS)
+        state.unanswered = self._parameters.unanswered(QUIET_SECONDS)
+        state.errors["parameters"] = self._parameters.error
         state.left_out = self._graph.left_out.copy()
         publishers = self._graph.publishers()
         state.has_publishers = any(own for topic, own in publishers.items() if topic != LOG_TOPIC)
@@ -275,6 +288,10 @@ def _subscriptions(pipeline: Pipeline) -> tuple[TopicSelection, list[Path]]:
     """The topics to subscribe to, and the folders of their definitions."""
     source = pipeline.ros_source
     return live_selection(pipeline), pipeline.paths(source.config.msg_dirs if source else ())
+
+
+def _parameter_nodes(pipeline: Pipeline) -> list[str]:
+    return pipeline.ros_source.config.parameters if pipeline.ros_source else []
 
 
 class SimClock:

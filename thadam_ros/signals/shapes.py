@@ -17,7 +17,7 @@ from thadam_ros.timing.gaps import Cadence
 _EVENT_TOPIC = re.compile(
     r"(^|[/_])(cmds?|commands?|goals?|targets?|setpoints?|plans?|paths?|trajectory|joy|teleop|"
     r"rosout|events?|markers?|initialpose|clicked|costmap|footprint|_action|_service|tf_static|"
-    r"description|requests?|responses?|"
+    r"description|parameters|requests?|responses?|"
     r"amcl_pose|particle_?cloud|lookahead_point|cost_cloud)($|[/_])"
 )
 _POSITIONS = ("pose.pose.position", "pose.position")

@@ -12,7 +12,7 @@ import os
 import threading
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,8 @@ STATUS_FILE = "state/status.json"
 _STALE_SECONDS = 5.0
 _READS = 10
 _RETRY_SECONDS = 0.02
+
+Figures = dict[str, dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -43,13 +45,18 @@ class StatusFile:
         self._fd = os.open(root / STATUS_FILE, os.O_RDWR | os.O_CREAT, 0o666)
         self._size = os.fstat(self._fd).st_size
         self._lock = threading.Lock()
-        self.write("", [Condition("capture", WARN, "starting", {})])
+        self.write("", [Condition("capture", WARN, "starting", {})], {})
         fcntl.flock(self._fd, fcntl.LOCK_EX)
 
-    def write(self, node_id: str, conditions: list[Condition]) -> None:
+    def write(self, node_id: str, conditions: list[Condition], figures: Figures) -> None:
         """Say how the node is now. If that fails, readers find the file stale."""
         plain = [vars(condition) for condition in conditions]
-        facts = {"at": time.monotonic(), "node_id": node_id, "conditions": plain}
+        facts = {
+            "at": time.monotonic(),
+            "node_id": node_id,
+            "conditions": plain,
+            "figures": figures,
+        }
         data = json.dumps(facts).encode().ljust(self._size)
         self._size = len(data)
         with self._lock, suppress(OSError):
@@ -68,6 +75,7 @@ class NodeStatus:
 
     node_id: str
     conditions: list[Condition]
+    figures: Figures = field(default_factory=dict)
 
 
 def is_node_running(root: Path) -> bool:
@@ -93,7 +101,7 @@ def read_status(root: Path) -> NodeStatus | None:
                 facts = json.loads(stream.read())
                 if time.monotonic() - facts["at"] < _STALE_SECONDS:
                     conditions = [Condition(**condition) for condition in facts["conditions"]]
-                    return NodeStatus(facts["node_id"], conditions)
+                    return NodeStatus(facts["node_id"], conditions, facts.get("figures", {}))
             time.sleep(_RETRY_SECONDS)
     message = "the node is running, but has stopped reporting; check its log and the disk"
     return NodeStatus("", [Condition("capture", ERROR, message, {})])

@@ -54,7 +54,7 @@ def problems_left(folder: DataFolder) -> list[Problem]:
 def _of_recordings(root: Path, catalog: Catalog) -> list[Unfinished]:
     live = catalog.live_settings()
     found = list(unfinished_bags(catalog))
-    if live and not is_node_running(root) and _has_backlog(root, catalog, live):
+    if live and not is_node_running(root) and has_backlog(root, catalog, live):
         found.append(Unfinished(live.epoch, recovery_needed(root)))
     return found
 
@@ -72,7 +72,8 @@ def unfinished_bags(catalog: Catalog) -> Iterator[Unfinished]:
             yield Unfinished(entry.epoch, Problem(Code.UNFINISHED, message))
 
 
-def _has_backlog(root: Path, catalog: Catalog, live: LiveSettings) -> bool:
+def has_backlog(root: Path, catalog: Catalog, live: LiveSettings) -> bool:
+    """Whether the last node left anything that it had received out of the files."""
     return (
         has_uncut_incidents(catalog)
         or has_tail(catalog, live, lambda: list_files(root / "wal"))

@@ -14,6 +14,7 @@ from thadam_ros.datasets.dataset import REASONS, Dataset, DatasetContext
 from thadam_ros.datasets.event_ids import Deduplicator
 from thadam_ros.model.arrays import concat_rows, from_ipc, to_ipc
 from thadam_ros.model.batch import MessageBatch
+from thadam_ros.model.columns import TIME_COLUMNS, TRAILING_COLUMNS
 from thadam_ros.model.constants import Constants
 from thadam_ros.model.counts import Rejects, TableCounts
 from thadam_ros.model.errors import NOT_THE_INPUTS_FAULT, UsageError
@@ -230,7 +231,23 @@ def _apply_or_undo(step: Step, rows: pa.RecordBatch, context: StepContext) -> pa
     except Exception:
         undo()
         raise
+    _check_result(step, result)
+    if step.holds is Holds.NOTHING:
+        fewer = len(rows) - len(result or ()) - trial.counts.rows_rejected
+        trial.counts.filtered = max(fewer, 0)
+        trial.counts.window_rows = max(-fewer, 0)
     context.rejects += trial.rejects
     for name in _STEP_COUNTS:
         setattr(context.counts, name, getattr(context.counts, name) + getattr(trial.counts, name))
     return result
+
+
+def _check_result(step: Step, result: object) -> None:
+    """A fault of the step itself is no reason to reject a row."""
+    name = type(step).__name__
+    if not (result is None or isinstance(result, pa.RecordBatch)):
+        raise UsageError(f"the step {name} gave a {type(result).__name__}, and no RecordBatch")
+    if result:
+        wanted = {column.name for column in (*TIME_COLUMNS, *step.columns, *TRAILING_COLUMNS)}
+        for column in wanted.difference(result.schema.names):
+            raise UsageError(f"the step {name} gave rows without the column {column}")

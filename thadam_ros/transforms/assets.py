@@ -96,7 +96,6 @@ class Selector(Step, Generic[State]):
         selected = self._select(rows, asset_keys(rows, self._by), times)
         keep = np.zeros(len(rows), bool)
         keep[selected] = True
-        context.counts.filtered += int((~keep).sum())
         return keep_rows(rows, keep)
 
     def _select(self, rows: pa.RecordBatch, keys: list[str], times: list[int]) -> list[int]:

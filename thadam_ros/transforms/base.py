@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import json
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import partial
@@ -11,9 +12,19 @@ from typing import Any, ClassVar
 
 import pyarrow as pa
 from pydantic import Field
+from pydantic_core import to_jsonable_python
 
 from thadam_ros.model.arrays import Ints, to_numpy
-from thadam_ros.model.columns import TIME_COLUMNS, TRAILING_COLUMNS, Column, Columns, find_column
+from thadam_ros.model.columns import (
+    TIME_COLUMNS,
+    TRAILING_COLUMNS,
+    Column,
+    Columns,
+    FieldType,
+    check_distinct,
+    derived_id,
+    find_column,
+)
 from thadam_ros.model.constants import Constants
 from thadam_ros.model.counts import Rejects, TableCounts
 from thadam_ros.model.errors import Checks
@@ -30,12 +41,25 @@ class StepOptions(Options):
     file_keys: ClassVar[tuple[str, ...]] = ()
     """The options that name a file which the step reads."""
 
-    dataset: str = Field(description="The id of the dataset that this step works on.")
+    kind: str
+    dataset: str = Field(
+        description="The id of the dataset that this step works on, which may be one that "
+        "`auto_datasets` generates."
+    )
     sinks: list[str] | None = Field(
         None,
         min_length=1,
         description="The ids of the sinks that this step applies to. The default is all of them.",
     )
+
+    def plain(self) -> dict[str, Any]:
+        """Another package's options may have types that JSON lacks, such as sets."""
+
+        def encoded(value: Any) -> Any:
+            return sorted(value) if isinstance(value, Set) else to_jsonable_python(value)
+
+        data: dict[str, Any] = json.loads(json.dumps(super().plain(), default=encoded))
+        return data
 
     def files(self) -> list[str]:
         """The files that the step reads, as the pipeline file names them."""
@@ -81,6 +105,14 @@ class StepSetup:
             return None
         return column
 
+    def with_column(self, name: str, type: str, unit: str | None = None) -> StepSetup:
+        """This setup with one more column, of a type such as `f64`. A clash is reported."""
+        column = Column(derived_id(name), name, FieldType.parse(type), unit)
+        if name.startswith("_"):
+            self.error(f"{name} begins as only the envelope's columns do; choose another name")
+        check_distinct(self.columns, [(column, self.checks)])
+        return replace(self, columns=(*self.columns, column))
+
     def number(self, name: str, lists: bool = False) -> Column | None:
         """The column called `name`, which must hold numbers."""
         column = self.column(name)
@@ -101,7 +133,7 @@ def values_of(rows: pa.RecordBatch, name: str) -> pa.Array:
 
 @dataclass
 class StepContext:
-    """Where a step accounts for the rows that it does not pass on."""
+    """Where a step rejects rows. One that holds rows back counts those that it drops here too."""
 
     counts: TableCounts
     rejects: list[Rejects] = field(default_factory=list)
@@ -137,7 +169,7 @@ class Step:
     constructor reports mistakes to `setup`, and sets `columns` as best it can even then.
     """
 
-    options_type: ClassVar[type[StepOptions]]
+    options_type: ClassVar[type[StepOptions]] = StepOptions
     reasons: ClassVar[Mapping[str, str]] = {}
     """Each quality reason that it gives, with the remedy for a table that is full of it."""
     holds: ClassVar[Holds] = Holds.NOTHING

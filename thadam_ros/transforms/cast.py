@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Literal
 
 import pyarrow as pa
 from pydantic import Field
@@ -16,7 +15,6 @@ from thadam_ros.transforms.base import Step, StepContext, StepOptions, StepSetup
 class CastOptions(StepOptions):
     """Store fields as wider types."""
 
-    kind: Literal["cast"]
     fields: dict[str, Type] = Field(
         min_length=1, description="Each column's name, and its wider type."
     )

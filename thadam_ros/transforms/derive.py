@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Literal
-
 import pyarrow as pa
 from pydantic import Field
 
@@ -30,7 +28,6 @@ from thadam_ros.transforms.base import Step, StepContext, StepSetup, values_of
 class DeriveOptions(AssetOptions):
     """Add columns, each computed by an expression whose signals begin at columns."""
 
-    kind: Literal["derive"]
     fields: dict[ColumnName, str] = Field(
         min_length=1, description="Each new column's name, and its expression."
     )

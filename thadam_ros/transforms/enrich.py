@@ -58,7 +58,6 @@ class EnrichOptions(StepOptions):
 
     file_keys = ("file",)
 
-    kind: Literal["enrich"]
     file: str = Field(description="The lookup table, of up to 64 MiB.")
     format: Literal["csv", "yaml"] | None = Field(
         None,
@@ -125,9 +124,7 @@ class Enrich(Step):
         table_rows = pc.index_in(values_of(rows, self._options.key.field), value_set=self._keys)
         if table_rows.null_count and self._options.on_miss != "null":
             missed = is_null(table_rows)
-            if self._options.on_miss == "drop":
-                context.counts.filtered += table_rows.null_count
-            else:
+            if self._options.on_miss == "reject":
                 reason = f"the table has no row for this {self._options.key.field}"
                 context.reject(keep_rows(rows, missed), "enrich.miss", reason)
             rows = keep_rows(rows, ~missed)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -38,7 +38,6 @@ _STATUS_TYPE = FieldType("u8")
 class FilterOptions(StepOptions):
     """Keep only the rows that pass a test."""
 
-    kind: Literal["filter"]
     where: dict[str, Any] = Field(
         description="`all` or `any` of a list of tests, `not` of one, or a `field` with one of "
         "`eq`, `ne`, `lt`, `le`, `gt`, `ge`, `in`, `null`, `min` and `max`. The last two may "
@@ -58,7 +57,6 @@ class Filter(Step):
 
     def apply(self, rows: pa.RecordBatch, context: StepContext) -> pa.RecordBatch:
         keep = self._predicate(rows)
-        context.counts.filtered += int((~keep).sum())
         return keep_rows(rows, keep)
 
     def _compile(self, node: Any, setup: StepSetup, depth: int) -> Predicate:

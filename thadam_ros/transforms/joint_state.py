@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Literal
-
 import numpy as np
 import pyarrow as pa
 from pydantic import Field
@@ -17,7 +15,6 @@ from thadam_ros.transforms.base import Step, StepContext, StepOptions, StepSetup
 class JointStateOptions(StepOptions):
     """Flag joint states with mismatched arrays, repeated names or values that are not finite."""
 
-    kind: Literal["joint_state"]
     name_field: str = Field("name", description="The column of joint names.")
     position_field: str = Field("position", description="The column of positions.")
     velocity_field: str = Field("velocity", description="The column of velocities.")

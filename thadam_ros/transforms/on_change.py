@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
@@ -34,7 +34,6 @@ class Watched(Options):
 class OnChangeOptions(AssetOptions):
     """Keep a row when a watched field has changed, or when a heartbeat is due."""
 
-    kind: Literal["on_change"]
     fields: list[Annotated[Watched, or_text(Watched, "field")]] = Field(
         min_length=1, description="The columns to watch. Plain text stands for `field`."
     )

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Literal
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -35,7 +33,6 @@ def _seven_columns(vector: str, quaternion: str) -> list[str]:
 class PoseOptions(StepOptions):
     """Flag poses with missing or non-finite numbers, a non-unit quaternion, or no frame."""
 
-    kind: Literal["pose"]
     prefix: str = Field(
         "pose",
         description="What comes before `position` and `orientation`, or `translation` and "

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Literal
-
 import pyarrow as pa
 from pydantic import Field
 
@@ -13,7 +11,6 @@ from thadam_ros.transforms.base import Step, StepContext, StepOptions, StepSetup
 class ProjectOptions(StepOptions):
     """Keep only these fields, in this order. The envelope and identity levels always stay."""
 
-    kind: Literal["project"]
     fields: list[str] = Field(description="The names of the fields to keep.")
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Literal
 
 import pyarrow as pa
 from pydantic import Field
@@ -16,7 +15,6 @@ from thadam_ros.transforms.base import Step, StepContext, StepOptions, StepSetup
 class RenameOptions(StepOptions):
     """Give fields new names. Their ids stay the same."""
 
-    kind: Literal["rename"]
     fields: dict[str, ColumnName] = Field(
         min_length=1, description="Each old name, and its new one."
     )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
 
 import pyarrow as pa
 from pydantic import Field
@@ -17,7 +16,6 @@ from thadam_ros.transforms.base import StepSetup
 class SampleOptions(AssetOptions):
     """Keep every Nth row of each asset, or rows at least some time apart, or both."""
 
-    kind: Literal["sample"]
     every_n: Count | None = Field(
         None, description="Keep an asset's first row, and every Nth after it."
     )

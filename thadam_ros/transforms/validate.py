@@ -31,7 +31,6 @@ class Rule(Options):
 class ValidateOptions(StepOptions):
     """Flag rows whose numbers are out of range."""
 
-    kind: Literal["validate"]
     rules: list[Rule] = Field(min_length=1, description="The bounds to check.")
 
 

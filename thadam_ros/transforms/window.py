@@ -89,7 +89,6 @@ class Aggregate(Options):
 class WindowOptions(AssetOptions):
     """Replace each asset's rows with aggregates over tumbling or sliding windows of time."""
 
-    kind: Literal["window"]
     size: PositiveDuration = Field(description="The length of a window.")
     slide: PositiveDuration | None = Field(
         None,

@@ -45,9 +45,18 @@ class Stream:
     route: Route = Route.WAL
 
 
-_STREAM = Stream(
-    Channel("/thadam/events", "std_msgs/msg/String", "cdr", "ros2msg", b"string data\n", _ORIGIN)
-)
+def text_stream(topic: str, origin: str = "") -> Stream:
+    """One of the node's own. It is of a ROS type, so that a bag which has it still plays."""
+    return Stream(Channel(topic, "std_msgs/msg/String", "cdr", "ros2msg", b"string data\n", origin))
+
+
+def text_payload(text: str) -> bytes:
+    """A message of such a stream."""
+    data = text.encode() + b"\0"
+    return _HEAD.pack(b"\0\1\0\0", len(data)) + data
+
+
+_STREAM = text_stream("/thadam/events", _ORIGIN)
 
 
 @dataclass
@@ -150,8 +159,8 @@ class Event(BaseModel, defer_build=True):
 
     def at(self, log_time: int) -> Received:
         """The event as a message."""
-        text = self.model_dump_json(exclude_defaults=True).encode() + b"\0"
-        return Received.of(_STREAM, [_HEAD.pack(b"\0\1\0\0", len(text)) + text], [log_time])
+        payload = text_payload(self.model_dump_json(exclude_defaults=True))
+        return Received.of(_STREAM, [payload], [log_time])
 
 
 def is_event(channel: Channel) -> bool:

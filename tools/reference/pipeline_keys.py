@@ -10,11 +10,12 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic import SecretStr
 from pydantic.fields import FieldInfo
 
-from thadam_ros.config.file import PipelineFile
+from thadam_ros.config.file import PipelineFile, model_with
 from thadam_ros.config.sources import Instant
 from thadam_ros.datasets.options import PointerText
 from thadam_ros.model.options import Count, Duration, Options, Size, Type, parse_duration
 from thadam_ros.store.options import seconds_or_duration
+from thadam_ros.transforms.kinds import BUILT_IN
 from tools.reference.markdown import link, listed, table
 
 _INTRODUCTION = """\
@@ -62,7 +63,7 @@ _PARSED_TYPES = {
 def paragraphs() -> Iterator[str]:
     """The page: the top level, and then a section for each key of it that holds mappings."""
     yield _INTRODUCTION
-    fields = PipelineFile.model_fields
+    fields = model_with(BUILT_IN).model_fields
     own_keys = PipelineFile.__annotations__
     keys = [*own_keys, *(key for key in fields if key not in own_keys)]
     sections = {key: models for key in keys if (models := _models_in(fields[key].annotation))}

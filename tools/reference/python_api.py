@@ -10,7 +10,7 @@ from itertools import pairwise
 from typing import Any
 
 import thadam_ros
-from thadam_ros.api.questions import SourceOptions
+from thadam_ros.api.sources import SourceOptions
 from thadam_ros.model.findings import Finding
 from tools.reference.markdown import fenced, link, listed, table
 
