@@ -268,11 +268,13 @@ def test_a_loss_opens_its_evidence_and_an_unfinished_folder_gives_its_remedy(sho
         put(capture, [60])
     with capturing(live(), tmp_path / "node", crash=True) as capture:
         put(capture, range(70, 80))
+    newest = max(tmp_path.glob("node/wal/*"))
+    newest.write_bytes(newest.read_bytes().replace(b"wal/1", b"wal/9"))
     page = show(tmp_path / "node")
     lost = page.get_by_role("button", name="messages_lost")
     assert "from 33.0 s in" in lost.text_content()
     assert "Time between messages on /t" in open_evidence(page, lost)
-    unfinished = page.locator(".finding", has_text="thadam recover")
+    unfinished = page.locator(".finding", has_text="upgrade thadam_ros")
     assert unfinished.locator(".code").text_content() == "unfinished"
     assert (unfinished.is_visible(), unfinished.evaluate("(own) => own.tagName")) == (True, "DIV")
 

@@ -20,7 +20,7 @@ from support.s3 import KEY_ID, SECRET, Store, running_seaweedfs
 from thadam_ros.housekeeping.commands import owning
 from thadam_ros.model.times import DAY, date_of
 from thadam_ros.store.records import MANIFESTS
-from thadam_ros.upload import manifests, uploader
+from thadam_ros.upload import destinations, manifests, uploader
 from thadam_ros.upload.options import UploadOptions
 
 MIDNIGHT = T0 // DAY * DAY
@@ -239,7 +239,7 @@ def test_at_every_point_of_an_upload_an_answer_is_whole_or_says_so(tmp_path, tha
                 is_busy = sender.step()
                 status, output, errors = thadam("sql", url, BOTH)
                 rows = output.split()[1:]
-                assert (status == 3) == ("lacks" in errors)
+                assert (status == 3) == ("lacks" in errors or "is arriving" in errors)
                 assert status or rows == [f"{v},{v}" for v in range(len(rows))], (patience, errors)
                 seen.add((status, len(rows) * (not status)))
     assert seen == {(3, 0), (0, 2), (0, 4), (0, 6)}
@@ -282,3 +282,23 @@ def test_a_manifest_that_is_damaged_or_newer(month, tmp_path, thadam):
     path.write_text("[")
     assert "is damaged" in thadam("sql", tmp_path)[2]
     assert thadam("upload", month, f"file://{tmp_path}")[0] == thadam("sql", tmp_path)[0] == 0
+
+
+def test_a_manifest_that_cannot_be_replaced_holds_up_no_file_and_hides_none(
+    tmp_path, thadam, monkeypatch
+):
+    def refuse(*_):
+        raise destinations.SendError("access is denied")
+
+    monkeypatch.setattr("thadam_ros.housekeeping.commands._RETRY_SECONDS", (0, 0, 0))
+    url = f"file://{tmp_path}/copy"
+    for value in range(2):
+        with capturing(TWO_TABLES, root := tmp_path / "r") as capture:
+            put(capture, [10 * value, 10 * value + 1])
+        status, _, errors = thadam("upload", root, url)
+        assert (status, "cannot be written" in errors) == (3 * value, bool(value))
+        monkeypatch.setattr(destinations._Folder, "replace", refuse)
+    assert len(list(tmp_path.glob("copy/parquet/*/*/*"))) == 4
+    status, output, errors = thadam("sql", url, BOTH)
+    assert (status, output.split()[1:], "is arriving" in errors) == (3, ["0,0", "1,1"], True)
+    assert thadam("sql", url, BOTH, "--end", "1s")[0] == 0

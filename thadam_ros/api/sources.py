@@ -39,6 +39,8 @@ class SourceOptions(AccessOptions, total=False):
     What cannot be read of it is logged as a warning. A function with an `output` writes that file a
     little at a time and returns None, and otherwise it returns a table.
 
+    `endpoint`, `region` and `allow_http` say how a URL is reached, as they do for `thadam upload`.
+
     A duration can be text such as `"100ms"`, a number of seconds or a `timedelta`. As `start` or
     `end`, such text and a `timedelta` are offsets into each recording, while a `datetime` or a
     number is a log time. A `tolerance` or a `max_gap` of `"none"` lifts that limit.

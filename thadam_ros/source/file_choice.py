@@ -55,6 +55,15 @@ def selected_days(selection: Selection, needed: Needed, manifest: Manifest | Non
     return Days(date_of(selected[0][0] - margin), date_of(selected[-1][1]))
 
 
+def reaches_past(selection: Selection, manifest: Manifest) -> bool:
+    """Whether rows that come after all those of a manifest may be selected."""
+    entry = manifest.recording
+    if not manifest.is_plain or entry.end is None:
+        return True
+    stretches = selection.span_of(Timeline.between(entry.start, entry.end)).stretches
+    return any(last > entry.end for _, last in stretches)
+
+
 def files_for(paths: Sequence[Path], days: Days, beyond: Beyond, is_sparse: bool) -> list[Path]:
     """Of one recording's files of a table, in order, those that an answer on these days needs."""
     if days == NO_DAYS:

@@ -28,6 +28,7 @@ from thadam_ros.source.file_choice import (
     files_for,
     missing_files,
     needs_span,
+    reaches_past,
     selected_days,
 )
 from thadam_ros.source.needs import Needed
@@ -62,6 +63,8 @@ class UploadReader(FolderReader):
         self._tables: list[StoredTable] | None = None
         self._chosen: dict[bytes, _Files] = {}
         self._left: list[Unfinished] = []
+        self._overtaken: set[bytes] = set()
+        """The keys of the recordings that have files which their manifests do not count."""
         self._oldest_left: set[Path] = set()
         """The first file of each table whose earlier ones are gone."""
 
@@ -89,6 +92,11 @@ class UploadReader(FolderReader):
             self._chosen[key] = self._choose_of(key, listed.get(key, {}), days, needed)
             if manifest and days != NO_DAYS:
                 self._note_missing(manifest, listed.get(key, {}), days)
+            if manifest and key in self._overtaken and reaches_past(selection, manifest):
+                message = f"more of {manifest.recording.id.name} is arriving at {self.label}"
+                self._note(
+                    manifest, f"{message}, and is left out; ask again, or give an earlier end"
+                )
         paths = [path for own in self._chosen.values() for each in own.values() for path in each]
         chosen = set(paths)
         self._tables = [_narrowed(table, chosen) for table in tables]
@@ -142,15 +150,22 @@ class UploadReader(FolderReader):
             for name, facts in manifest.tables.items()
             if self._is_wanted(name)
         }
-        messages = []
         if names := [name for name, count in lacking.items() if count]:
-            messages.append(
+            self._note(
+                manifest,
                 f"{self.label} lacks {counted(sum(lacking.values()), 'file')} of {entry.id.name}, "
-                f"in {some_of(names)}; ask again once they are uploaded, or select another time"
+                f"in {some_of(names)}; ask again once they are uploaded, or select another time",
             )
         if entry.is_unfinished:
-            messages.append(f"{self.label} has {entry.id.name} from an unfinished conversion")
-        self._left += [Unfinished(entry.epoch, Problem(Code.UNFINISHED, own)) for own in messages]
+            self._note(manifest, f"{self.label} has {entry.id.name} from an unfinished conversion")
+
+    def _note(self, manifest: Manifest, message: str) -> None:
+        self._left.append(Unfinished(manifest.recording.epoch, Problem(Code.UNFINISHED, message)))
+
+    def _is_newer(self, path: Path) -> bool:
+        if is_newer := super()._is_newer(path):
+            self._overtaken.add(_key_in(path))
+        return is_newer
 
     def tables(self, dataset: str = "", damaged: list[Problem] | None = None) -> list[StoredTable]:
         if self._tables is None:
@@ -239,13 +254,17 @@ class UploadReader(FolderReader):
         )
 
 
+def _key_in(path: Path) -> bytes:
+    id = recording_in_name(path)
+    return id.key if id else b""
+
+
 def _by_recording(tables: Iterable[StoredTable]) -> dict[bytes, _Files]:
     """Their files, by the key of the recording that each is named for."""
     found: dict[bytes, _Files] = {}
     for table in tables:
         for path in sorted(table.files, key=lambda path: numbers_in(path.name).start):
-            id = recording_in_name(path)
-            found.setdefault(id.key if id else b"", {}).setdefault(table.name, []).append(path)
+            found.setdefault(_key_in(path), {}).setdefault(table.name, []).append(path)
     return found
 
 

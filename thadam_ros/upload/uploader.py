@@ -23,7 +23,7 @@ from thadam_ros.model.columns import PARTITION
 from thadam_ros.model.errors import UsageError
 from thadam_ros.store.footers import FILE_NAME, damage_of, numbers_in, share_a_number
 from thadam_ros.store.inventory import Backlog, Inventory
-from thadam_ros.store.records import FACTS_FILE, UploadState
+from thadam_ros.store.records import FACTS_FILE, MANIFESTS, UploadState
 from thadam_ros.upload.destinations import SendError, destination_of
 from thadam_ros.upload.manifests import Manifests
 from thadam_ros.upload.options import UploadOptions
@@ -90,6 +90,7 @@ class Uploader:
         self._destination = destination_of(options)
         self._earlier = EarlierUploads(self._destination.sizes_in)
         self._manifests = Manifests(inventory, self._url, self._destination, stop)
+        self._describe_at = 0.0
         self._is_prepared = False
         self._has_looked = False
         self._is_doubted = is_one_pass
@@ -120,7 +121,7 @@ class Uploader:
         self._destination.check()
         self._look_for_sent()
         paths = self._claim()
-        self._manifests.before(set(map(self._epoch_of, paths)))
+        self._describe(paths)
         deadline = time.monotonic() + _STEP_SECONDS
         states = {}
         try:
@@ -193,6 +194,25 @@ class Uploader:
         self._set_aside_in_a_row = 0
         return []
 
+    def _describe(self, paths: Sequence[str]) -> None:
+        """Keep the manifests up to date. If the store refuses only those, the files still go."""
+        if time.monotonic() < self._describe_at:
+            return
+        try:
+            self._manifests.before(set(map(self._epoch_of, paths)))
+            self.problems.pop(MANIFESTS, None)
+        except SendError as error:
+            self._destination.sizes_in(self._areas[0])  # If this fails too, the store is at fault.
+            self._failures[MANIFESTS] += 1
+            if self._failures[MANIFESTS] < _TRIES:
+                raise
+            if MANIFESTS not in self.problems:
+                log.warning("%s cannot be written: %s", MANIFESTS, error)
+            self.problems[MANIFESTS] = f"{MANIFESTS} cannot be written: {error}"
+            self._describe_at = time.monotonic() + _FIRST_RETRY_SECONDS
+        else:
+            self._failures.pop(MANIFESTS, None)
+
     def _epoch_of(self, path: str) -> str:
         """That of the recording which a file or an incident is of."""
         with self._folder.lock:
@@ -207,7 +227,11 @@ class Uploader:
         self._earlier.forget()
         self._retry_at = math.inf
         self._retry_seconds = min(2 * self._retry_seconds, _LAST_RETRY_SECONDS)
-        waiting = filter(lambda path: self._url in self._outbox.states(path), self.problems)
+        waiting = (
+            own
+            for own in self.problems
+            if own == MANIFESTS or self._url in self._outbox.states(own)
+        )
         self.problems = {path: self.problems[path] for path in waiting}
 
     def _try(self, path: str) -> UploadState:

@@ -60,6 +60,8 @@ def _function(function: Any) -> Iterator[str]:
     yield about.strip()
     if "options" in signature.parameters:
         yield f"`options` are the {link('source options')}."
+    if "access" in signature.parameters:
+        yield f"`access` has those {link('source options')} that say how a URL is reached."
     yield fenced("pycon", prompt + example)
 
 
