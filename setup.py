@@ -65,10 +65,10 @@ EXTRAS["desk"] = [*EXTRAS["align"], *EXTRAS["report"], "pandas", "pillow"]
 EVERY_EXTRA = [requirement for extra in EXTRAS.values() for requirement in extra]
 # launch_testing's plugin crashes pytest 9.1 and later.
 PYTEST = ["pytest>=7,<9.1", "pytest-timeout", "pytest-xdist>=3.8"]
-S3_SERVER = ["moto[s3]", "flask", "flask-cors"]
+STORES = ["moto[s3]", "flask", "flask-cors", "gcp-storage-emulator"]
 TEST = [
     *PYTEST,
-    *S3_SERVER,
+    *STORES,
     "hypothesis",
     "jsonschema",
     "junitparser",

@@ -1,19 +1,17 @@
-"""The requests that questions on a bucket make, with SeaweedFS on loopback: bucket.py."""
+"""What questions ask of a bucket, with the tests' SeaweedFS: PYTHONPATH=.:test bucket.py."""
 
 from __future__ import annotations
 
 import os
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 from urllib.parse import unquote
 
 import numpy as np
-from common import ROOT, THADAM
+from common import THADAM
 
-sys.path[:0] = [str(ROOT), str(ROOT / "test")]
 from demo.messages import SECOND, message
 from support.capture import automatic, capturing, put_messages
 from support.s3 import KEY_ID, SECRET, Store, running_seaweedfs

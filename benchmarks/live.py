@@ -238,7 +238,9 @@ def soak(args: argparse.Namespace) -> None:
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (mix, fast, robot, unattended, idle, newest, soak)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["mix", "fast", "robot", "unattended", "idle"])
+    parser.add_argument(
+        "parts", nargs="*", default=["mix", "fast", "robot", "unattended", "idle", "newest"]
+    )
     parser.add_argument("--against", type=Path, help="another checkout, to run `robot` in too")
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=20)

@@ -28,7 +28,7 @@ from thadam_ros import open_dataset
 from thadam_ros.capture.capture import Capture
 from thadam_ros.model.batch import Channel
 from thadam_ros.model.errors import ConfigError
-from thadam_ros.store import catalog
+from thadam_ros.store import catalog_file
 from thadam_ros.store.status import ERROR, OK
 from thadam_ros.system import disk
 from thadam_ros.wal.received import Received, Stream
@@ -280,7 +280,7 @@ def test_an_unchanged_table_carries_the_new_config_hash(tmp_path):
 
 
 def test_a_catalog_that_cannot_be_written_costs_no_stored_message(tmp_path, monkeypatch):
-    monkeypatch.setattr(catalog, "BUSY_SECONDS", 0)
+    monkeypatch.setattr(catalog_file, "BUSY_SECONDS", 0)
     with capturing(live(wal={"max_disk": "64KiB"}), tmp_path) as capture:  # noqa: SIM117
         with closing(sqlite3.connect(tmp_path / "state/catalog.sqlite")) as other:
             other.execute("BEGIN EXCLUSIVE")

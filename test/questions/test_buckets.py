@@ -2,6 +2,7 @@
 
 import json
 import socket
+import subprocess
 import threading
 from itertools import count
 from urllib.parse import unquote
@@ -16,7 +17,7 @@ from support.bags import poses, write_mcap
 from support.capture import automatic, capturing, live, noise, put, put_messages
 from support.integers import INT32
 from support.pipelines import dataset, fields, plain
-from support.s3 import KEY_ID, SECRET, Store, running_seaweedfs
+from support.s3 import KEY_ID, SECRET, Store, running_gcs, running_seaweedfs
 from thadam_ros.housekeeping.commands import owning
 from thadam_ros.model.times import DAY, date_of
 from thadam_ros.store.records import MANIFESTS
@@ -214,6 +215,21 @@ def test_each_fault_of_the_store_gets_one_line(store, thadam, monkeypatch, tmp_p
             assert "does not answer" in told(store.url, "--endpoint", endpoint)
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     assert "there are no keys" in told(store.url)
+
+
+def test_googles_store_which_lists_no_folders(month, tmp_path, thadam, monkeypatch):
+    key = subprocess.run(["openssl", "genrsa", "2048"], capture_output=True, text=True, check=True)
+    with running_gcs() as port:
+        endpoint = f"http://127.0.0.1:{port}"
+        account = {"type": "service_account", "client_email": "test@example.org"}
+        account |= {"private_key_id": "1", "private_key": key.stdout, "token_uri": endpoint}
+        (tmp_path / "key.json").write_text(json.dumps(account))
+        monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "key.json"))
+        assert thadam("upload", month, "gs://fleet/r7", "--endpoint", endpoint)[0] == 0
+        question = ("/pose.pose.position.x", "/mode.data", *DAY_17)
+        answer = thadam("export", "gs://fleet", *question, "--endpoint", endpoint)
+        assert answer == thadam("export", month, *question)
+        assert "no such bucket" in thadam("sql", "gs://absent", "--endpoint", endpoint)[2]
 
 
 TWO_TABLES = live([dataset(fields(v="i32"), "/t", id) for id in "de"])

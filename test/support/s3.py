@@ -26,10 +26,20 @@ def _answers(port):
     return False
 
 
-@contextmanager
 def running_moto():
+    return _running("moto.server", "-H", "127.0.0.1", "-p")
+
+
+def running_gcs():
+    """An emulator of Google Cloud Storage, with the bucket `fleet`."""
+    options = ("--in-memory", "--default-bucket", "fleet", "--host", "127.0.0.1", "--port")
+    return _running("gcp_storage_emulator", "start", *options)
+
+
+@contextmanager
+def _running(module, *before_port):
     port = free_port()
-    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
+    command = [sys.executable, "-m", module, *before_port, str(port)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
             eventually(lambda: _answers(port), 60)

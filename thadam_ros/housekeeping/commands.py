@@ -21,8 +21,9 @@ from thadam_ros.store.catalog import Catalog
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.store.history import folder_name
 from thadam_ros.store.inventory import Backlog, Inventory
+from thadam_ros.store.naming import recordings_named
 from thadam_ros.store.options import ParquetOptions, SinkOptions
-from thadam_ros.store.reader import FolderReader, RecordingInfo, recordings_named
+from thadam_ros.store.reader import FolderReader, RecordingInfo
 from thadam_ros.store.records import INCIDENTS, Attachment, Changes, FileEntry, TableKey
 from thadam_ros.store.unfinished import problems_left
 from thadam_ros.system.disk import NoRoomError, Room

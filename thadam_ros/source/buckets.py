@@ -26,7 +26,7 @@ from thadam_ros.upload.options import StoreOptions
 log = logging.getLogger(__name__)
 
 _ATTEMPTS = 2
-_CONNECT_SECONDS = 3
+_CONNECT_SECONDS = 2
 _STALL_SECONDS = 4
 _OURS = Path(MANIFESTS).parts[0]
 

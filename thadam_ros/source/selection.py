@@ -21,7 +21,8 @@ from thadam_ros.model.errors import UsageError, suggest
 from thadam_ros.model.options import DurationLike, Moment, MomentLike, listed, optional_duration
 from thadam_ros.model.times import LATEST
 from thadam_ros.store.attachments import TagChange, changes_in
-from thadam_ros.store.reader import RecordingInfo, recordings_named
+from thadam_ros.store.naming import recordings_named
+from thadam_ros.store.reader import RecordingInfo
 from thadam_ros.timing.moments import check_moments, stretches_of
 from thadam_ros.timing.timeline import Run, Stretches, Timeline, intersection, places_in
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import logging
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -18,7 +19,7 @@ import pyarrow.compute as pc
 from thadam_ros.model.arrays import nanoseconds, to_numpy
 from thadam_ros.model.batch import RecordingId
 from thadam_ros.model.counts import TopicCount
-from thadam_ros.model.errors import Code, Problem
+from thadam_ros.model.errors import Code, Problem, ThadamError
 from thadam_ros.model.findings import counted, some_of
 from thadam_ros.model.times import format_time
 from thadam_ros.model.topics import CLOCK_TOPIC, has_wildcard
@@ -35,7 +36,7 @@ from thadam_ros.source.needs import Needed
 from thadam_ros.source.selection import Selection
 from thadam_ros.store.footers import entry_of, numbers_in, recording_in_name
 from thadam_ros.store.manifest import Manifest, TableFacts
-from thadam_ros.store.reader import Accounts, FolderReader, RecordingInfo, file_counts
+from thadam_ros.store.reader import Accounts, FolderReader, RecordingInfo
 from thadam_ros.store.records import (
     INCIDENT_FOLDER,
     MANIFESTS,
@@ -63,8 +64,6 @@ class UploadReader(FolderReader):
         self._tables: list[StoredTable] | None = None
         self._chosen: dict[bytes, _Files] = {}
         self._left: list[Unfinished] = []
-        self._overtaken: set[bytes] = set()
-        """The keys of the recordings that have files which their manifests do not count."""
         self._oldest_left: set[Path] = set()
         """The first file of each table whose earlier ones are gone."""
 
@@ -72,13 +71,19 @@ class UploadReader(FolderReader):
     def _manifests(self) -> dict[bytes, Manifest]:
         """By each recording's key. They are read before any table is listed."""
         paths = self.tree.glob(self.root / MANIFESTS, "[!.]*.json", is_strict=True)
-        found = map(Manifest.decode, self.tree.read_all(paths), map(self.tree.address, paths))
+        found = map(self._decoded, paths, self.tree.read_all(paths))
         return {own.recording.id.key: own for own in found}
+
+    def _decoded(self, path: Path, data: bytes) -> Manifest:
+        """One that was replaced as it was read may have been cut to its former size."""
+        with suppress(ThadamError):
+            return Manifest.decode(data, "")
+        return Manifest.decode(self.tree.read(path), self.tree.address(path))
 
     def choose(self, selection: Selection, needed: Needed) -> None:
         """Find the files that a question needs, and fetch what gives their times."""
         for own in self._manifests.values():
-            self.file_counts |= file_counts(own.recording.id, own.checkpoints.values())
+            self.counted.count(own.recording.id, own.checkpoints.values())
         unchosen = {
             key
             for key, own in self._manifests.items()
@@ -92,7 +97,7 @@ class UploadReader(FolderReader):
             self._chosen[key] = self._choose_of(key, listed.get(key, {}), days, needed)
             if manifest and days != NO_DAYS:
                 self._note_missing(manifest, listed.get(key, {}), days)
-            if manifest and key in self._overtaken and reaches_past(selection, manifest):
+            if manifest and key in self.counted.overtaken and reaches_past(selection, manifest):
                 message = f"more of {manifest.recording.id.name} is arriving at {self.label}"
                 self._note(
                     manifest, f"{message}, and is left out; ask again, or give an earlier end"
@@ -161,11 +166,6 @@ class UploadReader(FolderReader):
 
     def _note(self, manifest: Manifest, message: str) -> None:
         self._left.append(Unfinished(manifest.recording.epoch, Problem(Code.UNFINISHED, message)))
-
-    def _is_newer(self, path: Path) -> bool:
-        if is_newer := super()._is_newer(path):
-            self._overtaken.add(_key_in(path))
-        return is_newer
 
     def tables(self, dataset: str = "", damaged: list[Problem] | None = None) -> list[StoredTable]:
         if self._tables is None:
@@ -254,17 +254,13 @@ class UploadReader(FolderReader):
         )
 
 
-def _key_in(path: Path) -> bytes:
-    id = recording_in_name(path)
-    return id.key if id else b""
-
-
 def _by_recording(tables: Iterable[StoredTable]) -> dict[bytes, _Files]:
     """Their files, by the key of the recording that each is named for."""
     found: dict[bytes, _Files] = {}
     for table in tables:
         for path in sorted(table.files, key=lambda path: numbers_in(path.name).start):
-            found.setdefault(_key_in(path), {}).setdefault(table.name, []).append(path)
+            id = recording_in_name(path)
+            found.setdefault(id.key if id else b"", {}).setdefault(table.name, []).append(path)
     return found
 
 

@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
+from textwrap import shorten
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -31,8 +32,10 @@ _FOOTER_BYTES = 64 * 2**10
 _WORTH_A_REQUEST = 128 * 2**10
 """Fewer bytes than this are fetched, though nobody wants them, if that saves a request."""
 _MOST_BYTES = 8 * 2**20
+_DETAIL_LENGTH = 200
 _CAUSES = {
     ("NO_SUCH_BUCKET", "NoSuchBucket"): "there is no such bucket; check its name",
+    ("OAuth2",): "there are no keys for Google Cloud; set GOOGLE_APPLICATION_CREDENTIALS",
     ("region", "Redirect"): "the bucket is in another region; give it with --region",
     ("SIGNATURE", "INVALID_ACCESS_KEY", "ACCESS_DENIED", "PERMISSION_DENIED", "UNAUTHENTICATED"): (
         "the keys are wrong, or may not read it; check them"
@@ -64,8 +67,9 @@ class BucketTree(FileTree):
             yield
         except (OSError, pa.ArrowException) as error:
             said = " ".join(str(error).split())
-            causes = (why for signs, why in _CAUSES.items() if any(own in said for own in signs))
-            detail = said.rpartition("operation: ")[2]
+            code = said.rpartition("AWS Error")[2]  # What is before that has the user's own names.
+            causes = (why for signs, why in _CAUSES.items() if any(own in code for own in signs))
+            detail = shorten(said.rpartition("operation: ")[2], _DETAIL_LENGTH)
             why = next((f"{cause} ({detail})" for cause in causes), said)
             raise StoreError(f"{self.address(path)} cannot be read: {why}") from error
 
@@ -92,14 +96,17 @@ class BucketTree(FileTree):
             return
         entries: dict[Path, dict[str, int | None]] = {folder: {}}
         siblings = self._entries.get(folder.parent)
-        if siblings is None or siblings.get(folder.name, 0) is None:
-            selector = FileSelector(str(folder), allow_not_found=True, recursive=is_deep)
-            with self._asking(folder):
-                found = self.filesystem.get_file_info(selector)
-            for info in found:
-                path = Path(info.path)
-                if path.is_relative_to(folder) and path != folder and ".." not in path.parts:
-                    entries.setdefault(path.parent, {})[path.name] = info.size
+        is_absent = siblings is not None and siblings.get(folder.name, 0) is not None
+        # Of Google's store, Arrow lists only objects, so folders show only in the names under them.
+        is_deep |= self._scheme == "gs"
+        selector = FileSelector(str(folder), allow_not_found=True, recursive=is_deep)
+        with self._asking(folder):
+            found = [] if is_absent else self.filesystem.get_file_info(selector)
+        for info in found:
+            parts = Path(info.path).parts[len(folder.parts) :]
+            for depth, name in enumerate(() if ".." in parts else parts, 1):
+                size = info.size if depth == len(parts) else None
+                entries.setdefault(folder.joinpath(*parts[: depth - 1]), {})[name] = size
         self._entries |= entries
 
     def _copy_of(self, path: Path) -> _Copy:

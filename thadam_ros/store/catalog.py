@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import json
 import os
-import shutil
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +18,7 @@ from thadam_ros.model.arrays import Ints
 from thadam_ros.model.counts import TableCounts, TopicCount
 from thadam_ros.model.errors import ThadamError, UsageError
 from thadam_ros.store.age import FolderClock, Reading
+from thadam_ros.store.catalog_file import connect, connect_to_read, moved_to_memory
 from thadam_ros.store.catalog_tables import (
     LIVE_EPOCH,
     create_tables,
@@ -43,13 +43,11 @@ from thadam_ros.store.records import (
     RecordingEntry,
     TableKey,
 )
-from thadam_ros.system.disk import Closing, NoRoomError, scratch_folder
+from thadam_ros.system.disk import Closing, NoRoomError
 from thadam_ros.timing.timeline import KnownLeap
 from thadam_ros.version import CATALOG_FORMAT
 
 CATALOG = "state/catalog.sqlite"
-BUSY_SECONDS = 10.0
-"""How long to wait for another process that is reading or writing the catalog."""
 _DAMAGE = ("malformed", "not a database", "no such table", "no such column", "Could not decode")
 _LACK_OF_ROOM = ("disk is full", "readonly", "disk I/O")
 
@@ -75,7 +73,7 @@ class Catalog(Closing):
         if not writable and not self._path.is_file():
             raise UsageError(f"{root} is not a data folder: it has no {CATALOG}")
         with self._errors():
-            self._db = _connect(self._path, "rwc") if writable else _connect_to_read(self._path)
+            self._db = connect(self._path, "rwc") if writable else connect_to_read(self._path)
             try:
                 self._prepare(writable)
                 self.clock = self._saved_clock()
@@ -97,7 +95,7 @@ class Catalog(Closing):
     def copy_to_memory(self) -> None:
         """Go on with a copy of it as it is now, which nobody else sees or changes."""
         with self._errors():
-            self._db = _moved_to_memory(self._db)
+            self._db = moved_to_memory(self._db)
 
     def _migrate(self) -> None:
         version = self._version()
@@ -397,38 +395,6 @@ def reading_catalog(root: Path) -> Iterator[Catalog | None]:
         return
     with Catalog(root, writable=False) as catalog:
         yield catalog
-
-
-def _connect(path: Path, mode: str) -> sqlite3.Connection:
-    uri = f"{path.absolute().as_uri()}?mode={mode}"
-    db = sqlite3.connect(
-        uri, uri=True, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
-    )
-    db.row_factory = sqlite3.Row
-    return db
-
-
-def _connect_to_read(path: Path) -> sqlite3.Connection:
-    """What a killed writer left half done is rolled back in a copy, as a reader may not write."""
-    db = _connect(path, "ro")
-    try:
-        db.execute("PRAGMA user_version")
-        return db
-    except sqlite3.Error as error:
-        db.close()
-        if "readonly" not in str(error):
-            raise
-    with scratch_folder() as scratch:
-        for name in (f"{path.name}-journal", path.name):
-            shutil.copyfile(path.with_name(name), scratch / name)
-        return _moved_to_memory(_connect(scratch / path.name, "rw"))
-
-
-def _moved_to_memory(stored: sqlite3.Connection) -> sqlite3.Connection:
-    with closing(stored):
-        copy = _connect(Path(), "memory")
-        stored.backup(copy)
-        return copy
 
 
 def _key(row: sqlite3.Row) -> TableKey:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import chain, filterfalse
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
@@ -21,8 +21,6 @@ import pyarrow as pa
 from pyarrow.fs import FileType
 from pydantic import TypeAdapter
 
-from thadam_ros.bags.bag import Bag, find_bags
-from thadam_ros.bags.discovery import identify
 from thadam_ros.model.batch import START, RecordingId
 from thadam_ros.model.columns import PARTITION
 from thadam_ros.model.counts import TopicCount
@@ -32,12 +30,11 @@ from thadam_ros.model.errors import (
     Problem,
     ThadamError,
     UsageError,
-    suggest,
     unread,
 )
-from thadam_ros.model.times import LATEST
 from thadam_ros.store.attachments import TAG_SCHEMA, Incident, read_tags
 from thadam_ros.store.catalog import Catalog, CatalogDamagedError, reading_catalog
+from thadam_ros.store.counted_files import CountedFiles
 from thadam_ros.store.folder import RESERVED
 from thadam_ros.store.footers import (
     NODE_KEY,
@@ -62,7 +59,7 @@ from thadam_ros.store.records import (
     matched_messages,
 )
 from thadam_ros.store.tables import StoredTable, VersionFolder
-from thadam_ros.store.tree import CompactedError, FileTree, StoreError
+from thadam_ros.store.tree import FileTree, StoreError
 from thadam_ros.store.unfinished import Unfinished, recovery_needed, slowest_cursor, unfinished_work
 from thadam_ros.system import disk
 from thadam_ros.timing.survey import Survey
@@ -161,8 +158,7 @@ class FolderReader:
         """What messages call it. It may be set."""
         self.passed_over: Collection[bytes] = ()
         """The keys of recordings whose rows are read from elsewhere. It may be set."""
-        self.file_counts: dict[tuple[bytes, str], int] = {}
-        """How many files each table of a recording had when it was looked at, as `file_counts`."""
+        self.counted = CountedFiles(root)
         self.added: set[Path] = set()
         """The files that only this reader has, with rows that it has made from the WAL."""
         self.undecoded_times: dict[str, Survey] = {}
@@ -242,22 +238,7 @@ class FolderReader:
                     yield (sink.name, match["dataset"]), int(match["number"] or 1), folder
 
     def _files(self, folder: Path, pattern: str) -> list[Path]:
-        """Those that match, less any that have been written since `file_counts`."""
-        paths = self.tree.glob(folder, pattern, is_strict=True)
-        return list(filterfalse(self._is_newer, paths)) if self.file_counts else paths
-
-    def _is_newer(self, path: Path) -> bool:
-        id = recording_in_name(path)
-        if not id or (id.key, "") not in self.file_counts:
-            return False
-        table = "/".join(path.parent.parts[len(self.root.parts) :]).split(f"/{PARTITION}=")[0]
-        count = self.file_counts.get(
-            (id.key, table.partition(".")[0]), self.file_counts[id.key, ""]
-        )
-        numbers = numbers_in(path.name)
-        if numbers.start < count < numbers.stop:
-            raise CompactedError(path.parent)
-        return numbers.start >= count
+        return self.counted.among(self.tree.glob(folder, pattern, is_strict=True))
 
     def _is_ours(self, path: Path) -> bool:
         """Whether a file is one to read. One that has been renamed is known by its footer."""
@@ -413,41 +394,6 @@ class FolderReader:
         return found
 
 
-def file_counts(
-    id: RecordingId, checkpoints: Iterable[Checkpoint], tag_files: int = LATEST
-) -> dict[tuple[bytes, str], int]:
-    """By a recording's key and a folder, the number of its next file. "" stands for any other."""
-    counts = {"": 0, TAGS: tag_files}
-    for own in checkpoints:
-        counts[own.key.table] = own.counts.files
-        counts[f"{QUARANTINE}/{own.key.table}"] = own.counts.quarantine_files
-    return {(id.key, folder): count for folder, count in counts.items()}
-
-
 def oldest_first(recordings: Iterable[RecordingInfo]) -> list[RecordingInfo]:
     """These recordings in the order in which they are shown."""
     return sorted(recordings, key=lambda info: (info.start or 0, info.name))
-
-
-def recordings_named(recordings: Sequence[RecordingInfo], name: str) -> list[RecordingInfo]:
-    """Those with this name, bag path or title; or else those whose names begin with these words.
-
-    A path means the bag that is there now, as well as any that was converted from there.
-    """
-    exact = [info for info in recordings if info.is_named(name)]
-    if name and (key := _key_of_bag(Path(name))):
-        exact += [info for info in recordings if info.id.key == key and info not in exact]
-    edge = r"(?![^\W_])" if name[-1:].isalnum() else ""
-    begun = [info for info in recordings if name and re.match(re.escape(name) + edge, info.name)]
-    if not (exact or begun):
-        remedy = suggest(name, (info.name for info in recordings))
-        raise UsageError(f"there is no recording {name!r}; {remedy}")
-    return exact or begun
-
-
-def _key_of_bag(path: Path) -> bytes | None:
-    with suppress(ThadamError, OSError):
-        is_one_bag = path.is_file() or any(map(identify, filter(Path.is_file, path.iterdir())))
-        bags = find_bags(path) if is_one_bag else []
-        return Bag(bags[0]).id.key if len(bags) == 1 else None
-    return None

@@ -22,7 +22,7 @@ from thadam_ros.store.attachments import Incident, next_tag_file
 from thadam_ros.store.catalog import Catalog
 from thadam_ros.store.folder import STAGING, Folder, moves_of
 from thadam_ros.store.footers import share_a_number
-from thadam_ros.store.reader import FolderReader, file_counts
+from thadam_ros.store.reader import FolderReader
 from thadam_ros.store.records import TAGS, Changes, Checkpoint, FileState
 from thadam_ros.store.status import is_node_running
 from thadam_ros.store.tree import FileTree
@@ -207,7 +207,7 @@ class FolderView(FolderReader, Closing):
         if live := catalog.live_settings():
             own = [each for key, each in catalog.checkpoints().items() if key.epoch == live.epoch]
             id = catalog.recordings()[live.epoch].id
-            self.file_counts = file_counts(id, own, next_tag_file(self.scratch, live.epoch))
+            self.counted.count(id, own, next_tag_file(self.scratch, live.epoch))
 
     def wal_files(self) -> dict[Path, WalFile]:
         """The WAL's files that may have rows which no finished file does, by their own paths."""

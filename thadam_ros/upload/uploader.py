@@ -343,7 +343,7 @@ class EarlierUploads:
         """Those in the folder of one day, in every version of its table."""
         sink = day.parents[1]
         dataset = day.parent.name.partition(".")[0]
-        for version in self._sizes_in(str(sink)):
+        for version in {*self._sizes_in(str(sink)), day.parent.name}:  # Google lists no folders.
             if version.partition(".")[0] == dataset:
                 folder = sink / version / day.name
                 yield from (folder / name for name in self._sizes_in(str(folder)))
