@@ -19,6 +19,12 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.part }} on {{ $labels.instance }} warns; see thadam status."
+      - alert: ThadamPaused
+        expr: thadam_paused == 1
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "The recorder on {{ $labels.instance }} has been paused for an hour."
       - alert: ThadamTopicStopped
         expr: thadam_topic_stopped == 1 unless on (instance, job) thadam_paused == 1
         labels: { severity: warning }

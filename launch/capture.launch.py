@@ -1,6 +1,7 @@
 """Start the thadam_capture node. With no arguments it captures every topic."""
 
 import difflib
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from launch.logging import get_logger
 from launch.substitutions import LaunchConfiguration
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
+from launch_ros.utilities import prefix_namespace
 
 NAME = "thadam_capture"
 TEXT_PARAMETERS = {
@@ -61,12 +63,14 @@ def capture_node(context: LaunchContext) -> list[Node]:
         for name, kind in types.items()
         if given[name]
     }
+    namespace = prefix_namespace(given.get("ros_namespace"), given["namespace"] or None)
+    full_name = re.sub("/+", "/", f"/{namespace or ''}/{NAME}")
     node = Node(
         package="thadam_ros",
         executable="capture",
         name=NAME,
         namespace=LaunchConfiguration("namespace"),
-        parameters=[*files_in(given["params_file"]), *filter(None, [parameters])],
+        parameters=[*from_file(given["params_file"], full_name), *filter(None, [parameters])],
         ros_arguments=["--log-level", LaunchConfiguration("log_level")],
         output="both",
         respawn=LaunchConfiguration("respawn"),
@@ -75,19 +79,41 @@ def capture_node(context: LaunchContext) -> list[Node]:
     return [node]
 
 
-def files_in(argument: str) -> list[str]:
+def from_file(argument: str, node: str) -> list[Any]:
     """ROS would pass over a file that is missing or is for another node, and record by default."""
     if not argument:
         return []
     path = Path(argument).expanduser()
-    if {NAME, "*", "**"}.isdisjoint(nodes_in(yaml.safe_load(path.read_bytes()))):
-        raise ValueError(f"{path} has no ros__parameters for {NAME}")
-    return [str(path)]
+    with path.open("rb") as file:
+        given = dict(flattened(yaml.load(file, yaml.BaseLoader)))
+    own = {}
+    for keys, value in given.items():
+        if "ros__parameters" in keys[1:-1]:
+            at = keys.index("ros__parameters")
+            if names_node("/".join(keys[:at]), node):
+                own[".".join(keys[at + 1 :])] = value
+    if not own:
+        raise ValueError(f"{path} has no ros__parameters for {node}; put them under /**/{NAME}")
+    # ROS would take the label 007 for the number 7.
+    labels = {
+        name: ParameterValue(value, value_type=str)
+        for name, value in own.items()
+        if isinstance(value, str) and (name == "node_id" or name.startswith("tags."))
+    }
+    return [str(path), *filter(None, [labels])]
 
 
-def nodes_in(content: Any) -> Iterator[str]:
-    """The names, without their namespaces, of the nodes that a file has parameters for."""
-    for key, inner in content.items() if isinstance(content, dict) else ():
-        if isinstance(inner, dict) and "ros__parameters" in inner:
-            yield str(key).rpartition("/")[2]
-        yield from nodes_in(inner)
+def flattened(content: Any, *keys: str) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Each value of some YAML, after the keys that lead to it."""
+    if isinstance(content, dict):
+        for key, inner in content.items():
+            yield from flattened(inner, *keys, key)
+    else:
+        yield keys, content
+
+
+def names_node(heading: str, node: str) -> bool:
+    """Whether a heading of a parameter file is for the node with this full name."""
+    wildcards = {"*": r"/\w+", "**": r"(/\w+)*"}
+    parts = (wildcards.get(own, re.escape(f"/{own}")) for own in heading.split("/") if own)
+    return bool(re.fullmatch("".join(parts), node))

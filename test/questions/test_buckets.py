@@ -1,6 +1,7 @@
 """Questions on a URL give the answers of the folders that were uploaded, with few requests."""
 
 import json
+import shutil
 import socket
 import subprocess
 import threading
@@ -16,11 +17,11 @@ from support import SECOND, T0, free_port
 from support.bags import poses, write_mcap
 from support.capture import automatic, capturing, live, noise, put, put_messages
 from support.integers import INT32
-from support.pipelines import dataset, fields, plain
+from support.pipelines import dataset, fields, plain, sink
 from support.s3 import KEY_ID, SECRET, Store, running_gcs, running_seaweedfs
 from thadam_ros.housekeeping.commands import owning
-from thadam_ros.model.times import DAY, date_of
-from thadam_ros.store.records import MANIFESTS
+from thadam_ros.model.times import DAY, date_of, format_time
+from thadam_ros.store.records import MANIFESTS, TAGS
 from thadam_ros.upload import destinations, manifests, uploader
 from thadam_ros.upload.options import UploadOptions
 
@@ -272,7 +273,82 @@ def test_an_answer_ends_where_the_slowest_table_does(tmp_path, thadam):
     status, output, errors = thadam("sql", url, BOTH)
     assert (status, output.split()[1:], " up to " in errors) == (0, ["0,0", "1,1", "2,2"], True)
     assert len(thadam_ros.sql(url, "FROM d")) == 6
-    assert thadam_ros.export(url, ["d.v", "e.v"], last="1500ms")["e.v"].to_pylist() == [2]
+    assert thadam_ros.export(url, ["d.v", "e.v"], last="500ms")["e.v"].to_pylist() == [2]
+    assert thadam_ros.export(url, ["e.v"], last="500ms")["e.v"].to_pylist() == [2]
+    selections = (("--start", "4s"), ("--end", "4s"), ("--start", "1s"), ("--end", "2s"))
+    assert [thadam("sql", url, "FROM e", *own)[0] for own in selections] == [3, 3, 0, 0]
+
+
+def test_a_bag_beside_its_upload_counts_once(tmp_path, thadam):
+    bag = write_mcap(tmp_path / "a.mcap", poses(3))
+    thadam_ros.convert(bag, tmp_path / "out")
+    assert thadam("upload", tmp_path / "out", url := f"file://{tmp_path}/copy")[0] == 0
+    assert len(thadam_ros.sql([bag, url.replace("///", "//localhost/")], "FROM pose")) == 3
+
+
+def test_two_conversions_of_a_bag_go_to_one_url(tmp_path, thadam):
+    bag = write_mcap(tmp_path / "a.mcap", [*poses(3, topic="/a"), *poses(4, topic="/b")])
+    for name in "ab":
+        thadam_ros.convert(bag, tmp_path / name, topics=[f"/{name}"])
+        assert thadam("upload", tmp_path / name, url := f"file://{tmp_path}/copy")[0] == 0
+    assert thadam("sql", url, "SELECT count(*) FROM a, b")[:2] == (0, "count_star()\n12\n")
+
+
+def test_a_sink_that_is_not_uploaded_is_not_missed(tmp_path, thadam):
+    with capturing(live(sinks=[sink("sent"), sink("kept")]), root := tmp_path / "r") as capture:
+        put(capture, range(3))
+    with owning(root) as inventory:
+        options = UploadOptions(url=f"file://{tmp_path}/copy")
+        sender = uploader.Uploader(inventory, options, ["sent"], threading.Event())
+        while sender.step():
+            pass
+    (path,) = tmp_path.glob(f"copy/{MANIFESTS}/*")
+    assert list(json.loads(path.read_text())["tables"]) == ["sent/d"]
+    assert thadam("check", tmp_path / "copy")[0] == 0
+
+
+def test_tags_or_whole_tables_that_are_missing(fleet, tmp_path, thadam):
+    assert thadam("upload", fleet / "r0", url := f"file://{tmp_path}")[0] == 0
+    shutil.rmtree(tmp_path / TAGS)
+    assert [thadam("sql", url, f"FROM {name}")[0] for name in ("tags", "odom")] == [3, 0]
+    shutil.rmtree(tmp_path / "parquet/scan")
+    assert "in parquet/scan" in thadam("check", url)[1]
+    shutil.rmtree(tmp_path / "parquet")
+    assert thadam("check", url)[0] > 0
+
+
+def test_a_copy_that_has_a_merged_file_beside_its_parts(tmp_path, thadam):
+    with capturing(live(), root := tmp_path / "r") as capture:
+        for value in range(3):
+            put(capture, [value])
+            capture.flush()
+    for _ in range(2):
+        shutil.copytree(root / "parquet", tmp_path / "copy/parquet", dirs_exist_ok=True)
+        assert thadam("compact", root)[0] == 0
+    assert len(list(tmp_path.glob("copy/parquet/*/*/*"))) == 4
+    assert thadam_ros.sql(tmp_path / "copy", "FROM d ORDER BY v")["v"].to_pylist() == [0, 1, 2]
+
+
+def test_a_late_day_of_a_recording_that_began_with_a_latched_message(tmp_path, thadam):
+    with capturing(automatic(), root := tmp_path / "r") as capture:
+        for day in range(4):
+            put_messages(capture, list(errand_robot.recording(T0 + day * DAY, 0.6))[bool(day) :])
+            capture.flush()
+    assert thadam("upload", root, url := f"file://{tmp_path}/copy")[0] == 0
+    last_day = ("--start", format_time(T0 + 3 * DAY - SECOND))
+    for name, *rest in (("check",), ("find", "/battery.voltage > 0", "--merge=2d", "--hold=3d")):
+        assert thadam(name, url, *rest, *last_day)[:2] == thadam(name, root, *rest, *last_day)[:2]
+
+
+def test_uploads_that_lie_deep_or_within_another(fleet, store, thadam):
+    for name, prefix in (("r0", "a"), ("r1", "a/r1"), ("r2", "b/c/d/e/f")):
+        assert thadam("upload", fleet / name, f"{store.fleet}/{prefix}")[0] == 0
+    opened(store)
+    query = "SELECT node_id, count(*) FROM odom JOIN recordings USING (_recording) GROUP BY 1"
+    assert thadam("sql", store.fleet, f"{query} ORDER BY 1") == thadam(
+        "sql", fleet, f"{query} ORDER BY 1"
+    )
+    assert all("/odom/" in own for own in opened(store)[0])
 
 
 def test_a_hole_matters_on_its_own_days_and_expired_files_do_not(month, tmp_path, thadam):

@@ -76,6 +76,34 @@ def test_every_answer_on_a_crashed_folder_is_the_one_after_recover(committed, tm
     assert len(odom) == errand_robot.TICKS
 
 
+@pytest.mark.parametrize("committed", range(3))
+def test_tables_that_have_committed_at_different_moments(committed, tmp_path, thadam):
+    messages = [
+        message(topic, INT32, T0 + v * SECOND // 10, data=v)
+        for v in range(200)
+        for topic in ("/a", "/b", "/c")[: 1 + (v >= 40) * 2]
+    ]
+    with capturing(automatic(), root := tmp_path / "data", crash=True) as capture:
+        put_messages(capture, messages[:300])
+        capture.step()
+        capture.builder.follower.commit([list(capture.builder.tables)[committed]])
+        put_messages(capture, messages[300:])
+    before = [thadam("export", root, f"/{name}.data") for name in "abc"]
+    assert thadam("recover", root)[0] == 0
+    assert [thadam("export", root, f"/{name}.data") for name in "abc"] == before
+
+
+def test_a_file_that_is_gone_from_the_middle_of_the_wal(tmp_path, thadam):
+    with capturing(live(), root := tmp_path / "data", crash=True) as capture:
+        for value in range(3):
+            put(capture, [value])
+            capture.wal.roll()
+    sorted(root.glob("wal/*.mcap"))[1].unlink()
+    for command in (("sql", root, "FROM d"), ("recover", root)):
+        status, _, errors = thadam(*command)
+        assert (status, "the WAL before it is missing" in errors) == (3, True)
+
+
 def test_steps_go_on_from_their_committed_state(tmp_path):
     def asked():
         queries = (

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from support import ROOT, eventually, has_module
-from support.integers import INT32, flushed, numbers, send
+from support.integers import INT32, flushed, logged, numbers, send
 from support.pipelines import column, dataset, document, fields, save, stored
 
 pytestmark = [
@@ -111,11 +111,30 @@ def test_start_paused_and_parameters_as_arguments(start, robot):
     assert json.loads((robot.folder / "status.json").read_text())["node"]["paused"]
 
 
+def test_labels_in_a_params_file_stay_as_typed_unless_overridden(start, robot):
+    labels = "node_id: 007, tags: {site: lab, build: 1.10}"
+    text = f"/**/thadam_capture:\n  ros__parameters: {{config: p.yaml, data_dir: data, {labels}}}\n"
+    save(robot.folder / "params.yaml", text)
+    save(robot.folder / "p.yaml", numbers())
+    launch = start(f"{LAUNCH} params_file:=params.yaml namespace:=r1 tags:=site=field")
+    send(robot.publisher(INT32, "/n"), [1])
+    logged(robot, 1)
+    assert robot.stop(launch, signal.SIGINT) == 0
+    query = "SELECT node_id, key, value FROM tags, recordings ORDER BY ALL"
+    assert start(f"thadam sql data '{query}'").wait() == 0
+    assert "007,build,1.10\n007,site,field\n" in robot.log()
+
+
 @pytest.mark.parametrize(
     ("name", "told"),
-    [("absent.yaml", "No such file"), ("other.yaml", "has no ros__parameters for")],
+    [
+        ("absent.yaml", "No such file"),
+        ("other.yaml", "has no ros__parameters for /thadam_capture"),
+        ("other.yaml namespace:=r1", "has no ros__parameters for /r1/thadam_capture"),
+    ],
 )
 def test_a_params_file_that_would_be_passed_over_is_refused(name, told, start, robot):
-    save(robot.folder / "other.yaml", {"capture": {"ros__parameters": {"data_dir": "data"}}})
+    heading = "thadam_capture" if "namespace" in name else "/r2/thadam_capture"
+    save(robot.folder / "other.yaml", {heading: {"ros__parameters": {"data_dir": "data"}}})
     assert start(f"{LAUNCH} params_file:={name}").wait(60) == 1
     assert told in robot.log()

@@ -4,13 +4,24 @@
 Rows that are still held at the end get a quality reason of their own.
 """
 
+import sys
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 
-from thadam_ros.steps import Duration, Holds, Step, StepOptions, concat_rows, flag, from_ipc, to_ipc
+from thadam_ros.steps import (
+    Duration,
+    Holds,
+    Step,
+    StepOptions,
+    concat_rows,
+    flag,
+    from_ipc,
+    to_ipc,
+    with_columns,
+)
 
 
 class KeepOptions(StepOptions):
@@ -51,6 +62,67 @@ class Tabular(Step):
 class Raising(Step):
     def __init__(self, options, setup):
         raise KeyError("oops")
+
+
+class Counter(Step):
+    """It has nothing to save before its first row, and raises after it has counted a 13."""
+
+    column_type = "i64"
+
+    def __init__(self, options, setup):
+        super().__init__(options, setup.with_column("n", self.column_type))
+        self._count = 0
+
+    def apply(self, rows, context):
+        self._count += len(rows)
+        assert 13 not in rows["v"].to_pylist()
+        return with_columns(rows, {"n": pa.array(range(self._count - len(rows), self._count))})
+
+    def save(self):
+        return str(self._count).encode() if self._count else None
+
+    def load(self, state):
+        self._count = int(state)
+
+
+class Halves(Counter):
+    def apply(self, rows, context):
+        return with_columns(rows, {"n": pa.array([0.5] * len(rows))})
+
+
+class Silent(Step):
+    def apply(self, rows, context):
+        pass
+
+
+class Doubling(Step):
+    def apply(self, rows, context):
+        return concat_rows([rows, rows])
+
+
+class Undeclared(Step):
+    def apply(self, rows, context):
+        return with_columns(rows, {"n": rows["v"]})
+
+
+class Exiting(Step):
+    def apply(self, rows, context):
+        sys.exit(0)
+
+
+class Typo(Step):
+    def apply(self, rows, context):
+        return rows["vv"]
+
+
+class Hoarder(Step):
+    holds = Holds.ROWS
+
+    def apply(self, rows, context):
+        self._positions = rows["_position"].to_pylist()
+
+    def held_positions(self):
+        return self._positions
 
 
 class LookaheadOptions(StepOptions):

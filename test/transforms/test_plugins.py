@@ -11,6 +11,7 @@ from pathlib import Path
 
 import jsonschema
 import pytest
+import yaml
 
 import thadam_ros
 from demo.messages import message
@@ -52,6 +53,7 @@ def register(folder, name, **kinds):
 def site(tmp_path, monkeypatch):
     """A folder of installed packages, one of which is broken."""
     names = ("Lookahead", "Keep", "Defaulted", "Forgetful", "Tabular", "Raising")
+    names += ("Counter", "Silent", "Doubling", "Undeclared", "Halves", "Exiting", "Hoarder", "Typo")
     register(folder := tmp_path / "site", "mine", **{n.lower(): f"my_steps:{n}" for n in names})
     register(folder, "broken", broken="broken_steps:Step", sample="os:system", plain="os:getcwd")
     shutil.copy(Path(__file__).with_name("new_step.py"), folder / "my_steps.py")
@@ -148,16 +150,64 @@ def test_a_plugins_options_are_checked_and_are_in_the_schema(site, thadam):
         ("lookahed", "did you mean 'lookahead'?"),
         ("os:system", "there is no kind 'os:system' here; install the package that has it"),
         ("raising", "the step raising of d cannot be made: KeyError('oops')"),
-        ("forgetful", "the step Forgetful gave rows without the column w"),
-        ("tabular", "the step Tabular gave a Table"),
+        ("forgetful", "the step forgetful of d gave rows without the column w"),
+        ("tabular", "the step tabular of d gave a Table"),
+        ("silent", "returned None"),
+        ("doubling", "gave rows out of order"),
+        ("undeclared", "adds the column n; declare it"),
+        ("halves", "as n was made i64"),
+        ("exiting", "raised SystemExit(0) at my_steps.py:"),
+        ("hoarder", "still holds rows after finish"),
     ],
 )
 def test_a_faulty_plugin_breaks_only_the_pipelines_that_name_it(kind, told, site, tmp_path, thadam):
-    bag = write_mcap(tmp_path / "a.mcap", [json_message("/t", T0, {"v": 1})])
+    bag = write_mcap(tmp_path / "a.mcap", [json_message("/t", T0, {"v": v}) for v in (1, 2)])
     for step, status in (({"kind": kind}, 2), ({"kind": "sample", "every_n": 2}, 0)):
         config = save(tmp_path / "p.yaml", document(VALUES, [step]))
         done = thadam("convert", bag, "--config", config, "-o", tmp_path / str(status))
         assert (done[0], told in done[2]) == (status, bool(status))
+
+
+def test_a_row_that_makes_a_plugin_raise_is_counted_by_no_state(site, tmp_path, thadam):
+    outcome = Outcome(document(VALUES, [{"kind": "counter"}]), [{"v": v} for v in (1, 13, 2, 3)])
+    assert (outcome["v"], outcome["n"]) == ([1, 2, 3], [0, 1, 2])
+    for rows, status in ((1, 0), (200, 1)):
+        bag = write_mcap(tmp_path / "a.mcap", [json_message("/t", T0, {"v": 1})] * rows)
+        config = save(tmp_path / "p.yaml", document(VALUES, [{"kind": "typo"}]))
+        done = thadam("convert", bag, "--config", config, "-o", tmp_path / str(rows))
+        assert (done[0], "typo of d raised KeyError at my_steps.py:" in done[2]) == (status, True)
+
+
+def test_a_step_that_hangs_is_an_error(site, tmp_path, monkeypatch):
+    with capturing(live(steps=[{"kind": "keep"}]), tmp_path) as capture:
+        told = []
+        monkeypatch.setattr(step_of("keep"), "apply", lambda _, rows, __: look() or rows)
+
+        def look():
+            next(iter(capture.builder.tables)).writer.busy_since -= 60
+            told.append(health_of(capture))
+
+        put(capture, [1])
+        capture.step()
+        assert (told[0][0], "a step of parquet/d does not return" in told[0][1]) == (2, True)
+        assert health_of(capture)[0] == 0
+
+
+def test_an_upgrade_that_changes_a_columns_type_costs_no_backlog(
+    site, tmp_path, thadam, monkeypatch
+):
+    with capturing(live(steps=[{"kind": "counter"}]), tmp_path / "r", crash=True) as capture:
+        put(capture, [1])
+        capture.flush()
+        put(capture, [2])
+    with monkeypatch.context() as upgrade:
+        upgrade.setattr(step_of("counter"), "column_type", "str")
+        status, _, errors = thadam("recover", tmp_path / "r")
+        assert (status, "was n: i64 and is now n: str" in errors) == (1, True)
+    assert (thadam("recover", tmp_path / "r")[0], column(stored(tmp_path / "r"), "n")) == (
+        0,
+        [0, 1],
+    )
 
 
 def test_a_kind_that_two_packages_offer(site):
@@ -239,6 +289,28 @@ def test_a_step_that_is_typed_into_the_generated_file_runs_once(tmp_path):
     assert column(stored(root, "a"), "data") == [0, 2, 4, 6]
 
 
+def test_an_edit_of_the_generated_file_waits_for_a_reload(tmp_path):
+    with capturing(automatic(), root := tmp_path / "data") as capture:
+        put_messages(capture, counts(range(2)))
+        capture.flush()
+        content = yaml.safe_load((root / "pipeline.yaml").read_text())
+        step = {"kind": "filter", "dataset": "a", "where": "data < 0"}
+        save(root / "pipeline.yaml", content | {"transforms": [step]})
+        put_messages(capture, [*poses(1), *counts(range(2, 4))])
+    assert (column(stored(root, "a"), "data"), len(stored(root, "pose"))) == ([0, 1, 2, 3], 1)
+    assert "data < 0" in (root / "pipeline.yaml").read_text()
+
+
+def test_a_replay_has_the_generated_tables_and_their_steps(tmp_path, thadam):
+    with capturing(automatic(wal={"retain_for": "1h"}), root := tmp_path / "data") as capture:
+        put_messages(capture, counts(range(4)))
+    config = save(
+        tmp_path / "p.yaml", on_generated({"kind": "sample", "dataset": "a", "every_n": 2})
+    )
+    assert thadam("replay", root, "--config", config, "-o", again := tmp_path / "again")[0] == 0
+    assert (column(stored(again, "a"), "data"), stored(again, "b")) == ([0, 2], stored(root, "b"))
+
+
 def test_a_step_that_fits_no_generated_table_is_told_of(tmp_path, thadam):
     misfit = {"kind": "project", "dataset": "a", "fields": ["dta"]}
     content = on_generated(misfit, {"kind": "sample", "dataset": "bb", "every_n": 2})
@@ -249,7 +321,7 @@ def test_a_step_that_fits_no_generated_table_is_told_of(tmp_path, thadam):
             capture.started_at -= 60
             level, told = health_of(capture)
         assert (level, "/a is received, but has no table" in told) == (1, True)
-        assert "bb, which no topic has got; did you mean 'b'?" in told
+        assert "bb, which has not been generated; did you mean 'b'?" in told
     assert (stored(root, "a"), len(stored(root, "b"))) == ([], 6)
     bag = write_mcap(tmp_path / "a.mcap", counts(range(3)))
     config = save(tmp_path / "p.yaml", content)

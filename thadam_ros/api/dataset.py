@@ -35,7 +35,8 @@ def open_dataset(
     `dataset` is a dataset's id or its exact topic, or `sink/dataset` if several sinks have it.
     Files of older schema versions are given the newest one's columns. Arrow can add, drop and
     widen columns as it scans, but not rename them, so a version from before a rename is held in
-    memory. So are a node's newest rows, which are in no file yet.
+    memory. So are a node's newest rows, which are in no file yet. A node that compacts or
+    expires files may remove those of an open dataset; open it again then, or use `sql`.
 
     >>> _ = thadam_ros.convert("bags", "out")
     >>> thadam_ros.open_dataset("out", "/odom").count_rows()

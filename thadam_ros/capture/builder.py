@@ -30,6 +30,7 @@ from thadam_ros.wal.scan import WalFile
 
 log = logging.getLogger(__name__)
 
+_HUNG_SECONDS = 20
 News = FileEntry | NewIncident
 
 
@@ -89,10 +90,20 @@ class TableBuilder:
         """A snapshot, which any thread may take."""
         tables = [TableStatus(own.plan.name, own.counts, own.error) for own in self.tables]
         errors = [self.follower.error, self.feed.error, *self.feed.watch.problems.copy().values()]
+        errors += self.hung()
         warnings = [*map(str, self._folder.stuck_problems()), *self.feed.mismatches]
         left_out = self.follower.new_topics.left_out
         idle = idle_steps(self.live.pipeline.options)
         return TablesStatus(tables, errors, warnings, left_out, dict.copy(self._kept), idle)
+
+    def hung(self, seconds: float = _HUNG_SECONDS) -> list[str]:
+        """A line on a table that has been computing one batch for this long. Any thread may ask."""
+        since = time.monotonic() - seconds
+        return [
+            f"a step of {own.plan.name} does not return, and holds up every table [table.failed]"
+            for own in self.tables
+            if (writer := own.writer) and writer.busy_since < since
+        ]
 
     def reload(self, wanted: Pipeline) -> None:
         """Finish the backlog, and go on under `wanted`. If it is refused, nothing has changed."""

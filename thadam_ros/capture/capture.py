@@ -259,6 +259,7 @@ class Capture:
     def keep_parameters(self, rows: Sequence[str], log_time: int) -> None:
         """Store values of other nodes' parameters. Like tags, they are kept during a pause too."""
         self.look_for_leap()
+        self.topics[PARAMETERS_TOPIC].loss_unknown = 1
         payloads = list(map(text_payload, rows))
         self.queue.put(Received.of(_PARAMETERS, payloads, [log_time] * len(rows)))
 
@@ -434,7 +435,8 @@ class Capture:
         )
         closer.start()
         closer.join(_STOP_SECONDS)
-        errors = outcomes[0] if outcomes else ["the disk did not answer in time"]
+        why = self.builder.hung(_STOP_SECONDS) or ["the disk did not answer in time"]
+        errors = outcomes[0] if outcomes else why
         if self._is_removed:
             log.error(
                 "%s or its wal folder was removed during capture, and what was not yet in "

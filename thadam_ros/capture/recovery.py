@@ -20,7 +20,7 @@ from thadam_ros.housekeeping.expiry import DiskLimit
 from thadam_ros.incidents.wal_feed import WalFeed
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.counts import Result, TopicCounts
-from thadam_ros.model.errors import ThadamError
+from thadam_ros.model.errors import ConfigError, ThadamError
 from thadam_ros.signals.facts import FactSearch
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.store.inventory import Inventory
@@ -42,12 +42,14 @@ from thadam_ros.tables.live import (
     NewTopics,
     check_can_start,
     configure_logs,
+    live_plans,
     with_generated,
 )
 from thadam_ros.tables.live_recording import LiveRecording
+from thadam_ros.tables.schemas import check_can_resume
 from thadam_ros.wal.log import Wal
 from thadam_ros.wal.logs import Logs
-from thadam_ros.wal.reader import end_of_frame
+from thadam_ros.wal.reader import end_of_frame, holes_in
 from thadam_ros.wal.spool import Spool
 
 log = logging.getLogger(__name__)
@@ -117,6 +119,8 @@ class Recovery:
         """The tables behind these logs, recovered and ready to go on."""
         builder = self._assemble(logs, announce)
         self._note_absence(logs.topics)
+        for hole in holes_in(logs.wal.files, builder.follower.slowest()):
+            builder.live.recording.note_damage(hole)
         if self.wanted or self.is_last_chance:
             builder.limit.adopt(self.current.sinks)
             builder.limit.make_room()
@@ -203,8 +207,10 @@ class Recovery:
 def _former(folder: DataFolder, stored: LiveSettings, wanted: Pipeline | None) -> Pipeline | None:
     """The pipeline that ran last. Once it has no backlog, another can go on without its steps."""
     try:
-        return Pipeline.restore(stored.pipeline)
-    except LackingStepError as error:
+        former = Pipeline.restore(stored.pipeline)
+        check_can_resume(folder, live_plans(former))
+        return former
+    except (LackingStepError, ConfigError) as error:
         if not wanted or has_backlog(folder.root, folder.catalog, stored):
             raise ThadamError(f"{folder.root} is left as it is, since {error}") from error
         log.warning("the steps that have changed begin afresh, since %s", error)

@@ -96,5 +96,5 @@ def reject_findings(info: RecordingInfo, accounts: Accounts, span: Span) -> Iter
             yield finding("rejected", topic, message, when)
     for name, checkpoint in accounts.checkpoints.items():
         if checkpoint.counts.quarantine_files and name not in seen:
-            message = f"{name} rejected {checkpoint.counts.quarantined:,}, whose files are gone"
+            message = f"{name} rejected {checkpoint.counts.quarantined:,}, whose files are not here"
             yield finding("rejected", None, message)

@@ -26,4 +26,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from thadam_ros.capture.recovery import recover
 
-    return conclude(recover(args.data_dir, args.close_windows))
+    return conclude(recover(args.data_dir, args.close_windows), can_overwrite=False)

@@ -59,7 +59,7 @@ def controlled() -> Iterator[Control]:
         yield Control(stop, WATCHER.get())
 
 
-def conclude(result: Result, strict: bool = False) -> int:
+def conclude(result: Result, strict: bool = False, can_overwrite: bool = True) -> int:
     """Print the closing table and what could not be read, and return the exit status."""
     fed = {name: own for name, own in result.tables.items() if own.matched > own.skipped}
     if fed:
@@ -78,7 +78,8 @@ def conclude(result: Result, strict: bool = False) -> int:
                 result.missing_files,
             )
         elif not result.added_rows and not result.interrupted:
-            log.info("these rows were there already; --overwrite would make them again")
+            hint = "; --overwrite would make them again" * can_overwrite
+            log.info("these rows were there already%s", hint)
     warn = Warnings()
     for problem in result.problems:
         warn(problem)

@@ -61,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
     if pipeline.is_automatic:
         say(f"each {'other ' if pipeline.tables else ''}topic gets a generated table")
     for name in dict.fromkeys(step.dataset for step in pipeline.steps_on_generated):
-        say(f"the steps of {name} are checked against its columns once it has been generated")
+        say(f"the steps of {name} are checked wherever that table has been generated")
     say(f"config hash: {pipeline.config_hash}")
     estimate = memory_estimate(pipeline)
     say(f"memory estimate: {format_size(estimate)}")

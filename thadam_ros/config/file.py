@@ -142,7 +142,7 @@ def idle_steps(options: PipelineFile) -> list[str]:
     ids = {dataset.id for dataset in options.datasets}
     names = dict.fromkeys(step.dataset for step in options.transforms if step.dataset not in ids)
     return [
-        f"a step names the dataset {name}, which no topic has got"
+        f"a step names the dataset {name}, which has not been generated"
         + (f"; did you mean {near!r}?" if (near := nearest(name, ids)) else "")
         for name in names
     ]

@@ -22,6 +22,8 @@ def with_parameters_dataset(options: PipelineFile) -> PipelineFile:
         for id, (name, kind) in enumerate(_COLUMNS.items(), FIRST_FIELD_ID)
     ]
     match = {"source": sources[0].id, "topic": PARAMETERS_TOPIC}
-    dataset = {"id": "parameters", "match": match, "decode": "json", "fields": fields}
+    is_taken = any(own.id.lower() == "parameters" for own in options.datasets)
+    id = "node_parameters" if is_taken else "parameters"
+    dataset = {"id": id, "match": match, "decode": "json", "fields": fields}
     datasets = [*options.datasets, DatasetOptions.model_validate(dataset)]
     return options.model_copy(update={"datasets": datasets})

@@ -19,7 +19,7 @@ from thadam_ros.model.topics import PARAMETERS_TOPIC, has_wildcard
 from thadam_ros.store.layout import Layout, stored_name
 from thadam_ros.store.options import SinkOptions
 from thadam_ros.transforms.base import Step, StepOptions, StepSetup
-from thadam_ros.transforms.kinds import step_of
+from thadam_ros.transforms.plugin import new_step
 
 
 class TablePlan:
@@ -100,7 +100,7 @@ class TablePlan:
         columns = self.dataset.columns
         for options, checks in self._steps:
             try:
-                step = step_of(options.kind)(options, StepSetup(columns, checks, self._read_file))
+                step = new_step(options, StepSetup(columns, checks, self._read_file))
             except Exception as error:
                 message = f"the step {options.kind} of {self.id} cannot be made: {error!r}"
                 raise UsageError(message) from error

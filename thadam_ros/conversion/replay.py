@@ -11,6 +11,7 @@ from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.conversion.commits import Conversion, Request
 from thadam_ros.conversion.runner import run_recording
 from thadam_ros.datasets.dataset import DatasetContext
+from thadam_ros.generate.automatic import AutoDatasets
 from thadam_ros.incidents.time_range import TimeRange
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.batch import START, MessageBatch
@@ -58,9 +59,11 @@ def replay(
     """Run the retained WAL through `pipeline`. Rows get the event IDs that they got live."""
     if output.resolve() == data_dir.resolve():
         raise UsageError("replay writes to another folder than the one it reads; change -o")
+    wal = WalRecording(data_dir)
+    if pipeline.is_automatic:
+        pipeline = AutoDatasets(data_dir, {}).merged(pipeline)
     if not pipeline.tables:
         raise UsageError("the pipeline has no datasets to replay into; add some")
-    wal = WalRecording(data_dir)
     span = (wal.files[0].first_frame, wal.files[-1].end)
     request = Request(
         RecordingEntry(wal.id.epoch.hex(), wal.id.title, data_dir.absolute()),

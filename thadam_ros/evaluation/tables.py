@@ -24,7 +24,7 @@ from thadam_ros.signals.statistics import (
     with_names,
 )
 from thadam_ros.signals.syntax import Expression, Signal
-from thadam_ros.source.needs import Needed, beyond_of, names_topic
+from thadam_ros.source.needs import Beyond, Needed, beyond_of, names_topic
 from thadam_ros.source.rows import RunRows
 from thadam_ros.source.source import Source
 from thadam_ros.store.tables import matching_tables
@@ -90,14 +90,15 @@ class Tables:
         self._whole = self
         self._recording: str | None = None
 
-    def load(self, expressions: Sequence[Expression], is_matched: bool = True) -> None:
-        """Have the source load what these need. `is_matched` is as for `beyond_of`."""
+    def load(self, expressions: Sequence[Expression], least: Beyond = Beyond.NEIGHBOURS) -> None:
+        """Have the source load what these need, and the `least` that their question does."""
         signals = [signal for own in expressions for signal in own.signals]
         names = [name for signal in signals for name in sources_of(signal)]
         names += tf_topics(self.settings.namespace) if any(own.frames for own in signals) else ()
         names += [CLOCK_TOPIC] if self.settings.clock == "sim" else []
         with_fixes = any(needs_origin(own.root) for own in expressions)
-        beyond = beyond_of(expressions, is_matched or self.settings.clock == "sim")
+        is_simulated = self.settings.clock == "sim"
+        beyond = max(least, beyond_of(expressions, is_simulated))
         self.source.load(Needed.named(names, with_fixes=with_fixes, beyond=beyond))
 
     def within(self, recording: str) -> Tables:

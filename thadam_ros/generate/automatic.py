@@ -45,8 +45,11 @@ class AutoDatasets:
         pipeline.generated = frozenset(dataset.id for dataset in pipeline.options.datasets)
         return pipeline
 
-    def merged(self, pipeline: Pipeline) -> Pipeline:
-        """`pipeline` with the file's datasets for the topics that the user's do not match."""
+    def merged(self, pipeline: Pipeline, takes_edits: bool = True) -> Pipeline:
+        """`pipeline` with the file's datasets for the topics that the user's do not match.
+
+        Unless it `takes_edits`, those that it has already stay as they are.
+        """
         assert pipeline.ros_source is not None
         options = pipeline.options
         file_options = self.pipeline().options
@@ -54,7 +57,7 @@ class AutoDatasets:
         taken_ids = {
             dataset.id.lower()
             for dataset in options.datasets
-            if dataset.id not in pipeline.generated
+            if not (takes_edits and dataset.id in pipeline.generated)
         }
         added = {
             dataset.id: _with_source(dataset, pipeline.ros_source.id)
@@ -130,7 +133,7 @@ class AutoDatasets:
         self._text = text
         if not used and all(_covered(pipeline.options.datasets, p.topic) for p in proposals):
             return pipeline, problems
-        merged = self.merged(pipeline)
+        merged = self.merged(pipeline, takes_edits=False)
         for proposal in used:
             for note in ("has a generated dataset", *proposal.notes):
                 log.log(self._level, "%s: %s", proposal.topic, note)

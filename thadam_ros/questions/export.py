@@ -26,6 +26,7 @@ from thadam_ros.signals.mixing import Mixture
 from thadam_ros.signals.parser import parse_expression
 from thadam_ros.signals.syntax import Expression
 from thadam_ros.signals.terms import first_signal, has_wildcard, is_age
+from thadam_ros.source.needs import Beyond
 from thadam_ros.source.source import Source
 from thadam_ros.source.spool import without_ids
 
@@ -71,7 +72,8 @@ class Exporter:
             raise UsageError("name at least one signal, such as /odom.twist.twist.linear.x")
         self._on = parse_expression(question.on) if question.on else None
         self._tables = Tables(source, question.settings)
-        self._tables.load([*self.expressions, *filter(None, [self._on])], bool(question.rate))
+        least = Beyond.NEIGHBOURS if question.rate else Beyond.NOTHING
+        self._tables.load([*self.expressions, *filter(None, [self._on])], least)
 
     def expanded(self, expression: Expression) -> list[Expression]:
         """One for each name, if it has a `[*]`."""

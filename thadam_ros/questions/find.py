@@ -23,6 +23,7 @@ from thadam_ros.questions.cutting import Cut, Cutter
 from thadam_ros.questions.output import Rows
 from thadam_ros.signals.parser import parse_expression
 from thadam_ros.signals.spans import check_condition_form, series_label
+from thadam_ros.source.needs import Beyond
 from thadam_ros.source.source import Source, warn_of_absence
 from thadam_ros.source.spool import NamedArrays
 
@@ -57,7 +58,7 @@ def answer_find(source: Source, question: FindQuestion) -> Iterator[Rows]:
     condition = parse_expression(question.condition)
     check_condition_form(condition)
     tables = Tables(source, Settings(namespace=question.namespace))
-    tables.load([condition])
+    tables.load([condition], Beyond.ALL if question.hold or question.merge else Beyond.NEIGHBOURS)
     finder = Finder(tables, condition)
     cutter = Cutter(source, question.cut) if question.cut else None
     more = [("run", pa.int64())] * source.has_runs + [("bag", pa.string())] * bool(cutter)

@@ -52,7 +52,8 @@ _BULKY_BATCH_ROWS = 16
 _MICROSECOND = NANOSECONDS["us"]
 _TIMING = "_recording, _topic, _position, epoch_ns(_log_time)"
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
-_WANTS_ALL = re.compile(r"\b(recordings|show|information_schema|duckdb_\w+)\b", re.IGNORECASE)
+_WANTS_ALL = re.compile(r"\b(show|information_schema|duckdb_\w+)\b", re.IGNORECASE)
+_WANTS_TOTALS = re.compile(r"\brecordings\b", re.IGNORECASE)
 _RECORDINGS = pa.schema(
     [
         ("_recording", pa.string()),
@@ -93,9 +94,13 @@ def answer_sql(source: Source, query: str | None) -> Iterator[Rows]:
     text = query or "show"
     words = re.findall(r"[\w-]+", text) + re.findall(r"\w+", text)
     wants_all = bool(_WANTS_ALL.search(text))
+    wants_totals = wants_all or bool(_WANTS_TOTALS.search(text))
     needed = Needed() if wants_all else Needed.named(words)
-    source.load(replace(needed, beyond=Beyond.NOTHING, with_span=wants_all))
+    if wants_totals:
+        needed = Needed(is_read=needed.is_named)
     built_in = [name for name in _BUILT_IN if wants_all or name in text.lower()]
+    needed = replace(needed, with_span=wants_totals, with_tags="tags" in built_in)
+    source.load(replace(needed, beyond=Beyond.NOTHING))
     with database(source.scratch, "sql", QUERY_MEMORY) as db:
         names = _create_views(db, source, built_in)
         if query is None:

@@ -19,7 +19,6 @@ import rclpy
 from rcl_interfaces.msg import ParameterEvent
 from rcl_interfaces.srv import GetParameters, ListParameters
 from rclpy.executors import SingleThreadedExecutor
-from rclpy.qos import qos_profile_parameter_events
 
 from thadam_ros.system.disk import Closing
 
@@ -30,6 +29,7 @@ _TYPES = (
 _TURN_SECONDS = 0.2
 _ANSWER_SECONDS = 5.0
 _AGAIN_SECONDS = 30.0
+_EVENTS_QUEUED = 5000
 
 _Row = dict[str, Any]
 _UNSET: _Row = {"type": _TYPES[0]}
@@ -81,8 +81,7 @@ class ParameterWatch(Closing):
     def _spin(self, node: Any) -> None:
         executor = SingleThreadedExecutor()
         executor.add_node(node)
-        topic = "/parameter_events"
-        node.create_subscription(ParameterEvent, topic, self._hear, qos_profile_parameter_events)
+        node.create_subscription(ParameterEvent, "/parameter_events", self._hear, _EVENTS_QUEUED)
         while not self._stop.is_set():
             old = self._peers
             self._peers = {own: old.get(own) or _Peer(node, own, self.rows) for own in self._wanted}
@@ -125,6 +124,7 @@ class _Peer:
             self._due = 0.0
         elif time.monotonic() >= self._due:
             self._due = time.monotonic() + _ANSWER_SECONDS
+            self.unanswered_since = min(self.unanswered_since, time.monotonic())
             while self._requests:
                 client, future = self._requests.pop()
                 client.remove_pending_request(future)

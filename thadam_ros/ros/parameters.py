@@ -64,8 +64,8 @@ class Parameters:
                 log.warning("there is no parameter %s, so it has no effect; %s", name, remedy)
         listed = given["tags"] if isinstance(given["tags"], list) else str(given["tags"]).split(",")
         by_name = node.get_parameters_by_prefix(TAG_PREFIX.rstrip("."))
-        self.tags = parse_tags([pair for pair in map(str, listed) if pair.strip()])
-        self.tags |= tags_in({TAG_PREFIX + key: own.value for key, own in by_name.items()})
+        self.tags = tags_in({TAG_PREFIX + key: own.value for key, own in by_name.items()})
+        self.tags |= parse_tags([pair for pair in map(str, listed) if pair.strip()])
         self._data_dir = _path(given["data_dir"])
 
     def data_dir(self, pipeline: Pipeline | None = None) -> Path:

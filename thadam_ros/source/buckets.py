@@ -13,9 +13,9 @@ from thadam_ros.bags.discovery import is_bag_name
 from thadam_ros.model.columns import PARTITION
 from thadam_ros.model.errors import Code, IncompleteError, Problem, UsageError, suggest
 from thadam_ros.model.options import checked, format_size
-from thadam_ros.source.folders import DEEPEST
 from thadam_ros.source.uploads import UploadReader
 from thadam_ros.store.bucket_tree import BucketTree
+from thadam_ros.store.folder import RESERVED
 from thadam_ros.store.records import FACTS_FILE, INCIDENT_FOLDER, MANIFESTS
 from thadam_ros.store.tree import StoreError
 from thadam_ros.system import disk
@@ -25,6 +25,7 @@ from thadam_ros.upload.options import StoreOptions
 
 log = logging.getLogger(__name__)
 
+_DEEPEST = 8
 _ATTEMPTS = 2
 _CONNECT_SECONDS = 2
 _STALL_SECONDS = 4
@@ -43,7 +44,9 @@ class Bucket:
         self._root = Path(prefix)
         self._scratch = scratch
         self.problems: list[Problem] = []
-        self.folders = [UploadReader(own, self._tree) for own in self._uploads(self._root, DEEPEST)]
+        self.folders = [
+            UploadReader(own, self._tree) for own in self._uploads(self._root, _DEEPEST)
+        ]
         self.bags = None if self.folders else self._fetch_bags()
         """The path on this machine that now has its bags, if it has those and no upload."""
 
@@ -53,10 +56,12 @@ class Bucket:
 
     def _uploads(self, folder: Path, depth: int) -> Iterator[Path]:
         tree = self._tree
+        children = [own for own in self._subfolders(folder) if not own.match(INCIDENT_FOLDER)]
         if _OURS in tree.names(folder):
             yield folder
+            others = (own for own in children if own.name not in (_OURS, *RESERVED))
+            yield from (own for own in others if _OURS in tree.names(own))
             return
-        children = [own for own in self._subfolders(folder) if not own.match(INCIDENT_FOLDER)]
         tree.list_ahead(children)
         sinks = (own for own in children if _OURS not in tree.names(own))
         tables = (own for sink in sinks for own in self._subfolders(sink)[:1])
@@ -82,7 +87,7 @@ class Bucket:
 
     def _fetch_bags(self) -> Path:
         tree = self._tree
-        files = list(self._files(self._root, DEEPEST))
+        files = list(self._files(self._root, _DEEPEST))
         if is_bag_name(self._root.name) and self._root.name in tree.names(self._root.parent):
             files = files or [self._root]
         if not files:

@@ -1,17 +1,21 @@
-"""Choosing the files of an upload by their days and names, and finding those that it lacks."""
+"""Choosing the files of an upload by their days and names."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from thadam_ros.model.times import DAY, date_of
+from thadam_ros.model.times import date_of
 from thadam_ros.source.needs import Beyond, Needed
 from thadam_ros.source.selection import Selection
-from thadam_ros.store.footers import day_of, numbers_in
-from thadam_ros.store.manifest import Manifest, TableFacts
+from thadam_ros.store.footers import day_of
+from thadam_ros.store.manifest import Manifest
 from thadam_ros.timing.timeline import Timeline
+
+Files = dict[str, list[Path]]
+"""One recording's, by their table and in the order written."""
 
 
 class Days(NamedTuple):
@@ -19,6 +23,10 @@ class Days(NamedTuple):
 
     first: str = ""
     last: str = "~"
+
+    def holds(self, day: str) -> bool:
+        """Whether a day is one of them."""
+        return self.first <= day <= self.last
 
     def overlap(self, other: Days) -> bool:
         """Whether they have a day in common."""
@@ -34,8 +42,10 @@ def needs_span(selection: Selection, needed: Needed) -> bool:
     return needed.with_span or has_offset or any((selection.last, selection.runs, selection.tags))
 
 
-def selected_days(selection: Selection, needed: Needed, manifest: Manifest | None) -> Days:
-    """Those on which a chosen recording may have rows that are selected."""
+def selected_days(
+    selection: Selection, needed: Needed, manifest: Manifest | None, until: int
+) -> Days:
+    """Those on which a chosen recording may have rows that are selected, up to a log time."""
     if manifest is None:
         if needs_span(selection, needed):
             return Days()
@@ -44,15 +54,12 @@ def selected_days(selection: Selection, needed: Needed, manifest: Manifest | Non
     entry = manifest.recording
     if not manifest.is_plain or selection.runs or entry.start is None:
         return Days()
-    selected = selection.span_of(Timeline.between(entry.start, entry.end)).recorded
+    selected = selection.span_of(Timeline.between(entry.start, entry.end), until).recorded
     if not selected:
         return NO_DAYS
     if entry.path or needed.beyond is Beyond.ALL:
         return Days()
-    # The last part of a recording may turn out to end earlier, with its slowest table.
-    is_ragged = len({own.whole_until for own in manifest.tables.values()} - {None}) > 1
-    margin = DAY if is_ragged and selection.last else 0
-    return Days(date_of(selected[0][0] - margin), date_of(selected[-1][1]))
+    return Days(date_of(selected[0][0]), date_of(selected[-1][1]))
 
 
 def reaches_past(selection: Selection, manifest: Manifest) -> bool:
@@ -64,30 +71,20 @@ def reaches_past(selection: Selection, manifest: Manifest) -> bool:
     return any(last > entry.end for _, last in stretches)
 
 
+def asks_for_later(selection: Selection, manifest: Manifest, until: int) -> bool:
+    """Whether it starts or ends after a log time, and selects some of what was recorded since."""
+    entry = manifest.recording
+    bounded = replace(selection, last=None)
+    selected = bounded.span_of(Timeline.between(entry.start, entry.end)).recorded
+    return any(first > until or (selection.end and last > until) for first, last in selected)
+
+
 def files_for(paths: Sequence[Path], days: Days, beyond: Beyond, is_sparse: bool) -> list[Path]:
     """Of one recording's files of a table, in order, those that an answer on these days needs."""
     if days == NO_DAYS:
         return []
     earlier = [path for path in paths if day_of(path) < days.first]
     later = [path for path in paths if day_of(path) > days.last]
-    chosen = [path for path in paths if days.first <= day_of(path) <= days.last]
+    chosen = [path for path in paths if days.holds(day_of(path))]
     chosen += earlier if is_sparse and beyond >= Beyond.LATCHED else []
     return chosen + (earlier[-1:] + later[:1] if beyond >= Beyond.NEIGHBOURS else [])
-
-
-def missing_files(paths: Sequence[Path], facts: TableFacts) -> Iterator[tuple[int, Days]]:
-    """How many of the same files are missing at each place, and the days that they may be of.
-
-    A bucket may expire its oldest files, so those are missed only while some wait to be sent.
-    """
-    total = facts.checkpoint.counts.files
-    expected = 0
-    day = Days().first
-    for path in paths:
-        numbers = numbers_in(path.name)
-        if numbers.start > expected and (expected or not facts.is_sent):
-            yield numbers.start - expected, Days(day, day_of(path))
-        expected = max(expected, numbers.stop)
-        day = day_of(path)
-    if total > expected and (expected or not facts.is_sent):
-        yield total - expected, Days(day)

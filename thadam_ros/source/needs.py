@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum, auto
 from typing import Any
 
@@ -41,11 +41,19 @@ class Needed:
     with_blobs: bool = False
     with_fixes: bool = False
     """Whether it needs the GPS topics too, which give the origin."""
+    with_tags: bool = False
     beyond: Beyond = Beyond.NEIGHBOURS
     with_span: bool = True
     """Whether it needs to know when each recording began and ended."""
     with_rows: bool = True
     """Whether it reads the files, and does not only list them for another reader."""
+    is_read: Callable[[str], bool] | None = None
+    """Which tables' rows it reads, if it needs just the totals of the others that it names."""
+
+    @property
+    def of_uploads(self) -> Needed:
+        """What it needs where a manifest has the totals."""
+        return replace(self, is_named=self.is_read or self.is_named)
 
     @classmethod
     def named(cls, names: Collection[str], **options: Any) -> Needed:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -39,7 +40,7 @@ class Places:
     def paths(self) -> list[Path]:
         """Those that are on this machine."""
         return [
-            Path(unquote(str(own).removeprefix("file://")) if is_url(own) else own)
+            Path(unquote(re.sub("^file://(localhost)?", "", str(own))) if is_url(own) else own)
             for own in self.given
             if str(own).startswith("file:") or not is_url(own)
         ]

@@ -159,7 +159,7 @@ class Source(Closing):
         selection.check([timelines[own.name] for own in self.recordings if own.start is not None])
         for info in self.recordings:
             timeline = timelines[info.name]
-            until = timeline.steady_at(*info.whole_until) - 1 if info.whole_until else LATEST
+            until = timeline.steady_at(*info.whole_until) if info.whole_until else LATEST
             if len(timeline.runs) >= min(selection.runs, default=1):
                 self.spans[info.name] = selection.span_of(timeline, until)
         if selection.tags:

@@ -13,12 +13,14 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from thadam_ros.bags.survey import Surveyor
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.generate.automatic import AutoDatasets
 from thadam_ros.incidents.wal_feed import WalFeed
 from thadam_ros.messages.definitions import Definitions
-from thadam_ros.model.batch import Channel, MessageBatch
+from thadam_ros.model.batch import START, Channel, MessageBatch
 from thadam_ros.model.counts import TopicCounts
 from thadam_ros.model.errors import Problem, ThadamError
 from thadam_ros.model.times import LATEST
@@ -43,7 +45,7 @@ from thadam_ros.tables.live import LivePipeline, NewTopics
 from thadam_ros.tables.live_recording import LiveRecording, count_stored
 from thadam_ros.wal.log import Wal
 from thadam_ros.wal.logs import Logs
-from thadam_ros.wal.reader import LIVE_BATCH_BYTES, WalReader, end_of_frame
+from thadam_ros.wal.reader import LIVE_BATCH_BYTES, WalReader, end_of_frame, holes_in
 from thadam_ros.wal.scan import WalFile
 from thadam_ros.wal.spool import Spool
 
@@ -121,6 +123,7 @@ class _Tail:
         self._live = LivePipeline(
             pipeline, folder, wal, self._recording, self._cursor, search.facts
         )
+        self._committed = {own.plan.name: own.checkpoint.cursor for own in self._live.tables}
         self._feed = WalFeed(pipeline, folder, logs, state, search, lambda _: None)
         automatic = None
         if pipeline.is_automatic:
@@ -136,6 +139,8 @@ class _Tail:
             self._recording.add_problem(replace(problem, path=paths.get(problem.path or Path())))
 
         after = min(self._cursor, self._live.tables.cursor())
+        for hole in holes_in([*files.values()], after):
+            report(hole)
         for batch in WalReader(report).batches([*files.values()], after, LIVE_BATCH_BYTES):
             until = end_of_frame(int(batch.position[-1]))
             self._meet(batch.after(self._cursor))
@@ -169,8 +174,14 @@ class _Tail:
         )
         if len(kept):
             self._recording.widen(int(kept.log_time.min()), int(kept.log_time.max()))
-        if len(undecoded := kept.on(lambda channel: not self._is_fed(channel))):
-            self._surveyor.add(undecoded)
+        undecoded = kept.on(lambda channel: not self._is_fed(channel))
+        in_files_until = np.full(len(undecoded.channels), START)
+        for index in undecoded.counts():
+            plans = self._live.tables.plans_for(undecoded.channels[index])
+            cursors = (self._committed.get(plan.name, START) for plan in plans)
+            in_files_until[index] = max(cursors, default=START)
+        if len(new := undecoded.keep(undecoded.position > in_files_until[undecoded.channel])):
+            self._surveyor.add(new)
 
     def _commit(self) -> None:
         tables = self._live.tables

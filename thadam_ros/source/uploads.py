@@ -11,30 +11,30 @@ from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 
-import pyarrow.compute as pc
-
-from thadam_ros.model.arrays import nanoseconds, to_numpy
 from thadam_ros.model.batch import RecordingId
 from thadam_ros.model.counts import TopicCount
 from thadam_ros.model.errors import Code, Problem, ThadamError
 from thadam_ros.model.findings import counted, some_of
-from thadam_ros.model.times import format_time
+from thadam_ros.model.times import LATEST, format_time
 from thadam_ros.model.topics import CLOCK_TOPIC, has_wildcard
 from thadam_ros.source.file_choice import (
     NO_DAYS,
     Days,
+    Files,
+    asks_for_later,
     files_for,
-    missing_files,
     needs_span,
     reaches_past,
     selected_days,
 )
+from thadam_ros.source.missing_files import has_expired, lacks_tags, missing_files
 from thadam_ros.source.needs import Needed
 from thadam_ros.source.selection import Selection
-from thadam_ros.store.footers import entry_of, numbers_in, recording_in_name
+from thadam_ros.store.footers import day_of, entry_of, numbers_in, recording_in_name
 from thadam_ros.store.manifest import Manifest, TableFacts
 from thadam_ros.store.reader import Accounts, FolderReader, RecordingInfo
 from thadam_ros.store.records import (
@@ -47,12 +47,9 @@ from thadam_ros.store.records import (
 from thadam_ros.store.tables import StoredTable
 from thadam_ros.store.tree import FileTree
 from thadam_ros.store.unfinished import Unfinished
-from thadam_ros.timing.survey import SURVEYED_COLUMNS
+from thadam_ros.timing.survey import SURVEYED_COLUMNS, Survey
 
 log = logging.getLogger(__name__)
-
-_Files = dict[str, list[Path]]
-"""One recording's, by their table and in the order written."""
 
 
 class UploadReader(FolderReader):
@@ -62,8 +59,10 @@ class UploadReader(FolderReader):
         super().__init__(root, tree)
         self._is_wanted: Callable[[str], bool] = lambda _: True
         self._tables: list[StoredTable] | None = None
-        self._chosen: dict[bytes, _Files] = {}
+        self._chosen: dict[bytes, Files] = {}
         self._left: list[Unfinished] = []
+        self._of_other_days: list[Path] = []
+        self._whole_until: dict[bytes, tuple[int, int]] = {}
         self._oldest_left: set[Path] = set()
         """The first file of each table whose earlier ones are gone."""
 
@@ -71,8 +70,12 @@ class UploadReader(FolderReader):
     def _manifests(self) -> dict[bytes, Manifest]:
         """By each recording's key. They are read before any table is listed."""
         paths = self.tree.glob(self.root / MANIFESTS, "[!.]*.json", is_strict=True)
-        found = map(self._decoded, paths, self.tree.read_all(paths))
-        return {own.recording.id.key: own for own in found}
+        found: dict[bytes, Manifest] = {}
+        decoded = map(self._decoded, paths, self.tree.read_all(paths))
+        for own in sorted(decoded, key=lambda own: -len(own.tables)):
+            key = own.recording.id.key
+            found[key] = found.get(key, own).united(own)
+        return found
 
     def _decoded(self, path: Path, data: bytes) -> Manifest:
         """One that was replaced as it was read may have been cut to its former size."""
@@ -89,19 +92,19 @@ class UploadReader(FolderReader):
             for key, own in self._manifests.items()
             if not selection.may_choose(self._described(own.recording))
         }
-        tables = self._listed(selection, needed, unchosen)
+        tables = self._listed(selection, needed.of_uploads, unchosen)
         listed = _by_recording(tables)
         for key in {*listed, *self._manifests} - unchosen:
+            files = listed.get(key, {})
             manifest = self._manifests.get(key)
-            days = selected_days(selection, needed, manifest)
-            self._chosen[key] = self._choose_of(key, listed.get(key, {}), days, needed)
-            if manifest and days != NO_DAYS:
-                self._note_missing(manifest, listed.get(key, {}), days)
-            if manifest and key in self.counted.overtaken and reaches_past(selection, manifest):
-                message = f"more of {manifest.recording.id.name} is arriving at {self.label}"
-                self._note(
-                    manifest, f"{message}, and is left out; ask again, or give an earlier end"
-                )
+            until = self._end_with_slowest(manifest, selection) if manifest else LATEST
+            days = selected_days(selection, needed, manifest, until)
+            self._chosen[key] = self._choose_of(key, files, days, needed)
+            if manifest and not files and has_expired(manifest, self._is_wanted):
+                del self._manifests[key]
+            elif manifest:
+                for line in self._lacks(manifest, files, days, selection, needed):
+                    self._note(manifest, line)
         paths = [path for own in self._chosen.values() for each in own.values() for path in each]
         chosen = set(paths)
         self._tables = [_narrowed(table, chosen) for table in tables]
@@ -135,8 +138,11 @@ class UploadReader(FolderReader):
         self.tree.list_ahead([folder for _, _, folder in found], is_deep=True)
         return iter(found)
 
-    def _choose_of(self, key: bytes, files: _Files, days: Days, needed: Needed) -> _Files:
+    def _choose_of(self, key: bytes, files: Files, days: Days, needed: Needed) -> Files:
         self._oldest_left |= {own[0] for own in files.values() if numbers_in(own[0].name).start}
+        if key in self._manifests:
+            paths = chain.from_iterable(files.values())
+            self._of_other_days += [own for own in paths if not days.holds(day_of(own))]
         sparse = {name for name, facts in self._facts(key).items() if facts.is_sparse}
         return {
             name: files_for(paths, days, needed.beyond, name in sparse)
@@ -146,23 +152,46 @@ class UploadReader(FolderReader):
     def _facts(self, key: bytes) -> Mapping[str, TableFacts]:
         return self._manifests[key].tables if key in self._manifests else {}
 
-    def _note_missing(self, manifest: Manifest, files: _Files, days: Days) -> None:
+    @cached_property
+    def file_surveys(self) -> dict[Path, str]:
+        """A few rows from long before the selection would be taken for ones with a wrong time."""
+        return dict.fromkeys(self._of_other_days, Survey().save() or "")
+
+    def _end_with_slowest(self, manifest: Manifest, selection: Selection) -> int:
+        """The log time up to which all the wanted tables are there."""
+        if not (reach := manifest.slowest(self._is_wanted)):
+            return LATEST
         entry = manifest.recording
-        lacking = {
-            name: sum(
-                n for n, own in missing_files(files.get(name, []), facts) if own.overlap(days)
+        if not reach.last:
+            self._note(manifest, f"some tables of {entry.id.name} have yet to reach {self.label}")
+            return LATEST
+        self._whole_until[entry.id.key] = reach.last
+        until = reach.last[1]
+        told = f"{self.label} has all that is asked of {entry.id.name} up to {format_time(until)}"
+        if asks_for_later(selection, manifest, until):
+            self._note(manifest, f"{told}; ask again later, or select an earlier time")
+        else:
+            log.info("%s", told)
+        return until
+
+    def _lacks(
+        self, manifest: Manifest, files: Files, days: Days, selection: Selection, needed: Needed
+    ) -> Iterator[str]:
+        """A line on each way in which an answer about a recording would not be whole."""
+        id = manifest.recording.id
+        missing = missing_files(manifest, files, days)
+        if lacking := {name: count for name, count in missing.items() if self._is_wanted(name)}:
+            yield (
+                f"{self.label} lacks {counted(sum(lacking.values()), 'file')} of {id.name}, in "
+                f"{some_of(list(lacking))}; ask again once they are uploaded, or select another time"
             )
-            for name, facts in manifest.tables.items()
-            if self._is_wanted(name)
-        }
-        if names := [name for name, count in lacking.items() if count]:
-            self._note(
-                manifest,
-                f"{self.label} lacks {counted(sum(lacking.values()), 'file')} of {entry.id.name}, "
-                f"in {some_of(names)}; ask again once they are uploaded, or select another time",
-            )
-        if entry.is_unfinished:
-            self._note(manifest, f"{self.label} has {entry.id.name} from an unfinished conversion")
+        if manifest.recording.is_unfinished and days != NO_DAYS:
+            yield f"{self.label} has {id.name} from an unfinished conversion"
+        if id.key in self.counted.overtaken and reaches_past(selection, manifest):
+            message = f"more of {id.name} is arriving at {self.label}, and is left out"
+            yield f"{message}; ask again, or give an earlier end"
+        if (selection.tags or needed.with_tags) and lacks_tags(manifest, self.tag_files):
+            yield f"{self.label} lacks some tags of {id.name}"
 
     def _note(self, manifest: Manifest, message: str) -> None:
         self._left.append(Unfinished(manifest.recording.epoch, Problem(Code.UNFINISHED, message)))
@@ -171,10 +200,11 @@ class UploadReader(FolderReader):
         if self._tables is None:
             return super().tables(dataset, damaged)
         tables = [own for own in self._tables if dataset in ("", own.dataset)]
+        if self.passed_over:
+            tables = _with_files(tables, self._is_ours)
         if damaged is None:
             return tables
-        sound = {path for own in tables for path in own.files if self._opens(path, damaged)}
-        return [_narrowed(own, sound) for own in tables if sound & {*own.files}]
+        return _with_files(tables, partial(self._opens, damaged=damaged))
 
     def unfinished(self) -> list[Unfinished]:
         return self._left
@@ -208,11 +238,8 @@ class UploadReader(FolderReader):
         found = {}
         for key, manifest in self._manifests.items():
             info = self._described(manifest.recording)
-            info.node_id = info.id.title if manifest.node_runs else None
-            info.whole_until = min(self._rows_ahead(key), default=None)
-            if info.whole_until:
-                when = format_time(info.whole_until[1])
-                log.info("%s has all that is asked of %s up to %s", self.label, info.name, when)
+            info.node_id = info.id.title if manifest.is_live else None
+            info.whole_until = self._whole_until.get(key)
             found[info.name] = info
         return found
 
@@ -225,17 +252,6 @@ class UploadReader(FolderReader):
                     yield entry_of(
                         footer, str(path.relative_to(self.root)), facts.checkpoint.key, 0
                     )
-
-    def _rows_ahead(self, key: bytes) -> Iterator[tuple[int, int]]:
-        """The position and the log time of each file's first row past the slowest table."""
-        facts = (own for name, own in self._facts(key).items() if self._is_wanted(name))
-        cursors = sorted({own.whole_until for own in facts if own.whole_until is not None})
-        for file in self._entries_of(key) if cursors[1:] else ():
-            if file.last_position > (slowest := cursors[0]):
-                rows = self.tree.open(self.root / file.path).read(["_position", "_log_time"])
-                ahead = rows.filter(pc.greater(rows["_position"], slowest))
-                first = ahead.combine_chunks().to_batches()[0]
-                yield int(to_numpy(first["_position"])[0]), int(nanoseconds(first["_log_time"])[0])
 
     def accounts(self, info: RecordingInfo) -> Accounts:
         manifest = self._manifests.get(info.id.key)
@@ -254,14 +270,20 @@ class UploadReader(FolderReader):
         )
 
 
-def _by_recording(tables: Iterable[StoredTable]) -> dict[bytes, _Files]:
+def _by_recording(tables: Iterable[StoredTable]) -> dict[bytes, Files]:
     """Their files, by the key of the recording that each is named for."""
-    found: dict[bytes, _Files] = {}
+    found: dict[bytes, Files] = {}
     for table in tables:
         for path in sorted(table.files, key=lambda path: numbers_in(path.name).start):
             id = recording_in_name(path)
             found.setdefault(id.key if id else b"", {}).setdefault(table.name, []).append(path)
     return found
+
+
+def _with_files(tables: list[StoredTable], is_kept: Callable[[Path], bool]) -> list[StoredTable]:
+    """Those of some tables that have such files, with only those."""
+    kept = {path for own in tables for path in own.files if is_kept(path)}
+    return [_narrowed(own, kept) for own in tables if not kept.isdisjoint(own.files)]
 
 
 def _narrowed(table: StoredTable, chosen: Collection[Path]) -> StoredTable:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
+from itertools import filterfalse
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -109,6 +110,21 @@ def share_a_number(first: str, second: str) -> bool:
     numbers = numbers_in(first)
     others = numbers_in(second)
     return numbers.start < others.stop and others.start < numbers.stop
+
+
+def without_merged_parts(paths: list[Path]) -> list[Path]:
+    """A copy that is kept up with no deleting has a merged file beside those that it replaced."""
+    merged: dict[Path, list[str]] = {}
+    for path in paths:
+        if len(numbers_in(path.name)) > 1:
+            merged.setdefault(path.parent, []).append(path.name)
+
+    def is_a_part(path: Path) -> bool:
+        size = len(numbers_in(path.name))
+        larger = (own for own in merged.get(path.parent, ()) if len(numbers_in(own)) > size)
+        return any(share_a_number(path.name, own) for own in larger)
+
+    return list(filterfalse(is_a_part, paths)) if merged else paths
 
 
 def recording_of(footer: pq.FileMetaData) -> RecordingId:

@@ -42,6 +42,7 @@ from thadam_ros.store.footers import (
     numbers_in,
     recording_in_name,
     recording_of,
+    without_merged_parts,
 )
 from thadam_ros.store.history import SchemaVersion
 from thadam_ros.store.records import (
@@ -87,7 +88,7 @@ class RecordingInfo:
     problems: list[Problem] = field(default_factory=list)
     empty_topics: Sequence[str] = ()
     whole_until: tuple[int, int] | None = None
-    """The position and the log time of its first row that other tables have not caught up with."""
+    """The position and the log time up to which it is read, as some tables have got no further."""
     is_unfinished: bool = False
     """Whether its folder has yet to put some of it into tables."""
 
@@ -238,7 +239,8 @@ class FolderReader:
                     yield (sink.name, match["dataset"]), int(match["number"] or 1), folder
 
     def _files(self, folder: Path, pattern: str) -> list[Path]:
-        return self.counted.among(self.tree.glob(folder, pattern, is_strict=True))
+        paths = self.counted.among(self.tree.glob(folder, pattern, is_strict=True))
+        return without_merged_parts(paths)
 
     def _is_ours(self, path: Path) -> bool:
         """Whether a file is one to read. One that has been renamed is known by its footer."""

@@ -14,12 +14,12 @@ from thadam_ros.datasets.dataset import REASONS, Dataset, DatasetContext
 from thadam_ros.datasets.event_ids import Deduplicator
 from thadam_ros.model.arrays import concat_rows, from_ipc, to_ipc
 from thadam_ros.model.batch import MessageBatch
-from thadam_ros.model.columns import TIME_COLUMNS, TRAILING_COLUMNS
 from thadam_ros.model.constants import Constants
 from thadam_ros.model.counts import Rejects, TableCounts
 from thadam_ros.model.errors import NOT_THE_INPUTS_FAULT, UsageError
 from thadam_ros.store.quarantine import find_payloads, reject_rows
 from thadam_ros.transforms.base import Holds, Step, StepContext
+from thadam_ros.transforms.plugin import StepRaisedError
 
 _JSON_PIECE_BYTES = 2**20
 """Parsed JSON takes ten times its text, so a batch of it is parsed this much at a time."""
@@ -218,7 +218,9 @@ def apply_guarded(step: Step, rows: pa.RecordBatch, context: StepContext) -> pa.
             failed_rows += 1
             if failed_rows > MAX_FAILED_ROWS:
                 raise
-            context.reject(part, "table.step_failed", f"a step raised {type(error).__name__}")
+            is_named = isinstance(error, StepRaisedError)
+            reason = str(error) if is_named else f"a step raised {type(error).__name__}"
+            context.reject(part, "table.step_failed", reason)
     passed = [result for result in results if result]
     return concat_rows(passed) if passed else None
 
@@ -231,7 +233,6 @@ def _apply_or_undo(step: Step, rows: pa.RecordBatch, context: StepContext) -> pa
     except Exception:
         undo()
         raise
-    _check_result(step, result)
     if step.holds is Holds.NOTHING:
         fewer = len(rows) - len(result or ()) - trial.counts.rows_rejected
         trial.counts.filtered = max(fewer, 0)
@@ -240,14 +241,3 @@ def _apply_or_undo(step: Step, rows: pa.RecordBatch, context: StepContext) -> pa
     for name in _STEP_COUNTS:
         setattr(context.counts, name, getattr(context.counts, name) + getattr(trial.counts, name))
     return result
-
-
-def _check_result(step: Step, result: object) -> None:
-    """A fault of the step itself is no reason to reject a row."""
-    name = type(step).__name__
-    if not (result is None or isinstance(result, pa.RecordBatch)):
-        raise UsageError(f"the step {name} gave a {type(result).__name__}, and no RecordBatch")
-    if result:
-        wanted = {column.name for column in (*TIME_COLUMNS, *step.columns, *TRAILING_COLUMNS)}
-        for column in wanted.difference(result.schema.names):
-            raise UsageError(f"the step {name} gave rows without the column {column}")

@@ -55,12 +55,23 @@ def register_schemas(
 
 def resume_schemas(folder: Folder, tables: Sequence[TablePlan]) -> dict[str, str]:
     """The folders of tables that go on with a backlog. Each keeps its version, even if old."""
+    check_can_resume(folder, tables)
     folders = {}
     for table in tables:
-        versions = enumerate(_history(folder.schemas, table), 1)
-        own = [number for number, version in versions if version == _version_of(table)]
+        own = _own_versions(folder.schemas, table)
         folders[table.name] = folder_name(table.name, own[-1]) if own else _register(folder, table)
     return folders
+
+
+def check_can_resume(folder: Folder, tables: Sequence[TablePlan]) -> None:
+    """Raise ConfigError if a step, as its package is now, gives columns that cannot follow."""
+    changed = [table for table in tables if not _own_versions(folder.schemas, table)]
+    check_schemas(folder.root, folder.schemas, changed)
+
+
+def _own_versions(history: History, table: TablePlan) -> list[int]:
+    current = _version_of(table)
+    return [number for number, own in enumerate(_history(history, table), 1) if own == current]
 
 
 def _history(history: History, table: TablePlan) -> list[SchemaVersion]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -38,6 +39,8 @@ class TableWriter:
     ) -> None:
         self.cursor = start.cursor
         self.counts = start.counts.copy()
+        self.busy_since = math.inf
+        """On the steady clock, when it began the batch that it is computing."""
         self._plan = plan
         self._context = context
         self._start = replace(start, states={})
@@ -52,7 +55,10 @@ class TableWriter:
         """Compute the rows of these messages. What is returned writes them, on any thread."""
         results = self._processor.process(batch)
         # Summaries may be too many to hold, so they are computed only as they are written.
-        return partial(self._write, results if self._processor.summarises else list(results))
+        self.busy_since = time.monotonic()
+        write = partial(self._write, results if self._processor.summarises else list(results))
+        self.busy_since = math.inf
+        return write
 
     def finish(self, first_step: int = 0) -> None:
         """Write what the steps from `first_step` on are holding back."""

@@ -172,7 +172,7 @@ class Step:
     options_type: ClassVar[type[StepOptions]] = StepOptions
     reasons: ClassVar[Mapping[str, str]] = {}
     """Each quality reason that it gives, with the remedy for a table that is full of it."""
-    holds: ClassVar[Holds] = Holds.NOTHING
+    holds = Holds.NOTHING
 
     def __init__(self, options: Any, setup: StepSetup) -> None:
         self.columns = setup.columns
@@ -206,7 +206,7 @@ class Step:
         """For `validate`, report a name that neither these nor any row so far has had."""
 
     def save(self) -> bytes | None:
-        """What `load` needs in order to go on from here, or None if the step has no state."""
+        """What `load` needs in order to go on from here, or None if a new step would do."""
         return None
 
     def load(self, state: bytes) -> None:

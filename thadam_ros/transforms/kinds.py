@@ -10,7 +10,7 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from thadam_ros.model.errors import suggest
-from thadam_ros.transforms.base import Step, StepOptions
+from thadam_ros.transforms.base import Holds, Step, StepOptions
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -70,5 +70,7 @@ def _checked(found: object) -> type[Step]:
         raise TypeError("its options_type must be a StepOptions that gives kind no default")
     if (found.save is Step.save) != (found.load is Step.load):
         raise TypeError("it needs both save and load, or neither")
+    if found.holds is Holds.ROWS and found.held_positions is Step.held_positions:
+        raise TypeError("it holds rows, and so needs held_positions")
     options.model_rebuild()
     return found

@@ -11,7 +11,7 @@ import time
 from collections.abc import Collection
 
 from thadam_ros.store.inventory import Inventory
-from thadam_ros.store.manifest import Manifest, manifest_path, manifests_of
+from thadam_ros.store.manifest import Manifest, manifests_of
 from thadam_ros.store.records import MANIFESTS
 from thadam_ros.upload.destinations import Destination
 
@@ -53,8 +53,7 @@ class Manifests:
         is_new = not self._begun.issuperset(epochs)
         self._due.update(epochs)
         for manifest in self._made(self._due) if is_caught_up or is_overdue or is_new else ():
-            is_live = manifest.recording.path is None
-            if is_caught_up or (is_overdue and is_live) or self._size_of(manifest) is None:
+            if is_caught_up or (is_overdue and manifest.is_live) or self._size_of(manifest) is None:
                 self._put(manifest)
         self._begun.update(epochs)
         if is_caught_up:
@@ -76,15 +75,17 @@ class Manifests:
             if self._stop.is_set() or epochs == set():
                 return []
             unsent = inventory.outbox.unsent_tables(self._url)
-            return list(manifests_of(inventory.folder.catalog, epochs, unsent))
+            return list(manifests_of(inventory.folder.catalog, epochs, self._goes_there, unsent))
+
+    def _goes_there(self, area: str) -> bool:
+        return self._url in self._inventory.outbox.urls_of(area)
 
     def _size_of(self, manifest: Manifest) -> int | None:
-        return (self._sizes or {}).get(manifest_path(manifest.recording.id))
+        return (self._sizes or {}).get(manifest.path)
 
     def _put(self, manifest: Manifest) -> None:
         entry = manifest.recording
         if not (entry.path and entry.epoch in self._in_conflict) and self._sizes is not None:
-            path = manifest_path(entry.id)
             text = manifest.encode()
-            self._destination.replace(path, text)
-            self._sizes[path] = len(text)
+            self._destination.replace(manifest.path, text)
+            self._sizes[manifest.path] = len(text)

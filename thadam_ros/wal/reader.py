@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -52,6 +53,14 @@ def list_files(folder: Path) -> list[WalFile]:
         with suppress(FileNotFoundError):
             files.append(wal_file(path, int(path.stem)))
     return files
+
+
+def holes_in(files: Sequence[WalFile], after: int) -> Iterator[Problem]:
+    """A problem for each file that is missing between these, with messages past a position."""
+    for old, new in pairwise(files):
+        if not old.is_damaged and (new.first_frame << RECORD_BITS) - 1 > max(old.end, after):
+            span = (old.times[1], new.times[0]) if old.times and new.times else None
+            yield unread(new.path, "the part of the WAL before it is missing", span)
 
 
 class _Bookmark(NamedTuple):
