@@ -130,7 +130,7 @@ class Checks:
 
 def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
     """The known name that `name` is most likely a misspelling of."""
-    folded = {candidate.lower(): candidate for candidate in known if candidate != name}
+    folded = {candidate.lower(): candidate for candidate in known}
     matches = difflib.get_close_matches(name.lower(), folded, n=1, cutoff=cutoff)
     return folded[matches[0]] if matches else None
 

@@ -326,10 +326,10 @@ class Source(Closing):
         """A remedy for a name that is no topic's and no dataset's."""
         unread = {*self._topics, *(own for folder in self.folders for own in folder.unread_topics)}
         if name.startswith("/"):
-            topics = {topic for table in self.tables for topic in table.first_topics}
-            return suggest(name, sorted({*topics, *unread}))
-        ids = {table.dataset for table in self.tables}
-        return suggest(name, sorted({*ids, *map(dataset_stem, unread)}))
+            known = {*unread, *(topic for table in self.tables for topic in table.first_topics)}
+        else:
+            known = {*map(dataset_stem, unread), *(table.dataset for table in self.tables)}
+        return "it has no files here" if name in known else suggest(name, sorted(known))
 
     def runs(self, table: StoredTable, names: Sequence[str]) -> Iterator[RunRows]:
         """These columns of all of a table's rows in the selected recordings, in order of time."""

@@ -183,7 +183,7 @@ class UploadReader(FolderReader):
         if lacking := {name: count for name, count in missing.items() if self._is_wanted(name)}:
             yield (
                 f"{self.label} lacks {counted(sum(lacking.values()), 'file')} of {id.name}, in "
-                f"{some_of(list(lacking))}; ask again once they are uploaded, or select another time"
+                f"{some_of([*lacking])}; ask again once they are uploaded, or select another time"
             )
         if manifest.recording.is_unfinished and days != NO_DAYS:
             yield f"{self.label} has {id.name} from an unfinished conversion"
