@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 
@@ -70,22 +71,8 @@ def walk_records(
     return Records(np.array(offsets, np.int64), at, whole and at == size, gaps)
 
 
-def walk_frames(
-    frames: Sequence[bytes], head_bytes: int, define: Callable[[int, bytes], None]
-) -> Iterator[Records]:
-    """The records of each of the WAL's frames, which mostly have just messages after their head."""
-    found = _walk_side_by_side(frames, head_bytes) if len(frames) >= _FEWEST_SIDE_BY_SIDE else {}
-    for number, frame in enumerate(frames):
-        if number in found:
-            yield Records(found[number], len(frame))
-        else:
-            yield walk_records(np.frombuffer(frame, np.uint8), define)
-
-
-def _walk_side_by_side(frames: Sequence[bytes], head_bytes: int) -> dict[int, Ints]:
+def _walk_side_by_side(data: Array, bounds: Ints, head_bytes: int) -> dict[int, Ints]:
     """Take a step in all frames at once. Gives the offsets in each that its messages fill."""
-    data = np.frombuffer(b"".join([*frames, bytes(head_bytes + RECORD.size)]), np.uint8)
-    bounds = offsets_of(np.array(list(map(len, frames))))
     owners = np.flatnonzero(
         (data[bounds[:-1]] == mcap.FRAME_NUMBER) & (np.diff(bounds) > head_bytes)
     )
@@ -159,6 +146,23 @@ class BatchBuilder:
             self._frames.append((frame, self._used, records))
             self._used += records.end
             self._held += records.end - unread_bytes
+
+    def add_whole(
+        self, frames: Mapping[int, bytes], head_bytes: int, define: Callable[[int, bytes], None]
+    ) -> None:
+        """Make a batch of some frames of the WAL, which mostly have just messages after a head."""
+        data = np.frombuffer(bytearray().join([*frames.values(), bytes(RECORD.size)]), np.uint8)
+        bounds = offsets_of(np.array(list(map(len, frames.values())), np.int64))
+        is_many = len(frames) >= _FEWEST_SIDE_BY_SIDE
+        found = _walk_side_by_side(data, bounds, head_bytes) if is_many else {}
+        edges = pairwise(bounds.tolist())
+        for place, (number, (start, end)) in enumerate(zip(frames, edges, strict=True)):
+            own = Records(found[place], end - start) if place in found else None
+            if len((records := own or walk_records(data[start:end], define)).offsets):
+                self._frames.append((number, start, records))
+        self._buffer = data
+        self._used = self._held = int(bounds[-1])
+        self.flush()
 
     def flush(self) -> None:
         """Finish a batch of the frames that were added, if there are any."""

@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from thadam_ros.bags import mcap_format as mcap
-from thadam_ros.bags.mcap_frames import BatchBuilder, walk_frames
+from thadam_ros.bags.mcap_frames import BatchBuilder
 from thadam_ros.bags.split import BATCH_BYTES, Report
 from thadam_ros.model.batch import RECORD_BITS, START, Channel, MessageBatch
 from thadam_ros.model.errors import UsageError
@@ -35,7 +35,6 @@ _MAX_HEADER_BYTES = 100
 _HEADER_START = mcap.MAGIC + b"\x01"
 _DATA_END = mcap.RECORD.pack(mcap.DATA_END, 4)
 _BLOCK_BYTES = 2**20
-_WALKED_BYTES = 4 * 2**20
 
 KnownStreams = dict[tuple[Channel, bool], Stream]
 """So that files read one after another share a stream for each channel."""
@@ -66,16 +65,11 @@ class FrameScan:
     ) -> Iterator[MessageBatch]:
         """The messages past position `after` in the first `limit` bytes. No batch is empty."""
         builder = BatchBuilder(self.table, batch_bytes, self._report)
-        for frames in _in_groups(self.read(limit), min(batch_bytes, _WALKED_BYTES)):
-            walked = walk_frames([own.body for own in frames], NUMBER_RECORD.size, self._define)
-            for (number, body), records in zip(frames, walked, strict=True):
-                if first_frame + number >= after >> RECORD_BITS:
-                    builder.reserve(len(body)).data[:] = body
-                    builder.add(first_frame + number, records)
-                while builder.ready:
-                    yield from filter(len, [builder.ready.pop(0).after(after)])
-        builder.flush()
-        yield from filter(len, (batch.after(after) for batch in builder.ready))
+        for frames in _in_groups(self.read(limit), batch_bytes):
+            bodies = {first_frame + number: body for number, body in frames}
+            builder.add_whole(bodies, NUMBER_RECORD.size, self._define)
+            while builder.ready:
+                yield from filter(len, [builder.ready.pop().after(after)])
 
     def read(self, limit: int) -> Iterator[Frame]:
         """Each whole frame in the first `limit` bytes. One that a crash tore is no damage."""
@@ -120,12 +114,12 @@ def _in_groups(frames: Iterator[Frame], group_bytes: int) -> Iterator[list[Frame
     group: list[Frame] = []
     size = 0
     for frame in frames:
-        group.append(frame)
-        size += len(frame.body)
-        if size >= group_bytes:
+        if group and size + len(frame.body) > group_bytes:
             yield group
             group = []
             size = 0
+        group.append(frame)
+        size += len(frame.body)
     yield group
 
 
