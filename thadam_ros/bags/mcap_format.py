@@ -7,6 +7,7 @@ import struct
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -67,8 +68,7 @@ class MalformedError(ValueError):
     """A record contradicts itself."""
 
 
-@dataclass(frozen=True)
-class ChunkHead:
+class ChunkHead(NamedTuple):
     """The fields of a Chunk record that come before its content.
 
     `size` and `crc` are of the content when inflated. `start` and `end` are the file offsets of

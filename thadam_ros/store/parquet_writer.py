@@ -30,6 +30,8 @@ _ARRAY_OVERHEAD = 500
 """What one small Arrow array costs beyond its buffers."""
 _FEW_BATCHES = 8
 """Up to this many are written as they are. More are quicker to write once they are joined."""
+_SCRATCH_GROUP_BYTES = 2 * 2**20
+"""A file that is read once gains less from large groups than it costs to get their memory."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,8 @@ class ParquetWriter:
         self._options = options
         self._footer = footer
         self._group_bytes = min(options.row_group_bytes, options.rotation.max_bytes)
+        if destination.is_scratch:
+            self._group_bytes = min(self._group_bytes, _SCRATCH_GROUP_BYTES)
         self._held: list[pa.RecordBatch] = []
         self._spill_path = destination.new_staged_path(".spill")
         self._spilled_sizes: list[int] = []
