@@ -279,6 +279,16 @@ def test_an_answer_ends_where_the_slowest_table_does(tmp_path, thadam):
     assert [thadam("sql", url, "FROM e", *own)[0] for own in selections] == [3, 3, 0, 0]
 
 
+def test_a_table_that_has_yet_to_arrive_matters_only_at_its_recordings_times(tmp_path, thadam):
+    with capturing(TWO_TABLES, root := tmp_path / "r", crash=True) as capture:
+        put(capture, range(3))
+        capture.step()
+        capture.builder.follower.commit(list(capture.builder.tables)[:1])
+    thadam("upload", root, url := f"file://{tmp_path}/copy")
+    query = ("sql", url, "SELECT count(*) AS e FROM d")
+    assert [thadam(*query, *own)[0] for own in ((), DAY_17)] == [3, 0]
+
+
 def test_a_bag_beside_its_upload_counts_once(tmp_path, thadam):
     bag = write_mcap(tmp_path / "a.mcap", poses(3))
     thadam_ros.convert(bag, tmp_path / "out")

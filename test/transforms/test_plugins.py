@@ -155,7 +155,7 @@ def test_a_plugins_options_are_checked_and_are_in_the_schema(site, thadam):
         ("silent", "returned None"),
         ("doubling", "gave rows out of order"),
         ("undeclared", "adds the column n; declare it"),
-        ("halves", "as n was made i64"),
+        ("halves", "gave n as double, and has declared i64"),
         ("exiting", "raised SystemExit(0) at my_steps.py:"),
         ("hoarder", "still holds rows after finish"),
     ],
@@ -229,7 +229,8 @@ def test_options_of_any_type_are_stored_and_dropped_rows_are_counted(site):
 
 def test_without_its_plugin_a_backlog_waits_and_finished_files_do_not(site, tmp_path, thadam):
     def install(is_there):
-        there, gone = site / "mine-1.0.dist-info", site / "gone"
+        there = site / "mine-1.0.dist-info"
+        gone = site / "gone"
         gone.rename(there) if is_there else there.rename(gone)
         step_of.cache_clear()
 

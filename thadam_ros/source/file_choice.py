@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from thadam_ros.model.times import date_of
+from thadam_ros.model.times import LATEST, date_of
 from thadam_ros.source.needs import Beyond, Needed
 from thadam_ros.source.selection import Selection
 from thadam_ros.store.footers import day_of
@@ -43,7 +43,7 @@ def needs_span(selection: Selection, needed: Needed) -> bool:
 
 
 def selected_days(
-    selection: Selection, needed: Needed, manifest: Manifest | None, until: int
+    selection: Selection, needed: Needed, manifest: Manifest | None, until: int = LATEST
 ) -> Days:
     """Those on which a chosen recording may have rows that are selected, up to a log time."""
     if manifest is None:

@@ -97,8 +97,10 @@ class UploadReader(FolderReader):
         for key in {*listed, *self._manifests} - unchosen:
             files = listed.get(key, {})
             manifest = self._manifests.get(key)
-            until = self._end_with_slowest(manifest, selection) if manifest else LATEST
-            days = selected_days(selection, needed, manifest, until)
+            days = selected_days(selection, needed, manifest)
+            if manifest and days != NO_DAYS:
+                until = self._end_with_slowest(manifest, selection)
+                days = selected_days(selection, needed, manifest, until)
             self._chosen[key] = self._choose_of(key, files, days, needed)
             if manifest and not files and has_expired(manifest, self._is_wanted):
                 del self._manifests[key]

@@ -90,8 +90,11 @@ class Plugin(Step):
         for column in self.columns:
             values = rows[column.name]
             if values.type != column.type.arrow and not pa.types.is_dictionary(values.type):
-                with self._blamed(f"as {column.name} was made {column.type}"):
+                try:
                     cast[column.name] = values.cast(column.type.arrow)
+                except pa.ArrowException:
+                    what = f"{column.name} as {values.type}, and has declared {column.type}"
+                    raise UsageError(f"{self._name} gave {what}") from None
         return with_columns(rows, cast)
 
     @property
