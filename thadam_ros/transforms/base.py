@@ -32,7 +32,7 @@ from thadam_ros.model.facts import NO_FACTS, RecordingFacts
 from thadam_ros.model.options import Options
 from thadam_ros.model.quality import status_names
 
-_ENVELOPE = (*TIME_COLUMNS, *TRAILING_COLUMNS)
+ENVELOPE = (*TIME_COLUMNS, *TRAILING_COLUMNS)
 
 
 class StepOptions(Options):
@@ -94,7 +94,7 @@ class StepSetup:
 
     def column(self, name: str) -> Column | None:
         """The column to read, which may be of the envelope. Its absence is reported."""
-        candidates = _ENVELOPE if name.startswith("_") else self.columns
+        candidates = ENVELOPE if name.startswith("_") else self.columns
         return find_column(candidates, name, self.checks)
 
     def changeable_column(self, name: str) -> Column | None:

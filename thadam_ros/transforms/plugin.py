@@ -12,12 +12,9 @@ import numpy as np
 import pyarrow as pa
 
 from thadam_ros.model.arrays import Ints, to_numpy, with_columns
-from thadam_ros.model.columns import TIME_COLUMNS, TRAILING_COLUMNS
 from thadam_ros.model.errors import NOT_THE_INPUTS_FAULT, ThadamError, UsageError
-from thadam_ros.transforms.base import Holds, Step, StepContext, StepOptions, StepSetup
+from thadam_ros.transforms.base import ENVELOPE, Holds, Step, StepContext, StepOptions, StepSetup
 from thadam_ros.transforms.kinds import BUILT_IN, step_of
-
-_ENVELOPE = {column.name for column in (*TIME_COLUMNS, *TRAILING_COLUMNS)}
 
 
 class StepRaisedError(ThadamError):
@@ -40,7 +37,8 @@ class Plugin(Step):
             raise TypeError("its __init__ must call that of Step")
         self.columns = self._step.columns
         self.holds = self._step.holds
-        self._known = _ENVELOPE | {own.name for own in (*setup.columns, *self.columns)}
+        self._required = {own.name for own in (*ENVELOPE, *self.columns)}
+        self._known = self._required | {own.name for own in setup.columns}
 
     @contextmanager
     def _blamed(self, doing: str = "") -> Iterator[None]:
@@ -82,7 +80,7 @@ class Plugin(Step):
         if not rows:
             return rows
         names = set(rows.schema.names)
-        for name in {*_ENVELOPE, *(own.name for own in self.columns)} - names:
+        for name in self._required - names:
             raise UsageError(f"{self._name} gave rows without the column {name}")
         for name in names - self._known:
             raise UsageError(f"{self._name} adds the column {name}; declare it with with_column")
