@@ -178,8 +178,12 @@ def test_a_row_that_makes_a_plugin_raise_is_counted_by_no_state(site, tmp_path, 
         assert (done[0], "typo of d raised KeyError at my_steps.py:" in done[2]) == (status, True)
 
 
-def test_a_step_that_hangs_is_an_error(site, tmp_path, monkeypatch):
-    with capturing(live(steps=[{"kind": "keep"}]), tmp_path) as capture:
+WINDOW = {"kind": "window", "size": "1s", "aggregates": [{"field": "v", "fn": "max", "as": "v"}]}
+
+
+@pytest.mark.parametrize("later", [[], [WINDOW]])
+def test_a_step_that_hangs_is_an_error(later, site, tmp_path, monkeypatch):
+    with capturing(live(steps=[{"kind": "keep"}, *later]), tmp_path) as capture:
         told = []
         monkeypatch.setattr(step_of("keep"), "apply", lambda _, rows, __: look() or rows)
 

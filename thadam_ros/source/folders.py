@@ -31,7 +31,7 @@ from thadam_ros.store.tables import StoredTable, with_id
 
 log = logging.getLogger(__name__)
 
-DEEPEST = 3
+_DEEPEST = 3
 """How many folders down data folders are looked for."""
 
 
@@ -71,7 +71,7 @@ def look_under(path: Path) -> Found:
             children.remove(INCIDENTS)
         elif not bags:
             bags = [folder / name for name in names if name[0] != "." and identify(folder / name)]
-        is_deepest = len(folder.relative_to(path).parts) >= DEEPEST
+        is_deepest = len(folder.relative_to(path).parts) >= _DEEPEST
         children[:] = [] if is_deepest else sorted(name for name in children if name[0] != ".")
     roots = [*found.values(), *with_incidents_alone] if found else []
     return Found(list(map(_reader_of, roots)), bool(bags or not found))

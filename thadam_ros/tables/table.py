@@ -5,10 +5,11 @@ from __future__ import annotations
 import logging
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import partial
+from typing import TypeVar
 
 from thadam_ros.config.tables import TablePlan
 from thadam_ros.datasets.dataset import DatasetContext
@@ -23,6 +24,8 @@ from thadam_ros.tables.output import Output
 from thadam_ros.tables.processor import ProcessedBatch, TableProcessor
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _ROWS_TO_JUDGE = 100
 """Until a table ends, it takes this many rows to say that most of them are flagged."""
@@ -40,7 +43,7 @@ class TableWriter:
         self.cursor = start.cursor
         self.counts = start.counts.copy()
         self.busy_since = math.inf
-        """On the steady clock, when it began the batch that it is computing."""
+        """On the steady clock, when the call of its steps that is under way began."""
         self._plan = plan
         self._context = context
         self._start = replace(start, states={})
@@ -53,16 +56,23 @@ class TableWriter:
 
     def process(self, batch: MessageBatch) -> Callable[[], None]:
         """Compute the rows of these messages. What is returned writes them, on any thread."""
-        results = self._processor.process(batch)
+        results = self._watched(self._processor.process(batch))
         # Summaries may be too many to hold, so they are computed only as they are written.
-        self.busy_since = time.monotonic()
-        write = partial(self._write, results if self._processor.summarises else list(results))
-        self.busy_since = math.inf
-        return write
+        return partial(self._write, results if self._processor.summarises else list(results))
 
     def finish(self, first_step: int = 0) -> None:
         """Write what the steps from `first_step` on are holding back."""
-        self._write(self._processor.finish(first_step))
+        self._write(self._watched(self._processor.finish(first_step)))
+
+    def _watched(self, results: Iterator[ProcessedBatch]) -> Iterator[ProcessedBatch]:
+        while result := self._busy_with(partial(next, results, None)):
+            yield result
+
+    def _busy_with(self, work: Callable[[], T]) -> T:
+        self.busy_since = time.monotonic()
+        result = work()
+        self.busy_since = math.inf
+        return result
 
     def _write(self, results: Iterable[ProcessedBatch]) -> None:
         for result in results:
@@ -78,7 +88,7 @@ class TableWriter:
 
     def checkpoint(self, everything: bool = True, finished: bool = False) -> Checkpoint:
         """Close the files. The caller commits the result, or discards it with this writer."""
-        states = {} if finished else self._processor.save()
+        states = {} if finished else self._busy_with(self._processor.save)
         sealed = self.output.seal(everything)
         if sealed.carried:
             states[self._carried_name] = sealed.carried
