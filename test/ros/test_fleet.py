@@ -18,6 +18,7 @@ from support.integers import INT32, flushed, logged, numbers, send
 from support.pipelines import dataset, fields, mistakes, parse, save, stored
 from thadam_ros.capture import metrics
 from thadam_ros.model.batch import Channel
+from thadam_ros.signals.shapes import is_event_topic
 from thadam_ros.wal.received import Received, Stream
 
 RULES = ROOT / "config/alerts.yml"
@@ -208,6 +209,10 @@ def test_other_nodes_parameters_at_the_start_and_at_each_change(robot, thadam):
     frozen.destroy_node()
     assert (robot.stop(node), len(kept()), len(stored(robot.data))) == (0, 7, 1)
     assert thadam("check", robot.data)[0] == 0
+
+
+def test_a_users_topic_of_parameters_is_judged_like_any_other():
+    assert list(map(is_event_topic, ("/thadam/parameters", "/gait_parameters"))) == [True, False]
 
 
 def test_no_parameters_are_kept_by_default_or_by_a_wildcard(tmp_path):

@@ -10,6 +10,7 @@ from itertools import chain
 import pyarrow as pa
 
 from thadam_ros.model.columns import INDEX_FIELD_ID, field_id
+from thadam_ros.model.topics import PARAMETERS_TOPIC
 from thadam_ros.signals.calls import holds_numbers
 from thadam_ros.signals.columns import column_named
 from thadam_ros.timing.gaps import Cadence
@@ -17,7 +18,7 @@ from thadam_ros.timing.gaps import Cadence
 _EVENT_TOPIC = re.compile(
     r"(^|[/_])(cmds?|commands?|goals?|targets?|setpoints?|plans?|paths?|trajectory|joy|teleop|"
     r"rosout|events?|markers?|initialpose|clicked|costmap|footprint|_action|_service|tf_static|"
-    r"description|parameters|requests?|responses?|"
+    r"description|requests?|responses?|"
     r"amcl_pose|particle_?cloud|lookahead_point|cost_cloud)($|[/_])"
 )
 _POSITIONS = ("pose.pose.position", "pose.position")
@@ -58,7 +59,7 @@ _MEASURED = [
 
 def is_event_topic(topic: str) -> bool:
     """Whether a topic's name says that it has commands, plans or logs, and so no rate to keep."""
-    return bool(_EVENT_TOPIC.search(topic.lower()))
+    return topic == PARAMETERS_TOPIC or bool(_EVENT_TOPIC.search(topic.lower()))
 
 
 class TableShape:
