@@ -60,6 +60,7 @@ bench: $(VENV)/.dev build/peers/.ready
 	$(BIN)/python benchmarks/questions.py
 	$(BIN)/python benchmarks/checks.py
 	PYTHONPATH=.:test $(BIN)/python benchmarks/bucket.py
+	$(BIN)/python benchmarks/training.py
 	$(BIN)/python benchmarks/month.py
 	$(BIN)/python benchmarks/live.py
 

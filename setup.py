@@ -57,6 +57,7 @@ EXTRAS = {
     "align": ["duckdb>=1.1"],
     "dask": ["dask[distributed]"],
     "iceberg": ["pyiceberg[sql-sqlite]>=0.11"],
+    "lerobot": ["av>=15", "duckdb>=1.1", "pillow"],
     "metrics": ["prometheus-client>=0.14"],
     "mqtt": ["paho-mqtt>=2"],
     "report": ["plotly>=5"],

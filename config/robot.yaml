@@ -40,7 +40,7 @@ triggers:
   - { id: odom_lost, when: { topic: /odom, silent_for: 2s }, cooldown: 10m }
 
 incidents:
-  max_disk: 5GiB         # past this the oldest are deleted, those that were uploaded first
+  max_disk: 5GiB         # past this the oldest are deleted, episodes too; those that were uploaded first
   ring_max_disk: 2GiB    # the cameras' last seconds; make it their rate x (before + after), or more
 
 sinks:

@@ -40,6 +40,8 @@ def build(type_name: str, values: Mapping[str, Any], store: Typestore = STORE) -
             empty = "" if detail[0] == "string" else 0
             return empty if value is None else value
         (inner, inner_detail), length = detail
+        if isinstance(value, np.ndarray):
+            return value
         if value is None:
             value = [None] * length if kind.name == "ARRAY" else []
         items = [make(inner, inner_detail, item) for item in value]

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from thadam_ros.api.dataset import open_dataset
     from thadam_ros.api.questions import align, extract, lookup_transform, sql, tf_tree
     from thadam_ros.api.signals import export, find
+    from thadam_ros.api.training import lerobot
     from thadam_ros.api.verdicts import check, compare, inspect, report
     from thadam_ros.model.counts import Control, Result
 
@@ -31,6 +32,7 @@ __all__ = [
     "extract",
     "find",
     "inspect",
+    "lerobot",
     "lookup_transform",
     "open_dataset",
     "read_bag",
@@ -47,6 +49,7 @@ _HOMES = {
     **dict.fromkeys(("export", "find"), "api.signals"),
     **dict.fromkeys(("check", "compare", "inspect", "report"), "api.verdicts"),
     "convert": "api.bags",
+    "lerobot": "api.training",
     "open_dataset": "api.dataset",
     "read_bag": "api.bags",
 }

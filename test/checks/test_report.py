@@ -17,6 +17,7 @@ import thadam_ros
 from demo.circling_robot import link
 from support import SECOND, T0, require, sensors
 from support.bags import JOINTS, POSE, TF, db3, message, pose, poses, write_mcap
+from support.browser import QUIET
 from support.capture import capturing, live, put, received
 from support.faults import FAULTS, robot_messages, write_robot
 from support.pipelines import dataset, fields, save
@@ -24,12 +25,6 @@ from support.sensors import VENDOR, Rig, made
 from thadam_ros.model.times import LATEST
 from thadam_ros.pages.lines import Line
 
-QUIET = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-]
 RANGES = "[...document.querySelectorAll('section:not([hidden]) .timed')].map((plot) => plot.layout.xaxis.range)"
 
 

@@ -20,6 +20,7 @@ from thadam_ros.model.options import (
 )
 from thadam_ros.model.topics import tf_topics
 from thadam_ros.questions.align import answer_align
+from thadam_ros.questions.clip import write_clip
 from thadam_ros.questions.extract import find_bulky, write_images
 from thadam_ros.questions.output import Delivery, write_parquet
 from thadam_ros.questions.pcd import write_pcd
@@ -235,7 +236,8 @@ def extract(
 ) -> pa.Table | None:
     """Write an image topic's files into the new folder `output`, or give a topic's points.
 
-    Those of a cloud or a laser scan are in their own frame, or else are moved into `frame`.
+    An `output` that ends in `.mp4` is a video. The points of a cloud or a laser scan are in their
+    own frame, or else are moved into `frame`.
 
     >>> points = thadam_ros.extract("bags/monday.mcap", "/points", last=1)
     >>> points.select(["x", "y", "z"]).to_pylist()
@@ -243,6 +245,9 @@ def extract(
     """
     output = Delivery.of(output)
     with open_source(source, output, options) as opened:
+        if output.path and output.path.suffix.lower() == ".mp4" and not frame:
+            output.tell(write_clip(opened, topic, output.path))
+            return None
         table, has_points = find_bulky(opened, topic, tf_topics(namespace) if frame else ())
         if has_points:
             pcd = partial(write_pcd, opened.scratch)

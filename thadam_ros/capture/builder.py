@@ -134,7 +134,7 @@ class TableBuilder:
         self.inventory.add_older_files()
         due = self.tables.due()
         self._folder.make_moves()
-        if due or self._folder.has_pending or self.feed.cut:
+        if due or self._folder.has_pending or self.feed.cut or self.feed.has_new_parts:
             self._commit(due)
         self._retention.trim()
 
@@ -154,6 +154,7 @@ class TableBuilder:
         self.follower.commit(tables)
         if self._folder.has_pending:
             return
+        self.feed.note_commit()
         for incident in [own for own in self.feed.cut if own.path not in self._folder.stuck]:
             self.feed.cut.remove(incident)
             remark = "" if incident.facts.complete else ", which lacks part of its window"

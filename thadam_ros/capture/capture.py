@@ -41,6 +41,8 @@ log = logging.getLogger(__name__)
 
 _SHORTEST_PAUSE_SECONDS = 0.01
 _USUAL_PAUSE_SECONDS = 5.0
+_EPISODE_PAUSE_SECONDS = 1.0
+"""The ring must hold an episode's cameras for this long, before a turn writes them ahead."""
 _PAUSE_SECONDS_PER_TABLE = 0.75
 _MAX_TABLES_PAUSE_SECONDS = 30.0
 """A turn costs each table the same however few its messages, so many tables take fewer turns."""
@@ -120,6 +122,7 @@ class Capture:
         self._leap_finder: LeapFinder | None = None
         self._looking = threading.Lock()
         self._paused_at: int | None = None
+        self._is_recording = False
         self._is_removed = False
         self._building = self.folder.lock
         self._wake = threading.Event()
@@ -136,6 +139,7 @@ class Capture:
         ring = self._logs.ring
         if ring and not self._ring_queue:
             self._ring_queue = WalQueue(ring, None, self.topics, lambda: None)
+            self.builder.feed.queued_since = self._ring_queue.queued_since
 
     @property
     def is_paused(self) -> bool:
@@ -232,7 +236,7 @@ class Capture:
         """Count the messages that are `put` from now on, and do not store them."""
         if not self.is_paused:
             self._paused_at = log_time
-            if any(trigger.hold for trigger in self.pipeline.options.triggers):
+            if any(trigger.hold or trigger.during for trigger in self.pipeline.options.triggers):
                 self.queue.put(Event(pauses=True).at(log_time))
             self.builder.pauses.append((log_time, LATEST))
             self.wal.holes.open(log_time)
@@ -273,6 +277,18 @@ class Capture:
         """Have a trigger fire at the log time `fired`, which is `log_time` or a little before."""
         self.look_for_leap()
         self.queue.put(Event(fired={trigger: fired}).at(log_time))
+        self._wake.set()
+
+    def record(self, begins: bool, log_time: int) -> None:
+        """Begin an episode by hand, or end it. Raises ThadamError if that cannot be done now."""
+        if begins == self._is_recording:
+            raise ThadamError("an episode is being recorded" if begins else "no episode was begun")
+        if begins and (self.is_paused or not log_time):
+            why = "the node is paused" if self.is_paused else "the simulated clock has not begun"
+            raise ThadamError(f"{why}, so there is nothing to record")
+        self._is_recording = begins
+        self.look_for_leap()
+        self.queue.put(Event(records=begins).at(log_time))
         self._wake.set()
 
     def _now(self) -> int:
@@ -393,6 +409,8 @@ class Capture:
         return max(pause, _SHORTEST_PAUSE_SECONDS)
 
     def _usual_wait(self) -> float:
+        if self._is_recording or any(own.during for own in self.pipeline.options.triggers):
+            return _EPISODE_PAUSE_SECONDS
         tables = list(self.builder.tables)
         if self.pipeline.options.triggers or any(table.error for table in tables):
             return _USUAL_PAUSE_SECONDS

@@ -48,8 +48,8 @@ def given_rules(rules: RulesLike) -> Rules:
     if rules is None:
         return Rules()
     if isinstance(rules, (str, os.PathLike)):
-        return _RulesDocument(read_pipeline_text(Path(rules), "rules"), str(rules)).rules()
-    return _RulesDocument(json.dumps(rules), "rules").rules()
+        return _RulesDocument(read_pipeline_text(Path(rules), "rules"), str(rules)).whole(Rules)
+    return _RulesDocument(json.dumps(rules), "rules").whole(Rules)
 
 
 class _RulesDocument(Document):
@@ -67,12 +67,6 @@ class _RulesDocument(Document):
             raise ConfigError([Mistake((), "config.invalid", message, self.name, 1)])
         for key in PipelineFile.model_fields.keys() - Rules.model_fields.keys():
             self._root.pop(key, None)
-
-    def rules(self) -> Rules:
-        """The rules, if there is no mistake in them."""
-        rules = self._validate(Rules)
-        self.raise_errors(())
-        return rules
 
 
 def initial_rules(source: Source) -> str:

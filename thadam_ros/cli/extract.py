@@ -1,7 +1,8 @@
-"""Write an image topic as a folder of files, or the clouds or scans of a topic as points.
+"""Write a topic's images as a folder of files or as a video, or its clouds or scans as points.
 
 examples:
   thadam extract my_bag /camera/image_raw -o frames
+  thadam extract my_bag /camera/image_raw -o clip.mp4
   thadam extract my_bag /points --last 1s -o points.parquet
   thadam extract my_bag /scan --frame map -o map.pcd
 """
@@ -23,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     options.add_namespace_option(parser)
     options.add_output_options(
-        parser, " for points, which may also be .pcd, or a new folder for images"
+        parser, " for points, which may also be .pcd, or for images a new folder or an .mp4"
     )
 
 

@@ -32,7 +32,8 @@ GROUPS = {
         "find": "list the spans in which a condition holds, or cut them out",
         "sql": "run a SQL query over bags or a data folder",
         "tf": "show the TF tree, or one frame's pose in another",
-        "extract": "write images as files, or clouds and scans as points",
+        "extract": "write images as files or a video, or clouds and scans as points",
+        "lerobot": "write demonstrations as a dataset that LeRobot loads",
         "align": "join datasets into one wide table on a common time base",
     },
     "make tables": {
@@ -54,7 +55,7 @@ GROUPS = {
 }
 COMMANDS = {name: summary for group in GROUPS.values() for name, summary in group.items()}
 
-_INTERMIXED = ("export", "find", "compare", "sql", "tf", "check", "report")
+_INTERMIXED = ("export", "find", "compare", "sql", "tf", "check", "report", "lerobot")
 """The commands whose options may stand between their other arguments."""
 
 

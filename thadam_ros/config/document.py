@@ -79,10 +79,7 @@ _Route = list[_Slot]
 
 def read_options(text: str, name: str) -> PipelineFile:
     """A file's options, with no cross-checks. Any mistake in them raises."""
-    document = Document(text, name)
-    options = document.options()
-    document.raise_errors(())
-    return options
+    return Document(text, name).whole(PipelineFile)
 
 
 class Document:
@@ -120,6 +117,12 @@ class Document:
     def options(self) -> PipelineFile:
         """The options that are left once the mistakes are taken out. Raises if too little is."""
         return self._validate(PipelineFile)
+
+    def whole(self, model: type[Model]) -> Model:
+        """Its content as this model, if there is no mistake in it."""
+        options = self._validate(model)
+        self.raise_errors(())
+        return options
 
     def _validate(self, model: type[Model]) -> Model:
         self._repaired.clear()

@@ -231,10 +231,11 @@ class Pipeline:
     @property
     def followed(self) -> dict[KeyPath, Expression]:
         """The expressions of its triggers and tags, by where the file has each."""
-        whens = [(i, own.when) for i, own in enumerate(self.options.triggers) if own.when]
-        texts: dict[KeyPath, str | None] = {
-            ("triggers", i, "when"): when.as_condition or when.signal for i, when in whens
-        }
+        texts: dict[KeyPath, str | None] = {}
+        for i, trigger in enumerate(self.options.triggers):
+            if trigger.when:
+                texts["triggers", i, "when"] = trigger.condition or trigger.when.signal
+            texts["triggers", i, "while"] = trigger.during
         texts |= {("pipeline", "tags", key): text for key, text in self.followed_tags.items()}
         return {path: parse_expression(text) for path, text in texts.items() if text}
 
@@ -402,8 +403,9 @@ class Pipeline:
 
     def _check_triggers(self, checks: Checks) -> None:
         for i, trigger in enumerate(self.options.triggers):
-            if not trigger.when and trigger.id != MANUAL and "when" not in checks.excused:
-                message = f"only the trigger {MANUAL} fires with no test; add when"
+            has_test = trigger.when or trigger.during or {"when", "while"} & checks.excused
+            if not has_test and trigger.id != MANUAL:
+                message = f"only the trigger {MANUAL} fires with no test; add when or while"
                 checks.at("triggers", i).error(message, "config.missing")
 
 

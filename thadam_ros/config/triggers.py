@@ -35,6 +35,7 @@ from thadam_ros.signals.terms import is_of_one_table
 from thadam_ros.transforms.filter import MAX_SET_MEMBERS
 
 MANUAL = "manual"
+USUAL_INCIDENT_BYTES = 2048 * MIB
 _SIGNS = {key: sign for sign, key in COMPARISONS.items()} | {"in": "==", "min": ">=", "max": "<="}
 _TAG_KEY = re.compile(r"\w[\w.-]{0,127}")
 
@@ -131,21 +132,34 @@ class TriggerOptions(Options):
     when: Annotated[When, or_text(When, "condition")] | None = Field(
         None,
         description="The trigger fires when this test turns true, or if it is true of the first "
-        "sample. Only the trigger called `manual` may have none.",
+        "sample. Only the trigger called `manual` may have neither this nor `while`.",
     )
-    before: Duration = Field(
-        30 * SECOND, description="How much log time before the firing is kept."
+    during: ConditionText | None = Field(
+        None,
+        alias="while",
+        description="In place of `when`: the incident is an episode, which lasts for as long as "
+        "this condition holds.",
     )
-    after: Duration = Field(10 * SECOND, description="How much log time after the firing is kept.")
+    before: Duration | None = Field(
+        None,
+        description="How much log time before the firing is kept. The default is 30s, and 0s for "
+        "an episode.",
+    )
+    after: Duration | None = Field(
+        None,
+        description="How much log time after the firing, or after an episode, is kept. The default "
+        "is 10s, and 0s for an episode.",
+    )
     hold: Duration = Field(
         0, description="How long the test must stay true before the trigger fires."
     )
     cooldown: Duration = Field(
         0, description="How long after firing the trigger does not fire again."
     )
-    max_length: Duration = Field(
-        300 * SECOND,
-        description="Overlapping incidents of this trigger are merged, up to this length.",
+    max_length: Duration | None = Field(
+        None,
+        description="Overlapping incidents of this trigger are merged, up to this length, which is "
+        "5m by default. Episodes are never merged, and are cut off only if this is given.",
     )
     topics: list[TopicFilter] | None = Field(
         None,
@@ -154,19 +168,55 @@ class TriggerOptions(Options):
         "`#` by itself takes no images or point clouds. The default is all that are captured.",
     )
 
+    @model_validator(mode="after")
+    def _check_episode(self) -> TriggerOptions:
+        if self.during and self.when:
+            raise ValueError("when keeps a moment, and while an episode; give one of them")
+        if self.during and self.cooldown:
+            raise ValueError("every episode is kept, so while takes no cooldown; remove that")
+        if self.during and self.id == MANUAL:
+            raise ValueError(f"the trigger {MANUAL} is the services' own; give this another id")
+        return self
+
+    @property
+    def condition(self) -> str | None:
+        """The one that it follows, if it has one."""
+        return self.when.as_condition if self.when else self.during
+
+    @property
+    def pre_roll(self) -> int:
+        """How much is kept before a firing."""
+        return 30 * SECOND if self.before is None else self.before
+
+    @property
+    def post_roll(self) -> int:
+        """How much is kept after one."""
+        return 10 * SECOND if self.after is None else self.after
+
+    @property
+    def merged_length(self) -> int:
+        """How long firings may make one incident."""
+        return 300 * SECOND if self.max_length is None else self.max_length
+
+    @property
+    def reach(self) -> int:
+        """How far back an incident can begin, from the moment at which it is known of."""
+        return (self.before or 0) + self.hold if self.during else self.pre_roll
+
 
 class IncidentOptions(Options):
     """How much room incidents may take."""
 
-    max_disk: PositiveSize = Field(
-        2048 * MIB,
+    max_disk: PositiveSize | None = Field(
+        None,
         description="Past this, the oldest incidents are deleted. Uploaded ones go first, and "
-        "the newest stays.",
+        "the newest stays. By default episodes are never deleted, and the others get 2GiB.",
     )
     ring_max_disk: PositiveSize = Field(
         1024 * MIB,
         description="The room for the recent messages of topics that only incidents want. Give "
-        "it their data rate times `before` plus `after`, with some to spare.",
+        "it their data rate times `before` plus `after`, with some to spare. An episode needs only "
+        "its `before` and a few seconds more.",
     )
 
 

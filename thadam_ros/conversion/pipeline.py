@@ -47,7 +47,7 @@ from thadam_ros.model.options import digest
 from thadam_ros.model.topics import has_wildcard
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.store.inventory import Inventory
-from thadam_ros.store.records import Changes, RecordingEntry
+from thadam_ros.store.records import FACTS_FILE, Changes, RecordingEntry
 from thadam_ros.timing.survey import Survey
 
 log = logging.getLogger(__name__)
@@ -205,7 +205,8 @@ class BagConversion:
         recordings = self._folder.catalog.recordings()
         for bag, request in self._work:
             recording = recordings.get(request.recording.epoch)
-            if recording and is_watched and not options.control.stop.is_set():
+            is_incident = (bag.files.path / FACTS_FILE).exists()  # It has tags of its own.
+            if recording and (is_watched or is_incident) and not options.control.stop.is_set():
                 self._watch(bag, recording)
             is_cut_short = self._has_watch and options.control.stop.is_set()
             if recording and recording.is_unfinished and not is_cut_short:

@@ -138,23 +138,20 @@ def side_by_side(
     ]
     groups: dict[object, list[Column]] = {}
     for column in dict.fromkeys([leader, *(own for own in columns if own not in lookups)]):
-        gives_the_rows = not options.rate and _sample_key(column) == _sample_key(leader)
-        key = _sample_key(column), None if gives_the_rows else column.matching
+        gives_the_rows = not options.rate and sample_key(column) == sample_key(leader)
+        key = sample_key(column), None if gives_the_rows else column.matching
         groups.setdefault(key, []).append(column)
     inputs = [
-        _input(group, tables.settings.drop_bad, passed if group[0] is leader else ())
+        join_input(group, tables.settings.drop_bad, passed if group[0] is leader else ())
         for group in groups.values()
     ]
     needs_all_rows = options.needs_all_rows or any(own.bound.has_memory for own in lookups)
     options = options._replace(needs_moments=bool(lookups), needs_all_rows=needs_all_rows)
 
     def matched(batch: JoinedBatch) -> MatchedRows:
-        values = {}
+        values: dict[Column, Value] = {}
         for group, found, ages in zip(groups.values(), batch.values, batch.ages, strict=True):
-            for number, own in (pair for pair in enumerate(group) if pair[1].is_shown):
-                names = () if own.is_age else own.empty.members
-                members = {name: found[f"{number}.{own.axis or name}"] for name in names}
-                values[own] = Value(members or {"": ages}, own.empty.angles)
+            values |= values_of(group, found, ages)
         values |= {
             own: _looked_up(own, batch, leader.table.dataset, options.clock) for own in lookups
         }
@@ -169,6 +166,16 @@ def side_by_side(
         yield join, map(matched, join.batches())
 
 
+def values_of(group: Sequence[Column], found: NamedArrays, ages: pa.Array) -> dict[Column, Value]:
+    """Each column's, from what a join has found for their `join_input`."""
+    values = {}
+    for number, own in (pair for pair in enumerate(group) if pair[1].is_shown):
+        names = () if own.is_age else own.empty.members
+        members = {name: found[f"{number}.{own.axis or name}"] for name in names}
+        values[own] = Value(members or {"": ages}, own.empty.angles)
+    return values
+
+
 def _check_columns(tables: Tables, columns: Sequence[Column]) -> None:
     """Refuse them if they would leave out a recording in which a topic is of another type."""
     for stored in dict.fromkeys(own.table for own in columns):
@@ -177,7 +184,7 @@ def _check_columns(tables: Tables, columns: Sequence[Column]) -> None:
             tables.source.check_columns(stored.table, read)
 
 
-def _sample_key(column: Column) -> object:
+def sample_key(column: Column) -> object:
     """Equal for columns that have the same rows as their samples, and so stay together."""
     signal = column.bound.signal
     tests = frozenset((test.column.text, test.value.text) for test in signal.tests)
@@ -186,8 +193,10 @@ def _sample_key(column: Column) -> object:
     return id(column.table), tests, column.bound.key_lists, tuple(p.word.text for p in signal.picks)
 
 
-def _input(group: Sequence[Column], drop_bad: bool, passed: Sequence[str]) -> JoinInput:
-    """The join knows a value by its column's number and then its member."""
+def join_input(
+    group: Sequence[Column], drop_bad: bool = False, passed: Sequence[str] = ()
+) -> JoinInput:
+    """That of columns with the same samples. It names a value by its number and its member."""
     table = group[0].table
     shown = {number: own for number, own in enumerate(group) if own.is_shown and not own.is_age}
     mixture = Mixture(table.schema)

@@ -14,6 +14,7 @@ from thadam_ros.model.times import LATEST
 from thadam_ros.signals.arrivals import TermReader, TermRows
 from thadam_ros.signals.expression import BoundExpression
 from thadam_ros.signals.follower import BRIEF_ABSENCE, Follower, empty_value
+from thadam_ros.signals.lasting import Lasting, Turn
 from thadam_ros.signals.merge import Judged, check_one_kind
 from thadam_ros.signals.spans import (
     Found,
@@ -27,6 +28,8 @@ from thadam_ros.signals.syntax import Expression, Node, Signal
 from thadam_ros.signals.terms import first_signal
 from thadam_ros.source.periods import Periods
 from thadam_ros.source.selection import Span
+from thadam_ros.source.source import Source
+from thadam_ros.timing.gaps import Period
 from thadam_ros.timing.tracks import JITTER
 
 
@@ -35,6 +38,16 @@ class _Leaf(NamedTuple):
 
     table: Readable
     reader: TermReader
+
+
+def absences_in(source: Source, recording: str) -> list[tuple[Period, Period]]:
+    """The periods on both sides of each time in which a node was paused or stopped."""
+    info = source.info(recording)
+    if info.path or source.is_bag(info):
+        return []
+    whole = Span(source.spans[recording].timeline, [(-LATEST, LATEST)])
+    periods = Periods(info, (), info.folder.accounts(info), whole, 0, is_bag=False).periods
+    return [(old, new) for old, new in pairwise(periods) if old.run == new.run]
 
 
 class Following:
@@ -67,7 +80,11 @@ class Following:
         follower = Follower(self._node)
         feeds = {leaf: self._feed(follower, leaf, recording) for leaf in self._leaves}
         reached = dict.fromkeys(feeds, -LATEST // 2)
-        absences = self._absences(recording)
+        absences = [
+            old.end
+            for old, new in absences_in(self._source, recording)
+            if old.node_run == new.node_run or new.start - old.end > BRIEF_ABSENCE
+        ]
 
         def release(until: int) -> Iterator[Judged]:
             while absences and absences[0] < until:
@@ -105,20 +122,6 @@ class Following:
             )
         reader.check_unmixed()
 
-    def _absences(self, recording: str) -> list[int]:
-        """The steady times after which a node was not listening, as it was paused or stopped."""
-        info = self._source.info(recording)
-        if info.path or self._source.is_bag(info):
-            return []
-        whole = Span(self._source.spans[recording].timeline, [(-LATEST, LATEST)])
-        periods = Periods(info, (), info.folder.accounts(info), whole, 0, is_bag=False).periods
-        return [
-            old.end
-            for old, new in pairwise(periods)
-            if old.run == new.run
-            and (old.node_run == new.node_run or new.start - old.end > BRIEF_ABSENCE)
-        ]
-
     def check_matched(self) -> None:
         """Once all is judged, raise for a key or a tested value that no row had."""
         for leaf in self._leaves.values():
@@ -154,6 +157,16 @@ class Finder(Following):
                         np.maximum(inside.starts, first),
                         np.minimum(inside.ends, last),
                     )
+
+    def episodes(self, recording: str, hold: int = 0) -> Iterator[tuple[Turn, int]]:
+        """How each span of any series begins, and its end: LATEST if the recording ends first.
+
+        They are whole, whatever is selected.
+        """
+        check_can_hold(self._condition, [own.reader for own in self._leaves.values()])
+        turns = Lasting(hold).add(self._condition, self.judge(recording), self.end_of(recording))
+        for begun in turns:
+            yield begun, next(turns, Turn(LATEST, False)).time
 
     def _whole_spans(self, recording: str) -> Iterator[Found]:
         spans = Spans(self._condition)

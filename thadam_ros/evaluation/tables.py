@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import pyarrow as pa
@@ -90,7 +90,12 @@ class Tables:
         self._whole = self
         self._recording: str | None = None
 
-    def load(self, expressions: Sequence[Expression], least: Beyond = Beyond.NEIGHBOURS) -> None:
+    def load(
+        self,
+        expressions: Sequence[Expression],
+        least: Beyond = Beyond.NEIGHBOURS,
+        of_episodes: bool = False,
+    ) -> None:
         """Have the source load what these need, and the `least` that their question does."""
         signals = [signal for own in expressions for signal in own.signals]
         names = [name for signal in signals for name in sources_of(signal)]
@@ -99,7 +104,15 @@ class Tables:
         with_fixes = any(needs_origin(own.root) for own in expressions)
         is_simulated = self.settings.clock == "sim"
         beyond = max(least, beyond_of(expressions, is_simulated))
-        self.source.load(Needed.named(names, with_fixes=with_fixes, beyond=beyond))
+        self.source.load(
+            Needed.named(names, with_fixes=with_fixes, beyond=beyond, of_episodes=of_episodes)
+        )
+
+    def matched_by(self, matching: Matching) -> Tables:
+        """The same tables, for signals that are matched in another way."""
+        own = copy.copy(self)
+        own.settings = replace(self.settings, matching=matching)
+        return own
 
     def within(self, recording: str) -> Tables:
         """Those of one recording."""

@@ -81,7 +81,9 @@ def _hold_of(pipeline: Pipeline, path: KeyPath) -> int | None:
         rule = pipeline.options.expect[number]
         return rule.hold if rule.never else None
     trigger = pipeline.options.triggers[number]
-    return trigger.hold if trigger.when and trigger.when.as_condition else None
+    if trigger.during:
+        return max(trigger.hold, 1)
+    return trigger.hold if trigger.condition else None
 
 
 @contextmanager

@@ -17,15 +17,20 @@ MAX_COLUMNS = 2000
 
 
 def expanded(tables: Tables, expression: Expression) -> list[Expression]:
-    """The names are those that every `[*]` of it has, in the order of the first."""
-    wildcards = list(filter(has_wildcard, expression.signals))
-    if not wildcards:
+    """One for each of its `wildcard_keys`, or itself if it has no `[*]`."""
+    if not any(map(has_wildcard, expression.signals)):
         return [expression]
+    return [with_key(expression, key) for key in wildcard_keys(tables, expression)]
+
+
+def wildcard_keys(tables: Tables, expression: Expression) -> list[str | int]:
+    """The names that every `[*]` of it has, in the order of the first."""
+    wildcards = list(filter(has_wildcard, expression.signals))
     first, *others = (_keys(tables, signal) for signal in wildcards)
     if not (keys := [key for key in first if all(key in own for own in others)]):
         why = "its lists have no name in common" if others else "its list is always empty"
         raise wildcards[-1].picks[-1].word.error(why)
-    return [with_key(expression, key) for key in keys]
+    return keys
 
 
 def _keys(tables: Tables, signal: Signal) -> dict[str | int, None]:

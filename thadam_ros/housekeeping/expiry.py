@@ -7,11 +7,13 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 
+from thadam_ros.config.triggers import USUAL_INCIDENT_BYTES
 from thadam_ros.model.errors import ThadamError, Warnings
 from thadam_ros.model.options import format_size
 from thadam_ros.store.inventory import Inventory
 from thadam_ros.store.options import SinkOptions
 from thadam_ros.store.records import (
+    EPISODE_KEY,
     INCIDENTS,
     QUARANTINE,
     Attachment,
@@ -93,13 +95,16 @@ def drop_oldest(inventory: Inventory, sinks: Sequence[SinkOptions], wanted: int)
     return freed
 
 
-def limit_incidents(inventory: Inventory, max_disk: int) -> int:
+def limit_incidents(inventory: Inventory, max_disk: int | None) -> int:
     """Past `max_disk`, delete the oldest incidents: sent ones first, and never the newest.
 
-    Returns the bytes that were freed.
+    With no `max_disk`, episodes are left alone. Returns the bytes that were freed.
     """
     folder = inventory.folder
     listed = folder.catalog.attachments(INCIDENTS)
+    if max_disk is None:
+        max_disk = USUAL_INCIDENT_BYTES
+        listed = [incident for incident in listed if not incident.key.startswith(EPISODE_KEY)]
     if sum(incident.size for incident in listed) <= max_disk:
         return 0
     listed = [incident for incident in listed if incident.path not in folder.stuck]

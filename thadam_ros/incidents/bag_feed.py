@@ -10,8 +10,10 @@ import logging
 import threading
 from collections import deque
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from operator import attrgetter
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -22,13 +24,20 @@ from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.incidents.bag_log import BagLog, TimesAnd
 from thadam_ros.incidents.cutting import key_of, stage_incident
 from thadam_ros.incidents.time_range import TimeRange
-from thadam_ros.incidents.triggers import Firing, Silences, Window
+from thadam_ros.incidents.triggers import EpisodeTurn, Firing, Silences, Window
 from thadam_ros.incidents.watch import Watch
 from thadam_ros.model.batch import START, MessageBatch
-from thadam_ros.model.errors import Problem, UnreadableError, unread
-from thadam_ros.store.attachments import TagChange, changes_in, read_tags, stage_tags
+from thadam_ros.model.errors import Problem, ThadamError, UnreadableError, unread
+from thadam_ros.store.attachments import TagChange, changes_in, incident_at, read_tags, stage_tags
 from thadam_ros.store.folder import DataFolder
-from thadam_ros.store.records import INCIDENTS, TAGS, Attachment, Changes, RecordingEntry
+from thadam_ros.store.records import (
+    FACTS_FILE,
+    INCIDENTS,
+    TAGS,
+    Attachment,
+    Changes,
+    RecordingEntry,
+)
 from thadam_ros.store.tree import FileTree
 from thadam_ros.system import disk
 from thadam_ros.system.disk import NoRoomError
@@ -44,6 +53,7 @@ class Foreseen(NamedTuple):
     """
 
     firings: Sequence[tuple[int, Firing]] = ()
+    turns: Sequence[tuple[int, EpisodeTurn]] = ()
     changes: Sequence[tuple[int, TagChange]] = ()
     problems: Sequence[str] = ()
 
@@ -60,6 +70,7 @@ class _Following:
         self._silences = Silences(self._triggers)
         self._times = times
         self._firings = foreseen.firings
+        self._turns = foreseen.turns
         self._changes = deque(sorted(foreseen.changes, key=lambda own: (own[0], own[1].log_time)))
         self._pass = 0
         self._end = 0
@@ -102,6 +113,9 @@ class _Following:
         self.watch.advance(now)
         self._fire(self._silences.advance(self.watch.leaps.steady(now)))
         self.watch.fire(sorted(firing for number, firing in self._firings if number == self._pass))
+        self.watch.turn(turn for number, turn in self._turns if number == self._pass)
+        self.watch.cut_off_episodes(now)
+        self.watch.label(self.watch.windows.pending)
 
     def _fire(self, firings: list[Firing]) -> None:
         self.watch.fire((id, self.watch.leaps.log_time(at)) for id, at in firings)
@@ -120,6 +134,10 @@ class BagFeed:
         self._folder = folder
         self._recording = recording
         self._overwrite = overwrite
+        self._fixed_tags = pipeline.fixed_tags
+        with suppress(ThadamError):  # Whoever needs an incident's facts reports that.
+            if incident := incident_at(recording.path):
+                self._fixed_tags = (incident.tags or {}) | pipeline.fixed_tags
 
     def label(self) -> None:
         """All that a pipeline needs that has no trigger, and no tag that follows a signal."""
@@ -154,7 +172,7 @@ class BagFeed:
     def _save_tags(self, followed: list[TagChange]) -> None:
         """Give the pipeline's tags their rows, in place of any they had. Others keep theirs."""
         start = self._recording.start or 0
-        fixed = [TagChange(*tag, start, START) for tag in self._pipeline.fixed_tags.items()]
+        fixed = [TagChange(*tag, start, START) for tag in self._fixed_tags.items()]
         if not (changes := [*fixed, *followed]):
             return
         folder = self._folder
@@ -177,7 +195,9 @@ class BagFeed:
         for key, window in wanted.items():
             if stop.is_set():
                 return
+            window.tags = self._fixed_tags | (window.tags or {})
             if key in known and (folder.root / known[key]).exists():
+                _relabel(folder.root / known[key], window)
                 continue
             if key in known:
                 folder.commit_apart(Changes(deleted_files=[known[key]]))
@@ -194,6 +214,13 @@ class BagFeed:
             self._folder.commit_apart(Changes(deleted_files=others))
         elif others:
             log.info("%d incidents are from other triggers; --overwrite deletes them", len(others))
+
+
+def _relabel(bag: Path, window: Window) -> None:
+    """Give an incident that an earlier run has cut the tags that it would get now."""
+    with suppress(ThadamError):
+        if (facts := incident_at(bag)) and (facts.tags or {}) != window.tags:
+            disk.replace_file(bag / FACTS_FILE, replace(facts, tags=window.tags).encode())
 
 
 def _warn_of_unused(bag: Bag, watch: Watch, silences: Silences) -> None:

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from dataclasses import asdict
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from thadam_ros.config.pipeline import Pipeline
-from thadam_ros.config.triggers import is_of_raw_rows
-from thadam_ros.incidents.triggers import Firing
+from thadam_ros.config.triggers import TriggerOptions, is_of_raw_rows
+from thadam_ros.incidents.triggers import EpisodeTurn, Firing
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.arrays import Ints, to_numpy
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.model.facts import RecordingFacts
 from thadam_ros.model.options import digest
+from thadam_ros.signals.lasting import Lasting, truths_of
 from thadam_ros.signals.merge import Judged
 from thadam_ros.signals.parser import parse_expression
 from thadam_ros.signals.spans import Onsets
@@ -27,11 +29,17 @@ from thadam_ros.tables.raw import RawSamples
 from thadam_ros.timing.leaps import Leaps
 
 
-def conditions_of(pipeline: Pipeline) -> Iterator[tuple[str, str, int]]:
-    """The id, the condition and the hold of each trigger that has a condition."""
-    for trigger in pipeline.options.triggers:
-        if trigger.when and (text := trigger.when.as_condition):
-            yield trigger.id, text, trigger.hold
+class Happenings(NamedTuple):
+    """What the conditions have given."""
+
+    firings: list[Firing]
+    turns: list[EpisodeTurn]
+    changes: list[TagChange]
+
+
+def conditions_of(pipeline: Pipeline) -> Iterator[tuple[TriggerOptions, str]]:
+    """Each trigger that has a condition, and that."""
+    return ((own, own.condition) for own in pipeline.options.triggers if own.condition)
 
 
 def joined_tags(pipeline: Pipeline) -> dict[str, str]:
@@ -45,10 +53,7 @@ def joined_tags(pipeline: Pipeline) -> dict[str, str]:
 
 def truth_of(judged: Judged, log_times: Ints) -> RawSamples:
     """A condition as a tag, which is true if any series is, and has no value if unknown."""
-    values = judged.value.members[""].cast(pa.bool_())
-    is_known = judged.cells(values.is_valid()).any(axis=1)
-    is_true = judged.cells(values).any(axis=1)
-    texts = pa.array(["", "false", "true"]).take(is_known.astype(int) + is_true)
+    texts = pa.array(["", "false", "true"]).take(truths_of(judged))
     return RawSamples(log_times, judged.positions, {"": texts}, pa.RecordBatch.from_pydict({}))
 
 
@@ -76,31 +81,43 @@ class Conditions:
         saved: Mapping[str, Any],
     ) -> None:
         self.followers: dict[str, RawFollower] = {}
+        self.episodes: dict[str, Lasting] = {}
+        """By the id of each trigger that has `while`."""
+        self.has_new_episodes = False
+        """Whether any of those had no saved state."""
         self._leaps = leaps
         self._keys: dict[str, str] = {}
         self._triggers: dict[str, tuple[str, Onsets]] = {}
+        self._episode_ids: dict[str, str] = {}
         self._tags: dict[str, str] = {}
 
-        def follow(name: str, text: str, hold: int = 0) -> list[Any]:
-            self._keys[name] = digest(name, text, hold)
+        def follow(name: str, text: str, *settings: object) -> list[Any]:
+            self._keys[name] = digest(name, text, *settings)
             state, *onsets = saved.get(self._keys[name], [None])
             self.followers[name] = RawFollower(
                 parse_expression(text), definitions, facts, leaps, state
             )
             return list(onsets)
 
-        for id, text, hold in conditions_of(pipeline) if pipeline else ():
-            onsets = follow(name := f"the trigger {id}", text, hold)
-            self._triggers[name] = id, Onsets(self.followers[name].expression, hold, *onsets)
+        for trigger, text in conditions_of(pipeline) if pipeline else ():
+            name = f"the trigger {trigger.id}"
+            if trigger.during:
+                state = follow(name, text, trigger.hold, "while")
+                self.episodes[trigger.id] = Lasting(**state[0]) if state else Lasting(trigger.hold)
+                self.has_new_episodes |= not state
+                self._episode_ids[name] = trigger.id
+            else:
+                state = follow(name, text, trigger.hold)
+                onsets = Onsets(self.followers[name].expression, trigger.hold, *state)
+                self._triggers[name] = trigger.id, onsets
         for key, text in joined_tags(pipeline).items() if pipeline else ():
-            follow(f"the tag {key}", text)
+            follow(f"the tag {key}", text, 0)
             self._tags[f"the tag {key}"] = key
 
-    def advance(
-        self, now: int, is_interrupted: bool = False
-    ) -> tuple[list[Firing], list[TagChange]]:
+    def advance(self, now: int, is_interrupted: bool = False) -> Happenings:
         """What happened up to this log time, by which all messages have been fed."""
         firings: list[Firing] = []
+        turns: list[EpisodeTurn] = []
         changes: list[TagChange] = []
         for name, own in self.followers.items():
             reached = max(self._leaps.steady(now), own.follower.until - 1)
@@ -109,6 +126,9 @@ class Conditions:
                     id, onsets = self._triggers[name]
                     found = onsets.add(results, reached)
                     firings += [(id, self._leaps.log_time(time)) for time, _ in found]
+                elif id := self._episode_ids.get(name, ""):
+                    for turn in self.episodes[id].add(own.expression, results, reached):
+                        turns.append((id, turn._replace(time=self._leaps.log_time(turn.time))))
                 elif is_condition(own.expression.root):
                     for judged in results:
                         truth = truth_of(judged, self._leaps.log_times(judged.times))
@@ -118,7 +138,7 @@ class Conditions:
                         if samples.owners.num_columns:
                             raise ThadamError("it has several series; choose one")
                         changes += changes_of(self._tags[name], samples)
-        return firings, changes
+        return Happenings(firings, turns, changes)
 
     def set_clock_back(self, now: int) -> None:
         """Go on from where they have advanced to, on a clock that now shows this."""
@@ -130,7 +150,10 @@ class Conditions:
 
     def save(self) -> dict[str, Any]:
         """Their state, as data that JSON can hold."""
-        onsets = {name: [own.save()] for name, (_, own) in self._triggers.items()}
+        onsets: dict[str, list[Any]] = {
+            name: [own.save()] for name, (_, own) in self._triggers.items()
+        }
+        onsets |= {name: [asdict(self.episodes[id])] for name, id in self._episode_ids.items()}
         return {
             self._keys[name]: [own.save(), *onsets.get(name, ())]
             for name, own in self.followers.items()

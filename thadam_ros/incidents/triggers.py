@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,12 +16,15 @@ from thadam_ros.model.columns import Column, FieldType
 from thadam_ros.model.errors import UsageError
 from thadam_ros.model.times import LATEST
 from thadam_ros.model.topics import matches
+from thadam_ros.signals.lasting import Turn
 from thadam_ros.tables.raw import RawSamples
 from thadam_ros.timing.leaps import Leap, Leaps
 from thadam_ros.transforms.filter import column_test
 
 Firing = tuple[str, int]
 """A trigger's id, and the log time at which it fired."""
+EpisodeTurn = tuple[str, Turn]
+"""A trigger's id, and when its episode began or ended, in log time."""
 
 
 def passing_messages(when: When, samples: RawSamples) -> tuple[Ints, Mask]:
@@ -122,6 +125,39 @@ class Window:
     after_position: int = START
     last_position: int = LATEST
     """Messages outside these positions are from before or after the clock was set back."""
+    tags: dict[str, str] | None = None
+    """Those that were in force at its end, once that is known."""
+    is_episode: bool = False
+    released: int | None = None
+    """When an episode's condition ceased to hold."""
+    is_whole: bool = True
+    """False once it is known to lack something, whatever the logs still have."""
+    parts: int = 0
+    """How many parts of a long episode have been written ahead."""
+    written_until: int = -1
+    """The last log time of those."""
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it is an episode that is still going on."""
+        return self.is_episode and self.released is None
+
+    @property
+    def rest(self) -> Window:
+        """What is not written yet."""
+        return replace(self, start=max(self.start, self.written_until + 1))
+
+    def release(self, time: int, end: int) -> None:
+        """End an episode, unless its `max_length` has done so."""
+        self.is_whole &= end <= self.end
+        self.end = self.final_at = min(self.end, end)
+        self.released = min(time, self.end)
+
+    def cut_off(self, time: int) -> None:
+        """End an episode that is going on, as nobody can tell what follows."""
+        self.is_whole = False
+        last = max(time, self.fired)
+        self.release(last, last)
 
     def follows(self, batch: MessageBatch) -> Mask:
         """Which of these messages came before it."""
@@ -134,7 +170,7 @@ class Window:
 
 
 class Windows:
-    """Turns firings into windows, by each trigger's `cooldown` and `max_length`."""
+    """Turns firings and episodes into windows, by each trigger's `cooldown` and `max_length`."""
 
     def __init__(self, pending: list[Window], last_fired: dict[str, int], leaps: Leaps) -> None:
         self._leaps = leaps
@@ -149,16 +185,16 @@ class Windows:
         if last is not None and abs(steady(time) - steady(last)) < trigger.cooldown:
             return
         self.last_fired[trigger.id] = time
-        start = max(after(time, -trigger.before), 0)
-        end = min(after(time, trigger.after), LATEST)
-        window = next((w for w in reversed(self.pending) if w.trigger == trigger.id), None)
-        if window and self._can_merge(window, trigger, start, end):
+        start = max(after(time, -trigger.pre_roll), 0)
+        end = min(after(time, trigger.post_roll), LATEST)
+        own = (w for w in reversed(self.pending) if w.trigger == trigger.id and not w.is_episode)
+        if (window := next(own, None)) and self._can_merge(window, trigger, start, end):
             window.end = max(window.end, end)
         else:
             window = Window(trigger.id, time, start, end, trigger.topics, end, after_position)
             self.pending.append(window)
-        longest = after(window.start, trigger.max_length - trigger.after)
-        latest = min(after(window.end, trigger.before), longest)
+        longest = after(window.start, trigger.merged_length - trigger.post_roll)
+        latest = min(after(window.end, trigger.pre_roll), longest)
         can_fire_again = after(time, trigger.cooldown) <= latest
         window.final_at = max(window.end, latest) if can_fire_again else window.end
 
@@ -167,15 +203,36 @@ class Windows:
             window.last_position == LATEST
             and window.topics == trigger.topics
             and window.start <= start <= window.end
-            and end <= self._leaps.after(window.start, trigger.max_length)
+            and end <= self._leaps.after(window.start, trigger.merged_length)
         )
+
+    @property
+    def open(self) -> list[Window]:
+        """The episodes that are going on."""
+        return [window for window in self.pending if window.is_open]
+
+    def begin(self, trigger: TriggerOptions, time: int, after_position: int) -> Window:
+        """Begin an episode."""
+        start = max(self._leaps.after(time, -(trigger.before or 0)), 0)
+        end = self._leaps.after(start, trigger.max_length) if trigger.max_length else LATEST
+        end = min(max(end, time), LATEST)
+        window = Window(
+            trigger.id, time, start, end, trigger.topics, end, after_position, is_episode=True
+        )
+        self.pending.append(window)
+        return window
+
+    def release(self, trigger: TriggerOptions, time: int) -> None:
+        """End this trigger's episode, if one is going on."""
+        for window in (own for own in self.open if own.trigger == trigger.id):
+            window.release(time, self._leaps.after(time, trigger.after or 0))
 
     def shift(self, leap: Leap) -> None:
         """The clock has been set forward, so what was still to come will show a later time."""
         for window in self.pending:
             if window.last_position == LATEST:
                 window.end = min(leap.shifted(window.end), LATEST)
-                window.final_at = leap.shifted(window.final_at)
+                window.final_at = min(leap.shifted(window.final_at), LATEST)
 
     def close_all(self, last_position: int) -> None:
         """The clock has been set back after this position, so every window has ended."""

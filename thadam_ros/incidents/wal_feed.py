@@ -11,7 +11,7 @@ from typing import Any
 from thadam_ros.bags.split import Wanted
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.topics import live_selection
-from thadam_ros.incidents.cutting import NewIncident, stage_incident
+from thadam_ros.incidents.cutting import NewIncident, remove_parts, stage_incident, write_part
 from thadam_ros.incidents.triggers import Window
 from thadam_ros.incidents.watch import Watch
 from thadam_ros.messages.definitions import Definitions
@@ -20,13 +20,13 @@ from thadam_ros.model.errors import Problem, Warnings
 from thadam_ros.model.times import LATEST, SECOND
 from thadam_ros.model.topics import matches_any
 from thadam_ros.signals.facts import FactSearch
-from thadam_ros.signals.follower import BRIEF_ABSENCE
 from thadam_ros.store.attachments import stage_tags
 from thadam_ros.store.folder import Folder
 from thadam_ros.system.disk import NoRoomError
 from thadam_ros.system.process import Deadline, OutOfTimeError
 from thadam_ros.tables.following import LATE_MESSAGES
 from thadam_ros.timing.runs import count_before_reset, goes_back
+from thadam_ros.wal.bag_folder import SPLIT_BYTES
 from thadam_ros.wal.latched import LatchedMessages
 from thadam_ros.wal.log import Wal
 from thadam_ros.wal.logs import Logs, Ring
@@ -41,6 +41,8 @@ _LATE_FIRINGS = 3 * SECOND // 2
 _SPARE_PRE_ROLL = 5 * SECOND
 _SUBSCRIBING = SECOND
 _RETRY_SECONDS = 10.0
+_PARTS_IN_A_LOG = 4
+"""An episode is written ahead each time that it takes up this share of a log."""
 
 
 class WalFeed:
@@ -63,6 +65,10 @@ class WalFeed:
         """The log time that the WAL has been followed to."""
         self.cut: list[NewIncident] = []
         """The incidents that wait for a commit."""
+        self.has_new_parts = False
+        """Whether some of an episode has been written ahead, and waits for a commit."""
+        self.queued_since: Callable[[], int] = lambda: LATEST
+        """Gives the first log time that has yet to reach the ring. It may be set."""
         self.error: str | None = None
         """Why an incident that is due could not be written."""
         self.mismatches: Sequence[str] = ()
@@ -95,7 +101,7 @@ class WalFeed:
         self._is_on_ros_time = pipeline.ros_source is not None
         self._pre_roll: int | None = None
         if options.triggers:
-            self._pre_roll = max(trigger.before for trigger in self.watch.triggers.values())
+            self._pre_roll = max(trigger.reach for trigger in self.watch.triggers.values())
 
     def begin_at(self, log_time: int) -> None:
         """Learn when this process began to capture, if that is known before its first message."""
@@ -130,8 +136,7 @@ class WalFeed:
     def _note_restart(self, now: int, cursor: int) -> None:
         if self._restarted_after is not None and cursor >= self._restarted_after:
             self._restarted_after = None
-            if now - self.now > BRIEF_ABSENCE:
-                self.watch.interrupt(self.now)
+            self.watch.restart(self.now, now)
 
     def advance(self, now: int, cursor: int) -> None:
         """Learn that the clock showed `now` when the WAL ended at `cursor`."""
@@ -147,8 +152,11 @@ class WalFeed:
             self.now = now
         self.now = max(self.now, now)
         self.watch.advance(self._ago(LATE_MESSAGES))
+        self._keep_in_ring()
+
+    def _keep_in_ring(self) -> None:
         if ring := self._logs.ring:
-            ring.wanted = [(window.start, window.end) for window in self._pending]
+            ring.wanted = [(window.rest.start, window.end) for window in self._pending]
 
     def _ago(self, duration: int) -> int:
         return self.watch.leaps.after(self.now, -duration)
@@ -163,40 +171,71 @@ class WalFeed:
         return max((due - self.now) / SECOND, self._retry_at - time.monotonic())
 
     def cut_due(self, recording: RecordingId, deadline: Deadline, everything: bool = False) -> None:
-        """Stage the incidents that can grow no more, or with `everything` all that have fired."""
+        """Stage the incidents that can grow no more, or with `everything` all that have fired.
+
+        Episodes that are growing too long for the logs are written ahead.
+        """
         self.mismatches = self.watch.mismatches()
         if everything:
             self.watch.advance(self.now)
-        elif time.monotonic() < self._retry_at:
+            self.watch.cut_off_episodes(self.now)
+        settled = min(self._ago(_LATE_FIRINGS), self.queued_since())
+        due = [window for window in self._pending if everything or window.final_at < settled]
+        for window in (own for own in due if own.is_open):  # It is at its max_length.
+            window.cut_off(window.end)
+        self.watch.label(due)
+        self.watch.tag_history.forget(min([settled, *(window.end for window in self._pending)]))
+        if not everything and time.monotonic() < self._retry_at:
             return
         try:
-            for window in list(self._pending):
-                if everything or window.final_at < self._ago(_LATE_FIRINGS):
-                    self._cut(recording, window, deadline)
+            for window in due:
+                logs = self._logs_for(window, deadline)
+                self.cut.append(
+                    stage_incident(self._folder, recording, window, self._selection, logs)
+                )
+                self._pending.remove(window)
+            for window in (own for own in self._pending if self._is_long(own, settled)):
+                logs = self._logs_for(window, deadline)
+                write_part(self._folder.root, window, settled - 1, self._selection, logs)
+                self.has_new_parts = True
             self.error = None
         except (OSError, NoRoomError, OutOfTimeError) as error:
             self.error = f"an incident cannot be written yet: {error} [incident.failed]"
             self._warn(self.error)
             self._retry_at = time.monotonic() + _RETRY_SECONDS
 
-    def _cut(self, recording: RecordingId, window: Window, deadline: Deadline) -> None:
-        files = [file for own in self._logs for file in own.files]
-        size = sum(file.size for file in files if file.may_overlap(window.start, window.end))
+    def _is_long(self, window: Window, settled: int) -> bool:
+        """Whether it is an episode that has settled messages, and takes up much of a log."""
+        if not (window.is_episode and window.rest.start < settled <= window.end):
+            return False
+        return any(
+            _bytes_of(window, own) >= min(SPLIT_BYTES, own.options.max_disk // _PARTS_IN_A_LOG)
+            for own in self._logs
+        )
+
+    def _logs_for(self, window: Window, deadline: Deadline) -> list[_LiveLog]:
+        """The logs to write the rest of a window from. Raises NoRoomError if it would not fit."""
+        size = sum(_bytes_of(window, own) for own in self._logs)
         if not self._wal.room.has(size):
             self._make_room(size)
         if not self._wal.room.has(size):
             raise NoRoomError("the disk is at its min_free_disk")
         # Until this process has met a message of its own, it cannot vouch for any time.
         is_seen = self._unseen_until is None and window.last_position == LATEST
-        logs = [_LiveLog(own, self.now, is_seen, deadline) for own in self._logs]
-        self.cut.append(stage_incident(self._folder, recording, window, self._selection, logs))
-        self._pending.remove(window)
+        return [_LiveLog(own, self.now, is_seen, deadline) for own in self._logs]
+
+    def note_commit(self) -> None:
+        """Learn that the catalog has all that it has written."""
+        self.has_new_parts = False
+        self._keep_in_ring()
+        if self.cut:
+            remove_parts(self._folder.root, self._pending)
 
     def expendable(self, files: Sequence[WalFile]) -> Sequence[WalFile]:
         """The first of a log's files, which no incident can need."""
-        if self._folder.pending_attachments():
+        if self.has_new_parts or self._folder.pending_attachments():
             return ()
-        starts = [window.start for window in self._pending]
+        starts = [window.rest.start for window in self._pending]
         if self._pre_roll is not None:
             starts.append(self._ago(self._pre_roll + _SPARE_PRE_ROLL))
         return files_before(files, min(starts)) if starts else files
@@ -209,7 +248,7 @@ class WalFeed:
         if self._has_jumped and all(w.last_position == LATEST for w in self._pending):
             ring.clear()
             ring.holes.clear()
-            ring.holes.add(-LATEST, self.now + _SPARE_PRE_ROLL)
+            ring.holes.add(-LATEST, min(ring.last_time, self.now + _SPARE_PRE_ROLL))
             self._has_jumped = False
         for file in self.expendable(ring.closed_files()):
             ring.remove(file)
@@ -221,6 +260,12 @@ class WalFeed:
                 stage_tags(self._folder, recording, self.watch.tag_changes)
                 self.watch.tag_changes = []
         return {**self.watch.save(), "now": self.now, **self.search.save()}
+
+
+def _bytes_of(window: Window, wal: Wal) -> int:
+    """The size of a log's files that may have what is not written of a window."""
+    start = window.rest.start
+    return sum(file.size for file in wal.files if file.may_overlap(start, window.end))
 
 
 class _LiveLog:

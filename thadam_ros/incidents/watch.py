@@ -15,13 +15,22 @@ import xxhash
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.triggers import MANUAL, TriggerOptions, When
 from thadam_ros.incidents.conditions import Conditions, changes_of, joined_tags
-from thadam_ros.incidents.triggers import Edge, Firing, Window, Windows, passing_messages
+from thadam_ros.incidents.tags import TagHistory
+from thadam_ros.incidents.triggers import (
+    Edge,
+    EpisodeTurn,
+    Firing,
+    Window,
+    Windows,
+    passing_messages,
+)
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.batch import START, MessageBatch
 from thadam_ros.model.errors import describe_failure
 from thadam_ros.model.facts import RecordingFacts
 from thadam_ros.model.options import digest
 from thadam_ros.model.recent import remember
+from thadam_ros.signals.follower import BRIEF_ABSENCE
 from thadam_ros.signals.parser import parse_expression
 from thadam_ros.store.attachments import TagChange
 from thadam_ros.tables.following import RawFollower
@@ -101,6 +110,7 @@ class Watch:
         self.leaps = Leaps(saved.get("leaps", ()))
         self.windows = Windows(pending, dict(saved.get("last_fired", {})), self.leaps)
         self.tags: dict[str, str] = dict(saved.get("tags", {}))
+        self.tag_history = TagHistory(saved.get("tag_history"), self.tags)
         self._fixed = pipeline.fixed_tags
         unchanged = [
             key for key, value in self._fixed.items() if self.tags.get(key, value) == value
@@ -115,6 +125,11 @@ class Watch:
         self._heard = deque[int](saved.get("heard", ()), _REMEMBERED_MESSAGES)
         """Hashes of the last latched messages, which each new subscription is sent again."""
         self._clock_start: int = saved.get("clock_start", START)
+        self._listening_since: int | None = saved.get("listening_since")
+        """The log time of the first message after a start, a pause or a reset of the clock."""
+        like = next((own for own in self.triggers.values() if own.during), self.triggers[MANUAL])
+        self._by_hand = like.model_copy(update={"id": MANUAL})
+        """What an episode keeps that is begun by hand."""
         self._testing = [
             _SignalTrigger(trigger, trigger.when, definitions, saved.get("tests", {}), facts)
             for trigger in self.triggers.values()
@@ -140,6 +155,12 @@ class Watch:
             self.leaps,
             saved.get("conditions", {}),
         )
+        episodes = self._conditions.episodes
+        if self._conditions.has_new_episodes:
+            self._listening_since = None
+        going_on = {MANUAL, *(id for id, own in episodes.items() if own.is_told)}
+        for window in (own for own in self.windows.open if own.trigger not in going_on):
+            window.cut_off(self._latest)
 
     @property
     def signals(self) -> dict[str, RawSignal | RawFollower]:
@@ -156,6 +177,7 @@ class Watch:
             if event.pauses:
                 self._feed(batch.keep(batch.position <= position), events)
                 self.interrupt(log_time)
+                self._note_absence()
                 batch = batch.after(position)
                 events = []
         self._feed(batch, events)
@@ -170,7 +192,13 @@ class Watch:
             changes += [TagChange(*tag, time, position) for tag in self._tags_of(event).items()]
             if event.leap:
                 self._set_clock_forward(Leap(log_time, event.leap))
-        self._latest = int(batch.on(lambda c: not c.origin).log_time.max(initial=self._latest))
+            if event.records:
+                self.windows.begin(self._by_hand, log_time, self._clock_start)
+            elif event.records is not None:
+                self.windows.release(self._by_hand, log_time)
+        if len(log_times := batch.on(lambda c: not c.origin).log_time):
+            self._latest = max(self._latest, int(log_times.max()))
+            self._listening_since = self._listening_since or int(log_times[0])
         batch = self._without_repeats(batch)
         for trigger in self._testing:
             name = f"the trigger {trigger.options.id}"
@@ -249,10 +277,32 @@ class Watch:
             if id in self.triggers:
                 self.windows.fire(self.triggers[id], time, self._clock_start)
 
+    def turn(self, turns: Iterable[EpisodeTurn]) -> None:
+        """Begin and end the episodes of triggers."""
+        for id, turn in turns:
+            if turn.begins:
+                window = self.windows.begin(self.triggers[id], turn.time, self._clock_start)
+                window.is_whole = not turn.may_be_late(self._listening_since or turn.time)
+            else:
+                self.windows.release(self.triggers[id], turn.time)
+
+    def cut_off_episodes(self, now: int) -> None:
+        """End those that are going on. What follows of them will be others, and not complete."""
+        for window in self.windows.open:
+            window.cut_off(now)
+        for lasting in self._conditions.episodes.values():
+            lasting.begin_again(self.leaps.steady(now) + 1)
+
+    def label(self, windows: Iterable[Window]) -> None:
+        """Give windows that have ended the tags that were then in force."""
+        for window in (own for own in windows if own.tags is None):
+            window.tags = self.tag_history.at(window.end)
+
     def set_tag(self, change: TagChange) -> None:
         """Give a tag a value, which is a change only if it has another."""
         if self.tags.get(change.key, "") != change.value:
             self.tag_changes.append(change)
+            self.tag_history.add(change)
             self.tags[change.key] = change.value
 
     def interrupt(self, now: int) -> None:
@@ -262,6 +312,19 @@ class Watch:
             for owner in trigger.holding():
                 del trigger.edges[owner]
 
+    def restart(self, last: int, now: int) -> None:
+        """Learn that the node ended at one log time, and has started again by another."""
+        if now - last > BRIEF_ABSENCE:
+            self.interrupt(last)
+        self._note_absence()
+        for window in (own for own in self.windows.open if own.trigger == MANUAL):
+            window.cut_off(last)
+
+    def _note_absence(self) -> None:
+        self._listening_since = None
+        for lasting in self._conditions.episodes.values():
+            lasting.note_absence()
+
     def advance(self, now: int, is_interrupted: bool = False) -> None:
         """Learn that all messages up to this log time have been fed."""
         for trigger in self._testing:
@@ -270,8 +333,9 @@ class Watch:
         self._advance_conditions(now, is_interrupted)
 
     def _advance_conditions(self, now: int, is_interrupted: bool = False) -> None:
-        firings, changes = self._conditions.advance(now, is_interrupted)
+        firings, turns, changes = self._conditions.advance(now, is_interrupted)
         self.fire(firings)
+        self.turn(turns)
         for change in changes:
             self.set_tag(change)
         for name, follower in self._conditions.followers.items():
@@ -281,7 +345,12 @@ class Watch:
         """Learn that the clock went back, after this position."""
         self._advance_conditions(before)
         self._conditions.set_clock_back(now)
-        self._latest = now
+        self.cut_off_episodes(before)
+        for lasting in self._conditions.episodes.values():
+            lasting.begin_again(now)
+        self.label(self.windows.pending)
+        self.tag_history = TagHistory(None, self.tags)
+        self._latest = self._listening_since = now
         self.windows.close_all(last_position)
         self._clock_start = last_position
         for trigger in self._testing:
@@ -296,7 +365,9 @@ class Watch:
             "last_fired": self.windows.last_fired,
             "tags": self.tags,
             "tag_changes": self.tag_changes,
+            "tag_history": self.tag_history.changes,
             "latest": self._latest,
+            "listening_since": self._listening_since,
             "heard": list(self._heard),
             "clock_start": self._clock_start,
             "tests": {trigger.key: trigger.save() for trigger in self._testing},

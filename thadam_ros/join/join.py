@@ -36,7 +36,7 @@ from thadam_ros.system.disk import scratch_folder
 from thadam_ros.timing.gaps import Expiry
 from thadam_ros.timing.grid import Grid, check_grid
 from thadam_ros.timing.offsets import NO_STAMP, Axis, Moments, Offsets
-from thadam_ros.timing.timeline import places_in
+from thadam_ros.timing.timeline import Run, places_in
 
 log = logging.getLogger(__name__)
 
@@ -79,6 +79,26 @@ class JoinedBatch(NamedTuple):
     ages: list[pa.Array]
     is_selected: Mask
     moments: Moments | None
+
+
+class RunSamples(NamedTuple):
+    """Each input's samples in one run of a join that has a grid, by their `t` in nanoseconds."""
+
+    run: Run
+    axis: Axis
+    offsets: Offsets
+    """Those of the clock that `t` is on."""
+    indexes: list[SampleIndex]
+
+    def elapsed(self, steady: int) -> int:
+        """The `t` of a steady time."""
+        times = self.offsets.stamps_at(self.run.log_times(np.array([steady])))
+        return int(self.axis.elapsed(times)[0])
+
+    def log_time(self, elapsed: int) -> int:
+        """The log time of a `t`."""
+        time = self.axis.leaps.log_time(elapsed + self.axis.origin)
+        return int(self.offsets.log_times_at(np.array([time]))[0])
 
 
 @contextmanager
@@ -130,6 +150,22 @@ class Join:
     def clock_names(self) -> list[str]:
         """The clocks that its rows are on."""
         return sorted({own.name for own in self._clocks.values()})
+
+    def samples_in(self, recording: str, run: int) -> RunSamples | None:
+        """For a caller that has times of its own. It is None if the first input has none there."""
+        pairings = [own for own in self._pairings if _run_of(own.leader) == (recording, run)]
+        if not pairings:
+            return None
+        first = self.inputs[0].input
+        if pairings[1:]:
+            raise UsageError(
+                f"{first.table.dataset} has a row for each {first.levels[0]}; choose one of those"
+            )
+        series, partners = pairings[0]
+        clocks = self._clocks[recording, run]
+        offsets = series.offsets() if clocks.are_rows_on_stamps else Offsets()
+        indexes = [self._indexes[number][own] for number, own in enumerate(partners)]
+        return RunSamples(series.run, clocks.axis(clocks.are_rows_on_stamps), offsets, indexes)
 
     def _pairing(self, key: SeriesKey) -> Pairing:
         asset = dict(zip(self.inputs[0].input.levels, key.asset, strict=True))

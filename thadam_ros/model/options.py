@@ -127,6 +127,21 @@ parse_size = _quantity(_SIZES, "a size; write bytes, or a number and a unit, lik
 parse_count = _quantity(_COUNTS, "a count; write one like 5000 or 500k")
 
 
+def parse_signed_duration(value: object) -> int:
+    """`parse_duration`, for one that may have a sign."""
+    text = str(value).strip()
+    return -parse_duration(text[1:]) if text.startswith("-") else parse_duration(text.lstrip("+"))
+
+
+def parse_limit(value: object) -> int:
+    """`parse_duration`, for a limit that the word `none` lifts."""
+    return LATEST if _is_lifted(value) else parse_duration(value)
+
+
+def _is_lifted(limit: object) -> bool:
+    return isinstance(limit, str) and limit.strip().lower() == "none"
+
+
 def or_text(model: type[Options], key: str) -> BeforeValidator:
     """Lets plain text stand for a mapping that has that text under `key`."""
     return BeforeValidator(
@@ -221,8 +236,7 @@ def optional_duration(what: str, value: DurationLike | None) -> int | None:
 
 def optional_limit(what: str, value: DurationLike | None) -> int | None:
     """`optional_duration` for a limit, which the word `none` lifts."""
-    is_lifted = isinstance(value, str) and value.strip().lower() == "none"
-    return LATEST if is_lifted else optional_duration(what, value)
+    return LATEST if _is_lifted(value) else optional_duration(what, value)
 
 
 def parse_moment(value: object) -> Moment:

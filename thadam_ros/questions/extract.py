@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from thadam_ros.images.pixels import RAW_COLUMNS, holds_images, image_file
 from thadam_ros.model.columns import TIMESTAMP
 from thadam_ros.model.errors import UsageError, unread
-from thadam_ros.questions.images import RAW_COLUMNS, image_file
 from thadam_ros.questions.output import (
     Rows,
     check_new_folder,
@@ -23,8 +23,6 @@ from thadam_ros.source.needs import Beyond, Needed
 from thadam_ros.source.source import Source
 from thadam_ros.store.tables import StoredTable
 
-_IMAGE_COLUMNS = ({"format"}, {"encoding", "height", "width", "step", "is_bigendian"})
-
 
 def find_bulky(source: Source, topic: str, others: Sequence[str] = ()) -> tuple[StoredTable, bool]:
     """A topic's table, and whether it holds points and not images. `others` are loaded too."""
@@ -34,7 +32,7 @@ def find_bulky(source: Source, topic: str, others: Sequence[str] = ()) -> tuple[
     names = set(table.schema.names)
     is_scan = names >= set(SCAN_COLUMNS)
     has_points = is_scan or names >= set(CLOUD_COLUMNS)
-    if not (has_points or any(names >= columns for columns in _IMAGE_COLUMNS)):
+    if not (has_points or holds_images(names)):
         kinds = "an Image, a CompressedImage, a PointCloud2 or a LaserScan"
         raise UsageError(f"{topic} is not {kinds}; use export")
     if not is_scan and "data" not in names:

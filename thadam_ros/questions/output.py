@@ -264,6 +264,38 @@ def check_output(path: Path, inputs: Iterable[Path | None] = ()) -> None:
         raise UsageError(f"{path} is among a data folder's own files; write it elsewhere")
 
 
+def check_folder_output(path: Path, inputs: Iterable[Path]) -> None:
+    """Refuse a folder to write that is a file, has an input in it, or is a data folder's own."""
+    check_utf8(path)
+    real = path.resolve()
+    if real.exists() and not real.is_dir():
+        raise UsageError(f"{path} is a file; name a folder")
+    if any(own.resolve().is_relative_to(real) for own in inputs):
+        raise UsageError(f"{path} holds an input, and is not written over; name another folder")
+    if _is_kept_by_a_folder(real):
+        raise UsageError(f"{path} is among a data folder's own files; write it elsewhere")
+
+
+@contextmanager
+def replacing_folder(path: Path, overwrite: bool) -> Iterator[Path]:
+    """An empty folder that becomes `path`, synced and whole, if all goes well.
+
+    Only with `overwrite` does it take the place of one that has something in it.
+    """
+    real = path.resolve()
+    real.parent.mkdir(parents=True, exist_ok=True)
+    with scratch_folder(real.parent) as scratch:
+        (draft := scratch / "draft").mkdir()
+        yield draft
+        for own in (*draft.rglob("*"), draft):
+            disk.sync(own)
+        if overwrite and real.exists():
+            disk.swap_in(draft, real)
+        else:
+            draft.rename(real)
+        disk.sync(real.parent)
+
+
 def check_new_folder(folder: Path) -> None:
     """Refuse a folder to fill that has something in it."""
     if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):

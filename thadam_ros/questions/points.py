@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from thadam_ros.images.pixels import row_step
 from thadam_ros.model.arrays import (
     Array,
     Ints,
@@ -26,7 +27,6 @@ from thadam_ros.model.arrays import (
 from thadam_ros.model.columns import TIMESTAMP
 from thadam_ros.model.errors import UsageError, unread
 from thadam_ros.model.findings import some_of
-from thadam_ros.questions.images import row_step
 from thadam_ros.questions.output import Rows
 from thadam_ros.signals.columns import column_named
 from thadam_ros.signals.shapes import TableShape

@@ -43,7 +43,6 @@ from thadam_ros.source.type_changes import describe_types
 from thadam_ros.store.footers import log_time_range, recording_of
 from thadam_ros.store.tables import StoredTable, VersionFolder, old_names_of
 from thadam_ros.system.process import import_extra
-from thadam_ros.timing.timeline import intersection
 
 log = logging.getLogger(__name__)
 
@@ -73,6 +72,8 @@ _INCIDENTS = pa.schema(
         ("path", pa.string()),
         ("complete", pa.bool_()),
         ("_recording", pa.string()),
+        ("released", TIMESTAMP),
+        ("tags", pa.map_(pa.string(), pa.string())),
     ]
 )
 _READING = (
@@ -329,15 +330,13 @@ def _tags(source: Source) -> pa.Table:
 
 
 def _incidents(source: Source) -> pa.Table:
-    takes_all = not (source.selection.limits_recordings or source.selection.limits_time)
-    rows = []
-    for folder in source.folders:
-        for path, incident in folder.incidents(source.problems).items():
-            span = source.spans.get(incident.recording)
-            fired = span and span.timeline.stretches_between(incident.fired, incident.fired)
-            if takes_all or (span and fired and intersection(span.stretches, fired)):
-                place = {"path": _text(folder.tree.address(path)), "_recording": incident.recording}
-                rows.append(vars(incident) | place)
+    rows = [
+        vars(incident)
+        | {"path": _text(folder.tree.address(path)), "_recording": incident.recording}
+        for folder in source.folders
+        for path, incident in folder.incidents(source.problems).items()
+        if source.selects(incident)
+    ]
     return pa.Table.from_pylist(rows, _INCIDENTS)
 
 

@@ -45,7 +45,7 @@ class Announcer:
         """Publish a file or an incident that is in place."""
         facts: dict[str, Any] = {"path": str(self._root / news.path)}
         if isinstance(news, NewIncident):
-            keys = ("trigger", "fired", "start", "end", "complete")
+            keys = ("trigger", "fired", "start", "end", "complete", "tags")
             facts |= {key: getattr(news.facts, key) for key in keys}
             self._incidents.publish(String(data=json.dumps(facts)))
             return

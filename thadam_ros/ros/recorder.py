@@ -25,7 +25,7 @@ from typing import Any
 from rcl_interfaces.msg import SetParametersResult
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.task import Future
-from std_srvs.srv import Trigger
+from std_srvs.srv import SetBool, Trigger
 
 from thadam_ros.capture.builder import News
 from thadam_ros.capture.capture import Capture
@@ -94,6 +94,7 @@ class Recorder:
         node.create_service(Trigger, "~/snapshot", self._slow_service(self._snapshot))
         node.create_service(Trigger, "~/reload", self._slow_service(self._reload))
         node.create_service(Trigger, "~/trigger", lambda _, reply: self._trigger(reply))
+        node.create_service(SetBool, "~/record", self._record)
         node.create_service(Trigger, "~/pause", lambda _, reply: self._pause(True, reply))
         node.create_service(Trigger, "~/resume", lambda _, reply: self._pause(False, reply))
         node.add_on_set_parameters_callback(self._set_parameters)
@@ -209,6 +210,16 @@ class Recorder:
             reply.message = "fired; the incident is announced once its window has passed"
         else:
             reply.message = "the node is paused, and has nothing to keep; resume it first"
+        return reply
+
+    def _record(self, request: Any, reply: Any) -> Any:
+        self.drain()
+        try:
+            self._capture.record(request.data, self._now())
+            reply.success = True
+            reply.message = "recording" if request.data else "ended; its incident will be announced"
+        except ThadamError as error:
+            reply.message = str(error)
         return reply
 
     def _pause(self, paused: bool, reply: Any) -> Any:

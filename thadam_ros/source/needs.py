@@ -47,6 +47,8 @@ class Needed:
     """Whether it needs to know when each recording began and ended."""
     with_rows: bool = True
     """Whether it reads the files, and does not only list them for another reader."""
+    of_episodes: bool = False
+    """Whether a data folder that has episodes stands for those."""
     is_read: Callable[[str], bool] | None = None
     """Which tables' rows it reads, if it needs just the totals of the others that it names."""
 

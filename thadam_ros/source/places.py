@@ -7,10 +7,10 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
-from thadam_ros.model.errors import Problem
+from thadam_ros.model.errors import Code, Problem
 from thadam_ros.model.options import AnyPath, is_url
 from thadam_ros.source.folders import look_under_all
 from thadam_ros.source.needs import Needed
@@ -18,7 +18,11 @@ from thadam_ros.source.selection import Selection
 from thadam_ros.source.tail import with_tail
 from thadam_ros.source.uploads import UploadReader
 from thadam_ros.store.reader import FolderReader
+from thadam_ros.store.records import INCIDENTS
 from thadam_ros.system.disk import Scratch
+
+if TYPE_CHECKING:
+    from thadam_ros.source.buckets import Bucket
 
 
 @dataclass(frozen=True)
@@ -52,20 +56,46 @@ class Places:
             return str([*self.urls, *self.paths][0])
         return os.path.commonpath(list(map(os.path.abspath, self.paths)))
 
-    def look(self, scratch: Scratch) -> Contents:
-        """What is there. The bags of a URL are fetched into `scratch`."""
+    def look(self, scratch: Scratch, for_episodes: bool = False) -> Contents:
+        """What is there. The bags of a URL are fetched into `scratch`.
+
+        If it looks `for_episodes`, those that a data folder has take its place.
+        """
         contents = Contents(*look_under_all(self.paths)) if self.paths else Contents([], [])
         for url in self.urls:
-            from thadam_ros.source.buckets import Bucket  # Arrow's datasets are slow to import.
-
-            bucket = Bucket(url, self.access, scratch)
+            bucket = self._bucket(url, scratch, contents)
             known = {own.label for own in contents.folders}
             contents.folders += [own for own in bucket.folders if own.label not in known]
-            contents.problems += bucket.problems
-            if bucket.bags:
-                contents.bag_paths.append(bucket.bags)
-                contents.fetched[bucket.bags] = url
+            contents.bag_paths += [bucket.bags] if bucket.bags else []
+        for folder in list(contents.folders) if for_episodes else ():
+            self._take_episodes(folder, scratch, contents)
         return contents
+
+    def _bucket(self, url: str, scratch: Scratch, contents: Contents) -> Bucket:
+        from thadam_ros.source.buckets import Bucket  # Arrow's datasets are slow to import.
+
+        bucket = Bucket(url, self.access, scratch)
+        contents.problems += bucket.problems
+        if bucket.bags:
+            contents.fetched[bucket.bags] = url
+        return bucket
+
+    def _take_episodes(self, folder: FolderReader, scratch: Scratch, contents: Contents) -> None:
+        damaged: list[Problem] = []
+        incidents = folder.incidents(damaged).items()
+        paths = [path for path, own in incidents if own.released is not None]
+        if not paths:
+            return
+        if not folder.tree.is_local:
+            fetched = self._bucket(f"{folder.label}/{INCIDENTS}", scratch, contents).bags
+            paths = [fetched / path.name for path in paths if fetched]
+        contents.folders.remove(folder)
+        contents.bag_paths += paths
+        unfinished = [own.problem for own in folder.unfinished()]
+        if not unfinished and folder.has_uncut_incidents():
+            message = f"the node on {folder.label} has yet to write an incident; ask again later"
+            unfinished = [Problem(Code.UNFINISHED, message)]
+        contents.problems += [*damaged, *unfinished]
 
 
 @dataclass

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -125,6 +126,11 @@ class Selection:
         """Whether it may leave some recordings out."""
         return bool(self.recordings or self.tags or self.runs)
 
+    def has_tags(self, tags: Mapping[str, str]) -> bool:
+        """Whether what has these tags is selected by its own."""
+        wanted = _values_by_key(self.tags).items()
+        return all(key in tags and values & {"", tags[key]} for key, values in wanted)
+
     def chosen(self, recordings: Sequence[RecordingInfo]) -> list[RecordingInfo]:
         """The recordings that it names, or all."""
         named = {
@@ -159,6 +165,27 @@ class Selection:
         return Span(timeline, stretches_of(timeline, self.start, self.end, self.last, within))
 
 
+def _values_by_key(wanted: Sequence[str]) -> dict[str, set[str]]:
+    values: dict[str, set[str]] = {}
+    for text in wanted:
+        key, _, value = text.partition("=")
+        values.setdefault(key.strip(), set()).add(value.strip())
+    return values
+
+
+def changes_by_recording(tags: pa.Table) -> defaultdict[bytes, list[TagChange]]:
+    """The changes in a table of tags, by the key of their recording."""
+    changes = defaultdict[bytes, list[TagChange]](list)
+    for name, change in zip(tags["_recording"].to_pylist(), changes_in(tags), strict=True):
+        changes[RecordingId.named(name).key].append(change)
+    return changes
+
+
+def steady_time_of(change: TagChange, timeline: Timeline) -> int:
+    """From when a change holds. One that labels a whole recording has always held."""
+    return -LATEST if change.position <= 0 else timeline.steady_at(change.position, change.log_time)
+
+
 def tagged_stretches(
     tags: pa.Table, timelines: Mapping[str, Timeline], wanted: Sequence[str]
 ) -> dict[str, Stretches]:
@@ -166,16 +193,11 @@ def tagged_stretches(
 
     Several values for one key mean any of them. Raises UsageError if no recording did.
     """
-    values: dict[str, set[str]] = {}
-    for text in wanted:
-        key, _, value = text.partition("=")
-        values.setdefault(key.strip(), set()).add(value.strip())
-    changes: dict[bytes, list[TagChange]] = {}
-    for name, change in zip(tags["_recording"].to_pylist(), changes_in(tags), strict=True):
-        changes.setdefault(RecordingId.named(name).key, []).append(change)
+    values = _values_by_key(wanted)
+    changes = changes_by_recording(tags)
     found: dict[str, Stretches] = {}
     for name, timeline in timelines.items():
-        own = changes.get(RecordingId.named(name).key, [])
+        own = changes[RecordingId.named(name).key]
         each = [
             _holding(name, timeline, [change for change in own if change.key == key], values[key])
             for key in values
@@ -197,10 +219,7 @@ def _holding(
     """When one key had any of these values. An empty one stands for every value."""
     # Releases up to 0.2 repeated a tag's value where the clock went back.
     turns = [next(same) for _, same in groupby(changes, attrgetter("value"))]
-    starts = [
-        -LATEST if own.position <= 0 else timeline.steady_at(own.position, own.log_time)
-        for own in turns
-    ]
+    starts = [steady_time_of(own, timeline) for own in turns]
     if starts != sorted(starts):
         raise UsageError(
             f"the clock of {name} went back between two values of the tag {turns[0].key}, with too "

@@ -44,6 +44,7 @@ from thadam_ros.source.rows import TIMING_COLUMNS, RunRows, by_run, in_time_orde
 from thadam_ros.source.selection import Selection, Span, tagged_stretches
 from thadam_ros.source.timelines import timeline_of
 from thadam_ros.source.type_changes import describe_types, refuse_columns_of_one_type
+from thadam_ros.store.attachments import Incident
 from thadam_ros.store.reader import FolderReader, RecordingInfo, oldest_first
 from thadam_ros.store.tables import StoredTable, matching_tables, only_table
 from thadam_ros.store.unfinished import Unfinished
@@ -119,7 +120,7 @@ class Source(Closing):
         If it `is_judged`, a damaged file is one more problem, where it would be an error.
         """
         if not self._bag:
-            self.contents = self.places.look(self._scratch)
+            self.contents = self.places.look(self._scratch, needed.of_episodes)
         self.has_bags = bool(self.contents.bag_paths)
         self.problems += self.contents.problems
         self.folders = self.contents.readers(self.selection, needed, self._scratch)
@@ -266,6 +267,18 @@ class Source(Closing):
         return tags.set_column(
             tags.schema.names.index("_recording"), "_recording", pa.array(own, pa.string())
         )
+
+    def selects(self, incident: Incident) -> bool:
+        """Whether an incident of a data folder is selected: by its tags, and by when it fired."""
+        selection = self.selection
+        if not (selection.limits_recordings or selection.limits_time):
+            return True
+        span = self.spans.get(incident.recording)
+        if not span or (incident.tags is not None and not selection.has_tags(incident.tags)):
+            return False
+        stretches = (span if incident.tags is None else selection.span_of(span.timeline)).stretches
+        fired = span.timeline.stretches_between(incident.fired, incident.fired)
+        return bool(intersection(stretches, fired))
 
     @property
     def has_runs(self) -> bool:

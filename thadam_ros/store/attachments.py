@@ -10,19 +10,20 @@ import json
 import uuid
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
+from functools import cache
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pydantic import Field
+from pydantic import Field, TypeAdapter
 
 from thadam_ros.model.batch import RecordingId
 from thadam_ros.model.columns import TIMESTAMP
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.store.folder import STAGING, Folder
 from thadam_ros.store.footers import file_name, numbers_in
-from thadam_ros.store.records import TAGS, Attachment, Changes
+from thadam_ros.store.records import FACTS_FILE, TAGS, Attachment, Changes
 from thadam_ros.store.tree import FileTree
 from thadam_ros.system import disk
 
@@ -100,7 +101,31 @@ class Incident:
     recording: Annotated[str, Field(pattern=r"-([0-9a-f]{2})+$")]
     key: str
     """A hash of what it was cut for."""
+    tags: dict[str, str] | None = None
+    """Those that were in force at its end. Releases up to 0.2 did not record them."""
+    released: int | None = None
+    """If it is an episode, when its condition ceased to hold."""
+
+    @classmethod
+    def decode(cls, content: bytes) -> Incident:
+        """The one that a `FACTS_FILE` describes. Raises ValueError."""
+        return _adapter().validate_json(content)
 
     def encode(self) -> bytes:
         """The content of its `FACTS_FILE`."""
         return json.dumps(asdict(self), indent=2).encode()
+
+
+@cache
+def _adapter() -> TypeAdapter[Incident]:
+    return TypeAdapter(Incident)
+
+
+def incident_at(bag: Path | None) -> Incident | None:
+    """What a bag, or one split of it, says of itself if it is an incident. Raises ThadamError."""
+    if bag is None or not (path := (bag if bag.is_dir() else bag.parent) / FACTS_FILE).exists():
+        return None
+    try:
+        return Incident.decode(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise ThadamError(f"{path} cannot be read") from error

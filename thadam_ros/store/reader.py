@@ -19,7 +19,6 @@ from typing import TypeVar
 
 import pyarrow as pa
 from pyarrow.fs import FileType
-from pydantic import TypeAdapter
 
 from thadam_ros.model.batch import START, RecordingId
 from thadam_ros.model.columns import PARTITION
@@ -61,7 +60,13 @@ from thadam_ros.store.records import (
 )
 from thadam_ros.store.tables import StoredTable, VersionFolder
 from thadam_ros.store.tree import FileTree, StoreError
-from thadam_ros.store.unfinished import Unfinished, recovery_needed, slowest_cursor, unfinished_work
+from thadam_ros.store.unfinished import (
+    Unfinished,
+    has_uncut_incidents,
+    recovery_needed,
+    slowest_cursor,
+    unfinished_work,
+)
 from thadam_ros.system import disk
 from thadam_ros.timing.survey import Survey
 
@@ -209,6 +214,10 @@ class FolderReader:
             # With no catalog to say how much of it is in tables, any WAL may hold more.
             return [Unfinished(None, recovery_needed(self.root))]
         return left or []
+
+    def has_uncut_incidents(self) -> bool:
+        """Whether a trigger has fired, and its incident is not written yet."""
+        return self._ask(has_uncut_incidents, False)
 
     def tables(self, dataset: str = "", damaged: list[Problem] | None = None) -> list[StoredTable]:
         """The tables that have files, or just those of one dataset.
@@ -382,13 +391,12 @@ class FolderReader:
 
     def incidents(self, damaged: list[Problem]) -> dict[Path, Incident]:
         """Those that it has now, by their bags. One that cannot be read goes into `damaged`."""
-        adapter = TypeAdapter(Incident)
         found = {}
         self.tree.list_ahead([self.root / INCIDENTS], is_deep=True)
         for path in self.tree.glob(self.root / INCIDENTS, f"*/{FACTS_FILE}", is_strict=True):
             try:
                 with suppress(FileNotFoundError):
-                    found[path.parent] = adapter.validate_json(self.tree.read(path))
+                    found[path.parent] = Incident.decode(self.tree.read(path))
             except (OSError, ValueError):
                 damaged.append(
                     unread(None, f"{path} cannot be read, so its incident is not listed")

@@ -28,6 +28,8 @@ CARRIED = "rows:"
 REBUILT = "rebuilt"
 """The `settings` of a checkpoint that was made from footers, after the catalog was lost."""
 FACTS_FILE = "incident.json"
+EPISODE_KEY = "episode:"
+"""How the key of an incident begins that is an episode."""
 
 
 class TableKey(NamedTuple):

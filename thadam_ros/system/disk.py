@@ -122,6 +122,24 @@ def exchange(first: Path, second: Path) -> None:
         raise OSError(code, os.strerror(code), str(second))
 
 
+def swap_in(new: Path, old: Path) -> None:
+    """Put a folder in another's place, and that one beside where the first was.
+
+    It takes one step wherever the file system can `exchange`.
+    """
+    try:
+        exchange(new, old)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP):
+            raise
+        aside = old.rename(new.with_name(f"{new.name}-old"))
+        try:
+            new.rename(old)
+        except BaseException:
+            aside.rename(old)
+            raise
+
+
 def discard(path: Path) -> None:
     """Remove a file that nothing depends on, if that can be done."""
     with suppress(OSError):

@@ -47,7 +47,9 @@ class RawRows:
         definitions: Definitions,
         choose: Callable[[pa.Schema], Sequence[str]],
         saved: Sequence[Any] = (),
+        with_blobs: bool = False,
     ) -> None:
+        self._with_blobs = with_blobs
         self._topic = topic
         self._context = passing_context(definitions)
         self._choose = choose
@@ -109,7 +111,8 @@ class RawRows:
         readable = [sample for sample in samples if not sample.problem]
         if not readable:
             raise UsageError(f"{self._topic} cannot be read: {samples[0].problem}")
-        options = _options_for([own for own in readable if own.decode == readable[-1].decode])
+        alike = [own for own in readable if own.decode == readable[-1].decode]
+        options = _options_for(alike, self._with_blobs)
         if self._dataset and options == self._options:
             return
         self._dataset = None
@@ -134,8 +137,9 @@ def describe_type(channel: Channel, definitions: Definitions) -> tuple[pa.Schema
     return schema_of((*plan.columns, *TRAILING_COLUMNS)), plan.constants_in(sample.message)
 
 
-def _options_for(samples: list[TopicSample]) -> DatasetOptions:
-    return dataset_options(proposal_for(samples[0].channel.topic, samples, GenerationOptions()))
+def _options_for(samples: list[TopicSample], with_blobs: bool = False) -> DatasetOptions:
+    generation = GenerationOptions(with_blobs)
+    return dataset_options(proposal_for(samples[0].channel.topic, samples, generation))
 
 
 def _keeping(used: list[FieldOptions], options: DatasetOptions) -> DatasetOptions:
@@ -158,7 +162,7 @@ def _why_unreadable(sample: TopicSample, options: DatasetOptions) -> str | None:
         return "it has both ROS and JSON messages"
     if sample.message:
         # A frame only tells sensors apart, which a type can do without.
-        own = {"header.frame_id", *(field.name for field in _options_for([sample]).fields)}
+        own = {"header.frame_id", *(field.name for field in _options_for([sample], True).fields)}
         for field in options.fields:
             if field.name not in own:
                 return f"one of its types, {sample.channel.type_name}, has no {field.name}"

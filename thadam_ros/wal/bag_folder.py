@@ -14,6 +14,7 @@ import yaml
 from mcap.writer import CompressionType, Writer
 
 from thadam_ros.bags import mcap_format as mcap
+from thadam_ros.bags.discovery import split_number
 from thadam_ros.bags.mcap_reader import McapSplit
 from thadam_ros.bags.split import BagContents
 from thadam_ros.model.batch import Channel, Message
@@ -46,6 +47,23 @@ def write_bag(folder: Path, name: str, messages: Iterable[Message]) -> None:
                 inner.add(message)
         for writer in filter(None, (inner, outer)):
             writer.finish()
+
+
+def join_bags(folder: Path, name: str, parts: Sequence[Path]) -> None:
+    """Make one new bag of several that `write_bag` has written. It shares their files."""
+    folder.mkdir()
+    found = [
+        (path, _contents(path))
+        for part in parts
+        for path in sorted(part.glob("*.mcap"), key=lambda path: split_number(path) or 0)
+    ]
+    splits = {}
+    for number, (path, contents) in enumerate([own for own in found if own[1].counts] or found[:1]):
+        disk.link_or_copy(path, split := folder / f"{name}_{number}.mcap")
+        splits[split] = contents
+    if inner := [part / OTHERS_BAG for part in parts if (part / OTHERS_BAG).is_dir()]:
+        join_bags(folder / OTHERS_BAG, OTHERS_BAG, inner)
+    finish_bag(folder, splits)
 
 
 class _BagWriter:

@@ -29,6 +29,8 @@ class Ring(Wal):
         """The windows of the incidents that are not cut yet. Their files are the last to go."""
         self.topics: set[str] = set()
         """Those that this process has been given."""
+        self.last_time = 0
+        """The latest log time in the last frame that this process has given it."""
         self._counts = topics
         self.configure(max_disk, main)
 
@@ -38,6 +40,7 @@ class Ring(Wal):
         self._spare = _SPARE_WAL_FILES * main.file_bytes
 
     def append(self, messages: Received) -> None:
+        self.last_time = max(messages.log_time)
         super().append(messages)
         for topic, count in messages.by_topic().items():
             self._counts[topic].stored += count

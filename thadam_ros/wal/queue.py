@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from thadam_ros.model.counts import TopicCounts
 from thadam_ros.model.errors import ThadamError
-from thadam_ros.model.times import SECOND
+from thadam_ros.model.times import LATEST, SECOND
 from thadam_ros.system.disk import NoRoomError
 from thadam_ros.wal.log import Wal
 from thadam_ros.wal.options import FsyncInterval
@@ -136,6 +136,11 @@ class WalQueue:
         """A snapshot, which any thread may take."""
         errors = (self.drop_reason, self.sync_error, self.spool_error)
         return QueueStatus(self.queued_bytes, self.writing_since, *errors)
+
+    def queued_since(self) -> int:
+        """The first log time that waits for the disk, or LATEST."""
+        with self._changed:
+            return min(self._queue[0].messages.log_time, default=LATEST) if self._queue else LATEST
 
     def wait(self, timeout: float) -> bool:
         """Whether all that was put before this call has been written or dropped in time."""

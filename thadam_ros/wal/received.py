@@ -154,6 +154,8 @@ class Event(BaseModel, defer_build=True):
     """If the tags are the pipeline's own, the keys of all that it has now."""
     fired: dict[str, int] = {}
     pauses: bool = False
+    records: bool | None = None
+    """Whether an episode is begun by hand, or is ended."""
     leap: int = 0
     """How far the wall clock was set forward, just after the event's log time."""
 

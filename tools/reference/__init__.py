@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from tools.reference import commands, pipeline_keys, python_api
+from tools.reference import commands, dataset_keys, pipeline_keys, python_api
 
 FOLDER = Path(__file__).resolve().parents[2] / "docs/reference"
 _NOTICE = "<!-- Generated from the source by `make docs`. Edit the source, and not this page. -->"
@@ -12,7 +12,12 @@ _NOTICE = "<!-- Generated from the source by `make docs`. Edit the source, and n
 
 def pages() -> dict[Path, str]:
     """Each page's path, and the text that it should have."""
-    makers = {"commands": commands, "pipeline": pipeline_keys, "python": python_api}
+    makers = {
+        "commands": commands,
+        "pipeline": pipeline_keys,
+        "lerobot": dataset_keys,
+        "python": python_api,
+    }
     return {
         FOLDER / f"{name}.md": "\n\n".join([_NOTICE, *maker.paragraphs()]) + "\n"
         for name, maker in makers.items()

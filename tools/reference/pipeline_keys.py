@@ -13,7 +13,16 @@ from pydantic.fields import FieldInfo
 from thadam_ros.config.file import PipelineFile, model_with
 from thadam_ros.config.sources import Instant
 from thadam_ros.datasets.options import PointerText
-from thadam_ros.model.options import Count, Duration, Options, Size, Type, parse_duration
+from thadam_ros.model.options import (
+    Count,
+    Duration,
+    Options,
+    Size,
+    Type,
+    parse_duration,
+    parse_limit,
+    parse_signed_duration,
+)
 from thadam_ros.store.options import seconds_or_duration
 from thadam_ros.transforms.kinds import BUILT_IN
 from tools.reference.markdown import link, listed, table
@@ -52,6 +61,8 @@ def _parser_of(annotated: Any) -> Any:
 _PARSED_TYPES = {
     _parser_of(Duration): "duration",
     seconds_or_duration: "duration",
+    parse_limit: "duration",
+    parse_signed_duration: "duration",
     _parser_of(Size): "size",
     _parser_of(Count): "count",
     _parser_of(Instant): "time",
@@ -79,7 +90,12 @@ def paragraphs() -> Iterator[str]:
             if "kind" in model.model_fields:
                 yield f"### `kind: {get_args(model.model_fields['kind'].annotation)[0]}`"
             yield inspect.cleandoc(model.__doc__ or "")
-            yield table(_HEADINGS, _rows(model))
+            yield table_of_keys(model)
+
+
+def table_of_keys(model: Model) -> str:
+    """A row for each key of a mapping, at any depth."""
+    return table(_HEADINGS, _rows(model))
 
 
 def _rows(model: Model, prefix: str = "") -> Iterator[Row]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import re
 import struct
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -18,20 +19,36 @@ _NAMED = re.compile(r"(rgba|bgra|rgb|bgr|mono|bayer_[a-z]{4})(8|16)")
 _CHANNELS = {"rgb": 3, "bgr": 3, "rgba": 4, "bgra": 4}
 _OPENCV = re.compile(r"(8[US]|16[US]|32[SF]|64F)C(\d{0,3})")
 RAW_COLUMNS = ["encoding", "height", "width", "step", "is_bigendian"]
+ImageMessage = dict[str, Any]
+"""`data`, and either the `RAW_COLUMNS` or `format`."""
 _DEPTH_HEAD = struct.Struct("<iff")
 """What `compressedDepth` has before its image: a format, and two numbers that give metres."""
 _RVL_HEAD = struct.Struct("<II")
 _MAX_PIXELS = 2**27
 
 
-def image_file(message: dict[str, Any]) -> tuple[str, bytes]:
+def holds_images(columns: Collection[str]) -> bool:
+    """Whether these are the columns of an Image or a CompressedImage."""
+    return "format" in columns or set(columns) >= set(RAW_COLUMNS)
+
+
+def image_file(message: ImageMessage) -> tuple[str, bytes]:
     """The extension and the content for a message of either type. Raises ValueError."""
     if message.get("encoding") is not None:
-        return _encoded(_pixels(message), message["encoding"])
+        return _encoded(raw_pixels(message), message["encoding"])
     content = bytes(message["data"] or b"")
-    if "compresseddepth" in (message["format"] or "").lower() and not _extension_of(content):
-        return _depth(content, message["format"])
-    return _extension_of(content) or "bin", content
+    if not is_compressed_depth(message):
+        return extension_of(content) or "bin", content
+    is_float = message["format"].startswith("32FC1")
+    if not is_float and extension_of(image := content[_DEPTH_HEAD.size :]) == "png":
+        return "png", image
+    return _encoded(depth_pixels(message), "32FC1" if is_float else "16UC1")
+
+
+def is_compressed_depth(message: ImageMessage) -> bool:
+    """Whether it has the form of the transport `compressedDepth`."""
+    is_named = "compresseddepth" in (message["format"] or "").lower()
+    return is_named and not extension_of(message["data"] or b"")
 
 
 def row_step(declared: int, rows: int, row_bytes: int, size: int) -> int:
@@ -48,7 +65,8 @@ def row_step(declared: int, rows: int, row_bytes: int, size: int) -> int:
     return declared
 
 
-def _extension_of(content: bytes) -> str | None:
+def extension_of(content: bytes) -> str | None:
+    """That of the format which some bytes begin as."""
     return next((name for magic, name in _MAGICS.items() if content.startswith(magic)), None)
 
 
@@ -67,22 +85,20 @@ def _pillow() -> Any:
     return import_extra("PIL.Image", "pillow", "reading and writing PNG")
 
 
-def _depth(content: bytes, form: str) -> tuple[str, bytes]:
-    """Millimetres as a 16-bit PNG, or the metres of a `32FC1` image, with NaN for no depth."""
+def depth_pixels(message: ImageMessage) -> Array:
+    """Millimetres, or the metres of a `32FC1` image with NaN for no depth. Raises ValueError."""
+    content = message["data"] or b""
     image = content[_DEPTH_HEAD.size :]
-    is_png = _extension_of(image) == "png"
-    is_float = form.startswith("32FC1")
-    if is_png and not is_float:
-        return "png", image
-    if not (is_png or form.rstrip().endswith("rvl")):
+    is_png = extension_of(image) == "png"
+    if not (is_png or message["format"].rstrip().endswith("rvl")):
         raise ValueError("its compressedDepth data is neither PNG nor RVL")
     values = _png_pixels(image) if is_png else _rvl_pixels(image)
-    if not is_float:
-        return _encoded(values, "16UC1")
+    if not message["format"].startswith("32FC1"):
+        return values
     _, scale, offset = _DEPTH_HEAD.unpack_from(content)
     with np.errstate(all="ignore"):
         metres = np.where(values > 0, scale / (values - np.float64(offset)), np.nan)
-    return _encoded(metres.astype(np.float32), "32FC1")
+    return metres.astype(np.float32)
 
 
 def _png_pixels(content: bytes) -> Array:
@@ -124,7 +140,7 @@ def _rvl_numbers(content: bytes) -> Ints:
     return np.bincount(owners_of(lengths), parts).astype(np.int64)
 
 
-def _pixels(message: dict[str, Any]) -> Array:
+def raw_pixels(message: ImageMessage) -> Array:
     """Rows, columns and any channels. An encoding that is not known gives all of its bytes."""
     height = message["height"]
     step = message["step"]

@@ -1,0 +1,1 @@
+"""Images: their pixels, finding them in a source, and video."""
