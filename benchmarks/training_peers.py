@@ -40,7 +40,7 @@ def bare(bag: str, out: Path) -> None:
         stream.width, stream.height, stream.pix_fmt = 640, 480, "yuv420p"
     for number, (_, pictures) in enumerate(frames(bag)):
         for name, video in videos.items():
-            frame = to_yuv.reformat(pictures[name], format="yuv420p")
+            frame = to_yuv.reformat(pictures[name], format="yuv420p", dst_color_range="MPEG")
             frame.pts, frame.pict_type = number, 0
             video.mux(video.streams[0].encode(frame))
     for video in videos.values():

@@ -173,6 +173,18 @@ def test_the_last_command_of_one_demonstration_is_not_the_first_of_the_next(expo
     dataset.assert_episode(1, messages, frame_times(4.007, 7))
 
 
+def test_commands_that_begin_late_are_waited_for(export):
+    messages = robot(action=unless(command, 3, 5.2))
+    status, _, err, dataset = export(messages)
+    assert (status, "begins only at 5.207 s" in err) == (0, True)
+    dataset.assert_episode(1, messages, frame_times(5.207, 7))
+
+
+def test_commands_that_come_in_a_burst_hold(export):
+    messages = robot(12, [(1, 11)], action=unless(unless(command, 0.1, 8.5), 10.5, 99))
+    export(messages).dataset.assert_episode(0, messages, frame_times(1, 11))
+
+
 def test_a_command_that_is_sent_on_change_holds(export):
     messages = robot(
         action=lambda time: command(time) if ms_of(time) in (7, 1507, 1527, 6007) else None

@@ -47,6 +47,8 @@ FAULTS = {
     "camera stops": ({"camera": unless(jpeg, 6, 99)}, "/front is silent after 5.968 s"),
     "camera is out at the start": ({"camera": unless(jpeg, 3.5, 5.5)}, "/front is silent after 3.489 s"),
     "commands stop": ({"action": unless(command, 5.5, 99)}, "/arm/commands is silent after 5.487 s"),
+    "commands never come": ({"action": unless(command, 3.1, 99)}, "/arm/commands is silent after 3.087 s"),
+    "commands stop at once": ({"action": unless(command, 4.2, 99)}, "/arm/commands is silent after 4.187 s"),
     "joint is missing": ({"state": between(5.2, 5.6, lambda t: joints(t, NAMES[:2]), joints)}, "/joint_states.position[wrist] is silent after 5.192 s"),
     "command is NaN": ({"action": between(5.2, 5.3, lambda t: command(t, [1, math.nan]), command)}, "/arm/commands.data[1] is null or not finite at 5.233 s"),
     "command is huge": ({"action": between(5.2, 5.3, lambda t: command(t, [1e300, 1]), command)}, "/arm/commands.data[0] is null or not finite"),

@@ -141,6 +141,8 @@ class Join:
             for i, one in enumerate(inputs)
         ]
         self._pairings = list(map(self._pairing, sorted(self.inputs[0].series)))
+        runs = groupby(self._pairings, lambda own: _run_of(own.leader))
+        self._by_run = {run: list(own) for run, own in runs}
         self._clocks = self._choose_clocks()
         self._warn_of_untimed()
         self._rows = self._grid_rows(self._grid) if self._grid else self._own_rows()
@@ -153,8 +155,7 @@ class Join:
 
     def samples_in(self, recording: str, run: int) -> RunSamples | None:
         """For a caller that has times of its own. It is None if the first input has none there."""
-        pairings = [own for own in self._pairings if _run_of(own.leader) == (recording, run)]
-        if not pairings:
+        if not (pairings := self._by_run.get((recording, run))):
             return None
         first = self.inputs[0].input
         if pairings[1:]:
@@ -178,8 +179,8 @@ class Join:
     def _choose_clocks(self) -> dict[tuple[str, int], RunClocks]:
         names = [one.input.table.dataset for one in self.inputs]
         return {
-            run: choose_clocks(names, list(own), self._options.clock, bool(self._grid), self._tell)
-            for run, own in groupby(self._pairings, lambda own: _run_of(own.leader))
+            run: choose_clocks(names, own, self._options.clock, bool(self._grid), self._tell)
+            for run, own in self._by_run.items()
         }
 
     def _warn_of_untimed(self) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -28,14 +28,14 @@ from thadam_ros.training.config import DatasetConfig
 from thadam_ros.training.dataset import INFO_FILE, DatasetWriter
 from thadam_ros.training.episodes import Episode, find_episodes
 from thadam_ros.training.features import TASK, elements_of, expressions_of
-from thadam_ros.training.frames import Frames, LeftOutError, Sampler, sampling, stretches_of
+from thadam_ros.training.frames import Frames, LeftOutError, Sampler, sampling
 
 log = logging.getLogger(__name__)
 
 SOURCES_FILE = "meta/sources.parquet"
 REPEATS = "repeats."
 AGE = "age."
-_SHORTEST_STRETCH = SECOND
+_FEWEST_SECONDS = 1
 _ACCOUNT = [
     ("episode_index", pa.int64()),
     ("recording", pa.string()),
@@ -86,7 +86,7 @@ def export_dataset(source: Source, config: DatasetConfig, path: Path, overwrite:
         if not (episodes := find_episodes(source, finder)):
             why = f"{config.episodes} never holds" if finder else "the selection is empty"
             raise UsageError(f"there is no episode, as {why}")
-        sampler = stack.enter_context(sampling(tables, config, elements))
+        sampler = stack.enter_context(sampling(tables, config, elements, episodes))
         draft = stack.enter_context(replacing_folder(path, overwrite))
         names = {
             key: [element.name for element in elements[key]]
@@ -178,24 +178,17 @@ class _Export:
         while stretch := next((own for own in self._stretches(frames) if own.start >= done), None):
             if self._add(frames, stretch, task):
                 done = stretch.stop
-        causes = list(dict.fromkeys(why for _, why in _gaps_in_held(frames)))
+        causes = frames.causes()
         if not done:
             raise LeftOutError(causes[0] if causes else "it has no frame")
         return causes
 
-    def _stretches(self, frames: Frames) -> Iterator[range]:
+    def _stretches(self, frames: Frames) -> list[range]:
         """The frames that make episodes, by the gaps that are known so far."""
-        is_good = np.ones(len(frames.times), bool)
-        for gap, _ in frames.gaps:
-            is_good[gap.start : gap.stop] = False
-        is_broken = bool(_gaps_in_held(frames))
-        if is_broken and self._config.on_gap == "skip":
-            return
-        least = _SHORTEST_STRETCH * self._config.rate / SECOND if is_broken else 1
-        held = _held(frames)
-        yield from (
-            own for own in stretches_of(is_good) if len(own) >= least and _overlap(own, held)
-        )
+        if not frames.causes():
+            return frames.good_stretches()
+        stretches = frames.good_stretches() if self._config.on_gap == "split" else []
+        return [own for own in stretches if len(own) >= self._config.rate * _FEWEST_SECONDS]
 
     def _add(self, frames: Frames, stretch: range, task: str | None) -> bool:
         """Whether it was added. If not, its frames have one more gap."""
@@ -226,23 +219,3 @@ class _Export:
         self._writer.add(values, tasks, shots)
         self._rows.append(row)
         return True
-
-
-def _held(frames: Frames) -> range:
-    """The frames that are not in the margins of an incident."""
-    episode = frames.episode
-    first = frames.samples.elapsed(max(episode.held[0], episode.start))
-    last = frames.samples.elapsed(min(episode.held[1], episode.end))
-    times = frames.times
-    return range(int(np.searchsorted(times, first)), int(np.searchsorted(times, last, "right")))
-
-
-def _overlap(first: range, second: range) -> bool:
-    return max(first.start, second.start) < min(first.stop, second.stop)
-
-
-def _gaps_in_held(frames: Frames) -> list[tuple[range, str]]:
-    held = _held(frames)
-    return sorted(
-        (own for own in frames.gaps if _overlap(own[0], held)), key=lambda own: own[0].start
-    )

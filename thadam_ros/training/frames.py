@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,24 +13,20 @@ from thadam_ros.evaluation.columns import Column, join_input, sample_key, values
 from thadam_ros.evaluation.tables import Tables
 from thadam_ros.join.join import Join, JoinOptions, RunSamples, joined
 from thadam_ros.join.matching import match
-from thadam_ros.join.neighbours import Neighbours, SampleIndex
 from thadam_ros.model.arrays import Array, Ints, Mask, floats_of, is_null, to_numpy
 from thadam_ros.model.findings import format_span
 from thadam_ros.model.times import LATEST, SECOND, format_time
 from thadam_ros.signals.shapes import TableShape
-from thadam_ros.timing.gaps import GAP_FACTOR, Cadence, Period, RisingTimes
+from thadam_ros.timing.gaps import Period
 from thadam_ros.timing.grid import Grid
 from thadam_ros.timing.leaps import Leaps
-from thadam_ros.timing.losses import SHORTEST_GAP
 from thadam_ros.training.config import DatasetConfig
 from thadam_ros.training.episodes import Episode
 from thadam_ros.training.features import TASK, Element
+from thadam_ros.training.feeds import PROMPT, Feed, Stream
 
 LONGEST_EPISODE = 2048 * SECOND
 """Beyond this, LeRobot's float32 timestamps miss their frames."""
-PROMPT = SECOND
-"""A stream whose next sample comes this soon after an episode's start is taken to start with it."""
-_NEAR_SAMPLES = 100
 
 
 class LeftOutError(Exception):
@@ -45,6 +40,8 @@ class Frames:
     episode: Episode
     samples: RunSamples
     times: Ints
+    held: range
+    """The frames that are not in the margins of an incident."""
     waited_for: str | None = None
     """What made it begin well after its start."""
     values: dict[str, Array] = field(default_factory=dict)
@@ -62,37 +59,41 @@ class Frames:
         """A time for people."""
         return f"{time / SECOND:.3f} s ({format_time(self.samples.log_time(time))})"
 
+    def causes(self) -> list[str]:
+        """Why it is not whole, if it is not, in the order of their times."""
+        gaps = sorted(self.gaps, key=lambda own: own[0].start)
+        return list(dict.fromkeys(why for gap, why in gaps if self._is_held(gap)))
+
+    def good_stretches(self) -> list[range]:
+        """Those between the gaps that are known so far."""
+        is_good = np.ones(len(self.times), bool)
+        for gap, _ in self.gaps:
+            is_good[gap.start : gap.stop] = False
+        return list(filter(self._is_held, _stretches_of(is_good)))
+
+    def _is_held(self, frames: range) -> bool:
+        return max(frames.start, self.held.start) < min(frames.stop, self.held.stop)
+
     def add_gaps(self, is_lacking: Mask, what: str, times: Ints) -> None:
         """Note each stretch of these frames, with the one of `times` at which it begins."""
-        for gap in stretches_of(is_lacking):
+        for gap in _stretches_of(is_lacking):
             self.gaps.append((gap, f"{what} {self.when(int(times[gap.start]))}"))
 
 
-def stretches_of(is_marked: Mask) -> list[range]:
+def _stretches_of(is_marked: Mask) -> list[range]:
     """Each unbroken stretch of the places that are marked."""
     edges = np.flatnonzero(np.diff(is_marked, prepend=False, append=False)).tolist()
     return list(map(range, edges[::2], edges[1::2]))
 
 
-class _Stream(NamedTuple):
-    """Columns of one feature that have the same samples."""
-
-    feature: str
-    columns: Sequence[Column]
-    offset: int
-    is_sensor: bool
-
-    @property
-    def label(self) -> str:
-        first = self.columns[0]
-        return first.bound.signal.source.text if self.columns[1:] else first.label
-
-
 @contextmanager
 def sampling(
-    tables: Tables, config: DatasetConfig, elements: Mapping[str, Sequence[Element]]
+    tables: Tables,
+    config: DatasetConfig,
+    elements: Mapping[str, Sequence[Element]],
+    episodes: Sequence[Episode],
 ) -> Iterator[Sampler]:
-    """Reads the samples of every feature."""
+    """Reads the samples of every feature, for these episodes."""
     streams = []
     for key, own in elements.items():
         groups: dict[object, list[Column]] = {}
@@ -105,10 +106,27 @@ def sampling(
             is_sensor = measures and not shape.is_event_driven(group[0].bound.signal.source.text)
             is_camera = bool(feature and feature.topic)
             offset = feature.offset if feature else 0
-            streams.append(_Stream(key, group, offset, is_sensor or is_camera))
+            streams.append(Stream(key, group, offset, is_sensor or is_camera))
     inputs = [join_input(own.columns) for own in streams]
     with joined(tables.source, inputs, JoinOptions(config.clock, config.fps), "lerobot") as join:
+        runs = (join.samples_in(own.info.name, own.run) for own in episodes)
+        pairs = zip(runs, episodes, strict=True)
+        periods = [
+            (run, _period(run, own, *own.held)) for run, own in pairs if run and not own.flaw
+        ]
+        for number, stream in enumerate(streams):
+            if not stream.is_sensor:
+                stream.learn_flow((run.indexes[number], period) for run, period in periods)
         yield Sampler(join, config, elements, streams)
+
+
+def _period(
+    samples: RunSamples, episode: Episode, first: int = -LATEST, last: int = LATEST
+) -> Period:
+    """An episode on the chosen clock, or its part between two steady times."""
+    return Period(
+        samples.elapsed(max(episode.start, first)), samples.elapsed(min(episode.end, last))
+    )
 
 
 class Sampler:
@@ -119,7 +137,7 @@ class Sampler:
         join: Join,
         config: DatasetConfig,
         elements: Mapping[str, Sequence[Element]],
-        streams: Sequence[_Stream],
+        streams: Sequence[Stream],
     ) -> None:
         self._join = join
         self._config = config
@@ -132,7 +150,7 @@ class Sampler:
         samples = self._join.samples_in(episode.info.name, episode.run)
         if samples is None:
             raise LeftOutError(f"{self._streams[0].label} has no sample in it")
-        period = Period(samples.elapsed(episode.start), samples.elapsed(episode.end))
+        period = _period(samples, episode)
         if period.end - period.start > LONGEST_EPISODE:
             raise LeftOutError(
                 f"it lasts {format_span(period.end - period.start)}, and LeRobot reads up to "
@@ -140,22 +158,28 @@ class Sampler:
             )
         latched = episode.info.latched_topics
         feeds = [
-            _Feed(stream, index, period, stream.columns[0].bound.signal.source.text in latched)
+            Feed(stream, index, period, stream.topic in latched)
             for stream, index in zip(self._streams, samples.indexes, strict=True)
         ]
-        latest = max(feeds, key=lambda own: own.begins)
+        latest = max(feeds, key=Feed.first_frame)
+        first = latest.first_frame()
         run_end = samples.elapsed(episode.timeline.runs[episode.run - 1].end)
         last = min(period.end, *(own.last_frame(run_end) for own in feeds))
-        if latest.begins > last:
+        if first > last:
             raise LeftOutError(f"{latest.stream.label} has no sample in it")
-        (rows,) = self._grid.rows_between(0, last - latest.begins, Leaps())
-        frames = Frames(episode, samples, latest.begins + next(self._grid.times(rows, len(rows))))
-        if latest.begins - samples.elapsed(max(episode.start, episode.held[0])) > PROMPT:
+        (rows,) = self._grid.rows_between(0, last - first, Leaps())
+        times = first + next(self._grid.times(rows, len(rows)))
+        held = _period(samples, episode, *episode.held)
+        inside = range(
+            np.searchsorted(times, held.start), np.searchsorted(times, held.end, "right")
+        )
+        frames = Frames(episode, samples, times, inside)
+        if first - held.start > PROMPT:
             frames.waited_for = latest.stream.label
         self._fill(frames, feeds)
         return frames
 
-    def _fill(self, frames: Frames, feeds: Sequence[_Feed]) -> None:
+    def _fill(self, frames: Frames, feeds: Sequence[Feed]) -> None:
         found = {}
         for feed, loaded in zip(feeds, self._join.inputs, strict=True):
             stream = feed.stream
@@ -188,81 +212,3 @@ class Sampler:
         with np.errstate(over="ignore"):
             numbers = floats_of(values).astype(np.float32)
         return numbers, np.isfinite(numbers)
-
-
-class _Feed:
-    """One stream in one episode.
-
-    Its samples expire as in any question. But a sensor has a rate however little of it there is,
-    and so has any topic that flows evenly through the episode, even one of commands.
-    """
-
-    def __init__(
-        self, stream: _Stream, index: SampleIndex, period: Period, is_latched: bool
-    ) -> None:
-        self.stream = stream
-        self._index = index
-        self._matching = stream.columns[0].matching
-        self._start = period.start + stream.offset
-        every = index.by_time.open()[0] if index.by_time.count else np.zeros(0, np.int64)
-        first = int(np.searchsorted(every, self._start, "right"))
-        last = int(np.searchsorted(every, period.end + stream.offset, "right"))
-        self._last_sample = int(every[-1]) if len(every) else LATEST
-        self._limit = LATEST
-        if self._matching.tolerance is None and not is_latched:
-            inside = Period(self._start, period.end + stream.offset)
-            near = every[max(first - _NEAR_SAMPLES, 0) : last + _NEAR_SAMPLES]
-            self._limit = _longest_silence(
-                every[first:last], inside, near if stream.is_sensor else None
-            )
-        following = int(every[first]) - stream.offset if first < len(every) else LATEST
-        is_waited_for = not first or (
-            following - period.start <= PROMPT and not self._is_fresh(int(every[first - 1]))
-        )
-        self.begins = following if is_waited_for else period.start
-        """The first time at which a frame can take a sample of it."""
-
-    def _is_fresh(self, sample: int) -> bool:
-        """Whether the last sample before the episode is still good at its start."""
-        limit = self._matching.tolerance
-        if limit is None:
-            (usual,) = self._index.around(np.array([self._start]), None).limits
-            limit = min(int(usual), self._limit)
-        return self._start - sample <= limit
-
-    def last_frame(self, run_end: int) -> int:
-        """The last time at which it needs nothing from beyond the end of its run."""
-        limit = min(
-            self._limit if self._matching.tolerance is None else self._matching.tolerance, PROMPT
-        )
-        lacks_next = self._matching.method == "linear" and run_end - self._last_sample <= limit
-        return (self._last_sample if lacks_next else run_end) - self.stream.offset
-
-    def around(self, times: Ints) -> Neighbours:
-        """The samples beside these frames."""
-        asked = times + self.stream.offset
-        around = self._index.around(asked, None)
-        # A command from well before the episode is no part of its flow, and holds.
-        is_of_flow = self.stream.is_sensor | (
-            self._start - (asked - around.before.ages) <= self._limit
-        )
-        return around._replace(
-            limits=np.minimum(around.limits, np.where(is_of_flow, self._limit, LATEST))
-        )
-
-
-def _longest_silence(times: Ints, period: Period, of_sensor: Ints | None) -> int:
-    """How long the samples of a stream hold that has these times in an episode.
-
-    `of_sensor` has those around them too, if it must have a rate.
-    """
-    cadence = Cadence(period)
-    cadence.add(np.unique(RisingTimes().of(times)))
-    cadence.finish()
-    if of_sensor is None:
-        return cadence.longest_allowed if cadence.is_steady(is_stamped=False) else LATEST
-    if cadence.interval:
-        return cadence.longest_allowed
-    steps = np.sort(np.diff(of_sensor))
-    usual = int(steps[(len(steps) - 1) // 2]) if len(steps) else 0
-    return max(GAP_FACTOR * usual, SHORTEST_GAP)
