@@ -71,12 +71,14 @@ def test_a_browser_shows_each_frame_at_its_time(thadam, tmp_path):
         const video = document.createElement("video");
         const event = name => new Promise((done, fail) => { video["on" + name] = done; video.onerror = fail });
         video.src = URL.createObjectURL(new Blob([new Uint8Array(bytes)]));
-        await event("loadeddata");
+        const shown = () => new Promise(done => video.requestVideoFrameCallback(done));
+        document.body.append(video);
+        await Promise.all([event("loadeddata"), shown()]);
         const canvas = new OffscreenCanvas(128, 96).getContext("2d");
         const pictures = [];
         for (const time of times) {
             video.currentTime = time;
-            await event("seeked");
+            await Promise.all([event("seeked"), shown()]);
             canvas.drawImage(video, 0, 0);
             pictures.push([...canvas.getImageData(0, 0, 128, 96).data]);
         }
@@ -87,4 +89,4 @@ def test_a_browser_shows_each_frame_at_its_time(thadam, tmp_path):
         content = list((tmp_path / "a.mp4").read_bytes())
         seen = browser.new_page(offline=True).evaluate(look, [content, [0.05, 1.4, 1.52, 2.01]])
     pictures = np.reshape(seen, (-1, 96, 128, 4))[..., :3]
-    assert list(map(read_picture, pictures)) == pytest.approx([33, 100, 1510, 2000])
+    assert list(map(read_picture, pictures)) == [33, 100, 1510, 2000]

@@ -108,6 +108,7 @@ def test_names_choose_joints_or_name_numbers(export):
         "observation.state": {"signal": "/joint_states.position[*]", "names": ["wrist", "waist"]},
         "action": {"signal": "/arm/commands.data", "names": ["up", "down"]},
         "both": ["/pose.pose.position", "on=/active.data", "/joint_states.position[elbow] * 2"],
+        "speed": "/joint_states.position[*].@delta",
         "one": "/pose.pose.position.x",
     }
     messages = in_order([*robot(), *(pose(time, 1.5) for time in every(50, 0, 8))])
@@ -115,6 +116,7 @@ def test_names_choose_joints_or_name_numbers(export):
     names = {key: dataset.info["features"][key]["names"] for key in features}
     assert names["observation.state"] == ["wrist", "waist"]
     assert names["action"] == ["up", "down"]
+    assert names["speed"] == ["wrist", "waist", "elbow"]
     assert names["both"][2:4] == ["/pose.pose.position.z", "on"]
     assert dataset.values("observation.state", 0)[0] == [992.5, 992]
     assert dataset.values("both", 0)[0] == [1.5, 0, 0, 1, 1984.5]
@@ -180,6 +182,41 @@ def test_commands_that_begin_late_are_waited_for(export):
     dataset.assert_episode(1, messages, frame_times(5.207, 7))
 
 
+def test_commands_may_end_just_before_the_episode_and_an_offset_ends_with_them(export):
+    messages = robot(action=unless(unless(command, 2.5, 4), 7, 99))
+    status, _, _, dataset = export(messages)
+    assert status == 0
+    dataset.assert_episode(0, messages, frame_times(1, 2.488))
+    ahead = changed({"action": {"signal": "/arm/commands.data[0]", "offset": "300ms"}})
+    status, _, _, dataset = export(messages, ahead, "--overwrite")
+    assert (status, dataset.values("action", 1)[-1]) == (0, pytest.approx(6987, abs=40))
+
+
+@pytest.mark.parametrize(("last", "status"), [(0.0, 0), (0.5, 3)])
+def test_a_joystick_may_fall_silent_after_a_stop(last, status, export):
+    def twist(time, speed):
+        return message("/cmd_vel", "geometry_msgs/msg/Twist", time, linear={"x": speed})
+
+    pushes = [twist(time, 0.5) for start in (0.5, 6) for time in every(50, start, start + 2)]
+    messages = in_order([*robot(10, [(1, 9.9)]), *pushes, twist(at(2.5), last), twist(at(8), 0)])
+    result = export(messages, changed({"action": ["/cmd_vel.linear.x", "/cmd_vel.angular.z"]}))
+    assert result.status == status
+    assert status or result.dataset.lengths == [267]
+
+
+def test_stamps_that_never_move_are_no_fault(export):
+    messages = robot(camera=lambda time: jpeg(time, stamp=SECOND))
+    export(messages).dataset.assert_episode(1, messages, frame_times(4, 7))
+
+
+def test_the_splits_of_a_bag_are_one_recording(thadam, tmp_path):
+    messages = robot()
+    parts = [[own for own in messages if at(n) <= own.time < at(n + 2)] for n in range(0, 8, 2)]
+    splits = [write_mcap(tmp_path / f"bag/bag_{n}.mcap", own) for n, own in enumerate(parts)]
+    thadam_ros.lerobot(splits, CONFIG, tmp_path / "ds")
+    assert Dataset(tmp_path / "ds").lengths == [60, 90]
+
+
 def test_commands_that_come_in_a_burst_hold(export):
     messages = robot(12, [(1, 11)], action=unless(unless(command, 0.1, 8.5), 10.5, 99))
     export(messages).dataset.assert_episode(0, messages, frame_times(1, 11))
@@ -196,7 +233,8 @@ def test_a_command_that_is_sent_on_change_holds(export):
 
 def test_tasks_from_a_signal_and_from_a_tag(export, tmp_path):
     said = [
-        message("/task", STRING, at(s), data=t) for s, t in [(0, "b"), (2, "größer 🙂"), (4, "a")]
+        message("/task", STRING, at(s), data=t)
+        for s, t in [(0, "b"), (2, "größer 🙂"), (4.05, "a")]
     ]
     messages = in_order([*robot(), *said])
     dataset = export(messages, changed(task={"signal": "/task.data"})).dataset
@@ -240,8 +278,8 @@ def test_a_reset_of_stamps_alone_parts_episodes(export):
 
 def test_a_selection_takes_parts_of_episodes(export):
     messages = robot()
-    dataset = export(messages, CONFIG, "--start", "5s").dataset
-    assert dataset.lengths == [60]
+    _, _, err, dataset = export(messages, CONFIG, "--start", "5s")
+    assert (dataset.lengths, "is cut by the selection" in err) == ([60], True)
     dataset.assert_episode(0, messages, frame_times(5, 7))
 
 

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 import thadam_ros
-from support import eventually
-from support.bags import write_mcap
+from support import SECOND, T0, eventually
+from support.bags import TF, message, write_mcap
 from support.disks import fill_up, tmpfs
 from support.pipelines import save
 from support.teleop import (
@@ -49,10 +49,14 @@ FAULTS = {
     "commands stop": ({"action": unless(command, 5.5, 99)}, "/arm/commands is silent after 5.487 s"),
     "commands never come": ({"action": unless(command, 3.1, 99)}, "/arm/commands is silent after 3.087 s"),
     "commands stop at once": ({"action": unless(command, 4.2, 99)}, "/arm/commands is silent after 4.187 s"),
+    "commands drop out twice": ({"action": unless(unless(command, 4.5, 5), 5.5, 6.2)}, "/arm/commands is silent after 4.487 s"),
+    "camera freezes": ({"camera": between(5, 6, lambda t: jpeg(at(5))._replace(time=t), jpeg)}, "/front repeats a stamp at 5.2"),
+    "joints freeze": ({"state": between(3.5, 9, lambda t: joints(t, stamp=at(3.5)), joints)}, "/joint_states repeats a stamp at 4.2"),
+    "commands begin at the end": ({"action": unless(command, 3, 6)}, "begins only at 6.007 s"),
     "joint is missing": ({"state": between(5.2, 5.6, lambda t: joints(t, NAMES[:2]), joints)}, "/joint_states.position[wrist] is silent after 5.192 s"),
-    "command is NaN": ({"action": between(5.2, 5.3, lambda t: command(t, [1, math.nan]), command)}, "/arm/commands.data[1] is null or not finite at 5.233 s"),
-    "command is huge": ({"action": between(5.2, 5.3, lambda t: command(t, [1e300, 1]), command)}, "/arm/commands.data[0] is null or not finite"),
-    "command is short": ({"action": between(5.2, 5.3, lambda t: command(t, [1]), command)}, "/arm/commands.data[1] is null"),
+    "command is NaN": ({"action": between(5.2, 5.3, lambda t: command(t, [1, math.nan]), command)}, "/arm/commands.data[1] is missing or not finite at 5.233 s"),
+    "command is huge": ({"action": between(5.2, 5.3, lambda t: command(t, [1e300, 1]), command)}, "/arm/commands.data[0] is missing or not finite"),
+    "command is short": ({"action": between(5.2, 5.3, lambda t: command(t, [1]), command)}, "/arm/commands.data[1] is missing"),
     "image is torn": ({"camera": between(5.2, 5.3, torn, jpeg)}, "the image of /front at 5.233 s"),
     "resolution changes": ({"camera": between(5.2, 5.6, lambda t: jpeg(t, (256, 192)), jpeg)}, "from 128 x 96 to 256 x 192; give the camera a size"),
 }  # fmt: skip
@@ -86,6 +90,40 @@ def test_split_keeps_the_good_stretches(fault, ends, begins, export):
     dataset.assert_episode(0, messages, frame_times(4, 7)[:ends])
     dataset.assert_episode(1, messages, frame_times(4, 7)[begins:])
     dataset.assert_episode(2, messages, frame_times(7.5, 8.5))
+
+
+def test_a_gap_in_one_edge_of_a_tf_chain_is_not_filled_in(export):
+    def edge(time, parent, child):
+        pose = {"translation": {"x": (time - T0) / SECOND}, "rotation": {"w": 1}}
+        link = {"header": {"stamp": time, "frame_id": parent}, "child_frame_id": child}
+        return message("/tf", TF, time, transforms=[link | {"transform": pose}])
+
+    upper = [edge(time, "base", "arm") for time in every(10, 0, 12)]
+    lower = [edge(t, "arm", "tool") for t in every(20, 0.015, 12) if not at(4.5) < t < at(6.5)]
+    messages = in_order([*robot(12, [(0.001, 3), (4, 7), (9, 12)]), *upper, *lower])
+    status, _, err, dataset = export(messages, changed({"tool": "tf[base,tool].translation.x"}))
+    assert (status, "translation.x is silent after 4.49" in err) == (3, True)
+    assert dataset.lengths == [90, 90]
+    assert dataset.values("tool", 1)[0] == pytest.approx(18)
+
+
+def test_a_condition_whose_messages_break_off_gives_no_halves(export):
+    times = (own for own in every(20, 0, 12) if not at(5) < own < at(8))
+    told = [active(time, at(1) <= time < at(3) or at(4) <= time < at(10)) for time in times]
+    status, _, err, dataset = export(in_order([*robot(12, ())[1:], *told]))
+    assert (status, err.count("the messages of its condition break off")) == (3, 2)
+    assert dataset.lengths == [60]
+
+
+def test_what_is_kept_but_may_not_be_whole_is_named(export):
+    messages = robot(
+        8, [(0.5, 0.51), (1, 3), (4, 99)], camera=lambda t: jpeg(t) if t % 3 == 0 else None
+    )
+    status, _, err, dataset = export(messages[:-1], CONFIG, "--start", "0.2s", "--end", "9s")
+    assert (status, len(dataset.episodes)) == (0, 2)
+    assert "the span at 0.500 s" in err
+    assert "goes on until its recording ends" in err
+    assert "% of the frames repeat a picture of /front" in err
 
 
 def test_a_tolerance_decides_instead(export):

@@ -46,13 +46,11 @@ def run(args: argparse.Namespace) -> int:
             raise UsageError("--init only prints a draft; save it, as with > dataset.yaml")
         with open_source(sources, output, selected) as source:
             say(draft_config(source).removesuffix("\n"))
-    elif not (args.config and args.output):
+        return 0
+    if not (args.config and args.output):
         raise UsageError("give --config FILE and -o DIR; --init drafts that file")
-    else:
-        table = thadam_ros.lerobot(
-            sources, args.config, output, overwrite=args.overwrite, **selected
-        )
-        _show(table.drop_columns(["start", "end"]).to_pylist(), args.output)
+    table = thadam_ros.lerobot(sources, args.config, output, overwrite=args.overwrite, **selected)
+    _show(table.drop_columns(["start", "end"]).to_pylist(), args.output)
     return INCOMPLETE if output.is_incomplete else 0
 
 

@@ -158,15 +158,15 @@ class Finder(Following):
                         np.minimum(inside.ends, last),
                     )
 
-    def episodes(self, recording: str, hold: int = 0) -> Iterator[tuple[Turn, int]]:
-        """How each span of any series begins, and its end: LATEST if the recording ends first.
+    def episodes(self, recording: str, hold: int = 0) -> Iterator[tuple[Turn, Turn]]:
+        """How each span of any series begins and ends: at LATEST, if the recording ends first.
 
         They are whole, whatever is selected.
         """
         check_can_hold(self._condition, [own.reader for own in self._leaves.values()])
         turns = Lasting(hold).add(self._condition, self.judge(recording), self.end_of(recording))
         for begun in turns:
-            yield begun, next(turns, Turn(LATEST, False)).time
+            yield begun, next(turns, Turn(LATEST, False))
 
     def _whole_spans(self, recording: str) -> Iterator[Found]:
         spans = Spans(self._condition)

@@ -106,11 +106,13 @@ def _turns(
         timeline, stretches = tables.source.spans[recording]
         starts = [run.start for run in timeline.runs if run.cause == "log time"]
         passes = [(a, b - 1) for a, b in pairwise([-LATEST, *starts, LATEST])]
-        for begun, end in finder.episodes(recording, trigger.hold):
-            for first, last in intersection(intersection(passes, stretches), [(begun.time, end)]):
+        for begun, ended in finder.episodes(recording, trigger.hold):
+            held = [(begun.time, ended.time)]
+            for first, last in intersection(intersection(passes, stretches), held):
                 doubt = begun.doubt if first == begun.time else LATEST
                 turns = [Turn(timeline.log_time(first), True, doubt)]
-                turns += [Turn(timeline.log_time(end), False)] if last == end else []
+                if last == ended.time < LATEST:
+                    turns.append(ended._replace(time=timeline.log_time(last)))
                 yield from ((timeline.pass_of(first), (trigger.id, turn)) for turn in turns)
 
 

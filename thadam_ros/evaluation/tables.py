@@ -41,6 +41,8 @@ class Settings:
     clock: str | None = None
     namespace: str | None = None
     drop_bad: bool = False
+    reach: Reach = field(default_factory=Reach)
+    """That of TF lookups which are given no tolerance."""
 
 
 @dataclass(eq=False)
@@ -164,7 +166,7 @@ class Tables:
 
     def _lookup(self, signal: Signal, frames: tuple[str, str]) -> TfSeries:
         tolerance = self.settings.matching.with_options(signal).tolerance
-        reach = Reach() if tolerance is None else Reach(LATEST, tolerance)
+        reach = self.settings.reach if tolerance is None else Reach(LATEST, tolerance)
         if (frames, reach) not in self._lookups:
             self._lookups[frames, reach] = TfSeries(self.source, self._buffers, frames, reach)
         if not signal.age:

@@ -222,9 +222,10 @@ class Windows:
         self.pending.append(window)
         return window
 
-    def release(self, trigger: TriggerOptions, time: int) -> None:
+    def release(self, trigger: TriggerOptions, time: int, is_sure: bool = True) -> None:
         """End this trigger's episode, if one is going on."""
         for window in (own for own in self.open if own.trigger == trigger.id):
+            window.is_whole &= is_sure
             window.release(time, self._leaps.after(time, trigger.after or 0))
 
     def shift(self, leap: Leap) -> None:

@@ -284,7 +284,7 @@ class Watch:
                 window = self.windows.begin(self.triggers[id], turn.time, self._clock_start)
                 window.is_whole = not turn.may_be_late(self._listening_since or turn.time)
             else:
-                self.windows.release(self.triggers[id], turn.time)
+                self.windows.release(self.triggers[id], turn.time, is_sure=not turn.doubt)
 
     def cut_off_episodes(self, now: int) -> None:
         """End those that are going on. What follows of them will be others, and not complete."""

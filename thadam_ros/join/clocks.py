@@ -56,7 +56,7 @@ class StampReader:
             return stamps
         if not any(recording == part.recording for recording, _ in self._ticks):
             raise UsageError(
-                f"{part.recording} has no /clock, which --clock sim needs; use --clock log"
+                f"{part.recording} has no /clock, which the clock sim needs; set the clock to log"
             )
         others = np.full(len(stamps), NO_STAMP)
         if ticks := self._ticks.get((part.recording, part.run.number)):
@@ -136,7 +136,7 @@ def choose_clocks(
                 f"{n} is {' and '.join(sorted(own))}" for n, own in domains.items() if own
             )
             raise UsageError(
-                f"the {asked} times are on different clocks ({listing}); use --clock log"
+                f"the {asked} times are on different clocks ({listing}); set the clock to log"
             )
         are_on_stamps = [asked != "log"] * len(names)
     else:

@@ -128,7 +128,9 @@ class LoadedInput:
         asked = self._reader.asked
         series = self.series.values()
         if asked not in (None, "sim") and series and not any(own.offsets() for own in series):
-            raise UsageError(f"{self.input.table.dataset} has no {asked} time; use --clock log")
+            raise UsageError(
+                f"{self.input.table.dataset} has no {asked} time; set the clock to log"
+            )
 
     def expiry(self, series: Series, times_of: Callable[[Ints, Array], Ints]) -> Expiry:
         """How long a series' samples hold, given their times in a block. Node runs are apart."""

@@ -20,7 +20,7 @@ from thadam_ros.model.times import SECOND
 from thadam_ros.questions.output import check_output, replacing_output
 from thadam_ros.source.needs import Beyond, Needed
 from thadam_ros.source.source import Source
-from thadam_ros.timing.offsets import SHARED_WITHIN
+from thadam_ros.timing.offsets import Offsets
 
 _H264 = Encoding("libx264", "yuv420p", {"crf": "20", "preset": "veryfast", "bf": "0"})
 _TICKS_A_SECOND = 10_000
@@ -69,7 +69,7 @@ def write_clip(source: Source, topic: str, path: Path) -> str:
 
 
 def _takes(source: Source, footage: Footage) -> Iterator[_Take]:
-    """Stamps say best when each was taken, if they rise and keep to the log clock."""
+    """Stamps say best when each was taken, if they rise and do not jump."""
     parts = source.selected_runs(footage.table, ["_header_time"])
     for (recording, _), own in groupby(parts, lambda part: (part.recording, part.run.number)):
         columns = [
@@ -81,7 +81,7 @@ def _takes(source: Source, footage: Footage) -> Iterator[_Take]:
             for part in own
         ]
         positions, times, stamps = np.hstack(columns)
-        if (np.diff(stamps) > 0).all() and np.ptp(stamps - times) < SHARED_WITHIN:
+        if (np.diff(stamps) > 0).all() and Offsets([(times, stamps)]).is_unbroken:
             times = stamps
         ranks = np.arange(len(times))
         ticks = np.maximum.accumulate((times - times[0] + _TICK // 2) // _TICK - ranks) + ranks

@@ -23,6 +23,8 @@ from thadam_ros.source.needs import Beyond, Needed
 from thadam_ros.source.source import Source
 from thadam_ros.store.tables import StoredTable
 
+_OTHER_VIDEOS = (".avi", ".gif", ".mkv", ".mov", ".webm")
+
 
 def find_bulky(source: Source, topic: str, others: Sequence[str] = ()) -> tuple[StoredTable, bool]:
     """A topic's table, and whether it holds points and not images. `others` are loaded too."""
@@ -46,6 +48,8 @@ def find_bulky(source: Source, topic: str, others: Sequence[str] = ()) -> tuple[
 
 def write_images(source: Source, table: StoredTable, folder: Path) -> int:
     """Write each selected image and `index.parquet` into a new folder. Returns their number."""
+    if folder.suffix.lower() in _OTHER_VIDEOS:
+        raise UsageError(f"{folder} names a video that is not written; end it in .mp4")
     check_new_folder(folder)
     times = [(name, TIMESTAMP) for name in MESSAGE_TIMES]
     schema = pa.schema(

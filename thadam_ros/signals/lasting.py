@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from thadam_ros.model.arrays import Ints
-from thadam_ros.model.times import SECOND
+from thadam_ros.model.times import LATEST, SECOND
 from thadam_ros.signals.merge import Judged
 from thadam_ros.signals.spans import check_is_condition
 from thadam_ros.signals.syntax import Expression
@@ -36,7 +36,10 @@ class Turn(NamedTuple):
     time: int
     begins: bool
     doubt: int = 0
-    """If listening began less than this long before, it may have been holding already."""
+    """If listening began less than this long before, it may have been holding already.
+
+    It is LATEST where the condition's messages break off within a demonstration.
+    """
 
     def may_be_late(self, listening_since: int) -> bool:
         """Whether this may be just when it was first heard of."""
@@ -54,6 +57,8 @@ class Lasting:
     since: int | None = None
     doubt: int = GRACE
     is_told: bool = False
+    has_been_false: bool = False
+    """If so, a silence is not how its spans end."""
 
     def add(self, condition: Expression, results: Iterable[Judged], now: int) -> Iterator[Turn]:
         """Take in all moments up to `now`. Raises SignalError if they are of no condition."""
@@ -65,10 +70,13 @@ class Lasting:
                 yield from self._advance(time)
                 if self.since is None and truth == TRUE:
                     self.since = time
+                    is_back = self.doubt == _RETURNING and time - self.changed <= _RETURNING
+                    self.doubt = LATEST if is_back and self.has_been_false else self.doubt
                 elif self.since is None:
                     self.doubt = 0 if truth == FALSE else GRACE
                 self.truth = truth
                 self.changed = time
+                self.has_been_false |= truth == FALSE
                 yield from self._advance(time)
         yield from self._advance(now)
 
@@ -81,7 +89,9 @@ class Lasting:
             yield Turn(self.since, True, self.doubt)
         if self.truth == FALSE or now - held_until > _LAPSE:
             if self.is_told:
-                yield Turn(held_until, False)
+                yield Turn(
+                    held_until, False, LATEST * (self.has_been_false and self.truth != FALSE)
+                )
             self.since = None
             self.is_told = False
             self.doubt = 0 if self.truth == FALSE else _RETURNING

@@ -101,6 +101,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> YamlError:
     line_text = "".join(text.split("\n")[line - 1 : line])
     if "\t" in line_text:
         remedy = "indent with spaces, not tabs"
+    elif "[*]" in line_text:
+        remedy = "put a signal that has brackets in quotes"
     else:
         remedy = "check indents, brackets and quotes"
     context = ""

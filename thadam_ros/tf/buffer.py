@@ -6,6 +6,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from thadam_ros.model.topics import tf_topics
 from thadam_ros.signals.columns import column_named
 from thadam_ros.source.rows import RunRows
 from thadam_ros.source.source import Source, warn_of_absence
+from thadam_ros.timing.gaps import Expiry
 from thadam_ros.timing.offsets import NO_STAMP, Offsets, without_strays
 from thadam_ros.timing.timeline import Run
 
@@ -52,6 +54,12 @@ class Edge:
     """Those of its history, once that is finished."""
     is_mended: bool = False
     """Whether its clock was set, so that its stamps have been made anew from its log times."""
+
+    @cached_property
+    def expiry(self) -> Expiry:
+        """Where the gaps in its history are, by their stamps."""
+        blocks = [(stamps for stamps, _ in self.history.blocks())] if self.history else []
+        return Expiry(blocks, lambda cadence: cadence.is_steady(is_stamped=True))
 
     def finish(self) -> None:
         """Put its transforms in order."""

@@ -35,6 +35,8 @@ class Reach(NamedTuple):
 
     max_gap: int = MAX_GAP
     tolerance: int = LATEST
+    minds_gaps: bool = False
+    """Whether a steady edge is not interpolated across what `check` calls a gap, either."""
 
 
 class Lookups(NamedTuple):
@@ -181,8 +183,10 @@ class _Tree:
             if len(edge.parents) > 1:
                 parents = records["parent"][before]
             since, until = self._distances(frame, stamps[before], times, stamps[after])
-            max_gap, tolerance = self._chain.reach
+            max_gap, tolerance, minds_gaps = self._chain.reach
             errors[(since + until > max_gap) | (np.maximum(since, until) > tolerance)] = _GAP
+            if minds_gaps:
+                errors[since + until > edge.expiry.limits(stamps[before])] = _GAP
             if self._is_on_log_time(frame):  # Of stamps that stand still, only the last is kept.
                 is_ahead = records["log_time"][before] - self._log_times[rows] > SHARED_WITHIN
                 errors[is_ahead & (since == 0)] = _GAP

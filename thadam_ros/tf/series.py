@@ -73,6 +73,11 @@ class TfSeries:
                 jump = f"the stamps of the edge to {names[child]} step back or jump"
                 self._tell(f"{self.dataset}: {jump}, so it is matched by log time")
 
+    @property
+    def moves(self) -> bool:
+        """Whether an edge between its frames is not static."""
+        return any(chain.fastest.history for chain in self.chains.values())
+
     def lookups_for(
         self, key: tuple[str, int], moments: Moments, name: str, is_obeyed: bool
     ) -> Lookups:

@@ -13,6 +13,7 @@ from thadam_ros.generate.yaml_edit import flow
 from thadam_ros.images.pixels import holds_images
 from thadam_ros.model.errors import UsageError
 from thadam_ros.model.times import SECOND
+from thadam_ros.model.topics import CLOCK_TOPIC
 from thadam_ros.signals.calls import holds_numbers
 from thadam_ros.signals.shapes import TableShape
 from thadam_ros.source.needs import Needed
@@ -21,7 +22,10 @@ from thadam_ros.store.tables import StoredTable
 from thadam_ros.training.config import CAMERA_PREFIX, MAX_FPS
 
 _USUAL_FPS = 30
-_COMMAND = re.compile(r"command|cmd|leader|target|desired|setpoint|action|teleop|trajectory")
+_SIMULATED = "# clock: sim  # Give this if the simulator did not run in real time."
+_COMMAND = re.compile(
+    r"command|cmd|lead|master|gello|target|desired|setpoint|action|teleop|trajectory"
+)
 _EPISODE = re.compile(r"episode|record|demo|teleop|deadman|clutch")
 _TASK = re.compile(r"task|instruction|prompt")
 _BEGINNINGS = ("start", "started", "begin", "recording", "running", "active")
@@ -66,13 +70,19 @@ def draft_config(source: Source) -> str:
         for t in topics
         if t.shape.find(holds_numbers, "twist.twist.linear.x")
     ]
-    action = [text for own in topics if own.is_command for text in _commands(own)]
+    # /cmd_vel_nav and the like are stages on the way to /cmd_vel.
+    commands = [own for own in topics if own.is_command]
+    stages = tuple(f"{own.name}_" for own in commands if own.name.endswith("cmd_vel"))
+    action = [
+        text for own in commands if not own.name.startswith(stages) for text in _commands(own)
+    ]
     if not (state or action or cameras):
         raise UsageError("this has no joints, no commands and no camera; write the file by hand")
     lines = [
         "# A dataset for `thadam lerobot`. Check each line, as they are guessed from the topics.",
         f"fps: {fps}",
         "# robot_type: so101",
+        *[_SIMULATED] * any(own.name == CLOCK_TOPIC for own in topics),
         _episodes(topics),
         _task(source, topics),
         "features:",

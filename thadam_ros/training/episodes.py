@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 
 _SHORTEST_REMAINDER = SECOND
 """A condition may hear of a reset a little late. Less than this beyond one is no episode."""
+_BOUNCE = SECOND // 5
+"""Nor is a span that is shorter than this."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,10 @@ class Episode:
     """Those that were in force at its end."""
     flaw: str | None = None
     """Why it cannot be used, whatever its samples."""
+    is_marked: bool = False
+    """Whether a condition or a trigger says when its demonstration began."""
+    remarks: tuple[str, ...] = ()
+    """How it differs from what its condition marks."""
 
 
 def find_episodes(source: Source, finder: Finder | None) -> list[Episode]:
@@ -102,24 +108,45 @@ class _Recording:
         selection = self._source.selection
         in_time = selection.span_of(self._timeline).stretches if selection.tags else None
         for begun, ended in finder.episodes(self._info.name):
-            last = min(ended - 1, self._timeline.end)
+            last = min(ended.time - 1, self._timeline.end)
             # The margins of an episode's incident may have a part of its neighbour.
             if not intersection([self._held], [(begun.time, last)]):
                 continue
             if in_time is not None and not intersection(self._span.stretches, [(last, last)]):
                 continue
-            flaw = self._flaw(begun.time, last) or self._flaw_of_turns(begun, ended)
             stretches = self._span.stretches if in_time is None else in_time
             for first, end in intersection(stretches, [(begun.time, last)]):
+                if last - begun.time < _BOUNCE:
+                    at = (first - self._timeline.start) / SECOND
+                    log.warning(
+                        "the span at %.3f s of %s is too brief for an episode", at, self._info.name
+                    )
+                    continue
+                flaw = self._flaw(begun.time, last) or self._flaw_of_turns(begun, ended)
                 parts = list(self._by_run(first, end, flaw))
+                cuts = {
+                    "is cut by the selection": (first, end) != (begun.time, last),
+                    "is cut where a new run begins": len(parts) > 1,
+                    "goes on until its recording ends": ended.time == LATEST
+                    and not self._is_episode,
+                }
+                remarks = tuple(what for what, is_so in cuts.items() if is_so)
                 least = _SHORTEST_REMAINDER if parts[1:] else 0
-                yield from (own for own in parts if own.end - own.start >= least)
+                kept = (own for own in parts if own.end - own.start >= least)
+                yield from (replace(own, is_marked=True, remarks=remarks) for own in kept)
 
     def _by_run(self, first: int, last: int, flaw: str | None) -> Iterator[Episode]:
         for run in self._timeline.runs:
             for start, end in intersection([(run.start, run.end)], [(first, last)]):
                 yield Episode(
-                    self._info, self._timeline, start, end, run.number, self._held, flaw=flaw
+                    self._info,
+                    self._timeline,
+                    start,
+                    end,
+                    run.number,
+                    self._held,
+                    flaw=flaw,
+                    is_marked=self._is_episode,
                 )
 
     def _flaw(self, first: int, last: int) -> str | None:
@@ -132,11 +159,13 @@ class _Recording:
             return "it lasts until the end of a recording that is damaged or unfinished"
         return None
 
-    def _flaw_of_turns(self, begun: Turn, ended: int) -> str | None:
+    def _flaw_of_turns(self, begun: Turn, ended: Turn) -> str | None:
         """Someone starts and stops a bag for a demonstration, but not a node or another trigger."""
+        if LATEST in (begun.doubt, ended.doubt):
+            return "the messages of its condition break off within it"
         if self._is_episode or (self._info.path and not self._incident):
             return None
         starts = [self._timeline.start, *(new.start for _, new in self._absences)]
         if any(map(begun.may_be_late, starts)):
             return "it may have begun before its recording did"
-        return "it goes on after its recording ends" if ended == LATEST else None
+        return "it goes on after its recording ends" if ended.time == LATEST else None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ from thadam_ros.questions.output import check_folder_output, replacing_folder
 from thadam_ros.signals.parser import parse_expression
 from thadam_ros.source.needs import Beyond
 from thadam_ros.source.source import Source
+from thadam_ros.tf.lookup import Reach
 from thadam_ros.training.cameras import Camera, PictureError
 from thadam_ros.training.config import DatasetConfig
 from thadam_ros.training.dataset import INFO_FILE, DatasetWriter
@@ -65,7 +66,7 @@ def _check_output(path: Path, inputs: list[Path], overwrite: bool) -> None:
 def export_dataset(source: Source, config: DatasetConfig, path: Path, overwrite: bool) -> pa.Table:
     """Write the folder `path`. Returns a row for each episode, and for each that is left out."""
     _check_output(path, source.places.paths, overwrite)
-    tables = Tables(source, Settings(clock=config.clock))
+    tables = Tables(source, Settings(clock=config.clock, reach=Reach(minds_gaps=True)))
     tables.load(expressions_of(config), Beyond.ALL, of_episodes=True)
     finder = Finder(tables, parse_expression(config.episodes)) if config.episodes else None
     if config.task.text is not None and not config.task.text.strip():
@@ -101,12 +102,14 @@ def export_dataset(source: Source, config: DatasetConfig, path: Path, overwrite:
             WATCHER.get()(number / len(episodes), writer.frames - before)
         if not writer.episodes:
             raise IncompleteError(
-                *source.problems, *export.left_out, "no episode can be used, so nothing is written"
+                *source.problems,
+                *export.warnings(),
+                "no episode can be used, so nothing is written",
             )
         writer.finish()
         account = export.account()
         pq.write_table(account, draft / SOURCES_FILE)
-    for line in export.left_out:
+    for line in export.warnings():
         log.warning("%s", line)
     return account
 
@@ -122,8 +125,8 @@ class _Export:
         cameras: Mapping[str, Camera],
         writer: DatasetWriter,
     ) -> None:
-        self.left_out: list[str] = []
-        """A line on each episode that is."""
+        self._left_out: list[str] = []
+        self._has_gaps = False
         self._source = source
         self._config = config
         self._sampler = sampler
@@ -136,6 +139,18 @@ class _Export:
         ages = [(AGE + key, pa.float64()) for key in self._config.features]
         return pa.Table.from_pylist(self._rows, pa.schema([*_ACCOUNT, *repeats, *ages]))
 
+    def warnings(self) -> Iterator[str]:
+        """A line on each episode that is left out, and on what concerns them all."""
+        yield from self._left_out
+        if self._has_gaps and self._config.on_gap == "skip":
+            yield "on_gap: split keeps the good stretches, and a tolerance allows silences"
+        kept = [row for row in self._rows if "frames" in row]
+        for key, camera in self._cameras.items():
+            repeats = sum(row[REPEATS + key] for row in kept)
+            if 2 * repeats > self._writer.frames:
+                share = repeats / self._writer.frames
+                yield f"{share:.0%} of the frames repeat a picture of {camera.topic}; lower fps"
+
     def add(self, episode: Episode) -> None:
         row = self._row_of(episode)
         name = f"the episode at {row['t']:.3f} s of {episode.info.name}"
@@ -147,11 +162,10 @@ class _Export:
                 log.warning("%s is split, as %s", name, why)
         except LeftOutError as error:
             self._rows.append(row | {"left_out": str(error)})
-            self.left_out.append(f"{name} is left out: {error}")
+            self._left_out.append(f"{name} is left out: {error}")
             return
-        if frames.waited_for:
-            begins = frames.when(int(frames.times[0]))
-            log.warning("%s begins only at %s, with %s", name, begins, frames.waited_for)
+        for remark in (*episode.remarks, *frames.remarks):
+            log.warning("%s %s", name, remark)
 
     def _row_of(self, episode: Episode) -> dict[str, Any]:
         info = episode.info
@@ -180,6 +194,7 @@ class _Export:
                 done = stretch.stop
         causes = frames.causes()
         if not done:
+            self._has_gaps |= bool(causes)
             raise LeftOutError(causes[0] if causes else "it has no frame")
         return causes
 

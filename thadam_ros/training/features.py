@@ -50,7 +50,8 @@ def expressions_of(config: DatasetConfig) -> list[Expression]:
 
 def elements_of(tables: Tables, config: DatasetConfig) -> dict[str, list[Element]]:
     """Those of each feature, and of the `TASK` if that is a signal. Raises UsageError."""
-    joints: dict[str | int, int] = {}
+    named = dict.fromkeys(name for own in config.features.values() for name in own.names or ())
+    joints: dict[str | int, int] = {name: place for place, name in enumerate(named)}
     found = {}
     for key, feature in config.features.items():
         try:

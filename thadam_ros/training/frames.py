@@ -9,14 +9,13 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from thadam_ros.evaluation.columns import Column, join_input, sample_key, values_of
+from thadam_ros.evaluation.columns import Column, sample_key
 from thadam_ros.evaluation.tables import Tables
 from thadam_ros.join.join import Join, JoinOptions, RunSamples, joined
-from thadam_ros.join.matching import match
 from thadam_ros.model.arrays import Array, Ints, Mask, floats_of, is_null, to_numpy
 from thadam_ros.model.findings import format_span
 from thadam_ros.model.times import LATEST, SECOND, format_time
-from thadam_ros.signals.shapes import TableShape
+from thadam_ros.signals.calls import Members
 from thadam_ros.timing.gaps import Period
 from thadam_ros.timing.grid import Grid
 from thadam_ros.timing.leaps import Leaps
@@ -42,8 +41,8 @@ class Frames:
     times: Ints
     held: range
     """The frames that are not in the margins of an incident."""
-    waited_for: str | None = None
-    """What made it begin well after its start."""
+    remarks: list[str] = field(default_factory=list)
+    """How it differs from what its condition marks."""
     values: dict[str, Array] = field(default_factory=dict)
     """A row for each frame: a feature's numbers, a camera's position, or a task."""
     ages: dict[str, Array] = field(default_factory=dict)
@@ -94,20 +93,13 @@ def sampling(
     episodes: Sequence[Episode],
 ) -> Iterator[Sampler]:
     """Reads the samples of every feature, for these episodes."""
-    streams = []
+    streams: list[Stream] = []
     for key, own in elements.items():
         groups: dict[object, list[Column]] = {}
         for column in dict.fromkeys(element.column for element in own):
             groups.setdefault((sample_key(column), column.matching), []).append(column)
-        feature = config.features.get(key)
-        for group in groups.values():
-            shape = TableShape(group[0].table.schema)
-            measures = shape.is_sensor or bool(shape.joints)
-            is_sensor = measures and not shape.is_event_driven(group[0].bound.signal.source.text)
-            is_camera = bool(feature and feature.topic)
-            offset = feature.offset if feature else 0
-            streams.append(Stream(key, group, offset, is_sensor or is_camera))
-    inputs = [join_input(own.columns) for own in streams]
+        streams += [Stream.of(key, group, config.features.get(key)) for group in groups.values()]
+    inputs = [own.input() for own in streams]
     with joined(tables.source, inputs, JoinOptions(config.clock, config.fps), "lerobot") as join:
         runs = (join.samples_in(own.info.name, own.run) for own in episodes)
         pairs = zip(runs, episodes, strict=True)
@@ -158,13 +150,15 @@ class Sampler:
             )
         latched = episode.info.latched_topics
         feeds = [
-            Feed(stream, index, period, stream.topic in latched)
-            for stream, index in zip(self._streams, samples.indexes, strict=True)
+            Feed(stream, loaded, index, period, stream.topic in latched)
+            for stream, loaded, index in zip(
+                self._streams, self._join.inputs, samples.indexes, strict=True
+            )
         ]
         latest = max(feeds, key=Feed.first_frame)
         first = latest.first_frame()
         run_end = samples.elapsed(episode.timeline.runs[episode.run - 1].end)
-        last = min(period.end, *(own.last_frame(run_end) for own in feeds))
+        last = min(own.last_frame(run_end) for own in feeds)
         if first > last:
             raise LeftOutError(f"{latest.stream.label} has no sample in it")
         (rows,) = self._grid.rows_between(0, last - first, Leaps())
@@ -175,29 +169,31 @@ class Sampler:
         )
         frames = Frames(episode, samples, times, inside)
         if first - held.start > PROMPT:
-            frames.waited_for = latest.stream.label
+            remark = f"begins only at {frames.when(first)}, with {latest.stream.label}"
+            is_mostly_lost = episode.is_marked and 2 * (first - held.start) > held.end - held.start
+            if is_mostly_lost and self._config.on_gap == "skip":
+                raise LeftOutError(f"it {remark}, when most of it is over")
+            frames.remarks.append(remark)
         self._fill(frames, feeds)
         return frames
 
     def _fill(self, frames: Frames, feeds: Sequence[Feed]) -> None:
-        found = {}
-        for feed, loaded in zip(feeds, self._join.inputs, strict=True):
+        found: dict[Column, tuple[Members, Mask]] = {}
+        for feed in feeds:
             stream = feed.stream
-            around = feed.around(frames.times)
-            values, ages, _ = match(loaded, around)
+            values, ages, heard, is_frozen = feed.match(frames.times)
             has_sample = ~is_null(ages)
-            heard = frames.times + stream.offset - around.before.ages
             frames.add_gaps(~has_sample, f"{stream.label} is silent after", heard)
+            frames.add_gaps(has_sample & is_frozen, f"{stream.topic} repeats a stamp at", heard)
             oldest = frames.ages.get(stream.feature, 0)
             frames.ages[stream.feature] = np.fmax(oldest, np.abs(floats_of(ages)))
-            for column, value in values_of(stream.columns, values, ages).items():
-                found[column] = value.members, has_sample
+            found |= {column: (own.members, has_sample) for column, own in values.items()}
         for key, elements in self._elements.items():
             columns = []
             for element in elements:
                 members, has_sample = found[element.column]
                 plain, is_good = self._plain(key, members[element.member])
-                what = "is empty" if key == TASK else "is null or not finite"
+                what = "is empty" if key == TASK else "is missing or not finite"
                 frames.add_gaps(has_sample & ~is_good, f"{element.label} {what} at", frames.times)
                 columns.append(plain)
             frames.values[key] = np.stack(columns, axis=1)
@@ -206,6 +202,10 @@ class Sampler:
         """Some values as the dataset takes them, and which of those are good."""
         if key == TASK:
             texts = np.array([(text or "").strip() for text in values.to_pylist()], object)
+            # A task that is announced as a demonstration begins is that of all of it.
+            prompt = int(self._config.rate * PROMPT / SECOND)
+            if len(texts) > 2 * prompt and texts[prompt]:
+                texts[:prompt] = texts[prompt]
             return texts, texts != ""
         if self._config.features[key].topic:
             return to_numpy(values, 0), ~is_null(values)
