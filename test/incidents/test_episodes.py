@@ -8,9 +8,9 @@ import pytest
 import thadam_ros
 from support import SECOND, T0
 from support.bags import STRING, message, static
-from support.capture import capturing
+from support.capture import capturing, health_of
 from support.incidents import Streams, at_desk, incidents, messages_in, windows
-from support.pipelines import dataset, document, fields, mistakes, parse
+from support.pipelines import dataset, document, fields, mistakes, parse, save
 from support.s3 import KEY_ID, SECRET
 from support.teleop import (
     CONFIG,
@@ -178,6 +178,100 @@ def test_a_bag_that_begins_ends_or_is_reset_within_episodes(tmp_path):
     assert sorted(found) == [(0, False), (0, False), (2, True), (3, True), (5, False), (8, False)]
 
 
+@pytest.mark.parametrize("step", [0.1, 0.5, 2])
+def test_episodes_just_before_and_after_a_reset_are_complete(step, tmp_path):
+    def run(number):
+        later = robot(20 * number + 6, [(20 * number + 0.3, 20 * number + 5.7)])[1:]
+        return [
+            m._replace(time=m.time - 20 * number * SECOND)
+            for m in later
+            if m.time >= at(20 * number)
+        ]
+
+    runs = [in_order([active(at(0), False), *run(number)]) for number in range(3)]
+    with capturing(pipeline(), root := tmp_path / "data") as capture:
+        for messages in runs:
+            play(capture, messages, 0, 6, step=step)
+        play(capture, [], 6, 10)
+    assert completes(root) == [True] * 3
+    kept = sorted(sorted(messages_in(own["bag"])) for own in incidents(root))
+    sent = [
+        [(m.topic, m.time, m.data) for m in own if at(0.3) <= m.time <= at(5.7)] for own in runs
+    ]
+    assert kept == sorted(map(sorted, sent))
+
+
+def test_a_stray_time_in_the_ring_costs_later_episodes_nothing(tmp_path):
+    messages = robot(14, [(8, 10)])
+    with capturing(pipeline(), tmp_path / "data") as capture:
+        stray = {5: lambda _: capture.put(Streams(ring=["/front"])([jpeg(at(1))]))}
+        play(capture, messages, 0, 14, stray)
+    (incident,) = incidents(tmp_path / "data")
+    assert incident["complete"]
+    assert_holds_its_window(incident, messages)
+
+
+def test_a_ring_that_is_too_small_for_an_episode_is_a_warning(tmp_path):
+    noise = random.Random(0).randbytes(4000)
+    messages = robot(12, [(3, 9)], camera=lambda time: jpeg(time, content=noise))
+    content = pipeline(sections={"incidents": {"ring_max_disk": "100KiB"}})
+    with capturing(content, tmp_path / "data") as capture:
+        play(capture, messages, 0, 3)
+        assert "[ring.full]" not in health_of(capture)[1]
+        play(capture, messages, 3, 12)
+        assert "raise incidents.ring_max_disk" in health_of(capture)[1]
+    assert completes(tmp_path / "data") == [False]
+
+
+def test_a_condition_that_falls_silent_within_a_demonstration(tmp_path):
+    times = [own for own in every(20, 0, 16) if not at(5) < own < at(8)]
+    told = [active(time, is_in(time, [(3, 10), (11, 13)])) for time in times]
+    messages = in_order([*robot(16, ())[1:], *told])
+    with capturing(pipeline(), tmp_path / "live") as capture:
+        play(capture, messages, 0, 16)
+    at_desk(pipeline(), tmp_path / "desk", messages)
+    assert completes(tmp_path / "live") == completes(tmp_path / "desk") == [False, False, True]
+
+
+def test_a_flag_that_is_never_false_ends_by_its_tolerance(tmp_path):
+    spans = [(11, 13), (15, 17), (19, 21)]
+    told = [active(time, True) for span in spans for time in every(20, *span)]
+    with capturing(pipeline(**{"while": "/active.data:200ms"}), tmp_path / "data") as capture:
+        play(capture, in_order([*robot(26, ())[1:], *told]), 0, 26)
+    assert [(start, round(end)) for _, _, start, end in windows(tmp_path / "data")] == spans
+    assert all(completes(tmp_path / "data"))
+
+
+def test_a_demonstration_that_ends_while_the_node_is_stopped_leaves_one_episode(tmp_path):
+    messages = robot(16, [(3, 10.2)])
+    for start, end in ((0, 6), (10, 16)):
+        with capturing(pipeline(), tmp_path / "data") as capture:
+            play(capture, messages, start, end, latched=["/active"])
+    assert completes(tmp_path / "data") == [False]
+
+
+def test_a_bag_that_begins_with_latched_values_or_is_an_incomplete_incident(tmp_path):
+    at_desk(pipeline(), tmp_path / "first", robot(8, [(0.00001, 2), (4, 6)]))
+    assert completes(tmp_path / "first") == [False, True]
+    at_desk(pipeline(before="9s"), tmp_path / "wide", robot(8, [(4, 6)]))
+    config = save(tmp_path / "p.yaml", pipeline())
+    thadam_ros.convert(tmp_path / "wide/incidents", tmp_path / "again", config=config)
+    assert completes(tmp_path / "wide") == completes(tmp_path / "again") == [False]
+
+
+@pytest.mark.parametrize("condition", [None, "/active.data"])
+def test_a_demonstration_that_two_triggers_keep_is_exported_once(condition, tmp_path, caplog):
+    with capturing(pipeline(), tmp_path / "data") as capture:
+        doing = {
+            2: lambda now: capture.record(True, now),
+            6: lambda now: capture.record(False, now),
+        }
+        play(capture, robot(12, [(3, 5), (7, 8)]), 0, 12, doing)
+    table = thadam_ros.lerobot(tmp_path / "data", changed(episodes=condition), tmp_path / "ds")
+    assert table["frames"].to_pylist() == pytest.approx([60 if condition else 120, 30], abs=1)
+    assert "is taken once" in caplog.text
+
+
 def test_max_length_cuts_an_episode_off(tmp_path):
     content = pipeline(max_length="2s")
     messages = robot(14, [(1, 7), (8, 9)])
@@ -269,8 +363,7 @@ def test_close_episodes_export_once_each(latched, tmp_path):
         table = thadam_ros.lerobot(
             root / "incidents", changed(episodes=None), tmp_path / f"whole{number}"
         )
-        expected = [[60, 45, 45], [90, 105, 81]][number]
-        assert table["frames"].to_pylist() == pytest.approx(expected, abs=1)
+        assert table["frames"].to_pylist() == pytest.approx([60, 45, 45], abs=1)
 
 
 def test_an_export_names_incidents_that_are_incomplete_damaged_or_yet_to_be_written(

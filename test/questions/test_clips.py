@@ -4,7 +4,6 @@ import shutil
 
 import av
 import numpy as np
-import pytest
 from playwright.sync_api import sync_playwright
 
 from support import SECOND, T0, require
@@ -71,16 +70,18 @@ def test_a_browser_shows_each_frame_at_its_time(thadam, tmp_path):
         const video = document.createElement("video");
         const event = name => new Promise((done, fail) => { video["on" + name] = done; video.onerror = fail });
         video.src = URL.createObjectURL(new Blob([new Uint8Array(bytes)]));
-        const shown = () => new Promise(done => video.requestVideoFrameCallback(done));
-        document.body.append(video);
-        await Promise.all([event("loadeddata"), shown()]);
+        await event("loadeddata");
         const canvas = new OffscreenCanvas(128, 96).getContext("2d");
+        const look = () => (canvas.drawImage(video, 0, 0), [...canvas.getImageData(0, 0, 128, 96).data]);
         const pictures = [];
         for (const time of times) {
+            const earlier = String(look());
             video.currentTime = time;
-            await Promise.all([event("seeked"), shown()]);
-            canvas.drawImage(video, 0, 0);
-            pictures.push([...canvas.getImageData(0, 0, 128, 96).data]);
+            await event("seeked");
+            // The picture may follow the event.
+            for (let tries = 0; tries < 300 && String(look()) == earlier; tries++)
+                await new Promise(done => setTimeout(done, 50));
+            pictures.push(look());
         }
         return pictures;
     }"""

@@ -140,7 +140,7 @@ def test_an_episode_by_hand_gets_the_tag_that_is_set_after_it(robot):
     with Arm(robot):
         assert not call(robot, SetBool, "record", data=False).success
         assert call(robot, SetBool, "record", data=True).success
-        assert not call(robot, SetBool, "record", data=True).success
+        assert call(robot, SetBool, "record", data=True).success
         time.sleep(1)
         assert call(robot, SetBool, "record", data=False).success
         tag = Parameter("tags.success", value=True).to_parameter_msg()
@@ -153,7 +153,8 @@ def test_an_episode_by_hand_gets_the_tag_that_is_set_after_it(robot):
         True,
         {"success": "true"},
     )
-    assert "/front" in {topic for topic, *_ in messages_in(incidents(robot.data)[0]["bag"])}
+    (incident,) = incidents(robot.data)
+    assert "/front" in {topic for topic, *_ in messages_in(incident["bag"])}
 
 
 def test_the_tutorials_arm_gives_a_dataset(robot, tmp_path, thadam):

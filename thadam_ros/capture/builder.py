@@ -91,7 +91,7 @@ class TableBuilder:
         tables = [TableStatus(own.plan.name, own.counts, own.error) for own in self.tables]
         errors = [self.follower.error, self.feed.error, *self.feed.watch.problems.copy().values()]
         errors += self.hung()
-        warnings = [*map(str, self._folder.stuck_problems()), *self.feed.mismatches]
+        warnings = [*map(str, self._folder.stuck_problems()), *self.feed.warnings]
         left_out = self.follower.new_topics.left_out
         idle = idle_steps(self.live.pipeline.options)
         return TablesStatus(tables, errors, warnings, left_out, dict.copy(self._kept), idle)
@@ -204,7 +204,8 @@ class WalRetention:
         self._follower.feed.trim_ring()
         self._limit.make_room()
         if (ring := self._follower.logs.ring) and self._wal.is_short_of_disk():
-            ring.clear()
+            ring.roll()
+            ring.give_way(ring.closed_files())
         while self._wal.is_crowded() and not self._follower.deadline.has_passed:
             if not self._wal.closed_files():
                 self._wal.roll()

@@ -280,9 +280,9 @@ class Capture:
         self._wake.set()
 
     def record(self, begins: bool, log_time: int) -> None:
-        """Begin an episode by hand, or end it. Raises ThadamError if that cannot be done now."""
-        if begins == self._is_recording:
-            raise ThadamError("an episode is being recorded" if begins else "no episode was begun")
+        """Begin an episode by hand unless one is going on, or end it. Raises ThadamError."""
+        if not (begins or self._is_recording):
+            raise ThadamError("no episode was begun")
         if begins and (self.is_paused or not log_time):
             why = "the node is paused" if self.is_paused else "the simulated clock has not begun"
             raise ThadamError(f"{why}, so there is nothing to record")

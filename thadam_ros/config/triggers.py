@@ -216,7 +216,7 @@ class IncidentOptions(Options):
         1024 * MIB,
         description="The room for the recent messages of topics that only incidents want. Give "
         "it their data rate times `before` plus `after`, with some to spare. An episode needs only "
-        "its `before` and a few seconds more.",
+        "its `before` and ten seconds more.",
     )
 
 

@@ -135,9 +135,11 @@ class BagFeed:
         self._recording = recording
         self._overwrite = overwrite
         self._fixed_tags = pipeline.fixed_tags
+        self._is_complete = False
         with suppress(ThadamError):  # Whoever needs an incident's facts reports that.
-            if incident := incident_at(recording.path):
-                self._fixed_tags = (incident.tags or {}) | pipeline.fixed_tags
+            incident = incident_at(recording.path)
+            self._fixed_tags = ((incident and incident.tags) or {}) | pipeline.fixed_tags
+            self._is_complete = incident is None or incident.complete
 
     def label(self) -> None:
         """All that a pipeline needs that has no trigger, and no tag that follows a signal."""
@@ -195,6 +197,7 @@ class BagFeed:
         for key, window in wanted.items():
             if stop.is_set():
                 return
+            window.is_whole &= self._is_complete
             window.tags = self._fixed_tags | (window.tags or {})
             if key in known and (folder.root / known[key]).exists():
                 _relabel(folder.root / known[key], window)

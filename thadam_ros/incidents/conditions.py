@@ -147,6 +147,8 @@ class Conditions:
             own.follower.shift(size)
             if name in self._triggers:
                 self._triggers[name][1].shift(size)
+            elif name in self._episode_ids:
+                self.episodes[self._episode_ids[name]].changed += size
 
     def save(self) -> dict[str, Any]:
         """Their state, as data that JSON can hold."""

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from thadam_ros.bags.split import Wanted
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.topics import live_selection
 from thadam_ros.incidents.cutting import NewIncident, remove_parts, stage_incident, write_part
+from thadam_ros.incidents.live_log import LiveLog
 from thadam_ros.incidents.triggers import Window
 from thadam_ros.incidents.watch import Watch
 from thadam_ros.messages.definitions import Definitions
-from thadam_ros.model.batch import START, Channel, Message, MessageBatch, RecordingId
-from thadam_ros.model.errors import Problem, Warnings
+from thadam_ros.model.batch import MessageBatch, RecordingId
+from thadam_ros.model.errors import Warnings
 from thadam_ros.model.times import LATEST, SECOND
 from thadam_ros.model.topics import matches_any
 from thadam_ros.signals.facts import FactSearch
@@ -27,20 +26,22 @@ from thadam_ros.system.process import Deadline, OutOfTimeError
 from thadam_ros.tables.following import LATE_MESSAGES
 from thadam_ros.timing.runs import count_before_reset, goes_back
 from thadam_ros.wal.bag_folder import SPLIT_BYTES
-from thadam_ros.wal.latched import LatchedMessages
-from thadam_ros.wal.log import Wal
-from thadam_ros.wal.logs import Logs, Ring
-from thadam_ros.wal.reader import LIVE_BATCH_BYTES, WalReader, files_before
-from thadam_ros.wal.received import Route, is_event
+from thadam_ros.wal.log import Holes, Wal
+from thadam_ros.wal.logs import Logs, Reset, Ring
+from thadam_ros.wal.reader import files_before
+from thadam_ros.wal.received import is_event
 from thadam_ros.wal.scan import WalFile
-
-log = logging.getLogger(__name__)
 
 _LATE_FIRINGS = 3 * SECOND // 2
 """A silence is found only once a second, so its event comes up to this long after its time."""
 _SPARE_PRE_ROLL = 5 * SECOND
 _SUBSCRIBING = SECOND
 _RETRY_SECONDS = 10.0
+_CROWDED_SECONDS = 60.0
+_CROWDED = (
+    "an incident is losing messages, as the ring has no room for them; raise "
+    "incidents.ring_max_disk, or make room on the disk [ring.full]"
+)
 _PARTS_IN_A_LOG = 4
 """An episode is written ahead each time that it takes up this share of a log."""
 
@@ -71,8 +72,8 @@ class WalFeed:
         """Gives the first log time that has yet to reach the ring. It may be set."""
         self.error: str | None = None
         """Why an incident that is due could not be written."""
-        self.mismatches: Sequence[str] = ()
-        """A line on each trigger and tag whose key matches nothing."""
+        self.warnings: Sequence[str] = ()
+        """A line on each trigger and tag whose key matches nothing, and on a ring that is full."""
         self.search = search
         self._make_room = make_room
         self._folder = folder
@@ -80,7 +81,11 @@ class WalFeed:
         self._wal = logs.wal
         self._warn = Warnings()
         self._retry_at = 0.0
-        self._has_jumped = False
+        self._crowded_until = 0.0
+        self._reset: Reset | None = None
+        """That of the clock, while the ring still has what came before it."""
+        self._ended_whole: list[Window] = []
+        """Those that had ended by then, and of which the WAL lacked nothing."""
         self._restarted_after: int | None = self._wal.end
         self._unseen_until: int | None = self._wal.end
         """The last position from before this process, until that has been passed."""
@@ -146,9 +151,16 @@ class WalFeed:
     def _set_clock(self, now: int, cursor: int) -> None:
         if goes_back(self.now, now):
             self.watch.set_clock_back(cursor, self.now, now)
+            self._ended_whole = [
+                window
+                for window in self._pending
+                if self._reset is None
+                and window.end <= self.now
+                and self._has_seen(window.rest, self._wal.holes)
+            ]
             self._wal.holes.clear()
             self._wal.holes.add(-LATEST, now - 1)
-            self._has_jumped = True
+            self._reset = Reset(self.now, now)
             self.now = now
         self.now = max(self.now, now)
         self.watch.advance(self._ago(LATE_MESSAGES))
@@ -175,7 +187,7 @@ class WalFeed:
 
         Episodes that are growing too long for the logs are written ahead.
         """
-        self.mismatches = self.watch.mismatches()
+        self.warnings = [*self.watch.mismatches(), *self._crowding()]
         if everything:
             self.watch.advance(self.now)
             self.watch.cut_off_episodes(self.now)
@@ -213,16 +225,50 @@ class WalFeed:
             for own in self._logs
         )
 
-    def _logs_for(self, window: Window, deadline: Deadline) -> list[_LiveLog]:
+    def _logs_for(self, window: Window, deadline: Deadline) -> list[LiveLog]:
         """The logs to write the rest of a window from. Raises NoRoomError if it would not fit."""
         size = sum(_bytes_of(window, own) for own in self._logs)
         if not self._wal.room.has(size):
             self._make_room(size)
         if not self._wal.room.has(size):
             raise NoRoomError("the disk is at its min_free_disk")
-        # Until this process has met a message of its own, it cannot vouch for any time.
-        is_seen = self._unseen_until is None and window.last_position == LATEST
-        return [_LiveLog(own, self.now, is_seen, deadline) for own in self._logs]
+        return [self._wal_for(window, deadline), *self._ring_for(window, deadline)]
+
+    def _has_seen(self, window: Window, holes: Holes) -> bool:
+        """Until this process has met a message of its own, it cannot vouch for any time."""
+        return self._unseen_until is None and not holes.overlap(window.start, window.end)
+
+    def _wal_for(self, window: Window, deadline: Deadline) -> LiveLog:
+        def has_all(part: Window) -> bool:
+            if window.last_position != LATEST:
+                return window in self._ended_whole
+            return part.end <= self.now and self._has_seen(part, self._wal.holes)
+
+        return LiveLog(self._wal, self._wal.files, self.now, has_all, deadline)
+
+    def _ring_for(self, window: Window, deadline: Deadline) -> Iterator[LiveLog]:
+        if not (ring := self._logs.ring):
+            return
+        queued = self.queued_since()
+        is_earlier = window.last_position != LATEST if self._reset else None
+        files, holes = ring.run_of(window.rest.start, window.end, is_earlier)
+
+        def has_all(part: Window) -> bool:
+            is_written = not part.start <= queued <= part.end
+            return not _uses(ring, part) or bool(
+                is_written and holes and self._has_seen(part, holes)
+            )
+
+        yield LiveLog(ring, files, self.now, has_all, deadline)
+
+    def _crowding(self) -> list[str]:
+        """A line, for a while after the ring has given up messages that an incident wanted."""
+        ring = self._logs.ring
+        rests = (window.rest for window in self._pending)
+        if ring and any(_uses(ring, w) and ring.crowded_out.overlap(w.start, w.end) for w in rests):
+            self._crowded_until = time.monotonic() + _CROWDED_SECONDS
+            self._warn(_CROWDED)
+        return [_CROWDED] if time.monotonic() < self._crowded_until else []
 
     def note_commit(self) -> None:
         """Learn that the catalog has all that it has written."""
@@ -245,12 +291,10 @@ class WalFeed:
         ring = self._logs.ring
         if not ring or self._folder.pending_attachments():
             return
-        if self._has_jumped and all(w.last_position == LATEST for w in self._pending):
-            ring.clear()
-            ring.holes.clear()
-            ring.holes.add(-LATEST, min(ring.last_time, self.now + _SPARE_PRE_ROLL))
-            self._has_jumped = False
-        for file in self.expendable(ring.closed_files()):
+        if self._reset and all(window.last_position == LATEST for window in self._pending):
+            ring.remove_earlier_run(self._reset)
+            self._reset = None
+        for file in () if self._reset else self.expendable(ring.closed_files()):
             ring.remove(file)
 
     def save(self, recording: RecordingId) -> dict[str, Any]:
@@ -262,67 +306,12 @@ class WalFeed:
         return {**self.watch.save(), "now": self.now, **self.search.save()}
 
 
+def _uses(ring: Ring, window: Window) -> bool:
+    """Whether a window has topics that are in the ring."""
+    return any(matches_any(window.topics or (), topic) for topic in list(ring.topics))
+
+
 def _bytes_of(window: Window, wal: Wal) -> int:
     """The size of a log's files that may have what is not written of a window."""
     start = window.rest.start
     return sum(file.size for file in wal.files if file.may_overlap(start, window.end))
-
-
-class _LiveLog:
-    """The WAL or the ring as a `Log`, with the files that it has now, at the log time `now`.
-
-    Unless `is_seen`, this process cannot say that it has all of a window. Raises OutOfTimeError.
-    """
-
-    def __init__(self, wal: Wal, now: int, is_seen: bool, deadline: Deadline) -> None:
-        self._wal = wal
-        self._ring = wal if isinstance(wal, Ring) else None
-        self._files = wal.files
-        self._now = now
-        self._is_seen = is_seen
-        self._deadline = deadline
-        self._problems: list[Problem] = []
-
-    def route(self, channel: Channel) -> Route:
-        return Route.RING if self._ring else Route.WAL
-
-    def latched(self, window: Window) -> list[Message]:
-        removed = self._wal.latched.messages()
-        if window.after_position == START:  # Or else their times may be those of an earlier run.
-            removed = [m for m in removed if not window.start <= m.log_time <= self._now]
-        latched = LatchedMessages(removed)
-        for batch in self._read([file for file in self._files if file.may_be_latched]):
-            is_earlier = batch.log_time < window.start if self._ring else window.follows(batch)
-            latched.add(batch.keep(is_earlier))
-        return latched.messages()
-
-    def batches(self, window: Window, wanted: Wanted) -> Iterator[MessageBatch]:
-        reached = 0
-        for batch in self._read(
-            [f for f in self._files if f.may_overlap(window.start, window.end)]
-        ):
-            if not self._ring:
-                yield batch.keep(window.is_on_its_clock(batch))
-                continue
-            # The ring has positions of its own, so the jump itself must be found in it.
-            count = count_before_reset(batch.log_time, reached)
-            yield batch.take(slice(count))
-            if count < len(batch):
-                return
-            reached = int(batch.log_time.max(initial=reached))
-
-    def has_all(self, window: Window) -> bool:
-        span = (window.start, window.end)
-        damage = [own for own in dict.fromkeys(self._problems) if own.may_overlap(*span)]
-        for problem in damage:
-            log.warning("an incident lacks part of %s", problem)
-        ring = self._ring
-        is_used = not ring or any(matches_any(window.topics or (), t) for t in list(ring.topics))
-        has_holes = is_used and self._wal.holes.overlap(*span)
-        return self._is_seen and window.end <= self._now and not (damage or has_holes)
-
-    def _read(self, files: Sequence[WalFile]) -> Iterator[MessageBatch]:
-        for batch in WalReader(self._problems.append).batches(files, START, LIVE_BATCH_BYTES):
-            if self._deadline.has_passed:
-                raise OutOfTimeError("there is no time left")
-            yield batch

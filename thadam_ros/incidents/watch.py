@@ -35,6 +35,7 @@ from thadam_ros.signals.parser import parse_expression
 from thadam_ros.store.attachments import TagChange
 from thadam_ros.tables.following import RawFollower
 from thadam_ros.tables.raw import RawSamples, RawSignal
+from thadam_ros.timing.gaps import GRACE
 from thadam_ros.timing.leaps import Leap, Leaps
 from thadam_ros.wal.received import Event, events_in
 
@@ -192,9 +193,9 @@ class Watch:
             changes += [TagChange(*tag, time, position) for tag in self._tags_of(event).items()]
             if event.leap:
                 self._set_clock_forward(Leap(log_time, event.leap))
-            if event.records:
+            if event.records and not self._episodes_by_hand():
                 self.windows.begin(self._by_hand, log_time, self._clock_start)
-            elif event.records is not None:
+            elif event.records is False:
                 self.windows.release(self._by_hand, log_time)
         if len(log_times := batch.on(lambda c: not c.origin).log_time):
             self._latest = max(self._latest, int(log_times.max()))
@@ -317,8 +318,14 @@ class Watch:
         if now - last > BRIEF_ABSENCE:
             self.interrupt(last)
         self._note_absence()
-        for window in (own for own in self.windows.open if own.trigger == MANUAL):
+        for window in self._episodes_by_hand():
             window.cut_off(last)
+        # What was cut off as the node stopped may have ended since, which it will soon hear.
+        for lasting in (own for own in self._conditions.episodes.values() if not own.is_told):
+            lasting.begin_again(self.leaps.steady(now) + GRACE)
+
+    def _episodes_by_hand(self) -> list[Window]:
+        return [window for window in self.windows.open if window.trigger == MANUAL]
 
     def _note_absence(self) -> None:
         self._listening_since = None
@@ -345,6 +352,7 @@ class Watch:
         """Learn that the clock went back, after this position."""
         self._advance_conditions(before)
         self._conditions.set_clock_back(now)
+        goes_on_by_hand = bool(self._episodes_by_hand())
         self.cut_off_episodes(before)
         for lasting in self._conditions.episodes.values():
             lasting.begin_again(now)
@@ -357,6 +365,8 @@ class Watch:
             for edge in trigger.holding().values():
                 edge.due = (edge.due or 0) - (before - now)
         self.leaps.clear()
+        if goes_on_by_hand:
+            self.windows.begin(self._by_hand, now, last_position).is_whole = False
 
     def save(self) -> dict[str, Any]:
         """Its state, as data that JSON can hold."""

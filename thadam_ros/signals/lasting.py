@@ -21,6 +21,8 @@ _LAPSE = SECOND
 """A condition that is unknown for no longer than this, and then true again, has held throughout."""
 _RETURNING = 10 * SECOND
 """How long it may take to hear again of a condition that was true when listening stopped."""
+_REPLAYING = SECOND // 10
+"""A publisher sends a new listener its earlier latched values, which are this close together."""
 
 
 def truths_of(judged: Judged) -> Ints:
@@ -70,8 +72,7 @@ class Lasting:
                 yield from self._advance(time)
                 if self.since is None and truth == TRUE:
                     self.since = time
-                    is_back = self.doubt == _RETURNING and time - self.changed <= _RETURNING
-                    self.doubt = LATEST if is_back and self.has_been_false else self.doubt
+                    self.doubt = self._doubt_at(time)
                 elif self.since is None:
                     self.doubt = 0 if truth == FALSE else GRACE
                 self.truth = truth
@@ -79,6 +80,13 @@ class Lasting:
                 self.has_been_false |= truth == FALSE
                 yield from self._advance(time)
         yield from self._advance(now)
+
+    def _doubt_at(self, time: int) -> int:
+        """That of a span which begins now."""
+        since = time - self.changed
+        if self.doubt == _RETURNING and self.has_been_false and since <= _RETURNING:
+            return LATEST
+        return GRACE if self.truth == FALSE and since < _REPLAYING else self.doubt
 
     def _advance(self, now: int) -> Iterator[Turn]:
         if self.since is None:
@@ -107,4 +115,4 @@ class Lasting:
         if self.since is not None:
             self.since = now if self.truth == TRUE else None
             self.is_told = False
-            self.doubt = _RETURNING
+            self.doubt = LATEST if self.truth == TRUE else _RETURNING

@@ -10,7 +10,7 @@ from thadam_ros.evaluation.conditions import Finder, absences_in
 from thadam_ros.incidents.tags import TagHistory
 from thadam_ros.model.errors import Code, ThadamError
 from thadam_ros.model.findings import some_of
-from thadam_ros.model.times import LATEST, SECOND
+from thadam_ros.model.times import LATEST, SECOND, YEAR_2000
 from thadam_ros.signals.lasting import Turn
 from thadam_ros.source.selection import changes_by_recording, steady_time_of
 from thadam_ros.source.source import Source
@@ -35,12 +35,12 @@ class Episode:
     start: int
     end: int
     run: int = 1
-    held: tuple[int, int] = (-LATEST, LATEST)
-    """Beyond this are an incident's `before` and `after`, which are used while they are good."""
     tags: Mapping[str, str] = field(default_factory=dict)
     """Those that were in force at its end."""
     flaw: str | None = None
     """Why it cannot be used, whatever its samples."""
+    incident: Incident | None = None
+    """What its recording says of itself, if that is one."""
     is_marked: bool = False
     """Whether a condition or a trigger says when its demonstration began."""
     remarks: tuple[str, ...] = ()
@@ -64,7 +64,24 @@ def find_episodes(source: Source, finder: Finder | None) -> list[Episode]:
         finder.check_matched()
     if without:
         log.warning("there is no episode in %s", some_of(without))
-    return episodes
+    return _without_repeats(episodes)
+
+
+def _without_repeats(episodes: list[Episode]) -> list[Episode]:
+    """Two triggers may keep one demonstration. A simulator's times do not show that."""
+    outer: dict[str, tuple[str, Episode]] = {}
+    repeats = set()
+    for own in sorted(episodes, key=lambda own: (own.start, -own.end)):
+        if own.flaw or not own.incident or own.start < YEAR_2000:
+            continue
+        trigger, earlier = outer.get(own.incident.recording, ("", None))
+        if earlier and own.end <= earlier.end and trigger != own.incident.trigger:
+            repeats.add(id(own))
+            names = own.info.name, earlier.info.name
+            log.warning("an episode of %s is also in %s, and is taken once", *names)
+        else:
+            outer[own.incident.recording] = own.incident.trigger, own
+    return [own for own in episodes if id(own) not in repeats]
 
 
 class _Recording:
@@ -79,6 +96,7 @@ class _Recording:
         self._absences = absences_in(source, info.name)
         self._incident: Incident | None = None
         self._held = -LATEST, LATEST
+        """Its steady times, less the `before` and the `after` of an episode's incident."""
 
     def episodes(self) -> list[Episode]:
         whole = Episode(self._info, self._timeline, *self._span.bounds)
@@ -89,10 +107,10 @@ class _Recording:
         if incident and not incident.complete:
             return [replace(whole, flaw="its incident is not complete")]
         if incident and incident.released is not None:
-            held = self._timeline.stretches_between(incident.fired, incident.released)
+            held = self._timeline.stretches_between(incident.fired, incident.released - 1)
             self._held = held[0] if held else self._held
         if not self._finder:
-            stretches = self._span.recorded
+            stretches = intersection(self._span.recorded, [self._held])
             return [own for span in stretches for own in self._by_run(*span, self._flaw(*span))]
         found = list(self._where_true(self._finder))
         if not found and self._is_episode and not self._source.selection.limits_time:
@@ -106,34 +124,33 @@ class _Recording:
     def _where_true(self, finder: Finder) -> Iterator[Episode]:
         """A tag selects whole spans, by their ends. Times select parts of them."""
         selection = self._source.selection
-        in_time = selection.span_of(self._timeline).stretches if selection.tags else None
+        selected = self._span.stretches
+        in_time = selection.span_of(self._timeline).stretches if selection.tags else selected
         for begun, ended in finder.episodes(self._info.name):
             last = min(ended.time - 1, self._timeline.end)
+            has_tags = not selection.tags or intersection(selected, [(last, last)])
             # The margins of an episode's incident may have a part of its neighbour.
-            if not intersection([self._held], [(begun.time, last)]):
-                continue
-            if in_time is not None and not intersection(self._span.stretches, [(last, last)]):
-                continue
-            stretches = self._span.stretches if in_time is None else in_time
-            for first, end in intersection(stretches, [(begun.time, last)]):
-                if last - begun.time < _BOUNCE:
-                    at = (first - self._timeline.start) / SECOND
-                    log.warning(
-                        "the span at %.3f s of %s is too brief for an episode", at, self._info.name
-                    )
-                    continue
-                flaw = self._flaw(begun.time, last) or self._flaw_of_turns(begun, ended)
-                parts = list(self._by_run(first, end, flaw))
-                cuts = {
-                    "is cut by the selection": (first, end) != (begun.time, last),
-                    "is cut where a new run begins": len(parts) > 1,
-                    "goes on until its recording ends": ended.time == LATEST
-                    and not self._is_episode,
-                }
-                remarks = tuple(what for what, is_so in cuts.items() if is_so)
-                least = _SHORTEST_REMAINDER if parts[1:] else 0
-                kept = (own for own in parts if own.end - own.start >= least)
-                yield from (replace(own, is_marked=True, remarks=remarks) for own in kept)
+            if has_tags and intersection([self._held], [(begun.time, last)]):
+                for part in intersection(in_time, [(begun.time, last)]):
+                    yield from self._of_span(begun, ended, last, part)
+
+    def _of_span(self, begun: Turn, ended: Turn, last: int, part: tuple[int, int]) -> list[Episode]:
+        """The episodes in the selected `part` of a span, whose `last` recorded time is this."""
+        if last - begun.time < _BOUNCE:
+            at = (begun.time - self._timeline.start) / SECOND
+            log.warning("the span at %.3f s of %s is too brief for an episode", at, self._info.name)
+            return []
+        flaw = self._flaw(begun.time, last) or self._flaw_of_turns(begun, ended)
+        episodes = list(self._by_run(*part, flaw))
+        cuts = {
+            "is cut by the selection": part != (begun.time, last),
+            "is cut where a new run begins": len(episodes) > 1,
+            "goes on until its recording ends": ended.time == LATEST and not self._is_episode,
+        }
+        remarks = tuple(what for what, is_so in cuts.items() if is_so)
+        least = _SHORTEST_REMAINDER if episodes[1:] else 0
+        kept = (own for own in episodes if own.end - own.start >= least)
+        return [replace(own, is_marked=True, remarks=remarks) for own in kept]
 
     def _by_run(self, first: int, last: int, flaw: str | None) -> Iterator[Episode]:
         for run in self._timeline.runs:
@@ -144,8 +161,8 @@ class _Recording:
                     start,
                     end,
                     run.number,
-                    self._held,
                     flaw=flaw,
+                    incident=self._incident,
                     is_marked=self._is_episode,
                 )
 

@@ -194,13 +194,13 @@ class _Export:
                 done = stretch.stop
         causes = frames.causes()
         if not done:
-            self._has_gaps |= bool(causes)
-            raise LeftOutError(causes[0] if causes else "it has no frame")
+            self._has_gaps = True
+            raise LeftOutError(causes[0])
         return causes
 
     def _stretches(self, frames: Frames) -> list[range]:
         """The frames that make episodes, by the gaps that are known so far."""
-        if not frames.causes():
+        if not frames.gaps:
             return frames.good_stretches()
         stretches = frames.good_stretches() if self._config.on_gap == "split" else []
         return [own for own in stretches if len(own) >= self._config.rate * _FEWEST_SECONDS]

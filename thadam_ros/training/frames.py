@@ -14,7 +14,7 @@ from thadam_ros.evaluation.tables import Tables
 from thadam_ros.join.join import Join, JoinOptions, RunSamples, joined
 from thadam_ros.model.arrays import Array, Ints, Mask, floats_of, is_null, to_numpy
 from thadam_ros.model.findings import format_span
-from thadam_ros.model.times import LATEST, SECOND, format_time
+from thadam_ros.model.times import SECOND, format_time
 from thadam_ros.signals.calls import Members
 from thadam_ros.timing.gaps import Period
 from thadam_ros.timing.grid import Grid
@@ -39,8 +39,6 @@ class Frames:
     episode: Episode
     samples: RunSamples
     times: Ints
-    held: range
-    """The frames that are not in the margins of an incident."""
     remarks: list[str] = field(default_factory=list)
     """How it differs from what its condition marks."""
     values: dict[str, Array] = field(default_factory=dict)
@@ -61,17 +59,14 @@ class Frames:
     def causes(self) -> list[str]:
         """Why it is not whole, if it is not, in the order of their times."""
         gaps = sorted(self.gaps, key=lambda own: own[0].start)
-        return list(dict.fromkeys(why for gap, why in gaps if self._is_held(gap)))
+        return list(dict.fromkeys(why for _, why in gaps))
 
     def good_stretches(self) -> list[range]:
         """Those between the gaps that are known so far."""
         is_good = np.ones(len(self.times), bool)
         for gap, _ in self.gaps:
             is_good[gap.start : gap.stop] = False
-        return list(filter(self._is_held, _stretches_of(is_good)))
-
-    def _is_held(self, frames: range) -> bool:
-        return max(frames.start, self.held.start) < min(frames.stop, self.held.stop)
+        return _stretches_of(is_good)
 
     def add_gaps(self, is_lacking: Mask, what: str, times: Ints) -> None:
         """Note each stretch of these frames, with the one of `times` at which it begins."""
@@ -103,22 +98,16 @@ def sampling(
     with joined(tables.source, inputs, JoinOptions(config.clock, config.fps), "lerobot") as join:
         runs = (join.samples_in(own.info.name, own.run) for own in episodes)
         pairs = zip(runs, episodes, strict=True)
-        periods = [
-            (run, _period(run, own, *own.held)) for run, own in pairs if run and not own.flaw
-        ]
+        periods = [(run, _period(run, own)) for run, own in pairs if run and not own.flaw]
         for number, stream in enumerate(streams):
             if not stream.is_sensor:
                 stream.learn_flow((run.indexes[number], period) for run, period in periods)
         yield Sampler(join, config, elements, streams)
 
 
-def _period(
-    samples: RunSamples, episode: Episode, first: int = -LATEST, last: int = LATEST
-) -> Period:
-    """An episode on the chosen clock, or its part between two steady times."""
-    return Period(
-        samples.elapsed(max(episode.start, first)), samples.elapsed(min(episode.end, last))
-    )
+def _period(samples: RunSamples, episode: Episode) -> Period:
+    """An episode on the chosen clock."""
+    return Period(samples.elapsed(episode.start), samples.elapsed(episode.end))
 
 
 class Sampler:
@@ -163,14 +152,12 @@ class Sampler:
             raise LeftOutError(f"{latest.stream.label} has no sample in it")
         (rows,) = self._grid.rows_between(0, last - first, Leaps())
         times = first + next(self._grid.times(rows, len(rows)))
-        held = _period(samples, episode, *episode.held)
-        inside = range(
-            np.searchsorted(times, held.start), np.searchsorted(times, held.end, "right")
-        )
-        frames = Frames(episode, samples, times, inside)
-        if first - held.start > PROMPT:
+        frames = Frames(episode, samples, times)
+        if first - period.start > PROMPT:
             remark = f"begins only at {frames.when(first)}, with {latest.stream.label}"
-            is_mostly_lost = episode.is_marked and 2 * (first - held.start) > held.end - held.start
+            is_mostly_lost = (
+                episode.is_marked and 2 * (first - period.start) > period.end - period.start
+            )
             if is_mostly_lost and self._config.on_gap == "skip":
                 raise LeftOutError(f"it {remark}, when most of it is over")
             frames.remarks.append(remark)

@@ -251,12 +251,16 @@ class Wal:
         for file in self.closed_files():
             self.remove(file)
 
+    def _holes_of(self, file: WalFile) -> Holes:
+        """Those that a file's removal adds to."""
+        return self.holes
+
     def remove(self, file: WalFile) -> None:
         """Delete a closed file, keeping its latched messages."""
         if file.may_be_latched:
             self.latched.keep_from(file.path)
         if file.times:
-            self.holes.add(*file.times)
+            self._holes_of(file).add(*file.times)
         with suppress(FileNotFoundError):
             os.unlink(file.path)
         self._failed_syncs.discard(file.path)

@@ -2,20 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
 
 from thadam_ros.model.batch import START
 from thadam_ros.model.counts import TopicCounts
+from thadam_ros.model.times import LATEST
 from thadam_ros.system.disk import NoRoomError
-from thadam_ros.wal.log import Wal
+from thadam_ros.timing.runs import count_before_reset, goes_back
+from thadam_ros.wal.log import Holes, Wal
 from thadam_ros.wal.options import FsyncInterval, WalOptions
 from thadam_ros.wal.received import Received
+from thadam_ros.wal.scan import WalFile
 from thadam_ros.wal.spool import Spool
 
 RING = "state/ring"
 _SPARE_WAL_FILES = 4
 """The ring leaves room for this many, so that it gives way before the WAL is crowded."""
+
+
+class Reset(NamedTuple):
+    """The log times on both sides of a clock that was set back."""
+
+    before: int
+    after: int
+
+
+class _EarlierRun(NamedTuple):
+    """What the ring has from before the clock was set back."""
+
+    until_frame: int
+    holes: Holes
 
 
 class Ring(Wal):
@@ -29,8 +49,10 @@ class Ring(Wal):
         """The windows of the incidents that are not cut yet. Their files are the last to go."""
         self.topics: set[str] = set()
         """Those that this process has been given."""
-        self.last_time = 0
-        """The latest log time in the last frame that this process has given it."""
+        self.crowded_out = Holes()
+        """When it has removed messages for lack of room."""
+        self._last_time = 0
+        self._earlier: _EarlierRun | None = None
         self._counts = topics
         self.configure(max_disk, main)
 
@@ -40,8 +62,64 @@ class Ring(Wal):
         self._spare = _SPARE_WAL_FILES * main.file_bytes
 
     def append(self, messages: Received) -> None:
-        self.last_time = max(messages.log_time)
+        """Where the clock has been set back, a new file begins, and so do the `holes`."""
+        count = count_before_reset(np.array(messages.log_time), self._last_time)
+        if count:
+            self._append(messages if count == len(messages) else messages.take(range(count)))
+        if count < len(messages):
+            self.roll()
+            self._earlier = _EarlierRun(self.next_frame, self.holes)
+            self._begin_run(messages.log_time[count] - 1)
+            self.append(messages.take(range(count, len(messages))))
+
+    def _begin_run(self, unknown_until: int) -> None:
+        holes = Holes()
+        holes.add(-LATEST, unknown_until)
+        self.holes = holes
+        self.crowded_out = Holes()
+        self._last_time = 0
+
+    def run_of(
+        self, start: int, end: int, is_earlier: bool | None
+    ) -> tuple[list[WalFile], Holes | None]:
+        """The files for a span of log time, and their holes if those are known.
+
+        `is_earlier` says on which side of a reset it lies, if the caller has learnt of one.
+        """
+        files = self.files
+        if not (earlier := self._earlier):
+            return files, None if is_earlier and goes_back(end, self._last_time) else self.holes
+        if is_earlier is None:
+            is_earlier = start > self._last_time
+        own = [file for file in files if (file.first_frame < earlier.until_frame) == is_earlier]
+        return own, earlier.holes if is_earlier else self.holes
+
+    def remove_earlier_run(self, reset: Reset) -> None:
+        """Remove what it has from before a reset. If it has not met that, this is all it has."""
+        self.roll()
+        earlier = self._earlier
+        for file in self.closed_files():
+            if not earlier or file.first_frame < earlier.until_frame:
+                self.remove(file)
+        is_of_new_run = goes_back(reset.before, self._last_time)
+        if not (earlier or self._earlier):
+            self._begin_run(max(reset.after - 1, self._last_time * is_of_new_run))
+        self._earlier = None
+
+    def _holes_of(self, file: WalFile) -> Holes:
+        earlier = self._earlier
+        return earlier.holes if earlier and file.first_frame < earlier.until_frame else self.holes
+
+    def give_way(self, files: Iterable[WalFile]) -> None:
+        """Remove files that an incident might have needed, for lack of room."""
+        for file in files:
+            if file.times and self._holes_of(file) is self.holes:
+                self.crowded_out.add(*file.times)
+            self.remove(file)
+
+    def _append(self, messages: Received) -> None:
         super().append(messages)
+        self._last_time = max(self._last_time, *messages.log_time)
         for topic, count in messages.by_topic().items():
             self._counts[topic].stored += count
 
@@ -56,8 +134,7 @@ class Ring(Wal):
                 self.roll()
             files = self.closed_files()
             spare = [f for f in files if not any(f.may_overlap(*span) for span in self.wanted)]
-            for file in (spare or files)[:1]:
-                self.remove(file)
+            self.give_way((spare or files)[:1])
 
 
 class Logs:
