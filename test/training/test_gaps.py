@@ -92,6 +92,11 @@ def test_split_keeps_the_good_stretches(fault, ends, begins, export):
     dataset.assert_episode(2, messages, frame_times(7.5, 8.5))
 
 
+def test_commands_that_are_gone_for_most_of_the_only_episode(export):
+    status, _, err, _ = export(robot(12, [(1, 11)], action=unless(command, 2.5, 10)))
+    assert (status, "/arm/commands is silent after 2.487 s" in err) == (3, True)
+
+
 def test_a_gap_in_one_edge_of_a_tf_chain_is_not_filled_in(export):
     def edge(time, parent, child):
         pose = {"translation": {"x": (time - T0) / SECOND}, "rotation": {"w": 1}}

@@ -95,19 +95,25 @@ class Stream:
 
     def learn_flow(self, episodes: Iterable[tuple[SampleIndex, Period]]) -> None:
         """It flows if it does so in at least half of these."""
-        limits = [_flow_limit(_cadence(*own), own[1], self.is_velocity) for own in episodes]
+        limits = [
+            _flow_limit(_within(_times_of(index), period), period, self.is_velocity)
+            for index, period in episodes
+        ]
         found = [own for own in limits if own < LATEST]
         self.flow_limit = median_high(found) if found and 2 * len(found) >= len(limits) else LATEST
 
 
-def _flow_limit(cadence: Cadence, period: Period, is_velocity: bool) -> int:
-    """A stream flows if it keeps a rate for half of an episode, or from its start until it dies."""
+def _flow_limit(times: Ints, period: Period, is_velocity: bool) -> int:
+    """A stream flows if it keeps a rate for half of an episode, or for a second from its start."""
+    cadence = _cadence(times, period)
     if not (cadence.is_even and cadence.interval):
         return LATEST
     is_mostly_there = 2 * cadence.count * cadence.interval >= period.end - period.start
-    is_unbroken = cadence.is_steady(is_stamped=False) and cadence.longest <= cadence.longest_allowed
-    flows = is_mostly_there or (is_unbroken and cadence.first - period.start <= PROMPT)
-    return cadence.longest_allowed if flows or is_velocity else LATEST
+    first_pause = times[np.argmax(np.diff(times, append=LATEST) > cadence.longest_allowed)]
+    has_begun = (
+        cadence.first - period.start <= PROMPT <= first_pause + cadence.interval - cadence.first
+    )
+    return cadence.longest_allowed if is_mostly_there or has_begun or is_velocity else LATEST
 
 
 class Matched(NamedTuple):
@@ -149,7 +155,7 @@ class Feed:
             )
 
     def _sensor_limit(self) -> int:
-        if (cadence := _cadence(self._index, self._period)).interval:
+        if (cadence := _cadence(_within(self._times, self._period), self._period)).interval:
             return cadence.longest_allowed
         first, last = np.searchsorted(self._times, [self._period.start, self._period.end])
         steps = np.sort(np.diff(self._times[max(first - _NEAR_SAMPLES, 0) : last + _NEAR_SAMPLES]))
@@ -220,10 +226,13 @@ def _times_of(index: SampleIndex) -> Ints:
     return index.by_time.open()[0] if index.by_time.count else np.zeros(0, np.int64)
 
 
-def _cadence(index: SampleIndex, period: Period) -> Cadence:
-    times = _times_of(index)
+def _within(times: Ints, period: Period) -> Ints:
     first, last = np.searchsorted(times, [period.start, period.end], "right")
+    return np.unique(times[first:last])
+
+
+def _cadence(times: Ints, period: Period) -> Cadence:
     cadence = Cadence(period)
-    cadence.add(np.unique(times[first:last]))
+    cadence.add(times)
     cadence.finish()
     return cadence
