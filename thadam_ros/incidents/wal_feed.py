@@ -201,6 +201,7 @@ class WalFeed:
             return
         try:
             for window in due:
+                self.has_new_parts |= bool(window.parts)
                 logs = self._logs_for(window, deadline)
                 self.cut.append(
                     stage_incident(self._folder, recording, window, self._selection, logs)
