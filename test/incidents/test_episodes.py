@@ -22,6 +22,7 @@ from support.teleop import (
     every,
     frame_times,
     in_order,
+    joints,
     jpeg,
     robot,
     unless,
@@ -382,6 +383,15 @@ def test_an_export_names_incidents_that_are_incomplete_damaged_or_yet_to_be_writ
     split.write_bytes(split.read_bytes()[:-3000])
     table = thadam_ros.lerobot(root / "incidents", CONFIG, tmp_path / "b")
     assert [own and own.split()[-1] for own in table["left_out"].to_pylist()] == ["read", "damaged", None, "complete"]  # fmt: skip
+
+
+def test_joints_that_are_latched_still_expire(tmp_path):
+    messages = robot(12, [(1, 3), (4, 7)], state=unless(joints, 5, 6))
+    with capturing(pipeline(), tmp_path / "data") as capture:
+        play(capture, messages, 0, 12, latched=["/joint_states"])
+    table = thadam_ros.lerobot(tmp_path / "data", CONFIG, tmp_path / "ds")
+    assert "position[waist] is silent after" in table["left_out"][1].as_py()
+    Dataset(tmp_path / "ds").assert_episode(0, messages, frame_times(1.01, 3))
 
 
 def test_episodes_of_an_upload(tmp_path, thadam, s3, monkeypatch):

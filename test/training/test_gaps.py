@@ -1,6 +1,7 @@
 """What cannot give right frames is left out and named, and the folder is whole or absent."""
 
 import math
+import random
 import signal
 import subprocess
 import sys
@@ -95,6 +96,16 @@ def test_split_keeps_the_good_stretches(fault, ends, begins, export):
 def test_commands_that_are_gone_for_most_of_the_only_episode(export):
     status, _, err, _ = export(robot(12, [(1, 11)], action=unless(command, 2.5, 10)))
     assert (status, "/arm/commands is silent after 2.487 s" in err) == (3, True)
+
+
+def test_commands_that_flow_unevenly_can_drop_out_too(export):
+    chance = random.Random(2)
+    sent = [command(time) for time in every(1, 0, 8) if chance.random() < 0.02]
+    others = robot(action=lambda _: None)
+    assert export(in_order([*others, *sent])).status == 0
+    sent = [own for own in sent if not at(5) < own.time < at(6)]
+    status, _, err, _ = export(in_order([*others, *sent]), CONFIG, "--overwrite")
+    assert (status, "/arm/commands is silent after 4.9" in err) == (3, True)
 
 
 def test_a_gap_in_one_edge_of_a_tf_chain_is_not_filled_in(export):

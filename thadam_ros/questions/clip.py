@@ -46,12 +46,11 @@ def write_clip(source: Source, topic: str, path: Path) -> str:
         usual = int(np.median(steps)) if len(steps) else _TICKS_A_SECOND
         problems: list[Problem] = []
         pictures = _pictures(footage, topic, takes, usual, problems)
-        if not (first := next(pictures, None)):
-            raise (
-                IncompleteError(*problems)
-                if problems
-                else UsageError(f"the selection has no image of {topic}")
-            )
+        first = next(pictures, None)
+        if not first and problems:
+            raise IncompleteError(*problems)
+        if not first:
+            raise UsageError(f"the selection has no image of {topic}")
         # H.264 needs even numbers of pixels.
         converter = Converter(Size(*(own + own % 2 for own in first[1].size)))
         rate = Fraction(_TICKS_A_SECOND, usual)

@@ -97,9 +97,8 @@ class Lasting:
             yield Turn(self.since, True, self.doubt)
         if self.truth == FALSE or now - held_until > _LAPSE:
             if self.is_told:
-                yield Turn(
-                    held_until, False, LATEST * (self.has_been_false and self.truth != FALSE)
-                )
+                has_broken_off = self.has_been_false and self.truth != FALSE
+                yield Turn(held_until, False, LATEST if has_broken_off else 0)
             self.since = None
             self.is_told = False
             self.doubt = 0 if self.truth == FALSE else _RETURNING

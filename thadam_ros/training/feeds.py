@@ -1,7 +1,8 @@
 """When a stream of samples is there for an episode, and how long each of its samples holds.
 
 Samples expire as in any question. But a sensor has a rate however little of it there is, and so
-have commands that flow through the demonstrations, although they pause between those.
+have commands that flow through the demonstrations, although they pause between those. Latching
+says nothing here, as ros2_control often latches its joints.
 """
 
 from __future__ import annotations
@@ -27,7 +28,7 @@ from thadam_ros.signals.shapes import TableShape
 from thadam_ros.source.rows import RunRows
 from thadam_ros.source.spool import NamedArrays
 from thadam_ros.tf.series import TfSeries
-from thadam_ros.timing.gaps import GAP_FACTOR, Cadence, Period
+from thadam_ros.timing.gaps import FEWEST_INTERVALS, GAP_FACTOR, Cadence, Period
 from thadam_ros.timing.losses import SHORTEST_GAP
 from thadam_ros.training.config import Feature
 
@@ -35,6 +36,8 @@ _STAMP = "_header_time"
 PROMPT = SECOND
 """A stream whose next sample comes this soon after an episode's start is taken to start with it."""
 _NEAR_SAMPLES = 100
+_SLOWEST_UNEVEN_FLOW = SECOND // 10
+"""Messages that keep no rate and are farther apart than this are sent on change."""
 _OLDEST_READING = 2 * SECOND
 """However slow a sensor is, its sample holds no longer."""
 
@@ -72,9 +75,8 @@ class Stream:
         def pick(part: RunRows) -> tuple[Mask, NamedArrays]:
             is_found = is_null(part.rows["error"])
             kept, values = whole.pick(part)
-            return kept & is_found, {
-                name: own.filter(is_found[kept]) for name, own in values.items()
-            }
+            found = {name: own.filter(is_found[kept]) for name, own in values.items()}
+            return kept & is_found, found
 
         return replace(whole, columns=[*whole.columns, "error"], pick=pick)
 
@@ -104,16 +106,19 @@ class Stream:
 
 
 def _flow_limit(times: Ints, period: Period, is_velocity: bool) -> int:
-    """A stream flows if it keeps a rate for half of an episode, or for a second from its start."""
-    cadence = _cadence(times, period)
-    if not (cadence.is_even and cadence.interval):
+    """A stream flows if it goes on for half of an episode, or for a second from its start."""
+    if len(times) <= FEWEST_INTERVALS:
         return LATEST
-    is_mostly_there = 2 * cadence.count * cadence.interval >= period.end - period.start
-    first_pause = times[np.argmax(np.diff(times, append=LATEST) > cadence.longest_allowed)]
-    has_begun = (
-        cadence.first - period.start <= PROMPT <= first_pause + cadence.interval - cadence.first
-    )
-    return cadence.longest_allowed if is_mostly_there or has_begun or is_velocity else LATEST
+    cadence = _cadence(times, period)
+    steps = np.diff(times)
+    usual = cadence.interval or int(np.quantile(steps, 0.75))
+    if not cadence.interval and usual > _SLOWEST_UNEVEN_FLOW:
+        return LATEST
+    limit = max(cadence.longest_allowed, 0 if cadence.interval else 2 * GAP_FACTOR * usual)
+    is_mostly_there = 2 * steps[steps <= limit].sum() >= period.end - period.start
+    first_pause = times[np.argmax(np.append(steps, LATEST) > limit)]
+    has_begun = times[0] - period.start <= PROMPT <= first_pause + usual - times[0]
+    return limit if is_mostly_there or has_begun or is_velocity else LATEST
 
 
 class Matched(NamedTuple):
@@ -131,12 +136,7 @@ class Feed:
     """One stream in one episode."""
 
     def __init__(
-        self,
-        stream: Stream,
-        loaded: LoadedInput,
-        index: SampleIndex,
-        period: Period,
-        is_latched: bool,
+        self, stream: Stream, loaded: LoadedInput, index: SampleIndex, period: Period
     ) -> None:
         self.stream = stream
         self._loaded = loaded
@@ -145,14 +145,10 @@ class Feed:
         self._times = _times_of(index)
         if stream.matching.tolerance is not None:
             self._limit = stream.matching.tolerance
-        elif is_latched:
-            self._limit = LATEST
+        elif stream.is_sensor:
+            self._limit = min(self._sensor_limit(), _OLDEST_READING)
         else:
-            self._limit = (
-                min(self._sensor_limit(), _OLDEST_READING)
-                if stream.is_sensor
-                else stream.flow_limit
-            )
+            self._limit = stream.flow_limit
 
     def _sensor_limit(self) -> int:
         if (cadence := _cadence(_within(self._times, self._period), self._period)).interval:

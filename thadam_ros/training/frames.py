@@ -137,13 +137,8 @@ class Sampler:
                 f"it lasts {format_span(period.end - period.start)}, and LeRobot reads up to "
                 f"{LONGEST_EPISODE // SECOND:,} s; mark its demonstrations with episodes"
             )
-        latched = episode.info.latched_topics
-        feeds = [
-            Feed(stream, loaded, index, period, stream.topic in latched)
-            for stream, loaded, index in zip(
-                self._streams, self._join.inputs, samples.indexes, strict=True
-            )
-        ]
+        inputs = zip(self._streams, self._join.inputs, samples.indexes, strict=True)
+        feeds = [Feed(stream, loaded, index, period) for stream, loaded, index in inputs]
         latest = max(feeds, key=Feed.first_frame)
         first = latest.first_frame()
         run_end = samples.elapsed(episode.timeline.runs[episode.run - 1].end)
@@ -155,10 +150,8 @@ class Sampler:
         frames = Frames(episode, samples, times)
         if first - period.start > PROMPT:
             remark = f"begins only at {frames.when(first)}, with {latest.stream.label}"
-            is_mostly_lost = (
-                episode.is_marked and 2 * (first - period.start) > period.end - period.start
-            )
-            if is_mostly_lost and self._config.on_gap == "skip":
+            is_mostly_lost = first - period.start > period.end - first
+            if episode.is_marked and is_mostly_lost and self._config.on_gap == "skip":
                 raise LeftOutError(f"it {remark}, when most of it is over")
             frames.remarks.append(remark)
         self._fill(frames, feeds)
