@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import argparse
 import math
 import random
 from collections.abc import Iterator
+from pathlib import Path
+from time import time_ns
 
 import numpy as np
 
-from demo.messages import SECOND, Message, message
+from demo.messages import SECOND, Message, message, write_bag
 
 RATE = 60
 JOINTS = ["shoulder", "elbow", "gripper"]
-HOME = 0.0 + 0.3j
+HOME = 0.3j
 GOAL = -0.3 + 0.35j
 """Places are complex numbers: metres to the right of the shoulder, and ahead of it."""
 
@@ -106,3 +109,9 @@ def recording(start: int, count: int = 3) -> Iterator[Message]:
     arm = Arm()
     for tick, _ in enumerate(demonstrate(arm, count)):
         yield from arm.step(start + tick * SECOND // RATE)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser("python -m demo.arm", description=__doc__)
+    parser.add_argument("bag", type=Path, metavar="BAG", help="the .mcap file to write")
+    write_bag(parser.parse_args().bag, recording(time_ns()))
