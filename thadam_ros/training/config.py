@@ -39,6 +39,7 @@ from thadam_ros.system.text import Map
 SMALLEST_SIDE = 32
 """Some releases of the AV1 encoder crash on smaller pictures."""
 OWN_COLUMNS = ("timestamp", "frame_index", "episode_index", "index", "task_index")
+TASK = "task"
 CAMERA_PREFIX = "observation.images."
 _KEY = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
 MAX_FPS = 240
@@ -52,7 +53,7 @@ def _check_key(key: str) -> str:
         raise ValueError(
             f"{key!r} is not a feature's name; use up to 128 letters, digits, _, . or -"
         )
-    if key in (*OWN_COLUMNS, "task"):
+    if key in (*OWN_COLUMNS, TASK):
         raise ValueError(f"LeRobot has a {key} of its own; choose another name")
     return key
 

@@ -137,6 +137,7 @@ class DatasetWriter(Closing):
         }
         self._tasks: dict[str, int] = {}
         self._rows: list[pa.RecordBatch] = []
+        self._row_bytes = 0
         self._data_files = 0
         self._described: list[dict[str, Any]] = []
 
@@ -161,6 +162,7 @@ class DatasetWriter(Closing):
         columns = {key: values[key] for key in self._names}
         columns |= {name: column[:, None] for name, column in own.items()}
         self._rows.append(pa.record_batch({key: _column(own) for key, own in columns.items()}))
+        self._row_bytes += self._rows[-1].nbytes
 
         row = {"episode_index": self.episodes, "tasks": list(dict.fromkeys(tasks)), "length": count}
         row |= _Place.of(self._data_files).columns("data")
@@ -175,7 +177,7 @@ class DatasetWriter(Closing):
         self._described.append(row | self._place_of_episode().columns("meta/episodes"))
         self.frames += count
         self.episodes += 1
-        if sum(batch.nbytes for batch in self._rows) >= _HELD_ROW_BYTES:
+        if self._row_bytes >= _HELD_ROW_BYTES:
             self._write_rows()
         if len(self._described) == _EPISODES_IN_A_FILE:
             self._write_episodes()
@@ -190,6 +192,7 @@ class DatasetWriter(Closing):
                 writer.write_batch(batch)
         self._data_files += 1
         self._rows = []
+        self._row_bytes = 0
 
     def _write_episodes(self) -> None:
         path = self._place_of_episode().new_path(self._root, _EPISODES)

@@ -25,10 +25,10 @@ from thadam_ros.source.needs import Beyond
 from thadam_ros.source.source import Source
 from thadam_ros.tf.lookup import Reach
 from thadam_ros.training.cameras import Camera, PictureError
-from thadam_ros.training.config import DatasetConfig
+from thadam_ros.training.config import TASK, DatasetConfig
 from thadam_ros.training.dataset import INFO_FILE, DatasetWriter
 from thadam_ros.training.episodes import Episode, find_episodes
-from thadam_ros.training.features import TASK, elements_of, expressions_of
+from thadam_ros.training.features import elements_of, expressions_of
 from thadam_ros.training.frames import Frames, LeftOutError, Sampler, sampling
 
 log = logging.getLogger(__name__)

@@ -9,21 +9,18 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from thadam_ros.evaluation.columns import Column
+from thadam_ros.evaluation.columns import HOLDS, Column
 from thadam_ros.evaluation.computed import column_of
 from thadam_ros.evaluation.tables import Tables
 from thadam_ros.evaluation.wildcards import wildcard_keys
 from thadam_ros.images.pixels import holds_images
 from thadam_ros.join.inputs import Matching
 from thadam_ros.model.errors import UsageError, suggest
-from thadam_ros.model.times import LATEST
 from thadam_ros.signals.calls import holds_numbers
 from thadam_ros.signals.parser import parse_expression
 from thadam_ros.signals.syntax import Expression, Pick, Signal, Word
 from thadam_ros.signals.terms import first_signal, has_wildcard, with_key
-from thadam_ros.training.config import DatasetConfig, Feature
-
-TASK = "task"
+from thadam_ros.training.config import TASK, DatasetConfig, Feature
 
 
 class Element(NamedTuple):
@@ -60,7 +57,7 @@ def elements_of(tables: Tables, config: DatasetConfig) -> dict[str, list[Element
             raise UsageError(f"{key}: {error}") from None
     if config.task.signal:
         expression = parse_expression(config.task.signal)
-        column = _column(tables, expression, Matching("previous", LATEST))
+        column = _column(tables, expression, HOLDS)
         if {name: own.type for name, own in column.empty.members.items()} != {"": pa.string()}:
             raise UsageError(f"the task {expression.label} is not text; name a field that is")
         found[TASK] = [Element(TASK, column)]

@@ -19,9 +19,9 @@ from thadam_ros.signals.calls import Members
 from thadam_ros.timing.gaps import Period
 from thadam_ros.timing.grid import Grid
 from thadam_ros.timing.leaps import Leaps
-from thadam_ros.training.config import DatasetConfig
+from thadam_ros.training.config import TASK, DatasetConfig
 from thadam_ros.training.episodes import Episode
-from thadam_ros.training.features import TASK, Element
+from thadam_ros.training.features import Element
 from thadam_ros.training.feeds import PROMPT, Feed, Stream
 
 LONGEST_EPISODE = 2048 * SECOND
