@@ -60,9 +60,10 @@ EXTRAS = {
     "lerobot": ["av>=15", "duckdb>=1.1", "pillow"],
     "metrics": ["prometheus-client>=0.14"],
     "mqtt": ["paho-mqtt>=2"],
+    "protobuf": ["protobuf>=6.32", 'ptars>=0.0.25; python_version < "3.15"'],
     "report": ["plotly>=5"],
 }
-EXTRAS["desk"] = [*EXTRAS["align"], *EXTRAS["report"], "pandas", "pillow"]
+EXTRAS["desk"] = [*EXTRAS["align"], *EXTRAS["protobuf"], *EXTRAS["report"], "pandas", "pillow"]
 EVERY_EXTRA = [requirement for extra in EXTRAS.values() for requirement in extra]
 # launch_testing's plugin crashes pytest 9.1 and later.
 PYTEST = ["pytest>=7,<9.1", "pytest-timeout", "pytest-xdist>=3.8"]
@@ -70,6 +71,7 @@ STORES = ["moto[s3]", "flask", "flask-cors", "gcp-storage-emulator"]
 TEST = [
     *PYTEST,
     *STORES,
+    "foxglove-schemas-protobuf",
     "hypothesis",
     "jsonschema",
     "junitparser",

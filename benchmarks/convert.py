@@ -66,6 +66,26 @@ def sqlite3(runs: int) -> None:
     compare("600 s mix as sqlite3", commands, OUT, runs)
 
 
+def encoded(form: str, compression: str) -> Path:
+    name = f"mix_{form}_{compression}.{'bag' if form == 'ros1' else 'mcap'}"
+    return made(name, script("make_encoded.py", form, compression, mix_bag(), "{}"))
+
+
+def ros1(runs: int) -> None:
+    for compression in ("none", "lz4"):
+        commands = {
+            "thadam convert, ROS 1": ours(encoded("ros1", compression)),
+            "thadam convert, MCAP": ours(encoded("cdr", compression)),
+        }
+        compare(f"600 s mix, compression {compression}", commands, OUT, runs)
+
+
+def protobuf(runs: int) -> None:
+    bag = encoded("protobuf", "zstd")
+    commands = {"thadam convert": ours(bag), "peers.py rerun": peer("rerun", bag)}
+    compare("600 s mix as protobuf", commands, OUT, runs)
+
+
 def camera(runs: int) -> None:
     """A minute of the workload, with and without 5 GB of images whose bytes go into no table."""
     minute = made("mix_60.mcap", script("make_mix.py", "{}", "60"))
@@ -97,7 +117,9 @@ def startup(runs: int) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (mix, sqlite3, camera, shapes, startup)}
+    parts = {
+        part.__name__: part for part in (mix, sqlite3, ros1, protobuf, camera, shapes, startup)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--runs", type=int, default=5)

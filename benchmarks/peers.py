@@ -118,7 +118,7 @@ def rerun(bag: Path, files: TopicFiles) -> None:
 
     pending = defaultdict(list)
     pending_bytes: Counter[str] = Counter()
-    for chunk in McapReader(bag, decoders=["ros2_reflection"]).stream():
+    for chunk in McapReader(bag, decoders=["ros2_reflection", "protobuf"]).stream():
         if chunk.is_static:
             continue
         topic = str(chunk.entity_path)

@@ -13,7 +13,8 @@ from common import ROOT, SCRATCH, THADAM, compare, script
 from convert import made, mix_bag
 
 from thadam_ros.model.arrays import timestamps
-from thadam_ros.tf.buffer import POSE_COLUMNS, TfBuffer
+from thadam_ros.signals.shapes import POSE_COLUMNS
+from thadam_ros.tf.buffer import TfBuffer
 from thadam_ros.tf.lookup import OK, Chain, Lookups, Reach, lookup
 from thadam_ros.tf.series import BATCH_ROWS
 from thadam_ros.timing.timeline import Run

@@ -207,6 +207,6 @@ def test_what_is_not_a_bag_is_named(tmp_path, thadam):
     ):
         status, _, errors = thadam("convert", path, "-o", tmp_path / "out")
         assert (status, words in errors) == (2, True)
-    (tmp_path / "old.bag").write_bytes(b"#ROSBAG V2.0\n")
+    (tmp_path / "old.bag").write_bytes(b"#ROSRECORD V1.2\n")
     status, _, errors = thadam("convert", tmp_path / "old.bag", "-o", tmp_path / "out")
-    assert (status, "ROS 1" in errors) == (3, True)
+    assert (status, "ROS 1 bag of format 1.2" in errors) == (3, True)

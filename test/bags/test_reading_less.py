@@ -11,7 +11,7 @@ import thadam_ros
 from support import SECOND, T0
 from support.bags import db3, message, pose, write_mcap
 from support.pipelines import dataset, document, fields, plain, save, stored
-from thadam_ros.bags import compression, mcap_index, sqlite_reader
+from thadam_ros.bags import compression, frames, sqlite_reader
 from thadam_ros.bags.bag import Bag, find_bags
 from thadam_ros.bags.split import PARTIAL_FROM, Part
 
@@ -93,7 +93,7 @@ def test_a_field_in_the_middle_of_the_array_is_read(storage, bags, tmp_path):
 
 def test_the_middles_really_are_passed_over(bags, monkeypatch):
     hollows, parts = [], []
-    read_around, read = mcap_index.read_around, sqlite_reader.BlobReader.read
+    read_around, read = frames.read_around, sqlite_reader.BlobReader.read
     monkeypatch.setattr(
         "thadam_ros.bags.mcap_reader.read_around",
         lambda *arguments: hollows.extend(arguments[2]) or read_around(*arguments),

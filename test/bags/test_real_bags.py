@@ -24,7 +24,7 @@ from thadam_ros.messages.view import split_dots
 MANIFEST = SHARED / "bags" / "manifest.json"
 BAGS = json.loads(MANIFEST.read_text()) if MANIFEST.exists() else {"absent": {}}
 INCOMPLETE = {
-    "gridmap-old", "jazzy-mcap-killed", "jazzy-mcap-killed-long", "json-protobuf", "nebula-radar",
+    "gridmap-old", "jazzy-mcap-killed", "jazzy-mcap-killed-long", "nebula-radar",
     "rb2-actions-mcap", "turtlebot3-gazebo",
 }  # fmt: skip
 

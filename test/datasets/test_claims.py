@@ -120,7 +120,7 @@ def test_a_topic_that_is_left_out_is_in_inspect_and_the_report(tmp_path, thadam,
     assert thadam("convert", bag, "-o", tmp_path / "out")[0] == 3
     (problem,) = problems(thadam, tmp_path / "out")
     assert problem.startswith(f"{bag}: /arm ")
-    assert "github.com/ros-controls/control_msgs" in problem
+    assert f"thadam definitions {bag} --fetch" in problem
     thadam("report", tmp_path / "out", "-o", tmp_path / "r.html")
     assert "Looks good" not in (tmp_path / "r.html").read_text()
 

@@ -1,12 +1,18 @@
+import json
 import os
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from support import require_module
+from support import T0, require_module
+from support.bags import Message, write_db3
+from thadam_ros import read_bag
 from thadam_ros.messages.definitions import Definitions
+from thadam_ros.messages.dialects import ROS2
 from thadam_ros.messages.idl_text import parse_idl
-from thadam_ros.messages.msg_text import parse_bundle, parse_interface, render_bundle
+from thadam_ros.messages.msg_text import parse_interface, render_bundle
+from thadam_ros.messages.paths import leaves_of
 from thadam_ros.messages.types import (
     SEQUENCE,
     Constant,
@@ -83,7 +89,7 @@ def test_every_installed_idl_file_agrees_with_its_source(kind):
 
 def test_constants_defaults_and_bounds():
     text = 'int32 A=1\r\nstring B = "x # y"\nstring<=5[<=2]\tnames ["a=b"] # note\nwstring w\nP[2] p\ntime t\n'
-    assert parse_bundle("pkg/msg/T", text)["pkg/msg/T"] == [
+    assert parse_interface("pkg/msg/T", text)["pkg/msg/T"] == [
         Constant("A", "int32", 1),
         Constant("B", "string", '"x'),  # As in ROS, a comment may begin within quotes.
         FieldDeclaration("names", "string", SEQUENCE),
@@ -150,7 +156,7 @@ def chain(depth, line="T{next} a"):
         ("float64[99999999999] x", "larger than 1 GiB"),
         ("int8[0] x", "length 0"),
         ("int8 x\nint8 x", "two fields"),
-        ("what is this?\n???", "line 2"),
+        ("int8 x\n???", "line 2"),
         ("other/Thing x", "--msg-dir"),
         ("#" * (4 * 2**20 + 1), "4 MiB"),
     ],
@@ -172,3 +178,121 @@ def test_a_type_name_cannot_reach_outside_the_folders(tmp_path, monkeypatch):
     monkeypatch.setenv("AMENT_PREFIX_PATH", str(tmp_path))
     with pytest.raises(DefinitionError):
         resolved("../msg/Secret")
+
+
+def layout(kind):
+    """Each leaf's name and type."""
+    return {leaf.name: str(leaf.type) for leaf in leaves_of(kind)}
+
+
+BAR = "=" * 80
+POINT = {"a": "i32", "p.x": "f64"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"P p\nint32 a\n{BAR}\nMSG: q/P\nfloat64 x",
+        f"P p\nint32 a{BAR}\nMSG: q/P\nfloat64 x",
+        f"P p\nint32 a # note{BAR}\nMSG: q/P\nfloat64 x{BAR}",
+        f"P p\nint32 a\n{BAR}MSG: q/msg/P\nfloat64 x\n{BAR}\n",
+        f"\ufeffP p\r\nint32 a\r\n{BAR}\r\n\r\nMSG:q/P \r\nfloat64 x\0",
+        f"P p\rint32 a\r{BAR}\rMSG: q/P\rfloat64 x",
+        f"# made by a tool\n{BAR}\nMSG: q/P\nfloat64 x\n{BAR}\nMSG: q/T\nP p\nint32 a",
+        f"P p\nint32 a\n{BAR}\nMSG: fastdds/P\nfloat64 x",
+        f"m::P p\nint32 a\n{BAR}\nMSG: fastdds/m::P\nfloat64 x",
+        f"q/msg/P p\nint32 a\n{BAR}\nMSG: fastdds/q/msg/P\nfloat64 x",
+        f"P p\nint32 a\n{BAR}\nMSG: q/P\nfloat64 x\n{BAR}\nMSG: q/P\nfloat64 x # again",
+        f"P p\nint32 a\n{BAR}\nMSG: q/P\n\n{BAR}\nIDL: q/P\nmodule q {{ module msg {{ struct P {{ double x; }}; }}; }};",
+    ],
+    ids=range(12),
+)
+def test_the_parts_of_a_schema_however_they_are_joined(text):
+    assert layout(resolved("q/msg/T", text)) == POINT
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "int32 a int32 b",
+        "int32[] a int32 b",
+        "bool a bool b",
+        "uint8 A=1 uint8 b",
+        "float64 z==== float64 w",
+        f"P p int32 a{RULE}q/P\nint8 x",
+        f"P p{RULE}q/P float64 x",
+        f"P p{RULE}q/P\nint8 x{RULE}q/P\nint8 x\nint8 y",
+    ],
+    ids=range(8),
+)
+def test_no_field_is_dropped_in_silence(text):
+    with pytest.raises(DefinitionError, match=r"not a field|in two ways"):
+        resolved("q/msg/T", text)
+
+
+DDS = """
+module builtin_interfaces { module msg { module dds_ {
+  @extensibility(FINAL) struct Time_ { long sec; unsigned long nanosec; };
+}; }; };
+module q { module msg { module dds_ {
+  struct T_;
+  struct P_ { double x_; };
+  struct Base_ { builtin_interfaces::msg::dds_::Time_ stamp; };
+  @extensibility(FINAL) struct T_ : Base_ { q::msg::dds_::P_ p; sequence<P_, 3> more; };
+}; }; };"""
+
+
+def test_idl_as_dds_recorder_writes_it():
+    def of(name, text):
+        return layout(Definitions().of(Channel("rt/t", name, "cdr", "omgidl", text.encode())))
+
+    assert of("q::msg::dds_::T_", DDS) == {"stamp": "ts", "p.x": "f64", "more.x": "list<f64>"}
+    plain = "struct P { double x; }; module m { struct T { long a; P p; }; }; struct U { m::T t; };"
+    assert (of("m::T", plain), of("U", plain)) == (POINT, {"t.a": "i32", "t.p.x": "f64"})
+    with pytest.raises(DefinitionError, match="@optional"):
+        of("T", "struct T { @optional long a; };")
+
+
+@pytest.mark.parametrize(
+    ("topic", "name", "last"),
+    [
+        ("/add/_service_event", "p/srv/Add", "response"),
+        ("/go/_action/feedback", "p/action/Go", "feedback"),
+        ("/go/_action/get_result/_service_event", "p/action/Go", "response"),
+    ],
+)
+def test_a_channel_may_be_named_for_its_service_or_action(topic, name, last, no_workspace):
+    text = b"int8 a\n---\nint8 b" + b"\n---\nint8 c" * ("action" in name)
+    assert Definitions().of(Channel(topic, name, "cdr", "ros2msg", text)).members[-1].name == last
+
+
+def test_a_database_may_store_a_definition_under_its_service(tmp_path, no_workspace):
+    event = b"\0\1\0\0" + bytes(40) + b"\1\0\0\0\7\0\0\0" + bytes(4)
+    bag = tmp_path / "a.db3"
+    with closing(
+        write_db3(bag, [Message("/add/_service_event", "p/srv/Add_Event", T0, event)])
+    ) as db:
+        db.execute(
+            "CREATE TABLE message_definitions(topic_type, encoding, encoded_message_definition)"
+        )
+        db.execute(
+            "INSERT INTO message_definitions VALUES ('p/srv/Add', 'ros2msg', ?)", ["int8 a\n---"]
+        )
+        db.commit()
+    assert read_bag(bag)["/add/_service_event"]["request.a"].to_pylist() == [[7]]
+
+
+def test_every_installed_type_has_the_hash_that_ros_gave_it():
+    described = [json.loads(path.read_text()) for _, path in installed("*/*.json")]
+    hashes = {
+        h["type_name"]: h["hash_string"] for own in described for h in own.get("type_hashes", ())
+    }
+    of_messages = {
+        name: own for name, own in hashes.items() if "/msg/" in name or name.endswith("_Event")
+    }
+    assert len(of_messages) > 100
+    for definitions in (Definitions(), Definitions(distro="jazzy")):
+        found = {name: definitions.found(Channel("/t", name), ROS2) for name in of_messages}
+        assert {
+            name: own.hash for name, own in found.items() if own.sources
+        }.items() - hashes.items() == set()

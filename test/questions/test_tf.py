@@ -16,7 +16,7 @@ from support import ROOT, SECOND, T0
 from support.bags import TF, message, write_mcap
 from support.pipelines import column, plain
 from support.sensors import cloud
-from thadam_ros.tf.buffer import POSE_COLUMNS
+from thadam_ros.signals.shapes import POSE_COLUMNS
 
 DEBIAN_PYTHON = "/usr/bin/python3"
 BEGIN = 10 * SECOND

@@ -32,7 +32,7 @@ def has_module(name):
 
 
 def missing_test_packages():
-    needed = "av distributed duckdb hypothesis jsonschema junitparser mcap_ros2 moto paho pandas playwright plotly polars psutil pyiceberg scipy"
+    needed = "av distributed duckdb foxglove_schemas_protobuf hypothesis jsonschema junitparser mcap_ros2 moto paho pandas playwright plotly polars psutil ptars pyiceberg scipy"
     return [name for name in needed.split() if not has_module(name)]
 
 

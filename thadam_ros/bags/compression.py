@@ -13,14 +13,15 @@ import numpy as np
 import zstandard
 
 from thadam_ros.bags.split import Report
-from thadam_ros.messages.codecs import CODECS
+from thadam_ros.messages.codecs import codec_for
 from thadam_ros.model.arrays import Mask, gather
 from thadam_ros.model.batch import MAX_MESSAGE_BYTES, MessageBatch
 from thadam_ros.model.errors import ThadamError
 
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
-COMPRESSIONS = ("", "zstd", "lz4")
-_ERRORS = (zstandard.ZstdError, RuntimeError, EOFError)
+MAX_TRUSTED_SIZE = 32 * 2**20
+"""A chunk that claims to inflate to more than this is measured before memory is reserved."""
+_ERRORS = (zstandard.ZstdError, RuntimeError, EOFError, OSError)
 _READ_BYTES = 2**20
 _SPARE_DISK_BYTES = 64 * 2**20
 
@@ -33,17 +34,14 @@ class Inflater:
 
     def into(self, compression: str, stored: bytes, out: memoryview) -> int:
         """Fill `out` as far as `stored` is valid, and return how far that was."""
+        return _fill(self._open(compression, stored), out)[0]
+
+    def fills(self, compression: str, stored: bytes, out: memoryview) -> bool:
+        """Fill `out`, and say whether `stored` ends just there and passes its own checksums."""
         stream = self._open(compression, stored)
-        filled = 0
-        try:
-            while filled < len(out):
-                count = stream.readinto(out[filled : filled + _READ_BYTES])
-                if not count:
-                    break
-                filled += count
-        except _ERRORS:
-            pass
-        return filled
+        return _fill(stream, out) == (len(out), True) and _fill(
+            stream, memoryview(bytearray(1))
+        ) == (0, True)
 
     def measure(self, compression: str, stored: bytes, limit: int) -> int:
         """The true inflated size, or a little over `limit`, found without keeping any of it."""
@@ -75,7 +73,22 @@ class Inflater:
             import lz4.frame
 
             return _ShortReads(lz4.frame.LZ4FrameFile(io.BytesIO(stored)))
+        if compression == "bz2":
+            import bz2
+
+            return _ShortReads(bz2.BZ2File(io.BytesIO(stored)))
         return io.BytesIO(stored)
+
+
+def _fill(stream: Any, out: memoryview) -> tuple[int, bool]:
+    """How many bytes were read into `out`, and whether that met no error."""
+    filled = 0
+    try:
+        while filled < len(out) and (count := stream.readinto(out[filled : filled + _READ_BYTES])):
+            filled += count
+    except _ERRORS:
+        return filled, False
+    return filled, True
 
 
 class _ShortReads:
@@ -109,12 +122,12 @@ def inflate_messages(batch: MessageBatch, batch_bytes: int) -> Iterator[MessageB
 
 
 def _compressed_messages(batch: MessageBatch) -> Mask:
-    """Which messages are zstd frames. No CDR or JSON payload starts as zstd does."""
+    """Which messages are zstd frames."""
     compressed: Mask = batch.size >= len(ZSTD_MAGIC)
     compressed[compressed] = gather(batch.data, batch.start[compressed], "S4") == ZSTD_MAGIC
     if compressed.any():
-        has_codec = np.array([channel.encoding in CODECS for channel in batch.channels])
-        compressed &= has_codec[batch.channel]
+        may_be = np.array([codec_for(channel).may_be_compressed for channel in batch.channels])
+        compressed &= may_be[batch.channel]
     return compressed
 
 

@@ -16,11 +16,17 @@ from thadam_ros.bags.compression import ZSTD_MAGIC
 from thadam_ros.model.errors import UsageError
 from thadam_ros.system.text import decode_text, read_yaml
 
-_MAGICS = {mcap_format.MAGIC: "mcap", sqlite_reader.MAGIC: "sqlite3", b"#ROSBAG V": "ros1"}
-_SUFFIXES = {".mcap": "mcap", ".db3": "sqlite3"}
+_MAGICS = {
+    mcap_format.MAGIC: "mcap",
+    sqlite_reader.MAGIC: "sqlite3",
+    **dict.fromkeys((b"#ROSBAG V", b"#ROSRECORD V", b"#ROSLOG V"), "ros1"),
+}
+_SUFFIXES = {".mcap": "mcap", ".db3": "sqlite3", ".bag": "ros1"}
 _MAGIC_BYTES = 16
 _MAX_METADATA_BYTES = 16 * 2**20
 _SPLIT_NAMES = (r"\d+_(.+?)_\d{4}[-_]\d\d[-_]\d\d[-_T]\d\d[-_]\d\d[-_]\d\d", r"(.+)_\d+")
+_ROS1_SPLIT_NAME = r"(.*?)(?:\d{4}(?:-\d\d){5})?_(?:0|[1-9]\d*)"
+"""Each split has the time at which it began, unless the recorder was given a whole name."""
 
 
 @dataclass(frozen=True)
@@ -60,9 +66,11 @@ def find_by_name(path: Path) -> list[BagFiles]:
         distro = _distro(_metadata(path.parent))
         bags = [BagFiles(path, stem_of(path), (file,), distro=distro)]
     else:
-        raise UsageError(f"{path} is not a bag: it is neither MCAP nor sqlite3")
+        raise UsageError(f"{path} is not a bag: it is not MCAP, sqlite3 or a ROS 1 bag")
     if not bags:
-        raise UsageError(f"{path} holds no bag: there is no MCAP or sqlite3 file in or under it")
+        raise UsageError(
+            f"{path} holds no bag: there is no MCAP, sqlite3 or .bag file in or under it"
+        )
     return bags
 
 
@@ -90,8 +98,7 @@ def _storage_of(head: bytes, name: str) -> str | None:
     for magic, storage in _MAGICS.items():
         if head.startswith(magic):
             return storage
-    suffix = Path(_decompressed_name(name)).suffix
-    return _SUFFIXES.get(suffix.lower())
+    return _SUFFIXES.get(_finished_name(name).suffix.lower())
 
 
 def _search(root: Path) -> Iterator[BagFiles]:
@@ -128,6 +135,11 @@ def _unreachable(path: Path, why: str) -> BagFiles:
     return BagFiles(path, path.name, (), problem=why)
 
 
+def bags_in(folder: Path) -> Iterator[BagFiles]:
+    """The recordings among the files of one folder, going by names alone."""
+    return _bags_in(folder, os.listdir(folder))
+
+
 def _bags_in(folder: Path, names: list[str]) -> Iterator[BagFiles]:
     """The recordings among the files of one folder. Each is either the folder or loose files."""
     metadata = _metadata(folder)
@@ -137,8 +149,15 @@ def _bags_in(folder: Path, names: list[str]) -> Iterator[BagFiles]:
         if name[0] != "." and os.path.islink(folder / name) and not os.path.exists(folder / name):
             yield _unreachable(folder / name, "it is a link to nothing that can be reached")
     groups: dict[str, list[BagFile]] = {}
+    of_ros1: dict[str | Path, list[BagFile]] = {}
     for file in _splits_in(folder, names, listed, plugin):
-        groups.setdefault(_recording_name(file.path), []).append(file)
+        if file.storage == "ros1":
+            numbered = re.fullmatch(_ROS1_SPLIT_NAME, stem_of(file.path))
+            of_ros1.setdefault(numbered[1] if numbered else file.path, []).append(file)
+        else:
+            groups.setdefault(_recording_name(file.path), []).append(file)
+    for splits in of_ros1.values():
+        yield BagFiles(splits[0].path, stem_of(splits[0].path), tuple(splits), is_guessed=True)
     if listed and not groups:
         yield BagFiles(folder, folder.name, (), tuple(listed))
     for title, splits in groups.items():
@@ -197,6 +216,11 @@ def _decompressed_name(name: str) -> str:
     return re.sub(r"\.zstd?$", "", name)
 
 
+def _finished_name(name: str) -> Path:
+    """A file's name once it is decompressed, and closed by ROS 1's recorder."""
+    return Path(re.sub(r"(?<=\.bag)\.active$", "", _decompressed_name(name)))
+
+
 def split_number(path: Path) -> int | None:
     """The number in a split's name, under either of rosbag2's naming schemes."""
     stem = stem_of(path)
@@ -207,7 +231,7 @@ def split_number(path: Path) -> int | None:
 
 def stem_of(path: Path) -> str:
     """A file's name without the suffixes of its format and compression."""
-    return os.fsencode(Path(_decompressed_name(path.name)).stem).decode(errors="replace")
+    return os.fsencode(_finished_name(path.name).stem).decode(errors="replace")
 
 
 def _recording_name(path: Path) -> str:
@@ -227,4 +251,4 @@ def _natural_order(name: str) -> list[str | int]:
 
 def is_bag_name(name: str) -> bool:
     """Whether a file of this name may be part of a bag, which may be compressed."""
-    return name == "metadata.yaml" or Path(name.removesuffix(".zstd")).suffix in _SUFFIXES
+    return name == "metadata.yaml" or _finished_name(name).suffix in _SUFFIXES

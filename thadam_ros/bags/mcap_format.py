@@ -6,12 +6,12 @@ import os
 import struct
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from thadam_ros.bags.split import offers_latching
+from thadam_ros.bags.split import offers_latching, ros1_channel
 from thadam_ros.model.batch import Channel
 
 MAGIC = b"\x89MCAP0\r\n"
@@ -141,7 +141,10 @@ class ChannelTable:
             origin=metadata.get(ORIGIN_KEY, ""),
             is_mismatched=MISMATCH_KEY in metadata,
             is_latched=offers_latching(metadata.get(QOS_KEY, "")),
+            type_hash=metadata.get("topic_type_hash", ""),
         )
+        if channel.schema_encoding == "ros1msg":
+            channel = self._as_one_publisher(ros1_channel(channel, metadata))
         known = int(self.index[channel_id])
         if known >= 0 and channel.is_latched and self.channels[known] == channel:
             self.channels[known] = channel  # A latching publisher may have joined since.
@@ -150,6 +153,14 @@ class ChannelTable:
             self.channels = [*self.channels, channel]
             if known >= 0:
                 raise MalformedError(f"the channel of {channel.topic} is defined in two ways")
+
+    def _as_one_publisher(self, new: Channel) -> Channel:
+        """ROS 1 has a channel for each publisher. Their topic is latched only if they all are."""
+        if all(own.is_latched == new.is_latched for own in self.channels if own == new):
+            return new
+        volatile = replace(new, is_latched=False)
+        self.channels = [volatile if own == new else own for own in self.channels]
+        return volatile
 
 
 @dataclass

@@ -9,10 +9,11 @@ from itertools import pairwise
 import numpy as np
 
 from thadam_ros.bags import mcap_format as mcap
+from thadam_ros.bags.frames import FrameBatches, positions_in
 from thadam_ros.bags.mcap_format import MESSAGE_FIELDS, MESSAGE_HEAD, MIN_MESSAGE_LENGTH, RECORD
-from thadam_ros.bags.split import SPANNED_BYTES, Report, sparse_buffer
-from thadam_ros.model.arrays import Array, Ints, gather, offsets_of, ranks_of
-from thadam_ros.model.batch import RECORD_BITS, MessageBatch
+from thadam_ros.bags.split import Report
+from thadam_ros.model.arrays import Array, Ints, gather, offsets_of
+from thadam_ros.model.batch import MessageBatch
 
 _NO_INDEX = np.zeros(0, np.int64)
 _FEWEST_SIDE_BY_SIDE = 64
@@ -109,43 +110,18 @@ def without_zeroed_end(data: Array, records: Records, following: bytes) -> Recor
     return Records(kept, records.end, False, [gap for gap in records.gaps if gap < len(kept)])
 
 
-class BatchBuilder:
-    """Gathers frames into batches, which it leaves in `ready`.
-
-    Frames are inflated side by side into one buffer, which then becomes a batch uncopied.
-    """
+class BatchBuilder(FrameBatches[Records]):
+    """Gathers the frames of an MCAP file into batches."""
 
     def __init__(self, table: mcap.ChannelTable, batch_bytes: int, report: Report) -> None:
-        self.ready: list[MessageBatch] = []
+        super().__init__(batch_bytes)
         self._table = table
-        self._batch_bytes = batch_bytes
         self._report = report
-        self._buffer: Array = np.empty(0, np.uint8)
-        self._used = 0
-        self._held = 0
-        """How much of what is used has been written to, which partial messages make less."""
-        self._frames: list[tuple[int, int, Records]] = []
-
-    def reserve(self, size: int, unread_bytes: int = 0) -> Array:
-        """Room to write a frame into. If the buffer has too little, its batch is finished first.
-
-        `unread_bytes` of the frame will not be written.
-        """
-        is_full = self._frames and self._held + size - unread_bytes > self._batch_bytes
-        if is_full or self._used + size > len(self._buffer):
-            self.flush()
-            if unread_bytes:
-                self._buffer = sparse_buffer(max(size, SPANNED_BYTES))
-            else:
-                self._buffer = np.empty(max(size, self._batch_bytes), np.uint8)
-        return self._buffer[self._used : self._used + size]
 
     def add(self, frame: int, records: Records, unread_bytes: int = 0) -> None:
-        """Keep the frame that was written to the last reservation."""
+        """Keep the frame that was written to the last reservation, if it has messages."""
         if len(records.offsets):
-            self._frames.append((frame, self._used, records))
-            self._used += records.end
-            self._held += records.end - unread_bytes
+            self.keep(frame, records, records.end, unread_bytes)
 
     def add_whole(
         self, frames: Mapping[int, bytes], head_bytes: int, define: Callable[[int, bytes], None]
@@ -164,26 +140,15 @@ class BatchBuilder:
         self._used = self._held = int(bounds[-1])
         self.flush()
 
-    def flush(self) -> None:
-        """Finish a batch of the frames that were added, if there are any."""
-        if self._frames:
-            self.ready.append(self._batch())
-        self._buffer = self._buffer[:0]
-        self._used = 0
-        self._held = 0
-        self._frames = []
-
-    def _batch(self) -> MessageBatch:
+    def _batch(self, data: Array, unread_bytes: int) -> MessageBatch:
         frame_numbers, bases, records = zip(*self._frames, strict=True)
         counts = np.array([len(part.offsets) for part in records])
         offsets = np.concatenate([part.offsets for part in records]) + np.repeat(bases, counts)
-        data = self._buffer[: self._used]
         heads = gather(data, offsets, f"V{MESSAGE_HEAD.size}").view(MESSAGE_FIELDS)
         after_gap = np.zeros(len(offsets), bool)
         for first, part in zip(offsets_of(counts), records, strict=False):
             if part.gaps:
                 after_gap[first + np.array(part.gaps)] = True
-        frame_positions = np.array(frame_numbers, np.int64) << RECORD_BITS
         batch = MessageBatch(
             data=data,
             channels=self._table.channels,
@@ -193,9 +158,9 @@ class BatchBuilder:
             log_time=heads["log_time"].copy(),
             publish_time=np.maximum(heads["publish_time"], 0),
             sequence=heads["sequence"].astype(np.int64),
-            position=np.repeat(frame_positions, counts) + ranks_of(counts),
+            position=positions_in(frame_numbers, counts),
             after_gap=after_gap,
-            unread_bytes=self._used - self._held,
+            unread_bytes=unread_bytes,
         )
         if batch.channel.min() < 0:
             self._report("some messages name a channel that is never defined, and are left out")

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 import struct
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from thadam_ros.bags import mcap_format as mcap
+from thadam_ros.bags.frames import Skip
 from thadam_ros.bags.mcap_format import MESSAGE_HEAD, RECORD, ChunkHead, Summary
-from thadam_ros.bags.split import HEAD_BYTES, PARTIAL_FROM, SKIPPED_FROM, TAIL_BYTES, Needs, Part
+from thadam_ros.bags.split import SKIPPED_FROM, Needs, Part
 from thadam_ros.model.arrays import Array, Ints, owners_of
 
 _CHUNK_INDEX = struct.Struct("<QQQQI")
@@ -74,21 +74,12 @@ def list_chunks(summary: Summary) -> dict[int, ListedChunk]:
     }
 
 
-class Skip(NamedTuple):
-    """The part of a message that is not read. `start` and `end` are offsets into its chunk."""
-
-    record: int
-    """The message's number in the chunk."""
-    start: int
-    end: int
-
-
 def find_skips(
     fd: int, chunk: ChunkHead, index: Ints, table: mcap.ChannelTable, needs: Needs
 ) -> list[Skip]:
     """What the index says can be left out. The caller must check that the index is right."""
     ends = np.append(index[1:], chunk.size)
-    skips = []
+    skips: list[Skip] = []
     for record in np.flatnonzero((ends - index >= SKIPPED_FROM) & (index >= 0)).tolist():
         start = int(index[record])
         end = int(ends[record])
@@ -99,21 +90,8 @@ def find_skips(
         known = table.index[channel_id]
         is_message = opcode == mcap.MESSAGE and start + RECORD.size + length == end and known >= 0
         part = needs.part(table.channels[known]) if is_message else Part.WHOLE
-        if part in (Part.NOTHING, Part.TIME):
-            skips.append(Skip(record, start + MESSAGE_HEAD.size, end))
-        elif part is not Part.WHOLE and end - start >= PARTIAL_FROM:
-            skips.append(Skip(record, start + MESSAGE_HEAD.size + HEAD_BYTES, end - TAIL_BYTES))
+        skips += filter(None, [Skip.of(part, start + MESSAGE_HEAD.size, end)])
     return skips
-
-
-def read_around(fd: int, chunk: ChunkHead, skips: Sequence[Skip], room: Array) -> bool:
-    """Read all of a chunk but its skips into `room`, and say whether it was all there."""
-    starts = [0, *(partial.end for partial in skips)]
-    ends = [*(partial.start for partial in skips), chunk.size]
-    return all(
-        os.preadv(fd, [room[start:end].data], chunk.start + start) == end - start
-        for start, end in zip(starts, ends, strict=True)
-    )
 
 
 class ChunkIndex(NamedTuple):

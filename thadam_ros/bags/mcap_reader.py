@@ -1,7 +1,6 @@
 """Reading an MCAP file front to back, with or without chunks, indexes or a summary.
 
-A *frame* is one chunk, or about a mebibyte of unchunked records. Frames are numbered by their
-order in the file alone, so positions do not depend on what is selected or skipped.
+A frame is one chunk, or about a mebibyte of unchunked records.
 """
 
 from __future__ import annotations
@@ -13,13 +12,13 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
 from thadam_ros.bags import mcap_format as mcap
-from thadam_ros.bags.compression import COMPRESSIONS, Inflater
+from thadam_ros.bags.compression import MAX_TRUSTED_SIZE, Inflater
+from thadam_ros.bags.frames import read_around, unread_bytes
 from thadam_ros.bags.mcap_format import MESSAGE_HEAD, MIN_MESSAGE_LENGTH, RECORD, ChunkHead
 from thadam_ros.bags.mcap_frames import (
     BatchBuilder,
@@ -33,7 +32,6 @@ from thadam_ros.bags.mcap_index import (
     ListedChunk,
     find_skips,
     list_chunks,
-    read_around,
     read_index,
 )
 from thadam_ros.bags.split import (
@@ -45,14 +43,12 @@ from thadam_ros.bags.split import (
     Part,
     Report,
 )
-from thadam_ros.model.arrays import Ints, offsets_of
+from thadam_ros.model.arrays import Ints
 from thadam_ros.model.batch import MAX_MESSAGE_BYTES, RECORD_BITS, START, MessageBatch
-from thadam_ros.model.errors import UnreadableError
 from thadam_ros.model.times import LATEST
 
+_COMPRESSIONS = ("", "zstd", "lz4")
 _UNCHUNKED_FRAME_BYTES = 2**20
-_MAX_TRUSTED_SIZE = 32 * 2**20
-"""A chunk that claims to inflate to more than this is measured before memory is reserved."""
 _DISTRO_SEARCH_BYTES = 2**16
 _SEARCH_BYTES = 2**20
 _CANDIDATE = re.compile(rb"[\x05\x06](?=....\0\0\0\0)", re.DOTALL)
@@ -112,8 +108,6 @@ class McapScan:
         self._report = report
         self._last_frame = until >> RECORD_BITS
         self._inflater = Inflater()
-        self._partial: dict[int, int] = {}
-        """The file offset of each partial message's payload, by its position."""
         self._chunks_found = 0
         self._messages_found = 0
         self._has_counted_all = True
@@ -142,38 +136,10 @@ class McapScan:
             fd = stream.fileno()
             while not self._finished and self.offset + RECORD.size <= self._size:
                 self._read_next(fd, builder, after, needs)
-                while builder.ready:
-                    yield from self._parts(
-                        fd, builder.ready.pop(0).after(after), needs, batch_bytes
-                    )
+                yield from builder.take(fd, after, needs)
             builder.flush()
-            for batch in builder.ready:
-                yield from self._parts(fd, batch.after(after), needs, batch_bytes)
+            yield from builder.take(fd, after, needs)
         self._check_complete()
-
-    def _parts(
-        self, fd: int, batch: MessageBatch, needs: Needs, batch_bytes: int
-    ) -> Iterator[MessageBatch]:
-        """A batch of one huge chunk is given a part at a time, since rows take far more memory."""
-        if self._partial:
-            yield self._filled(fd, batch, needs)
-            return
-        numbers = offsets_of(batch.size + MESSAGE_HEAD.size)[:-1] // batch_bytes
-        cuts = [0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist(), len(batch)]
-        yield from (batch.take(slice(*bounds)) for bounds in pairwise(cuts))
-
-    def _filled(self, fd: int, batch: MessageBatch, needs: Needs) -> MessageBatch:
-        """`batch` without its partial messages that nobody wants, and with any that need more."""
-        is_partial = np.isin(batch.position, list(self._partial))
-        offsets = {at: self._partial.pop(at) for at in batch.position[is_partial].tolist()}
-        partial = batch.keep(is_partial).on(needs.wanted)
-        lacking = partial.keep(needs.to_fill(partial))
-        for position, start, size in zip(
-            lacking.position, lacking.start, lacking.size, strict=True
-        ):
-            if os.preadv(fd, [batch.data[start : start + size].data], offsets[position]) < size:
-                raise UnreadableError("it was cut short while it was being read")
-        return batch.keep(~is_partial | np.isin(batch.position, partial.position))
 
     def _read_next(self, fd: int, builder: BatchBuilder, after: int, needs: Needs) -> None:
         """Read or pass over what stands at `offset`, and move past it."""
@@ -277,23 +243,21 @@ class McapScan:
         skips = find_skips(fd, chunk, index, self.table, needs)
         if not skips:
             return False
-        unread = sum(partial.end - partial.start for partial in skips)
+        unread = unread_bytes(skips)
         room = builder.reserve(chunk.size, unread)
-        records = read_around(fd, chunk, skips, room) and indexed_records(room, index)
+        records = read_around(fd, chunk.start, skips, room) and indexed_records(room, index)
         if not records:
             return False
         builder.add(frame, records, unread)
         self._messages_found += len(index)
-        for record, _, _ in skips:
-            payload = chunk.start + int(index[record]) + MESSAGE_HEAD.size
-            self._partial[frame << RECORD_BITS | record] = payload
+        builder.note_partial(frame, index + MESSAGE_HEAD.size, skips, chunk.start)
         return True
 
     def _load_chunk(
         self, fd: int, chunk: ChunkHead, index: Ints, frame: int, builder: BatchBuilder
     ) -> str | None:
         """Add what can be recovered of a chunk to `builder`, and say what is wrong with it."""
-        if chunk.compression not in COMPRESSIONS:
+        if chunk.compression not in _COMPRESSIONS:
             return f"has the compression {chunk.compression!r}; only zstd and lz4 are read"
         if max(chunk.size, chunk.end - chunk.start) > MAX_MESSAGE_BYTES:
             return "claims to be larger than the limit of 1 GiB"
@@ -301,7 +265,7 @@ class McapScan:
         stored = os.pread(fd, stored_size, chunk.start)
         cut_short = chunk.end > self._size
         size = chunk.size
-        if size > _MAX_TRUSTED_SIZE:
+        if size > MAX_TRUSTED_SIZE:
             size = min(size, self._inflater.measure(chunk.compression, stored, size))
         room = builder.reserve(size)
         filled = self._inflater.into(chunk.compression, stored, room.data)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from thadam_ros.bags.split import BATCH_BYTES, EVERYTHING, BagContents, Needs, Report
+from thadam_ros.messages.schemas import stored_schema
 from thadam_ros.model.batch import START, Channel, MessageBatch
 from thadam_ros.model.errors import UnreadableError
 from thadam_ros.model.times import LATEST
@@ -103,6 +104,7 @@ def _channels(reader: Any) -> list[Channel]:
     channels = []
     for topic in reader.get_all_topics_and_types():
         encoding = topic.serialization_format or "cdr"
-        schema_encoding, schema = definitions.get(topic.type, ("", b""))
-        channels.append(Channel(topic.name, topic.type, encoding, schema_encoding, schema))
+        schema_encoding, schema = stored_schema(definitions, topic.type)
+        channel = Channel(topic.name, topic.type, encoding, schema_encoding, schema)
+        channels.append(replace(channel, type_hash=getattr(topic, "type_description_hash", "")))
     return channels

@@ -10,9 +10,9 @@ from __future__ import annotations
 import mmap
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Protocol
 
@@ -96,6 +96,16 @@ def offers_latching(qos_profiles: str) -> bool:
     """
     offered = set(re.findall(r"durability:\s*(\w+)", qos_profiles))
     return bool(offered) and offered <= {"1", "transient_local"}
+
+
+def ros1_channel(channel: Channel, header: Mapping[str, str]) -> Channel:
+    """A channel with what its connection's header says. A relative name is played at the root."""
+    return replace(
+        channel,
+        topic="/" + channel.topic.removeprefix("/"),
+        is_latched=header.get("latching") == "1",
+        type_hash=header.get("md5sum", ""),
+    )
 
 
 @dataclass

@@ -26,6 +26,7 @@ from thadam_ros.bags.split import (
     offers_latching,
     sparse_buffer,
 )
+from thadam_ros.messages.schemas import stored_schema
 from thadam_ros.model.arrays import Array, Ints, Mask, offsets_of
 from thadam_ros.model.batch import START, Channel, MessageBatch
 from thadam_ros.model.errors import UnreadableError
@@ -302,10 +303,11 @@ class SqliteSplit:
             raise UnreadableError(f"its list of topics cannot be read ({error})") from error
         definitions = _definitions(db)
         offers = dict(_rows_or_empty(db, "SELECT rowid, offered_qos_profiles FROM topics"))
+        hashes = dict(_rows_or_empty(db, "SELECT rowid, type_description_hash FROM topics"))
         channels = {}
         for topic_id, name, type_name, serialization in rows:
             encoding = _text(serialization) or "cdr"
-            schema_encoding, schema = definitions.get(type_name, ("", b""))
+            schema_encoding, schema = stored_schema(definitions, _text(type_name))
             is_latched = offers_latching(_text(offers.get(topic_id)))
             channels[topic_id] = Channel(
                 _text(name),
@@ -314,18 +316,19 @@ class SqliteSplit:
                 schema_encoding,
                 schema,
                 is_latched=is_latched,
+                type_hash=_text(hashes.get(topic_id)),
             )
         return channels
 
 
-def _definitions(db: sqlite3.Connection) -> dict[bytes, tuple[str, bytes]]:
+def _definitions(db: sqlite3.Connection) -> dict[str, tuple[str, bytes]]:
     """The encoding and the text of each type's definition, if the bag has them."""
     rows = _rows_or_empty(
         db,
         "SELECT topic_type, encoding, CAST(encoded_message_definition AS BLOB) "
         "FROM message_definitions",
     )
-    return {type_name: (_text(encoding), text or b"") for type_name, encoding, text in rows}
+    return {_text(name): (_text(encoding), text or b"") for name, encoding, text in rows}
 
 
 def _last_row_id(db: sqlite3.Connection) -> int:

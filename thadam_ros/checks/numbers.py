@@ -157,7 +157,7 @@ def numbers_of(rows: pa.RecordBatch, shape: TableShape) -> Columns:
         else:
             numbers[name] = to_numpy(column), ~is_null(column) if column.null_count else None
     for name in numbers.keys() & shape.fix[:2]:
-        numbers[name] = numbers[name][0], to_numpy(rows[shape.fix[2]]) >= 0
+        numbers[name] = numbers[name][0], ~(shape.fix_status(rows) < 0)
     if {"range", "min_range", "max_range"} <= numbers.keys():
         # A ranger reports one of its limits for as long as it sees nothing.
         value, least, most = (numbers[name][0] for name in ("range", "min_range", "max_range"))

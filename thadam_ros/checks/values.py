@@ -83,7 +83,7 @@ class Values:
         self.after_loss.add(times[to_numpy(rows["_quality_flags"]) & int(Flag.SEQUENCE_GAP) != 0])
         if shape.log or shape.diagnostic:
             name, text = shape.log or shape.diagnostic
-            levels = to_numpy(rows["level"])
+            levels = shape.levels(to_numpy(rows["level"]))
             hit = levels >= LOG_ERROR if shape.log else np.isin(levels, list(_DIAGNOSTIC_FAULTS))
             # Another recording's definition may have given the table these columns.
             self._errors.add(rows, hit & ~is_null(rows[name]), [name, "level"], text)
@@ -133,7 +133,7 @@ class Values:
     def _reported(self, subject: Subject, key: tuple[str, ...], when: Episodes) -> Finding:
         topic = subject.topic
         name = key[0]
-        level = int(float(key[1]))
+        level = int(self._shape.levels(np.array(float(key[1]))))
         words = self._errors.words[key]
         if self._shape.log:
             code = "log_error"

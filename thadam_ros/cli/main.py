@@ -38,6 +38,7 @@ GROUPS = {
     },
     "make tables": {
         "convert": "turn bags into Parquet tables, with no config",
+        "definitions": "list the message types that a bag lacks, and fetch them",
         "init": "write a pipeline file for a bag, or for the live topics",
         "validate": "check a pipeline file and show its tables",
         "run": "run a pipeline file over its bags or live sources",

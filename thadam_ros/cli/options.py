@@ -138,7 +138,9 @@ def split_sources(first: str, rest: Sequence[str], fewest: int = 1) -> tuple[lis
     if fewest and is_source(rest[-1]) and Path(rest[-1]).parent == Path(first).parent != Path():
         raise UsageError(f"{rest[-1]} is a source too; say what is wanted after the last one")
     candidates = enumerate(rest[: len(rest) - fewest])
-    places = [n for n, text in candidates if is_source(text) or text.endswith((".mcap", ".db3"))]
+    places = [
+        n for n, text in candidates if is_source(text) or text.endswith((".mcap", ".db3", ".bag"))
+    ]
     count = places[-1] + 1 if places else 0
     return [first, *rest[:count]], list(rest[count:])
 

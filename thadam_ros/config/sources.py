@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 
-from thadam_ros.messages.definitions import DISTROS
+from thadam_ros.messages.libraries import DISTROS
 from thadam_ros.model.errors import suggest
 from thadam_ros.model.options import (
     AMOUNT_SCHEMA,

@@ -10,7 +10,7 @@ from dataclasses import astuple
 from thadam_ros.datasets.event_ids import BYTES_PER_KEY
 from thadam_ros.datasets.options import DatasetOptions, Match
 from thadam_ros.datasets.plan import DatasetPlan
-from thadam_ros.messages.codecs import can_decode
+from thadam_ros.messages.codecs import codec_for
 from thadam_ros.model.batch import Channel
 from thadam_ros.model.columns import PARTITION, TIME_COLUMNS, TRAILING_COLUMNS
 from thadam_ros.model.errors import Checks, UsageError
@@ -83,6 +83,7 @@ class TablePlan:
         if any(sibling.match.names_type(channel) for sibling in self.siblings):
             return False
         # A topic may be CDR in one bag and JSON in another, with a dataset for each.
+        can_decode = codec_for(channel).can_decode
         others_can = any(can_decode(channel, sibling.decode) for sibling in self.siblings)
         return can_decode(channel, self.dataset.options.decode) or not others_can
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from thadam_ros.bags.bag import Bag, find_bags
+from thadam_ros.bags.bag import Bag, find_all_bags, find_bags
 from thadam_ros.bags.copies import keeping_copies
 from thadam_ros.config.document import read_options
 from thadam_ros.config.pipeline import Pipeline, read_pipeline_text
@@ -113,7 +113,7 @@ def convert_bags(
     """Generate `pipeline.yaml` in `data_dir`, or add to the one there, and run it."""
     config = options.bag
     grouped = converted_splits(data_dir, options)
-    recordings = [files for path in bags for files in find_bags(path, grouped)]
+    recordings = find_all_bags(bags, grouped)
     check_outside(data_dir, recordings)
     with DataFolder(data_dir) as folder:
         path = folder.root / GENERATED_FILE

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from thadam_ros.bags.bag import Bag
 from thadam_ros.bags.discovery import BagFiles
+from thadam_ros.bags.samples import FirstMessages
 from thadam_ros.bags.split import BagContents
 from thadam_ros.bags.survey import SurveyedBag
 from thadam_ros.config.pipeline import Pipeline
@@ -85,9 +86,11 @@ class StagedJob(NamedTuple):
 
 
 def bag_definitions(bag: Bag, config: BagConfig, pipeline_base: Path) -> Definitions:
-    """The message definitions for a bag: its own, the user's folders', and its distro's."""
+    """The message definitions for a bag: its own, and those from elsewhere that fit it."""
     folders = [pipeline_base / folder for folder in config.msg_dirs]
-    return Definitions(folders, config.distro or bag.distro or guess_distro(bag, folders))
+    first = FirstMessages(bag, lambda channel: not channel.schema)
+    distro = config.distro or bag.distro or guess_distro(bag, folders, first)
+    return Definitions(folders, distro, first)
 
 
 def naming(files: BagFiles, warn: Warnings) -> Callable[[str], None]:

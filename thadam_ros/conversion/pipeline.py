@@ -41,6 +41,7 @@ from thadam_ros.incidents.bag_feed import BagFeed, Foreseen
 from thadam_ros.incidents.bag_log import BagLog
 from thadam_ros.incidents.conditions import conditions_of, joined_tags
 from thadam_ros.incidents.time_range import TimeRange
+from thadam_ros.messages.codecs import TYPED, codec_for, type_key
 from thadam_ros.model.counts import Control, Result
 from thadam_ros.model.errors import Problem, UsageError, Warnings, unread
 from thadam_ros.model.options import digest
@@ -308,11 +309,10 @@ def _with_types_taken(settings: str, table: TablePlan, bag: BagIdentity) -> str:
     listing = [table.match, *(sibling.match for sibling in table.siblings)]
     if not any(match.types for match in listing):
         return settings
-    channels = [
-        c for c in bag.contents.counts if c.encoding == "cdr" and table.match.accepts(c.topic)
-    ]
+    typed = [channel for channel in bag.contents.counts if codec_for(channel).decode == TYPED]
+    channels = [channel for channel in typed if table.match.accepts(channel.topic)]
     claimed = [c for c in channels if any(match.names_type(c) for match in listing)]
-    taken = sorted((channel.type_key, table.takes(channel)) for channel in claimed)
+    taken = sorted((type_key(channel), table.takes(channel)) for channel in claimed)
     return digest(settings, taken) if taken else settings
 
 

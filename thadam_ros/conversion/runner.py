@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from itertools import chain
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -14,21 +15,18 @@ from thadam_ros.bags.split import BATCH_BYTES, HEAD_BYTES, TAIL_BYTES, Needs, Pa
 from thadam_ros.config.tables import TablePlan
 from thadam_ros.datasets.options import DatasetOptions
 from thadam_ros.incidents.time_range import TimeRange
-from thadam_ros.messages.cdr import decode_cdr
+from thadam_ros.messages.codecs import TYPED, codec_for
 from thadam_ros.messages.definitions import Definitions
-from thadam_ros.messages.types import SEQUENCE, Member, MessageType
+from thadam_ros.messages.glimpses import UnreadArray
 from thadam_ros.messages.view import split_dots
-from thadam_ros.model.arrays import Mask, to_numpy
+from thadam_ros.model.arrays import Mask
 from thadam_ros.model.batch import Channel, MessageBatch
-from thadam_ros.model.columns import FieldType
 from thadam_ros.model.counts import Control
 from thadam_ros.model.errors import UnreadableError
-from thadam_ros.model.times import EARLIEST, LATEST, TimeFormat
+from thadam_ros.model.times import EARLIEST, LATEST
 from thadam_ros.store.records import Checkpoint
 from thadam_ros.tables.table import Table, TableSetup
 from thadam_ros.tables.table_set import FromSource, TableSet
-
-_BYTES = ("uint8", "int8", "byte", "char")
 
 
 class Recording(Protocol):
@@ -85,14 +83,6 @@ def run_recording(
         yield list(tables.checkpoints(tables, finished=True).values())
 
 
-class _UnreadArray(NamedTuple):
-    """A type's array of bytes that no table reads."""
-
-    up_to_count: MessageType
-    """The fields before it, and then its length as a field."""
-    is_last: bool
-
-
 class TableNeeds(Needs):
     """The tables' channels, less the middle of any message that is mostly an unread byte array."""
 
@@ -118,30 +108,17 @@ class TableNeeds(Needs):
         array = self._unread_array(channel)
         assert array is not None
         heads = replace(partial, size=np.minimum(partial.size, HEAD_BYTES))
-        suffices = np.zeros(len(partial), bool)
-        for rows, view in decode_cdr(array.up_to_count, heads).views:
-            name = array.up_to_count.members[-1].name
-            lengths = to_numpy(view.read((name,), FieldType("i64"), TimeFormat()).values)
-            suffices[rows] = lengths >= partial.size[rows] - TAIL_BYTES
+        suffices: Mask = array.lengths(heads) >= partial.size - TAIL_BYTES
         if not suffices.all():
             self._unusual.add(channel)
         return suffices
 
-    def _find_unread_array(self, channel: Channel) -> _UnreadArray | None:
+    def _find_unread_array(self, channel: Channel) -> UnreadArray | None:
         datasets = [plan.dataset.options for plan in self._tables.plans_for(channel)]
-        if channel.encoding != "cdr" or any(dataset.decode != "ros2" for dataset in datasets):
-            return None
-        try:
-            message = self._definitions.of(channel)
-        except UnreadableError:
-            return None
         read = {name for dataset in datasets for name in _names_read(dataset)}
-        for place, member in reversed(list(enumerate(message.members))):
-            if member.length == SEQUENCE and member.type in _BYTES and member.name not in read:
-                members = (*message.members[:place], Member(member.name, "uint32"))
-                return _UnreadArray(
-                    MessageType(message.name, members), member is message.members[-1]
-                )
+        with suppress(UnreadableError):
+            if all(dataset.decode == TYPED for dataset in datasets):
+                return codec_for(channel).unread_array(channel, self._definitions, read)
         return None
 
 

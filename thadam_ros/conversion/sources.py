@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from thadam_ros.bags.bag import Bag, find_bags
+from thadam_ros.bags.bag import Bag, find_all_bags
 from thadam_ros.bags.discovery import BagFiles
 from thadam_ros.bags.split import BagContents
 from thadam_ros.config.pipeline import Pipeline
@@ -19,7 +19,7 @@ from thadam_ros.conversion.jobs import Workers, bag_definitions
 from thadam_ros.generate.sampling import DEFAULT_DISTRO, TopicSample, sample_bag
 from thadam_ros.generate.variants import why_left_out
 from thadam_ros.incidents.bag_feed import Foreseen
-from thadam_ros.messages.codecs import decoder_for
+from thadam_ros.messages.codecs import TYPED, decoder_for, message_type
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.batch import Channel
 from thadam_ros.model.counts import Control
@@ -158,8 +158,7 @@ def source_bags(
         if not paths:
             raise UsageError(f"the source {source.id} has no paths; add some, or give --bag")
         config = overridden(config, overrides)
-        for path in paths:
-            found += [SourceBag(source.id, config, files) for files in find_bags(path, converted)]
+        found += [SourceBag(source.id, config, files) for files in find_all_bags(paths, converted)]
     return found
 
 
@@ -254,5 +253,5 @@ def _check_dataset(
         except UnreadableError as error:
             checks.at("match").error(f"{channel.topic} cannot be read: {error}")
             continue
-        if options.decode == "ros2":
-            dataset.check_against(definitions.of(channel), checks)
+        if options.decode == TYPED and (message := message_type(channel, definitions)):
+            dataset.check_against(message, checks)

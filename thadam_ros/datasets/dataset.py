@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +13,7 @@ from thadam_ros.datasets import event_ids
 from thadam_ros.datasets.event_ids import Deduplicator
 from thadam_ros.datasets.fields import FieldReader, RawTimes, Rejections, judge
 from thadam_ros.datasets.plan import DatasetPlan
-from thadam_ros.messages.codecs import Decoder, decoder_for
+from thadam_ros.messages.codecs import TYPED, Decoder, codec_for, decoder_for, message_type
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.messages.view import (
     HEADER_STAMP,
@@ -46,11 +47,13 @@ from thadam_ros.model.facts import NO_FACTS, RecordingFacts
 from thadam_ros.model.quality import Flag, Status, add_finding, good_quality
 from thadam_ros.model.topics import is_static_tf
 
+_MAX_VALUES = 2**22
 REASONS = {
     "missing_time": "have the publisher set its stamps, or use time: { attr: mcap.log_time }",
     "clock_skew": "synchronise the clocks, or raise or remove max_skew",
     "malformed_stamp": "have the publisher keep nanosec below one second",
     "invalid_utf8": "declare the field as bytes to keep it exactly",
+    "time_out_of_range": "declare its seconds as a field, which holds any year",
     "trailing_bytes": "the definition may not be the one recorded; check --distro and --msg-dir",
 }
 """Each quality reason that a dataset gives, with the remedy for a table that is full of it."""
@@ -108,6 +111,18 @@ class Dataset:
         self._options = plan.options
         self._context = context
         self._decoders: dict[tuple[str, str, bytes, bool], Decoder | str] = {}
+
+    def pieces(self, batch: MessageBatch) -> Iterator[MessageBatch]:
+        """A batch in parts, if a few bytes of its encoding can stand for a great many values."""
+        most = len(batch)
+        for channel in (batch.channels[index] for index in batch.counts()):
+            with suppress(UnreadableError):
+                if values := codec_for(channel).unsent_values(channel):
+                    most = min(most, _MAX_VALUES // values)
+        if most == len(batch):
+            yield batch
+        else:
+            yield from (batch.take(slice(at, at + most)) for at in range(0, len(batch), most))
 
     def process(
         self, batch: MessageBatch, counts: TableCounts
@@ -175,8 +190,8 @@ class Dataset:
                 self._decoders[key] = decoder_for(
                     channel, self._options.decode, self._context.definitions
                 )
-                if self._options.decode == "ros2" and not channel.is_mismatched:
-                    message = self._context.definitions.of(channel)
+                is_typed = self._options.decode == TYPED and not channel.is_mismatched
+                if is_typed and (message := message_type(channel, self._context.definitions)):
                     self.constants.add(self._plan.constants_in(message))
             except UnreadableError as error:
                 self._decoders[key] = str(error)
@@ -267,11 +282,13 @@ class Dataset:
         stamps = _header_stamps(rows)
 
         invalid_utf8 = state.invalid_utf8[source]
+        far_time = np.zeros(len(source), bool)
         for reader in self._plan.fields:
             read = self._read_field(reader, rows, state.rejections)
             columns[reader.column.name] = read.values
             if read.faults is not None:
                 invalid_utf8 |= read.faults == Fault.INVALID_UTF8
+                far_time |= read.faults == Fault.FAR_TIME
 
         log_time = batch.log_time[source]
         publish_time = batch.publish_time[source]
@@ -291,6 +308,7 @@ class Dataset:
         findings = [
             (state.trailing[source], Flag.DECODE_ERROR, "trailing_bytes"),
             (invalid_utf8, Flag.DECODE_ERROR, "invalid_utf8"),
+            (far_time, Flag.DECODE_ERROR, "time_out_of_range"),
             (times.missing, Flag.MISSING_TIME, "missing_time"),
             (self._malformed_stamps(rows, stamps) & ~static, Flag.INVALID, "malformed_stamp"),
             (times.skewed, Flag.CLOCK_SKEW, "clock_skew"),

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator, model_validator
 
+from thadam_ros.messages.codecs import TYPED, codec_for
 from thadam_ros.messages.view import Pointer, split_dots
 from thadam_ros.model.batch import Channel
 from thadam_ros.model.options import (
@@ -77,8 +78,10 @@ class Match(Options):
 
     def names_type(self, channel: Channel) -> bool:
         """Whether `types` lists the channel's type, with or without the hash of its definition."""
-        key = channel.type_key
-        return not {key, key.partition("@")[0]}.isdisjoint(self.types or ())
+        codec = codec_for(channel)
+        key = codec.type_key(channel)
+        names = [codec.type_name(channel)] if codec.decode == TYPED else []
+        return not {key, key.partition("@")[0], *names}.isdisjoint(self.types or ())
 
 
 class Level(Options):
@@ -213,7 +216,8 @@ class DatasetOptions(Options):
     match: Match = Field(description="Which messages belong to the dataset.")
     decode: Literal["ros2", "json"] = Field(
         "ros2",
-        description="How the messages are encoded. JSON may be a JSON channel of an MCAP file, "
+        description="How the messages are read. `ros2` goes by their definition, and is for ROS 1 "
+        "and protobuf too. `json` is for a JSON channel of an MCAP file, "
         "an MQTT payload, or the text of a `std_msgs/String`.",
     )
     identity: dict[LevelName, Level] = Field(

@@ -22,7 +22,9 @@ from thadam_ros.evaluation.computed import column_of
 from thadam_ros.evaluation.conditions import Following
 from thadam_ros.evaluation.foresight import tables_in
 from thadam_ros.evaluation.tables import Tables
-from thadam_ros.messages.definitions import DISTROS, Definitions
+from thadam_ros.messages.codecs import TYPED, message_type
+from thadam_ros.messages.definitions import Definitions
+from thadam_ros.messages.libraries import DISTROS
 from thadam_ros.messages.types import TF_MESSAGE
 from thadam_ros.model.batch import Channel
 from thadam_ros.model.columns import TRAILING_COLUMNS, schema_of
@@ -121,8 +123,9 @@ class _Types:
     def constants_of(self, table: TablePlan) -> Constants | None:
         channel = self._channel(table.match.topic)
         with suppress(UnreadableError):
-            if table.dataset.options.decode == "ros2" and channel.encoding == "cdr":
-                return table.dataset.constants_in(self._definitions.of(channel))
+            is_typed = table.dataset.options.decode == TYPED
+            if is_typed and (message := message_type(channel, self._definitions)):
+                return table.dataset.constants_in(message)
         return None
 
     def _table_of(self, signal: Signal, is_rule: bool) -> tuple[pa.Schema, Constants | None] | None:

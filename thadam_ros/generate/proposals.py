@@ -18,7 +18,7 @@ from thadam_ros.datasets.options import MAX_FIELDS, DatasetOptions, origin_of
 from thadam_ros.generate.json_shapes import ANY, Shape, json_leaves
 from thadam_ros.generate.sampling import EXPLODED, JOINT_STATE, TopicSample
 from thadam_ros.messages.paths import Leaf, leaves_of
-from thadam_ros.messages.types import SEQUENCE, TF_MESSAGE, MessageType, is_bulky
+from thadam_ros.messages.types import BYTES, SEQUENCE, TF_MESSAGE, MessageType, is_bulky
 from thadam_ros.messages.view import HEADER_STAMP, Pointer
 from thadam_ros.model.batch import Channel
 from thadam_ros.model.columns import (
@@ -307,6 +307,7 @@ def _blob_note(name: str, options: GenerationOptions) -> str:
 
 def _is_blob(leaf: Leaf, sample: TopicSample) -> bool:
     is_bytes = leaf.member.length == SEQUENCE and leaf.member.type in ("uint8", "byte", "char")
+    is_bytes |= leaf.member.type == BYTES
     return is_bytes and (is_bulky(leaf.owner) or sample.largest >= _BULKY_BYTES)
 
 
@@ -317,8 +318,9 @@ def _time_rule(samples: list[TopicSample], exploded: bool) -> dict[str, str]:
     if not stamped and not unseen:
         return {"attr": "mcap.log_time", "unit": "ns", "domain": "auto"}
     path = (stamped or unseen)[0].stamp_path or HEADER_STAMP
-    is_outside_element = exploded and len(path) <= len(HEADER_STAMP)
-    pointer = Pointer((".".join(path[-2:]),), from_message=is_outside_element)
+    is_in_element = path[1:2] == ("0",)
+    own = path[2:] if is_in_element else path
+    pointer = Pointer((".".join(own),), from_message=exploded and not is_in_element)
     return {"field": str(pointer), "unit": "ns", "domain": "auto"}
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,11 +11,12 @@ from pathlib import Path
 import numpy as np
 
 from thadam_ros.bags.bag import Bag
+from thadam_ros.bags.samples import FirstMessages
 from thadam_ros.bags.split import Needs, Wanted
 from thadam_ros.generate.json_shapes import Shape
-from thadam_ros.messages.cdr import decode_cdr
 from thadam_ros.messages.codecs import codec_for, decoder_for
-from thadam_ros.messages.definitions import Definitions
+from thadam_ros.messages.definitions import Definitions, misfits
+from thadam_ros.messages.dialects import ROS2
 from thadam_ros.messages.json_view import JsonView
 from thadam_ros.messages.msg_text import render_bundle
 from thadam_ros.messages.paths import holds_stamp
@@ -27,11 +28,14 @@ from thadam_ros.model.columns import FieldType
 from thadam_ros.model.errors import UnreadableError
 from thadam_ros.model.times import TimeFormat
 
-EXPLODED = {TF_MESSAGE: "transforms", "diagnostic_msgs/msg/DiagnosticArray": "status"}
+EXPLODED = {
+    TF_MESSAGE: "transforms",
+    "foxglove.FrameTransforms": "transforms",
+    "diagnostic_msgs/msg/DiagnosticArray": "status",
+}
 JOINT_STATE = "sensor_msgs/msg/JointState"
 _MAX_UNSTAMPED = 10_000
 """How many messages with a zero stamp are looked at before log time is settled for."""
-_FIRST_MESSAGES = 100
 _BATCH_BYTES = 2**20
 DEFAULT_DISTRO = "humble"
 """The last distro whose bags carry neither definitions nor, always, its name."""
@@ -72,15 +76,13 @@ class TopicSample:
 
     @cached_property
     def stamp_path(self) -> tuple[str, ...] | None:
-        """Where a ROS type has its stamp: in a header, or else at the top as /rosout has."""
+        """Where its type has its stamp: in a header, or else at the top as /rosout has."""
         if self.message is None:
             return None
+        paths = codec_for(self.channel).stamps
+        in_first_element = (EXPLODED.get(self.message.name, ""), "0", *paths[0])
         root = Member("", self.message)
-        in_first_element = (EXPLODED.get(self.message.name, ""), "0", "header", "stamp")
-        for path in (in_first_element, ("header", "stamp"), ("stamp",)):
-            if holds_stamp(root, path):
-                return path
-        return None
+        return next((path for path in (in_first_element, *paths) if holds_stamp(root, path)), None)
 
     @property
     def is_complete(self) -> bool:
@@ -124,26 +126,6 @@ class TopicSample:
         return view.header_stamps()
 
 
-def first_messages(bag: Bag, channels: Collection[Channel]) -> dict[Channel, MessageBatch]:
-    """A copy of the first few messages of each of these channels."""
-    found: dict[Channel, MessageBatch] = {}
-    waiting = set(channels)
-    for batch in (
-        bag.batches(needs=Needs(waiting.__contains__), batch_bytes=_BATCH_BYTES) if waiting else ()
-    ):
-        for index in batch.counts():
-            channel = batch.channels[index]
-            if channel in waiting:
-                waiting.remove(channel)
-                first = batch.keep(batch.channel == index).take(slice(_FIRST_MESSAGES))
-                payloads = [first.payload(row) for row in range(len(first))]
-                zeros = [0] * len(first)
-                found[channel] = MessageBatch.of([channel], zeros, payloads, first.log_time, zeros)
-        if not waiting:
-            break
-    return found
-
-
 def sample_bag(
     bag: Bag, definitions: Definitions, wanted: Wanted, is_stopped: Callable[[], bool]
 ) -> list[TopicSample]:
@@ -167,9 +149,9 @@ def sample_bag(
     return list(samples.values())
 
 
-def guess_distro(bag: Bag, msg_dirs: Sequence[Path]) -> str:
+def guess_distro(bag: Bag, msg_dirs: Sequence[Path], first: FirstMessages) -> str:
     """The default, unless another distro's definitions fit more of the topics' first messages."""
-    bare = [c for c in bag.contents.counts if c.encoding == "cdr" and not c.schema]
+    bare = [c for c in bag.contents.counts if codec_for(c).dialect is ROS2 and not c.schema]
     default = Definitions(msg_dirs, DEFAULT_DISTRO)
     candidates = [Definitions(msg_dirs, distro) for distro in _CANDIDATES[1:]]
     telling = [
@@ -178,13 +160,10 @@ def guess_distro(bag: Bag, msg_dirs: Sequence[Path]) -> str:
         if (layout := _layout(channel, default))
         and any(_layout(channel, other) not in (None, layout) for other in candidates)
     ]
-    if not telling:
-        return DEFAULT_DISTRO
-    with Bag(bag.files) as own:
-        batches = first_messages(own, telling)
 
     def fitting(definitions: Definitions) -> int:
-        return sum(_fits(channel, batch, definitions) for channel, batch in batches.items())
+        known = [channel for channel in telling if _layout(channel, definitions)]
+        return sum(not misfits(definitions.of(own), first.first_messages(own)) for own in known)
 
     return max([default, *candidates], key=fitting).distro or DEFAULT_DISTRO
 
@@ -194,10 +173,3 @@ def _layout(channel: Channel, definitions: Definitions) -> str | None:
         return render_bundle(definitions.of(channel), with_constants=False)
     except UnreadableError:
         return None
-
-
-def _fits(channel: Channel, batch: MessageBatch, definitions: Definitions) -> bool:
-    if _layout(channel, definitions) is None:
-        return False
-    decoded = decode_cdr(definitions.of(channel), batch)
-    return not decoded.failures and not any(map(len, decoded.trailing))

@@ -14,6 +14,7 @@ from thadam_ros.generate.proposals import (
     proposal_for,
 )
 from thadam_ros.generate.sampling import TopicSample
+from thadam_ros.messages.codecs import type_key
 from thadam_ros.model.errors import Code, Problem
 from thadam_ros.model.topics import check_filter, has_wildcard
 
@@ -125,7 +126,7 @@ def _variants(
 
 def _variant_for(sample: TopicSample, own: Proposal, variants: list[_Variant]) -> _Variant:
     """The variant that lists the sample's type, or the first that can hold it, or a new one."""
-    key = sample.channel.type_key
+    key = type_key(sample.channel)
     for variant in variants:
         if key in variant.type_keys or sample.channel.type_name in variant.type_keys:
             return variant

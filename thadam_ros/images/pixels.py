@@ -28,8 +28,8 @@ _MAX_PIXELS = 2**27
 
 
 def holds_images(columns: Collection[str]) -> bool:
-    """Whether these are the columns of an Image or a CompressedImage."""
-    return "format" in columns or set(columns) >= set(RAW_COLUMNS)
+    """Whether these are the columns of an image. Foxglove's is always little-endian."""
+    return "format" in columns or {*columns, "is_bigendian"} >= set(RAW_COLUMNS)
 
 
 def image_file(message: ImageMessage) -> tuple[str, bytes]:
@@ -146,7 +146,7 @@ def raw_pixels(message: ImageMessage) -> Array:
     step = message["step"]
     data = bytes(message["data"] or b"")
     kind, channels = _pixel_type(message["encoding"])
-    dtype = np.dtype(("<", ">")[bool(message["is_bigendian"])] + kind)
+    dtype = np.dtype(("<", ">")[bool(message.get("is_bigendian"))] + kind)
     width = message["width"] if channels else step or message["width"]
     if not (height and width):
         raise ValueError(f"it has {height} rows of {width} pixels")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
@@ -17,8 +16,8 @@ from thadam_ros.bags.survey import SurveyedBag
 from thadam_ros.config.sources import LiveConfig
 from thadam_ros.config.topics import TopicSelection
 from thadam_ros.incidents.triggers import Window
+from thadam_ros.messages.codecs import codec_for
 from thadam_ros.messages.definitions import Definitions
-from thadam_ros.messages.msg_text import render_bundle
 from thadam_ros.model.arrays import Ints
 from thadam_ros.model.batch import START, Channel, Message, MessageBatch
 from thadam_ros.model.errors import UnreadableError
@@ -148,11 +147,7 @@ class BagLog:
 
     def _with_definition(self, channel: Channel) -> Channel:
         """Gives a channel the definition that its bag lacks, so that the incident stands alone."""
-        with suppress(UnreadableError):
-            if channel.encoding == "cdr" and not channel.schema:
-                schema = render_bundle(self.definitions.of(channel)).encode()
-                return replace(channel, schema_encoding="ros2msg", schema=schema)
-        return channel
+        return codec_for(channel).with_definition(channel, self.definitions)
 
 
 def _cut_at(resets: Ints, batch: MessageBatch) -> Iterator[tuple[int, MessageBatch]]:

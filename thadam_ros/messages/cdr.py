@@ -1,4 +1,7 @@
-"""Decoding batches of CDR payloads. A field is copied out only when it is asked for."""
+"""Decoding batches of CDR payloads. A field is copied out only when it is asked for.
+
+A payload of ROS 1 is little-endian CDR with no header, no alignment and no zero after a string.
+"""
 
 from __future__ import annotations
 
@@ -37,10 +40,11 @@ from thadam_ros.model.batch import MessageBatch
 from thadam_ros.model.columns import FieldType
 from thadam_ros.model.times import SECOND, TimeFormat
 
+ENDS_EARLY = "the payload ends early"
 MAX_PADDING = 7
 _SLACK_BYTES = 8
 """rclpy's `serialize_message` leaves up to this much unused for each empty 8-byte sequence."""
-_HEADER_BYTES = 4
+HEADER_BYTES = 4
 _SHARED_MESSAGES = 1000
 """The fewest payloads for which a shared layout is tried."""
 _SHARED_BYTES = 2048
@@ -58,14 +62,22 @@ _OTHER_ENCODINGS = {
 
 
 @lru_cache(maxsize=1024)
-def _plan(message: MessageType) -> WalkPlan:
-    return WalkPlan(Member("", message))
+def _plan(message: MessageType, is_aligned: bool) -> WalkPlan:
+    return WalkPlan(Member("", message), is_aligned)
+
+
+def decode_ros1(message: MessageType, batch: MessageBatch) -> Decoded:
+    """As `decode_cdr` does."""
+    result = Decoded()
+    source = PayloadBytes(batch.data, "<", ends_strings=False)
+    _locate(_plan(message, False), source, batch, np.arange(len(batch)), result)
+    return result
 
 
 def decode_cdr(message: MessageType, batch: MessageBatch) -> Decoded:
     """Locate the fields of every payload. Those that fail leave the batch with their reason."""
     result = Decoded()
-    has_header = batch.size >= _HEADER_BYTES
+    has_header = batch.size >= HEADER_BYTES
     result.fail(
         np.flatnonzero(~has_header), "decode.invalid_payload", "the payload has no CDR header"
     )
@@ -75,7 +87,7 @@ def decode_cdr(message: MessageType, batch: MessageBatch) -> Decoded:
         chosen = rows[encodings == encoding]
         if encoding in _BYTE_ORDERS:
             source = PayloadBytes(batch.data, _BYTE_ORDERS[encoding])
-            _locate(_plan(message), source, batch, chosen, result)
+            _locate(_plan(message, True), source, batch, chosen, result)
         elif encoding in _OTHER_ENCODINGS:
             reason = f"the payload is {_OTHER_ENCODINGS[encoding]}, and only plain CDR is decoded"
             result.fail(chosen, "decode.unsupported_encoding", reason)
@@ -97,25 +109,36 @@ def _locate(
     """Add a view of these rows to `result`. If some end early, fail those and walk again."""
     if not len(rows):
         return
-    base = batch.start[rows] + _HEADER_BYTES
-    size = batch.size[rows] - _HEADER_BYTES
+    header = HEADER_BYTES if plan.is_aligned else 0
+    base = batch.start[rows] + header
+    size = batch.size[rows] - header
     walk = _shared_walk(plan, source, base, size)
     if walk is None:
         walk = _Walk(plan, source, base, np.zeros_like(base), size)
     spare = size - walk.spans[-1].end
     if spare.min() >= 0:
         result.views.append((rows, CdrView(walk)))
-        if spare.max() > MAX_PADDING:
-            unexplained = spare - _SLACK_BYTES * walk.empty_wide_sequences()
-            result.trailing.append(rows[unexplained > MAX_PADDING])
+        if spare.any():
+            _note_spare_bytes(walk, rows, np.broadcast_to(spare, len(rows)), size, result)
         return
     valid = np.ones(len(rows), bool)
     for step, span in zip(plan.steps, walk.spans, strict=True):
         overrun = valid & (span.end > size)
-        reason = f"the payload ends early, in the fields from {step.label or '/'} on"
+        reason = f"{ENDS_EARLY}, in the fields from {step.label or '/'} on"
         result.fail(rows[overrun], "decode.invalid_payload", reason)
         valid &= ~overrun
     _locate(plan, source, batch, rows[valid], result)
+
+
+def _note_spare_bytes(walk: _Walk, rows: Ints, spare: Ints, size: Ints, result: Decoded) -> None:
+    is_trailing = is_inexact = spare > 0
+    if walk.plan.is_aligned:
+        if spare.max() >= 4:
+            spare = spare - _SLACK_BYTES * walk.empty_wide_sequences()
+        is_trailing = spare > MAX_PADDING
+        is_inexact = (spare >= 4) | ((spare > 0) & (size % 4 > 0))
+    result.trailing.append(rows[is_trailing])
+    result.inexact.append(rows[is_inexact])
 
 
 def _shared_walk(plan: WalkPlan, source: PayloadBytes, base: Ints, size: Ints) -> _Walk | None:

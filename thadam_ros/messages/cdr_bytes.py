@@ -19,10 +19,12 @@ class PayloadBytes:
     copies = 1
     """How many payloads each walked position stands for."""
 
-    def __init__(self, data: Array, order: str) -> None:
-        self.data = data
+    def __init__(self, data: Array, order: str, ends_strings: bool = True) -> None:
+        self.data = data if len(data) >= 4 else np.resize(data, 4)
         self.order = order
-        self._view = data.data
+        self.ends_strings = ends_strings
+        """Whether a zero follows each string, as in CDR."""
+        self._view = self.data.data
         self._unpack = struct.Struct(f"{order}I").unpack_from
 
     def counts(self, where: Ints) -> Ints:
@@ -50,8 +52,9 @@ class PayloadBytes:
 
     def strings(self, start: Ints, counts: Ints) -> ReadResult:
         """The strings at these offsets, each less its terminating zero if it has one."""
-        terminated = (self.data[start + counts - 1] == 0) & (counts > 0)
-        return as_text(gather_ranges(self.data, start, counts - terminated))
+        if self.ends_strings:
+            counts = counts - ((self.data[start + counts - 1] == 0) & (counts > 0))
+        return as_text(gather_ranges(self.data, start, counts))
 
 
 class SharedLayout(PayloadBytes):
@@ -65,7 +68,7 @@ class SharedLayout(PayloadBytes):
         self._matrix = windows[base]
         self._count_offsets: list[int] = []
         self.copies = len(base)
-        super().__init__(self._matrix[0], source.order)
+        super().__init__(self._matrix[0], source.order, source.ends_strings)
 
     def counts(self, where: Ints) -> Ints:
         self._count_offsets += where.tolist()
@@ -79,23 +82,23 @@ class SharedLayout(PayloadBytes):
         """Whether the walk would have gone the same way in every payload."""
         places = np.unique(np.array(self._count_offsets, np.int64))
         inside = places[places + 4 <= len(self.data)]
-        counts = self._typed(np.dtype("u4"))[:, inside // 4]
+        counts = self._typed(np.dtype("u4"))[:, inside]
         return bool((counts == counts[0]).all())
 
     def _typed(self, dtype: np.dtype[Any]) -> Array:
-        """The matrix as values of `dtype`. CDR aligns each value to its size, so none straddles."""
-        shape = (self.copies, len(self.data) // dtype.itemsize)
-        return np.ndarray(shape, dtype, self._matrix.data, strides=(len(self.data), dtype.itemsize))
+        """The value of `dtype` that begins at each byte of the matrix."""
+        shape = (self.copies, max(len(self.data) - dtype.itemsize + 1, 0))
+        return np.ndarray(shape, dtype, self._matrix.data, strides=(len(self.data), 1))
 
     def spread(self, counts: Ints) -> Ints:
         return np.tile(counts, self.copies)
 
     def values(self, start: Ints, counts: Ints | int, dtype: np.dtype[Any]) -> Array:
-        first = start // dtype.itemsize
+        width = dtype.itemsize
         lengths = np.broadcast_to(counts, len(start))
         if len(start) == 1:
-            return self._typed(dtype)[:, first[0] : first[0] + lengths[0]].flatten()
-        columns = np.repeat(first, lengths) + ranks_of(lengths)
+            return self._typed(dtype)[:, start[0] : start[0] + lengths[0] * width : width].flatten()
+        columns = np.repeat(start, lengths) + ranks_of(lengths) * width
         return self._typed(dtype)[:, columns].flatten()
 
     def strings(self, start: Ints, counts: Ints) -> ReadResult:
@@ -106,7 +109,7 @@ class SharedLayout(PayloadBytes):
             faults = None if once.faults is None else np.tile(once.faults, self.copies)
             return ReadResult(_repeated(once.values, self.copies), faults)
         everywhere = (np.arange(self.copies)[:, None] * len(self.data) + start).ravel()
-        all_payloads = PayloadBytes(self._matrix.ravel(), self.order)
+        all_payloads = PayloadBytes(self._matrix.ravel(), self.order, self.ends_strings)
         return all_payloads.strings(everywhere, self.spread(counts))
 
 

@@ -11,6 +11,7 @@ A step's `min_size` is the fewest bytes that it can take.
 
 The alignment arithmetic is written out, because `skip` runs once for each element:
 `at & 7` is the position modulo 8, and `(at + 7) & -4` is the end of the next aligned 4-byte count.
+ROS 1's encoding is the same with no alignment, so there a count ends at `at + 4`.
 """
 
 from __future__ import annotations
@@ -29,6 +30,8 @@ _LONG_SEQUENCE = 256
 """A sequence of more elements than this is worth following alone, in leaps."""
 _SKIPS_BEFORE_LEAP = 2
 """The first element may be padded differently, so it is the second that gives the stride."""
+_MAX_EMPTY_ELEMENTS = 2**16
+"""ROS 1 gives a message with no fields no bytes, so no payload limits an array of those."""
 _MIN_LEAP = 32
 _MAX_LEAP = 32 * _LONG_SEQUENCE
 
@@ -56,8 +59,9 @@ _NO_COUNT = np.zeros(0, np.int64)
 class Fixed:
     """A run of fixed-size fields. Its padding depends only on its start modulo 8."""
 
-    def __init__(self, label: str) -> None:
+    def __init__(self, label: str, is_aligned: bool) -> None:
         self.label = label
+        self._is_aligned = is_aligned
         self.sizes = np.zeros(8, np.int64)
 
     @property
@@ -67,7 +71,7 @@ class Fixed:
 
     def add(self, width: int, count: int) -> Ints:
         """Append `count` values; returns their offset in the run for each start modulo 8."""
-        padding = -(np.arange(8) + self.sizes) % width
+        padding = -(np.arange(8) + self.sizes) % width * self._is_aligned
         offsets: Ints = self.sizes + padding
         self.sizes = offsets + width * count
         self._size_list: list[int] = self.sizes.tolist()
@@ -88,13 +92,14 @@ class Counted:
 
     label: str
     width: int
+    is_aligned: bool
     min_size = 4
 
     def walk(self, source: PayloadBytes, base: Ints, at: Ints, size: Ints) -> Span:
         """Locate the values in every payload."""
-        start = (at + 7) & -4
+        start = (at + 7) & -4 if self.is_aligned else at + 4
         count = source.counts(base + start - 4)
-        if self.width == 8:
+        if self.width == 8 and self.is_aligned:
             # 8-byte values may need padding after the count, but an empty sequence has none.
             start = start + (start & 4) * (count > 0)
         length = count if self.width == 1 else count * self.width
@@ -102,11 +107,11 @@ class Counted:
 
     def skip(self, source: PayloadBytes, base: int, at: int, size: int) -> int:
         """Where the values end in one payload."""
-        at = (at + 7) & -4
+        at = (at + 7) & -4 if self.is_aligned else at + 4
         if at > size:
             return at
         count = source.count(base + at - 4)
-        if self.width == 8 and count:
+        if self.width == 8 and count and self.is_aligned:
             at += at & 4
         return at + count * self.width
 
@@ -127,12 +132,13 @@ class Repeated:
     def walk(self, source: PayloadBytes, base: Ints, at: Ints, size: Ints) -> Span:
         """Locate the elements in every payload."""
         if self.length == SEQUENCE:
-            at = (at + 7) & -4
+            at = (at + 7) & -4 if self.element.is_aligned else at + 4
             count = source.counts(base + at - 4)
         else:
             count = np.full(len(at), self.length, np.int64)
         # A count is only a claim: nothing is allocated for one that the payload cannot hold.
-        fits = count <= (size - at) // self.element.min_size
+        least = self.element.min_size
+        fits = count <= ((size - at) // least if least else _MAX_EMPTY_ELEMENTS)
         if not fits.all():
             at = np.where(fits, at, np.maximum(at, size + 1))
             count = np.where(fits, count, 0)
@@ -227,7 +233,7 @@ class Repeated:
         """Where the elements end in one payload."""
         count = self.length
         if count == SEQUENCE:
-            at = (at + 7) & -4
+            at = (at + 7) & -4 if self.element.is_aligned else at + 4
             count = source.count(base + at - 4) if at <= size else 0
         if at + count * self.element.min_size > size:
             return max(at, size + 1)
@@ -251,7 +257,8 @@ class Slot:
 class WalkPlan:
     """The steps over one value. Nested messages are inlined; array elements have their own."""
 
-    def __init__(self, member: Member) -> None:
+    def __init__(self, member: Member, is_aligned: bool) -> None:
+        self.is_aligned = is_aligned
         self.steps: list[Fixed | Counted | Repeated] = []
         self.root = self._place(member, "")
         self.min_size: int = sum(step.min_size for step in self.steps)
@@ -269,15 +276,15 @@ class WalkPlan:
             if length != SEQUENCE:
                 offsets = self._open_run(label).add(width, length or 1)
                 return Slot(member, len(self.steps) - 1, offsets)
-            self.steps.append(Counted(label, width))
+            self.steps.append(Counted(label, width, self.is_aligned))
         elif length is not None:
-            self.steps.append(Repeated(label, WalkPlan(member.element), length))
+            self.steps.append(Repeated(label, WalkPlan(member.element, self.is_aligned), length))
         elif isinstance(kind, str):
-            self.steps.append(Counted(label, 4 if kind == "wstring" else 1))
+            self.steps.append(Counted(label, 4 if kind == "wstring" else 1, self.is_aligned))
         else:
             if not kind.members:
-                # A message with no fields still takes one byte.
-                self._open_run(label).add(1, 1)
+                # A message with no fields still takes one byte in CDR.
+                self._open_run(label).add(1, int(self.is_aligned))
             children = {
                 child.name: self._place(child, f"{label}/{child.name}") for child in kind.members
             }
@@ -289,7 +296,7 @@ class WalkPlan:
         last = self.steps[-1] if self.steps else None
         if isinstance(last, Fixed):
             return last
-        run = Fixed(label)
+        run = Fixed(label, self.is_aligned)
         self.steps.append(run)
         return run
 

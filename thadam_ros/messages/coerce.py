@@ -73,9 +73,9 @@ def as_text(raw: pa.Array) -> ReadResult:
         return ReadResult(raw.cast(pa.string()))
     except pa.ArrowInvalid:
         originals = raw.to_pylist()
-    texts = [value.decode(errors="replace") for value in originals]
+    texts = [None if value is None else value.decode(errors="replace") for value in originals]
     pairs = zip(texts, originals, strict=True)
-    changed = np.array([text.encode() != original for text, original in pairs])
+    changed = np.array([text is not None and text.encode() != original for text, original in pairs])
     return ReadResult(pa.array(texts, pa.string()), faults_where(changed, Fault.INVALID_UTF8))
 
 

@@ -1,212 +1,250 @@
-"""Finding a type's definition: in the bag, in the user's folders, in a distro or a workspace."""
+"""Choosing a ROS type's definition: the bag's own, or one from elsewhere that is shown to fit."""
 
 from __future__ import annotations
 
-import importlib
-import os
-import re
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache, cached_property
-from itertools import starmap
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple, Protocol
 
-from thadam_ros.messages.idl_text import parse_idl
-from thadam_ros.messages.msg_text import interface_of, parse_bundle, parse_interface
-from thadam_ros.messages.types import (
-    INTERFACE_KINDS,
-    SEQUENCE,
-    Constant,
-    Declarations,
-    Declared,
-    DefinitionError,
-    FieldDeclaration,
-    MessageType,
-    full_name,
-    resolve,
-)
-from thadam_ros.model.batch import Channel
-from thadam_ros.system.text import decode_text
+from thadam_ros.messages.cdr import ENDS_EARLY
+from thadam_ros.messages.dialects import ROS1, ROS2, Dialect
+from thadam_ros.messages.fetched import Fetched
+from thadam_ros.messages.libraries import DISTROS, Folders, Library, Standard, Workspace
+from thadam_ros.messages.msg_text import render_bundle
+from thadam_ros.messages.schemas import parse_schema, type_of
+from thadam_ros.messages.types import Declarations, Declared, DefinitionError, MessageType, resolve
+from thadam_ros.model.batch import Channel, MessageBatch
 
-DISTROS = (
-    "dashing",
-    "eloquent",
-    "foxy",
-    "galactic",
-    "humble",
-    "iron",
-    "jazzy",
-    "kilted",
-    "lyrical",
-)
-MAX_DEFINITION_BYTES = 4 * 2**20
-_SAFE_NAME = re.compile(r"\w+/(msg|srv|action)/\w+", re.ASCII)
-_REPOSITORIES = {
-    "ackermann_msgs": "ros-drivers/ackermann_msgs",
-    "autoware_auto_control_msgs": "tier4/autoware_auto_msgs",
-    "autoware_auto_perception_msgs": "tier4/autoware_auto_msgs",
-    "autoware_auto_planning_msgs": "tier4/autoware_auto_msgs",
-    "autoware_auto_vehicle_msgs": "tier4/autoware_auto_msgs",
-    "autoware_control_msgs": "autowarefoundation/autoware_msgs",
-    "autoware_perception_msgs": "autowarefoundation/autoware_msgs",
-    "autoware_planning_msgs": "autowarefoundation/autoware_msgs",
-    "autoware_vehicle_msgs": "autowarefoundation/autoware_msgs",
-    "can_msgs": "ros-industrial/ros_canopen",
-    "control_msgs": "ros-controls/control_msgs",
-    "controller_manager_msgs": "ros-controls/ros2_control",
-    "gazebo_msgs": "ros-simulation/gazebo_ros_pkgs",
-    "geographic_msgs": "ros-geographic-info/geographic_info",
-    "irobot_create_msgs": "iRobotEducation/irobot_create_msgs",
-    "map_msgs": "ros-planning/navigation_msgs",
-    "mavros_msgs": "mavlink/mavros",
-    "moveit_msgs": "moveit/moveit_msgs",
-    "nav2_msgs": "ros-navigation/navigation2",
-    "px4_msgs": "PX4/px4_msgs",
-    "turtlebot3_msgs": "ROBOTIS-GIT/turtlebot3_msgs",
-    "velodyne_msgs": "ros-drivers/velodyne",
-    "vision_msgs": "ros-perception/vision_msgs",
-}
+_UNCHANGING = Standard(DISTROS[-1], ("service_msgs", "unique_identifier_msgs"))
+"""Service events name these packages."""
+
+
+class Recorded(Protocol):
+    """The bag that definitions are wanted for."""
+
+    @property
+    def path(self) -> Path:
+        """What a command would be given for it."""
+
+    @property
+    def epoch(self) -> str:
+        """What tells it from every other."""
+
+    def first_messages(self, channel: Channel) -> MessageBatch:
+        """A few of a channel's."""
+
+
+class NotFoundError(DefinitionError):
+    """There is no definition of `lacking`, or none that fits. A fetch of these may bring one."""
+
+    def __init__(self, message: str, lacking: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.lacking = lacking
+
+
+@dataclass(frozen=True)
+class Found:
+    """A type as one order of the libraries defines it."""
+
+    message: MessageType
+    sources: dict[str, Library]
+    """Where each of its parts came from that is not in the bag."""
+    hash: str = ""
+
+    @property
+    def not_standard(self) -> list[str]:
+        """Its parts that are neither in the bag nor in a distro."""
+        return [name for name, own in self.sources.items() if not isinstance(own, Standard)]
+
+
+class _Libraries(NamedTuple):
+    """In their order of precedence. Nothing says that those fetched for `others` suit this bag."""
+
+    own: list[Library]
+    others: list[Folders]
 
 
 class Definitions:
-    """Resolves types. With no `distro`, as in live capture, only files on disk are used."""
+    """Resolves types. With no `distro`, as in live capture, only files on disk are used.
 
-    def __init__(self, msg_dirs: Sequence[Path] = (), distro: str | None = None) -> None:
+    With a `bag`, what was fetched is used too, and all that is not in the bag is tried on it.
+    """
+
+    def __init__(
+        self, msg_dirs: Sequence[Path] = (), distro: str | None = None, bag: Recorded | None = None
+    ) -> None:
         self._msg_dirs = msg_dirs
         self.distro = distro
-        self._types: dict[tuple[str, bytes], MessageType] = {}
+        self._bag = bag
+        self._libraries = cache(self._list_libraries)
+        self._versions = cache(self._list_versions)
+        self._chosen: dict[Channel, Found | DefinitionError] = {}
 
-    def of(self, channel: Channel) -> MessageType:
-        """The type of a CDR channel. Raises DefinitionError, with the remedy, if it has none."""
-        key = (channel.type_name, channel.schema)
-        if key not in self._types:
-            self._types[key] = self._resolve(full_name(channel.type_name), channel)
-        return self._types[key]
+    def of(self, channel: Channel, dialect: Dialect = ROS2) -> MessageType:
+        """The type of a ROS channel. Raises DefinitionError, with the remedy, if it has none."""
+        return self.found(channel, dialect).message
 
-    def _resolve(self, name: str, channel: Channel) -> MessageType:
-        """Prefer the channel's own definition, and fall back on the others if it is unusable."""
-        try:
-            return self._resolve_embedded(name, channel)
-        except DefinitionError as first_error:
-            if not channel.schema:
-                raise
+    def found(self, channel: Channel, dialect: Dialect) -> Found:
+        """The same, with where it came from."""
+        if channel not in self._chosen:
             try:
-                return resolve(name, self._find)
-            except DefinitionError:
-                raise first_error from None
+                self._chosen[channel] = self._choose(channel, dialect)
+            except DefinitionError as error:
+                self._chosen[channel] = error
+        if isinstance(chosen := self._chosen[channel], DefinitionError):
+            raise chosen.with_traceback(None)
+        return chosen
 
-    def _resolve_embedded(self, name: str, channel: Channel) -> MessageType:
-        embedded = _embedded(name, channel)
+    def _choose(self, channel: Channel, dialect: Dialect) -> Found:
+        name = type_of(channel)
+        versions, errors = self._versions(name, channel.schema, channel.schema_encoding, dialect)
+        if not versions:
+            if self._bag and dialect is ROS1 and _are_empty(self._bag.first_messages(channel)):
+                return Found(MessageType(name, ()), {})
+            raise errors[0]
+        if not (versions[0].sources and self._bag):
+            return versions[0]
+        has_hash = bool(dialect.hash_form.fullmatch(channel.type_hash))
+        first = None if has_hash else self._bag.first_messages(channel)
 
-        def find(part: str) -> Declared:
-            return embedded[part] if part in embedded else self._find(part)
+        def faults(own: Found) -> int:
+            if first is None:
+                return own.hash != channel.type_hash
+            return misfits(own.message, first, dialect)
 
-        return resolve(name, find)
+        is_standard = not versions[0].not_standard
+        if faults(versions[0]) and is_standard and dialect is ROS2:
+            versions = [*versions, *_in_other_distros(channel, versions)]
+        scores = list(map(faults, versions))
+        may_be_damaged = first is not None and len(first) > 2
+        if min(scores) <= may_be_damaged:
+            fitting = [own for own, n in zip(versions, scores, strict=True) if n == min(scores)]
+            self._check_unambiguous(name, fitting[: 1 if has_hash else None], dialect)
+            return fitting[0]
+        if is_standard and not has_hash:
+            return versions[0]  # It has no other version, so each message is judged by itself.
+        why = "it does not use exactly the bytes of the messages"
+        raise self._wrong_version(name, versions[0], "its hash differs" if has_hash else why)
 
-    def _find(self, name: str) -> Declared:
-        for found in self._candidates(name):
-            if name in found:
-                return found[name]
-        remedy = "give the folder of its package"
-        if repository := repository_of(name):
-            remedy = f"clone the robot's version of {repository} and give that folder"
-        raise DefinitionError(
-            f"there is no definition of {name}; source the workspace that has it, "
-            f"or {remedy} with --msg-dir (msg_dirs in a pipeline file)"
+    def _wrong_version(self, name: str, found: Found, why: str) -> DefinitionError:
+        source = found.sources.get(name) or next(iter(found.sources.values()))
+        return NotFoundError(
+            f"the definition of {name} from {source.label} is not the one that was recorded: "
+            f"{why}; {self._remedy(' --from URL@REF')}",
+            found.not_standard or [name],
         )
 
-    def _candidates(self, name: str) -> Iterator[Declarations]:
-        """The declarations that may hold `name`, in order of precedence."""
-        interface = interface_of(name)
-        if not _SAFE_NAME.fullmatch(interface):
-            return
-        package, kind, stem = interface.split("/")
+    def _check_unambiguous(self, name: str, fitting: list[Found], dialect: Dialect) -> None:
+        """Versions that differ may use the same bytes."""
+        others = self._libraries(dialect).others
+        if len(fitting) > 1 and any(own in others for own in fitting[0].sources.values()):
+            raise NotFoundError(
+                f"several versions of {name} have been fetched for other bags, and fit this one; "
+                f"{self._remedy(' --from URL@REF')}",
+                fitting[0].not_standard,
+            )
 
-        def inside(folders: Iterable[Path]) -> Iterator[Declarations]:
-            for folder in folders:
-                for path in (folder / f"{stem}.{kind}", folder / f"{stem}.idl"):
-                    if os.path.isfile(path):
-                        yield _read_file(interface, path)
+    def _remedy(self, more: str = "") -> str:
+        folder = "give its package's folder with --msg-dir (msg_dirs in a pipeline file)"
+        if not self._bag:
+            return f"source the workspace that has it, or {folder}"
+        command = f"thadam definitions {shlex.quote(str(self._bag.path))} --fetch{more}"
+        return f"run `{command}`, or {folder}"
 
-        yield from inside(self._user_folders.get((package, kind), ()))
-        if self.distro:
-            yield _standard_types(self.distro)
-        prefixes = filter(None, os.environ.get("AMENT_PREFIX_PATH", "").split(os.pathsep))
-        yield from inside(Path(prefix, "share", package, kind) for prefix in prefixes)
-        if package in ("service_msgs", "unique_identifier_msgs"):
-            # Service events name these, and they have never changed.
-            yield _standard_types(DISTROS[-1])
+    def _list_libraries(self, dialect: Dialect) -> _Libraries:
+        distro = dialect.distro or self.distro
+        is_ros1 = dialect is ROS1
+        own: list[Library] = [Folders([path], str(path), is_ros1) for path in self._msg_dirs]
+        chosen: list[Folders] = []
+        others: list[Folders] = []
+        if distro and self._bag:
+            chosen, others = Fetched(distro).libraries(self._bag.epoch)
+        own += [*chosen, Standard(distro)] if distro else []
+        own += [] if is_ros1 else [Workspace(), _UNCHANGING]
+        return _Libraries(own, others)
 
-    @cached_property
-    def _user_folders(self) -> dict[tuple[str, str], list[Path]]:
-        """The msg, srv and action folders at or under the user's folders, by package."""
-        found: dict[tuple[str, str], list[Path]] = {}
-        for root in self._msg_dirs:
-            for folder, children, _ in os.walk(root.resolve()):
-                children[:] = sorted(child for child in children if not child.startswith("."))
-                path = Path(folder)
-                if path.name in INTERFACE_KINDS:
-                    found.setdefault((_package_name(path.parent), path.name), []).append(path)
-        return found
+    def _list_versions(
+        self, name: str, schema: bytes, encoding: str, dialect: Dialect
+    ) -> tuple[list[Found], list[DefinitionError]]:
+        """The different definitions that can be had, the likeliest first, and why others cannot."""
+        versions: dict[tuple[str, str], Found] = {}
+        errors = []
+        try:
+            embedded = [parse_schema(name, schema, encoding)]
+        except DefinitionError as error:
+            errors.append(error)
+            embedded = []
+        # A bag's own definition gives way only if it is unusable.
+        for own in [*filter(None, embedded), {}]:
+            for first in self._firsts(dialect):
+                try:
+                    found = self._resolve(name, own, first, dialect)
+                except DefinitionError as error:
+                    errors.append(error)
+                    continue
+                if not found.sources:
+                    return [found], []
+                versions.setdefault((found.hash, render_bundle(found.message)), found)
+            if versions:
+                break
+        return list(versions.values()), errors
+
+    def _firsts(self, dialect: Dialect) -> Iterator[Library | None]:
+        """None for the usual order, and then for a bag each library that may be put before it."""
+        yield None
+        for part in self._libraries(dialect) if self._bag else ():
+            yield from part
+
+    def _resolve(
+        self, name: str, embedded: Declarations, first: Library | None, dialect: Dialect
+    ) -> Found:
+        sources: dict[str, Library] = {}
+
+        @cache
+        def find(part: str) -> Declared:
+            for known in (dialect.stamps, embedded):
+                if part in known:
+                    return known[part]
+            own, others = self._libraries(dialect)
+            for library in filter(None, (first, *own, *others)):
+                if (declared := library.find(part)) is not None:
+                    sources[part] = library
+                    return declared
+            raise NotFoundError(f"there is no definition of {part}; {self._remedy()}", [part])
+
+        message = resolve(name, lambda part: dialect.as_read(part, find(part)))
+        return Found(message, sources, dialect.hash_of(name, find) if sources else "")
 
 
-def _package_name(folder: Path) -> str:
-    try:
-        manifest = (folder / "package.xml").read_text(errors="replace")
-    except OSError:
-        return folder.name
-    match = re.search(r"<name>\s*(\w+)\s*</name>", manifest)
-    return match[1] if match else folder.name
+def misfits(message: MessageType, batch: MessageBatch, dialect: Dialect = ROS2) -> int:
+    """How many messages are too short or too long for a type."""
+    decoded = dialect.decode(message, batch)
+    # A payload of another encoding is refused whatever its type, and so says nothing of this one.
+    short = [rows for rows, _, reason in decoded.failures if reason.startswith(ENDS_EARLY)]
+    return sum(map(len, (*short, *decoded.inexact)))
 
 
-def _embedded(name: str, channel: Channel) -> Declarations:
-    """The types in the schema that a channel carries."""
-    if len(channel.schema) > MAX_DEFINITION_BYTES:
-        raise DefinitionError(f"the definition of {name} is larger than 4 MiB")
-    text = channel.schema.decode(errors="replace")
-    if not text.strip():
-        # The definition of a message with no fields is empty, but so is a missing one.
-        return {name: []} if text and channel.schema_encoding == "ros2msg" else {}
-    if channel.schema_encoding in ("ros2idl", "omgidl"):
-        return parse_idl(name, text)
-    return parse_bundle(name, text)
+def _are_empty(first: MessageBatch) -> bool:
+    """ROS 1 gives a type with no fields no bytes, so such messages need no definition."""
+    return len(first) > 0 and not first.size.any()
 
 
-def _read_file(interface: str, path: Path) -> Declarations:
-    try:
-        if path.stat().st_size > MAX_DEFINITION_BYTES:
-            raise ValueError("it is larger than 4 MiB")
-        text = decode_text(path.read_bytes())
-        parse = parse_idl if path.suffix == ".idl" else parse_interface
-        return parse(interface, text)
-    except (OSError, ValueError, DefinitionError) as error:
-        raise DefinitionError(f"{path} cannot be read: {error}") from error
+def _in_other_distros(channel: Channel, known: list[Found]) -> Iterator[Found]:
+    """The versions of a standard type that are not among those known."""
+    hashes = {own.hash for own in known}
+    for distro in reversed(DISTROS):
+        with suppress(DefinitionError):
+            found = standard_definitions(distro).found(channel, ROS2)
+            if found.hash not in hashes:
+                hashes.add(found.hash)
+                yield found
 
 
 @cache
-def _standard_types(distro: str) -> Declarations:
-    """A distro's standard types, from the tables that rosbags bundles."""
-    known = distro if distro in DISTROS else DISTROS[-1]
-    store = importlib.import_module(f"rosbags.typesys.stores.ros2_{known}")
-    return {
-        name: [
-            *starmap(Constant, constants),
-            *(_from_rosbags(field, *node) for field, node in fields),
-        ]
-        for name, (constants, fields) in store.FIELDDEFS.items()
-    }
-
-
-def _from_rosbags(name: str, kind: Any, detail: Any) -> FieldDeclaration:
-    if kind.name in ("ARRAY", "SEQUENCE"):
-        element = _from_rosbags(name, *detail[0])
-        length = detail[1] if kind.name == "ARRAY" else SEQUENCE
-        return FieldDeclaration(name, element.type, length)
-    type_name = detail[0] if kind.name == "BASE" else detail
-    return FieldDeclaration(name, type_name)
-
-
-def repository_of(type_name: str) -> str | None:
-    """The address of the repository that defines a type, if it is well known."""
-    repository = _REPOSITORIES.get(type_name.partition("/")[0])
-    return repository and f"https://github.com/{repository}"
+def standard_definitions(distro: str = DISTROS[-1]) -> Definitions:
+    """Those of one distro. Any will do for a type that has never changed, such as TF's."""
+    return Definitions(distro=distro)

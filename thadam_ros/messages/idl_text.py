@@ -1,11 +1,14 @@
-"""The part of OMG IDL that ROS interfaces use."""
+"""The part of OMG IDL that ROS interfaces use, as ROS and DDS tools write it."""
 
 from __future__ import annotations
 
 import re
+from contextlib import suppress
+from dataclasses import replace
 
 from thadam_ros.messages.msg_text import with_generated_types
 from thadam_ros.messages.types import (
+    MAX_MEMBERS,
     MAX_NESTING,
     PRIMITIVES,
     SEQUENCE,
@@ -14,10 +17,11 @@ from thadam_ros.messages.types import (
     Declared,
     DefinitionError,
     FieldDeclaration,
+    full_name,
 )
 
 _TOKEN = re.compile(
-    r"""//[^\n]*|/\*.*?(?:\*/|\Z)|^[ \t]*(?:\#|={3,}|IDL:)[^\n]*"""
+    r"""//[^\n]*|/\*.*?(?:\*/|\Z)|^[ \t]*\#[^\n]*"""
     r"""|("(?:[^"\\\n]|\\.)*"?|'(?:[^'\\\n]|\\.)*'?|(?:::)?\w+(?:::\w+)*|\S)""",
     re.DOTALL | re.MULTILINE | re.ASCII,
 )
@@ -40,8 +44,10 @@ _FULL_NAME_PARTS = 3
 """A full name is `package/msg/Name`."""
 _MAX_QUOTED = 40
 """How much of a token an error message shows."""
-_Shape = tuple[str, int | None]
-"""A type's name, and its length as `FieldDeclaration` has it."""
+_CHANGE_THE_BYTES = ("optional", "bit_bound", "non_serialized")
+"""Annotations that cannot be passed over."""
+_Shape = FieldDeclaration
+"""A field that has no name yet."""
 
 
 def parse_idl(owner: str, text: str) -> Declarations:
@@ -86,13 +92,13 @@ class _Parser:
 
     def _typedef(self, scope: tuple[str, ...]) -> None:
         alias = self._declarator(self._type(scope))
-        self._aliases["/".join((*scope, alias.name))] = (alias.type, alias.length)
+        self._aliases["/".join((*scope, alias.name))] = alias
 
     def _enum(self, scope: tuple[str, ...]) -> None:
         name = self._next()
         self._expect("{")
         self._until("}")
-        self._aliases["/".join((*scope, name))] = ("uint32", None)
+        self._aliases["/".join((*scope, name))] = _Shape("", "uint32")
 
     def _constant(self, scope: tuple[str, ...]) -> None:
         """Remember `type name = value`, for its struct and for an array whose length names it."""
@@ -101,66 +107,86 @@ class _Parser:
             *spelt, name = words[: words.index("=", 2)]
             value = self._constants[name] = "".join(words[len(spelt) + 2 :])
             kind = " ".join(spelt)
-            if constant := Constant.parse(name, _SPELLINGS.get(kind, kind), value):
+            with suppress(ValueError):  # It is an expression, which no message depends on.
+                constant = Constant.parse(name, _SPELLINGS.get(kind, kind), value)
                 self._constants_in.setdefault(scope, []).append(constant)
 
     def _struct(self, scope: tuple[str, ...]) -> None:
         name = self._next()
+        path = "/".join((*scope, name))
+        self._aliases[path] = _Shape("", full_name(path))
+        if self._accept(";"):
+            return
         fields = self._constants_in.pop((*scope, f"{name}_Constants"), [])
+        if self._accept(":"):
+            if (base := self._type(scope).type) not in self.structs:
+                raise self._error(f"the base of {name[:_MAX_QUOTED]!r} is not defined before it")
+            fields += self.structs[base]
+            if len(fields) > MAX_MEMBERS:
+                raise self._error(f"{name[:_MAX_QUOTED]!r} has over {MAX_MEMBERS:,} fields")
         self._expect("{")
         while not self._accept("}"):
             self._skip_annotations()
             shape = self._type(scope)
-            fields.append(self._declarator(shape))
+            fields.append(self._member(shape, scope))
             while self._accept(","):
-                fields.append(self._declarator(shape))
+                fields.append(self._member(shape, scope))
             self._expect(";")
-        self.structs["/".join((*scope, name))] = fields
+        self.structs[full_name(path)] = fields
+
+    def _member(self, shape: _Shape, scope: tuple[str, ...]) -> FieldDeclaration:
+        """In the module `dds_`, some middlewares end every name with an underscore."""
+        field = self._declarator(shape)
+        return replace(field, name=field.name.removesuffix("_")) if "dds_" in scope else field
 
     def _type(self, scope: tuple[str, ...], in_sequence: bool = False) -> _Shape:
         name = self._next()
         if name == "sequence" and not in_sequence:
             self._expect("<")
-            base, length = self._type(scope, in_sequence=True)
-            self._until(">")
-            if length is not None:
+            element = self._type(scope, in_sequence=True)
+            bound = self._number(self._until(">")[1:]) or 0
+            if element.length is not None:
                 raise self._error("sequences of arrays are not supported")
-            return base, SEQUENCE
+            return replace(element, length=SEQUENCE, most_elements=bound)
         while name in _FIRST_WORDS and self._peek() in _LATER_WORDS:
             name += " " + self._next()
-        if name in ("sequence", "long double", "wchar"):
+        if name in ("sequence", "long double", "wchar", "map"):
             raise self._error(f"{name!r} is not supported here")
         if name in ("string", "wstring") and self._accept("<"):
-            self._until(">")
+            return _Shape("", name, most_letters=self._number(self._until(">")) or 0)
         primitive = _SPELLINGS.get(name, name)
-        if primitive in PRIMITIVES:
-            return primitive, None
-        return self._named_type(name, scope)
+        return _Shape("", primitive) if primitive in PRIMITIVES else self._named_type(name, scope)
 
     def _named_type(self, name: str, scope: tuple[str, ...]) -> _Shape:
-        """The alias of that name in the innermost scope that has one, or else a struct."""
+        """The type of that name in the innermost scope that has one, or else a later struct."""
         parts = name.removeprefix("::").split("::")
-        for depth in range(len(scope), -1, -1):
+        for depth in range(0 if name.startswith("::") else len(scope), -1, -1):
             candidate = "/".join((*scope[:depth], *parts))
             if candidate in self._aliases:
                 return self._aliases[candidate]
-        omitted = max(_FULL_NAME_PARTS - len(parts), 0)
-        return "/".join((*scope[:omitted], *parts)), None
+        omitted = len(scope) if len(parts) == 1 else max(_FULL_NAME_PARTS - len(parts), 0)
+        return _Shape("", full_name("/".join((*scope[:omitted], *parts))))
 
     def _declarator(self, shape: _Shape) -> FieldDeclaration:
         name = self._next()
-        base, length = shape
+        length = shape.length
         while self._accept("["):
-            size = "".join(self._until("]"))
-            size = self._constants.get(size.rpartition("::")[2], size)
-            if length is not None or not re.fullmatch(r"[0-9]{1,18}", size):
+            size = self._number(self._until("]"))
+            if length is not None or size is None:
                 raise self._error(f"the array {name[:_MAX_QUOTED]!r} needs one plain length")
-            length = int(size)
-        return FieldDeclaration(name, base, length)
+            length = size
+        return replace(shape, name=name, length=length)
+
+    def _number(self, tokens: list[str]) -> int | None:
+        """The whole number that some tokens spell, or that the constant which they name has."""
+        text = "".join(tokens)
+        text = self._constants.get(text.rpartition("::")[2], text)
+        return int(text) if re.fullmatch(r"[0-9]{1,18}", text) else None
 
     def _skip_annotations(self) -> None:
         while self._accept("@"):
-            self._next()
+            if (name := self._next()) in _CHANGE_THE_BYTES:
+                raise self._error(f"@{name} is not supported")
             depth = 1 if self._accept("(") else 0
             while depth:
                 token = self._next()

@@ -1,4 +1,4 @@
-"""The `.msg`, `.srv` and `.action` formats, alone or concatenated as bags store them."""
+"""The `.msg`, `.srv` and `.action` formats."""
 
 from __future__ import annotations
 
@@ -18,15 +18,12 @@ from thadam_ros.messages.types import (
     Member,
     MessageType,
     full_name,
+    parse_value,
 )
 
-_TYPE = re.compile(r"([A-Za-z][\w/]*)(?:<=\d+)?(?:\[(<=)?(\d{0,18})\])?", re.ASCII)
-_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
-_CONSTANT = re.compile(r"(\w+)\s*=(.*)")
-_SECTION = re.compile(
-    r"^(?:[ \t]*={3,}[ \t\r]*\n[ \t\r\n]{0,80})?(?:MSG|SRV|ACTION|IDL):[ \t]*(\S+)[ \t\r]*$",
-    re.MULTILINE,
-)
+_TYPE = re.compile(r"([A-Za-z][\w/:]*)(?:<=(\d{1,18}))?(?:\[(<=)?(\d{0,18})\])?", re.ASCII)
+_FIELD = re.compile(r"([A-Za-z_]\w*)(?:\s+(.*))?", re.ASCII)
+_CONSTANT = re.compile(r"(\w+)\s*=(?!==)(.*)")
 _DIVIDER = re.compile(r"^[ \t]*---[ \t\r]*$", re.MULTILINE)
 _SUFFIXES = re.compile(
     r"(_(SendGoal|GetResult))?_(Request|Response|Event)$|_(Goal|Result|Feedback|FeedbackMessage)$"
@@ -39,23 +36,9 @@ def interface_of(type_name: str) -> str:
     return type_name if "/msg/" in type_name else _SUFFIXES.sub("", type_name)
 
 
-def parse_bundle(type_name: str, text: str) -> Declarations:
-    """Every type in a bag's `ros2msg` schema."""
-    first, *rest = _SECTION.split(text)
-    names = [full_name(name) for name in rest[::2]]
-    sections = list(zip(names, rest[1::2], strict=True))
-    own = interface_of(type_name)
-    if first.strip() or own not in names:
-        sections.insert(0, (own, first))
-    found: Declarations = {}
-    for name, body in reversed(sections):
-        found |= parse_interface(name, body)
-    return found
-
-
-def parse_interface(name: str, text: str) -> Declarations:
+def parse_interface(name: str, text: str, is_ros1: bool = False) -> Declarations:
     """The types that one message, service or action declares."""
-    parts = [_fields(name, part) for part in _DIVIDER.split(text)]
+    parts = [_fields(name, part, is_ros1) for part in _DIVIDER.split(text)]
     if len(parts) == 1:
         return {name: parts[0]}
     if len(parts) == 2:
@@ -101,42 +84,52 @@ def _service_types(service: str) -> Declarations:
     return {
         f"{service}_Event": [
             FieldDeclaration("info", "service_msgs/msg/ServiceEventInfo"),
-            FieldDeclaration("request", f"{service}_Request", SEQUENCE),
-            FieldDeclaration("response", f"{service}_Response", SEQUENCE),
+            FieldDeclaration("request", f"{service}_Request", SEQUENCE, 1),
+            FieldDeclaration("response", f"{service}_Response", SEQUENCE, 1),
         ]
     }
 
 
-def _fields(owner: str, text: str) -> Declared:
+def _fields(owner: str, text: str, is_ros1: bool) -> Declared:
     """The fields and constants in one part of a definition. Comments and defaults are dropped."""
     package = owner.partition("/")[0]
     fields: Declared = []
     for number, line in enumerate(text.splitlines(), 1):
-        words = line.partition("#")[0].split(None, 1)
-        if not words:
-            continue
-        if constant := _CONSTANT.match(words[-1]) if len(words) == 2 else None:
-            fields += filter(None, [Constant.parse(constant[1], words[0], constant[2].strip())])
-            continue
-        match = _TYPE.fullmatch(words[0])
-        name = words[1].split()[0] if len(words) == 2 else ""
-        if not match or not _NAME.fullmatch(name):
-            raise DefinitionError(f"line {number} of the definition of {owner} is not a field")
-        written, bounded, digits = match.groups()
-        base = _ROS1_NAMES.get(written, written)
-        if base not in PRIMITIVES:
-            base = full_name(base, package)
-        fields.append(FieldDeclaration(name, base, _length(digits, bool(bounded))))
+        if line.partition("#")[0].strip():
+            try:
+                fields.append(_declaration(line, package, is_ros1))
+            except ValueError:
+                raise DefinitionError(
+                    f"line {number} of the definition of {owner} is not a field or a constant"
+                ) from None
     return fields
 
 
-def _length(digits: str | None, bounded: bool) -> int | None:
-    """A field's length, from the digits in its brackets (None if it has no brackets)."""
-    if digits is None:
-        return None
-    if bounded or not digits:
-        return SEQUENCE
-    return int(digits)
+def _declaration(line: str, package: str, is_ros1: bool) -> FieldDeclaration | Constant:
+    """Raises ValueError unless all of the line is understood, as the rest might be a field."""
+    kind, rest = line.partition("#")[0].strip().split(None, 1)
+    if constant := _CONSTANT.match(rest):
+        has_no_comment = is_ros1 and kind == "string"
+        value = line.partition("=")[2] if has_no_comment else constant[2]
+        return Constant.parse(constant[1], kind, value.strip())
+    shape, field = _TYPE.fullmatch(kind), _FIELD.fullmatch(rest)
+    if not (shape and field):
+        raise ValueError(line)
+    written, letters, is_bounded, digits = shape.groups()
+    name, default = field.groups()
+    if default and (is_ros1 or not _is_default(default, written, is_array=digits is not None)):
+        raise ValueError(line)
+    base = "std_msgs/Header" if is_ros1 and written == "Header" else written
+    base = _ROS1_NAMES.get(base) or (base if base in PRIMITIVES else full_name(base, package))
+    length = None if digits is None else SEQUENCE if is_bounded or not digits else int(digits)
+    return FieldDeclaration(name, base, length, int(digits) if is_bounded else 0, int(letters or 0))
+
+
+def _is_default(text: str, kind: str, is_array: bool) -> bool:
+    """Raises ValueError for some that are not."""
+    if is_array:
+        return text.startswith("[") and (text.endswith("]") or PRIMITIVES.get(kind) == "str")
+    return parse_value(kind, text) is not None
 
 
 def render_bundle(message: MessageType, with_constants: bool = True) -> str:

@@ -1,4 +1,4 @@
-"""What lies at a pointer in a ROS type, worked out from the definition alone."""
+"""What lies at a pointer in a message type, worked out from the definition alone."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
-from thadam_ros.messages.types import DURATION, PRIMITIVES, TIME, Member, MessageType
+from thadam_ros.messages.types import BYTES, DURATION, PRIMITIVES, TIME, Member, MessageType
 from thadam_ros.messages.view import NoSuchPathError, Pointer, Tokens, array_index, split_dots
 from thadam_ros.model.columns import FieldType
 from thadam_ros.model.errors import nearest
@@ -36,7 +36,9 @@ class Leaf:
 
 def scalar_base(kind: MessageType | str) -> str | None:
     """The field type of a primitive, a Time or a Duration; None for any other message."""
-    return PRIMITIVES[kind] if isinstance(kind, str) else _STAMPS.get(kind.name)
+    if isinstance(kind, MessageType):
+        return _STAMPS.get(kind.name)
+    return kind if kind == BYTES else PRIMITIVES[kind]
 
 
 def leaves_of(message: MessageType, above: Tokens = ()) -> Iterator[Leaf]:
@@ -109,6 +111,8 @@ def constants_at(root: Member, tokens: Tokens) -> tuple[MessageType, list[str]] 
     path = list(split_dots(tokens))
     while path and (path[-1] == "*" or array_index(path[-1]) is not None):
         path.pop()
+    if (member := _find_member(root, tuple(path))) and member.enum:
+        return member.enum, [constant.name for constant in member.enum.constants]
     parent = _find_member(root, tuple(path[:-1])) if path else None
     owner = parent.type if parent else None
     if not (isinstance(owner, MessageType) and owner.constants):

@@ -1,13 +1,13 @@
-"""ROS message types as trees, and the limits that keep a definition from being a bomb."""
+"""Message types as trees, and the limits that keep a definition from being a bomb."""
 
 from __future__ import annotations
 
 import math
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TypeGuard
 
 from thadam_ros.model.batch import MAX_MESSAGE_BYTES
 from thadam_ros.model.constants import ConstantValue
@@ -19,6 +19,8 @@ SEQUENCE = -1
 INTERFACE_KINDS = ("msg", "srv", "action")
 TIME = "builtin_interfaces/msg/Time"
 DURATION = "builtin_interfaces/msg/Duration"
+FOXGLOVE_TRANSFORMS = ("foxglove.FrameTransform", "foxglove.FrameTransforms")
+CLOCK = "rosgraph_msgs/msg/Clock"
 TF_MESSAGE = "tf2_msgs/msg/TFMessage"
 
 PRIMITIVES = {
@@ -33,7 +35,13 @@ PRIMITIVES = {
     "wstring": "str",
 }
 """Each ROS primitive and the field type that holds it."""
+BYTES = "bytes"
+"""A primitive of protobuf's. ROS has arrays of `uint8` for it."""
+PLACEHOLDER_FIELD = "structure_needs_at_least_one_member"
+"""What ROS 2 generates for a message that has no fields."""
 _BULKY = re.compile(r"Image|PointCloud2|Video|EventPacket|AudioData|Octomap|MeshFile")
+_BULKY_IN_FOXGLOVE = ("foxglove.PointCloud", "foxglove.Grid", "foxglove.RawAudio")
+_FORMER_NAMES = {"tf/msg/tfMessage": TF_MESSAGE}
 
 
 class DefinitionError(UnreadableError):
@@ -47,6 +55,9 @@ class FieldDeclaration:
     name: str
     type: str
     length: int | None = None
+    most_elements: int = field(default=0, compare=False)
+    most_letters: int = field(default=0, compare=False)
+    """The bounds of a sequence and of a string, or 0. They change a type's hash and no bytes."""
 
 
 @dataclass(frozen=True)
@@ -56,33 +67,33 @@ class Constant:
     name: str
     type: str
     value: ConstantValue
+    text: str = field(default="", compare=False)
+    """The value as it was written."""
 
     @classmethod
-    def parse(cls, name: str, kind: str, text: str) -> Constant | None:
-        """None if the text is no value of that type. No message depends on it, so that is all."""
-        base = PRIMITIVES.get(kind)
-        if base == "str":
-            is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
-            return cls(
-                name, kind, text[1:-1].replace(f"\\{text[0]}", text[0]) if is_quoted else text
-            )
-        if base == "bool":
-            return cls(name, kind, text.lower() in ("true", "1"))
-        with suppress(ValueError):
-            if base in ("f32", "f64"):
-                return cls(name, kind, float(text)) if math.isfinite(float(text)) else None
-            if base:
-                return cls(name, kind, int(text, 10 if text.lstrip("+-").isdigit() else 0))
-        return None
+    def parse(cls, name: str, kind: str, text: str) -> Constant:
+        """Raises ValueError if the text is no value of that type."""
+        return cls(name, kind, parse_value(kind, text), text)
+
+
+def parse_value(kind: str, text: str) -> ConstantValue:
+    """A primitive as a definition writes it. Raises ValueError."""
+    base = PRIMITIVES.get(kind)
+    if base is None:
+        raise ValueError(f"a {kind} has no value")
+    if base == "str":
+        is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
+        return text[1:-1].replace(f"\\{text[0]}", text[0]) if is_quoted else text
+    if base == "bool":
+        return text.lower() == "true" or (text.lower() != "false" and bool(int(text)))
+    if base in ("f32", "f64"):
+        return float(text)
+    return int(text, 10 if text.lstrip("+-").isdigit() else 0)
 
 
 Declared = list[FieldDeclaration | Constant]
 Declarations = dict[str, Declared]
 """The fields and the constants of each type, by its full name."""
-
-_STAMP_FIELDS: Declared = [FieldDeclaration("sec", "int32"), FieldDeclaration("nanosec", "uint32")]
-_PLACEHOLDER_FIELD = "structure_needs_at_least_one_member"
-"""What ROS generates for a message that has no fields."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,11 +103,13 @@ class Member:
     name: str
     type: MessageType | str
     length: int | None = None
+    enum: MessageType | None = None
+    """The type whose constants are its values, if its definition names one."""
 
     @property
     def element(self) -> Member:
         """One element of this array or sequence."""
-        return Member(self.name, self.type)
+        return Member(self.name, self.type, enum=self.enum)
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,7 +168,8 @@ def full_name(name: str, package: str = "") -> str:
         parts = [package, name]
     if len(parts) == 2:
         parts.insert(1, "msg")
-    return "/".join(parts)
+    joined = "/".join(parts)
+    return _FORMER_NAMES.get(joined, joined)
 
 
 def resolve(name: str, find: Callable[[str], Declared]) -> MessageType:
@@ -168,21 +182,26 @@ def resolve(name: str, find: Callable[[str], Declared]) -> MessageType:
         if len(above) >= MAX_NESTING:
             raise DefinitionError(f"{name} nests deeper than {MAX_NESTING} levels")
         if type_name not in done:
-            declared = _STAMP_FIELDS if type_name in (TIME, DURATION) else find(type_name)
+            declared = find(type_name)
             members = tuple(
                 build_member(own, (*above, type_name))
                 for own in declared
-                if isinstance(own, FieldDeclaration) and own.name != _PLACEHOLDER_FIELD
+                if isinstance(own, FieldDeclaration) and own.name != PLACEHOLDER_FIELD
             )
-            constants = tuple(own for own in declared if isinstance(own, Constant))
+            constants = tuple(own for own in declared if _is_label(own))
             done[type_name] = _checked(MessageType(type_name, members, constants))
         return done[type_name]
 
-    def build_member(field: FieldDeclaration, above: tuple[str, ...]) -> Member:
-        kind = field.type if field.type in PRIMITIVES else build(field.type, above)
-        return Member(field.name, kind, field.length)
+    def build_member(own: FieldDeclaration, above: tuple[str, ...]) -> Member:
+        kind = own.type if own.type in PRIMITIVES else build(own.type, above)
+        return Member(own.name, kind, own.length)
 
     return build(name, ())
+
+
+def _is_label(own: FieldDeclaration | Constant) -> TypeGuard[Constant]:
+    """No value equals NaN, and JSON holds no infinity."""
+    return isinstance(own, Constant) and (type(own.value) is not float or math.isfinite(own.value))
 
 
 def _checked(message: MessageType) -> MessageType:
@@ -201,5 +220,5 @@ def _checked(message: MessageType) -> MessageType:
 
 def is_bulky(type_name: str) -> bool:
     """Whether a type is an image, a point cloud or the like."""
-    _, _, short_name = type_name.rpartition("/")
-    return bool(_BULKY.search(short_name))
+    short_name = re.split("[/.]", type_name)[-1]
+    return bool(_BULKY.search(short_name)) or type_name in _BULKY_IN_FOXGLOVE

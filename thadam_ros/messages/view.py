@@ -26,9 +26,11 @@ class Fault(IntEnum):
     NONE = 0
     ROUNDED = 1
     INVALID_UTF8 = 2
-    BAD_TIME = 3
-    RANGE = 4
-    KIND = 5
+    FAR_TIME = 3
+    """It is null, since nanoseconds cannot hold it."""
+    BAD_TIME = 4
+    RANGE = 5
+    KIND = 6
 
 
 class ReadResult(NamedTuple):
@@ -143,6 +145,8 @@ class Decoded:
     """Rows, error code and reason."""
     trailing: list[Ints] = field(default_factory=list)
     """Rows with more bytes than their definition accounts for."""
+    inexact: list[Ints] = field(default_factory=list)
+    """Those, and rows with more padding than a recorder is known to add."""
     invalid_utf8: list[Ints] = field(default_factory=list)
 
     def fail(self, rows: Ints, code: str, reason: str) -> None:

@@ -8,7 +8,6 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-import xxhash
 
 from thadam_ros.model.arrays import Array, Ints, Mask, offsets_of
 
@@ -39,13 +38,8 @@ class Channel:
     """Whether a publisher was known to have another definition of the type than `schema`."""
     is_latched: bool = field(default=False, compare=False)
     """Whether its messages were kept by their publisher, for those who subscribe later."""
-
-    @property
-    def type_key(self) -> str:
-        """Its type's name and a hash of its definition, as `match.types` lists them."""
-        if self.encoding != "cdr":
-            return self.encoding
-        return f"{self.type_name}@{xxhash.xxh3_64_hexdigest(self.schema)[:8]}"
+    type_hash: str = field(default="", compare=False)
+    """What the bag says that its type hashes to: ROS 2's RIHS01, or ROS 1's MD5."""
 
 
 class Message(NamedTuple):

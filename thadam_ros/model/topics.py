@@ -75,3 +75,8 @@ def is_tf_topic(topic: str) -> bool:
 def is_static_tf(topic: str) -> bool:
     """Whether a topic is some namespace's `tf_static`."""
     return topic.rpartition("/")[2] == "tf_static"
+
+
+def may_join_root_tf(topic: str) -> bool:
+    """Whether Foxglove's transforms on a topic belong with /tf, and not to some namespace."""
+    return not is_tf_topic(topic) or "/" not in topic.removeprefix("/")

@@ -17,8 +17,8 @@ from thadam_ros.questions.output import (
     save_rows,
     write_parquet,
 )
-from thadam_ros.questions.points import CLOUD_COLUMNS, MESSAGE_TIMES, SCAN_COLUMNS
-from thadam_ros.signals.columns import column_named
+from thadam_ros.questions.points import MESSAGE_TIMES, is_cloud, is_scan
+from thadam_ros.signals.shapes import TableShape
 from thadam_ros.source.needs import Beyond, Needed
 from thadam_ros.source.source import Source
 from thadam_ros.store.tables import StoredTable
@@ -32,12 +32,11 @@ def find_bulky(source: Source, topic: str, others: Sequence[str] = ()) -> tuple[
     source.load(Needed.named([topic, *others], with_blobs=True, beyond=beyond))
     table = source.table(topic)
     names = set(table.schema.names)
-    is_scan = names >= set(SCAN_COLUMNS)
-    has_points = is_scan or names >= set(CLOUD_COLUMNS)
+    has_points = is_scan(names) or is_cloud(names)
     if not (has_points or holds_images(names)):
         kinds = "an Image, a CompressedImage, a PointCloud2 or a LaserScan"
         raise UsageError(f"{topic} is not {kinds}; use export")
-    if not is_scan and "data" not in names:
+    if not is_scan(names) and "data" not in names:
         raise UsageError(
             f"{table.name} does not hold the bytes of {topic}; give the bag itself, "
             "or convert it with --with-blobs"
@@ -68,11 +67,9 @@ def _write_each(
 ) -> Iterator[pa.RecordBatch]:
     names = table.schema.names
     details = [name for name in (*RAW_COLUMNS, "format") if name in names]
-    frame = column_named(names, "header.frame_id")
+    frame = TableShape(table.schema).frame
     number = 0
-    for part in source.selected_runs(
-        table, [*MESSAGE_TIMES, "data", *details, *filter(None, [frame])]
-    ):
+    for part in source.selected_runs(table, [*MESSAGE_TIMES, "data", *details, *frame]):
         rows = part.rows
         files: list[str | None] = []
         for row in range(len(rows)):
@@ -89,6 +86,6 @@ def _write_each(
             number += 1
         columns = {"file": pa.array(files, pa.string()), "_recording": rows["_recording"]}
         columns["_run"] = pa.repeat(part.run.number, len(rows))
-        columns["frame_id"] = rows[frame] if frame else pa.nulls(len(rows), pa.string())
+        columns["frame_id"] = rows[frame[0]] if frame else pa.nulls(len(rows), pa.string())
         columns |= {name: rows[name].cast(TIMESTAMP) for name in MESSAGE_TIMES}
         yield pa.RecordBatch.from_arrays([columns[name] for name in schema.names], schema=schema)

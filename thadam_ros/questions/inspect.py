@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from thadam_ros.bags.bag import Bag
+from thadam_ros.bags.samples import FirstMessages
 from thadam_ros.bags.split import BATCH_BYTES, EVERYTHING
 from thadam_ros.bags.survey import SurveyedBag
 from thadam_ros.config.sources import BagConfig
 from thadam_ros.conversion.jobs import bag_definitions
-from thadam_ros.generate.sampling import TopicSample, first_messages
+from thadam_ros.generate.sampling import TopicSample
 from thadam_ros.messages.codecs import decoder_for
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.batch import START, Channel, MessageBatch
@@ -156,11 +157,11 @@ def _files(table: StoredTable | None, added: Collection[Path]) -> dict[str, Any]
 
 
 def _decoding_problem(
-    channel: Channel, first: MessageBatch | None, definitions: Definitions
+    channel: Channel, first: MessageBatch, definitions: Definitions
 ) -> str | None:
     """Why a channel cannot be read, or why none of its `first` messages can."""
     sample = TopicSample.of(channel, definitions)
-    if sample.problem or first is None:
+    if sample.problem or not len(first):
         return sample.problem
     failures = decoder_for(channel, sample.decode, definitions)(first).failures
     if sum(len(rows) for rows, _, _ in failures) < len(first):
@@ -201,8 +202,7 @@ def _summarise_bags(
         with Bag(files) as bag:
             definitions = bag_definitions(bag, config, Path())
             contents = bag.contents
-            with Bag(files) as own:
-                first = first_messages(own, contents.counts)
+            first = FirstMessages(bag, lambda _: True)
             sizes, survey = _measure_traffic(bag, definitions)
             timeline = Timeline(survey) if survey.log_times else None
             heard = {channel.topic for channel in contents.counts}
@@ -216,7 +216,9 @@ def _summarise_bags(
                     "messages": count,
                     "rate": _rate(timeline, survey, channel.topic, count),
                     "bytes": sizes[channel],
-                    "problem": _decoding_problem(channel, first.get(channel), definitions),
+                    "problem": _decoding_problem(
+                        channel, first.first_messages(channel), definitions
+                    ),
                 }
                 for channel, count in sorted(counts.items(), key=lambda pair: pair[0].topic)
             ]

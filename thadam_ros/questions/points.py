@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -28,6 +28,7 @@ from thadam_ros.model.columns import TIMESTAMP
 from thadam_ros.model.errors import UsageError, unread
 from thadam_ros.model.findings import some_of
 from thadam_ros.questions.output import Rows
+from thadam_ros.signals.calls import holds_numbers
 from thadam_ros.signals.columns import column_named
 from thadam_ros.signals.shapes import TableShape
 from thadam_ros.signals.validity import Validity
@@ -40,12 +41,19 @@ from thadam_ros.tf.moving import Mover, moved
 log = logging.getLogger(__name__)
 
 MESSAGE_TIMES = ["_log_time", "_publish_time", "_header_time"]
-CLOUD_COLUMNS = ("height", "width", "point_step", "row_step", "is_bigendian")
-SCAN_COLUMNS = ("angle_min", "angle_increment", "range_min", "range_max", "ranges")
+_CLOUD_COLUMNS = ("height", "width", "point_step", "row_step", "is_bigendian")
+_SCAN_COLUMNS = ("angle_min", "angle_increment", "range_min", "range_max", "ranges")
 ENVELOPE = (*MESSAGE_TIMES, "_recording", "_run", "cloud")
 """The columns that say which message a point is from."""
 _DATATYPES = dict(enumerate(("i1", "u1", "i2", "u2", "i4", "u4", "f4", "f8", "i8", "u8", "?"), 1))
 _FIELD_PARTS = ("name", "offset", "datatype", "count")
+_FOXGLOVE_FIELD_PARTS = ("name", "offset", "type")
+_FOXGLOVE_DATATYPES = {1: 2, 2: 1, 3: 4, 4: 3, 5: 6, 6: 5, 7: 7, 8: 8}
+"""ROS's number for each of Foxglove's, which has the unsigned ones first."""
+_FOXGLOVE_POSE = (
+    *(f"pose.position.{axis}" for axis in "xyz"),
+    *(f"pose.orientation.{axis}" for axis in "xyzw"),
+)
 _POINTS_AT_ONCE = 2**18
 
 
@@ -58,14 +66,24 @@ class _Reader(NamedTuple):
     """Is given some rows and their numbers. Gives points, after the row that each is from."""
 
 
+def is_scan(columns: Collection[str]) -> bool:
+    """Whether these are the columns of a LaserScan."""
+    return set(columns) >= set(_SCAN_COLUMNS)
+
+
+def is_cloud(columns: Collection[str]) -> bool:
+    """Whether these are the columns of a PointCloud2, or of Foxglove's PointCloud."""
+    return set(columns) >= set(_CLOUD_COLUMNS) or "point_stride" in columns
+
+
 def answer_points(source: Source, table: StoredTable, for_text: bool, mover: Mover | None) -> Rows:
     """Each selected message's points. A field that only some clouds have is null in the others.
 
     `for_text` gives a colour that is packed into a float as an integer, since many of those floats
     are NaN, whose bits no text keeps.
     """
-    is_scan = set(SCAN_COLUMNS) <= set(table.schema.names)
-    reader = _scan_reader(table) if is_scan else _cloud_reader(source, table, for_text)
+    has_beams = is_scan(table.schema.names)
+    reader = _scan_reader(table) if has_beams else _cloud_reader(source, table, for_text)
     times = [(name, TIMESTAMP) for name in MESSAGE_TIMES]
     types = mover.moved_types(reader.types) if mover else reader.types
     schema = pa.schema([*times, *source.key_fields, ("cloud", pa.int64()), *types.items()])
@@ -136,7 +154,7 @@ def _scan_reader(table: StoredTable) -> _Reader:
             yield owners + start, values
 
     names = ["x", "y", "z", *["intensity"] * has_intensities]
-    columns = [*SCAN_COLUMNS, *validity.columns, *["intensities"] * has_intensities]
+    columns = [*_SCAN_COLUMNS, *validity.columns, *["intensities"] * has_intensities]
     return _Reader(columns, dict.fromkeys(names, pa.float32()), points)
 
 
@@ -149,15 +167,56 @@ class _PointField(NamedTuple):
     length: int
 
 
+class _Clouds:
+    """Gives a table's rows as PointCloud2 has them, although they may be Foxglove's."""
+
+    def __init__(self, table: StoredTable) -> None:
+        names = table.schema.names
+        self._is_foxglove = "point_stride" in names
+        parts = _FOXGLOVE_FIELD_PARTS if self._is_foxglove else _FIELD_PARTS
+        self.described = [column_named(names, f"fields.{part}") or "" for part in parts]
+        if not all(self.described):
+            raise UsageError(
+                f"{table.name} lacks some of the columns under `fields`; keep them all"
+            )
+        self._pose = TableShape(table.schema).find(holds_numbers, *_FOXGLOVE_POSE)
+        sizes = ["point_stride", *self._pose] if self._is_foxglove else _CLOUD_COLUMNS
+        self.columns = [*self.described, *sizes, "data"]
+
+    def fields(self, row: dict[str, Any]) -> list[list[Any]]:
+        """The `_FIELD_PARTS` of a row."""
+        parts = [row[name] for name in self.described]
+        if not self._is_foxglove:
+            return parts
+        names, offsets, types = parts
+        return [names, offsets, list(map(_FOXGLOVE_DATATYPES.get, types)), [1] * len(names)]
+
+    def sized(self, row: dict[str, Any]) -> dict[str, Any]:
+        """A row with the `_CLOUD_COLUMNS`. Raises ValueError."""
+        if not self._is_foxglove:
+            return row
+        stride, size = row["point_stride"], len(row["data"] or b"")
+        if size and (not stride or size % stride):
+            raise ValueError(f"{size:,} bytes are not points of {stride:,} bytes")
+        sizes = (1, size and size // stride, stride, size, False)
+        return row | dict(zip(_CLOUD_COLUMNS, sizes, strict=True))
+
+    def in_frame(self, row: dict[str, Any], points: NamedArrays) -> NamedArrays:
+        """Foxglove's points are relative to a pose in their frame, which may be left unset."""
+        pose = np.array([row.get(name) or 0.0 for name in self._pose]).reshape(-1, 1)
+        if not pose[:6].any():
+            return points
+        pose[3:] = pose[3:] / np.linalg.norm(pose[3:]) if pose[3:].any() else [[0], [0], [0], [1]]
+        return moved(points, pose, np.zeros(1, np.int64))
+
+
 def _cloud_reader(source: Source, table: StoredTable, for_text: bool) -> _Reader:
-    described = [column_named(table.schema.names, f"fields.{part}") or "" for part in _FIELD_PARTS]
-    if not all(described):
-        raise UsageError(f"{table.name} lacks some of the columns under `fields`; keep them all")
+    clouds = _Clouds(table)
     fields_of = partial(_fields, for_text=for_text)
     found: dict[str, tuple[np.dtype[Any], bool]] = {}
-    for part in source.selected_runs(table, described):
-        for cloud in part.rows.select(described).to_pylist():
-            for field in fields_of(*cloud.values()):
+    for part in source.selected_runs(table, clouds.described):
+        for cloud in part.rows.select(clouds.described).to_pylist():
+            for field in fields_of(*clouds.fields(cloud)):
                 dtype, is_list = found.get(field.name, (field.dtype, False))
                 found[field.name] = (
                     np.promote_types(dtype, field.dtype),
@@ -165,30 +224,28 @@ def _cloud_reader(source: Source, table: StoredTable, for_text: bool) -> _Reader
                 )
     types = {name: pa.from_numpy_dtype(dtype) for name, (dtype, _) in found.items()}
     types = {name: pa.list_(kind) if found[name][1] else kind for name, kind in types.items()}
-    columns = [*described, *CLOUD_COLUMNS, "data"]
 
     def leave_out(what: str) -> None:
         source.problems.append(unread(None, f"{table.dataset}: {what}"))
 
     def points(rows: pa.RecordBatch, numbers: Ints) -> Iterator[tuple[Ints, NamedArrays]]:
         for row, number in enumerate(numbers):
-            cloud = rows.select(columns).slice(row, 1).to_pylist()[0]
-            count = cloud["height"] * cloud["width"]
-            fields = list(fields_of(*(cloud[name] for name in described)))
-            if len(fields) < len(cloud[described[0]]):
+            cloud = rows.select(clouds.columns).slice(row, 1).to_pylist()[0]
+            fields = list(fields_of(*clouds.fields(cloud)))
+            if len(fields) < len(cloud[clouds.described[0]]):
                 leave_out("a field of an unknown type is left out")
             try:
+                cloud = clouds.sized(cloud)
+                count = cloud["height"] * cloud["width"]
                 values = {field.name: _read(cloud, field) for field in fields} if count else {}
             except ValueError as error:
                 leave_out(f"cloud {number} is left out: {error}")
                 continue
             if values:
-                yield (
-                    np.full(count, row),
-                    {n: _column(values.get(n), kind, count) for n, kind in types.items()},
-                )
+                columns = {n: _column(values.get(n), kind, count) for n, kind in types.items()}
+                yield np.full(count, row), clouds.in_frame(cloud, columns)
 
-    return _Reader(columns, types, points)
+    return _Reader(clouds.columns, types, points)
 
 
 def _fields(

@@ -112,7 +112,7 @@ def _fields(part: _Rows) -> _Values:
 
 def _levels(part: _Rows) -> _Values:
     for (name,), rows in split_rows(part.rows, (part.shape.log or part.shape.diagnostic)[:1]):
-        yield name, rows, floats_of(rows["level"])
+        yield name, rows, part.shape.levels(floats_of(rows["level"]))
 
 
 def _reasons(part: _Rows) -> _Values:

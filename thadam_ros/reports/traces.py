@@ -173,8 +173,8 @@ class Traces:
             self._draw(("joints", topic, joint), times[own], values[own])
 
     def _add_track(self, topic: str, shape: TableShape, rows: pa.RecordBatch) -> None:
-        latitude, longitude, status = (floats_of(rows[name]) for name in shape.fix)
-        has_fix = have_fix(latitude, longitude, status)
+        latitude, longitude = (floats_of(rows[name]) for name in shape.fix[:2])
+        has_fix = have_fix(latitude, longitude, shape.fix_status(rows))
         if has_fix.any() and not self._first_fix:
             first = self._gps_origin() or [
                 float(axis[has_fix][0]) for axis in (latitude, longitude)
@@ -192,7 +192,7 @@ class Traces:
 
     def _add_log(self, shape: TableShape, rows: pa.RecordBatch, seconds: Array) -> None:
         """When there are too many, the gravest are kept, and of those the first."""
-        levels = to_numpy(rows["level"]).astype(np.int64)
+        levels = shape.levels(to_numpy(rows["level"])).astype(np.int64)
         grave = np.flatnonzero((levels >= LOG_WARNING) & ~is_null(rows[shape.log[0]]))
         self.log_count += len(grave)
         for row in grave[np.argsort(-levels[grave], kind="stable")][:MAX_LOG_LINES].tolist():

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache
 
 import numpy as np
 
-from thadam_ros.messages.cdr import decode_cdr
+from thadam_ros.messages.codecs import TYPED, codec_for, decoder_for
 from thadam_ros.messages.definitions import Definitions
-from thadam_ros.messages.view import NoSuchPathError
+from thadam_ros.messages.view import NoSuchPathError, View
 from thadam_ros.model.arrays import Array, Mask, floats_of
 from thadam_ros.model.batch import Channel, MessageBatch
 from thadam_ros.model.columns import Column, FieldType
@@ -19,12 +18,13 @@ from thadam_ros.model.facts import Origin
 from thadam_ros.model.times import TimeFormat
 
 FIX_COLUMNS = ("latitude", "longitude", "altitude")
-_FIX_TYPES = ("NavSatFix", "GPSFix")
+_FIX_TYPES = ("NavSatFix", "GPSFix", "LocationFix", "foxglove.LocationFix")
 
 
 def is_fix_channel(channel: Channel) -> bool:
     """Whether a channel's messages can give the origin."""
-    return channel.encoding == "cdr" and channel.type_name.rpartition("/")[2] in _FIX_TYPES
+    is_named = channel.type_name.rpartition("/")[2] in _FIX_TYPES
+    return is_named and codec_for(channel).decode == TYPED
 
 
 def have_fix(latitude: Array, longitude: Array, status: Array | int = 0) -> Mask:
@@ -41,7 +41,7 @@ class OriginSearch:
 
     def __init__(self, definitions: Definitions, known: Origin | None = None) -> None:
         self._origin = known
-        self._definition = cache(definitions.of)
+        self._definitions = definitions
 
     def found(self) -> Origin | None:
         """The origin, once it has come."""
@@ -59,16 +59,19 @@ class OriginSearch:
             self._origin = self._origin or (min(found)[1] if found else None)
 
     def _first_fixes(self, batch: MessageBatch) -> Iterator[tuple[int, Origin]]:
-        paths = [*((name,) for name in FIX_COLUMNS), ("status", "status")]
+        channel = batch.channels[batch.channel[0]]
         with suppress(UnreadableError, NoSuchPathError):
-            message = self._definition(batch.channels[batch.channel[0]])
-            for rows, view in decode_cdr(message, batch).views:
-                *place, status = (
-                    floats_of(view.read(path, FieldType("f64"), TimeFormat()).values)
-                    for path in paths
-                )
+            for rows, view in decoder_for(channel, TYPED, self._definitions)(batch).views:
+                place = [_floats(view, name) for name in FIX_COLUMNS]
+                status: Array | int = 0
+                with suppress(NoSuchPathError):  # Foxglove's has none.
+                    status = _floats(view, "status.status")
                 for row in np.flatnonzero(have_fix(place[0], place[1], status))[:1]:
                     yield int(batch.position[rows[row]]), [float(axis[row]) for axis in place]
+
+
+def _floats(view: View, path: str) -> Array:
+    return floats_of(view.read((path,), FieldType("f64"), TimeFormat()).values)
 
 
 def has_fix(columns: Iterable[Column]) -> bool:

@@ -7,9 +7,12 @@ from collections.abc import Callable
 from functools import cached_property
 from itertools import chain
 
+import numpy as np
 import pyarrow as pa
 
+from thadam_ros.model.arrays import Array, floats_of
 from thadam_ros.model.columns import INDEX_FIELD_ID, field_id
+from thadam_ros.model.levels import FOXGLOVE_LOG_LEVELS, LOG_LEVELS, ROS1_LOG_LEVELS
 from thadam_ros.model.topics import PARAMETERS_TOPIC
 from thadam_ros.signals.calls import holds_numbers
 from thadam_ros.signals.columns import column_named
@@ -20,6 +23,10 @@ _EVENT_TOPIC = re.compile(
     r"rosout|events?|markers?|initialpose|clicked|costmap|footprint|_action|_service|tf_static|"
     r"description|requests?|responses?|"
     r"amcl_pose|particle_?cloud|lookahead_point|cost_cloud)($|[/_])"
+)
+POSE_COLUMNS = (
+    *(f"translation.{axis}" for axis in "xyz"),
+    *(f"rotation.{axis}" for axis in "xyzw"),
 )
 _POSITIONS = ("pose.pose.position", "pose.position")
 _MAY_BE_NAN = {
@@ -72,18 +79,26 @@ class TableShape:
         self.is_exploded = any(field_id(column) == INDEX_FIELD_ID for column in schema)
         """Whether a message can have several rows."""
         self.frame = self.find(text, "header.frame_id")
+        if not self.frame and self.find(pa.types.is_timestamp, "timestamp"):  # Foxglove's header
+            self.frame = self.find(text, "parent_frame_id") or self.find(text, "frame_id")
         self.child = self.find(text, "child_frame_id")
         self.joints = self.find(_is_text_list, "name") and self.find(_is_list, "name", "position")
-        self.log = self.find(holds_numbers, "level") and self.find(text, "name", "msg")
-        self.diagnostic = self.find(holds_numbers, "level") and self.find(text, "name", "message")
-        self.fix = self.find(holds_numbers, "latitude", "longitude", "status.status")
+        has_level = self.find(holds_numbers, "level")
+        self._foxglove_log = has_level and self.find(text, "name", "message", "file")[:2]
+        self.log = self._foxglove_log or (has_level and self.find(text, "name", "msg"))
+        self.diagnostic = [] if self.log else has_level and self.find(text, "name", "message")
+        self.fix = (
+            self.find(holds_numbers, "latitude", "longitude", "status.status")
+            or (self.find(holds_numbers, "latitude", "longitude", "position_covariance_type")[:2])
+        )
+        """The last is the status, which Foxglove's lacks."""
         self.battery = self.find(holds_numbers, "voltage", "percentage")
         positions = (self.find(holds_numbers, *(f"{p}.{a}" for a in "xyz")) for p in _POSITIONS)
         self.position = next(filter(None, positions), [])
-        self.transform = self.find(
-            holds_numbers,
-            *(f"transform.translation.{axis}" for axis in "xyz"),
-            *(f"transform.rotation.{axis}" for axis in "xyzw"),
+        of_foxglove = self.find(text, "parent_frame_id") and self.find(holds_numbers, *POSE_COLUMNS)
+        self.is_foxglove_transform = bool(of_foxglove and self.frame and self.child)
+        self.transform = of_foxglove or self.find(
+            holds_numbers, *(f"transform.{name}" for name in POSE_COLUMNS)
         )
         self.is_command = bool(
             self.find(holds_numbers, "linear.x", "angular.z")
@@ -137,6 +152,17 @@ class TableShape:
         signs = ("linear_acceleration.z", "magnetic_field.z", "fluid_pressure", "latitude")
         return {name for sign in signs for name in self.find(_is_any, sign)} & {*self.measured}
 
+    def levels(self, recorded: Array) -> Array:
+        """A log's levels as ROS 2 numbers them. Those of diagnostics are the same everywhere."""
+        if not self.log:
+            return recorded
+        own = FOXGLOVE_LOG_LEVELS if self._foxglove_log else ROS1_LOG_LEVELS
+        return np.select([recorded == level for level in own], list(LOG_LEVELS), recorded * 1.0)
+
+    def fix_status(self, rows: pa.RecordBatch) -> Array:
+        """Each fix's status, which is negative if there is no fix."""
+        return floats_of(rows[self.fix[2]]) if self.fix[2:] else np.zeros(len(rows))
+
     def means_nan(self, topic: str) -> bool:
         """Whether it is a setpoint or one of PX4's messages, in which NaN stands for "none"."""
         is_px4 = self.find(pa.types.is_integer, "timestamp") and not self.frame
@@ -169,7 +195,10 @@ class TableShape:
         """The columns that name a row's series, where a topic has many: statuses or transforms."""
         if self.diagnostic:
             return [self.diagnostic[0], *self.find(pa.types.is_string, "hardware_id")]
-        if self.child and (self.is_exploded or self.find(holds_numbers, "transform.rotation.w")):
+        is_transform = self.is_foxglove_transform or self.find(
+            holds_numbers, "transform.rotation.w"
+        )
+        if self.child and (self.is_exploded or is_transform):
             return self.child
         return self.find(pa.types.is_string, "name") if self.is_exploded else []
 

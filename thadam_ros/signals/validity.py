@@ -99,6 +99,8 @@ _RULES = [
         for own in (*_IMU_QUANTITIES, "magnetic_field")
     ),
     *(_Rule(["variance"], [own], _is_all_zero) for own in _MEASURES_WITH_VARIANCE),
+    # Foxglove's has no status, and the type of its covariance is never negative.
+    _Rule(FIX_COLUMNS, ["latitude", "longitude", "position_covariance_type"], _has_no_fix),
     _Rule(FIX_COLUMNS, ["latitude", "longitude", "status.status"], _has_no_fix),
     _Rule(
         ["position_covariance"], ["position_covariance_type"], lambda _, kind: to_numpy(kind) == 0

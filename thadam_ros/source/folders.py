@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import logging
 import os
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -17,8 +16,8 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from thadam_ros.bags.bag import Bag, find_bags
-from thadam_ros.bags.discovery import BagFiles, find_by_name, identify, split_number
+from thadam_ros.bags.bag import Bag, bags_of_splits, find_bags
+from thadam_ros.bags.discovery import BagFiles, find_by_name, identify
 from thadam_ros.conversion.identity import BagIdentity, RecordingIndex
 from thadam_ros.model.columns import FIRST_FIELD_ID, field_id, unit_of
 from thadam_ros.model.errors import Problem, UsageError
@@ -104,18 +103,10 @@ def look_under_all(paths: Sequence[Path]) -> tuple[list[FolderReader], list[Path
 
 def bags_at(paths: Sequence[Path]) -> list[BagFiles]:
     """Those under several paths, each once. A file that is also in a folder's bag is left to it."""
-    found = [bag for path in paths for bag in bags_under(path)] + _bags_of_splits(paths)
+    found = [bag for path in paths for bag in bags_under(path)] + bags_of_splits(paths)
     bags = list({bag.path.resolve(): bag for bag in found}.values())
     splits = {file.path for bag in bags for file in bag.files if file.path != bag.path}
     return [bag for bag in bags if not (paths[1:] and bag.path in splits)]
-
-
-def _bags_of_splits(paths: Sequence[Path]) -> list[BagFiles]:
-    """The bags of which every split is given by itself, as a shell's `my_bag/*.mcap` does."""
-    given = {Path(os.path.abspath(own)) for own in paths if split_number(own) is not None}
-    parents = Counter(own.parent for own in given if own.is_file())
-    beside = (bag for parent, count in parents.items() if count > 1 for bag in find_bags(parent))
-    return [bag for bag in beside if bag.files[1:] and given >= {own.path for own in bag.files}]
 
 
 def bags_under(path: Path) -> list[BagFiles]:

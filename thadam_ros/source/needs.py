@@ -9,8 +9,10 @@ from enum import IntEnum, auto
 from typing import Any
 
 from thadam_ros.generate.proposals import dataset_stem
+from thadam_ros.messages.codecs import has_type
+from thadam_ros.messages.types import FOXGLOVE_TRANSFORMS
 from thadam_ros.model.batch import Channel
-from thadam_ros.model.topics import has_wildcard
+from thadam_ros.model.topics import has_wildcard, may_join_root_tf, tf_topics
 from thadam_ros.signals.fixes import is_fix_channel
 from thadam_ros.signals.series import needs_earlier_samples
 from thadam_ros.signals.statistics import names_source
@@ -64,6 +66,9 @@ class Needed:
 
     def takes_channel(self, channel: Channel) -> bool:
         """Whether it needs the table that would be generated for a channel."""
+        is_tf = has_type(channel, *FOXGLOVE_TRANSFORMS) and may_join_root_tf(channel.topic)
+        if is_tf and self.is_named(tf_topics(None)[1]):
+            return True
         return self.is_named(channel.topic) or (self.with_fixes and is_fix_channel(channel))
 
     def takes_table(self, name: str, topic: str, has_fix: bool = True) -> bool:

@@ -362,10 +362,10 @@ class Source(Closing):
                 yield own
 
     @cached_property
-    def _fix_tables(self) -> list[tuple[dict[str, StoredTable], list[str]]]:
+    def _fix_tables(self) -> list[tuple[dict[str, StoredTable], TableShape]]:
         shapes = ((table, TableShape(table.schema)) for table in self.tables)
         return [
-            (self.by_recording(table), [*shape.fix, "altitude"])
+            (self.by_recording(table), shape)
             for table, shape in shapes
             if shape.fix and "altitude" in table.schema.names
         ]
@@ -373,9 +373,11 @@ class Source(Closing):
     def _find_origin(self, recording: str) -> Origin | None:
         """The first real fix on any of a recording's topics."""
         firsts = []
-        for tables, names in self._fix_tables:
+        for tables, shape in self._fix_tables:
+            names = ["altitude", *shape.fix]
             for part in self.runs(tables[recording], names) if recording in tables else ():
-                latitude, longitude, status, altitude = (floats_of(part.rows[n]) for n in names)
+                altitude, latitude, longitude = (floats_of(part.rows[name]) for name in names[:3])
+                status = shape.fix_status(part.rows)
                 if len(real := np.flatnonzero(have_fix(latitude, longitude, status))):
                     row = real[0]
                     when = part.steady_times[row], part.rows["_position"][row].as_py()

@@ -104,7 +104,7 @@ class TableProcessor:
     def process(self, batch: MessageBatch) -> Iterator[ProcessedBatch]:
         """What the table's next messages give. All of it must be taken before any other call."""
         is_json = self._plan.dataset.options.decode == "json"
-        for piece in batch.pieces(_JSON_PIECE_BYTES) if is_json else [batch]:
+        for piece in batch.pieces(_JSON_PIECE_BYTES) if is_json else self.dataset.pieces(batch):
             rows, rejects = self.dataset.process(piece, self.counts)
             trip = _Pass(StepContext(self.counts, rejects, self.facts), self._new_context())
             self._pass_on(rows, 0, trip)

@@ -162,7 +162,11 @@ def _why_unreadable(sample: TopicSample, options: DatasetOptions) -> str | None:
         return "it has both ROS and JSON messages"
     if sample.message:
         # A frame only tells sensors apart, which a type can do without.
-        own = {"header.frame_id", *(field.name for field in _options_for([sample], True).fields)}
+        own = {
+            "header.frame_id",
+            "frame_id",
+            *(field.name for field in _options_for([sample], True).fields),
+        }
         for field in options.fields:
             if field.name not in own:
                 return f"one of its types, {sample.channel.type_name}, has no {field.name}"

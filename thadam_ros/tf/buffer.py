@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -18,19 +17,16 @@ from thadam_ros.model.arrays import Array, Ints, floats_of, nanoseconds, to_nump
 from thadam_ros.model.errors import UsageError
 from thadam_ros.model.times import SECOND
 from thadam_ros.model.topics import tf_topics
-from thadam_ros.signals.columns import column_named
+from thadam_ros.signals.shapes import POSE_COLUMNS
 from thadam_ros.source.rows import RunRows
 from thadam_ros.source.source import Source, warn_of_absence
+from thadam_ros.tf.tables import Transforms
 from thadam_ros.timing.gaps import Expiry
 from thadam_ros.timing.offsets import NO_STAMP, Offsets, without_strays
 from thadam_ros.timing.timeline import Run
 
 log = logging.getLogger(__name__)
 
-POSE_COLUMNS = (
-    *(f"translation.{axis}" for axis in "xyz"),
-    *(f"rotation.{axis}" for axis in "xyzw"),
-)
 TRANSFORM = np.dtype([("pose", "f8", len(POSE_COLUMNS)), ("parent", "i8"), ("log_time", "i8")])
 
 _MAX_NORM_ERROR = 0.01
@@ -179,10 +175,11 @@ def load_buffers(source: Source, namespace: str | None) -> Buffers:
         runs = source.spans[recording].timeline.runs
         return {(recording, run.number): statics[recording].for_run(run) for run in runs}
 
-    for part in _transforms(source, static_topic):
+    transforms = Transforms(source, namespace)
+    for part in transforms.parts(are_static=True):
         static_buffer(part).add(part.rows, part.steady_times, is_static=True)
     buffers = {key: own for recording in statics for key, own in run_buffers(recording).items()}
-    for part in _transforms(source, moving_topic):
+    for part in transforms.parts(are_static=False):
         if part.recording not in statics:
             static_buffer(part)
             buffers |= run_buffers(part.recording)
@@ -200,29 +197,3 @@ def load_buffers(source: Source, namespace: str | None) -> Buffers:
     if absent := [name for name in source.spans if name not in statics]:
         warn_of_absence(moving_topic, absent)
     return dict(sorted(buffers.items()))
-
-
-def _transforms(source: Source, topic: str) -> Iterator[RunRows]:
-    """A topic's rows under plain names, from each recording's first table that has them whole."""
-    wanted = {
-        "parent": "header.frame_id",
-        "child": "child_frame_id",
-        **{name: f"transform.{name}" for name in POSE_COLUMNS},
-        "_header_time": "_header_time",
-    }
-    holders = [table for table in source.tables if topic in table.first_topics]
-    whole = {
-        table.name: stored
-        for table in holders
-        if all(stored := [column_named(table.schema.names, own) or "" for own in wanted.values()])
-    }
-    if holders and not whole:
-        raise UsageError(f"{holders[0].name} lacks some of a transform's columns; keep them all")
-    read_from: dict[str, str] = {}
-    for table in (own for own in holders if own.name in whole):
-        for every in source.runs(table, whole[table.name]):
-            part = every.keep(to_numpy(pc.equal(every.rows["_topic"], topic)))
-            if len(part.rows) and read_from.setdefault(part.recording, table.name) == table.name:
-                yield part._replace(
-                    rows=part.rows.select(whole[table.name]).rename_columns(list(wanted))
-                )

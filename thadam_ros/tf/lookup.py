@@ -16,7 +16,8 @@ from thadam_ros.model.arrays import Array, Ints, Mask
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.model.times import LATEST, SECOND
 from thadam_ros.signals.geometry import Axes, conjugate, multiply, rotate
-from thadam_ros.tf.buffer import POSE_COLUMNS, Edge, TfBuffer
+from thadam_ros.signals.shapes import POSE_COLUMNS
+from thadam_ros.tf.buffer import Edge, TfBuffer
 from thadam_ros.timing.leaps import Leaps
 from thadam_ros.timing.offsets import SHARED_WITHIN
 

@@ -22,13 +22,13 @@ from thadam_ros.model.arrays import (
 from thadam_ros.model.columns import TIMESTAMP
 from thadam_ros.model.errors import ThadamError, UsageError
 from thadam_ros.model.findings import counted
-from thadam_ros.signals.columns import column_named
 from thadam_ros.signals.geometry import rotate
+from thadam_ros.signals.shapes import POSE_COLUMNS, TableShape
 from thadam_ros.source.rows import RunRows
 from thadam_ros.source.source import Source
 from thadam_ros.source.spool import NamedArrays
 from thadam_ros.store.tables import StoredTable
-from thadam_ros.tf.buffer import POSE_COLUMNS, load_buffers
+from thadam_ros.tf.buffer import load_buffers
 from thadam_ros.tf.lookup import Reach
 from thadam_ros.tf.series import TfSeries, stamped_messages
 from thadam_ros.timing.offsets import NO_STAMP, Moments, without_strays
@@ -46,10 +46,9 @@ class Mover:
     def __init__(
         self, source: Source, table: StoredTable, target: str, namespace: str | None
     ) -> None:
-        frame = column_named(table.schema.names, "header.frame_id")
-        if frame is None:
+        if not (frame := TableShape(table.schema).frame):
             raise UsageError(f"{table.name} has no header.frame_id, so its frame is not known")
-        self._frame = frame
+        self._frame = frame[0]
         self._source = source
         self._name = table.dataset
         self._target = target

@@ -20,11 +20,12 @@ from thadam_ros.model.columns import TIME_COLUMNS, TIMESTAMP
 from thadam_ros.model.errors import ThadamError, UsageError, Warnings, suggest
 from thadam_ros.model.findings import counted
 from thadam_ros.signals.columns import members_at
+from thadam_ros.signals.shapes import POSE_COLUMNS
 from thadam_ros.source.rows import RunRows
 from thadam_ros.source.source import Source
 from thadam_ros.source.spool import NamedArrays
 from thadam_ros.store.tables import StoredTable
-from thadam_ros.tf.buffer import POSE_COLUMNS, Buffers
+from thadam_ros.tf.buffer import Buffers
 from thadam_ros.tf.lookup import ERRORS, OK, Chain, Lookups, Reach, lookup
 from thadam_ros.timing.offsets import NO_STAMP, Moments, Offsets, describe_distance, describe_times
 from thadam_ros.timing.timeline import Run, intersection

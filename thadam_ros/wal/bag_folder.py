@@ -17,6 +17,7 @@ from thadam_ros.bags import mcap_format as mcap
 from thadam_ros.bags.discovery import split_number
 from thadam_ros.bags.mcap_reader import McapSplit
 from thadam_ros.bags.split import BagContents
+from thadam_ros.messages.codecs import codec_for
 from thadam_ros.model.batch import Channel, Message
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.system import disk
@@ -27,7 +28,7 @@ from thadam_ros.wal.scan import WalFile, read_messages
 from thadam_ros.wal.wal_file import LATCHED_QOS, write_whole
 
 OTHERS_BAG = "mqtt"
-"""rosbag2 plays no bag of mixed encodings, so what is not CDR goes into this one, inside it."""
+"""rosbag2 plays no bag of mixed encodings, so what came from MQTT goes into this one, inside it."""
 SPLIT_BYTES = 128 * 2**20
 
 Splits = Mapping[Path, BagContents]
@@ -40,13 +41,17 @@ def write_bag(folder: Path, name: str, messages: Iterable[Message]) -> None:
         outer = _BagWriter(folder, name, cleanup)
         inner = None
         for message in messages:
-            if message.channel.encoding == "cdr":
-                outer.add(message)
-            else:
+            if message.channel.origin and not _is_ros(message.channel):
                 inner = inner or _BagWriter(folder / OTHERS_BAG, OTHERS_BAG, cleanup)
                 inner.add(message)
+            else:
+                outer.add(message)
         for writer in filter(None, (inner, outer)):
             writer.finish()
+
+
+def _is_ros(channel: Channel) -> bool:
+    return codec_for(channel).dialect is not None
 
 
 def join_bags(folder: Path, name: str, parts: Sequence[Path]) -> None:
@@ -76,28 +81,28 @@ class _BagWriter:
         self._cleanup = cleanup
         self._splits: dict[Path, BagContents] = {}
         self._volatile: set[str] = set()
-        self._begin_split()
 
-    def _begin_split(self) -> None:
+    def _begin_split(self, profile: str) -> None:
         path = self._folder / f"{self._name}_{len(self._splits)}.mcap"
         self._stream = self._cleanup.enter_context(path.open("wb"))
         self._writer = Writer(self._stream, compression=CompressionType.NONE)
-        self._writer.start("ros2", f"thadam_ros {VERSION}")
+        self._writer.start(profile, f"thadam_ros {VERSION}")
         self._ids: dict[tuple[Channel, bool], int] = {}
         self._size = 0
         self._contents = BagContents()
         self._splits[path] = self._contents
 
     def _end_split(self) -> None:
-        writer: Any = self._writer
-        writer.finish()
-        self._stream.close()
+        if self._splits:
+            writer: Any = self._writer
+            writer.finish()
+            self._stream.close()
 
     def add(self, message: Message) -> None:
-        if self._size >= SPLIT_BYTES:
-            self._end_split()
-            self._begin_split()
         time, channel, payload, publish_time, sequence = message
+        if not self._splits or self._size >= SPLIT_BYTES:
+            self._end_split()
+            self._begin_split(codec_for(channel).profile)
         id = self._ids.get((channel, is_latched(channel))) or self._register(channel)
         self._writer.add_message(id, time, payload, publish_time, sequence)
         self._size += len(payload)
@@ -112,6 +117,8 @@ class _BagWriter:
             definition = (channel.type_name, channel.schema_encoding, channel.schema)
             schema = self._writer.register_schema(*definition)
         metadata = {mcap.QOS_KEY: LATCHED_QOS if is_latched(channel) else ""}
+        if channel.schema_encoding == "ros1msg":
+            metadata = {"latching": str(int(is_latched(channel))), "md5sum": channel.type_hash}
         if channel.is_mismatched:
             metadata[mcap.MISMATCH_KEY] = "true"
         id = self._writer.register_channel(channel.topic, channel.encoding, schema, metadata)
@@ -121,6 +128,8 @@ class _BagWriter:
         return id
 
     def finish(self) -> None:
+        if not self._splits:
+            self._begin_split("ros2")
         self._end_split()
         finish_bag(self._folder, self._splits, self._volatile)
 
@@ -191,8 +200,7 @@ def take_snapshot(wal: Wal, root: Path, staging: Path) -> Path:
     with disk.replacing(bag, staging / bag.name) as draft:
         draft.mkdir()
         splits = _write_splits(draft, files, latched)
-        encodings = {channel.encoding for own in splits.values() for channel in own.counts}
-        if len(encodings) > 1:
+        if len({_is_ros(channel) for own in splits.values() for channel in own.counts}) > 1:
             splits, others = _part_by_encoding(draft, splits)
             finish_bag(draft / OTHERS_BAG, others)
         finish_bag(draft, splits)
@@ -201,17 +209,17 @@ def take_snapshot(wal: Wal, root: Path, staging: Path) -> Path:
 
 
 def _part_by_encoding(bag: Path, splits: _Splits) -> tuple[_Splits, _Splits]:
-    """Move what is not CDR into the inner bag, and return the splits of the outer and the inner."""
+    """Move what is of MQTT into the inner bag, and return the splits of the outer and the inner."""
     outer: _Splits = {}
     inner: _Splits = {}
     (bag / OTHERS_BAG).mkdir()
     for split, contents in splits.items():
-        if all(channel.encoding == "cdr" for channel in contents.counts):
+        if all(map(_is_ros, contents.counts)):
             outer[split] = contents
             continue
         messages = read_messages(split, {})
         split.unlink()
-        is_ros = [stream.channel.encoding == "cdr" for stream in messages.stream]
+        is_ros = [_is_ros(stream.channel) for stream in messages.stream]
         other = bag / OTHERS_BAG / f"{OTHERS_BAG}_{len(inner)}.mcap"
         for path, own, wanted in ((split, outer, True), (other, inner, False)):
             if rows := [row for row, flag in enumerate(is_ros) if flag == wanted]:

@@ -10,7 +10,6 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import cache
 from itertools import groupby
 from operator import attrgetter, itemgetter
 from pathlib import Path
@@ -18,9 +17,9 @@ from pathlib import Path
 import numpy as np
 
 from thadam_ros.bags.split import BATCH_BYTES
-from thadam_ros.messages.cdr import decode_cdr
-from thadam_ros.messages.definitions import DISTROS, Definitions
-from thadam_ros.messages.types import TF_MESSAGE, MessageType, full_name
+from thadam_ros.messages.codecs import TYPED, decoder_for, has_type
+from thadam_ros.messages.definitions import standard_definitions
+from thadam_ros.messages.types import TF_MESSAGE
 from thadam_ros.model.arrays import owners_of, to_numpy
 from thadam_ros.model.batch import START, Channel, Message, MessageBatch
 from thadam_ros.model.columns import FieldType
@@ -160,10 +159,11 @@ def as_received(messages: Sequence[Message]) -> Received:
 
 def last_rows(batch: MessageBatch) -> list[tuple[str, int]]:
     """Each child frame in one channel's batch, and the last row that places it, in row order."""
-    if not len(batch) or not has_transforms(batch.channels[batch.channel[0]]):
+    if not len(batch) or not has_transforms(channel := batch.channels[batch.channel[0]]):
         return []
+    standard = Channel("", TF_MESSAGE, channel.encoding)
     found: list[tuple[str, int]] = []
-    for rows, view in decode_cdr(_tf_message(), batch).views:
+    for rows, view in decoder_for(standard, TYPED, standard_definitions())(batch).views:
         counts, transforms, _ = view.explode(("transforms",))
         frames = transforms.read(("child_frame_id",), FieldType("str"), TimeFormat()).values
         coded = frames.dictionary_encode()
@@ -175,10 +175,4 @@ def last_rows(batch: MessageBatch) -> list[tuple[str, int]]:
 
 def has_transforms(channel: Channel) -> bool:
     """Whether a channel's messages are TF messages."""
-    return channel.encoding == "cdr" and full_name(channel.type_name) == TF_MESSAGE
-
-
-@cache
-def _tf_message() -> MessageType:
-    """It is the same in every distro."""
-    return Definitions(distro=DISTROS[-1]).of(Channel("", TF_MESSAGE))
+    return has_type(channel, TF_MESSAGE)

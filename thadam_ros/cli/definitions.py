@@ -1,0 +1,78 @@
+"""List the message types that a bag does not define, and where each is found.
+
+With --fetch, git brings the .msg files of those that are missing into your cache, where every later
+command finds them. The exit status is 3 if some topic still cannot be read.
+
+examples:
+  thadam definitions my_bag
+  thadam definitions my_bag --fetch
+  thadam definitions my_bag --fetch --from https://github.com/PX4/px4_msgs@release/1.15
+"""
+
+from __future__ import annotations
+
+import argparse
+import logging
+from pathlib import Path
+
+from thadam_ros.cli import options
+from thadam_ros.cli.terminal import print_table
+from thadam_ros.model.errors import INCOMPLETE, UsageError, printable
+
+log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "paths", nargs="+", type=Path, metavar="SOURCE", help="a bag, or a folder of bags"
+    )
+    parser.add_argument(
+        "--fetch",
+        action="store_true",
+        help="fetch the missing packages, for the bag's distro and with their dependencies",
+    )
+    parser.add_argument(
+        "--from",
+        dest="repositories",
+        action="append",
+        default=[],
+        metavar="URL[@REF]",
+        help="also fetch this git repository, at a branch, a tag or a whole commit hash, and "
+        "prefer it; may be repeated",
+    )
+    options.add_definition_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from thadam_ros.bags.bag import Bag
+    from thadam_ros.bags.copies import keeping_copies
+    from thadam_ros.conversion.sources import bag_config
+    from thadam_ros.model.findings import some_of
+    from thadam_ros.questions.definitions import Fetcher, lacking_types
+    from thadam_ros.source.folders import bags_at
+    from thadam_ros.system.git import Repository
+
+    if args.repositories and not args.fetch:
+        raise UsageError("--from says what to fetch; add --fetch")
+    config = bag_config(msg_dirs=args.msg_dirs, distro=args.distro)
+    fetcher = Fetcher(config, list(map(Repository.parse, args.repositories)))
+    if not (bags := bags_at(args.paths)):
+        raise UsageError("a data folder needs no definitions; give a bag")
+    is_whole = True
+    for files in bags:
+        with keeping_copies(), Bag(files) as bag:
+            if args.fetch:
+                fetcher.fetch_for(bag)
+            lacking = lacking_types(bag, config)
+        print(printable(f"{files.path}{'' if lacking or bag.problems else ' lacks no definition'}"))
+        rows = [
+            (own.type, some_of(own.topics, 2), "no" if own.problem else "yes", own.where or "?")
+            for own in lacking
+        ]
+        if rows:
+            print_table(("type", "topics", "readable", "defined in"), rows, indent="  ")
+        problems = [*map(str, bag.problems), *(own.problem for own in lacking if own.problem)]
+        for problem in dict.fromkeys(problems):
+            log.warning("%s", problem)
+        is_whole &= not problems
+    return 0 if is_whole and not fetcher.has_failed else INCOMPLETE
