@@ -44,7 +44,7 @@ def as_ros1(source: Path, out: Path, compression: str) -> None:
             t: writer.add_connection(t, k, typestore=store) for t, k in MIX_TYPES.items()
         }
         for own in read_mcap(source):
-            payload = store.cdr_to_ros1(own.payload, own.type)
+            payload = STORE.cdr_to_ros1(own.payload, own.type)
             writer.write(connections[own.topic], own.log_time, payload)
 
 

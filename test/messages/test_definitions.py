@@ -292,7 +292,7 @@ def test_every_installed_type_has_the_hash_that_ros_gave_it():
     }
     assert len(of_messages) > 100
     for definitions in (Definitions(), Definitions(distro="jazzy")):
-        found = {name: definitions.found(Channel("/t", name), ROS2) for name in of_messages}
+        found = {name: definitions.version(Channel("/t", name), ROS2) for name in of_messages}
         assert {
             name: own.hash for name, own in found.items() if own.sources
         }.items() - hashes.items() == set()

@@ -84,7 +84,7 @@ def test_random_types_and_values_come_back(seed, tmp_path):
     (folder := tmp_path / "p/msg").mkdir(parents=True)
     for name, fields in types.items():
         (folder / f"{name[2:]}.msg").write_text("\n".join(f"{k}{b} {f}" for k, b, f in fields))
-    found = Definitions([tmp_path]).found(Channel("/t", root, "ros1"), ROS1)
+    found = Definitions([tmp_path]).version(Channel("/t", root, "ros1"), ROS1)
     assert found.hash == md5sum
 
 
@@ -113,5 +113,5 @@ def test_a_calibration_has_the_names_that_it_has_in_ros2(tmp_path):
 def test_the_hash_of_every_standard_type_is_that_of_rosbags():
     for name in NOETIC.fielddefs:
         if not name.startswith("builtin_interfaces"):
-            found = Definitions().found(Channel("/t", name, "ros1"), ROS1)
+            found = Definitions().version(Channel("/t", name, "ros1"), ROS1)
             assert found.hash == NOETIC.generate_msgdef(name)[1], name

@@ -169,6 +169,23 @@ def test_each_bag_keeps_its_own_version_and_a_third_must_choose(host, tmp_path, 
     assert (thadam("definitions", bags[2], "--fetch")[0], speeds(bags[2])) == (0, [0, 1, 2, 3, 4])
 
 
+def test_a_package_that_is_wrong_for_one_type_is_not_trusted_for_another(host, tmp_path, thadam):
+    host(
+        "robots/arms",
+        "new",
+        {"src/x/msg/Arm.msg": WRONG["longer"], "src/x/msg/Cell.msg": "float32 amps"},
+    )
+    host("robots/arms", "old", {"src/x/msg/Arm.msg": RIGHT, "src/x/msg/Cell.msg": "float32 volts"})
+    cell = Message("/cell", "arm_msgs/msg/Cell", T0, b"\0\1\0\0" + bytes(4))
+    bag = db3(tmp_path / "a.db3", [cell, *arms()[1]], distro="humble")
+    new, old = (f"--from={tmp_path}/hub/robots/arms.git@{own}" for own in ("new", "old"))
+    host("ros/rosdistro", "master", {"humble/distribution.yaml": INDEX.replace("BRANCH", "new")})
+    status, out, errors = thadam("definitions", bag, "--fetch")
+    assert (status, "yes" in out, f"{ARM} from there does not fit" in errors) == (3, False, True)
+    assert thadam("definitions", bag, "--fetch", new, old)[0] == 0
+    assert "volts" in thadam_ros.read_bag(bag)["/cell"].schema.names
+
+
 def test_a_folder_of_the_wrong_version_is_refused_too(host, tmp_path, thadam):
     bag = db3(tmp_path / "a.db3", arms()[1])
     (tmp_path / "hub/robots/arms.git/src/x/msg/Arm.msg").write_text(WRONG["shorter"])

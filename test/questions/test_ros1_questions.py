@@ -121,8 +121,8 @@ def test_a_cut_and_an_incident_hold_ros1_messages_and_the_latched_ones(tmp_path,
     bag = write_ros1(tmp_path / "a.bag", [*latched, *moves], latched=[own.topic for own in latched])
     condition = "/pose.pose.position.x >= 58"
     assert thadam("find", bag, condition, "--cut", tmp_path / "cuts")[0] == 0
-    table = dataset(fields(x=("f64", "/pose/position/x")), "/pose", decode="ros2")
-    trigger = {"id": "far", "when": condition, "before": "0s", "after": "1s"}
+    table = dataset(fields(pose__position__x="f64"), "/pose", decode="ros2")
+    trigger = {"id": "far", "when": condition, "before": "0s", "after": "1s", "topics": ["#"]}
     config = save(tmp_path / "p.yaml", document([table], triggers=[trigger]))
     assert thadam("run", config, "--bag", bag, "--data-dir", tmp_path / "out")[0] == 0
 

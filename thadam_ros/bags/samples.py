@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import defaultdict
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +41,11 @@ class FirstMessages:
     def epoch(self) -> str:
         """The bag's."""
         return self._bag.id.epoch.hex()
+
+    @property
+    def channels(self) -> Collection[Channel]:
+        """Those of the bag that have messages."""
+        return self._bag.contents.counts.keys()
 
     def first_messages(self, channel: Channel) -> MessageBatch:
         """The same ones, whatever has been asked before."""

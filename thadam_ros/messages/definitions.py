@@ -3,24 +3,19 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from thadam_ros.messages.cdr import ENDS_EARLY
 from thadam_ros.messages.dialects import ROS1, ROS2, Dialect
-from thadam_ros.messages.fetched import Fetched
-from thadam_ros.messages.libraries import DISTROS, Folders, Library, Standard, Workspace
-from thadam_ros.messages.msg_text import render_bundle
-from thadam_ros.messages.schemas import parse_schema, type_of
-from thadam_ros.messages.types import Declarations, Declared, DefinitionError, MessageType, resolve
+from thadam_ros.messages.libraries import DISTROS, Library
+from thadam_ros.messages.schemas import type_of
+from thadam_ros.messages.types import DefinitionError, MessageType
+from thadam_ros.messages.versions import NotFoundError, Version, Versions
 from thadam_ros.model.batch import Channel, MessageBatch
-
-_UNCHANGING = Standard(DISTROS[-1], ("service_msgs", "unique_identifier_msgs"))
-"""Service events name these packages."""
 
 
 class Recorded(Protocol):
@@ -34,38 +29,12 @@ class Recorded(Protocol):
     def epoch(self) -> str:
         """What tells it from every other."""
 
+    @property
+    def channels(self) -> Collection[Channel]:
+        """Those that have messages."""
+
     def first_messages(self, channel: Channel) -> MessageBatch:
         """A few of a channel's."""
-
-
-class NotFoundError(DefinitionError):
-    """There is no definition of `lacking`, or none that fits. A fetch of these may bring one."""
-
-    def __init__(self, message: str, lacking: Sequence[str] = ()) -> None:
-        super().__init__(message)
-        self.lacking = lacking
-
-
-@dataclass(frozen=True)
-class Found:
-    """A type as one order of the libraries defines it."""
-
-    message: MessageType
-    sources: dict[str, Library]
-    """Where each of its parts came from that is not in the bag."""
-    hash: str = ""
-
-    @property
-    def not_standard(self) -> list[str]:
-        """Its parts that are neither in the bag nor in a distro."""
-        return [name for name, own in self.sources.items() if not isinstance(own, Standard)]
-
-
-class _Libraries(NamedTuple):
-    """In their order of precedence. Nothing says that those fetched for `others` suit this bag."""
-
-    own: list[Library]
-    others: list[Folders]
 
 
 class Definitions:
@@ -77,147 +46,139 @@ class Definitions:
     def __init__(
         self, msg_dirs: Sequence[Path] = (), distro: str | None = None, bag: Recorded | None = None
     ) -> None:
-        self._msg_dirs = msg_dirs
         self.distro = distro
         self._bag = bag
-        self._libraries = cache(self._list_libraries)
-        self._versions = cache(self._list_versions)
-        self._chosen: dict[Channel, Found | DefinitionError] = {}
+        epoch = bag.epoch if bag else None
+        self._versions = {own: Versions(own, msg_dirs, distro, epoch) for own in (ROS1, ROS2)}
+        self._trials = {own: _Trial(bag, own, self._versions[own]) for own in (ROS1, ROS2) if bag}
+        self._chosen: dict[Channel, Version | DefinitionError] = {}
 
     def of(self, channel: Channel, dialect: Dialect = ROS2) -> MessageType:
         """The type of a ROS channel. Raises DefinitionError, with the remedy, if it has none."""
-        return self.found(channel, dialect).message
+        return self.version(channel, dialect).message
 
-    def found(self, channel: Channel, dialect: Dialect) -> Found:
+    def version(self, channel: Channel, dialect: Dialect) -> Version:
         """The same, with where it came from."""
         if channel not in self._chosen:
             try:
-                self._chosen[channel] = self._choose(channel, dialect)
+                trial = self._trials.get(dialect)
+                found = trial.choose(channel) if trial else self._versions[dialect].of(channel)[0]
+                self._chosen[channel] = found
+            except NotFoundError as error:
+                remedy = self._remedy(error)
+                self._chosen[channel] = NotFoundError(f"{error}; {remedy}", error.lacking)
             except DefinitionError as error:
                 self._chosen[channel] = error
         if isinstance(chosen := self._chosen[channel], DefinitionError):
             raise chosen.with_traceback(None)
         return chosen
 
-    def _choose(self, channel: Channel, dialect: Dialect) -> Found:
-        name = type_of(channel)
-        versions, errors = self._versions(name, channel.schema, channel.schema_encoding, dialect)
-        if not versions:
-            if self._bag and dialect is ROS1 and _are_empty(self._bag.first_messages(channel)):
-                return Found(MessageType(name, ()), {})
-            raise errors[0]
-        if not (versions[0].sources and self._bag):
-            return versions[0]
-        has_hash = bool(dialect.hash_form.fullmatch(channel.type_hash))
-        first = None if has_hash else self._bag.first_messages(channel)
-
-        def faults(own: Found) -> int:
-            if first is None:
-                return own.hash != channel.type_hash
-            return misfits(own.message, first, dialect)
-
-        is_standard = not versions[0].not_standard
-        if faults(versions[0]) and is_standard and dialect is ROS2:
-            versions = [*versions, *_in_other_distros(channel, versions)]
-        scores = list(map(faults, versions))
-        may_be_damaged = first is not None and len(first) > 2
-        if min(scores) <= may_be_damaged:
-            fitting = [own for own, n in zip(versions, scores, strict=True) if n == min(scores)]
-            self._check_unambiguous(name, fitting[: 1 if has_hash else None], dialect)
-            return fitting[0]
-        if is_standard and not has_hash:
-            return versions[0]  # It has no other version, so each message is judged by itself.
-        why = "it does not use exactly the bytes of the messages"
-        raise self._wrong_version(name, versions[0], "its hash differs" if has_hash else why)
-
-    def _wrong_version(self, name: str, found: Found, why: str) -> DefinitionError:
-        source = found.sources.get(name) or next(iter(found.sources.values()))
-        return NotFoundError(
-            f"the definition of {name} from {source.label} is not the one that was recorded: "
-            f"{why}; {self._remedy(' --from URL@REF')}",
-            found.not_standard or [name],
-        )
-
-    def _check_unambiguous(self, name: str, fitting: list[Found], dialect: Dialect) -> None:
-        """Versions that differ may use the same bytes."""
-        others = self._libraries(dialect).others
-        if len(fitting) > 1 and any(own in others for own in fitting[0].sources.values()):
-            raise NotFoundError(
-                f"several versions of {name} have been fetched for other bags, and fit this one; "
-                f"{self._remedy(' --from URL@REF')}",
-                fitting[0].not_standard,
-            )
-
-    def _remedy(self, more: str = "") -> str:
+    def _remedy(self, error: NotFoundError) -> str:
         folder = "give its package's folder with --msg-dir (msg_dirs in a pipeline file)"
         if not self._bag:
             return f"source the workspace that has it, or {folder}"
-        command = f"thadam definitions {shlex.quote(str(self._bag.path))} --fetch{more}"
+        command = f"thadam definitions {shlex.quote(str(self._bag.path))} --fetch"
+        if isinstance(error, _WrongVersionError):
+            return f"fetch the robot's version with `{command} --from URL@REF`, or {folder}"
         return f"run `{command}`, or {folder}"
 
-    def _list_libraries(self, dialect: Dialect) -> _Libraries:
-        distro = dialect.distro or self.distro
-        is_ros1 = dialect is ROS1
-        own: list[Library] = [Folders([path], str(path), is_ros1) for path in self._msg_dirs]
-        chosen: list[Folders] = []
-        others: list[Folders] = []
-        if distro and self._bag:
-            chosen, others = Fetched(distro).libraries(self._bag.epoch)
-        own += [*chosen, Standard(distro)] if distro else []
-        own += [] if is_ros1 else [Workspace(), _UNCHANGING]
-        return _Libraries(own, others)
 
-    def _list_versions(
-        self, name: str, schema: bytes, encoding: str, dialect: Dialect
-    ) -> tuple[list[Found], list[DefinitionError]]:
-        """The different definitions that can be had, the likeliest first, and why others cannot."""
-        versions: dict[tuple[str, str], Found] = {}
-        errors = []
+class _WrongVersionError(NotFoundError):
+    """There are definitions, and none is known to be the one that was recorded."""
+
+
+class _Trial:
+    """Chooses among a type's versions by the bag's hash of it, or else by its first messages."""
+
+    def __init__(self, bag: Recorded, dialect: Dialect, versions: Versions) -> None:
+        self._bag = bag
+        self._dialect = dialect
+        self._versions = versions
+        self._disproofs = cache(self._find_disproofs)
+
+    def choose(self, channel: Channel) -> Version:
+        """Raises DefinitionError."""
         try:
-            embedded = [parse_schema(name, schema, encoding)]
-        except DefinitionError as error:
-            errors.append(error)
-            embedded = []
-        # A bag's own definition gives way only if it is unusable.
-        for own in [*filter(None, embedded), {}]:
-            for first in self._firsts(dialect):
-                try:
-                    found = self._resolve(name, own, first, dialect)
-                except DefinitionError as error:
-                    errors.append(error)
-                    continue
-                if not found.sources:
-                    return [found], []
-                versions.setdefault((found.hash, render_bundle(found.message)), found)
-            if versions:
-                break
-        return list(versions.values()), errors
+            versions = self._versions.of(channel)
+        except NotFoundError:
+            if self._dialect is ROS1 and _are_empty(self._bag.first_messages(channel)):
+                return Version(MessageType(type_of(channel), ()), {})
+            raise
+        likeliest = versions[0]
+        if not likeliest.sources:
+            return likeliest
+        if (
+            self._dialect is ROS2
+            and not likeliest.not_standard
+            and self._faults(likeliest, channel)
+        ):
+            versions = [*versions, *_in_other_distros(channel, versions)]
+        fitting = self._fitting(versions, channel)
+        if self._has_hash(channel):
+            if not fitting:
+                raise _wrong(likeliest, "its hash differs")
+            return fitting[0]
+        if fitting:
+            return self._the_only_one(fitting, channel)
+        if likeliest.not_standard:
+            raise _wrong(likeliest, "it does not use exactly the bytes of the messages")
+        return likeliest  # No distro has a better one, so each message is judged by itself.
 
-    def _firsts(self, dialect: Dialect) -> Iterator[Library | None]:
-        """None for the usual order, and then for a bag each library that may be put before it."""
-        yield None
-        for part in self._libraries(dialect) if self._bag else ():
-            yield from part
+    def _has_hash(self, channel: Channel) -> bool:
+        return bool(self._dialect.hash_form.fullmatch(channel.type_hash))
 
-    def _resolve(
-        self, name: str, embedded: Declarations, first: Library | None, dialect: Dialect
-    ) -> Found:
-        sources: dict[str, Library] = {}
+    def _faults(self, version: Version, channel: Channel) -> int:
+        if self._has_hash(channel):
+            return version.hash != channel.type_hash
+        return misfits(version.message, self._bag.first_messages(channel), self._dialect)
 
-        @cache
-        def find(part: str) -> Declared:
-            for known in (dialect.stamps, embedded):
-                if part in known:
-                    return known[part]
-            own, others = self._libraries(dialect)
-            for library in filter(None, (first, *own, *others)):
-                if (declared := library.find(part)) is not None:
-                    sources[part] = library
-                    return declared
-            raise NotFoundError(f"there is no definition of {part}; {self._remedy()}", [part])
+    def _fitting(self, versions: list[Version], channel: Channel) -> list[Version]:
+        """Those that fit best, if any does. One message of several may be damaged."""
+        faults = [self._faults(own, channel) for own in versions]
+        allowed = not self._has_hash(channel) and len(self._bag.first_messages(channel)) > 2
+        return [own for own, n in zip(versions, faults, strict=True) if n == min(faults) <= allowed]
 
-        message = resolve(name, lambda part: dialect.as_read(part, find(part)))
-        return Found(message, sources, dialect.hash_of(name, find) if sources else "")
+    def _the_only_one(self, fitting: list[Version], channel: Channel) -> Version:
+        """Other fields may take the same bytes, so a fit alone is not enough."""
+        if not fitting[0].not_standard:
+            return fitting[0]
+        disproofs = self._disproofs(_package_of(channel), channel.encoding)
+        left = [own for own in fitting if own.library not in disproofs]
+        if not left:
+            other = disproofs[fitting[0].library]
+            raise _wrong(fitting[0], f"{other} from there does not fit its messages")
+        if left[1:] and self._versions.is_for_other_bags(left[0]):
+            raise _WrongVersionError(
+                f"several versions of {type_of(channel)} were fetched for other bags, and fit this",
+                left[0].not_standard,
+            )
+        return left[0]
+
+    def _find_disproofs(self, package: str, encoding: str) -> dict[Library, str]:
+        """The libraries whose version of a package is wrong, each with a type that shows it."""
+        disproofs: dict[Library, str] = {}
+        for channel in self._bag.channels:
+            if (_package_of(channel), channel.encoding) == (package, encoding):
+                with suppress(DefinitionError):
+                    versions = [own for own in self._versions.of(channel) if own.not_standard]
+                    fitting = self._fitting(versions, channel) if versions else []
+                    # One that is hidden by another which fits is never used.
+                    for own in versions[: versions.index(fitting[0]) if fitting else None]:
+                        disproofs.setdefault(own.library, own.message.name)
+        return disproofs
+
+
+def _package_of(channel: Channel) -> str:
+    return type_of(channel).partition("/")[0]
+
+
+def _wrong(version: Version, why: str) -> _WrongVersionError:
+    name = version.message.name
+    return _WrongVersionError(
+        f"the definition of {name} from {version.library.label} is not the one that was recorded: "
+        f"{why}",
+        version.not_standard or [name],
+    )
 
 
 def misfits(message: MessageType, batch: MessageBatch, dialect: Dialect = ROS2) -> int:
@@ -233,15 +194,15 @@ def _are_empty(first: MessageBatch) -> bool:
     return len(first) > 0 and not first.size.any()
 
 
-def _in_other_distros(channel: Channel, known: list[Found]) -> Iterator[Found]:
+def _in_other_distros(channel: Channel, known: list[Version]) -> Iterator[Version]:
     """The versions of a standard type that are not among those known."""
     hashes = {own.hash for own in known}
     for distro in reversed(DISTROS):
         with suppress(DefinitionError):
-            found = standard_definitions(distro).found(channel, ROS2)
-            if found.hash not in hashes:
-                hashes.add(found.hash)
-                yield found
+            version = standard_definitions(distro).version(channel, ROS2)
+            if version.hash not in hashes:
+                hashes.add(version.hash)
+                yield version
 
 
 @cache

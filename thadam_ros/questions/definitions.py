@@ -12,9 +12,10 @@ from thadam_ros.bags.bag import Bag
 from thadam_ros.config.sources import BagConfig
 from thadam_ros.conversion.jobs import bag_definitions
 from thadam_ros.messages.codecs import codec_for
-from thadam_ros.messages.definitions import Definitions, NotFoundError
+from thadam_ros.messages.definitions import Definitions
 from thadam_ros.messages.fetched import Fetched
 from thadam_ros.messages.repositories import DistroIndex, read_definitions, well_known
+from thadam_ros.messages.versions import NotFoundError
 from thadam_ros.model.batch import Channel
 from thadam_ros.model.errors import ThadamError, UnreadableError
 from thadam_ros.system.git import Repository
@@ -51,7 +52,7 @@ def _whereabouts(channel: Channel, definitions: Definitions) -> tuple[str, str |
         if codec.dialect is None:
             codec.message_type(channel, definitions)
             return "", None
-        sources = definitions.found(channel, codec.dialect).sources
+        sources = definitions.version(channel, codec.dialect).sources
         return ", ".join(dict.fromkeys(own.label for own in sources.values())), None
     except NotFoundError as error:
         known = well_known(error.lacking[0].partition("/")[0])
@@ -92,7 +93,7 @@ class Fetcher:
         for channel in bag.contents.counts:
             if dialect := codec_for(channel).dialect:
                 try:
-                    definitions.found(channel, dialect)
+                    definitions.version(channel, dialect)
                 except NotFoundError as error:
                     distro = dialect.distro or definitions.distro or ""
                     yield from ((distro, name.partition("/")[0]) for name in error.lacking)
