@@ -12,7 +12,8 @@ from mcap.writer import CompressionType, IndexType
 
 from support.bags import db3, poses, write_db3, write_mcap
 from support.pipelines import column, stored
-from thadam_ros.bags.bag import Bag, find_bags
+from thadam_ros.bags.bag import Bag
+from thadam_ros.bags.recordings import find_bags
 
 LAYOUTS = {
     "zstd": {"chunk_size": 300},

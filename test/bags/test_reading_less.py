@@ -12,7 +12,8 @@ from support import SECOND, T0
 from support.bags import db3, message, pose, write_mcap
 from support.pipelines import dataset, document, fields, plain, save, stored
 from thadam_ros.bags import compression, frames, sqlite_reader
-from thadam_ros.bags.bag import Bag, find_bags
+from thadam_ros.bags.bag import Bag
+from thadam_ros.bags.recordings import find_bags
 from thadam_ros.bags.split import PARTIAL_FROM, Part
 
 IMAGE = "sensor_msgs/msg/Image"

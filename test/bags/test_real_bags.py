@@ -17,7 +17,8 @@ from rosbags.typesys import Stores, get_types_from_idl, get_types_from_msg, get_
 from support import SHARED
 from support.bags import reference_value
 from support.pipelines import assert_adds_up, column, same, stored
-from thadam_ros.bags.bag import Bag, find_bags
+from thadam_ros.bags.bag import Bag
+from thadam_ros.bags.recordings import find_bags
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.messages.view import split_dots
 

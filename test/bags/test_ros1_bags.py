@@ -17,7 +17,8 @@ from support.bags import POSE, STRING, poses
 from support.pipelines import column, plain, stored
 from support.ros1 import as_ros1, ros1_message, write_ros1
 from thadam_ros.bags import frames
-from thadam_ros.bags.bag import Bag, find_bags
+from thadam_ros.bags.bag import Bag
+from thadam_ros.bags.recordings import find_bags
 
 COMPRESSIONS = [None, "bz2", "lz4"]
 
@@ -219,7 +220,7 @@ DATED = "run_2026-05-01-10-00-{:02}_{}.bag".format
         ({"run_0.bag": 0, "run_1.bag": 20, "run_2.bag.active": 40}, [3]),
         ({DATED(0, 0): 0, DATED(20, 1): 20, DATED(45, 0): 45, DATED(59, 1): 65}, [2, 2]),
         ({"2026-05-01-10-00-00_9.bag": 0, "2026-05-01-10-00-20_10.bag": 20}, [2]),
-        ({"trial_1.bag": 0, "trial_2.bag": 300}, [1, 1]),
+        ({"trial_1.bag": 0, "trial_2.bag": 25}, [1, 1]),
         ({"sim_1.bag": 0, "sim_2.bag": 0}, [1, 1]),
         ({"drive_0001.bag": 0, "drive_0002.bag": 20}, [1, 1]),
     ],

@@ -14,7 +14,7 @@ from PIL import Image
 import thadam_ros
 from demo.messages import definition
 from support import SECOND, T0
-from support.bags import POSE, pose
+from support.bags import POSE, TF, message, pose
 from support.pipelines import column, plain, same, stored
 from support.protobuf import TIMES, Raw, classes_in, foxglove, google_value, packed, write_raw
 from support.ros1 import NOETIC, as_ros1
@@ -300,3 +300,134 @@ def test_foxgloves_log_has_levels_of_its_own(tmp_path):
         "n4 logs 1 ERROR",
         "n5 logs 1 FATAL",
     ]
+
+
+def test_a_field_that_the_schema_lacks_or_has_otherwise_is_flagged(tmp_path):
+    sent = kind_of('name: "v" type: TYPE_DOUBLE', 'name: "w" type: TYPE_INT32')
+    schema = packed("/t", T0, kind_of('name: "v" type: TYPE_FLOAT')()).schema
+    values = [sent(), sent(v=3.5), sent(w=1), sent()]
+    bag = write_raw(
+        tmp_path / "a.mcap", [packed("/t", T0, own)._replace(schema=schema) for own in values]
+    )
+    reasons = thadam_ros.read_bag(bag)["/t"]["_quality_reason"].to_pylist()
+    assert reasons == [None, "trailing_bytes", "trailing_bytes", None]
+
+
+@pytest.mark.parametrize(("key", "first", "second"), [("STRING", "left", "right"), ("INT32", 3, 0)])
+def test_a_map_is_looked_up_by_its_keys(key, first, second, tmp_path):
+    file = text_format.Parse(
+        f"""name: "m.proto" syntax: "proto3"
+        message_type {{ name: "Motor"
+          field {{ number: 1 name: "name" type: TYPE_STRING }} field {{ number: 2 name: "heat" type: TYPE_DOUBLE }} }}
+        message_type {{ name: "T"
+          field {{ number: 1 name: "m" label: LABEL_REPEATED type: TYPE_MESSAGE type_name: ".T.MEntry" }}
+          nested_type {{ name: "MEntry" options {{ map_entry: true }}
+            field {{ number: 1 name: "key" type: TYPE_{key} }}
+            field {{ number: 2 name: "value" type: TYPE_MESSAGE type_name: ".Motor" }} }} }}""",
+        descriptor_pb2.FileDescriptorProto(),
+    )
+    kind = classes_in(file)("T")
+    entries = [
+        packed("/t", T0, kind(m={own: {"heat": n}})) for own, n in ((first, 10), (second, 90))
+    ]
+    one, other = (own.data for own in entries)
+    orders = (one + other, other + one)
+    messages = [entries[0]._replace(time=T0 + n * SECOND, data=own) for n, own in enumerate(orders)]
+    bag = write_raw(tmp_path / "a.mcap", messages)
+    assert thadam_ros.export(bag, [f"h=/t.m.value.heat[{first}]"])["h"].to_pylist() == [10, 10]
+    every = thadam_ros.export(bag, ["/t.m.value.heat[*]"])
+    assert [own.to_pylist() for own in every.columns[-2:]] == [[10, 10], [90, 90]]
+    assert len(thadam_ros.find(bag, "/t.m.value.heat > 50")) == 1
+
+
+def moving(topic, parent="map", child="base", offset=0.0, seconds=range(100), is_list=False):
+    for tick in seconds:
+        time = T0 + tick * SECOND // 10
+        own = link(parent, child, offset + tick / 10)
+        stamp = dict(zip(("seconds", "nanos"), divmod(time, SECOND), strict=True))
+        if is_list:
+            yield foxglove(topic, "FrameTransforms", time, transforms=[own | {"timestamp": stamp}])
+        else:
+            yield foxglove(topic, "FrameTransform", time, time, **own)
+
+
+def bag_of(folder, *feeds):
+    messages = sorted((own for feed in feeds for own in feed), key=lambda own: own.time)
+    return write_raw(folder / "a.mcap", messages)
+
+
+def test_transforms_of_several_types_on_one_topic_are_all_read(recorded, tmp_path):
+    place = {
+        "header": {"stamp": T0, "frame_id": "tool"},
+        "child_frame_id": "tip",
+        "transform": {"rotation": {"w": 1}},
+    }
+    ros = message("/tf", TF, T0, transforms=[place])
+    feeds = (
+        moving("/tf"),
+        moving("/tf", "base", "tool", is_list=True),
+        [Raw("/tf", T0, TF, definition(TF).encode(), ros.data, "cdr", "ros2msg")],
+    )
+    tree = thadam_ros.tf_tree(recorded(bag_of(tmp_path, *feeds)))
+    assert sorted(tree["child"].to_pylist()) == ["base", "tip", "tool"]
+
+
+@pytest.mark.parametrize(
+    ("other", "codes"),
+    [
+        ({"topic": "/b"}, []),
+        ({"topic": "/b", "offset": 5}, ["tf_two_publishers"]),
+        ({"topic": "/a", "offset": 5}, ["tf_two_publishers"]),
+        ({"topic": "/b", "parent": "odom"}, ["tf_two_parents"]),
+        ({"topic": "/b", "parent": "x", "child": "y"}, ["tf_disconnected"]),
+        ({"topic": "/b", "parent": "base", "child": "y", "seconds": range(30)}, ["tf_gap"]),
+    ],
+)
+def test_check_judges_transforms_on_any_topic(other, codes, tmp_path):
+    found = thadam_ros.check(bag := bag_of(tmp_path, moving("/a"), moving(**other)))
+    assert {own.code for own in found} - {"stamp_repeated"} == set(codes)
+    thadam_ros.report(bag, tmp_path / "r.html")
+
+
+@pytest.mark.parametrize(
+    ("topic", "stamp"), [("/mount", None), ("/mount", 0), ("/tf", T0), ("/tf", 0)]
+)
+def test_a_transform_that_never_changes_is_static_everywhere(topic, stamp, tmp_path, thadam):
+    times = (T0 + tick * SECOND // 10 for tick in range(30))
+    mounts = (
+        foxglove(topic, "FrameTransform", own, stamp, **link("base", "lidar", 1)) for own in times
+    )
+    bag = bag_of(tmp_path, moving("/tf"), mounts)
+    rules = {"expect": [{"tf": ["map", "lidar"], "max_gap": "1s"}]}
+    assert [own.message for own in thadam_ros.check(bag, rules)] == []
+    thadam_ros.convert(bag, tmp_path / "late", start="8s")
+    assert thadam("find", bag, "tf[map,base].translation.x > 8", "--cut", tmp_path / "cuts")[0] == 0
+    for source in (bag, tmp_path / "late", tmp_path / "cuts"):
+        found = thadam_ros.lookup_transform(source, "map", "lidar", times=[T0 + 9 * SECOND])
+        assert found["translation.x"].to_pylist() == pytest.approx([10])
+
+
+def test_a_pose_moves_whole_numbers_flat_clouds_and_scans(tmp_path):
+    pose = {"position": {"x": 0.5, "y": -5}}
+    fields = [{"name": name, "offset": 2 * n, "type": 3} for n, name in enumerate("xy")]
+    cloud = {"point_stride": 4, "fields": fields, "data": np.array([1, 2], "<u2").tobytes()}
+    scan = {"start_angle": 0, "end_angle": np.pi / 2, "ranges": [1, np.nan, 2]}
+    messages = [
+        foxglove("/cloud", "PointCloud", T0, pose=pose, **cloud),
+        foxglove("/scan", "LaserScan", T0, pose=pose, **scan),
+    ]
+    bag = write_raw(tmp_path / "a.mcap", messages)
+    for topic, points in (("/cloud", [[1.5, -3, 0]]), ("/scan", [[1.5, -5, 0], [0.5, -3, 0]])):
+        found = thadam_ros.extract(bag, topic).select(list("xyz"))
+        assert pytest.approx(np.array(points), abs=1e-6) == np.array(found.columns).T
+
+
+def test_a_header_of_another_kind_is_not_one_without_stamps(tmp_path):
+    more = """message_type { name: "H"
+      field { number: 1 name: "timestamp_sec" type: TYPE_DOUBLE } field { number: 2 name: "frame_id" type: TYPE_STRING } }"""
+    kind = kind_of('name: "header" type: TYPE_MESSAGE type_name: ".H"', more=more)
+    headers = ({"timestamp_sec": 1 + n / 10, "frame_id": "a"} for n in range(100))
+    messages = [
+        packed("/t", T0 + n * SECOND // 10, kind(header=own)) for n, own in enumerate(headers)
+    ]
+    assert list(thadam_ros.check(write_raw(tmp_path / "a.mcap", messages))) == []

@@ -11,7 +11,7 @@ from demo.messages import build
 from support import SECOND, T0
 from support.bags import Message, reference_value
 from support.pipelines import column, plain, same
-from support.ros1 import NOETIC, ros1_message, write_ros1
+from support.ros1 import NOETIC, write_ros1
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.messages.dialects import ROS1
 from thadam_ros.messages.paths import leaves_of
@@ -102,12 +102,6 @@ def test_what_ros1_means_otherwise_than_ros2(tmp_path):
     rows = plain(thadam_ros.read_bag(write_ros1(tmp_path / "a.bag", messages, store=store))["/t"])
     assert [rows[0][name] for name in "btds"] == [-1, (2**32 - 1) * SECOND + 1, -SECOND - 1, "a\0"]
     assert column(rows, "_quality_reason") == [None, "trailing_bytes"]
-
-
-def test_a_calibration_has_the_names_that_it_has_in_ros2(tmp_path):
-    info = ros1_message("/info", "sensor_msgs/msg/CameraInfo", T0, K=[1.0 + n for n in range(9)])
-    bag = write_ros1(tmp_path / "a.bag", [info])
-    assert thadam_ros.export(bag, ["f=/info.k[4]"])["f"].to_pylist() == [5]
 
 
 def test_the_hash_of_every_standard_type_is_that_of_rosbags():

@@ -1,6 +1,7 @@
 """`thadam definitions`, against git repositories on this machine."""
 
 import os
+import struct
 import subprocess
 from contextlib import closing
 
@@ -184,6 +185,29 @@ def test_a_package_that_is_wrong_for_one_type_is_not_trusted_for_another(host, t
     assert (status, "yes" in out, f"{ARM} from there does not fit" in errors) == (3, False, True)
     assert thadam("definitions", bag, "--fetch", new, old)[0] == 0
     assert "volts" in thadam_ros.read_bag(bag)["/cell"].schema.names
+
+
+@pytest.mark.parametrize("empty", [100, 2500])
+def test_a_wrong_version_that_only_later_elements_show_gives_no_wrong_value(
+    empty, host, tmp_path, thadam
+):
+    folder = host("robots/eyes", "main", {"p/msg/Seen.msg": "float32[] x"})
+    head = b"\0\1\0\0"
+    payloads = [head + bytes(4)] * empty + [head + struct.pack("<I4xd", 1, 0.1)] * 5
+    bag = db3(
+        tmp_path / "a.db3",
+        [Message("/seen", "p/msg/Seen", T0 + n, own) for n, own in enumerate(payloads)],
+    )
+    thadam("definitions", bag, "--fetch", "--from", folder)
+    status, _, errors = thadam("convert", bag, "-o", tmp_path / "out")
+    if empty < 2000:
+        assert (status, "exactly the bytes" in errors) == (3, True)
+    else:
+        assert column(stored(tmp_path / "out", "seen"), "x") == [[]] * empty
+        host("robots/eyes", "main", {"p/msg/Seen.msg": "float64[] x"})
+        assert (
+            "need convert --overwrite" in thadam("definitions", bag, "--fetch", "--from", folder)[2]
+        )
 
 
 def test_a_folder_of_the_wrong_version_is_refused_too(host, tmp_path, thadam):

@@ -11,7 +11,7 @@ from mcap.reader import make_reader
 
 import thadam_ros
 from support import SECOND, T0, teleop
-from support.bags import POSE, STRING, TF, poses, write_mcap
+from support.bags import POSE, STRING, TF, message, poses, write_mcap
 from support.faults import FAULTS, robot_messages
 from support.incidents import incidents
 from support.pipelines import dataset, document, fields, plain, same, save
@@ -156,3 +156,20 @@ def test_a_training_set_and_its_images(tmp_path):
     assert len(list(tmp_path.glob("images/*.jpg"))) == sum(
         own.topic == "/front" for own in messages
     )
+
+
+def test_one_question_serves_a_bag_its_conversion_and_a_ros2_bag(tmp_path):
+    status = [{"name": "motor", "level": 2}]
+    modern = [
+        message("/info", "sensor_msgs/msg/CameraInfo", T0, k=[1.0 + n for n in range(9)]),
+        message("/diagnostics", "diagnostic_msgs/msg/DiagnosticArray", T0, status=status),
+    ]
+    old = write_ros1(
+        tmp_path / "old.bag", (own._replace(time=T0 + 9 * SECOND) for own in as_ros1(modern))
+    )
+    new = write_mcap(tmp_path / "new.mcap", modern)
+    for source in (old, new, converted(old, tmp_path / "converted")):
+        table = thadam_ros.export(source, ["a=/info.k[4]", "b=/info.K[4]"])
+        assert (table["a"].to_pylist(), table["b"].to_pylist()) == ([5], [5])
+    assert len(thadam_ros.find([old, new], "/diagnostics.level >= ERROR")) == 2
+    assert "sensor_msgs/CameraInfo" not in str(thadam_ros.compare(old, new))

@@ -50,7 +50,7 @@ def test_drop_oldest_keeps_the_newest_and_their_incident(flushes, root):
     kept = column(stored(root), "v")
     assert (kept, len(kept) > 70) == (list(range(kept[0], 400)), True)
     (incident,) = incidents(root)
-    assert (incident["complete"], len(messages_in(incident["bag"] / "mqtt"))) == (True, 4)
+    assert (incident["complete"], len(messages_in(incident["bag"]))) == (True, 4)
 
 
 def test_nothing_is_given_up_for_another_program(root):

@@ -209,7 +209,7 @@ class UnattendedScenario:
         found = rows(root)
         for place in ("data", "bucket"):
             bags = [incident["bag"] for incident in incidents(root / place)]
-            found[f"{place}/incidents"] = [(bag.name, messages_in(bag / "mqtt")) for bag in bags]
+            found[f"{place}/incidents"] = [(bag.name, messages_in(bag)) for bag in bags]
             found[f"{place}/tags"] = FolderReader(root / place).tags().to_pylist()
         return found
 

@@ -63,10 +63,10 @@ def write_raw(path, messages, **options):
         writer.start()
         channels = {}
         for own in messages:
-            if own.topic not in channels:
+            if (key := (own.topic, own.type)) not in channels:
                 schema = writer.register_schema(own.type, own.schema_encoding, own.schema)
-                channels[own.topic] = writer.register_channel(own.topic, own.encoding, schema)
-            writer.add_message(channels[own.topic], own.time, own.data, own.time)
+                channels[key] = writer.register_channel(own.topic, own.encoding, schema)
+            writer.add_message(channels[key], own.time, own.data, own.time)
         writer.finish()
     return path
 

@@ -12,9 +12,10 @@ from support.capture import STREAM, capturing, live, put, received, wal_payloads
 from support.folders import flip, problems
 from support.pipelines import column, stored
 from thadam_ros import read_bag
-from thadam_ros.model.batch import RECORD_BITS, START, Channel
+from thadam_ros.model.batch import RECORD_BITS, START, Channel, Message
 from thadam_ros.system import disk
 from thadam_ros.system.disk import Room
+from thadam_ros.wal.bag_folder import write_bag
 from thadam_ros.wal.log import Wal
 from thadam_ros.wal.options import WalOptions
 from thadam_ros.wal.reader import WalReader, list_files
@@ -135,6 +136,13 @@ def test_a_snapshot_keeps_json_apart_from_what_rosbag2_plays(tmp_path):
     assert "json" not in (snapshot / "metadata.yaml").read_text()
     assert [list(read_bag(path)) for path in snapshot.glob("*.mcap")] == [["/n"]]
     assert sorted(read_bag(snapshot)) == ["/n", STREAM.channel.topic]
+
+
+def test_an_incident_keeps_only_what_came_from_mqtt_apart(tmp_path):
+    channels = [Channel("/file", "", "json"), Channel("/broker", "", "json", origin="in")]
+    write_bag(tmp_path / "a", "a", [Message(T0, own, b"1") for own in channels])
+    parts = (tmp_path / "a/a_0.mcap", tmp_path / "a/mqtt")
+    assert [list(read_bag(own)) for own in parts] == [["/file"], ["/broker"]]
 
 
 def test_snapshots_that_overlap_are_both_converted_with_a_warning(tmp_path, thadam):

@@ -25,7 +25,8 @@ _SUFFIXES = {".mcap": "mcap", ".db3": "sqlite3", ".bag": "ros1"}
 _MAGIC_BYTES = 16
 _MAX_METADATA_BYTES = 16 * 2**20
 _SPLIT_NAMES = (r"\d+_(.+?)_\d{4}[-_]\d\d[-_]\d\d[-_T]\d\d[-_]\d\d[-_]\d\d", r"(.+)_\d+")
-_ROS1_SPLIT_NAME = r"(.*?)(?:\d{4}(?:-\d\d){5})?_(?:0|[1-9]\d*)"
+ROS1_TIME = r"\d{4}(?:-\d\d){5}"
+_ROS1_SPLIT_NAME = rf"(.*?)(?:{ROS1_TIME})?_(?:0|[1-9]\d*)"
 """Each split has the time at which it began, unless the recorder was given a whole name."""
 
 

@@ -12,13 +12,13 @@ from thadam_ros.checks.clocks import mixed_clocks
 from thadam_ros.checks.endings import stopped_clock, with_one_ending
 from thadam_ros.checks.limits import broken, unmeasured
 from thadam_ros.checks.reading import CheckedTable
-from thadam_ros.checks.tf import TfTree
+from thadam_ros.checks.tf import Feed, TfTree
 from thadam_ros.checks.topics import TopicChecks
 from thadam_ros.config.expect import Expectation
 from thadam_ros.model.arrays import Ints
 from thadam_ros.model.errors import nearest
 from thadam_ros.model.findings import Episodes, Finding
-from thadam_ros.model.topics import is_static_tf, is_tf_topic, tf_topics
+from thadam_ros.model.topics import is_static_tf, may_join_root_tf, tf_topics
 from thadam_ros.timing.gaps import Period
 from thadam_ros.timing.simulated import SimulatedClock
 
@@ -40,7 +40,7 @@ class RecordingChecks:
         """By their moving topic."""
         self._rules = rules
         self._tables: dict[str, dict[str, TopicChecks]] = {}
-        self._tf_tables: dict[str, str] = {}
+        self._tf_tables: dict[tuple[str, tuple[bool, bool]], str] = {}
 
     def add(
         self, topic: str, table: CheckedTable, rows: pa.RecordBatch, period: Period
@@ -51,10 +51,13 @@ class RecordingChecks:
             rules = [rule for rule in self._rules if rule.is_about(topic)]
             by_table[table.name] = TopicChecks(topic, table, rules, self.clock)
         shape = table.shape
-        holds_transforms = is_tf_topic(topic) and shape.frame and shape.child
-        if holds_transforms and self._tf_tables.setdefault(topic, table.name) == table.name:
-            tree = self._tree(topic.removesuffix("_static"))
-            tree.add(rows, shape, None if is_static_tf(topic) else period)
+        if shape.is_tf(topic) and shape.frame and shape.child:
+            first = self._tf_tables.setdefault((topic, shape.tf_layout), table.name)
+            if first == table.name:
+                is_at_root = shape.is_foxglove_transform and may_join_root_tf(topic)
+                name = tf_topics(None)[1] if is_at_root else topic.removesuffix("_static")
+                feed = Feed(topic, table.name)
+                self._tree(name).add(rows, shape, None if is_static_tf(topic) else period, feed)
         return by_table[table.name], by_table[table.name].add(rows, period)
 
     def _tree(self, topic: str) -> TfTree:
@@ -91,9 +94,10 @@ class RecordingChecks:
                 found += [unmeasured(rule, key, hidden, hidden, why) for key in keys]
             elif rule.topic:
                 found += self._absences(rule)
-        for topic, tree in self.trees.items():
-            table = self._tables.get(topic, {}).get(self._tf_tables.get(topic, ""))
-            found += tree.findings(self.periods, is_timed=not (table and table.why_untimed))
+        for tree in self.trees.values():
+            tables = (self._tables[feed.topic][feed.table] for feed in tree.feeds)
+            found = [own for own in found if not tree.excuses(own)]
+            found += tree.findings(self.periods, is_timed=not any(t.why_untimed for t in tables))
         for period in self.periods:
             found = with_one_ending(found, self.topics, period)
         return [

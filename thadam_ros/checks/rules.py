@@ -22,7 +22,6 @@ from thadam_ros.model.errors import ConfigError, IncompleteError, Mistake
 from thadam_ros.model.findings import BUILT_IN_CODES
 from thadam_ros.model.options import AnyPath
 from thadam_ros.model.times import SECOND
-from thadam_ros.model.topics import is_tf_topic
 from thadam_ros.source.source import Source
 from thadam_ros.system.text import Map, Seq, read_yaml
 from thadam_ros.timing.gaps import Period
@@ -142,7 +141,11 @@ def _topic_limits(own: TopicChecks, periods: Sequence[Period]) -> Limits:
     if not (flows or all(map(own.is_steady, judged))) or not count or math.isinf(lowest):
         return {}
     limits = {"min_rate": lowest, "max_gap": longest}
-    if not own.latency.why_unmeasured and not is_tf_topic(own.topic) and not own.is_event_driven:
+    if (
+        not own.latency.why_unmeasured
+        and not own.shape.is_tf(own.topic)
+        and not own.is_event_driven
+    ):
         # A rule's percentile is of one period, so the margin is on the very latest message.
         share = 1.0 if len(periods) > 1 or count < 1000 else 0.998
         limits["max_latency"] = max(own.latency.percentile(share), 0)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +29,8 @@ from thadam_ros.signals.shapes import TableShape
 from thadam_ros.timing.gaps import Cadence, Period
 from thadam_ros.timing.simulated import Paced, SimulatedClock
 
+_COPY_METRES = 0.5
+"""A copy of an edge may have fewer of its samples, and so reach less far."""
 _MAX_EDGES = 5000
 _TREE = Evidence("tree")
 _SHORTEST_GAP = SECOND // 2
@@ -55,10 +58,20 @@ class EdgeTiming:
             watcher.add(np.array([self._period.judged_end]))
 
 
+class Feed(NamedTuple):
+    """Where some transforms come from."""
+
+    topic: str
+    table: str
+
+
 @dataclass
 class Link:
     """All that is known of one child frame's parents."""
 
+    topic: str
+    """That of its moving transforms."""
+    is_foxglove: bool = False
     static: dict[str, int] = field(default_factory=dict)
     """The log time at which each static parent was last sent."""
     moving: Counter[str] = field(default_factory=Counter)
@@ -80,6 +93,13 @@ class Link:
         """Every parent that it has had, the most usual first."""
         return list(dict.fromkeys([*(name for name, _ in self.moving.most_common()), *self.static]))
 
+    @property
+    def holds(self) -> bool:
+        """Whether it is one of Foxglove's that never changes, and so is as good as static."""
+        if not self.is_foxglove or self.extremes is None or len(self.moving) > 1:
+            return False
+        return not np.ptp(np.nan_to_num(self.extremes), axis=1).any()
+
 
 class TfTree:
     """The frames of one namespace's `tf` and `tf_static` in one recording."""
@@ -87,11 +107,17 @@ class TfTree:
     def __init__(self, topic: str, rules: Sequence[Expectation], clock: SimulatedClock) -> None:
         self.topic = topic
         self.links: dict[str, Link] = {}
+        self.feeds: dict[Feed, set[str]] = {}
+        """The children that each has moving transforms of."""
+        self._seconds: dict[tuple[str, Feed], Link] = {}
+        """A child's moving transforms from each feed but its first."""
         self._rules = rules
         self._clock = clock
         self._parent_numbers: dict[str, int] = {}
 
-    def add(self, rows: pa.RecordBatch, shape: TableShape, period: Period | None) -> None:
+    def add(
+        self, rows: pa.RecordBatch, shape: TableShape, period: Period | None, feed: Feed
+    ) -> None:
         """Take in transforms. With no period they are static."""
         times = nanoseconds(rows["_log_time"])
         stamps = nanoseconds(rows["_header_time"])
@@ -104,7 +130,7 @@ class TfTree:
             child = name.removeprefix("/")
             if not child or (child not in self.links and len(self.links) >= _MAX_EDGES):
                 continue
-            link = self.links.setdefault(child, Link())
+            link = self.links.setdefault(child, Link(self.topic))
             log_times = times[own]
             codes = parent_codes[own]
             values = poses_of(rows, shape, own) if shape.transform else None
@@ -114,6 +140,12 @@ class TfTree:
                 if values is not None:
                     link.static_values.add(log_times, codes, parents, values)
                 continue
+            if link.moving and (
+                child not in self.feeds.get(feed, ()) or (child, feed) in self._seconds
+            ):
+                link = self._seconds.setdefault((child, feed), Link(feed.topic))
+            self.feeds.setdefault(feed, set()).add(child)
+            link.topic, link.is_foxglove = feed.topic, shape.is_foxglove_transform
             self._add_moving(link, log_times, codes, parents, period)
             link.least_stamp = min(link.least_stamp, int(stamps[own].min()))
             link.greatest_stamp = max(link.greatest_stamp, int(stamps[own].max()))
@@ -155,7 +187,9 @@ class TfTree:
             for timing in (own for paced in link.timing.values() for own in paced.watchers):
                 timing.finish()
             yield from self._two_parents(child, link) or self._two_values(child, link)
-            for paced in link.timing.values() if is_timed else ():
+            seconds = [own for (name, _), own in self._seconds.items() if name == child]
+            yield from (own for other in seconds for own in _two_feeds(child, link, other))
+            for paced in link.timing.values() if is_timed and not (link.holds or seconds) else ():
                 yield from paced.placed(self._gaps(child, paced.chosen.cadence))
         if len(self.roots) > 1:
             message = (
@@ -165,6 +199,14 @@ class TfTree:
             yield finding("tf_disconnected", self.topic, message, evidence=_TREE)
         for number, rule in enumerate(self._rules):
             yield from self._by_rule(number, rule, periods, is_timed)
+
+    def excuses(self, found: Finding) -> bool:
+        """Whether a finding is about the stamps of transforms that need none."""
+        children = {c for feed, own in self.feeds.items() if feed.topic == found.topic for c in own}
+        named = found.evidence and found.evidence.series.get("child_frame_id")
+        about = children & {named.removeprefix("/")} if named else children
+        is_of_stamps = found.code.startswith("stamp_")
+        return is_of_stamps and bool(about) and all(self.links[own].holds for own in about)
 
     def _two_parents(self, child: str, link: Link) -> list[Finding]:
         is_also_static = link.moving and link.static and set(link.static).isdisjoint(link.moving)
@@ -177,7 +219,7 @@ class TfTree:
             when = Episodes.of(times[1], times[1]) if times[1] - times[0] < AT_ONCE else when
         if when and when.start <= when.end:
             parents = " and ".join(link.parents[:4])
-            topic = self.topic if link.moving else f"{self.topic}_static"
+            topic = link.topic if link.moving else f"{self.topic}_static"
             message = f"the frame {child} is given two parents at once on {topic}: {parents}"
             return [finding("tf_two_parents", topic, message, when, evidence=_edge(child))]
         return []
@@ -189,8 +231,8 @@ class TfTree:
         rivals = partial(finding, "tf_two_publishers", evidence=_edge(child))
         if link.rivalry:
             apart = describe_step(link.rivalry.step)
-            message = f"two publishers send {edge} on {self.topic}, with values {apart} apart"
-            yield rivals(self.topic, message, link.rivalry.when)
+            message = f"two publishers send {edge} on {link.topic}, with values {apart} apart"
+            yield rivals(link.topic, message, link.rivalry.when)
         elif static.last and link.extremes is not None and static.last[0] in link.moving:
             start = max(link.first_heard, static.first_heard)
             if start < link.last_heard and (distance := static.distance_to(link.extremes)):
@@ -224,7 +266,7 @@ class TfTree:
         if cadence.interval and not cadence.is_patchy:
             has_gaps = cadence.gaps.longest > _SHORTEST_GAP
             edge = f"the transform from {self.links[child].parents[0]} to {child}"
-            for found in cadence.findings(self.topic, edge):
+            for found in cadence.findings(self.links[child].topic, edge):
                 if found.code in ("rate_drop", "early_end") or (found.code == "gap" and has_gaps):
                     yield replace(
                         found, code="tf_gap", severity="warning", evidence=_edge(child, "intervals")
@@ -268,7 +310,7 @@ class TfTree:
             for parent in link.parents:
                 if self._ancestors(parent)[-1] != root:
                     return f"while {child} is under {parent}"
-        moving = [child for child, link in links.items() if link.moving]
+        moving = [child for child, link in links.items() if link.moving and not link.holds]
         if not moving:
             return None
         early = min(moving, key=lambda child: links[child].greatest_stamp)
@@ -281,7 +323,7 @@ class TfTree:
         self, child: str, number: int, rule: Expectation, periods: Sequence[Period]
     ) -> Iterator[Finding]:
         link = self.links[child]
-        for period in periods if link.moving else ():
+        for period in periods if link.moving and not link.holds else ():
             paced = link.timing.get(period) or self._new_timing(period)
             paced.chosen.finish()
             if gaps := paced.chosen.by_rule[number].gaps:
@@ -297,6 +339,23 @@ class TfTree:
         while (link := self.links.get(frames[-1])) and link.parents[0] not in frames:
             frames.append(link.parents[0])
         return frames
+
+
+def _two_feeds(child: str, one: Link, other: Link) -> Iterator[Finding]:
+    """One child on two topics at once, unless one is a copy of the other."""
+    start, end = max(one.first_heard, other.first_heard), min(one.last_heard, other.last_heard)
+    if start > end or one.extremes is None or other.extremes is None:
+        return
+    where = " and ".join(dict.fromkeys((one.topic, other.topic)))
+    found = partial(finding, topic=one.topic, when=Episodes.of(start, end), evidence=_edge(child))
+    ours, theirs = (np.sort(own[:3])[:, [0, -1]] for own in (one.extremes, other.extremes))
+    if one.parents[0] != other.parents[0]:
+        parents = f"{one.parents[0]} and {other.parents[0]}"
+        message = f"the frame {child} is given two parents at once on {where}: {parents}"
+        yield found("tf_two_parents", message=message)
+    elif not np.allclose(ours, theirs, rtol=0, atol=_COPY_METRES, equal_nan=True):
+        message = f"two publishers send the transform from {one.parents[0]} to {child} on {where}"
+        yield found("tf_two_publishers", message=message)
 
 
 def _edge(child: str, kind: EvidenceKind = "edge") -> Evidence:

@@ -20,7 +20,7 @@ from thadam_ros.model.arrays import Ints, Mask, group_rows, nanoseconds, to_nump
 from thadam_ros.model.batch import START
 from thadam_ros.model.findings import Episodes, Finding
 from thadam_ros.model.times import SECOND
-from thadam_ros.model.topics import CLOCK_TOPIC, is_tf_topic
+from thadam_ros.model.topics import CLOCK_TOPIC
 from thadam_ros.timing.gaps import Cadence, FirstStamps, Period
 from thadam_ros.timing.simulated import Paced, SimulatedClock
 
@@ -148,7 +148,7 @@ class TopicChecks:
     @property
     def _has_one_flow(self) -> bool:
         """Whether each series should have one message for each tick of one publisher."""
-        is_shared = is_tf_topic(self.topic) or self.shape.diagnostic
+        is_shared = self.shape.is_tf(self.topic) or self.shape.diagnostic
         return not (is_shared or self.why_untimed or self.is_the_clock)
 
     def _add_clocks(self, log_times: Ints, stamps: Ints) -> None:
@@ -165,7 +165,7 @@ class TopicChecks:
 
     def is_steady(self, own: TopicPeriod) -> bool:
         """Whether it has a rate to keep in a period. TF is judged edge by edge instead."""
-        if self.why_untimed or is_tf_topic(self.topic) or self.is_the_clock:
+        if self.why_untimed or self.shape.is_tf(self.topic) or self.is_the_clock:
             return False
         return own.cadence.interval is not None and any(
             self.shape.is_steady(self.topic, flow.cadence, has_stamps=bool(self.clocks))
@@ -225,7 +225,9 @@ class TopicChecks:
             yield from series.motion.findings(subject, shape.position)
             if self._has_one_flow and cadence.interval:
                 yield from series.stamps.repeat_findings(subject)
-        if shape.frame and (cadence.interval or shape.is_sensor or is_tf_topic(self.topic)):
+        if shape.has_stamp and (
+            cadence.interval or shape.is_sensor or self.shape.is_tf(self.topic)
+        ):
             yield from self._zero_stamps(own)
 
     def _zero_stamps(self, own: TopicPeriod) -> Iterator[Finding]:

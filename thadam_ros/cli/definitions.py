@@ -14,10 +14,14 @@ from __future__ import annotations
 import argparse
 import logging
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from thadam_ros.cli import options
 from thadam_ros.cli.terminal import print_table
 from thadam_ros.model.errors import INCOMPLETE, UsageError, printable
+
+if TYPE_CHECKING:
+    from thadam_ros.questions.definitions import Lacking
 
 log = logging.getLogger(__name__)
 
@@ -66,13 +70,18 @@ def run(args: argparse.Namespace) -> int:
             lacking = lacking_types(bag, config)
         print(printable(f"{files.path}{'' if lacking or bag.problems else ' lacks no definition'}"))
         rows = [
-            (own.type, some_of(own.topics, 2), "no" if own.problem else "yes", own.where or "?")
-            for own in lacking
+            (own.type, some_of(own.topics, 2), _verdict(own), own.where or "?") for own in lacking
         ]
         if rows:
             print_table(("type", "topics", "readable", "defined in"), rows, indent="  ")
         problems = [*map(str, bag.problems), *(own.problem for own in lacking if own.problem)]
         for problem in dict.fromkeys(problems):
             log.warning("%s", problem)
+        if any(own.is_on_trial for own in lacking):
+            log.info("a fit by size does not prove a version; --from names the one that you ran")
         is_whole &= not problems
     return 0 if is_whole and not fetcher.has_failed else INCOMPLETE
+
+
+def _verdict(lacking: Lacking) -> str:
+    return "no" if lacking.problem else "yes, by size" if lacking.is_on_trial else "yes"

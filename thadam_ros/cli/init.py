@@ -106,7 +106,8 @@ def _listen(config: BagConfig, with_blobs: bool) -> _Found:
 
 
 def _read_bag(bag: Path, config: BagConfig, pipeline_file: Path) -> _Found:
-    from thadam_ros.bags.bag import Bag, find_bags
+    from thadam_ros.bags.bag import Bag
+    from thadam_ros.bags.recordings import find_bags
     from thadam_ros.conversion.generated import bag_source
     from thadam_ros.conversion.sources import sample_bags
 

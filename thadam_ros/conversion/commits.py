@@ -303,4 +303,6 @@ def _what_changed(new: RecordingEntry, old: RecordingEntry, checkpoint: Checkpoi
         change = f"it ends at {format_time(new.end)} where that ended at {format_time(old.end)}"
     else:
         change = "its bytes have changed"
+    if new.start is not None and old.start is not None and new.start > old.start:
+        change += f", and it lacks the rows from before {format_time(new.start)}"
     return f"{new.path} seems to be the recording that was converted from {old.path}, but {change}"

@@ -11,8 +11,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from thadam_ros.bags.bag import Bag, find_all_bags, find_bags
+from thadam_ros.bags.bag import Bag
 from thadam_ros.bags.copies import keeping_copies
+from thadam_ros.bags.recordings import find_all_bags, find_bags
 from thadam_ros.config.document import read_options
 from thadam_ros.config.pipeline import Pipeline, read_pipeline_text
 from thadam_ros.config.sources import BagConfig, BagSource

@@ -17,8 +17,9 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
-from thadam_ros.bags.bag import Bag, bag_still_at
+from thadam_ros.bags.bag import Bag
 from thadam_ros.bags.discovery import BagFiles
+from thadam_ros.bags.recordings import bag_still_at
 from thadam_ros.bags.split import BagContents, Needs
 from thadam_ros.model.batch import MessageBatch
 from thadam_ros.model.errors import Problem, Warnings, unread

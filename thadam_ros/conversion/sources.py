@@ -9,8 +9,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from thadam_ros.bags.bag import Bag, find_all_bags
+from thadam_ros.bags.bag import Bag
 from thadam_ros.bags.discovery import BagFiles
+from thadam_ros.bags.recordings import find_all_bags
 from thadam_ros.bags.split import BagContents
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.sources import BagConfig, BagSource, LiveSource

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +12,7 @@ from thadam_ros.datasets import event_ids
 from thadam_ros.datasets.event_ids import Deduplicator
 from thadam_ros.datasets.fields import FieldReader, RawTimes, Rejections, judge
 from thadam_ros.datasets.plan import DatasetPlan
-from thadam_ros.messages.codecs import TYPED, Decoder, codec_for, decoder_for, message_type
+from thadam_ros.messages.codecs import TYPED, Decoder, decoder_for, message_type
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.messages.view import (
     HEADER_STAMP,
@@ -47,14 +46,13 @@ from thadam_ros.model.facts import NO_FACTS, RecordingFacts
 from thadam_ros.model.quality import Flag, Status, add_finding, good_quality
 from thadam_ros.model.topics import is_static_tf
 
-_MAX_VALUES = 2**22
 REASONS = {
     "missing_time": "have the publisher set its stamps, or use time: { attr: mcap.log_time }",
     "clock_skew": "synchronise the clocks, or raise or remove max_skew",
     "malformed_stamp": "have the publisher keep nanosec below one second",
     "invalid_utf8": "declare the field as bytes to keep it exactly",
     "time_out_of_range": "declare its seconds as a field, which holds any year",
-    "trailing_bytes": "the definition may not be the one recorded; check --distro and --msg-dir",
+    "trailing_bytes": "the definition may not be the one recorded; see thadam definitions",
 }
 """Each quality reason that a dataset gives, with the remedy for a table that is full of it."""
 
@@ -111,18 +109,6 @@ class Dataset:
         self._options = plan.options
         self._context = context
         self._decoders: dict[tuple[str, str, bytes, bool], Decoder | str] = {}
-
-    def pieces(self, batch: MessageBatch) -> Iterator[MessageBatch]:
-        """A batch in parts, if a few bytes of its encoding can stand for a great many values."""
-        most = len(batch)
-        for channel in (batch.channels[index] for index in batch.counts()):
-            with suppress(UnreadableError):
-                if values := codec_for(channel).unsent_values(channel):
-                    most = min(most, _MAX_VALUES // values)
-        if most == len(batch):
-            yield batch
-        else:
-            yield from (batch.take(slice(at, at + most)) for at in range(0, len(batch), most))
 
     def process(
         self, batch: MessageBatch, counts: TableCounts

@@ -168,13 +168,13 @@ def judge(rule: Time, raw: RawTimes, log_times: Ints, static: Mask) -> EventTime
     values = raw.values
     missing = raw.absent
     if raw.are_stamps and (is_auto or rule.domain == "utc"):
-        unset = (values == 0) & ~missing
+        unset = (values == 0) & (static | ~missing)
         is_optional = static
         if is_auto:
             unset &= log_times >= YEAR_2000  # A simulation does begin at zero.
             is_optional = static | (rule.field == _BARE_STAMP)
         values = np.where(unset & is_optional, log_times, values)
-        missing = missing | (unset & ~is_optional)
+        missing = (missing | unset) & ~(unset & is_optional)
 
     if is_auto:
         codes = guess_domains(np.where(missing, log_times, values), log_times)

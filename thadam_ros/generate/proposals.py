@@ -65,6 +65,8 @@ class KnownTable:
     explode: str | None = None
     fingerprints: Sequence[str] = field(default_factory=list)
     """Of the types that it was generated for. If their fields differ now, the user chose so."""
+    stamp: str | None = None
+    """The pointer to its event time."""
 
     def column_for(self, origin: str, name: str) -> Column | None:
         """The column that holds a field. Release 0.1's are known by name alone."""
@@ -92,7 +94,8 @@ def table_in_file(dataset: DatasetOptions, fingerprints: Sequence[str]) -> Known
     feed = Feed(dataset.match.topic, dataset.decode, dataset.match.types or [])
     columns = {origin_key(f.origin): Column(f.id, f.name, f.type) for f in dataset.fields}
     explode = str(dataset.explode.path) if dataset.explode else None
-    return KnownTable(dataset.id, feed, columns, 0, True, explode, fingerprints)
+    stamp = str(dataset.time.field) if dataset.time.field else None
+    return KnownTable(dataset.id, feed, columns, 0, True, explode, fingerprints, stamp)
 
 
 def read_history(data_dir: Path) -> History:

@@ -37,6 +37,12 @@ class _Variant:
             return False
         if any(other.explode != new.explode for other in self.proposals):
             return False
+        stamps = [
+            table.stamp if table else None,
+            *(own.time.get("field") for own in self.proposals),
+        ]
+        if _mixes_headers(new.time.get("field"), stamps):
+            return False
         others = {entry.origin: entry.type for other in self.proposals for entry in other.fields}
         for entry in new.fields:
             column = table and table.column_for(entry.origin, entry.name)
@@ -45,6 +51,11 @@ class _Variant:
             if not (entry.type.widens_to(held) or (may_widen and held.widens_to(entry.type))):
                 return False
         return True
+
+
+def _mixes_headers(new: str | None, others: Sequence[str | None]) -> bool:
+    """Whether these event times have both Foxglove's stamp and ROS's, which no dataset can read."""
+    return new is not None and {"/timestamp", "/header.stamp"} <= {new, *others}
 
 
 def propose(

@@ -25,7 +25,7 @@ from thadam_ros.model.times import LATEST
 from thadam_ros.signals.facts import bag_facts
 from thadam_ros.timing.leaps import Leap
 from thadam_ros.timing.timeline import Timeline
-from thadam_ros.wal.latched import LatchedMessages, is_latched
+from thadam_ros.wal.latched import LatchedMessages, is_carried
 from thadam_ros.wal.received import Route, is_event
 
 _BATCH_BYTES = 4 * 2**20
@@ -113,7 +113,7 @@ class BagLog:
 
     def latched(self, window: Window) -> list[Message]:
         after, stretches = self._stretches_from(window)
-        needs = Needs(cache(lambda channel: is_latched(channel) and bool(self.route(channel))))
+        needs = Needs(cache(lambda channel: is_carried(channel) and bool(self.route(channel))))
         for batch in self._read(self._latched_until, after, needs):
             self._latched.add(batch)
         self._latched_until = after

@@ -15,7 +15,7 @@ from thadam_ros.model.options import Moment
 from thadam_ros.model.times import EARLIEST, LATEST
 from thadam_ros.timing.moments import stretches_of
 from thadam_ros.timing.timeline import Stretches, Timeline, places_in
-from thadam_ros.wal.latched import LatchedMessages, is_latched
+from thadam_ros.wal.latched import LatchedMessages, is_carried
 
 
 class TimeRange:
@@ -54,9 +54,9 @@ class TimeRange:
         if self._timeline.log_time(first) > (bag.contents.end or 0):
             return
         latched = LatchedMessages()
-        needs = Needs(is_latched, end=self.start if self._timeline.is_plain else LATEST)
-        for whole in bag.batches(needs=needs) if any(map(is_latched, bag.contents.counts)) else ():
-            batch = whole.on(is_latched)
+        needs = Needs(is_carried, end=self.start if self._timeline.is_plain else LATEST)
+        for whole in bag.batches(needs=needs) if any(map(is_carried, bag.contents.counts)) else ():
+            batch = whole.on(is_carried)
             # It keeps no positions, so they go in the place of sequence numbers.
             latched.add(replace(batch, sequence=batch.position).keep(self._steady(batch) < first))
         self._carried = [message.sequence for message in latched.messages()]

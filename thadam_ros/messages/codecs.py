@@ -102,7 +102,10 @@ class RosCodec(Codec):
     def decoder(self, channel: Channel, decode: str, definitions: Definitions) -> Decoder:
         if not self.can_decode(channel, decode):
             raise _no_json(channel)
-        whole = partial(self.dialect.decode, self.message_type(channel, definitions))
+        version = definitions.version(channel, self.dialect)
+        whole: Decoder = partial(self.dialect.decode, version.message)
+        if version.is_on_trial:
+            whole = partial(_decode_exactly, whole)
         return whole if decode == self.decode else partial(_decode_json_strings, whole)
 
     def can_decode(self, channel: Channel, decode: str) -> bool:
@@ -227,6 +230,19 @@ def _reject_mismatched(batch: MessageBatch) -> Decoded:
     result = Decoded()
     reason = "a publisher was built with another definition of the type than the node has"
     result.fail(np.arange(len(batch)), "decode.definition_mismatch", reason)
+    return result
+
+
+def _decode_exactly(decode: Decoder, batch: MessageBatch) -> Decoded:
+    result = decode(batch)
+    if not any(map(len, result.inexact)):
+        return result
+    inexact = np.concatenate(result.inexact)
+    others = np.delete(np.arange(len(batch)), inexact)
+    rest = decode(batch.take(others))
+    result = Decoded([(others[rows], view) for rows, view in rest.views], result.failures)
+    reason = "the payload is longer than its definition, which must be of another version"
+    result.fail(inexact, "decode.definition_mismatch", reason)
     return result
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Protocol
@@ -119,7 +120,8 @@ class _Trial:
                 raise _wrong(likeliest, "its hash differs")
             return fitting[0]
         if fitting:
-            return self._the_only_one(fitting, channel)
+            chosen = self._the_only_one(fitting, channel)
+            return replace(chosen, is_on_trial=bool(chosen.not_standard))
         if likeliest.not_standard:
             raise _wrong(likeliest, "it does not use exactly the bytes of the messages")
         return likeliest  # No distro has a better one, so each message is judged by itself.

@@ -45,11 +45,12 @@ def _stamp(seconds: str, nanoseconds: str) -> Declared:
 
 
 def _as_ros1_reads(name: str, declared: Declared) -> Declared:
-    """Its `byte` is signed. CameraInfo's `K` and the like get the names that ROS 2 gave them."""
-    fields = [replace(own, type="int8") if own.type == "byte" else own for own in declared]
+    """Its `byte` is signed. Two standard types are made to fit the tables of ROS 2's."""
+    if name == "diagnostic_msgs/msg/DiagnosticStatus":
+        return declared
     if name == "sensor_msgs/msg/CameraInfo":
-        return [replace(own, name=own.name.lower()) for own in fields]
-    return fields
+        return [replace(own, name=own.name.lower()) for own in declared]
+    return [replace(own, type="int8") if own.type == "byte" else own for own in declared]
 
 
 ROS2 = Dialect(

@@ -66,13 +66,14 @@ class Protobuf:
             ptars = import_extra("ptars", "ptars", "reading protobuf")
         except ThadamError as error:
             raise UnreadableError(str(error)) from error
-        from google.protobuf import descriptor_pool
+        from google.protobuf import descriptor_pool, message_factory
 
         copy = _PlainCopy(name)
         self.message, self._finish = copy.message(_descriptor(name, schema), (), only)
         file = descriptor_pool.DescriptorPool().AddSerializedFile(copy.file.SerializeToString())
         root = file.message_types_by_name[copy.file.message_type[0].name]
         self._handler = ptars.HandlerPool([file]).get_for_message(root)
+        self._class: Any = None if only else message_factory.GetMessageClass(root)
 
     def decode(self, batch: MessageBatch) -> Decoded:
         """Decode every payload. Those that fail leave the batch with their reason."""
@@ -91,7 +92,30 @@ class Protobuf:
                 values = pa.nulls(len(kept), pa.struct([]))
             view = ArrowView(Member("", self.message), (self._finish or _same)(values), STAMPS)
             result.views.append((kept, view))
+            result.trailing.append(self._with_unknown_fields(batch, kept))
         return result
+
+    def _with_unknown_fields(self, batch: MessageBatch, rows: Ints) -> Ints:
+        """ptars passes over a field that the schema lacks, or has as another type, in silence.
+
+        Google's library does not. It reads a few messages, and all if one has such a field.
+        """
+
+        def has_any(row: int) -> bool:
+            from google.protobuf.message import DecodeError
+
+            try:
+                message = self._class.FromString(batch.payload(row))
+            except DecodeError:
+                return True
+            size = message.ByteSize()
+            message.DiscardUnknownFields()
+            return bool(message.ByteSize() != size)
+
+        few = {int(rows[place]) for place in (0, -1, batch.size[rows].argmax())}
+        if self._class is None or not any(map(has_any, few)):
+            return rows[:0]
+        return rows[list(map(has_any, rows.tolist()))]
 
     def _halve(
         self,
@@ -211,7 +235,7 @@ class _PlainCopy:
         finish: _Finish | None = None
         if field.type != _MESSAGE:
             kind = _PRIMITIVES[field.type]
-            if field.has_default_value:
+            if field.has_default_value and not field.containing_oneof:
                 finish = partial(_with_default, field.default_value)
         elif field.message_type.full_name in above:
             kind, wire = BYTES, _BYTES

@@ -35,6 +35,8 @@ class Version:
     sources: dict[str, Library]
     """Where each of its parts came from that is not in the bag, the outermost first."""
     hash: str = ""
+    is_on_trial: bool = False
+    """Whether all that speaks for it is that some messages fit, so that every other must too."""
 
     @property
     def not_standard(self) -> list[str]:

@@ -18,6 +18,7 @@ from thadam_ros.messages.repositories import DistroIndex, read_definitions, well
 from thadam_ros.messages.versions import NotFoundError
 from thadam_ros.model.batch import Channel
 from thadam_ros.model.errors import ThadamError, UnreadableError
+from thadam_ros.model.findings import some_of
 from thadam_ros.system.git import Repository
 
 log = logging.getLogger(__name__)
@@ -33,32 +34,36 @@ class Lacking:
     """The places that its definition comes from, or else where it may be had, if that is known."""
     problem: str | None
     """Why its messages cannot be read."""
+    is_on_trial: bool
+    """Whether the bag has no hash of it, so that only the sizes of messages speak for it."""
 
 
 def lacking_types(bag: Bag, config: BagConfig) -> list[Lacking]:
     """Those of the topics that have messages."""
     definitions = bag_definitions(bag, config, Path())
-    topics: dict[tuple[str, str, str | None], list[str]] = {}
+    topics: dict[tuple[str, str, str | None, bool], list[str]] = {}
     for channel in sorted(bag.contents.counts, key=lambda own: (own.type_name, own.topic)):
-        where, problem = _whereabouts(channel, definitions)
+        where, problem, is_on_trial = _whereabouts(channel, definitions)
         if where or problem:
-            topics.setdefault((channel.type_name, where, problem), []).append(channel.topic)
-    return [Lacking(name, own, where, problem) for (name, where, problem), own in topics.items()]
+            key = channel.type_name, where, problem, is_on_trial
+            topics.setdefault(key, []).append(channel.topic)
+    return [Lacking(key[0], own, *key[1:]) for key, own in topics.items()]
 
 
-def _whereabouts(channel: Channel, definitions: Definitions) -> tuple[str, str | None]:
+def _whereabouts(channel: Channel, definitions: Definitions) -> tuple[str, str | None, bool]:
     codec = codec_for(channel)
     try:
         if codec.dialect is None:
             codec.message_type(channel, definitions)
-            return "", None
-        sources = definitions.version(channel, codec.dialect).sources
-        return ", ".join(dict.fromkeys(own.label for own in sources.values())), None
+            return "", None, False
+        version = definitions.version(channel, codec.dialect)
+        labels = (version.sources[own].label for own in version.not_standard or version.sources)
+        return ", ".join(dict.fromkeys(labels)), None, version.is_on_trial
     except NotFoundError as error:
         known = well_known(error.lacking[0].partition("/")[0])
-        return str(known or ""), str(error)
+        return str(known or ""), str(error), False
     except UnreadableError as error:
-        return "", str(error)
+        return "", str(error), False
 
 
 class Fetcher:
@@ -73,6 +78,16 @@ class Fetcher:
 
     def fetch_for(self, bag: Bag) -> None:
         """The user's own repositories, and then those of all that the bag still lacks."""
+        before = {own.type: own for own in lacking_types(bag, self._config) if not own.problem}
+        self._fetch_all(bag)
+        after = (own for own in lacking_types(bag, self._config) if own.type in before)
+        if changed := [own.type for own in after if own.where != before[own.type].where]:
+            log.warning(
+                "%s had another definition; tables that were made with it need convert --overwrite",
+                some_of(changed),
+            )
+
+    def _fetch_all(self, bag: Bag) -> None:
         definitions = bag_definitions(bag, self._config, Path())
         dialects = {codec_for(channel).dialect for channel in bag.contents.counts}
         for distro in {own.distro or definitions.distro or "" for own in dialects if own}:
@@ -85,7 +100,7 @@ class Fetcher:
                 if listed := self._index(distro).repository_of(package):
                     self._choose(bag, distro, listed, is_preferred=False)
                 else:
-                    log.warning("no repository is known for %s; give it with --from", package)
+                    log.warning("ROS's index has no %s, so only --from can bring it", package)
 
     def _wanted(self, bag: Bag) -> Iterator[tuple[str, str]]:
         """The distro and the name of each package that may make a topic readable."""

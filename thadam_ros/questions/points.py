@@ -23,6 +23,7 @@ from thadam_ros.model.arrays import (
     offsets_of,
     owners_of,
     ranks_of,
+    to_numpy,
 )
 from thadam_ros.model.columns import TIMESTAMP
 from thadam_ros.model.errors import UsageError, unread
@@ -43,6 +44,7 @@ log = logging.getLogger(__name__)
 MESSAGE_TIMES = ["_log_time", "_publish_time", "_header_time"]
 _CLOUD_COLUMNS = ("height", "width", "point_step", "row_step", "is_bigendian")
 _SCAN_COLUMNS = ("angle_min", "angle_increment", "range_min", "range_max", "ranges")
+_FOXGLOVE_SCAN_COLUMNS = ("start_angle", "end_angle", "ranges")
 ENVELOPE = (*MESSAGE_TIMES, "_recording", "_run", "cloud")
 """The columns that say which message a point is from."""
 _DATATYPES = dict(enumerate(("i1", "u1", "i2", "u2", "i4", "u4", "f4", "f8", "i8", "u8", "?"), 1))
@@ -67,8 +69,8 @@ class _Reader(NamedTuple):
 
 
 def is_scan(columns: Collection[str]) -> bool:
-    """Whether these are the columns of a LaserScan."""
-    return set(columns) >= set(_SCAN_COLUMNS)
+    """Whether these are the columns of a LaserScan, of ROS or of Foxglove."""
+    return set(columns) >= set(_SCAN_COLUMNS) or set(columns) >= set(_FOXGLOVE_SCAN_COLUMNS)
 
 
 def is_cloud(columns: Collection[str]) -> bool:
@@ -127,10 +129,40 @@ def _numbered(
         counts[part.recording] += len(part.rows)
 
 
+class _OwnPose:
+    """Foxglove's points are relative to a pose in their frame, which may be left unset."""
+
+    def __init__(self, table: StoredTable) -> None:
+        self.columns = TableShape(table.schema).find(holds_numbers, *_FOXGLOVE_POSE)
+
+    def of(self, rows: pa.RecordBatch) -> Array | None:
+        """A column for each row, unless none of them moves its points."""
+        poses = np.array([to_numpy(rows[name]) for name in self.columns], float)
+        if not poses[:6].any():
+            return None
+        poses[6, ~poses[3:].any(axis=0)] = 1
+        poses[3:] /= np.linalg.norm(poses[3:], axis=0)
+        return poses
+
+    def applied(self, rows: pa.RecordBatch, owners: Ints, points: NamedArrays) -> NamedArrays:
+        """Some rows' points in their frame."""
+        poses = self.of(rows)
+        return points if poses is None else moved(points, poses, owners)
+
+
 def _scan_reader(table: StoredTable) -> _Reader:
     """A beam with no valid range gives no point."""
     validity = Validity(table.schema, ["ranges"])
     has_intensities = "intensities" in table.schema.names
+    is_foxglove = "start_angle" in table.schema.names
+    pose = _OwnPose(table)
+
+    def steps(scans: pa.RecordBatch) -> tuple[Array, Array]:
+        """Each scan's first angle, and the angle between two beams."""
+        if not is_foxglove:
+            return floats_of(scans["angle_min"]), floats_of(scans["angle_increment"])
+        first, last = floats_of(scans["start_angle"]), floats_of(scans["end_angle"])
+        return first, (last - first) / np.maximum(list_lengths(scans["ranges"]) - 1, 1)
 
     def points(rows: pa.RecordBatch, _: Ints) -> Iterator[tuple[Ints, NamedArrays]]:
         step = max(_POINTS_AT_ONCE // max(int(list_lengths(rows["ranges"]).max()), 1), 1)
@@ -141,20 +173,19 @@ def _scan_reader(table: StoredTable) -> _Reader:
             is_point = np.isfinite(ranges)
             owners = owners_of(counts)[is_point]
             beams = ranks_of(counts)[is_point]
-            angles = (
-                floats_of(scans["angle_min"])[owners]
-                + beams * floats_of(scans["angle_increment"])[owners]
-            )
+            first, between = steps(scans)
+            angles = first[owners] + beams * between[owners]
             axes = {"x": np.cos(angles), "y": np.sin(angles), "z": np.zeros(len(angles))}
             values = {name: pa.array(own * ranges[is_point]) for name, own in axes.items()}
             if has_intensities:
                 lengths = list_lengths(scans["intensities"])
                 places = nullable(offsets_of(lengths)[owners] + beams, (lengths != counts)[owners])
                 values["intensity"] = scans["intensities"].flatten().take(places)
-            yield owners + start, values
+            yield owners + start, pose.applied(scans, owners, values)
 
     names = ["x", "y", "z", *["intensity"] * has_intensities]
-    columns = [*_SCAN_COLUMNS, *validity.columns, *["intensities"] * has_intensities]
+    own = [*_FOXGLOVE_SCAN_COLUMNS, *pose.columns] if is_foxglove else _SCAN_COLUMNS
+    columns = [*own, *validity.columns, *["intensities"] * has_intensities]
     return _Reader(columns, dict.fromkeys(names, pa.float32()), points)
 
 
@@ -179,8 +210,7 @@ class _Clouds:
             raise UsageError(
                 f"{table.name} lacks some of the columns under `fields`; keep them all"
             )
-        self._pose = TableShape(table.schema).find(holds_numbers, *_FOXGLOVE_POSE)
-        sizes = ["point_stride", *self._pose] if self._is_foxglove else _CLOUD_COLUMNS
+        sizes = ["point_stride"] if self._is_foxglove else _CLOUD_COLUMNS
         self.columns = [*self.described, *sizes, "data"]
 
     def fields(self, row: dict[str, Any]) -> list[list[Any]]:
@@ -201,20 +231,15 @@ class _Clouds:
         sizes = (1, size and size // stride, stride, size, False)
         return row | dict(zip(_CLOUD_COLUMNS, sizes, strict=True))
 
-    def in_frame(self, row: dict[str, Any], points: NamedArrays) -> NamedArrays:
-        """Foxglove's points are relative to a pose in their frame, which may be left unset."""
-        pose = np.array([row.get(name) or 0.0 for name in self._pose]).reshape(-1, 1)
-        if not pose[:6].any():
-            return points
-        pose[3:] = pose[3:] / np.linalg.norm(pose[3:]) if pose[3:].any() else [[0], [0], [0], [1]]
-        return moved(points, pose, np.zeros(1, np.int64))
-
 
 def _cloud_reader(source: Source, table: StoredTable, for_text: bool) -> _Reader:
     clouds = _Clouds(table)
     fields_of = partial(_fields, for_text=for_text)
     found: dict[str, tuple[np.dtype[Any], bool]] = {}
-    for part in source.selected_runs(table, clouds.described):
+    pose = _OwnPose(table)
+    is_posed = False
+    for part in source.selected_runs(table, [*clouds.described, *pose.columns]):
+        is_posed |= pose.of(part.rows) is not None
         for cloud in part.rows.select(clouds.described).to_pylist():
             for field in fields_of(*clouds.fields(cloud)):
                 dtype, is_list = found.get(field.name, (field.dtype, False))
@@ -222,6 +247,8 @@ def _cloud_reader(source: Source, table: StoredTable, for_text: bool) -> _Reader
                     np.promote_types(dtype, field.dtype),
                     is_list or field.length > 1,
                 )
+    for axis in "xyz" if is_posed else ():
+        found[axis] = np.promote_types(found.get(axis, ("f4",))[0], "f4"), False
     types = {name: pa.from_numpy_dtype(dtype) for name, (dtype, _) in found.items()}
     types = {name: pa.list_(kind) if found[name][1] else kind for name, kind in types.items()}
 
@@ -242,10 +269,16 @@ def _cloud_reader(source: Source, table: StoredTable, for_text: bool) -> _Reader
                 leave_out(f"cloud {number} is left out: {error}")
                 continue
             if values:
+                values |= {
+                    own: np.zeros((count, 1)) for own in "xyz" if is_posed and own not in values
+                }
                 columns = {n: _column(values.get(n), kind, count) for n, kind in types.items()}
-                yield np.full(count, row), clouds.in_frame(cloud, columns)
+                yield (
+                    np.full(count, row),
+                    pose.applied(rows.slice(row, 1), np.zeros(1, np.int64), columns),
+                )
 
-    return _Reader(clouds.columns, types, points)
+    return _Reader([*clouds.columns, *pose.columns], types, points)
 
 
 def _fields(

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from thadam_ros.checks.judging import Judge
 from thadam_ros.checks.topics import TopicChecks
 from thadam_ros.config.expect import Rules
+from thadam_ros.messages.codecs import codec_for
 from thadam_ros.model.columns import FieldType
 from thadam_ros.model.errors import UsageError
 from thadam_ros.model.findings import Finding, counted, format_rate, format_span, some_of
@@ -70,7 +71,8 @@ def describe(source: Source, rules: Rules) -> Side:
     bag = source.bag_of(info)
     types: dict[str, set[str]] = {}
     for channel in bag.contents.counts if bag else ():
-        types.setdefault(channel.topic, set()).add(channel.type_name or channel.encoding)
+        name = channel.type_name and codec_for(channel).type_name(channel)
+        types.setdefault(channel.topic, set()).add(name or channel.encoding)
     topics = {
         topic: {
             "type": " and ".join(sorted(types.get(topic, ()))) or None,

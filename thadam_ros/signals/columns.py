@@ -7,10 +7,14 @@ from collections.abc import Sequence
 from thadam_ros.model.errors import nearest, suggest
 from thadam_ros.signals.syntax import Signal
 
+_MATRICES = frozenset("dkrpDKRP")
+"""Those of a camera's calibration, which only ROS 2 writes in lower case."""
+
 
 def column_named(names: Sequence[str], dotted: str) -> str | None:
     """The column with this name, which a portable table spells with underscores."""
-    return next((name for name in (dotted, dotted.replace(".", "_")) if name in names), None)
+    other = dotted.swapcase() if dotted in _MATRICES else dotted.replace(".", "_")
+    return next((name for name in (dotted, other) if name in names), None)
 
 
 def members_at(names: Sequence[str], path: Sequence[str]) -> dict[str, str]:

@@ -26,7 +26,10 @@ _TURNS_SHARE = 0.1
 
 def labels_in(column: pa.Array) -> pa.Array:
     """Each row's text in a column. A list of names is known by its first."""
-    return element_at(column, 0).fill_null("") if pa.types.is_list(column.type) else column
+    if not pa.types.is_list(column.type):
+        return column
+    first = element_at(column, 0)
+    return (first if first.type == pa.binary() else first.cast(pa.string())).fill_null("")
 
 
 def names_own_status(signal: Signal) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pyarrow as pa
@@ -46,7 +47,8 @@ def element_at(lists: pa.Array, index: Ints | int) -> pa.Array:
 
 def distinct_names(keys: pa.Array) -> pa.Array:
     """All that some lists of names have."""
-    return (keys.dictionary if pa.types.is_dictionary(keys.type) else keys).flatten().unique()
+    lists = keys.dictionary if pa.types.is_dictionary(keys.type) else keys
+    return lists.flatten().unique().cast(pa.string())
 
 
 def names_signal(signal: Signal, schema: pa.Schema) -> Signal | None:
@@ -92,7 +94,7 @@ class Picks:
                 keys = rows[self.key_lists[level]]
                 for earlier in indexes[: FieldType.of(keys.type).depth - 1]:
                     keys = element_at(keys, earlier)
-                if pick.place is None:
+                if pick.place is None or not _holds_text(keys.type):  # A number is then a key.
                     index = self._by_key(pick, keys, kept)
                 else:
                     index = _by_first_name(pick.place, keys, lists, kept, names, str(level))
@@ -108,6 +110,12 @@ class Picks:
             )
         kept &= places >= 0
         return places
+
+
+def _holds_text(kind: pa.DataType) -> bool:
+    while pa.types.is_list(kind) or pa.types.is_dictionary(kind):
+        kind = kind.value_type
+    return bool(pa.types.is_string(kind))
 
 
 def _by_first_name(
@@ -139,11 +147,12 @@ def _key_lists_by_level(signal: Signal, schema: pa.Schema) -> dict[int, str]:
     path = [word.text for word in signal.path]
     depths = {field.name: FieldType.of(field.type).depth for field in schema}
     by_depth: dict[int, tuple[str, int]] = {}
-    for length in range(len(path), -1, -1):
-        for key in _KEY_LISTS:
-            name = column_named(schema.names, ".".join([*path[:length], key]))
-            if name and depths[name]:
-                by_depth.setdefault(depths[name], (name, length))
+    # A map's keys come before any names that its values have.
+    of_maps = [(length, "key") for length, part in enumerate(path) if part == "value"]
+    for length, key in (*reversed(of_maps), *product(range(len(path), -1, -1), _KEY_LISTS)):
+        name = column_named(schema.names, ".".join([*path[:length], key]))
+        if name and depths[name] and (key == "key" or _holds_text(schema.field(name).type)):
+            by_depth.setdefault(depths[name], (name, length))
 
     levels = {depth - 1: name for depth, (name, _) in by_depth.items()}
     if list(by_depth) == [1]:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from thadam_ros.model.arrays import Array, floats_of
 from thadam_ros.model.columns import INDEX_FIELD_ID, field_id
 from thadam_ros.model.levels import FOXGLOVE_LOG_LEVELS, LOG_LEVELS, ROS1_LOG_LEVELS
-from thadam_ros.model.topics import PARAMETERS_TOPIC
+from thadam_ros.model.topics import PARAMETERS_TOPIC, is_tf_topic
 from thadam_ros.signals.calls import holds_numbers
 from thadam_ros.signals.columns import column_named
 from thadam_ros.timing.gaps import Cadence
@@ -28,6 +28,7 @@ POSE_COLUMNS = (
     *(f"translation.{axis}" for axis in "xyz"),
     *(f"rotation.{axis}" for axis in "xyzw"),
 )
+_OF_A_HEADER = {"header.seq", "header.frame_id"}
 _POSITIONS = ("pose.pose.position", "pose.position")
 _MAY_BE_NAN = {
     ("min_range", "range"): ("range", "min_range", "max_range", "variance"),
@@ -81,6 +82,9 @@ class TableShape:
         self.frame = self.find(text, "header.frame_id")
         if not self.frame and self.find(pa.types.is_timestamp, "timestamp"):  # Foxglove's header
             self.frame = self.find(text, "parent_frame_id") or self.find(text, "frame_id")
+        others = {name for name in self._types if name.startswith("header.")} - _OF_A_HEADER
+        self.has_stamp = bool(self.frame and ("header.stamp" in self._types or not others))
+        """Whether it has the header of ROS or of Foxglove, and not one of its own."""
         self.child = self.find(text, "child_frame_id")
         self.joints = self.find(_is_text_list, "name") and self.find(_is_list, "name", "position")
         has_level = self.find(holds_numbers, "level")
@@ -151,6 +155,15 @@ class TableShape:
         """Those of `measured` that do not come to rest at 0."""
         signs = ("linear_acceleration.z", "magnetic_field.z", "fluid_pressure", "latitude")
         return {name for sign in signs for name in self.find(_is_any, sign)} & {*self.measured}
+
+    def is_tf(self, topic: str) -> bool:
+        """Whether a topic of this shape has transforms, which are judged edge by edge."""
+        return is_tf_topic(topic) or self.is_foxglove_transform
+
+    @property
+    def tf_layout(self) -> tuple[bool, bool]:
+        """Two tables of a topic's transforms that differ in this have different messages."""
+        return self.is_foxglove_transform, self.is_exploded
 
     def levels(self, recorded: Array) -> Array:
         """A log's levels as ROS 2 numbers them. Those of diagnostics are the same everywhere."""

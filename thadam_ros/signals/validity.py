@@ -152,6 +152,6 @@ def _fits(rule: _Rule, schema: pa.Schema, target: str, inputs: Sequence[str]) ->
     """A pipeline may have given the same names other shapes, or other units."""
     fields = [schema.field(name) for name in inputs]
     depths = [FieldType.of(own.type).depth for own in fields]
-    wanted = [int(name == "k" or name.endswith("_covariance")) for name in inputs]
+    wanted = [int(name.lower() == "k" or name.endswith("_covariance")) for name in inputs]
     units = {unit_of(own) or "m" for own in (schema.field(target), *fields)}
     return depths == wanted and (len(units) == 1 or not rule.compares_units)

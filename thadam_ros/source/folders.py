@@ -16,8 +16,9 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from thadam_ros.bags.bag import Bag, bags_of_splits, find_bags
+from thadam_ros.bags.bag import Bag
 from thadam_ros.bags.discovery import BagFiles, find_by_name, identify
+from thadam_ros.bags.recordings import bags_of_splits, find_bags
 from thadam_ros.conversion.identity import BagIdentity, RecordingIndex
 from thadam_ros.model.columns import FIRST_FIELD_ID, field_id, unit_of
 from thadam_ros.model.errors import Problem, UsageError

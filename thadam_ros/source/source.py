@@ -16,9 +16,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from thadam_ros.bags.bag import Bag, bag_still_at
+from thadam_ros.bags.bag import Bag
 from thadam_ros.bags.copies import keeping_copies
 from thadam_ros.bags.discovery import BagFiles
+from thadam_ros.bags.recordings import bag_still_at
 from thadam_ros.bags.survey import timeline_of_bag
 from thadam_ros.config.sources import BagConfig
 from thadam_ros.conversion.generated import convert_to_scratch

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from thadam_ros.bags.bag import Bag, find_bags
+from thadam_ros.bags.bag import Bag
 from thadam_ros.bags.discovery import identify
+from thadam_ros.bags.recordings import find_bags
 from thadam_ros.model.errors import ThadamError, UsageError, suggest
 from thadam_ros.store.reader import RecordingInfo
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import takewhile
 
@@ -12,15 +13,17 @@ import pyarrow as pa
 from thadam_ros.config.tables import TablePlan
 from thadam_ros.datasets.dataset import REASONS, Dataset, DatasetContext
 from thadam_ros.datasets.event_ids import Deduplicator
+from thadam_ros.messages.codecs import codec_for
 from thadam_ros.model.arrays import concat_rows, from_ipc, to_ipc
 from thadam_ros.model.batch import MessageBatch
 from thadam_ros.model.constants import Constants
 from thadam_ros.model.counts import Rejects, TableCounts
-from thadam_ros.model.errors import NOT_THE_INPUTS_FAULT, UsageError
+from thadam_ros.model.errors import NOT_THE_INPUTS_FAULT, UnreadableError, UsageError
 from thadam_ros.store.quarantine import find_payloads, reject_rows
 from thadam_ros.transforms.base import Holds, Step, StepContext
 from thadam_ros.transforms.plugin import StepRaisedError
 
+_PIECE_VALUES = 2**22
 _JSON_PIECE_BYTES = 2**20
 """Parsed JSON takes ten times its text, so a batch of it is parsed this much at a time."""
 MAX_FAILED_ROWS = 100
@@ -104,7 +107,7 @@ class TableProcessor:
     def process(self, batch: MessageBatch) -> Iterator[ProcessedBatch]:
         """What the table's next messages give. All of it must be taken before any other call."""
         is_json = self._plan.dataset.options.decode == "json"
-        for piece in batch.pieces(_JSON_PIECE_BYTES) if is_json else self.dataset.pieces(batch):
+        for piece in batch.pieces(_JSON_PIECE_BYTES) if is_json else _pieces(batch):
             rows, rejects = self.dataset.process(piece, self.counts)
             trip = _Pass(StepContext(self.counts, rejects, self.facts), self._new_context())
             self._pass_on(rows, 0, trip)
@@ -241,3 +244,16 @@ def _apply_or_undo(step: Step, rows: pa.RecordBatch, context: StepContext) -> pa
     for name in _STEP_COUNTS:
         setattr(context.counts, name, getattr(context.counts, name) + getattr(trial.counts, name))
     return result
+
+
+def _pieces(batch: MessageBatch) -> Iterator[MessageBatch]:
+    """A batch in parts, if a few bytes of its encoding can stand for a great many values."""
+    most = len(batch)
+    for channel in (batch.channels[index] for index in batch.counts()):
+        with suppress(UnreadableError):
+            if values := codec_for(channel).unsent_values(channel):
+                most = min(most, _PIECE_VALUES // values)
+    if most == len(batch):
+        yield batch
+    else:
+        yield from (batch.take(slice(at, at + most)) for at in range(0, len(batch), most))

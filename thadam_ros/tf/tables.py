@@ -5,7 +5,7 @@ Foxglove's may be on any topic, and none is marked as static: each holds until t
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -25,11 +25,11 @@ _IDENTITY = dict.fromkeys(POSE_COLUMNS, 0.0) | {"rotation.w": 1.0}
 
 
 class _Feed(NamedTuple):
-    """One topic's tables, each with its names for the `_NAMES`."""
+    """The tables of one kind of message on a topic, each with its names for the `_NAMES`."""
 
     topic: str
-    tables: list[tuple[StoredTable, list[str]]]
     is_foxglove: bool
+    tables: list[tuple[StoredTable, list[str]]]
 
 
 class Transforms:
@@ -41,22 +41,24 @@ class Transforms:
         if tuple(topics) == tf_topics(None):
             tables = (own for own in source.tables if TableShape(own.schema).is_foxglove_transform)
             topics |= {t: None for own in tables for t in own.first_topics if may_join_root_tf(t)}
-        self._feeds = list(map(self._feed, topics))
-        self._changing = {key for feed in self._feeds for key in self._changing_in(feed)}
+        self._feeds = [feed for topic in topics for feed in self._feeds_of(topic)]
+        self._changing = set(self._find_changing())
 
-    def _feed(self, topic: str) -> _Feed:
+    def _feeds_of(self, topic: str) -> Iterable[_Feed]:
         holders = [table for table in self._source.tables if topic in table.first_topics]
-        shapes = [(table, TableShape(table.schema)) for table in holders]
-        whole = [
-            (table, [*shape.frame, *shape.child, *shape.transform, "_header_time"])
-            for table, shape in shapes
-            if shape.frame and shape.child and shape.transform
-        ]
-        if holders and not whole:
+        feeds: dict[object, _Feed] = {}
+        for table, shape in ((own, TableShape(own.schema)) for own in holders):
+            if shape.frame and shape.child and shape.transform:
+                feed = feeds.setdefault(
+                    shape.tf_layout, _Feed(topic, shape.is_foxglove_transform, [])
+                )
+                names = [*shape.frame, *shape.child, *shape.transform, "_header_time"]
+                feed.tables.append((table, names))
+        if holders and not feeds:
             raise UsageError(
                 f"{holders[0].name} lacks some of a transform's columns; keep them all"
             )
-        return _Feed(topic, whole, any(shape.is_foxglove_transform for _, shape in shapes))
+        return feeds.values()
 
     def parts(self, are_static: bool) -> Iterator[RunRows]:
         """The static ones, or the others."""
@@ -73,10 +75,10 @@ class Transforms:
             static[rows] |= (part.recording, child) not in self._changing
         return static
 
-    def _changing_in(self, feed: _Feed) -> Iterator[tuple[str, str]]:
+    def _find_changing(self) -> Iterator[tuple[str, str]]:
         """The recording and the child of each of Foxglove's transforms that has several values."""
         firsts: dict[tuple[str, str], tuple[str, bytes]] = {}
-        for part in self._read(feed) if feed.is_foxglove else ():
+        for part in (own for feed in self._feeds if feed.is_foxglove for own in self._read(feed)):
             poses = np.stack([floats_of(part.rows[name]) for name in POSE_COLUMNS], axis=1)
             for (parent, child), rows in group_rows(part.rows, ["parent", "child"]):
                 own = poses[rows]

@@ -95,7 +95,11 @@ def draft_config(source: Source) -> str:
 
 def _topic_of(source: Source, table: StoredTable) -> Iterator[_Topic]:
     names = table.schema.names
-    has_data = "data" in names and not holds_images(names) and "point_step" not in names
+    has_data = (
+        "data" in names
+        and not holds_images(names)
+        and not {"point_step", "point_stride"} & {*names}
+    )
     if first := next(source.runs(table, ["data"] * has_data), None):
         steps = np.diff(np.unique(first.steady_times))
         # The median of single steps is far off for messages that arrive in pairs.

@@ -8,21 +8,24 @@ from __future__ import annotations
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
 from operator import attrgetter, itemgetter
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from thadam_ros.bags.split import BATCH_BYTES
-from thadam_ros.messages.codecs import TYPED, decoder_for, has_type
+from thadam_ros.messages.codecs import TYPED, codec_for, has_type
 from thadam_ros.messages.definitions import standard_definitions
-from thadam_ros.messages.types import TF_MESSAGE
-from thadam_ros.model.arrays import owners_of, to_numpy
+from thadam_ros.messages.types import FOXGLOVE_TRANSFORMS, TF_MESSAGE
+from thadam_ros.messages.view import NoSuchPathError
+from thadam_ros.model.arrays import Ints, owners_of, to_numpy
 from thadam_ros.model.batch import START, Channel, Message, MessageBatch
 from thadam_ros.model.columns import FieldType
+from thadam_ros.model.errors import UnreadableError
 from thadam_ros.model.recent import remember
 from thadam_ros.model.times import TimeFormat
 from thadam_ros.model.topics import is_static_tf
@@ -43,6 +46,11 @@ def is_latched(channel: Channel) -> bool:
     return channel.is_latched or is_static_tf(channel.topic)
 
 
+def is_carried(channel: Channel) -> bool:
+    """Whether a part of a bag begins with earlier messages. Foxglove's transforms hold as well."""
+    return is_latched(channel) or has_type(channel, *FOXGLOVE_TRANSFORMS)
+
+
 def kept_count(payload: bytes) -> int:
     """How many messages of a latched topic are kept, once this one has come. It always is."""
     return min(max(_BYTES_PER_TOPIC // max(len(payload), 1), 1), MAX_MESSAGES)
@@ -58,10 +66,11 @@ class LatchedMessages:
     def add(self, batch: MessageBatch) -> None:
         """Take in the latched ones among the next messages."""
         for index in batch.counts():
-            if is_latched(batch.channels[index]):
+            if is_carried(channel := batch.channels[index]):
                 own = batch.keep(batch.channel == index)
-                rows = {*_last_different(own), *(row for _, row in last_rows(own))}
-                self.extend(own.take(np.array(sorted(rows))).messages())
+                rows = {row for _, row in last_rows(own)}
+                rows.update(_last_different(own) if is_latched(channel) else ())
+                self.extend(own.take(np.array(sorted(rows), np.int64)).messages())
 
     def extend(self, messages: Iterable[Message]) -> None:
         """Take in latched messages. One that is heard again after a restart counts once."""
@@ -81,7 +90,7 @@ class _LastMessages:
         self._by_frame: dict[str, Message] = {}
 
     def extend(self, channel: Channel, messages: Sequence[Message]) -> None:
-        for own in messages:
+        for own in messages if is_latched(channel) else ():
             remember(self._by_payload, [(own.payload, own)], kept_count(own.payload))
         if has_transforms(channel):
             zeros = [0] * len(messages)
@@ -161,18 +170,30 @@ def last_rows(batch: MessageBatch) -> list[tuple[str, int]]:
     """Each child frame in one channel's batch, and the last row that places it, in row order."""
     if not len(batch) or not has_transforms(channel := batch.channels[batch.channel[0]]):
         return []
-    standard = Channel("", TF_MESSAGE, channel.encoding)
     found: list[tuple[str, int]] = []
-    for rows, view in decoder_for(standard, TYPED, standard_definitions())(batch).views:
-        counts, transforms, _ = view.explode(("transforms",))
-        frames = transforms.read(("child_frame_id",), FieldType("str"), TimeFormat()).values
+    for rows, frames in _child_frames(channel, batch):
         coded = frames.dictionary_encode()
         last = np.zeros(len(coded.dictionary), np.int64)
-        np.maximum.at(last, to_numpy(coded.indices), rows[owners_of(counts)])
+        np.maximum.at(last, to_numpy(coded.indices), rows)
         found += zip(coded.dictionary.to_pylist(), last.tolist(), strict=True)
     return sorted(found, key=itemgetter(1))[-MAX_FRAMES:]
 
 
+def _child_frames(channel: Channel, batch: MessageBatch) -> Iterator[tuple[Ints, pa.Array]]:
+    """Each transform's row and its child frame. What cannot be decoded has none."""
+    defined = (
+        Channel("", TF_MESSAGE, channel.encoding) if has_type(channel, TF_MESSAGE) else channel
+    )
+    with suppress(UnreadableError, NoSuchPathError):
+        decode = codec_for(channel).decoder(defined, TYPED, standard_definitions())
+        for rows, view in decode(batch).views:
+            counts, transforms = np.ones(len(rows), np.int64), view
+            with suppress(NoSuchPathError):  # Foxglove's FrameTransform is just one.
+                counts, transforms, _ = view.explode(("transforms",))
+            frames = transforms.read(("child_frame_id",), FieldType("str"), TimeFormat()).values
+            yield rows[owners_of(counts)], frames.fill_null("")
+
+
 def has_transforms(channel: Channel) -> bool:
-    """Whether a channel's messages are TF messages."""
-    return has_type(channel, TF_MESSAGE)
+    """Whether a channel's messages are transforms."""
+    return has_type(channel, TF_MESSAGE, *FOXGLOVE_TRANSFORMS)
