@@ -210,6 +210,33 @@ def test_a_wrong_version_that_only_later_elements_show_gives_no_wrong_value(
         )
 
 
+def test_of_a_package_with_releases_of_its_own_the_one_that_fits_is_found(host, tmp_path, thadam):
+    for branch, size, cell in (
+        ("release/1", 32, "volts"),
+        ("release/2", 64, "amps"),
+        ("main", 8, "amps"),
+    ):
+        files = {
+            "Mode": f"uint{size} a\nuint{size} b",
+            "Cell": f"float32 {cell}",
+            "Same": "int32 n",
+        }
+        host("PX4/px4_msgs", branch, {f"msg/{name}.msg": text for name, text in files.items()})
+    sizes = {"Cell": 4, "Same": 4, "Mode": 8}
+    messages = [
+        Message(f"/{k}", f"px4_msgs/msg/{k}", T0, b"\0\1\0\0" + bytes(n)) for k, n in sizes.items()
+    ]
+    bag = db3(tmp_path / "a.db3", messages, distro="humble")
+    assert thadam("definitions", bag, "--fetch")[0] == 0
+    assert "volts" in thadam_ros.read_bag(bag)["/Cell"].schema.names
+    status, out, errors = thadam("definitions", db3(tmp_path / "b.db3", messages[:2]), "--fetch")
+    assert (status, out.count("yes"), "several versions of px4_msgs/msg/Cell" in errors) == (
+        3,
+        1,
+        True,
+    )
+
+
 def test_a_folder_of_the_wrong_version_is_refused_too(host, tmp_path, thadam):
     bag = db3(tmp_path / "a.db3", arms()[1])
     (tmp_path / "hub/robots/arms.git/src/x/msg/Arm.msg").write_text(WRONG["shorter"])

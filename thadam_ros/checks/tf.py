@@ -192,11 +192,13 @@ class TfTree:
             for paced in link.timing.values() if is_timed and not (link.holds or seconds) else ():
                 yield from paced.placed(self._gaps(child, paced.chosen.cadence))
         if len(self.roots) > 1:
+            topics = sorted({feed.topic for feed in self.feeds})
+            topic = topics[0] if topics and self.topic not in topics else self.topic
             message = (
-                f"{self.topic} holds {len(self.roots)} trees that nothing connects, "
+                f"{topic} holds {len(self.roots)} trees that nothing connects, "
                 f"under {', '.join(self.roots[:8])}"
             )
-            yield finding("tf_disconnected", self.topic, message, evidence=_TREE)
+            yield finding("tf_disconnected", topic, message, evidence=_TREE)
         for number, rule in enumerate(self._rules):
             yield from self._by_rule(number, rule, periods, is_timed)
 

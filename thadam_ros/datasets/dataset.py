@@ -353,7 +353,8 @@ class Dataset:
         try:
             return reader.read(view)
         except NoSuchPathError as error:
-            self._context.warn(f"{self._options.id}: {reader.column.name} is null, because {error}")
+            if (name := reader.column.name) != "header.seq":  # Only ROS 1 has that.
+                self._context.warn(f"{self._options.id}: {name} is null, because {error}")
             return reader.nulls(len(view))
 
     def _raw_times(

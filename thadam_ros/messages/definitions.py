@@ -13,10 +13,12 @@ from typing import Protocol
 from thadam_ros.messages.cdr import ENDS_EARLY
 from thadam_ros.messages.dialects import ROS1, ROS2, Dialect
 from thadam_ros.messages.libraries import DISTROS, Library
+from thadam_ros.messages.msg_text import render_bundle
 from thadam_ros.messages.schemas import type_of
 from thadam_ros.messages.types import DefinitionError, MessageType
 from thadam_ros.messages.versions import NotFoundError, Version, Versions
 from thadam_ros.model.batch import Channel, MessageBatch
+from thadam_ros.model.findings import some_of
 
 
 class Recorded(Protocol):
@@ -149,11 +151,13 @@ class _Trial:
         if not left:
             other = disproofs[fitting[0].library]
             raise _wrong(fitting[0], f"{other} from there does not fit its messages")
-        if left[1:] and self._versions.is_for_other_bags(left[0]):
-            raise _WrongVersionError(
-                f"several versions of {type_of(channel)} were fetched for other bags, and fit this",
-                left[0].not_standard,
-            )
+        if (
+            self._versions.is_unchosen(left[0])
+            and len({render_bundle(v.message) for v in left}) > 1
+        ):
+            sources = some_of(list(dict.fromkeys(own.library.label for own in left)))
+            message = f"several versions of {type_of(channel)} fit its messages, from {sources}"
+            raise _WrongVersionError(message, left[0].not_standard)
         return left[0]
 
     def _find_disproofs(self, package: str, encoding: str) -> dict[Library, str]:
@@ -164,9 +168,11 @@ class _Trial:
                 with suppress(DefinitionError):
                     versions = [own for own in self._versions.of(channel) if own.not_standard]
                     fitting = self._fitting(versions, channel) if versions else []
-                    # One that is hidden by another which fits is never used.
-                    for own in versions[: versions.index(fitting[0]) if fitting else None]:
-                        disproofs.setdefault(own.library, own.message.name)
+                    # The user may have put a right one before it, to mend just this type.
+                    tried = versions[: versions.index(fitting[0]) if fitting else None]
+                    for own in (*tried, *filter(self._versions.is_unchosen, versions)):
+                        if own not in fitting:
+                            disproofs.setdefault(own.library, own.message.name)
         return disproofs
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any
@@ -13,12 +14,13 @@ from thadam_ros.messages.libraries import SAFE_NAME, package_in
 from thadam_ros.messages.schemas import MAX_DEFINITION_BYTES
 from thadam_ros.messages.types import INTERFACE_KINDS
 from thadam_ros.model.errors import ThadamError
-from thadam_ros.system.git import Commit, Repository, read_commit
+from thadam_ros.system.git import Commit, Repository, branches, read_commit
 from thadam_ros.system.text import decode_text, read_yaml
 
 log = logging.getLogger(__name__)
 
 _INDEX = Repository("https://github.com/ros/rosdistro.git")
+_MAX_RELEASES = 16
 _MANIFEST = "package.xml"
 _WELL_KNOWN = {
     "ackermann_msgs": "ros-drivers/ackermann_msgs",
@@ -61,17 +63,21 @@ class DistroIndex:
     def __init__(self, distro: str) -> None:
         self._distro = distro
 
-    def repository_of(self, package: str) -> Repository | None:
-        """The one that has a package, with the branch that is for the distro."""
+    def repositories_of(self, package: str) -> list[Repository]:
+        """The one that has a package, with the branch that is for the distro.
+
+        One that no distro releases, as PX4's, has versions of its own, and then all are given.
+        """
         if package in self._packages:
-            return self._packages[package]
+            repository, is_released = self._packages[package]
+            return [repository] if is_released else _with_releases(repository)
         known = well_known(package)
-        others = ("ros1",) if self._distro == ROS1_DISTRO else ("ros2",)
-        usual = (self._distro, f"{self._distro}-devel", *others, "HEAD")
-        return known and known._replace(refs=usual)
+        other = "ros1" if self._distro == ROS1_DISTRO else "ros2"
+        usual = (self._distro, f"{self._distro}-devel", other, "HEAD")
+        return _with_releases(known._replace(refs=usual)) if known else []
 
     @cached_property
-    def _packages(self) -> dict[str, Repository]:
+    def _packages(self) -> dict[str, tuple[Repository, bool]]:
         name = f"{self._distro}/distribution.yaml"
         try:
             files = read_commit(_INDEX, lambda path, _: path == name).files
@@ -84,13 +90,21 @@ class DistroIndex:
         return {}
 
 
-def _listed(repositories: dict[str, Any]) -> Iterator[tuple[str, Repository]]:
+def _with_releases(repository: Repository) -> list[Repository]:
+    names: list[str] = []
+    with suppress(ThadamError):  # Fetching it will say why.
+        names = [own for own in branches(repository) if own.startswith("release/")]
+    return [repository, *(repository._replace(refs=(own,)) for own in names[-_MAX_RELEASES:])]
+
+
+def _listed(repositories: dict[str, Any]) -> Iterator[tuple[str, tuple[Repository, bool]]]:
+    """Each package, with its repository and whether the distro releases it."""
     for name, entry in repositories.items():
         source = entry.get("source") or entry.get("doc") or {}
         if source.get("type") == "git" and source["url"].startswith("https://"):
             repository = Repository(source["url"], (str(source.get("version", "HEAD")),))
             packages = entry.get("release", {}).get("packages", [name])
-            yield from ((package, repository) for package in packages)
+            yield from ((package, (repository, "release" in entry)) for package in packages)
 
 
 def read_definitions(repository: Repository) -> Commit:

@@ -10,7 +10,6 @@ from pathlib import Path
 from thadam_ros.messages.dialects import ROS1, Dialect
 from thadam_ros.messages.fetched import Fetched
 from thadam_ros.messages.libraries import DISTROS, Folders, Library, Standard, Workspace
-from thadam_ros.messages.msg_text import render_bundle
 from thadam_ros.messages.schemas import parse_schema, type_of
 from thadam_ros.messages.types import Declarations, Declared, DefinitionError, MessageType, resolve
 from thadam_ros.model.batch import Channel
@@ -68,8 +67,8 @@ class Versions:
             raise errors[0].with_traceback(None)
         return versions
 
-    def is_for_other_bags(self, version: Version) -> bool:
-        """Whether a part of it was fetched for another bag, so that nothing says it suits this."""
+    def is_unchosen(self, version: Version) -> bool:
+        """Whether a part of it is just in the cache, and was not fetched as the one for this bag."""
         return any(own in self._fetched[1] for own in version.sources.values())
 
     @cached_property
@@ -91,7 +90,7 @@ class Versions:
     def _list(
         self, name: str, schema: bytes, encoding: str
     ) -> tuple[list[Version], list[DefinitionError]]:
-        versions: dict[tuple[str, str], Version] = {}
+        versions: dict[tuple[Library, str], Version] = {}
         errors = []
         try:
             embedded = parse_schema(name, schema, encoding)
@@ -108,7 +107,7 @@ class Versions:
                     continue
                 if not version.sources:
                     return [version], []
-                versions.setdefault((version.hash, render_bundle(version.message)), version)
+                versions.setdefault((version.library, version.hash), version)
             if versions:
                 break
         return list(versions.values()), errors

@@ -97,10 +97,14 @@ class Fetcher:
         while wanted := set(self._wanted(bag)) - asked:
             asked |= wanted
             for distro, package in sorted(wanted):
-                if listed := self._index(distro).repository_of(package):
-                    self._choose(bag, distro, listed, is_preferred=False)
-                else:
+                listed = self._index(distro).repositories_of(package)
+                if not listed:
                     log.warning("ROS's index has no %s, so only --from can bring it", package)
+                elif len(listed) == 1:
+                    self._choose(bag, distro, listed[0], is_preferred=False)
+                else:
+                    for one in listed:  # The messages must say which it is.
+                        self._version(distro, one)
 
     def _wanted(self, bag: Bag) -> Iterator[tuple[str, str]]:
         """The distro and the name of each package that may make a topic readable."""

@@ -48,8 +48,6 @@ class Commit(NamedTuple):
 
 def read_commit(repository: Repository, is_wanted: Callable[[str, int], bool]) -> Commit:
     """Fetch a commit, and read the files that are wanted by path and size. Raises ThadamError."""
-    if not shutil.which("git"):
-        raise ThadamError("fetching needs git; install it")
     with scratch_folder() as folder:
         _git(folder, ["init", "--quiet", "--bare", "--template="])
         ref = _fetch(folder, repository)
@@ -75,20 +73,32 @@ def read_commit(repository: Repository, is_wanted: Callable[[str, int], bool]) -
     return Commit(printable(f"{found} ({commit[:12]})"), files)
 
 
+def branches(repository: Repository) -> list[str]:
+    """The names of them all. Raises ThadamError."""
+    with scratch_folder() as folder:
+        lines = _ask(folder, repository, ["ls-remote", "--heads"]).decode(errors="replace")
+    return [line.partition("refs/heads/")[2] for line in lines.splitlines()]
+
+
 def _fetch(folder: Path, repository: Repository) -> str:
     """Fetch the first of its refs that it has, and return that."""
-    try:
-        *preferred, ref = repository.refs or ["HEAD"]
-        if preferred:
-            heads = _git(folder, ["ls-remote", "--heads", "--", repository.url]).split()
-            ref = next((own for own in preferred if f"refs/heads/{own}".encode() in heads), ref)
-        _git(folder, ["fetch", "--quiet", "--depth=1", "--no-tags", "--", repository.url, ref])
-    except ThadamError as error:
-        raise ThadamError(f"{repository} cannot be fetched: {error}") from None
+    *preferred, ref = repository.refs or ["HEAD"]
+    if preferred:
+        ref = next(filter(branches(repository).__contains__, preferred), ref)
+    _ask(folder, repository, ["fetch", "--quiet", "--depth=1", "--no-tags"], ref)
     return ref
 
 
+def _ask(folder: Path, repository: Repository, command: Sequence[str], *refs: str) -> bytes:
+    try:
+        return _git(folder, [*command, "--", repository.url, *refs])
+    except ThadamError as error:
+        raise ThadamError(f"{repository} cannot be fetched: {error}") from None
+
+
 def _git(folder: Path, arguments: Sequence[str], given: bytes = b"") -> bytes:
+    if not shutil.which("git"):
+        raise ThadamError("fetching needs git; install it")
     done = subprocess.run(
         ["git", f"--git-dir={folder}", *arguments],
         input=given,
