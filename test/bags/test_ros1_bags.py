@@ -168,12 +168,15 @@ def bomb(path, claimed, stored_bytes):
 @pytest.mark.parametrize(
     ("claimed", "words"), [(2**30 + 1, "limit of 1 GiB"), (1000, "stated size"), (2**30, "records")]
 )
-def test_a_chunk_that_inflates_too_far_is_refused_unread(claimed, words, tmp_path, monkeypatch):
+def test_a_chunk_that_inflates_too_far_is_refused_unread(
+    claimed, words, tmp_path, monkeypatch, thadam
+):
     inflated = []
     real_read = bz2.BZ2File.read1
     monkeypatch.setattr(bz2.BZ2File, "read1", lambda s, n: inflated.append(n) or real_read(s, n))
-    found, problems = read(bomb(tmp_path / "a.bag", claimed, bz2.compress(bytes(2**23)) * 256))
-    assert (found, any(words in own for own in problems), sum(inflated) < 2**23) == ([], True, True)
+    bag = bomb(tmp_path / "a.bag", claimed, bz2.compress(bytes(2**23)) * 256)
+    status, _, errors = thadam("convert", bag, "-o", tmp_path / "out")
+    assert (status, words in errors, sum(inflated) < 2**23) == (3, True, True)
 
 
 @pytest.mark.exhaustive

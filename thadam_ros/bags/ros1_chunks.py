@@ -37,11 +37,17 @@ class Loaded(NamedTuple):
     problem: str | None = None
 
 
+def about_chunk(offset: int, what: str) -> str:
+    """The words for a problem of one."""
+    return f"the chunk at byte {offset:,} {what}"
+
+
 class Chunk:
     """The chunk at `offset`. Making one raises MalformedError if there is none."""
 
     def __init__(self, fd: int, offset: int) -> None:
         self._fd = fd
+        self._offset = offset
         self._file_size = os.fstat(fd).st_size
         if offset > self._file_size:
             raise MalformedError
@@ -96,14 +102,14 @@ class Chunk:
         """Inflate it into the room that `reserve` gives, and find its messages there."""
         data = self._inflated(inflater, reserve)
         if isinstance(data, str):
-            return Loaded(Messages.of([]), problem=data)
+            return Loaded(Messages.of([]), problem=about_chunk(self._offset, data))
         messages, is_whole = ros1.find_messages(data, index.offset, define)
         if self._compression == b"none" and self._may_run_into_zeros(data, messages):
             messages, is_whole = Messages(*(own[:-1] for own in messages)), False
         problem = None if is_whole else "has a damaged record, so some of its messages are lost"
         if self.is_cut_short:
             problem = f"is cut short; {len(messages.start):,} of its messages were saved"
-        return Loaded(messages, len(data), problem)
+        return Loaded(messages, len(data), problem and about_chunk(self._offset, problem))
 
     def _inflated(self, inflater: Inflater, reserve: Callable[[int], Array]) -> Array | str:
         """Its content, or what is wrong with it."""

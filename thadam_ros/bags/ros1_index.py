@@ -147,8 +147,8 @@ class Listing:
         """List every chunk. One is inflated only if its own index does not say enough."""
         inflater = Inflater()
         while (offset := self._next_chunk(fd, at)) is not None:
-            if offset > at and len(self.problems) < _MAX_PROBLEMS:
-                self.problems.append(f"bytes {at:,} to {offset:,} are damaged")
+            if offset > at:
+                self._note(f"bytes {at:,} to {offset:,} are damaged")
             chunk = Chunk(fd, offset)
             index = chunk.index()
             at = index.end
@@ -157,9 +157,15 @@ class Listing:
             if not (len(connections) and is_known and self._is_chunk(fd, at)):
                 loaded = chunk.load(index, inflater, _room, self.define)
                 connections, times = loaded.messages.connection, loaded.messages.log_time
-                # A wrong length may have led past later chunks.
-                at = chunk.start if loaded.problem and not self._is_chunk(fd, at) else at
+                if loaded.problem:
+                    self._note(loaded.problem)
+                    # A wrong length may have led past later chunks.
+                    at = at if self._is_chunk(fd, at) else chunk.start
             self.chunks.append(ListedChunk.counted(offset, connections, times))
+
+    def _note(self, problem: str) -> None:
+        if len(self.problems) < _MAX_PROBLEMS:
+            self.problems.append(problem)
 
     def _next_chunk(self, fd: int, at: int) -> int | None:
         if self._is_chunk(fd, at):

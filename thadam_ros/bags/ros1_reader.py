@@ -12,7 +12,7 @@ import numpy as np
 from thadam_ros.bags import ros1_format as ros1
 from thadam_ros.bags.compression import Inflater
 from thadam_ros.bags.frames import FrameBatches, Skip, positions_in, read_around, unread_bytes
-from thadam_ros.bags.ros1_chunks import Chunk, Index
+from thadam_ros.bags.ros1_chunks import Chunk, Index, about_chunk
 from thadam_ros.bags.ros1_format import MalformedError, Messages, Record
 from thadam_ros.bags.ros1_index import ListedChunk, Listing, listing_of
 from thadam_ros.bags.split import SKIPPED_FROM, BagContents, Needs, Part, Report
@@ -91,9 +91,7 @@ class _Scan(FrameBatches[Messages]):
         try:
             chunk = Chunk(self._fd, listed.offset)
         except MalformedError:
-            self._report(
-                f"the chunk at byte {listed.offset:,} is damaged, so its messages are lost"
-            )
+            self._report(about_chunk(listed.offset, "is damaged, so its messages are lost"))
             return
         index = chunk.index()
         count = int(listed.counts["messages"].sum())
@@ -105,10 +103,9 @@ class _Scan(FrameBatches[Messages]):
         messages, size, problem = chunk.load(index, self._inflater, self.reserve, _known)
         if len(messages.start):
             self.keep(frame, messages, size)
-        if len(messages.start) < count:
-            problem = problem or f"has only {len(messages.start):,} of its {count:,} messages"
-        if problem:
-            self._report(f"the chunk at byte {listed.offset:,} {problem}")
+        if problem or len(messages.start) < count:
+            fewer = f"has only {len(messages.start):,} of its {count:,} messages"
+            self._report(problem or about_chunk(listed.offset, fewer))
 
     def _add_times(
         self, frame: int, listed: ListedChunk, index: Index, channels: list[Channel]

@@ -68,7 +68,7 @@ class Versions:
         return versions
 
     def is_unchosen(self, version: Version) -> bool:
-        """Whether a part of it is just in the cache, and was not fetched as the one for this bag."""
+        """Whether a part of it is in the cache, but was not fetched as the one for this bag."""
         return any(own in self._fetched[1] for own in version.sources.values())
 
     @cached_property
