@@ -90,7 +90,8 @@ class _LastMessages:
         self._by_frame: dict[str, Message] = {}
 
     def extend(self, channel: Channel, messages: Sequence[Message]) -> None:
-        for own in messages if is_latched(channel) else ():
+        is_by_frame_alone = is_carried(channel) and not is_latched(channel)
+        for own in () if is_by_frame_alone else messages:
             remember(self._by_payload, [(own.payload, own)], kept_count(own.payload))
         if has_transforms(channel):
             zeros = [0] * len(messages)
