@@ -81,7 +81,10 @@ def test_an_estop_under_the_workload_keeps_its_whole_window(is_killed, robot, th
         assert [at for name, at, _ in kept if name == topic] == times
     tables = thadam_ros.read_bag(incident["bag"])
     margin = SECOND // 5
-    sure = {str(at) for at in frames if start < at < min(end, frames[-1]) - margin}
+    heard_until = kept[-1][
+        1
+    ]  # If the machine stalls at the end, what was sent then is logged later.
+    sure = {str(at) for at in frames if start < at < min(heard_until, frames[-1]) - margin}
     assert sure <= set(tables[CAMERA]["format"].to_pylist())
     assert not list(robot.data.glob("parquet/camera*"))
     if recorder:
