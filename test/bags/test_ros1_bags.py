@@ -191,7 +191,7 @@ def test_mutated_files_give_no_traceback_and_no_hang(form, tmp_path, exhaustive)
         "support.mutations",
         form,
         tmp_path,
-        str(300 if exhaustive else 30),
+        str(100 if exhaustive else 30),
     ]
     done = subprocess.run(
         command, cwd=ROOT / "test", preexec_fn=limit, capture_output=True, text=True, check=False

@@ -126,6 +126,28 @@ def assert_same_from_the_bag(robot, live, thadam):
         assert inner & recorded <= {data for _, _, data in messages_in(two["bag"])}
 
 
+def test_a_new_depth_loses_nothing_of_a_publisher_that_stalls_meanwhile(robot):
+    node = robot.capture(shipped_config())
+    workload = publish(robot, 200)
+    logged(robot, 100, "/imu")
+    deep = {"id": "robot", "kind": "ros2_live"}
+    deep["config"] = {"topics": [{"name": name, "qos": {"depth": 3000}} for name in TABLES]}
+    save(robot.folder / "capture.yaml", shipped_config() | {"sources": [deep]})
+    workload.send_signal(signal.SIGSTOP)
+    assert robot.call("reload").success
+    time.sleep(2.5)
+    workload.send_signal(signal.SIGCONT)
+    time.sleep(9)  # DDS sends again what such a burst has lost, at heartbeats that are 3 s apart.
+    workload.send_signal(signal.SIGUSR1)
+    counts_sent(workload)
+    assert robot.stop(node) == 0
+    for table in TABLES.values():
+        numbers = column(stored(robot.data, table), "_sequence")
+        if None in numbers:
+            pytest.skip("this middleware does not number messages")
+        assert sorted(numbers) == list(range(1, len(numbers) + 1))
+
+
 def test_twenty_reloads_under_the_workload_lose_and_double_nothing(robot):
     node = robot.capture(shipped_config())
     workload = publish(robot, 200)

@@ -39,6 +39,8 @@ _MISMATCHED = (
     "source the same build and restart the node [decode.definition_mismatch]"
 )
 _FILLED = "its queue filled, so messages may have been lost; see its qos depth"
+_LONGEST_OVERLAP_SECONDS = 30.0
+"""How long a subscription waits for one of another depth to take over, if nothing is sent."""
 MAX_DEPTH = 4000
 """Past 5,000 Fast DDS stops queueing and loses the newest messages, not the oldest."""
 MIN_DEPTH = 32
@@ -91,6 +93,8 @@ class TopicCapture:
         self._depth = QueueDepth(qos.depth, is_bulky(channel.type_name))
         self._subscriptions: dict[_Profile, RawSubscription] = {}
         self._unwanted_since: dict[_Profile, float] = {}
+        self._sent: dict[_Profile, tuple[int, int]] = {}
+        """While some are unwanted, when the first and the last message of each one were sent."""
         self._publishers: list[Publisher] = []
         self._repeats = Repeats()
         self._warned = Warnings()
@@ -183,6 +187,9 @@ class TopicCapture:
                     latched += part if profile.latched else ()
                     if len(part) == subscription.depth > 1:
                         self._warn(_FILLED)
+                    if self._unwanted_since:
+                        first, last = (part[end][1]["source_timestamp"] for end in (0, -1))
+                        self._sent[profile] = self._sent.get(profile, (first,))[0], last
             if self._unwanted_since:
                 self._retire()
             messages = self._received(taken, latched) if taken else None
@@ -228,9 +235,23 @@ class TopicCapture:
     def _retire(self) -> None:
         """Called just after a take, so that what is closed is empty."""
         for profile, since in list(self._unwanted_since.items()):
-            if time.monotonic() - since > _OVERLAP_SECONDS:
+            overlap = _OVERLAP_SECONDS if self._is_relieved(profile) else _LONGEST_OVERLAP_SECONDS
+            if time.monotonic() - since > overlap:
                 self._subscriptions.pop(profile).close()
+                self._sent.pop(profile, None)
                 del self._unwanted_since[profile]
+        if not self._unwanted_since:
+            self._sent.clear()
+
+    def _is_relieved(self, old: _Profile) -> bool:
+        """Whether it and its successor have had the same stretch. A slow publisher delays that."""
+        new = old._replace(depth=self._depth.value)
+        if new == old or new not in self._subscriptions:
+            return True
+        if not {old, new} <= self._sent.keys():
+            return False
+        shared = min(self._sent[old][1], self._sent[new][1]) - self._sent[new][0]
+        return shared >= _OVERLAP_SECONDS * SECOND
 
     def _warn(self, what: str) -> None:
         self._warned(f"{self.channel.topic}: {what}")
