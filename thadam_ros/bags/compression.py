@@ -39,9 +39,9 @@ class Inflater:
     def fills(self, compression: str, stored: bytes, out: memoryview) -> bool:
         """Fill `out`, and say whether `stored` ends just there and passes its own checksums."""
         stream = self._open(compression, stored)
-        return _fill(stream, out) == (len(out), True) and _fill(
-            stream, memoryview(bytearray(1))
-        ) == (0, True)
+        if _fill(stream, out) != (len(out), True):
+            return False
+        return _fill(stream, memoryview(bytearray(1))) == (0, True)
 
     def measure(self, compression: str, stored: bytes, limit: int) -> int:
         """The true inflated size, or a little over `limit`, found without keeping any of it."""

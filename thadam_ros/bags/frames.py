@@ -66,6 +66,11 @@ def read_around(fd: int, offset: int, skips: Sequence[Skip], room: Array) -> boo
     )
 
 
+def about_chunk(offset: int, what: str) -> str:
+    """The words for a problem of the chunk at a file's `offset`."""
+    return f"the chunk at byte {offset:,} {what}"
+
+
 def positions_in(frames: Sequence[int], counts: Ints) -> Ints:
     """Those of all the messages of some frames."""
     return np.repeat(np.array(frames, np.int64) << RECORD_BITS, counts) + ranks_of(counts)

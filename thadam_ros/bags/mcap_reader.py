@@ -18,7 +18,7 @@ import numpy as np
 
 from thadam_ros.bags import mcap_format as mcap
 from thadam_ros.bags.compression import MAX_TRUSTED_SIZE, Inflater
-from thadam_ros.bags.frames import read_around, unread_bytes
+from thadam_ros.bags.frames import about_chunk, read_around, unread_bytes
 from thadam_ros.bags.mcap_format import MESSAGE_HEAD, MIN_MESSAGE_LENGTH, RECORD, ChunkHead
 from thadam_ros.bags.mcap_frames import (
     BatchBuilder,
@@ -189,7 +189,7 @@ class McapScan:
             return
         problem = self._load_chunk(fd, chunk, index.offsets, frame, builder)
         if problem:
-            self._report_damage(f"the chunk at byte {chunk_offset:,} {problem}")
+            self._report_damage(about_chunk(chunk_offset, problem))
 
     def _is_needed(self, chunk: ChunkHead, listed: ListedChunk, needs: Needs) -> bool:
         """Whether a chunk may have a wanted channel at a wanted time."""

@@ -38,11 +38,10 @@ def find_bags(path: Path, converted: Collection[Collection[str]] = ()) -> list[B
 
 def find_all_bags(paths: Sequence[Path], converted: Collection[Collection[str]]) -> list[BagFiles]:
     """Those of each path. A ROS 1 bag has no folder to name it by, so its splits stand for it."""
-    joined = {own.path: bag for bag in bags_of_splits(paths, "ros1") for own in bag.files}
+    joined = {bag.path: bag for bag in bags_of_splits(paths, "ros1")}
+    later = {own.path for bag in joined.values() for own in bag.files[1:]}
     found = (bag for path in paths for bag in find_bags(path, converted))
-    return [
-        joined.get(bag.path, bag) for bag in found if joined.get(bag.path, bag).path == bag.path
-    ]
+    return [joined.get(bag.path, bag) for bag in found if bag.path not in later]
 
 
 def bags_of_splits(paths: Sequence[Path], storage: str | None = None) -> list[BagFiles]:
@@ -103,7 +102,8 @@ def _ros1_recordings(singles: list[BagFiles]) -> Iterator[BagFiles]:
     """No file lists the splits of a ROS 1 bag, and people number their runs just like splits."""
     runs = [singles[:1]]
     for earlier, single in pairwise(singles):
-        runs += [] if _goes_on(earlier, single) else [[]]
+        if not _goes_on(earlier, single):
+            runs.append([])
         runs[-1].append(single)
     for first, *others in runs:
         files = tuple(own.files[0] for own in (first, *others))
@@ -113,7 +113,8 @@ def _ros1_recordings(singles: list[BagFiles]) -> Iterator[BagFiles]:
 
 def _goes_on(earlier: BagFiles, later: BagFiles) -> bool:
     """Whether a file begins when a later split of another would, to go by their numbers."""
-    first, second = split_number(earlier.path), split_number(later.path)
+    first = split_number(earlier.path)
+    second = split_number(later.path)
     if first is None or second is None or first >= second:
         return False
     with Bag(earlier) as one, Bag(later) as other:

@@ -11,11 +11,13 @@ import numpy as np
 
 from thadam_ros.bags import ros1_format as ros1
 from thadam_ros.bags.compression import MAX_TRUSTED_SIZE, Inflater
+from thadam_ros.bags.frames import about_chunk
 from thadam_ros.bags.ros1_format import INDEX_ENTRY, MalformedError, Messages, Record
 from thadam_ros.model.arrays import Array, Ints
 from thadam_ros.model.batch import MAX_MESSAGE_BYTES
 
 _COMPRESSIONS = {b"none": "", b"bz2": "bz2", b"lz4": "lz4"}
+_AFTER_A_CHUNK = (ros1.CHUNK, ros1.INDEX, ros1.CHUNK_INFO)
 _MAX_INDEX_BYTES = 256 * 2**20
 _TOO_LARGE = "is larger than the limit of 1 GiB"
 
@@ -37,11 +39,6 @@ class Loaded(NamedTuple):
     problem: str | None = None
 
 
-def about_chunk(offset: int, what: str) -> str:
-    """The words for a problem of one."""
-    return f"the chunk at byte {offset:,} {what}"
-
-
 class Chunk:
     """The chunk at `offset`. Making one raises MalformedError if there is none."""
 
@@ -58,16 +55,10 @@ class Chunk:
         self.size = record.number(b"size")
         self.start = record.start
         # A recorder writes both sizes as it ends the chunk.
-        is_open = record.end == record.start and not self._is_followed_by_a_record()
+        is_open = record.end == record.start and ros1.op_at(fd, record.start) not in _AFTER_A_CHUNK
         self.is_cut_short = is_open or record.end > self._file_size
         self.end = self._file_size if self.is_cut_short else record.end
         self.is_plain = self._compression == b"none" and self.size == record.end - record.start
-
-    def _is_followed_by_a_record(self) -> bool:
-        with suppress(MalformedError):
-            following = Record.at(ros1.reader_of(self._fd), self.start)
-            return following.op in (ros1.CHUNK, ros1.INDEX, ros1.CHUNK_INFO)
-        return False
 
     def index(self) -> Index:
         """As much of it as is there, in the order of the chunk."""
@@ -105,7 +96,8 @@ class Chunk:
             return Loaded(Messages.of([]), problem=about_chunk(self._offset, data))
         messages, is_whole = ros1.find_messages(data, index.offset, define)
         if self._compression == b"none" and self._may_run_into_zeros(data, messages):
-            messages, is_whole = Messages(*(own[:-1] for own in messages)), False
+            messages = Messages(*(own[:-1] for own in messages))
+            is_whole = False
         problem = None if is_whole else "has a damaged record, so some of its messages are lost"
         if self.is_cut_short:
             problem = f"is cut short; {len(messages.start):,} of its messages were saved"

@@ -24,7 +24,6 @@ MESSAGE_HEAD_BYTES = 46
 _MAX_HEADER_BYTES = 2**16
 _USUAL_HEAD_BYTES = 256
 _LENGTH = struct.Struct("<I")
-_TIME = struct.Struct("<II")
 
 Fields = dict[bytes, bytes]
 Read = Callable[[int, int], bytes]
@@ -66,7 +65,7 @@ class Record(NamedTuple):
 
     def time(self, name: bytes) -> int:
         """A field in nanoseconds. Raises MalformedError."""
-        nanoseconds, seconds = divmod(self.number(name, _TIME.size), 2**32)
+        nanoseconds, seconds = divmod(self.number(name, 8), 2**32)
         return seconds * SECOND + nanoseconds
 
 
@@ -87,6 +86,14 @@ def parse_fields(header: bytes) -> Fields:
 def reader_of(fd: int) -> Read:
     """For a file."""
     return lambda size, offset: os.pread(fd, size, offset)
+
+
+def op_at(fd: int, offset: int) -> int | None:
+    """The kind of the record at a file's `offset`, if one is there."""
+    try:
+        return Record.at(reader_of(fd), offset).op
+    except MalformedError:
+        return None
 
 
 def times_of(pairs: Array) -> Ints:
@@ -122,7 +129,9 @@ def find_messages(
     starts = np.append(0, listed.start + listed.size)
     ends = np.append(heads, len(data))
     if (starts > ends).any():
-        listed, starts, ends = Messages.of([]), starts[:1], ends[-1:]
+        listed = Messages.of([])
+        starts = starts[:1]
+        ends = ends[-1:]
     rows: list[tuple[int, int, int, int]] = []
     is_whole = True
     for gap in np.flatnonzero(starts < ends).tolist():
@@ -158,7 +167,8 @@ def _listed_messages(data: Array, index: Ints) -> Messages:
     for name in ("length", "op", "conn_mark", "time_mark"):
         is_usual &= heads[name] == heads[name][0]
     if not is_usual.all():
-        heads, index = heads[is_usual], index[is_usual]
+        heads = heads[is_usual]
+        index = index[is_usual]
     connections, sizes = (heads[name].astype(np.int64) for name in ("conn", "size"))
     return Messages(connections, times_of(heads), index + MESSAGE_HEAD_BYTES, sizes)
 

@@ -86,8 +86,9 @@ class Listing:
             self._connections[id] = ros1_channel(channel, text)
 
     def _read_all(self, fd: int) -> None:
-        magic = os.pread(fd, len(ros1.MAGIC), 0)
-        if older := re.match(rb"#ROS(?:RECORD|LOG|BAG) V(?!2\.0)(\d\.\d)", os.pread(fd, 16, 0)):
+        head = os.pread(fd, 16, 0)
+        magic = head[: len(ros1.MAGIC)]
+        if older := re.match(rb"#ROS(?:RECORD|LOG|BAG) V(?!2\.0)(\d\.\d)", head):
             raise UnreadableError(
                 f"it is a ROS 1 bag of format {older[1].decode()}, and only 2.0 is read; "
                 "upgrade it with rosbag fix"
@@ -111,7 +112,8 @@ class Listing:
         """Those that the index at the end lists. Raises MalformedError unless it is all there."""
         read = ros1.reader_of(fd)
         start = at = header.number(b"index_pos", 8)
-        connections, count = header.number(b"conn_count"), header.number(b"chunk_count")
+        connections = header.number(b"conn_count")
+        count = header.number(b"chunk_count")
         if not header.end <= start <= self._size:
             raise MalformedError
         chunks = {}
@@ -130,18 +132,12 @@ class Listing:
             times = record.time(b"start_time"), record.time(b"end_time")
             chunks[offset] = ListedChunk(offset, *times, np.frombuffer(data, _COUNT))
         used = {id for own in chunks.values() for id in own.counts["connection"].tolist()}
-        is_short = at < self._size and self._is_chunk_info(fd, at)
+        is_short = at < self._size and ros1.op_at(fd, at) == ros1.CHUNK_INFO
         if len(chunks) != count or is_short or not used <= self._connections.keys():
             raise MalformedError
         if not count and start > header.end:
             raise MalformedError
         return [chunks[offset] for offset in sorted(chunks)]
-
-    @staticmethod
-    def _is_chunk_info(fd: int, offset: int) -> bool:
-        with suppress(MalformedError):
-            return Record.at(ros1.reader_of(fd), offset).op == ros1.CHUNK_INFO
-        return False
 
     def _walk(self, fd: int, at: int) -> None:
         """List every chunk. One is inflated only if its own index does not say enough."""
@@ -152,11 +148,13 @@ class Listing:
             chunk = Chunk(fd, offset)
             index = chunk.index()
             at = index.end
-            connections, times = index.connection, index.log_time
+            connections = index.connection
+            times = index.log_time
             is_known = set(np.unique(connections).tolist()) <= self._connections.keys()
             if not (len(connections) and is_known and self._is_chunk(fd, at)):
                 loaded = chunk.load(index, inflater, _room, self.define)
-                connections, times = loaded.messages.connection, loaded.messages.log_time
+                connections = loaded.messages.connection
+                times = loaded.messages.log_time
                 if loaded.problem:
                     self._note(loaded.problem)
                     # A wrong length may have led past later chunks.

@@ -11,8 +11,15 @@ import numpy as np
 
 from thadam_ros.bags import ros1_format as ros1
 from thadam_ros.bags.compression import Inflater
-from thadam_ros.bags.frames import FrameBatches, Skip, positions_in, read_around, unread_bytes
-from thadam_ros.bags.ros1_chunks import Chunk, Index, about_chunk
+from thadam_ros.bags.frames import (
+    FrameBatches,
+    Skip,
+    about_chunk,
+    positions_in,
+    read_around,
+    unread_bytes,
+)
+from thadam_ros.bags.ros1_chunks import Chunk, Index
 from thadam_ros.bags.ros1_format import MalformedError, Messages, Record
 from thadam_ros.bags.ros1_index import ListedChunk, Listing, listing_of
 from thadam_ros.bags.split import SKIPPED_FROM, BagContents, Needs, Part, Report
@@ -144,7 +151,8 @@ class _Scan(FrameBatches[Messages]):
             with suppress(MalformedError):
                 record = Record.at(ros1.reader_of(self._fd), chunk.start + int(index.offset[row]))
                 place = int(self._listing.places(np.array([record.number(b"conn")]))[0])
-                payload, end = record.start - chunk.start, record.end - chunk.start
+                payload = record.start - chunk.start
+                end = record.end - chunk.start
                 if record.op == ros1.MESSAGE and place >= 0 and end <= ends[row]:
                     part = self._needs.part(self._listing.channels[place])
                     yield from filter(None, [Skip.of(part, payload, end)])

@@ -145,7 +145,8 @@ class TfTree:
             ):
                 link = self._seconds.setdefault((child, feed), Link(feed.topic))
             self.feeds.setdefault(feed, set()).add(child)
-            link.topic, link.is_foxglove = feed.topic, shape.is_foxglove_transform
+            link.topic = feed.topic
+            link.is_foxglove = shape.is_foxglove_transform
             self._add_moving(link, log_times, codes, parents, period)
             link.least_stamp = min(link.least_stamp, int(stamps[own].min()))
             link.greatest_stamp = max(link.greatest_stamp, int(stamps[own].max()))
@@ -345,7 +346,8 @@ class TfTree:
 
 def _two_feeds(child: str, one: Link, other: Link) -> Iterator[Finding]:
     """One child on two topics at once, unless one is a copy of the other."""
-    start, end = max(one.first_heard, other.first_heard), min(one.last_heard, other.last_heard)
+    start = max(one.first_heard, other.first_heard)
+    end = min(one.last_heard, other.last_heard)
     if start > end or one.extremes is None or other.extremes is None:
         return
     where = " and ".join(dict.fromkeys((one.topic, other.topic)))

@@ -255,9 +255,9 @@ class DatasetOptions(Options):
         plain["match"].pop("types", None)  # A type that is added changes no earlier row.
         plain["identity"] = list(plain.get("identity", {}).items())
         plain["time"] = self.time.plain()
-        if self.time.attr or (self.decode == "ros2" and self.time.unit == "ns"):
+        if self.time.attr or (self.decode == TYPED and self.time.unit == "ns"):
             plain["time"].pop("unit", None)
-        if self.decode == "ros2":
+        if self.decode == TYPED:
             for entry, field in zip(plain["fields"], self.fields, strict=True):
                 entry["from"] = str(field.pointer)
                 _dots_to_slashes(entry, "from")

@@ -19,6 +19,7 @@ from thadam_ros.generate.proposals import (
     dataset_stem,
     name_part,
 )
+from thadam_ros.messages.codecs import TYPED
 from thadam_ros.model.columns import FIRST_FIELD_ID, FieldType
 from thadam_ros.model.options import checked
 
@@ -125,7 +126,7 @@ def dataset_options(proposal: Proposal) -> DatasetOptions:
 def generated_pipeline(proposals: Sequence[Proposal], **sections: Any) -> Pipeline:
     """The pipeline that a new file for these proposals would give. Its one source is `bag`."""
     ids = DatasetIds([], {})
-    ros_topics = {proposal.topic for proposal in proposals if proposal.decode == "ros2"}
+    ros_topics = {proposal.topic for proposal in proposals if proposal.decode == TYPED}
     data: dict[str, Any] = {"version": 1, "sources": [{"id": "bag", "kind": "rosbag2"}]}
     datasets = []
     steps = []

@@ -31,6 +31,7 @@ from thadam_ros.generate.proposals import (
     tables_in_history,
 )
 from thadam_ros.generate.yaml_edit import YamlEditor, flow
+from thadam_ros.messages.codecs import TYPED
 from thadam_ros.model.columns import FIRST_FIELD_ID
 from thadam_ros.model.errors import UsageError
 
@@ -112,8 +113,8 @@ def add_datasets(
     editor = YamlEditor(_without_records(text))
     past = {table.id: table for table in tables_in_history(history)}
     ids = DatasetIds([*reserved, *(dataset.id for dataset in options.datasets)], past)
-    ros_topics = {dataset.match.topic for dataset in options.datasets if dataset.decode == "ros2"}
-    ros_topics |= {proposal.topic for proposal in proposals if proposal.decode == "ros2"}
+    ros_topics = {dataset.match.topic for dataset in options.datasets if dataset.decode == TYPED}
+    ros_topics |= {proposal.topic for proposal in proposals if proposal.decode == TYPED}
     new_datasets = []
     blocks = []
     steps = []
@@ -222,7 +223,7 @@ def _block(proposal: Proposal, dataset: dict[str, Any]) -> str:
 def _takes(dataset: DatasetOptions, proposal: Proposal) -> bool:
     """Whether a dataset already reads the messages that `proposal` is for."""
     types = dataset.match.types or []
-    if proposal.decode == "ros2" and (types or proposal.type_keys):
+    if proposal.decode == TYPED and (types or proposal.type_keys):
         is_listed = not set(types).isdisjoint(proposal.type_keys)
         return is_listed and dataset.match.accepts(proposal.topic)
     reads_text = dataset.decode == "json" and "std_msgs/msg/String" in proposal.types

@@ -17,6 +17,7 @@ from thadam_ros.datasets.fields import DOMAINS, guess_domains
 from thadam_ros.datasets.options import MAX_FIELDS, DatasetOptions, origin_of
 from thadam_ros.generate.json_shapes import ANY, Shape, json_leaves
 from thadam_ros.generate.sampling import EXPLODED, JOINT_STATE, TopicSample
+from thadam_ros.messages.codecs import TYPED
 from thadam_ros.messages.paths import Leaf, leaves_of
 from thadam_ros.messages.types import BYTES, SEQUENCE, TF_MESSAGE, MessageType, is_bulky
 from thadam_ros.messages.view import HEADER_STAMP, Pointer
@@ -158,7 +159,7 @@ class Proposal:
         """What the pipeline file's record of generated topics knows it by."""
         if self.type_keys:
             return f"{self.topic} as {self.type_keys[0]}"
-        return self.topic if self.decode == "ros2" else f"{self.topic} as JSON"
+        return self.topic if self.decode == TYPED else f"{self.topic} as JSON"
 
     @property
     def fingerprint(self) -> str:

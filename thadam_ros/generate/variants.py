@@ -14,7 +14,7 @@ from thadam_ros.generate.proposals import (
     proposal_for,
 )
 from thadam_ros.generate.sampling import TopicSample
-from thadam_ros.messages.codecs import type_key
+from thadam_ros.messages.codecs import TYPED, type_key
 from thadam_ros.model.errors import Code, Problem
 from thadam_ros.model.topics import check_filter, has_wildcard
 
@@ -119,7 +119,7 @@ def _variants(
     first = _Variant(None, [])
     variants = [first]
     for table in tables:
-        if table.feed and table.feed.types and table.feed.decode == "ros2":
+        if table.feed and table.feed.types and table.feed.decode == TYPED:
             variants.append(_Variant(table, list(table.feed.types)))
         elif first.table is None:
             first.table = table

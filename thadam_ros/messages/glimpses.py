@@ -36,7 +36,8 @@ class FixedStamps:
         """For a /clock, a first transform, or a header that comes first."""
         place = dialect.header_bytes
         if message.name == TF_MESSAGE and (inner := _first_part(message, "transforms", SEQUENCE)):
-            message, place = inner, place + 4
+            message = inner
+            place += 4
         if message.name == CLOCK:
             time = _first_part(message, "clock")
         elif header := _first_part(message, "header"):

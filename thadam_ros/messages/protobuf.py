@@ -31,7 +31,14 @@ from thadam_ros.messages.types import (
     MessageType,
 )
 from thadam_ros.messages.view import HEADER_STAMP, Decoded
-from thadam_ros.model.arrays import Ints, gather_ranges, is_null, list_lengths, make_list
+from thadam_ros.model.arrays import (
+    Ints,
+    concat_rows,
+    gather_ranges,
+    is_null,
+    list_lengths,
+    make_list,
+)
 from thadam_ros.model.batch import MessageBatch
 from thadam_ros.model.errors import ThadamError, UnreadableError
 from thadam_ros.system.process import import_extra
@@ -87,7 +94,7 @@ class Protobuf:
             result.fail(np.array(rows), "decode.invalid_payload", f"the payload is damaged ({why})")
         kept: Ints = np.flatnonzero(is_kept)
         if len(kept):
-            values = (parts[0] if len(parts) == 1 else pa.concat_batches(parts)).to_struct_array()
+            values = concat_rows(parts).to_struct_array()
             if not self.message.members:
                 values = pa.nulls(len(kept), pa.struct([]))
             view = ArrowView(Member("", self.message), (self._finish or _same)(values), STAMPS)
@@ -238,9 +245,12 @@ class _PlainCopy:
             if field.has_default_value and not field.containing_oneof:
                 finish = partial(_with_default, field.default_value)
         elif field.message_type.full_name in above:
-            kind, wire = BYTES, _BYTES
+            kind = BYTES
+            wire = _BYTES
         elif not field.message_type.fields:
-            kind, wire, finish = "bool", _BYTES, _is_there
+            kind = "bool"
+            wire = _BYTES
+            finish = _is_there
         else:
             plain.type_name = f".M{len(self.file.message_type)}"
             kind, finish = self.message(field.message_type, above)

@@ -225,7 +225,8 @@ class _Clouds:
         """A row with the `_CLOUD_COLUMNS`. Raises ValueError."""
         if not self._is_foxglove:
             return row
-        stride, size = row["point_stride"], len(row["data"] or b"")
+        stride = row["point_stride"]
+        size = len(row["data"] or b"")
         if size and (not stride or size % stride):
             raise ValueError(f"{size:,} bytes are not points of {stride:,} bytes")
         sizes = (1, size and size // stride, stride, size, False)

@@ -188,7 +188,8 @@ def _child_frames(channel: Channel, batch: MessageBatch) -> Iterator[tuple[Ints,
     with suppress(UnreadableError, NoSuchPathError):
         decode = codec_for(channel).decoder(defined, TYPED, standard_definitions())
         for rows, view in decode(batch).views:
-            counts, transforms = np.ones(len(rows), np.int64), view
+            counts = np.ones(len(rows), np.int64)
+            transforms = view
             with suppress(NoSuchPathError):  # Foxglove's FrameTransform is just one.
                 counts, transforms, _ = view.explode(("transforms",))
             frames = transforms.read(("child_frame_id",), FieldType("str"), TimeFormat()).values
