@@ -1,7 +1,7 @@
 <?xml version="1.0"?>
 <package format="3">
   <name>thadam_ros</name>
-  <version>0.2.0</version>
+  <version>0.3.0</version>
   <description>Typed, checked, query-ready Parquet from ROS 2 topics and bags</description>
   <maintainer email="maintainers@example.org">thadam_ros maintainers</maintainer>
   <license>Apache-2.0</license>

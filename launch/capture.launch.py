@@ -28,13 +28,13 @@ TEXT_PARAMETERS = {
 }
 SWITCH_PARAMETERS = {
     "with_blobs": "With true, generate datasets for images and the like too, with their bytes.",
-    "start_paused": "With true, record nothing until the service ~/resume is called.",
+    "start_paused": "With true, record nothing until ~/resume is called, after a respawn too.",
     "use_sim_time": "With true, take log times from /clock.",
     "fastdds_repair": "With false, leave Fast DDS's shared-memory ports alone after a crash.",
 }
 OTHER_ARGUMENTS = {
     "params_file": ("", "A YAML file of the node's parameters. The other arguments override it."),
-    "respawn": ("false", "Start the node again if it ends."),
+    "respawn": ("false", "With true, start the node again 2 s after it ends."),
     "namespace": ("", "The node's namespace."),
     "log_level": ("info", "debug, info, warn or error."),
 }

@@ -24,8 +24,8 @@ log = logging.getLogger(__name__)
 
 MAX_LABELLED = 500
 """How many topics, tables, rules, triggers and uploads have series, of each."""
-_MAX_CLIENTS = 8
-_CLIENT_SECONDS = 10
+MAX_CLIENTS = 8
+CLIENT_SECONDS = 10
 _STOP_SECONDS = 0.1
 _FRESH_SECONDS = 0.5
 """However many ask, the text is made no more often than this."""
@@ -39,7 +39,7 @@ class _Metric(NamedTuple):
     about: str
 
 
-_LABELS = {
+LABELS = {
     "levels": "part",
     "topics": "topic",
     "tables": "table",
@@ -47,7 +47,7 @@ _LABELS = {
     "incidents": "trigger",
     "uploads": "sink",
 }
-_METRICS = {
+METRICS = {
     "levels": [_Metric("level", "status_level", "0 for OK, 1 for WARN and 2 for ERROR.")],
     "node": [
         _Metric("paused", "paused", "1 while recording is paused."),
@@ -120,7 +120,7 @@ class Collector:
         figures = health.figures()
         levels = {own.name: {"level": own.level} for own in health.conditions()}
         sections: Mapping[str, Any] = figures | {"levels": levels, "node": {"": figures["node"]}}
-        for section, metrics in _METRICS.items():
+        for section, metrics in METRICS.items():
             yield ("unlisted", section), max(len(sections[section]) - MAX_LABELLED, 0)
             for label, values in islice(sections[section].items(), MAX_LABELLED):
                 known = (own for own in metrics if values.get(own.key) is not None)
@@ -138,8 +138,8 @@ class Collector:
         core = _library(".core")
         about = "How many of a kind have no series, as there are too many."
         families = {"unlisted": core.GaugeMetricFamily("thadam_unlisted", about, labels=["kind"])}
-        for section, metrics in _METRICS.items():
-            labels = [_LABELS[section]] if section in _LABELS else []
+        for section, metrics in METRICS.items():
+            labels = [LABELS[section]] if section in LABELS else []
             for _, name, about in metrics:
                 kind = core.CounterMetricFamily if _is_counter(name) else core.GaugeMetricFamily
                 families[name] = kind(f"thadam_{name}", about, labels=labels)
@@ -167,7 +167,7 @@ class _Server(ThreadingTCPServer):
     def __init__(self, options: MetricsOptions, handler: type[BaseRequestHandler]) -> None:
         self.options = options
         self.address_family = socket.AF_INET6 if ":" in options.address else socket.AF_INET
-        self._places = threading.Semaphore(_MAX_CLIENTS)
+        self._places = threading.Semaphore(MAX_CLIENTS)
         super().__init__((options.address, options.port), handler)
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
@@ -175,7 +175,7 @@ class _Server(ThreadingTCPServer):
 
     def finish_request(self, request: Any, client_address: Any) -> None:
         try:
-            request.settimeout(_CLIENT_SECONDS)
+            request.settimeout(CLIENT_SECONDS)
             with suppress(OSError):
                 super().finish_request(request, client_address)
         finally:

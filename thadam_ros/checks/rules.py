@@ -19,7 +19,7 @@ from thadam_ros.config.file import PipelineFile
 from thadam_ros.config.pipeline import read_pipeline_text
 from thadam_ros.generate.yaml_edit import flow
 from thadam_ros.model.errors import ConfigError, IncompleteError, Mistake
-from thadam_ros.model.findings import BUILT_IN_CODES
+from thadam_ros.model.finding_codes import BUILT_IN_CODES
 from thadam_ros.model.options import AnyPath
 from thadam_ros.model.times import SECOND
 from thadam_ros.source.source import Source

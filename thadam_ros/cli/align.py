@@ -3,6 +3,19 @@
 examples:
   thadam align out --on joint_states --with imu_data odom:linear:50ms -o wide.parquet
   thadam align my_bag --on /odom --with /imu --rate 50 --method linear -o wide.csv
+
+rules:
+  - `linear` needs a sample within the tolerance on each side, and never extrapolates. It blends
+    floats, and lists of floats whose lengths and joint names agree. Columns `x`, `y`, `z` and `w`
+    under one prefix turn as a quaternion (slerp), in lists too. Other columns, and the age, are
+    those of the earlier sample. Between samples in different frames it gives nulls, and it refuses
+    a /tf that has several frames.
+  - Of several samples with one time, `previous` takes the last. Of two that are equally close,
+    `nearest` takes the earlier.
+  - A column for one joint, such as `--joints-by-name` makes, is matched on the rows that have it.
+  - Rows never match across recordings, runs, or the robots that identity levels tell apart. A table
+    with fewer levels than the `--on` table is shared by those robots, and one with more is refused.
+  - An output whose extension is not known gets Parquet.
 """
 
 from __future__ import annotations

@@ -4,6 +4,30 @@ examples:
   thadam check my_bag
   thadam check good_bag --init > rules.yaml
   thadam check bags/ --rules rules.yaml --junit results.xml
+
+rules:
+  - Repeats of one fault on one topic are merged into one finding, which starts at the first.
+  - `--json` prints `passed` and `findings`. Each finding has `code`, `severity`, `recording`,
+    `topic` and `message`, and its `start` and `end` as log times in nanoseconds.
+  - A topic is steady if 90% of its first 50 intervals are within 30% of their median. One that
+    arrives unevenly is steady if that holds for its messages in groups of ten, or for its stamps.
+    That takes 16 messages, or 51 if they have no stamps or are diagnostics. A camera, a scanner, an
+    IMU or a GPS is also steady if it keeps to a beat and misses some of it.
+  - Each run and each node run is judged by itself, in the order of its log times, without its
+    pauses and without time whose files have been deleted. Timing is not judged in its first and
+    last moments, whose length the key `grace` sets.
+  - In a simulation, a topic is judged on log time if its rate is steadier there, or if it does
+    equally well on both clocks and has wall-clock stamps. So is a rule on /clock itself. A sensor
+    that skips ticks evenly, as one of 40 Hz does on ticks of 50 Hz, misses nothing.
+  - A /clock that stops before the end is an `early_end`. It is a warning, since a pause looks the
+    same as a crash, unless simulated stamps go on without it. With no /clock, the same warning is
+    given when every simulated topic stops at once, unless an error is logged then or a sensor with
+    wall-clock stamps goes on.
+  - A rule that cannot be measured fails: a rate on a table whose steps drop rows, `max_latency` if
+    over 1% of the messages have no stamp, `tf` if its frames are ever in separate trees or its
+    edges have no stamps in common, and `never` if its condition is never known or one of its topics
+    has no messages. Only a log, a command or the like may be listed and empty.
+  - If the recording that `--init` is given has errors or late starts, the draft ignores them.
 """
 
 from __future__ import annotations

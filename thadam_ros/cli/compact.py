@@ -2,6 +2,16 @@
 
 example:
   thadam compact ~/.ros/thadam
+
+rules:
+  - The columns' ids and the files' metadata stay as they were too. Only neighbouring files with the
+    same recording, settings and upload state are merged. The result is named after its first part
+    and its last, is as old as its newest part, and is not announced on ~/segments.
+  - A reader that lists a folder sees the old files or the new, and never both, even after a crash.
+    One that has listed the old files fails when it opens them, and must try again.
+  - It takes a file system with hard links that can exchange two folders, such as ext4, XFS or
+    Btrfs. It is refused on others, and for days that lie in a container image's own layers.
+  - Files that `iceberg` has registered are never merged.
 """
 
 from __future__ import annotations

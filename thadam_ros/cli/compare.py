@@ -3,6 +3,20 @@
 examples:
   thadam compare monday_bag tuesday_bag
   thadam compare monday_bag tuesday_bag /odom.twist.twist.linear.x /battery.voltage -o change.html
+
+rules:
+  - To compare two recordings of one folder, name it twice and give `--recording` twice.
+  - It lists each topic that is `new`, `gone` or of another `type`. Where a table's bag is not at
+    hand, another type shows as other `fields`.
+  - It lists a `rate` that is over 1.1 times the other, a `coverage` that is also 0.1 more, and a
+    `longest_gap` that is over twice the other and 100 ms more. Coverage is the share of the time
+    that a topic's messages fill at its rate.
+  - It lists a `latency_median` or a `latency_p99` that is over 1.5 times the other, and 5 ms or 20
+    ms more. Those are rounded up, by about 2% at most.
+  - A topic's timing is compared only if it has ten messages on one side. `--json` has the measures
+    in Hz and seconds.
+  - An error or a warning of `check` is `new` or `gone` if only one recording has that code about
+    that topic, status or field. It is `longer` if it spreads over twice the time and 1 s more.
 """
 
 from __future__ import annotations

@@ -7,6 +7,21 @@ examples:
   thadam definitions my_bag
   thadam definitions my_bag --fetch
   thadam definitions my_bag --fetch --from https://github.com/PX4/px4_msgs@release/1.15
+
+rules:
+  - Definitions are looked for in the bag, as ros2msg, ros2idl, omgidl or ros1msg, with those of
+    services and actions; then in the `msg`, `srv` and `action` folders under each `--msg-dir`;
+    among those fetched for this bag; among the standard types of its distro; in the sourced
+    workspace; and last among any others fetched for that distro, unless several that differ fit.
+  - A bag's distro is that of `--distro`, or the one that the bag names, or the one whose
+    definitions fit its first messages best. If several fit, it is Humble.
+  - The first definition from outside the bag that passes a test is used. If the bag has the type's
+    hash, they must agree. Otherwise it must use exactly the bytes of a sample of the topic's first
+    2,000 messages, of which one may be damaged, and its package must not fail that test for another
+    type. Any later message that does not fit is rejected.
+  - A standard type that fits no distro is used all the same, and each message that does not fit it
+    is flagged or rejected.
+  - Of a package that has releases of its own, as px4_msgs does, `--fetch` brings them all.
 """
 
 from __future__ import annotations

@@ -4,6 +4,21 @@ examples:
   thadam export my_bag /cmd_vel.linear.x /odom.twist.twist.linear.x --start 10s --end 20s -o v.csv
   thadam export out yaw=/imu.orientation.@yaw.@degrees '/joint_states.position[elbow]' -o plot.html
   thadam export runs/* 'error=/cmd_vel.linear.x - /odom.twist.twist.linear.x' --summary
+
+rules:
+  - The columns are `time`, `t`, `_recording` and `_run` if there are several, any identity levels,
+    and then the signals. If the first signal has a `[*]`, each message of its topic gives a row.
+  - Summaries and plots take each signal at its own samples, unless you give `--on` or `--rate`.
+  - In a summary, every finite number counts once, in a list too. `std` is that of a sample, and
+    percentiles are exact and interpolated, both as in pandas. A direction that keeps within half a
+    turn across its wrap is counted from 0 to a whole turn, so a heading near 180 degrees has a mean
+    near that.
+  - In a plot, signals share a panel if they have one name, or names that agree up to a `_`. So do
+    unnamed signals of like fields, such as two `voltage`s, the axes of any `linear`, or all joints.
+    Recordings are laid over each other, on `t`, and no line is drawn across a gap.
+  - A .tum file leaves out, and counts, the rows with no valid pose.
+  - A .geojson file has a feature for each unbroken stretch of a NavSatFix, with its `start` and
+    `end`. One ends at a gap, where the fix is lost, and at the date line.
 """
 
 from __future__ import annotations

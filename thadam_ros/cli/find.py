@@ -3,6 +3,14 @@
 examples:
   thadam find my_bag '/scan.ranges.@min < 0.4 and not /bumper.data'
   thadam find runs/* '/diagnostics.level >= ERROR' --hold 2s --cut faults --before 5s --after 5s
+
+rules:
+  - Each span has its `recording`, its `start` and `end` in log time, its start `t` and its
+    `duration` in seconds, and its `series` and its `run` if there are several.
+  - Spans are merged first, then dropped by `--hold`, and then cut at the ends of a selection.
+  - The exit status is 0 whether or not there are any spans.
+  - `--cut` adds each bag's path as the column `bag`. A data folder can be cut only while its bags
+    are still in place.
 """
 
 from __future__ import annotations

@@ -4,6 +4,14 @@ The catalog is PyIceberg's: it is set up in ~/.pyiceberg.yaml or by PYICEBERG_CA
 
 example:
   thadam iceberg out --catalog lake --namespace robots
+
+rules:
+  - Each run adds only new files, in one commit for each table. It follows added, dropped, renamed
+    and widened columns, drops the files that are gone, and registers anew those that were
+    rewritten.
+  - Several data folders can share a namespace if their field ids agree, as they do with one
+    pipeline file. A table whose ids clash is not registered, and the exit status is 3.
+  - Iceberg cannot widen an integer to a decimal, so a column that becomes u64 needs a new id.
 """
 
 from __future__ import annotations

@@ -6,6 +6,35 @@ examples:
   thadam lerobot my_bag --init > dataset.yaml
   thadam lerobot my_bag --config dataset.yaml -o dataset
   thadam lerobot ~/.ros/thadam --tag success=true --config dataset.yaml -o dataset
+
+rules:
+  - With no `episodes`, each recording or incident is an episode, less the `before` and `after` of a
+    `while` trigger. With `--tag` too, each stretch of a recording that has the tag is one.
+  - A span of under 0.2 s is passed over. No episode crosses into another run, and a warning names
+    each that a run, a selection or the end of its bag has cut. A demonstration that two triggers
+    have kept is taken once.
+  - An episode begins when every feature has a sample, so it waits for commands that flow only
+    during demonstrations, and warns if that takes over a second. It ends early where such commands
+    end within its last second, and before an `offset` or `linear` would need a sample that never
+    came.
+  - A task's `signal` can change within an episode. The one that holds a second after the start is
+    also that of the frames before.
+  - The samples of a camera, a JointState, TF or another sensor expire even if they are few or
+    latched, and after 2 s at the latest. So do commands that flow for half of an episode or for its
+    first second, in half of the episodes. A Twist that flows at all expires unless it is zero.
+    Other commands hold, and an incident has one from before its start only if that is latched.
+  - `on_gap: split` warns of each gap, and the exit status is 0 unless a whole episode is lost.
+  - Colour images may be rgb8, bgr8, rgba8, bgra8, the same with 16 bits, 8UC3 and 8UC4 as BGR,
+    bayer_*, yuv422, yuv422_yuy2, uyvy, yuyv, nv12, nv21 or nv24. Those of mono8, 8UC1 and mono16
+    become grey colours. Depth is 16UC1 in millimetres, 32FC1 or 64FC1 in metres, or any 16-bit grey
+    on a topic with `depth` in its name. A CompressedImage may be JPEG, PNG or TIFF of those, or
+    `compressedDepth`. Others are refused by name.
+  - Colour video has a key frame every second frame. With a `size`, pictures are stretched to that,
+    and their resolution may change if their shape does not.
+  - Depth codes reach to 65.5 m, which stands for anything farther too, in steps of 1 mm plus 0.1%
+    of the distance. 0 stands for no depth, as do NaN and infinity.
+  - The statistics are LeRobot's, with exact quantiles. Those of a camera are of every frame, on a
+    grid of about 150 pixels across, before the video's own loss.
 """
 
 from __future__ import annotations

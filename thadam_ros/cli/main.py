@@ -139,11 +139,13 @@ def add_completions(parser: argparse.ArgumentParser) -> None:
 
 
 def command_parser(name: str, prog: str = "thadam") -> argparse.ArgumentParser:
-    """The parser of one of `COMMANDS`. Its description is the docstring of the command's module."""
+    """The parser of one of `COMMANDS`. Its help is the docstring of the command's module."""
     module = _module_of(name)
+    about, heading, rules = (module.__doc__ or "").partition("\nrules:\n")
     parser = argparse.ArgumentParser(
         f"{prog} {name}",
-        description=module.__doc__,
+        description=about,
+        epilog=heading + rules,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     module.add_arguments(parser)

@@ -2,6 +2,10 @@
 
 example:
   thadam remove out run_0412
+
+rules:
+  - A path that could mean two recordings is refused. Converting a recording's bag again brings it
+    back.
 """
 
 from __future__ import annotations

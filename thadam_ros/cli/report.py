@@ -2,6 +2,12 @@
 
 example:
   thadam report my_bag -o report.html
+
+rules:
+  - Message counts include those that gave no rows. Where a data folder cannot give the exact count,
+    as for a part of a recording, the page says "at least".
+  - Long lines are thinned to the lowest and highest point of each stretch, so spikes stay visible
+    and the page stays under 15 MB. The value under the pointer is that of the nearest point kept.
 """
 
 from __future__ import annotations

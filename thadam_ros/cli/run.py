@@ -3,6 +3,13 @@
 examples:
   thadam run capture.yaml
   thadam run capture.yaml --bag my_bag --data-dir out
+
+rules:
+  - With `--bag`, a second run adds only the incidents that are new, and `--overwrite` deletes those
+    that the file no longer gives.
+  - Where a bag's log time starts again, each run has its own incidents. They are not `complete` if
+    the bag is also out of order elsewhere. A bag whose log times go back all the time gets none, so
+    sort it first with `ros2 bag convert`.
 """
 
 from __future__ import annotations

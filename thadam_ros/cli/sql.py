@@ -3,6 +3,17 @@
 examples:
   thadam sql my_bag 'SELECT max("twist.twist.linear.x") FROM odom'
   thadam sql all_bags/ 'SELECT * FROM recordings' -o recordings.csv
+
+rules:
+  - A table includes all of its schema versions. If it is in several sinks, call it `sink.table`.
+  - If a table of your own is called `recordings`, `tags` or `incidents`, write `thadam.tags` and so
+    on for the built-in one.
+  - A statement that could write a file is refused, however it is wrapped, and no extension is ever
+    downloaded.
+  - An interval in the result is given in seconds, and columns with the same name are numbered. A
+    warning names any recording that has no rows in a table of the query.
+  - Times keep their nanoseconds with DuckDB 2.0 and later. Python 3.10 has only an older version,
+    so there times are cut to microseconds, and a note says so.
 """
 
 from __future__ import annotations

@@ -3,6 +3,17 @@
 examples:
   thadam status
   thadam status /data/thadam --watch
+
+rules:
+  - A topic has stopped if it is steady, has flowed for 4 s, and has then been silent for 10 s. Rare
+    topics, commands and brief bursts never count, and nor does time in which /clock stands still
+    and has a publisher. A reload forgets the topics that have stopped.
+  - `disk_time_left_s` is the time until the disk reaches `min_free_disk`, or a sink its `max_disk`.
+    It goes by the last two minutes, and includes other programs that write all the time. A sink
+    that makes its own room, by uploading or deleting, adds nothing to it.
+  - `--json` has the figures of the metrics under `node`, `topics`, `tables`, `rules`, `incidents`
+    and `uploads`. There, the counts of topics and tables are those of the whole recording.
+  - The node builds rows in turns, every 5 to 30 s, so a table's counts can trail its topic's.
 """
 
 from __future__ import annotations

@@ -4,6 +4,20 @@ examples:
   thadam tf my_bag
   thadam tf my_bag map base_link -o pose.csv
   thadam tf my_bag map camera --on /camera/image_raw -o camera.tum
+
+rules:
+  - Each edge is interpolated between its two nearest stamps, and is never extrapolated. Between two
+    samples with different parents, the older is used as it is.
+  - A static transform holds from its arrival, and a frame's first one also for all earlier time.
+  - Of repeated stamps, the last to arrive wins. Time 0 is an ordinary time. One leading `/` is
+    dropped from a frame's name. A loop is an error.
+  - A transform is left out, and counted, if it has an empty frame, a frame as its own parent, a
+    value that is not finite, a quaternion whose squared norm is 0.01 or more from 1, or a stamp
+    that is over a minute from its neighbours'.
+  - Failed lookups are counted on stderr, and a .tum file leaves them out. If all fail, so does the
+    command, and so does a Python call that writes a file.
+  - Transforms wait on disk. Only an edge whose stamps arrive out of order takes memory that grows
+    with the recording, about 17 bytes a transform while it is sorted.
 """
 
 from __future__ import annotations

@@ -5,6 +5,21 @@ The keys are those of the AWS library: $AWS_ACCESS_KEY_ID and $AWS_SECRET_ACCESS
 examples:
   thadam upload ~/.ros/thadam s3://fleet/robot-07 --endpoint https://s3.example.com --max-rate 2MB
   thadam upload ~/.ros/thadam file:///media/usb/robot-07
+
+rules:
+  - A file is first compared with the folder's record of it. It counts as sent once the store has an
+    object of the same size and MD5 ETag or, with no such ETag, once that has been read back.
+  - A file is reported, and tried again later while the others go on, if it is damaged, if the store
+    keeps refusing it, if its name is taken by an object that differs or cannot be read, or if its
+    rows are there under another name, as can happen after `--overwrite`. Apart from manifests, no
+    object that was already there is replaced.
+  - The destination is listed, and whatever it lacks is sent again, so an empty USB stick gets
+    everything. The node does the same when the last file that it sent is missing, which it looks
+    for at its start and, for a file:// URL, every second.
+  - Nothing is sent to a drive that has been unmounted, or to a path under /media or /mnt with no
+    drive on it.
+  - For a server other than AWS, keys must be given, and the machine's metadata service is never
+    asked. $https_proxy, $http_proxy and $no_proxy are obeyed.
 """
 
 from __future__ import annotations

@@ -11,7 +11,8 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field, model_validator
 
 from thadam_ros.model.errors import suggest
-from thadam_ros.model.findings import CODES, Finding
+from thadam_ros.model.finding_codes import CODES
+from thadam_ros.model.findings import Finding
 from thadam_ros.model.options import Duration, Number, Options, PositiveDuration
 from thadam_ros.model.times import SECOND
 from thadam_ros.model.topics import check_filter, has_wildcard, matches
@@ -91,7 +92,13 @@ ConditionText = Annotated[str, AfterValidator(check_condition)]
 
 
 class Expectation(Options):
-    """What a topic, a signal or a TF lookup must do, or what must never be so. Give one."""
+    """What a topic, a signal or a TF lookup must do, or what must never be so. Give one.
+
+    The node judges rules as messages arrive, once `grace` has passed after its start. There a rule
+    is broken while the present silence, the latest window or the latest samples break it, and rules
+    on `tf` are left to `thadam check`. Rates and gaps go by `/clock` where that is captured, and go
+    back to log time if it stops and has no publisher.
+    """
 
     topic: TopicName | None = Field(None, description="A topic that must have messages.")
     signal: SignalText | None = Field(

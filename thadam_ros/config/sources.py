@@ -211,7 +211,23 @@ class MqttConfig(Options):
 
 
 class LiveSource(Options):
-    """Messages from live ROS 2 topics."""
+    """Messages from live ROS 2 topics.
+
+    - A new topic is found within a third of a second of its discovery. With a hundred topics, a
+      change of publishers can take a few seconds to be seen.
+    - Each subscription is keep-last, and holds 4,000 messages, or 32 of a bulky type. While a
+      topic's messages are large, going by the median of the last 32, its queue shrinks to about 64
+      MiB, but never below 32 messages.
+    - A topic whose lifespan is 250 ms or less is drained four times in each lifespan, so that its
+      messages do not expire, and gets a warning.
+    - With `auto_datasets`, two topics such as `/imu/data` and `/imu_data` would get one table name.
+      The first to be heard gets it, and the log gives the other's.
+    - In the table `parameters`, `value` is text, with a list as JSON, and is null once a parameter
+      is deleted. `type` is its ROS type, and `number` has the value of an integer or a double.
+      Changes are kept during a pause too. Each node is also asked every 30 s, which finds a change
+      that it did not announce. One that does not answer delays nothing, and after 10 s makes the
+      status WARN.
+    """
 
     id: Id = Field(description="The name by which datasets refer to this source.")
     kind: Literal["ros2_live"]
@@ -227,7 +243,17 @@ class BagSource(Options):
 
 
 class MqttSource(Options):
-    """JSON messages from an MQTT broker."""
+    """JSON messages from an MQTT broker.
+
+    - It speaks MQTT 3.1.1, and reconnects for as long as it runs. It warns if the broker grants
+      only QoS 0 where 1 was asked for.
+    - A topic's retained message, which a broker repeats at every connect, is skipped if it equals
+      the topic's last message, or if the session has kept that topic's QoS 1 messages.
+    - Filters that overlap are joined into one subscription, and what only the wider one matches is
+      discarded. A filter that you remove is unsubscribed at the next start.
+    - Its messages are logged on the wall clock, so under `use_sim_time` the pipeline can have no
+      rules, triggers or tags. An MQTT topic that those name must be among the source's.
+    """
 
     id: Id = Field(description="The name by which datasets refer to this source.")
     kind: Literal["mqtt"]

@@ -126,7 +126,27 @@ class When(Options):
 
 
 class TriggerOptions(Options):
-    """When an incident is kept, and what of it."""
+    """When an incident is kept, and what of it.
+
+    - The result of a `when.signal` test stands until that signal's next sample.
+    - Windows, holds and silences are measured in time that really passed. If the wall clock is set
+      forward by a minute within a window, the window spans a minute more of log time.
+    - The last messages of a latched topic, with which an incident begins, are its last 32 different
+      ones, or as many as fit in about 1 MiB, and always the newest. On `/tf_static` they also
+      include the last about each frame, for up to 1,000 frames. Only messages from a latching
+      publisher count, and in a bag a topic counts only if all of its publishers latch.
+    - An incident is not `complete` if the node started, stopped or was paused within its window, if
+      the clock went back there, which ends it, if a reload changed which topics are stored, if
+      messages were lost or had no room, or if it was written after a crash.
+    - Nor is an episode whose condition fell silent within it, that `max_length` cut off, or that
+      began within 2 s of a start or a pause and was not first heard to be false. Its `max_length`
+      counts `before` and `after`.
+    - An episode lasts while its condition holds in any series. Two stay two, however close they
+      are. With `hold`, shorter ones are ignored, and the others are kept whole. A condition that is
+      unknown for up to a second, and then true again, has held throughout.
+    - An episode that `~/record` begins has the `topics`, `before` and `after` of the first trigger
+      with `while`, or else those of the trigger `manual`. With neither, it has no camera.
+    """
 
     id: Id = Field(description="The trigger's name, which ends the name of each of its incidents.")
     when: Annotated[When, or_text(When, "condition")] | None = Field(

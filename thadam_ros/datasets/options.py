@@ -210,7 +210,31 @@ def origin_of(pointer: Pointer, by_name: str | None) -> str:
 
 
 class DatasetOptions(Options):
-    """A table of typed rows: which messages it takes, and the columns that it makes of them."""
+    """A table of typed rows: which messages it takes, and the columns that it makes of them.
+
+    - A dataset matches messages, decodes them, gives each an ID, drops duplicates, makes one row or
+      several of each, reads the fields, converts their units, and reads the time, in that order.
+    - An entry of `match.types` is a type's name, `json` for JSON channels, or a name with the hash
+      of one definition, as `convert` writes it.
+    - A column's name has parts that are separated by dots, and each is a letter and then letters,
+      digits or `_`. A pointer that the message type lacks gives null and one warning. `by_name`
+      gives null if the name is absent, or if the two arrays differ in length.
+    - Numbers may round to a float type, but a float fits an integer type only if it is whole. NaN
+      and infinity pass. An `f64` holds JSON integers exactly up to 2^53, and warns if it rounds.
+    - Text that is not UTF-8 is kept with U+FFFD in place of the bad bytes, and its row is
+      `uncertain`, for `invalid_utf8`. Over 7 bytes after the last field make it so for
+      `trailing_bytes`. Eight more are allowed for each empty sequence of 8-byte numbers, which
+      rclpy's `serialize_message` leaves, and ROS 1 allows none.
+    - The domain `auto` is `sim` before the year 2000, `utc` within a day of the log time, and
+      otherwise `unknown`.
+    - An absent time gives null and the reason `missing_time`. So does a zero stamp in the `utc`
+      domain, or under `auto` unless the log time is simulated too. A `nanosec` of a second or more
+      gives `malformed_stamp`. On `/tf_static` a stamp is never flagged, and a zero one stands for
+      the log time. Under `auto`, so does a zero top-level `stamp`, which ROS itself sends.
+    - For `dedup`, duplicates and rejected messages do not count as a sighting. What has been seen
+      survives a restart, and is forgotten at a clock jump.
+    - With `explode`, the fields of `event_id.key` are always read from the message.
+    """
 
     id: Id = Field(description="The table's name.")
     match: Match = Field(description="Which messages belong to the dataset.")

@@ -58,7 +58,7 @@ _TIMES = {"google.protobuf.Timestamp": TIME, "google.protobuf.Duration": DURATIO
 _WELL_KNOWN = ("any", "duration", "empty", "field_mask", "struct", "timestamp", "wrappers")
 _MAX_FILES = 2048
 _MAX_IMPORT_DEPTH = 64
-_MAX_FIELD_NUMBERS = 2**22
+MAX_FIELD_NUMBERS = 2**22
 """ptars makes each message a table that is as long as its greatest field number."""
 
 _Finish = Callable[[pa.Array], pa.Array]
@@ -212,8 +212,8 @@ class _PlainCopy:
             raise DefinitionError(f"{self._name} nests deeper than {MAX_NESTING} levels")
         if self._members > MAX_MEMBERS:
             raise DefinitionError(f"{self._name} has more than {MAX_MEMBERS:,} fields in all")
-        if self._numbers > _MAX_FIELD_NUMBERS:
-            raise DefinitionError(f"{self._name} has field numbers past {_MAX_FIELD_NUMBERS:,}")
+        if self._numbers > MAX_FIELD_NUMBERS:
+            raise DefinitionError(f"{self._name} has field numbers past {MAX_FIELD_NUMBERS:,}")
         plain = self.file.message_type.add(name=f"M{len(self.file.message_type)}")
         above = (*above, descriptor.full_name)
         # ptars gives the fields in the order of their numbers.

@@ -9,29 +9,13 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from thadam_ros.model.arrays import Ints
+from thadam_ros.model.finding_codes import ERRORS, NOTES
 from thadam_ros.model.times import LATEST, SECOND
 
 Severity = Literal["error", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 """The gravest first."""
 
-_ERRORS = (
-    "damaged", "unfinished", "messages_lost", "rejected", "bad_rows", "early_end", "rate_drop",
-    "stamp_backwards", "stamp_frozen", "not_finite", "tf_two_parents", "tf_two_publishers",
-)  # fmt: skip
-_WARNINGS = (
-    "topic_unreadable", "gap", "messages_missing", "mixed_clocks", "stamp_repeated", "stamp_zero",
-    "always_nan", "values_frozen", "pose_jump", "tf_gap", "tf_disconnected", "tf_static_changed",
-    "log_error", "diagnostic_error", "diagnostic_stale", "not_recording", "clock_step",
-    "malformed",
-)  # fmt: skip
-_NOTES = ("topic_empty", "late_start", "copy_skipped")
-_RULES = (
-    "topic", "min_rate", "max_rate", "max_gap", "max_latency", "signal", "min", "max", "tf",
-    "never",
-)  # fmt: skip
-BUILT_IN_CODES = (*_ERRORS, *_WARNINGS, *_NOTES)
-CODES = (*BUILT_IN_CODES, *(f"expect.{key}" for key in _RULES))
 MAX_SPANS = 100
 """How many repeats of one finding are kept for drawing. All of them are counted."""
 _JOINED_WITHIN = 3 * SECOND // 2
@@ -103,7 +87,7 @@ def finding(
     evidence: Evidence | None = None,
 ) -> Finding:
     """A finding with its code's usual severity, unless another is given."""
-    severity = severity or ("error" if code in _ERRORS else "note" if code in _NOTES else "warning")
+    severity = severity or ("error" if code in ERRORS else "note" if code in NOTES else "warning")
     start, end, spans = (when.start, when.end, tuple(when.spans)) if when else (None, None, ())
     return Finding(code, severity, topic, start, end, message, spans=spans, evidence=evidence)
 

@@ -149,7 +149,21 @@ class ParquetOptions(Options):
 
 
 class SinkOptions(Options):
-    """A folder of tables in the data folder. This is the default kind."""
+    """A folder of tables in the data folder. This is the default kind.
+
+    - Only the files that it wrote count towards `max_disk`. A full sink first deletes files that
+      have been uploaded. With `block`, no other file is deleted for room.
+    - With `drop_oldest`, files are deleted once the commit that needs the room has succeeded. A
+      tenth of `max_disk` is set aside and divided among the tables. Each keeps its newest file, and
+      as many before that as fit in its part, so a small topic such as `/tf_static` survives.
+    - At `min_free_disk`, `drop_oldest` deletes as much as the node writes, and commits early enough
+      that the WAL takes about an eighth of its room. The oldest incidents go too, once they take
+      half of that room or the tables have no more to give. If another program fills the disk, the
+      node keeps the size that it had.
+    - `keep_for` goes by a clock that does not leap, and time with the power off counts if the wall
+      clock says that it was a week or less. Tags never expire. Nor do the files with the last
+      messages of a latched topic other than `/rosout`, or the newest file of such a topic's table.
+    """
 
     id: Id = Field(
         description="The name of the sink's folder. `quarantine`, `snapshots`, `state` and "

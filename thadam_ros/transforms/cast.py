@@ -13,7 +13,10 @@ from thadam_ros.transforms.base import Step, StepContext, StepOptions, StepSetup
 
 
 class CastOptions(StepOptions):
-    """Store fields as wider types."""
+    """Store fields as wider types.
+
+    An integer widens to a type that holds every value of it, and `f32` to `f64`, in lists too.
+    """
 
     fields: dict[str, Type] = Field(
         min_length=1, description="Each column's name, and its wider type."

@@ -26,7 +26,12 @@ from thadam_ros.transforms.base import Step, StepContext, StepSetup, values_of
 
 
 class DeriveOptions(AssetOptions):
-    """Add columns, each computed by an expression whose signals begin at columns."""
+    """Add columns, each computed by an expression whose signals begin at columns.
+
+    A condition gives a `bool`, `@label` gives text, and all else an `f64`. A column is null in the
+    rows that are not samples of its signals. It computes within each row, so it has no `@age` and
+    no `tf[...]`.
+    """
 
     fields: dict[ColumnName, str] = Field(
         min_length=1, description="Each new column's name, and its expression."

@@ -54,7 +54,13 @@ class Added(Options):
 
 
 class EnrichOptions(StepOptions):
-    """Add columns from a CSV or YAML lookup table."""
+    """Add columns from a CSV or YAML lookup table.
+
+    The table is read once, and its SHA-256 is stored in each Parquet file. CSV can be UTF-8 or
+    UTF-16, and be separated by commas, semicolons, tabs or bars. It can have decimal commas, a
+    title above the header, empty rows, and any case and spacing in the header. A repeated key is an
+    error, and so is a number such as `1,250` that could be a fraction or thousands.
+    """
 
     file_keys = ("file",)
 

@@ -36,7 +36,16 @@ _STATUS_TYPE = FieldType("u8")
 
 
 class FilterOptions(StepOptions):
-    """Keep only the rows that pass a test."""
+    """Keep only the rows that pass a test.
+
+    - On null, every test is false except `ne` and `null: true`.
+    - On a list, `min` and `max` must hold for every element.
+    - Integers compare exactly, and an `f32` field compares in `f32`. A time takes text such as
+      `2026-06-01T09:00:00Z`.
+    - `field` may also be an identity level, the index of an exploded array, `quality.status`,
+      `quality.reason` or `quality.flags`. The last takes a number, or a flag's name to test that
+      one flag.
+    """
 
     where: dict[str, Any] = Field(
         description="`all` or `any` of a list of tests, `not` of one, or a `field` with one of "

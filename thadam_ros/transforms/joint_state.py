@@ -13,7 +13,13 @@ from thadam_ros.transforms.base import Step, StepContext, StepOptions, StepSetup
 
 
 class JointStateOptions(StepOptions):
-    """Flag joint states with mismatched arrays, repeated names or values that are not finite."""
+    """Flag joint states with mismatched arrays, repeated names or values that are not finite.
+
+    A row that fails is `bad`, with the flag `INVALID` and the first of these reasons that applies:
+    `joint_state_length_mismatch`, `duplicate_joint_name` or `joint_state_not_finite`. An array may
+    be empty, null, or left out of the dataset. A message needs no names, but its arrays must then
+    agree with each other.
+    """
 
     name_field: str = Field("name", description="The column of joint names.")
     position_field: str = Field("position", description="The column of positions.")

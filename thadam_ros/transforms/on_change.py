@@ -32,7 +32,11 @@ class Watched(Options):
 
 
 class OnChangeOptions(AssetOptions):
-    """Keep a row when a watched field has changed, or when a heartbeat is due."""
+    """Keep a row when a watched field has changed, or when a heartbeat is due.
+
+    Null differs from any value, and NaN equals NaN. Two lists differ if their lengths do, or any of
+    their elements.
+    """
 
     fields: list[Annotated[Watched, or_text(Watched, "field")]] = Field(
         min_length=1, description="The columns to watch. Plain text stands for `field`."

@@ -31,7 +31,12 @@ def _seven_columns(vector: str, quaternion: str) -> list[str]:
 
 
 class PoseOptions(StepOptions):
-    """Flag poses with missing or non-finite numbers, a non-unit quaternion, or no frame."""
+    """Flag poses with missing or non-finite numbers, a non-unit quaternion, or no frame.
+
+    A row that fails is `bad`, with the first of these reasons that applies: `pose_missing_field`,
+    `pose_not_finite`, `quaternion_not_unit` or `missing_frame_id`. The third has the flag
+    `OUT_OF_RANGE`, and the others `INVALID`.
+    """
 
     prefix: str = Field(
         "pose",

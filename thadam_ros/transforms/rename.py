@@ -13,7 +13,10 @@ from thadam_ros.transforms.base import Step, StepContext, StepOptions, StepSetup
 
 
 class RenameOptions(StepOptions):
-    """Give fields new names. Their ids stay the same."""
+    """Give fields new names. Their ids stay the same.
+
+    All names change at once, so two columns can swap.
+    """
 
     fields: dict[str, ColumnName] = Field(
         min_length=1, description="Each old name, and its new one."

@@ -29,7 +29,11 @@ class Rule(Options):
 
 
 class ValidateOptions(StepOptions):
-    """Flag rows whose numbers are out of range."""
+    """Flag rows whose numbers are out of range.
+
+    The bounds themselves are inside. NaN breaks a rule, and so does any one element of a list, but
+    null does not.
+    """
 
     rules: list[Rule] = Field(min_length=1, description="The bounds to check.")
 

@@ -87,7 +87,24 @@ class Aggregate(Options):
 
 
 class WindowOptions(AssetOptions):
-    """Replace each asset's rows with aggregates over tumbling or sliding windows of time."""
+    """Replace each asset's rows with aggregates over tumbling or sliding windows of time.
+
+    - A window starts at every multiple of `slide` since 1970, and includes its start but not its
+      end. Empty windows give no row.
+    - The functions skip null and NaN. `count` gives a `u64`, and the rest an `f64`, or null when
+      there are too few values. `first` and `last` go by the window's kind of time, and then by
+      arrival.
+    - A row's event time is its window's start, its quality combines those of its rows, and the rest
+      of its envelope is that of its last row. Rows come out in the order of the rows that closed
+      them, then by start, and then by asset. One that `enrich` rejects has no `raw` in the
+      quarantine.
+    - A window closes once the asset's latest time, less `allowed_lateness`, reaches its end, and
+      never reopens. A row joins those of its windows that are open, and is counted as `late` if
+      there is none. So with an `idle_close` that is shorter than `size`, an asset that returns
+      within the same window is late until the next.
+    - An asset whose rows have all been late for `size` plus `allowed_lateness` starts afresh, as
+      after a clock jump. One wild stamp therefore cannot silence it.
+    """
 
     size: PositiveDuration = Field(description="The length of a window.")
     slide: PositiveDuration | None = Field(

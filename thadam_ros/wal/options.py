@@ -25,7 +25,20 @@ class FsyncInterval(Options):
 
 
 class WalOptions(Options):
-    """How large the WAL may grow, how often it is synced, and how long its files are kept."""
+    """How large the WAL may grow, how often it is synced, and how long its files are kept.
+
+    The node makes room when the WAL reaches three quarters of its `max_disk`, or when the disk
+    nears `min_free_disk`. For the oldest WAL file, it tries these in order:
+
+    - The tables that still need the file commit early, even below `min_free_disk`.
+    - The file is removed, even if `retain_for` has not passed.
+    - A table that has failed is moved past the file, and those messages are counted as `skipped`.
+    - If a table is only waiting for room, `on_full` decides. `drop_oldest` moves it past the file.
+
+    Syncing, `retain_for` and the finishing of files go by a steady clock, so a paused simulator or
+    a wall clock that leaps does not disturb them. `retain_for` starts again at each restart. After
+    a failed sync, a file is written again and checked before it is trusted.
+    """
 
     max_disk: PositiveSize = Field(2048 * MIB, description="The most room that the WAL may take.")
     segment_bytes: PositiveSize = Field(

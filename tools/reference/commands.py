@@ -44,6 +44,8 @@ def paragraphs() -> Iterator[str]:
         titles = {group.title or "": group for group in groups}
         if titles:
             yield f"It also takes the options for {listed(list(map(link, titles)), 'and')}."
+        if parser.epilog:
+            yield textwrap.dedent(parser.epilog.partition("rules:\n")[2]).strip()
         shared |= {title: _table(group._group_actions) for title, group in titles.items()}
     for title, options in shared.items():
         yield f"## {capitalised(title)}"
