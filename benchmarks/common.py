@@ -30,6 +30,7 @@ LIVE_TYPES = {
     "/odom": "nav_msgs/msg/Odometry",
 }
 """The workload's topics that are published live. The rclpy wheels have no tf2_msgs."""
+CAMERA_TOPIC = "/camera/image_raw"
 MIX_TYPES = LIVE_TYPES | {"/tf": "tf2_msgs/msg/TFMessage"}
 
 Command = Sequence[str | Path]
@@ -103,15 +104,23 @@ def measure(command: Command, output: Path, weigh: bool = False) -> Cost:
     )
 
 
-def compare(title: str, commands: Mapping[str, Command], output: Path, runs: int) -> None:
-    """Run the commands in turn, so that a busy moment hits them all, and print their medians."""
+def compare(
+    title: str, commands: Mapping[str, Command], output: Path, runs: int, against: str = ""
+) -> None:
+    """Run the commands in turn, so that a busy moment hits them all, and print their medians.
+
+    Each wall time is also given as a ratio to that of the command named `against`.
+    """
     costs: dict[str, list[Cost]] = {name: [] for name in commands}
     for _ in range(runs):
         for name, command in commands.items():
             costs[name].append(measure(command, output))
+    medians = {
+        name: Cost(*map(statistics.median, zip(*map(astuple, own), strict=True)))
+        for name, own in costs.items()
+    }
     print(f"\n{title}, median of {runs}\n{'':28} wall s   CPU s  peak MB  output MB")
-    for name, own in costs.items():
-        columns = zip(*map(astuple, own), strict=True)
-        median = Cost(*map(statistics.median, columns))
+    for name, median in medians.items():
         peak_mb = measure(commands[name], output, weigh=True).peak_mb
-        print(f"{name:28}{replace(median, peak_mb=peak_mb)}", flush=True)
+        ratio = f"{median.wall / medians[against].wall:7.2f} times" if against else ""
+        print(f"{name:28}{replace(median, peak_mb=peak_mb)}{ratio}", flush=True)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import argparse
 import subprocess
+import sys
 from pathlib import Path
 
 from common import HERE, PEERS_BIN, SCRATCH, THADAM, Command, compare, script, shipped_config
 
 OUT = SCRATCH / "out"
+LIBRARIES = "numpy, pyarrow.parquet, pyarrow.compute"
 
 
 def made(name: str, command: Command) -> Path:
@@ -57,7 +59,7 @@ def mix(runs: int) -> None:
         "peers.py rerun": peer("rerun", bag),
         "peers.py roboto": peer("roboto", bag),
     }
-    compare(f"600 s mix, {bag.stat().st_size / 1e6:.1f} MB", commands, OUT, runs)
+    compare(f"600 s mix, {bag.stat().st_size / 1e6:.1f} MB", commands, OUT, runs, "peers.py rerun")
 
 
 def sqlite3(runs: int) -> None:
@@ -109,11 +111,17 @@ def shapes(runs: int) -> None:
             "rerun mcap convert": rerun_own(bag),
             "peers.py rerun": peer("rerun", bag),
         }
-        compare(f"{shape}, {size:,} messages", commands, OUT, runs)
+        compare(f"{shape}, {size:,} messages", commands, OUT, runs, "peers.py rerun")
 
 
 def startup(runs: int) -> None:
-    compare("start-up", {"thadam --help": [*THADAM, "--help"]}, OUT, runs)
+    samples = made("samples", [sys.executable, "-m", "demo.sample_bags", "{}"])
+    commands = {
+        "thadam convert": ours(samples / "bags/monday.mcap"),
+        "importing the libraries": [sys.executable, "-c", f"import {LIBRARIES}"],
+        "thadam --help": [*THADAM, "--help"],
+    }
+    compare("a small bag", commands, OUT, 3 * runs, "importing the libraries")
 
 
 if __name__ == "__main__":

@@ -11,14 +11,16 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import psutil
 import pyarrow as pa
 from common import (
+    CAMERA_TOPIC,
     DOMAIN_ID,
     LIVE_TYPES,
     ROOT,
@@ -36,8 +38,24 @@ OUT = SCRATCH / f"live-{os.getpid()}"
 SOURCE = {"id": "robot", "kind": "ros2_live", "config": {"auto_datasets": True}}
 AUTOMATIC = json.dumps({"version": 1, "pipeline": {"min_free_disk": 0}, "sources": [SOURCE]})
 """What the node does with no config, on a disk with any room."""
-LOADS = {"1,700 msg/s": ["1"], "17,000 msg/s": ["10"], "40 topics at 10 Hz": ["--robot"]}
+LOADS = {
+    "1,700 msg/s": ["1"],
+    "17,000 msg/s": ["10"],
+    "40 topics at 10 Hz": ["--robot"],
+    "a 720p camera too": ["--camera"],
+}
 """The arguments of publish_mix.py for each load."""
+KEEPS_THE_CAMERA = f"""
+incidents: {{ ring_max_disk: 8GiB }}
+triggers:
+  - id: ended
+    when: {{ topic: /imu, silent_for: 2s }}
+    before: 1m
+    after: 0s
+    cooldown: 1m
+    topics: [{CAMERA_TOPIC}]
+"""
+"""The images go into the ring. After the measurement they become an incident, to be counted."""
 
 
 @dataclass(frozen=True)
@@ -92,28 +110,47 @@ def publish(seconds: float, load: str) -> subprocess.Popen[str]:
     sys.exit(f"publish_mix.py failed:\n{errors}")
 
 
+def inspected(source: Path) -> dict[str, Any]:
+    return json.loads(subprocess.check_output([*THADAM, "inspect", source, "--json"]))
+
+
+def messages_in(bag: Path, topics: Collection[str]) -> int:
+    return sum(
+        own["messages"] for own in inspected(bag)["bags"][0]["topics"] if own["topic"] in topics
+    )
+
+
 def kept() -> int | None:
-    """How many messages the last run stored, as tables or as a bag."""
+    """How many messages the last run stored, as a bag or as tables and an incident."""
     if not OUT.exists():
         return None
-    summary = json.loads(subprocess.check_output([*THADAM, "inspect", OUT, "--json"]))
-    if "tables" in summary:
-        return sum(
-            table["rows"]
-            for table in summary["tables"]
-            if not any(own in table["table"] for own in ("rosout", "parameter_events"))
-        )
-    return sum(topic["messages"] for topic in summary["bags"][0]["topics"])
+    if (OUT / "metadata.yaml").exists():
+        return messages_in(OUT, [*LIVE_TYPES, CAMERA_TOPIC])
+    rows = sum(
+        table["rows"]
+        for table in inspected(OUT)["tables"]
+        if not any(own in table["table"] for own in ("rosout", "parameter_events"))
+    )
+    return rows + sum(messages_in(own, [CAMERA_TOPIC]) for own in OUT.glob("incidents/*"))
+
+
+def wait_for_incident() -> None:
+    deadline = time.monotonic() + 60
+    while not any(OUT.glob("incidents/*")) and time.monotonic() < deadline:
+        time.sleep(0.5)
 
 
 def record(command: Command, seconds: float, load: str) -> Run:
     shutil.rmtree(OUT, ignore_errors=True)
+    os.sync()
     with running(command) as process:
         publisher = publish(seconds, load)
         before = cpu_seconds(process)
         published = json.loads(publisher.communicate()[0])
         used = cpu_seconds(process) - before
         peak = peak_mb(process)
+        if (OUT / "state/ring").exists() and CAMERA_TOPIC in published["sent"]:
+            wait_for_incident()
     count = kept()
     sent = sum(published["sent"].values())
     return Run(
@@ -123,14 +160,18 @@ def record(command: Command, seconds: float, load: str) -> Run:
     )
 
 
+def recorder(*topics: str) -> dict[str, Command]:
+    """rosbag2's with its default settings, where it is installed."""
+    command = ["ros2", "bag", "record", "-o", OUT, "--topics", *topics]
+    return {"ros2 bag record": command} if shutil.which("ros2") else {}
+
+
 def peers() -> dict[str, Command]:
-    commands = {
+    ours = {
         "thadam_capture": node(shipped_config()),
         "bare take loop": script("live_parts.py", "take"),
     }
-    if shutil.which("ros2"):
-        commands["ros2 bag record"] = ["ros2", "bag", "record", "-o", OUT, "--topics", *LIVE_TYPES]
-    return commands
+    return ours | recorder(*LIVE_TYPES)
 
 
 def side_by_side(args: argparse.Namespace, load: str, commands: dict[str, Command]) -> None:
@@ -155,6 +196,11 @@ def mix(args: argparse.Namespace) -> None:
 
 def fast(args: argparse.Namespace) -> None:
     side_by_side(args, "17,000 msg/s", peers())
+
+
+def camera(args: argparse.Namespace) -> None:
+    ours = {"thadam_capture": node(shipped_config() + KEEPS_THE_CAMERA)}
+    side_by_side(args, "a 720p camera too", ours | recorder(*LIVE_TYPES, CAMERA_TOPIC))
 
 
 def robot(args: argparse.Namespace) -> None:
@@ -236,11 +282,11 @@ def soak(args: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (mix, fast, robot, unattended, idle, newest, soak)}
+    parts = {
+        part.__name__: part for part in (mix, fast, camera, robot, unattended, idle, newest, soak)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "parts", nargs="*", default=["mix", "fast", "robot", "unattended", "idle", "newest"]
-    )
+    parser.add_argument("parts", nargs="*", default=[name for name in parts if name != "soak"])
     parser.add_argument("--against", type=Path, help="another checkout, to run `robot` in too")
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=20)

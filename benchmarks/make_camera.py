@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 from bag_files import SECOND, Message, image, read_mcap, write_mcap, write_sqlite
+from common import CAMERA_TOPIC
 from mcap.writer import CompressionType
 
 PERIOD = SECOND // 30
@@ -25,7 +26,7 @@ def with_camera(messages: Iterable[Message]) -> Iterator[Message]:
             due = message.log_time
         if message.log_time >= due:
             payload = image(due, "cam", "rgb8", pixels)
-            yield Message("/camera/image_raw", "sensor_msgs/msg/Image", due, due, payload)
+            yield Message(CAMERA_TOPIC, "sensor_msgs/msg/Image", due, due, payload)
             due += PERIOD
         yield message._replace(publish_time=message.log_time)
 

@@ -16,17 +16,19 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Collection
-from itertools import cycle, islice
+from itertools import chain, cycle, islice
 
 import rclpy
-from bag_files import SECOND, Message
-from common import LIVE_TYPES, keep_to_loopback
+from bag_files import MILLISECOND, SECOND, START, Message
+from common import CAMERA_TOPIC, LIVE_TYPES, keep_to_loopback
+from make_camera import with_camera
 from make_mix import ticks
 from rclpy.publisher import Publisher
 
 from thadam_ros.ros.take import message_class
 
 DEPTH = 4000
+CAMERA_DEPTH = 30
 LOOP_SECONDS = 10
 """This much of the workload is made beforehand, and repeated."""
 PATIENCE_SECONDS = 30
@@ -58,6 +60,14 @@ def robot() -> list[list[Message]]:
     return loop
 
 
+def camera() -> list[list[Message]]:
+    """The workload, with uncompressed 720p images at 30 Hz. A tenth of a second is repeated."""
+    loop: list[list[Message]] = [[] for _ in range(100)]
+    for message in with_camera(chain.from_iterable(workload()[: len(loop)])):
+        loop[(message.log_time - START) // MILLISECOND].append(message)
+    return loop
+
+
 def publish(loop: list[list[Message]], seconds: float, speed: float, subscribers: int) -> None:
     types = {message.topic: message.type for tick in loop for message in tick}
     finish = threading.Event()
@@ -65,7 +75,9 @@ def publish(loop: list[list[Message]], seconds: float, speed: float, subscribers
     rclpy.init()
     node = rclpy.create_node("mix_publisher")
     publishers = {
-        topic: node.create_publisher(message_class(type_name), topic, DEPTH)
+        topic: node.create_publisher(
+            message_class(type_name), topic, CAMERA_DEPTH if topic == CAMERA_TOPIC else DEPTH
+        )
         for topic, type_name in types.items()
     }
     wait_for_subscribers(publishers.values(), subscribers)
@@ -96,9 +108,11 @@ def main() -> None:
     parser.add_argument("speed", type=float, nargs="?", default=1, help="1 is 1,700 msg/s")
     parser.add_argument("--subscribers", type=int, default=1, help="how many to wait for")
     parser.add_argument("--robot", action="store_true", help="40 topics at 10 Hz instead")
+    parser.add_argument("--camera", action="store_true", help="with 720p images at 30 Hz")
     args = parser.parse_args()
     keep_to_loopback()
-    publish(robot() if args.robot else workload(), args.seconds, args.speed, args.subscribers)
+    load = robot if args.robot else camera if args.camera else workload
+    publish(load(), args.seconds, args.speed, args.subscribers)
 
 
 if __name__ == "__main__":

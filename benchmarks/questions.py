@@ -21,6 +21,7 @@ from thadam_ros.timing.timeline import Run
 
 OUT = SCRATCH / "out"
 SIGNAL = "/odom.twist.twist.linear.x"
+MAXIMUM = 'SELECT max("twist.twist.linear.x") FROM odom'
 LOOKUPS = 1_000_000
 SAMPLES = 60_000
 PERIOD = 10**7
@@ -57,11 +58,14 @@ def tf_lookups() -> None:
 
 def one_signal(runs: int) -> None:
     bag = mix_bag()
+    export = [*THADAM, "export", bag, SIGNAL, "-o", OUT / "x.parquet"]
     commands = {
         "convert": [*THADAM, "convert", bag, "-o", OUT],
-        "export one signal": [*THADAM, "export", bag, SIGNAL, "-o", OUT / "x.parquet"],
+        "export one signal": export,
+        "export 10 s of it": [*export, "--start", "295s", "--end", "305s"],
+        "sql for its maximum": [*THADAM, "sql", bag, MAXIMUM],
     }
-    compare("600 s mix", commands, OUT, runs)
+    compare("600 s mix", commands, OUT, runs, "convert")
 
 
 def find_and_export(runs: int) -> None:

@@ -17,7 +17,7 @@ from launch_ros.utilities import prefix_namespace
 
 NAME = "thadam_capture"
 TEXT_PARAMETERS = {
-    "config": "The pipeline file. With none, every topic gets a generated dataset.",
+    "config": "The pipeline file. With none, the tables are generated.",
     "data_dir": "Where to write. The default is the pipeline's, or else $ROS_HOME/thadam.",
     "bag": "Read this bag instead of live topics, and then exit.",
     "topics": "Only these topic filters, separated by commas.",

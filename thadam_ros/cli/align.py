@@ -15,7 +15,8 @@ rules:
   - A column for one joint, such as `--joints-by-name` makes, is matched on the rows that have it.
   - Rows never match across recordings, runs, or the robots that identity levels tell apart. A table
     with fewer levels than the `--on` table is shared by those robots, and one with more is refused.
-  - An output whose extension is not known gets Parquet.
+  - An output whose extension is not known gets Parquet. Values wait in scratch files, and are
+    fetched about 16 MiB at a time.
 """
 
 from __future__ import annotations

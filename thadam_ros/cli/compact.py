@@ -11,7 +11,8 @@ rules:
     One that has listed the old files fails when it opens them, and must try again.
   - It takes a file system with hard links that can exchange two folders, such as ext4, XFS or
     Btrfs. It is refused on others, and for days that lie in a container image's own layers.
-  - Files that `iceberg` has registered are never merged.
+  - Iceberg may refer to a portable sink's files, so those need `--portable-too`. Files that
+    `iceberg` has registered are never merged.
 """
 
 from __future__ import annotations

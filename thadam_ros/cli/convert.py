@@ -12,8 +12,8 @@ rules:
     they overlap by over a second. Files that were converted together stay together until
     `--overwrite`.
   - Two bags are one recording if any of their splits begin with the same messages, they also agree
-    where the shorter ends, and no topic has other messages at the same times. It stops if it cannot
-    tell, because the longer bag is no longer at its path.
+    where the shorter ends, and no topic has other messages at the same times. The command stops if
+    it cannot tell, because the longer bag is no longer at its path.
   - `--overwrite` writes all the new files and then swaps them for the old in one step, so it needs
     room for both. It replaces nothing if it is interrupted, or if a bag has new faults and gives
     fewer messages than before. Tables that the command does not ask for are left alone.

@@ -21,7 +21,8 @@ rules:
     type. Any later message that does not fit is rejected.
   - A standard type that fits no distro is used all the same, and each message that does not fit it
     is flagged or rejected.
-  - Of a package that has releases of its own, as px4_msgs does, `--fetch` brings them all.
+  - Of a package that has releases of its own, as px4_msgs does, `--fetch` brings the default branch
+    and the last 16 release branches.
 """
 
 from __future__ import annotations

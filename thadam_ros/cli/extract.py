@@ -13,9 +13,10 @@ rules:
   - An Image of rgb8, bgr8, rgba8, bgra8, mono8, 8UC1, 8UC3, mono16 or 16UC1 becomes a PNG, and 8UC3
     is taken as BGR. Other encodings become NumPy's .npy. One with no plain pixels, such as nv12, is
     saved as all of its bytes, in rows of `step` if they divide evenly.
-  - In a video, each frame is at its stamp, or at its log time if the stamps stand still or jump, so
-    a dropout shows as a still picture. Runs and recordings follow one another, scaled to the size
-    of the first image. Depth is shown in grey, and near is bright.
+  - A video takes the encodings that `lerobot` does. Each frame is at its stamp, or at its log time
+    if the stamps stand still or jump, so a dropout shows as a still picture. Runs and recordings
+    follow one another, scaled to the size of the first image. Depth is shown in grey, and near is
+    bright.
   - A cloud gives a row for each point, with the three times, `cloud` (the message's number in its
     recording, from 0), and each field under its own name and type. In CSV and JSON, a packed `rgb`
     or `rgba` is the integer 0xAARRGGBB.

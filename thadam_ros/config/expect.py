@@ -94,10 +94,10 @@ ConditionText = Annotated[str, AfterValidator(check_condition)]
 class Expectation(Options):
     """What a topic, a signal or a TF lookup must do, or what must never be so. Give one.
 
-    The node judges rules as messages arrive, once `grace` has passed after its start. There a rule
-    is broken while the present silence, the latest window or the latest samples break it, and rules
-    on `tf` are left to `thadam check`. Rates and gaps go by `/clock` where that is captured, and go
-    back to log time if it stops and has no publisher.
+    A rule follows each series by itself. The node judges rules as messages arrive, once `grace` has
+    passed after its start. There a rule is broken while the present silence, the latest window or
+    the latest samples break it, and rules on `tf` are left to `thadam check`. Rates and gaps go by
+    `/clock` where that is captured, and go back to log time if it stops and has no publisher.
     """
 
     topic: TopicName | None = Field(None, description="A topic that must have messages.")

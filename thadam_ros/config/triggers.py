@@ -143,7 +143,8 @@ class TriggerOptions(Options):
       counts `before` and `after`.
     - An episode lasts while its condition holds in any series. Two stay two, however close they
       are. With `hold`, shorter ones are ignored, and the others are kept whole. A condition that is
-      unknown for up to a second, and then true again, has held throughout.
+      unknown for up to a second, and then true again, has held throughout. A longer silence ends
+      the episode.
     - An episode that `~/record` begins has the `topics`, `before` and `after` of the first trigger
       with `while`, or else those of the trigger `manual`. With neither, it has no camera.
     """

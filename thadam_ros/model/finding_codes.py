@@ -25,8 +25,8 @@ ERRORS = {
         "a warning. It is also a warning if the field began as NaN, has had it twice, or is in one "
         "of PX4's messages or on a `setpoint` topic. Lists are skipped, and so are fields in which "
         "NaN has a meaning: ranges, battery values, GPS with no fix, and a magnetometer's unused "
-        "axes. Those are a warning only if they turn NaN for good, as a scan does when all its "
-        "ranges are."
+        "axes. Such a measurement is still a warning if it turns NaN for good. A scan is NaN if "
+        "all its ranges are."
     ),
     "tf_two_parents": "A TF frame has two parents at once.",
     "tf_two_publishers": (
@@ -37,10 +37,11 @@ ERRORS = {
 }
 WARNINGS = {
     "topic_unreadable": (
-        "A topic cannot be decoded here. Its timing is judged all the same, as that of a topic "
-        "with no stamps, which in a data folder takes the bag, unchanged and in its place. It is "
-        "an error if a rule needs the topic's values or stamps, if all of its messages were "
-        "rejected, or if the node could not capture it."
+        "A topic cannot be decoded, which is a fault of the reader and not of the recording. Its "
+        "timing is still judged, as that of a topic with no stamps. For that, a data folder's bag "
+        "must be unchanged and where it was converted from. It is an error if a rule needs the "
+        "topic's values or stamps, if all of its messages were rejected, or if the node could not "
+        "capture it."
     ),
     "gap": "A steady topic is silent for five of its intervals, and for at least 200 ms.",
     "messages_missing": (

@@ -9,7 +9,7 @@ from thadam_ros.transforms.base import Step, StepContext, StepOptions, StepSetup
 
 
 class ProjectOptions(StepOptions):
-    """Keep only these fields, in this order. The envelope and identity levels always stay."""
+    """Keep only these fields, in this order. The envelope, levels and any index stay."""
 
     fields: list[str] = Field(description="The names of the fields to keep.")
 

@@ -42,7 +42,7 @@ _SECTIONS: dict[str, dict[str, int | str]] = {
         "the text of a message definition": format_size(MAX_DEFINITION_BYTES),
         "levels in a message type": types.MAX_NESTING,
         "fields in a message type": types.MAX_MEMBERS,
-        "a protobuf field's number": MAX_FIELD_NUMBERS,
+        "the sum of the greatest field numbers of a protobuf type and all within it": MAX_FIELD_NUMBERS,
     },
     "Questions": {
         "characters in an expression": parser.MAX_LENGTH,
@@ -56,7 +56,8 @@ _SECTIONS: dict[str, dict[str, int | str]] = {
         "DuckDB's memory, past which it spills to disk": QUERY_MEMORY,
         "points in a plot, past which each stretch keeps its lowest and highest": MAX_POINTS,
         "recordings that have plots in a report, which are the worst": MAX_PLOTTED,
-        "seconds in an episode of a training set": LONGEST_EPISODE // SECOND,
+        "seconds in an episode of a training set, past which it is left out": LONGEST_EPISODE
+        // SECOND,
     },
     "Pipelines": {
         "a pipeline file": format_size(MAX_FILE_BYTES),
@@ -68,7 +69,7 @@ _SECTIONS: dict[str, dict[str, int | str]] = {
         "assets that a step remembers, past which it forgets the one unseen for longest and "
         "writes its windows as partial": MAX_ASSETS,
         "rows of one batch for which a step raises, past which its table fails": MAX_FAILED_ROWS,
-        "what the quarantine keeps of a message": format_size(MAX_RAW_BYTES),
+        "a rejected message, past which the quarantine cuts it off": format_size(MAX_RAW_BYTES),
     },
     "The node": {
         "messages that wait for the disk, past which they are dropped": format_size(
@@ -78,7 +79,7 @@ _SECTIONS: dict[str, dict[str, int | str]] = {
         "warns that a crash would lose them": format_size(spool.MAX_BYTES),
         "values of each label in the metrics, past which they are left out": metrics.MAX_LABELLED,
         "clients of the metrics at a time": metrics.MAX_CLIENTS,
-        "seconds for which such a client may be silent": metrics.CLIENT_SECONDS,
+        "seconds for which such a client is silent, past which it is dropped": metrics.CLIENT_SECONDS,
     },
 }
 

@@ -24,7 +24,7 @@ def paragraphs() -> Iterator[str]:
     """The page."""
     yield _INTRODUCTION
     yield "## Launch arguments"
-    yield "These are also the node's ROS parameters."
+    yield "These are also the node's ROS parameters. One that it does not know gets a warning."
     parameters = _launch_table("TEXT_PARAMETERS") | _launch_table("SWITCH_PARAMETERS")
     yield table(("argument", "what it does"), ((f"`{k}`", v) for k, v in parameters.items()))
     yield "These are for the launch file only."
