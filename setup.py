@@ -110,6 +110,7 @@ setup(
         "rich",
         "rosbags>=0.11.3",
         "xxhash>=3",
+        "zlib-ng",
         "zstandard",
     ],
     extras_require={

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import sys
 import threading
-import zlib
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import zstandard
 from mcap.reader import make_reader
+from zlib_ng.zlib_ng import crc32
 
 
 def prepare(data_dir: Path, tables: Path) -> None:
@@ -31,7 +31,7 @@ def inflate(bag: Path) -> None:
         for chunk in make_reader(stream).get_summary().chunk_indexes:
             stream.seek(chunk.chunk_start_offset + chunk.chunk_length - chunk.compressed_size)
             compressed = stream.read(chunk.compressed_size)
-            zlib.crc32(inflater.decompress(compressed))
+            crc32(inflater.decompress(compressed))
 
 
 def main(bag: Path, tables: Path, out: Path) -> None:

@@ -83,7 +83,7 @@ def test_wrong_usage_exits_2_with_one_message(command, tmp_path, thadam, monkeyp
 def test_a_missing_extra_gives_the_command_that_installs_it(tmp_path, thadam, monkeypatch):
     monkeypatch.setitem(sys.modules, "duckdb", None)
     bag = write_mcap(tmp_path / "a.mcap", poses(3))
-    errors = thadam("align", bag, "--on", "pose", "-o", tmp_path / "w.parquet")[2]
+    errors = thadam("sql", bag, "FROM pose")[2]
     assert "pip install duckdb numpy==" in errors
 
 

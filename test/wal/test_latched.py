@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from support import T0
 from support.bags import static
 from support.incidents import Streams
+from thadam_ros.bags.latched import LatchedMessages
 from thadam_ros.capture.latched import HeldMessages
 from thadam_ros.model.batch import Channel, MessageBatch
-from thadam_ros.wal.latched import LatchedMessages
 
 CHANNEL = Channel("/tf_static", "tf2_msgs/msg/TFMessage")
 

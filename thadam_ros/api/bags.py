@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
@@ -14,10 +15,12 @@ from thadam_ros.conversion.jobs import Workers
 from thadam_ros.conversion.pipeline import run_bags
 from thadam_ros.conversion.sources import ConvertOptions, SourceBag, bag_config
 from thadam_ros.generate.proposals import GenerationOptions
-from thadam_ros.incidents.bag_feed import Foreseen
 from thadam_ros.model.counts import Control, Result
 from thadam_ros.model.errors import UsageError
 from thadam_ros.model.options import AnyPath, Filters, MomentLike, Paths, listed
+
+if TYPE_CHECKING:
+    from thadam_ros.incidents.bag_feed import Foreseen
 
 
 def foresee(pipeline: Pipeline, bag: SourceBag) -> Foreseen:

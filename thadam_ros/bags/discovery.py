@@ -253,3 +253,10 @@ def _natural_order(name: str) -> list[str | int]:
 def is_bag_name(name: str) -> bool:
     """Whether a file of this name may be part of a bag, which may be compressed."""
     return name == "metadata.yaml" or _finished_name(name).suffix in _SUFFIXES
+
+
+def wal_format(path: Path) -> int | None:
+    """The format of a file of our write-ahead log, or None if its header names none."""
+    with path.open("rb") as stream:
+        match = re.search(rb"thadam_ros \S+ wal/(\d{1,9})", stream.read(256))
+    return int(match[1]) if match else None

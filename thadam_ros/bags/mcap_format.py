@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import struct
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
+from zlib_ng.zlib_ng import crc32
 
 from thadam_ros.bags.split import offers_latching, ros1_channel
 from thadam_ros.model.batch import Channel
@@ -213,7 +213,7 @@ def _summary_section(fd: int, size: int) -> bytes | None:
     if size - start > MAX_SUMMARY_BYTES:
         return None
     section = os.pread(fd, size - start - _AFTER_CHECKED_BYTES, start)
-    if crc and zlib.crc32(section) != crc:
+    if crc and crc32(section) != crc:
         return None
     return section
 

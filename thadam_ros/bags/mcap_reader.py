@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import os
 import re
-import zlib
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,6 +14,7 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+from zlib_ng.zlib_ng import crc32
 
 from thadam_ros.bags import mcap_format as mcap
 from thadam_ros.bags.compression import MAX_TRUSTED_SIZE, Inflater
@@ -272,7 +272,7 @@ class McapScan:
         data = room[:filled]
         if not cut_short and len(data) != chunk.size:
             return "cannot be decompressed, so its messages are lost"
-        if not cut_short and chunk.crc and zlib.crc32(data.data) != chunk.crc:
+        if not cut_short and chunk.crc and crc32(data.data) != chunk.crc:
             return "fails its checksum, so its messages are lost"
         records = indexed_records(data, index)
         if records is None:

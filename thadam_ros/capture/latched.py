@@ -11,20 +11,20 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from thadam_ros.bags.latched import (
+    MAX_FRAMES,
+    LatchedMessages,
+    is_latched,
+    kept_count,
+    last_rows,
+)
 from thadam_ros.config.topics import LOG_TOPIC
 from thadam_ros.model.batch import Message, MessageBatch
 from thadam_ros.model.recent import remember
 from thadam_ros.model.topics import matches, matches_any
 from thadam_ros.store.inventory import Inventory
 from thadam_ros.store.records import FileEntry
-from thadam_ros.wal.latched import (
-    MAX_FRAMES,
-    LatchedMessages,
-    as_received,
-    is_latched,
-    kept_count,
-    last_rows,
-)
+from thadam_ros.wal.latched import as_received
 from thadam_ros.wal.received import Received, Stream
 
 Place = tuple[int, int, int]

@@ -16,9 +16,7 @@ from thadam_ros.model.findings import Finding
 from thadam_ros.model.options import Duration, Number, Options, PositiveDuration
 from thadam_ros.model.times import SECOND
 from thadam_ros.model.topics import check_filter, has_wildcard, matches
-from thadam_ros.signals.follower import check_followable
 from thadam_ros.signals.parser import parse_expression
-from thadam_ros.signals.spans import check_condition_form
 from thadam_ros.signals.syntax import Signal, SignalError
 from thadam_ros.signals.terms import is_of_one_table
 from thadam_ros.timing.gaps import GRACE
@@ -57,6 +55,8 @@ def _as_mistake() -> Iterator[None]:
 
 def check_signal(text: str) -> str:
     """Return `text` if it is an expression that can be followed, or raise ValueError."""
+    from thadam_ros.signals.follower import check_followable  # Most pipelines have no expression.
+
     with _as_mistake():
         expression = parse_expression(text)
         for signal in (own for own in expression.signals if has_wildcard(own.source.text)):
@@ -69,6 +69,8 @@ def check_signal(text: str) -> str:
 
 def check_condition(text: str) -> str:
     """`check_signal` for a condition."""
+    from thadam_ros.signals.spans import check_condition_form
+
     with _as_mistake():
         check_condition_form(parse_expression(check_signal(text)))
     return text

@@ -94,7 +94,7 @@ class PipelineFile(Rules):
 
     version: Literal[1] = Field(description="The version of this file's format.")
     pipeline: General = Field(
-        General(), description="What the pipeline is called, and where it writes."
+        General.model_construct(), description="What the pipeline is called, and where it writes."
     )
     sources: list[Source] = Field(
         min_length=1,
@@ -112,17 +112,17 @@ class PipelineFile(Rules):
         "listed.",
     )
     sinks: list[AnySink] = Field(
-        [SinkOptions(id="parquet")],
+        [SinkOptions.model_construct(id="parquet")],
         min_length=1,
         description="Where the tables go. The default is one Parquet sink called `parquet`.",
     )
     wal: WalOptions = Field(
-        WalOptions(),
+        WalOptions.model_construct(),
         description="The write-ahead log (WAL), which holds live messages until they are in "
         "Parquet files.",
     )
     quarantine: QuarantineOptions = Field(
-        QuarantineOptions(), description="The tables of rejected messages."
+        QuarantineOptions.model_construct(), description="The tables of rejected messages."
     )
     triggers: list[TriggerOptions] = Field(
         [],
@@ -130,7 +130,7 @@ class PipelineFile(Rules):
         description="Events around which the messages are kept as a bag, called an incident.",
     )
     incidents: IncidentOptions = Field(
-        IncidentOptions(), description="How much room incidents may take."
+        IncidentOptions.model_construct(), description="How much room incidents may take."
     )
     metrics: MetricsOptions | None = Field(
         None, description="Where the node serves metrics to Prometheus. By default it does not."

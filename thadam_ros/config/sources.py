@@ -71,7 +71,7 @@ class LiveTopic(Options):
         None, description="Which message type to take if the topic has several."
     )
     qos: Qos = Field(
-        Qos(),
+        Qos.model_construct(),
         description="The quality of service to subscribe with. What is left out follows the "
         "publishers.",
     )
@@ -231,7 +231,7 @@ class LiveSource(Options):
 
     id: Id = Field(description="The name by which datasets refer to this source.")
     kind: Literal["ros2_live"]
-    config: LiveConfig = LiveConfig()
+    config: LiveConfig = LiveConfig.model_construct()
 
 
 class BagSource(Options):
@@ -239,7 +239,7 @@ class BagSource(Options):
 
     id: Id = Field(description="The name by which datasets refer to this source.")
     kind: Literal["rosbag2", "mcap"]
-    config: BagConfig = BagConfig()
+    config: BagConfig = BagConfig.model_construct()
 
 
 class MqttSource(Options):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterable, Sequence
 
+from thadam_ros.bags.latched import is_latched
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.sources import BagConfig, LiveConfig, LiveTopic, MqttSource
 from thadam_ros.messages.types import is_bulky
@@ -13,7 +14,6 @@ from thadam_ros.model.topics import PARAMETERS_TOPIC, has_wildcard, matches, mat
 from thadam_ros.signals.mixing import names_own_status
 from thadam_ros.signals.statistics import sources_of
 from thadam_ros.signals.syntax import Expression, Signal
-from thadam_ros.wal.latched import is_latched
 from thadam_ros.wal.received import Route
 
 log = logging.getLogger(__name__)

@@ -23,7 +23,7 @@ from thadam_ros.conversion.jobs import bag_definitions, naming
 from thadam_ros.conversion.pipeline import BagConversion
 from thadam_ros.conversion.runner import run_recording
 from thadam_ros.conversion.sources import (
-    BagSamples,
+    DESK_MIN_FREE_DISK,
     ConvertOptions,
     SourceBag,
     check_outside,
@@ -48,7 +48,6 @@ from thadam_ros.generate.yaml_edit import YamlEditor, flow
 from thadam_ros.incidents.time_range import TimeRange
 from thadam_ros.model.counts import Control, Result
 from thadam_ros.model.errors import Problem, UsageError, Warnings
-from thadam_ros.model.progress import WATCHER
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.store.options import ParquetOptions
 from thadam_ros.store.records import Checkpoint, TableKey
@@ -59,7 +58,6 @@ from thadam_ros.tables.table_set import any_source
 
 log = logging.getLogger(__name__)
 
-DESK_MIN_FREE_DISK = "64MiB"
 _PORTABLE_SINK = {"id": "parquet", "kind": "parquet", "config": {"portable": True}}
 
 
@@ -142,34 +140,6 @@ def convert_bags(
         result = run.run()
     result.add_problems(problems)
     return result
-
-
-def convert_to_scratch(
-    bags: Sequence[Bag],
-    data_dir: Path,
-    generation: GenerationOptions,
-    config: BagConfig,
-    warns_of_flags: bool,
-) -> BagSamples:
-    """Convert bags into a new folder that is soon thrown away, so its compression is light."""
-    samples = sample_bags(bags, config, Path())
-    if proposals := propose(samples.topics, generation)[0]:
-        general = {"min_free_disk": DESK_MIN_FREE_DISK}
-        sinks = [{"id": "parquet", "config": {"compression": "lz4"}}]
-        pipeline = generated_pipeline(proposals, pipeline=general, sinks=sinks)
-        work = [SourceBag("bag", config, bag.files) for bag in bags]
-        with DataFolder(data_dir) as folder:
-            options = ConvertOptions(
-                config,
-                control=Control(progress=WATCHER.get()),
-                is_scratch=True,
-                warns_of_flags=warns_of_flags,
-            )
-            conversion = BagConversion(pipeline, folder, work, samples, options)
-            conversion.run()
-        samples.problems += conversion.problems
-        samples.surveys = conversion.surveys
-    return samples
 
 
 def _file_to_extend(path: Path, bags: list[str], config: BagConfig, portable: bool) -> str:

@@ -18,7 +18,7 @@ import numpy as np
 import xxhash
 
 from thadam_ros.bags.bag import Bag
-from thadam_ros.bags.discovery import BagFiles
+from thadam_ros.bags.discovery import BagFiles, wal_format
 from thadam_ros.bags.recordings import bag_still_at
 from thadam_ros.bags.split import BagContents, Needs
 from thadam_ros.model.batch import MessageBatch
@@ -26,7 +26,6 @@ from thadam_ros.model.errors import Problem, Warnings, unread
 from thadam_ros.model.times import EARLIEST, SECOND, YEAR_2000
 from thadam_ros.store.footers import EPOCH_DIGITS
 from thadam_ros.store.records import RecordingEntry
-from thadam_ros.wal.scan import wal_format
 
 log = logging.getLogger(__name__)
 

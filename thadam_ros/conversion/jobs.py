@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from thadam_ros.bags.survey import SurveyedBag
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.sources import BagConfig
 from thadam_ros.config.tables import TablePlan
+from thadam_ros.conversion.projection import Projection
 from thadam_ros.conversion.runner import run_recording
 from thadam_ros.datasets.dataset import DatasetContext
 from thadam_ros.generate.sampling import guess_distro
@@ -60,6 +61,7 @@ class Job:
     warns_of_flags: bool = True
     surveys: bool = False
     """Whether it takes note of the times of all that it passes, for a question."""
+    projection: Projection = field(default_factory=Projection)
 
     def starts_by_table(self, pipeline: Pipeline) -> dict[TablePlan, Checkpoint]:
         """Where each table starts that the recording's topics feed."""
@@ -133,6 +135,7 @@ def run_job(
             naming(job.files, warn),
             facts,
             job.warns_of_flags,
+            job.projection.left_out,
         )
         surveyed = SurveyedBag(bag, definitions) if job.surveys else None
         run = run_recording(
@@ -144,6 +147,7 @@ def run_job(
             control,
             is_alone=job.peers == 1,
             until=job.until,
+            topics=len(recording.topics or ()),
         )
         with closing(run):
             for checkpoints in run:

@@ -14,7 +14,6 @@ from thadam_ros.config.file import idle_steps
 from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.sources import BagConfig
 from thadam_ros.config.tables import TablePlan
-from thadam_ros.config.topics import bag_selection
 from thadam_ros.conversion.commits import Conversion, Request
 from thadam_ros.conversion.identity import (
     BagIdentity,
@@ -23,7 +22,8 @@ from thadam_ros.conversion.identity import (
     warn_of_shared_ends,
     without_copies,
 )
-from thadam_ros.conversion.jobs import Job, JobUpdate, bag_definitions, run_job, with_contents
+from thadam_ros.conversion.jobs import Job, JobUpdate, run_job, with_contents
+from thadam_ros.conversion.projection import Projection
 from thadam_ros.conversion.shares import divide, run_shares, usable_cores
 from thadam_ros.conversion.sources import (
     BagSamples,
@@ -37,10 +37,6 @@ from thadam_ros.conversion.sources import (
     source_bags,
 )
 from thadam_ros.generate.automatic import AutoDatasets
-from thadam_ros.incidents.bag_feed import BagFeed, Foreseen
-from thadam_ros.incidents.bag_log import BagLog
-from thadam_ros.incidents.conditions import conditions_of, joined_tags
-from thadam_ros.incidents.time_range import TimeRange
 from thadam_ros.messages.codecs import TYPED, codec_for, type_key
 from thadam_ros.model.counts import Control, Result
 from thadam_ros.model.errors import Problem, UsageError, Warnings, unread
@@ -96,12 +92,13 @@ class BagConversion:
         bags: Sequence[SourceBag],
         samples: BagSamples,
         options: ConvertOptions,
+        warn: Warnings | None = None,
     ) -> None:
         pipeline = pipeline.with_labels(options.node_id, options.tags)
         self._pipeline = pipeline
         self._folder = folder
         self._options = options
-        self._warn = Warnings()
+        self._warn = warn or Warnings()
         self.problems: list[Problem] = []
         """What its bags lack, once it has run."""
         self.surveys: dict[str, Survey] = {}
@@ -131,7 +128,7 @@ class BagConversion:
 
     def _add_work(self, bags: Sequence[SourceBag]) -> None:
         """Add a request for each recording among the bags of one source."""
-        is_compared = len(bags) > 1 or not self._options.is_scratch
+        is_compared = len(bags) > 1 or not self._folder.is_scratch
         identities = []
         for bag in (self._samples.open(own.files, own.config.reader) for own in bags):
             identity = BagIdentity.of(bag, self._known, is_compared)
@@ -158,7 +155,7 @@ class BagConversion:
         self, bag: SourceBag, identity: BagIdentity, of_source: Mapping[TablePlan, str]
     ) -> Request:
         entry = identity.entry
-        if not (entry.last_hashes or self._options.is_scratch):
+        if not (entry.last_hashes or self._folder.is_scratch):
             entry = replace(entry, last_hashes=identity.last_hashes)
         sharing = self._index.sharing_with(identity)
         earlier = [old for old in sharing if not identity.differs_from_converted(old)]
@@ -208,27 +205,12 @@ class BagConversion:
             recording = recordings.get(request.recording.epoch)
             is_incident = (bag.files.path / FACTS_FILE).exists()  # It has tags of its own.
             if recording and (is_watched or is_incident) and not options.control.stop.is_set():
-                self._watch(bag, recording)
+                from thadam_ros.conversion.watching import watch_bag  # Few conversions need it.
+
+                self.problems += watch_bag(self._pipeline, self._folder, bag, recording, options)
             is_cut_short = self._has_watch and options.control.stop.is_set()
             if recording and recording.is_unfinished and not is_cut_short:
                 self._mark_if_finished(recording.epoch)
-
-    def _watch(self, source: SourceBag, recording: RecordingEntry) -> None:
-        pipeline = self._pipeline
-        config = source.config
-        feed = BagFeed(pipeline, self._folder, recording, self._options.overwrite)
-        if not (pipeline.options.triggers or pipeline.followed_tags):
-            feed.label()
-            return
-        foreseen = Foreseen()
-        if any(conditions_of(pipeline)) or joined_tags(pipeline):
-            assert self._options.foresee
-            foreseen = self._options.foresee(pipeline, source)
-        with Bag(source.files, config.reader) as bag:
-            definitions = bag_definitions(bag, config, pipeline.base)
-            own = BagLog(bag, definitions, bag_selection(pipeline, source.source, config))
-            times = TimeRange(bag, config.start, config.end)
-            self.problems += feed.run(own, times, foreseen, self._options.control.stop)
 
     @property
     def _has_watch(self) -> bool:
@@ -254,9 +236,14 @@ class BagConversion:
         folders = self._conversion.folders
         node_id = self._pipeline.options.pipeline.node_id
         job = Job(bag.files, bag.config, recording, starts, self._folder.root, folders, node_id)
-        is_scratch = self._options.is_scratch
-        warns = self._options.warns_of_flags
-        return replace(job, is_scratch=is_scratch, surveys=is_scratch, warns_of_flags=warns)
+        options = self._options
+        return replace(
+            job,
+            is_scratch=self._folder.is_scratch,
+            warns_of_flags=options.warns_of_flags,
+            surveys=options.surveys,
+            projection=options.projections.get(bag.files, Projection()),
+        )
 
     def _run_here(self, jobs: Sequence[Job]) -> None:
         for number, job in enumerate(jobs):
@@ -280,7 +267,7 @@ class BagConversion:
                 listed = replace(job, recording=with_contents(job.recording, bag.contents))
                 starts = listed.starts_by_table(pipeline)
                 shares = (
-                    [] if bag.problems else divide(bag, bag.contents, starts, cores, job.surveys)
+                    [] if bag.problems else divide(bag, bag.contents, starts, cores, job.is_scratch)
                 )
             if not bag.problems:
                 job = replace(listed, starts=list(starts.values()))

@@ -24,9 +24,9 @@ from thadam_ros.store.catalog import Catalog
 from thadam_ros.store.folder import STAGING, DataFolder
 from thadam_ros.store.inventory import Inventory
 from thadam_ros.store.records import RecordingEntry
+from thadam_ros.tables.live import by_origin
 from thadam_ros.tables.output import ParquetOutput
 from thadam_ros.tables.table import TableSetup
-from thadam_ros.tables.table_set import by_origin
 from thadam_ros.wal.reader import WalReader, list_files
 
 

@@ -23,10 +23,14 @@ from thadam_ros.model.arrays import Mask
 from thadam_ros.model.batch import Channel, MessageBatch
 from thadam_ros.model.counts import Control
 from thadam_ros.model.errors import UnreadableError
+from thadam_ros.model.options import MIB
 from thadam_ros.model.times import EARLIEST, LATEST
 from thadam_ros.store.records import Checkpoint
 from thadam_ros.tables.table import Table, TableSetup
 from thadam_ros.tables.table_set import FromSource, TableSet
+
+_LEAST_BATCH_BYTES = 5 * MIB
+"""A small batch stays in the cache, but each topic in it has a cost however few its messages."""
 
 
 class Recording(Protocol):
@@ -51,16 +55,18 @@ def run_recording(
     control: Control,
     is_alone: bool = True,
     until: int = LATEST,
+    topics: int = 0,
 ) -> Generator[list[Checkpoint], None, None]:
     """Take each table from its checkpoint to position `until`, unless it is told to stop.
 
     It yields checkpoints as files fill, and once more at the end. The caller commits each list
     before it asks for the next, and closes the generator if it cannot. Unless it `is_alone`,
-    other processes have the other cores, so it uses no threads and less memory.
+    other processes have the other cores, so it uses no threads. Batches are sized for so many
+    `topics`, or by default for one in each table.
     """
     running = [Table(plan, setup, start) for plan, start in starts]
     with TableSet(running, delivers, threaded=is_alone) as tables:
-        batch_bytes = BATCH_BYTES if is_alone else BATCH_BYTES * 3 // 4
+        batch_bytes = min(_LEAST_BATCH_BYTES + MIB * (topics or len(starts)), BATCH_BYTES)
         cursor = tables.cursor()
         needs = partial(TableNeeds, tables, setup.context.definitions)
         carried = min(max(times.carried_until, cursor), until)

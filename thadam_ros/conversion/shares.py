@@ -74,7 +74,7 @@ def divide(
 ) -> list[Share]:
     """The shares of a bag's work, with ranges in order. There are none if it is best left whole.
 
-    If it `reads_all` messages for their times, ranges divide that work too.
+    If it `reads_all` messages for a question, which takes few of them, ranges divide that too.
     """
     seconds = _seconds_by_table(bag, contents, list(starts))
     ranged = [table for table in starts if _is_divisible(table)]

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from thadam_ros.bags.bag import Bag
 from thadam_ros.bags.discovery import BagFiles
@@ -17,9 +17,9 @@ from thadam_ros.config.pipeline import Pipeline
 from thadam_ros.config.sources import BagConfig, BagSource, LiveSource
 from thadam_ros.config.tables import TablePlan
 from thadam_ros.conversion.jobs import Workers, bag_definitions
+from thadam_ros.conversion.projection import Projection
 from thadam_ros.generate.sampling import DEFAULT_DISTRO, TopicSample, sample_bag
 from thadam_ros.generate.variants import why_left_out
-from thadam_ros.incidents.bag_feed import Foreseen
 from thadam_ros.messages.codecs import TYPED, decoder_for, message_type
 from thadam_ros.messages.definitions import Definitions
 from thadam_ros.model.batch import Channel
@@ -31,10 +31,13 @@ from thadam_ros.store.catalog import reading_catalog
 from thadam_ros.store.folder import DataFolder
 from thadam_ros.tables.table_set import MAX_HELD_BYTES
 from thadam_ros.timing.moments import check_moments
-from thadam_ros.timing.survey import Survey
+
+if TYPE_CHECKING:
+    from thadam_ros.incidents.bag_feed import Foreseen
 
 log = logging.getLogger(__name__)
 
+DESK_MIN_FREE_DISK = "64MiB"
 _BASE_BYTES = 160 * 2**20
 """The interpreter, the libraries, and the batches in hand."""
 
@@ -49,8 +52,10 @@ class ConvertOptions:
     control: Control = field(default_factory=Control)
     tags: Mapping[str, str] = field(default_factory=dict)
     node_id: str | None = None
-    is_scratch: bool = False
-    """Whether the folder is soon thrown away, and so need never know a bag again."""
+    surveys: bool = False
+    """Whether to take note of the times of all that a bag has, for a question."""
+    projections: Mapping[BagFiles, Projection] = field(default_factory=dict)
+    """For a question, what is left out of each bag's tables."""
     warns_of_flags: bool = True
     """Whether to say so when most rows of a table are flagged. A check has findings for that."""
     foresee: Callable[[Pipeline, SourceBag], Foreseen] | None = None
@@ -111,8 +116,6 @@ class BagSamples:
     """For each bag, the topics that can have no dataset."""
     originals: dict[BagFiles, BagFiles] = field(default_factory=dict)
     """For each bag that a conversion has skipped, the one that it is a copy of."""
-    surveys: dict[str, Survey] = field(default_factory=dict)
-    """The times of each recording that a scratch conversion has read, by its epoch."""
 
     def open(self, files: BagFiles, reader: str) -> Bag:
         """The bag that was sampled, if it will do, and else a new one."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -67,13 +67,16 @@ class DatasetContext:
     warn: Callable[[str], None]
     facts: RecordingFacts = NO_FACTS
     warns_of_flags: bool = True
+    left_out: Callable[[str, MessageBatch], Collection[str]] = lambda *_: ()
+    """The columns of a dataset that nobody reads in some messages' rows, and that get no values."""
 
 
 class _BatchState:
     """What is known of each message of the batch in hand."""
 
-    def __init__(self, batch: MessageBatch) -> None:
+    def __init__(self, batch: MessageBatch, left_out: Collection[str]) -> None:
         self.batch = batch
+        self.left_out = left_out
         self.rejections = Rejections(len(batch))
         self.ids: Array = np.zeros(len(batch), event_ids.ID)
         self.identified = np.zeros(len(batch), bool)
@@ -115,7 +118,7 @@ class Dataset:
     ) -> tuple[pa.RecordBatch | None, list[Rejects]]:
         """Turn matched messages into rows, in order."""
         count = len(batch)
-        state = _BatchState(batch)
+        state = _BatchState(batch, self._context.left_out(self._options.id, batch))
         for decoder, chosen in self._by_decoder(state):
             self._extract_all_that_can_be(state, chosen, decoder)
 
@@ -219,6 +222,8 @@ class Dataset:
 
     def _identify(self, state: _BatchState, messages: Ints, view: View) -> None:
         """Give each message its event ID, and reject those whose key cannot be read."""
+        if "_event_id" in state.left_out:
+            return
         if not self._plan.key:
             positions = state.batch.position[messages]
             state.ids[messages] = event_ids.place_ids(self._context.recording.epoch, positions)
@@ -262,7 +267,8 @@ class Dataset:
         ids = state.ids[source]
         if rows.owner is not None:
             index = ranks_of(np.bincount(rows.owner))
-            ids = event_ids.derived_ids(ids, index)
+            if "_event_id" not in state.left_out:
+                ids = event_ids.derived_ids(ids, index)
             if self._plan.index:
                 columns[self._plan.index.name] = pa.array(index.astype(np.int32))
         stamps = _header_stamps(rows)
@@ -270,7 +276,10 @@ class Dataset:
         invalid_utf8 = state.invalid_utf8[source]
         far_time = np.zeros(len(source), bool)
         for reader in self._plan.fields:
-            read = self._read_field(reader, rows, state.rejections)
+            if reader.column.name in state.left_out:
+                read = reader.nulls(len(source))
+            else:
+                read = self._read_field(reader, rows, state.rejections)
             columns[reader.column.name] = read.values
             if read.faults is not None:
                 invalid_utf8 |= read.faults == Fault.INVALID_UTF8

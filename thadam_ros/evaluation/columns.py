@@ -158,7 +158,7 @@ def side_by_side(
         statuses = [to_numpy(pc.equal(own[STATUS], "bad")) for own in batch.values]
         return MatchedRows(batch, values, np.any(statuses, axis=0))
 
-    with joined(tables.source, inputs, options, "export") as join:
+    with joined(tables.source, inputs, options) as join:
         if any(one.lacks_values for one in join.inputs):
             _check_columns(tables, columns)
         if options.rate and isinstance(leader.table, TfSeries):

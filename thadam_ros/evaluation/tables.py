@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import pyarrow as pa
 
@@ -13,6 +13,7 @@ from thadam_ros.join.inputs import Matching, Readable, SourceTable
 from thadam_ros.model.errors import UsageError
 from thadam_ros.model.times import LATEST
 from thadam_ros.model.topics import CLOCK_TOPIC, tf_topics
+from thadam_ros.signals.expression import BoundExpression
 from thadam_ros.signals.series import needs_origin
 from thadam_ros.signals.statistics import (
     NAME_COLUMNS,
@@ -23,7 +24,7 @@ from thadam_ros.signals.statistics import (
     sources_of,
     with_names,
 )
-from thadam_ros.signals.syntax import Expression, Signal
+from thadam_ros.signals.syntax import Expression, Signal, SignalError
 from thadam_ros.source.needs import Beyond, Needed, beyond_of, names_topic
 from thadam_ros.source.rows import RunRows
 from thadam_ros.source.source import Source
@@ -106,9 +107,16 @@ class Tables:
         with_fixes = any(needs_origin(own.root) for own in expressions)
         is_simulated = self.settings.clock == "sim"
         beyond = max(least, beyond_of(expressions, is_simulated))
-        self.source.load(
-            Needed.named(names, with_fixes=with_fixes, beyond=beyond, of_episodes=of_episodes)
-        )
+        needed = Needed.named(names, with_fixes=with_fixes, beyond=beyond, of_episodes=of_episodes)
+        if not (with_fixes or any(own.frames for own in signals)):
+            # A row's values can decide whether it is a sample, and all samples decide the clock.
+            are_all_samples = not any(own.picks or own.tests for own in signals)
+            needed = replace(
+                needed,
+                columns=partial(_columns_read, signals),
+                only_selected_values=beyond is Beyond.NOTHING and are_all_samples,
+            )
+        self.source.load(needed)
 
     def matched_by(self, matching: Matching) -> Tables:
         """The same tables, for signals that are matched in another way."""
@@ -178,3 +186,13 @@ class Tables:
         for series in self._lookups.values():
             series.conclude(needs_a_pose and series in self._posed)
             series.forget_outcomes()
+
+
+def _columns_read(signals: Sequence[Signal], topic: str, schema: pa.Schema) -> list[str]:
+    """Those that some signals read of a topic's table. It is all, unless they plainly fit it."""
+    own = [signal for signal in signals if names_topic(signal.source.text, topic)]
+    try:
+        read = [name for signal in own for name in BoundExpression(signal, schema).columns]
+    except SignalError:
+        read = []
+    return read or schema.names

@@ -6,7 +6,7 @@ It has every leaf, and the usual checks.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -143,6 +143,8 @@ class Proposal:
     explode: str | None = None
     fields: list[ProposedField] = field(default_factory=list)
     check: dict[str, Any] | None = None
+    checked: Collection[str] = ()
+    """The columns that its `check` reads."""
     notes: list[str] = field(default_factory=list)
     domains: set[str] = field(default_factory=set)
     """The clocks that its first stamps appear to be on."""
@@ -183,6 +185,7 @@ def proposal_for(topic: str, samples: list[TopicSample], options: GenerationOpti
     notes: list[str] = []
     merged = _merged_fields(samples, exploded, options, notes)
     fields = _within_limits(merged, notes, is_json=not samples[0].message)
+    check, checked = _check_step(message.name if message else "", fields)
     return Proposal(
         topic=topic,
         types=list(dict.fromkeys(sample.channel.type_name for sample in samples)),
@@ -190,7 +193,8 @@ def proposal_for(topic: str, samples: list[TopicSample], options: GenerationOpti
         time=_time_rule(samples, exploded is not None),
         explode=f"/{exploded}" if exploded else None,
         fields=fields,
-        check=_check_step(message.name, fields) if message else None,
+        check=check,
+        checked=checked,
         notes=list(dict.fromkeys(notes)),
         domains={_domain(*sample.stamp) for sample in samples if sample.stamp},
         is_settled=is_plain and all(sample.is_converted for sample in samples),
@@ -332,8 +336,10 @@ def _domain(stamp: int, log_time: int) -> str:
     return DOMAINS[int(guess_domains(np.array([stamp]), np.array([log_time]))[0])]
 
 
-def _check_step(type_name: str, fields: list[ProposedField]) -> dict[str, Any] | None:
-    """The step that checks a standard type, if it has one.
+def _check_step(
+    type_name: str, fields: list[ProposedField]
+) -> tuple[dict[str, Any] | None, Collection[str]]:
+    """The step that checks a standard type, if it has one, and the columns that it reads.
 
     A bag's own definition of a standard type may lack the fields that its check needs.
     """
@@ -349,9 +355,9 @@ def _check_step(type_name: str, fields: list[ProposedField]) -> dict[str, Any] |
         if prefix != "pose":
             step["prefix"] = prefix
     else:
-        return None
+        return None, ()
     types = {entry.name: entry.type for entry in fields}
-    return step if needed.items() <= types.items() else None
+    return (step, tuple(needed)) if needed.items() <= types.items() else (None, ())
 
 
 def name_part(text: str) -> str:

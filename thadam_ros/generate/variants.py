@@ -73,7 +73,10 @@ def propose(
                 readable.append(sample)
         tables = [table for table in known if _is_for(table, topic, decode)]
         for variant in _variants(readable, tables, options):
-            proposal = proposal_for(topic, variant.samples, options)
+            is_alone = len(variant.samples) == len(variant.proposals) == 1
+            proposal = (
+                variant.proposals[0] if is_alone else proposal_for(topic, variant.samples, options)
+            )
             proposal.type_keys = variant.type_keys
             proposal.table = variant.table
             proposal.parts = [part.fingerprint for part in variant.proposals]

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from thadam_ros.bags.bag import Bag
+from thadam_ros.bags.latched import LatchedMessages, is_carried
 from thadam_ros.bags.split import Needs, Part, Wanted
 from thadam_ros.bags.survey import SurveyedBag
 from thadam_ros.config.sources import LiveConfig
@@ -25,7 +26,6 @@ from thadam_ros.model.times import LATEST
 from thadam_ros.signals.facts import bag_facts
 from thadam_ros.timing.leaps import Leap
 from thadam_ros.timing.timeline import Timeline
-from thadam_ros.wal.latched import LatchedMessages, is_carried
 from thadam_ros.wal.received import Route, is_event
 
 _BATCH_BYTES = 4 * 2**20

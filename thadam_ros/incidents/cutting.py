@@ -12,6 +12,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from thadam_ros.bags.latched import LatchedMessages
 from thadam_ros.bags.split import Wanted
 from thadam_ros.config.topics import TopicSelection
 from thadam_ros.incidents.triggers import Window
@@ -23,7 +24,6 @@ from thadam_ros.store.folder import Folder
 from thadam_ros.store.records import EPISODE_KEY, FACTS_FILE, INCIDENTS, Attachment, Changes
 from thadam_ros.system import disk
 from thadam_ros.wal.bag_folder import join_bags, write_bag
-from thadam_ros.wal.latched import LatchedMessages
 from thadam_ros.wal.received import Route, is_event
 
 _PARTS = "state/episodes"

@@ -5,13 +5,13 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterator, Sequence
 
+from thadam_ros.bags.latched import LatchedMessages
 from thadam_ros.bags.split import Wanted
 from thadam_ros.incidents.triggers import Window
 from thadam_ros.model.batch import START, Channel, Message, MessageBatch
 from thadam_ros.model.errors import Problem
 from thadam_ros.system.process import Deadline, OutOfTimeError
 from thadam_ros.timing.runs import count_before_reset
-from thadam_ros.wal.latched import LatchedMessages
 from thadam_ros.wal.log import Wal
 from thadam_ros.wal.logs import Ring
 from thadam_ros.wal.reader import LIVE_BATCH_BYTES, WalReader

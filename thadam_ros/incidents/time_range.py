@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from thadam_ros.bags.bag import Bag
+from thadam_ros.bags.latched import LatchedMessages, is_carried
 from thadam_ros.bags.split import Needs
 from thadam_ros.bags.survey import timeline_of_bag
 from thadam_ros.model.arrays import Ints
@@ -15,7 +16,6 @@ from thadam_ros.model.options import Moment
 from thadam_ros.model.times import EARLIEST, LATEST
 from thadam_ros.timing.moments import stretches_of
 from thadam_ros.timing.timeline import Stretches, Timeline, places_in
-from thadam_ros.wal.latched import LatchedMessages, is_carried
 
 
 class TimeRange:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +14,7 @@ from thadam_ros.model.errors import ThadamError, UsageError
 from thadam_ros.system.process import import_extra
 
 QUERY_MEMORY = "256MB"
-JOIN_MEMORY = "192MB"
-"""Less than a user's query gets, since a join's values pass through memory beside it."""
 _THREADS = 2
-_SORTED_ROWS = 32_768
 _CTRL_C = re.compile(r"([\w ]+: )?(INTERRUPT Error|Query interrupted)")
 """How DuckDB reports it, by itself or through Arrow."""
 
@@ -57,20 +53,6 @@ def read_result(relation: Any, batch_rows: int) -> pa.RecordBatchReader:
     """A query's rows, a batch at a time."""
     read = getattr(relation, "to_arrow_reader", None) or relation.fetch_arrow_reader
     return read(batch_rows)
-
-
-def in_order(
-    db: Any, path: Path, batches: Iterator[pa.RecordBatch], order: str
-) -> Iterator[pa.RecordBatch]:
-    """Rows sorted as an ORDER BY says. They wait in the file `path`."""
-    first = next(batches, None)
-    if first is None:
-        return
-    with pa.ipc.new_stream(str(path), first.schema) as writer:
-        for batch in chain([first], batches):
-            writer.write_batch(batch)
-    with pa.OSFile(str(path)) as file:
-        yield from read_result(db.from_arrow(pa.ipc.open_stream(file)).order(order), _SORTED_ROWS)
 
 
 def quoted(name: str) -> str:

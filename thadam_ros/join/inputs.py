@@ -1,4 +1,4 @@
-"""One input of a join. Its keys and times go to DuckDB, and its values wait in a scratch file."""
+"""One input of a join. Its keys and times are sorted, and its values wait in a scratch file."""
 
 from __future__ import annotations
 

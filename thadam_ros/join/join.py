@@ -1,7 +1,7 @@
 """The join behind `align` and `export`: several series on one time base.
 
-DuckDB puts the rows and the samples in order, and spills to disk when it must. It is given only
-numbers: of each series, of each sample, and its time.
+The rows and the samples are sorted by numbers alone: those of each series, of each sample, and its
+time. Their values wait in a spool.
 """
 
 from __future__ import annotations
@@ -12,18 +12,18 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import groupby, pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from thadam_ros.join.clocks import CLOCKS, Pairing, RunClocks, StampReader, choose_clocks
-from thadam_ros.join.database import JOIN_MEMORY, database, in_order
 from thadam_ros.join.inputs import JoinInput
 from thadam_ros.join.loading import LoadedInput
 from thadam_ros.join.matching import match
 from thadam_ros.join.neighbours import SampleIndex
 from thadam_ros.join.series import GridSpan, Series, SeriesKey
+from thadam_ros.join.sorting import in_order
 from thadam_ros.model.arrays import Array, Ints, Mask, is_null, nullable, to_numpy
 from thadam_ros.model.columns import TIMESTAMP
 from thadam_ros.model.errors import UsageError, Warnings, suggest
@@ -102,9 +102,7 @@ class RunSamples(NamedTuple):
 
 
 @contextmanager
-def joined(
-    source: Source, inputs: Sequence[JoinInput], options: JoinOptions, purpose: str
-) -> Iterator[Join]:
+def joined(source: Source, inputs: Sequence[JoinInput], options: JoinOptions) -> Iterator[Join]:
     """The inputs matched to the first one's selected samples, or to a grid over their span."""
     base = inputs[0]
     for other in inputs[1:]:
@@ -113,8 +111,8 @@ def joined(
                 f"{other.table.dataset} has a row for each {extra[0]}, and {base.table.dataset} "
                 f"does not say which; put {other.table.dataset} first, or give both that level"
             )
-    with scratch_folder(source.scratch) as scratch, database(scratch, purpose, JOIN_MEMORY) as db:
-        yield Join(db, scratch, source, inputs, options)
+    with scratch_folder(source.scratch) as scratch:
+        yield Join(scratch, source, inputs, options)
 
 
 class Join:
@@ -122,13 +120,11 @@ class Join:
 
     def __init__(
         self,
-        db: Any,
         scratch: Path,
         source: Source,
         inputs: Sequence[JoinInput],
         options: JoinOptions,
     ) -> None:
-        self._db = db
         self._options = options
         self._scratch = scratch
         self._tell = source.tell
@@ -285,7 +281,7 @@ class Join:
         return indexes
 
     def _in_order(
-        self, blocks: Iterator[Block], size: int, order: str = "k, t, n"
+        self, blocks: Iterator[Block], size: int, keys: Sequence[str] = ("k", "t", "n")
     ) -> Iterator[tuple[int, pa.RecordBatch]]:
         """Sorted, in batches of one `k` each. NO_STAMP becomes null."""
         batches = (
@@ -294,7 +290,7 @@ class Join:
             )
             for block in blocks
         )
-        for batch in in_order(self._db, self._scratch / "keys", batches, order):
+        for batch in in_order(batches, keys, self._scratch / "keys"):
             codes = to_numpy(batch["k"])
             starts = np.union1d(np.flatnonzero(np.diff(codes)) + 1, range(0, len(batch), size))
             for start, end in pairwise([*starts, len(batch)]):
@@ -303,8 +299,8 @@ class Join:
     def batches(self) -> Iterator[JoinedBatch]:
         """The rows, in order of recording, run, asset and time."""
         size = rows_per_batch(one.spool for one in self.inputs)
-        order = "k, n" if self._options.keeps_order else "k, t, n"
-        for code, batch in self._in_order(self._rows, size, order):
+        keys = ("k", "n") if self._options.keeps_order else ("k", "t", "n")
+        for code, batch in self._in_order(self._rows, size, keys):
             yield self._joined(self._pairings[code], batch)
         for one in self.inputs:
             if one.expired:

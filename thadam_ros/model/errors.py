@@ -11,7 +11,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
 from typing import Any
@@ -114,7 +114,7 @@ class Checks:
 
     def at(self, *keys: str | int) -> Checks:
         """The same collector, for the value under these further keys."""
-        return replace(self, path=self.path + keys)
+        return Checks(self.problems, self.path + keys, self.excused)
 
     def error(self, message: str, code: str = "config.invalid") -> None:
         """Report a mistake at this path."""

@@ -65,7 +65,7 @@ def answer_align(
             arrays += [*(values[field.name] for field in dataset.fields), batch.ages[places[0]]]
         return pa.RecordBatch.from_arrays(arrays, schema=schema)
 
-    with joined(source, inputs, options, "align") as join:
+    with joined(source, inputs, options) as join:
         yield Rows(schema, map(wide, join.batches()))
 
 

@@ -29,7 +29,11 @@ _OTHER_VIDEOS = (".avi", ".gif", ".mkv", ".mov", ".webm")
 def find_bulky(source: Source, topic: str, others: Sequence[str] = ()) -> tuple[StoredTable, bool]:
     """A topic's table, and whether it holds points and not images. `others` are loaded too."""
     beyond = Beyond.NEIGHBOURS if others else Beyond.NOTHING
-    source.load(Needed.named([topic, *others], with_blobs=True, beyond=beyond))
+    source.load(
+        Needed.named(
+            [topic, *others], with_blobs=True, beyond=beyond, only_selected_values=not others
+        )
+    )
     table = source.table(topic)
     names = set(table.schema.names)
     has_points = is_scan(names) or is_cloud(names)

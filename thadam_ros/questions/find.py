@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from thadam_ros.evaluation.conditions import Finder
 from thadam_ros.evaluation.tables import Settings, Tables
-from thadam_ros.join.database import JOIN_MEMORY, database, in_order
+from thadam_ros.join.sorting import in_order
 from thadam_ros.model.arrays import split_rows, timestamps, to_numpy
 from thadam_ros.model.columns import TIMESTAMP
 from thadam_ros.model.findings import some_of
@@ -90,26 +90,21 @@ def answer_find(source: Source, question: FindQuestion) -> Iterator[Rows]:
             )
         tables.conclude(needs_a_pose=True)
 
-    with database(source.scratch, "find", JOIN_MEMORY) as db:
-        ordered = in_order(db, source.scratch / "spans", spans(), "k, start, series, finish")
-        first = next(ordered, None)  # A mistake shows before any of the answer does.
-        namesakes = Counter(map(series_label, names))
-        labels = {
-            name: series_label(name, namesakes[series_label(name)] > 1) or None for name in names
-        }
+    ordered = in_order(spans(), ("k", "start", "series", "finish"), source.scratch / "spans")
+    first = next(ordered, None)  # A mistake shows before any of the answer does.
+    namesakes = Counter(map(series_label, names))
+    labels = {name: series_label(name, namesakes[series_label(name)] > 1) or None for name in names}
 
-        def batches() -> Iterator[pa.RecordBatch]:
-            for batch in chain([first], ordered) if first else ():
-                for (number,), own in split_rows(batch, ["k"]):
-                    columns = _described(
-                        source, tables.recordings[int(number)], own, labels, cutter
-                    )
-                    yield pa.RecordBatch.from_arrays(
-                        [columns[name] for name in schema.names], schema=schema
-                    )
+    def batches() -> Iterator[pa.RecordBatch]:
+        for batch in chain([first], ordered) if first else ():
+            for (number,), own in split_rows(batch, ["k"]):
+                columns = _described(source, tables.recordings[int(number)], own, labels, cutter)
+                yield pa.RecordBatch.from_arrays(
+                    [columns[name] for name in schema.names], schema=schema
+                )
 
-        with closing(cutter) if cutter else nullcontext():
-            yield Rows(schema, batches())
+    with closing(cutter) if cutter else nullcontext():
+        yield Rows(schema, batches())
 
 
 def _described(

@@ -53,6 +53,12 @@ _TIMING = "_recording, _topic, _position, epoch_ns(_log_time)"
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
 _WANTS_ALL = re.compile(r"\b(show|information_schema|duckdb_\w+)\b", re.IGNORECASE)
 _WANTS_TOTALS = re.compile(r"\brecordings\b", re.IGNORECASE)
+_COUNT_OF_ROWS = re.compile(r"\bcount\s*\(\s*\*\s*\)")
+_SIMPLE_QUERY = re.compile(
+    r'\s*select\s.*\sfrom\s+("?)(?P<table>\w+)\1(\s+(where|group|having|order|limit)\s.*)?[\s;]*',
+    re.DOTALL,
+)
+_MAY_READ_ANY = re.compile(r"[*#&]|\b(columns|table|(un)?pivot\w*|describe|show|summarize)\b")
 _RECORDINGS = pa.schema(
     [
         ("_recording", pa.string()),
@@ -101,7 +107,14 @@ def answer_sql(source: Source, query: str | None) -> Iterator[Rows]:
         needed = Needed(is_read=needed.is_named)
     built_in = [name for name in _BUILT_IN if wants_all or name in text.lower()]
     needed = replace(needed, with_span=wants_totals, with_tags="tags" in built_in)
-    source.load(replace(needed, beyond=Beyond.NOTHING))
+    if _names_all_it_reads(text) and not built_in:
+        typed = text.lower()
+        needed = replace(
+            needed,
+            columns=lambda _, schema: [name for name in schema.names if name.lower() in typed],
+            with_runs="_run" in typed,
+        )
+    source.load(replace(needed, beyond=Beyond.NOTHING, only_selected_values=True))
     with database(source.scratch, "sql", QUERY_MEMORY) as db:
         names = _create_views(db, source, built_in)
         if query is None:
@@ -124,6 +137,18 @@ def answer_sql(source: Source, query: str | None) -> Iterator[Rows]:
         is_bulky = any("BLOB" in kind for name, kind in kinds.items() if name != "_event_id")
         reader = read_result(relation, _BULKY_BATCH_ROWS if is_bulky else _BATCH_ROWS)
         yield Rows(reader.schema, iter(reader))
+
+
+def _names_all_it_reads(query: str) -> bool:
+    """Whether it is a simple query of one table, which can read no column without spelling it.
+
+    That takes no `*` or `#1`, no alias for the table, and no use of its name as a whole row.
+    """
+    text = _COUNT_OF_ROWS.sub("", query.lower())
+    words = Counter(re.findall(r"\w+", text))
+    simple = _SIMPLE_QUERY.fullmatch(text)
+    is_alone = simple and words["select"] == words["from"] == words[simple["table"]] == 1
+    return bool(is_alone) and not _MAY_READ_ANY.search(text)
 
 
 def _writable(relation: Any) -> Any:

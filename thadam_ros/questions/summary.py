@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from thadam_ros.join.database import JOIN_MEMORY, database, in_order
+from thadam_ros.join.sorting import in_order
 from thadam_ros.model.arrays import Array, floats_of, scalars, split_rows, to_numpy
 from thadam_ros.model.columns import FieldType
 from thadam_ros.questions.export import Exporter
@@ -118,10 +118,9 @@ def summaries(exporter: Exporter, expressions: Sequence[Expression]) -> list[Sum
                         {"k": np.full(len(way), own.code, np.int32), "v": way}
                     )
 
-    with database(source.scratch, "a summary", JOIN_MEMORY) as db:
-        for batch in in_order(db, source.scratch / "numbers", numbers(), "k, v"):
-            for (code,), own in split_rows(batch, ["k"]):
-                listed[int(code)].add_sorted(to_numpy(own["v"]))
+    for batch in in_order(numbers(), ("k", "v"), source.scratch / "numbers"):
+        for (code,), own in split_rows(batch, ["k"]):
+            listed[int(code)].add_sorted(to_numpy(own["v"]))
     return [
         {"recording": recording, **dict(key), **_unbroken(*ways).summary()}
         for recording, each in found.items()

@@ -8,6 +8,9 @@ from dataclasses import dataclass, replace
 from enum import IntEnum, auto
 from typing import Any
 
+import pyarrow as pa
+
+from thadam_ros.conversion.projection import ReadColumns
 from thadam_ros.generate.proposals import dataset_stem
 from thadam_ros.messages.codecs import has_type
 from thadam_ros.messages.types import FOXGLOVE_TRANSFORMS
@@ -34,6 +37,10 @@ class Beyond(IntEnum):
     ALL = auto()
 
 
+def _all_columns(_: str, schema: pa.Schema) -> Collection[str]:
+    return list(schema.names)
+
+
 @dataclass(frozen=True)
 class Needed:
     """By default, that is every topic without its bulky bytes."""
@@ -53,6 +60,16 @@ class Needed:
     """Whether a data folder that has episodes stands for those."""
     is_read: Callable[[str], bool] | None = None
     """Which tables' rows it reads, if it needs just the totals of the others that it names."""
+    columns: ReadColumns = _all_columns
+    only_selected_values: bool = False
+    """Whether the floats and bytes of rows that are not selected can have no effect."""
+    with_runs: bool = True
+    """Whether it needs each recording's timeline, even if all of that is selected."""
+
+    @property
+    def in_full(self) -> Needed:
+        """The same tables, with all of their columns."""
+        return replace(self, columns=_all_columns)
 
     @property
     def of_uploads(self) -> Needed:

@@ -15,7 +15,6 @@ from thadam_ros.model.options import AnyPath, is_url
 from thadam_ros.source.folders import look_under_all
 from thadam_ros.source.needs import Needed
 from thadam_ros.source.selection import Selection
-from thadam_ros.source.tail import with_tail
 from thadam_ros.source.uploads import UploadReader
 from thadam_ros.store.reader import FolderReader
 from thadam_ros.store.records import INCIDENTS
@@ -117,6 +116,10 @@ class Contents:
 
     def readers(self, selection: Selection, needed: Needed, scratch: Scratch) -> list[FolderReader]:
         """Its folders, each ready to give what a question needs."""
+        if not self.folders:
+            return []
+        from thadam_ros.source.tail import with_tail  # It brings in most of the node.
+
         for folder in self.folders:
             if isinstance(folder, UploadReader):
                 folder.choose(selection, needed)

@@ -2,13 +2,12 @@
 
 The topics that are needed of a bag are converted into a scratch data folder. So there is one way to
 answer each question, and a bag cannot give another answer than its converted folder.
-
 """
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -22,8 +21,7 @@ from thadam_ros.bags.discovery import BagFiles
 from thadam_ros.bags.recordings import bag_still_at
 from thadam_ros.bags.survey import timeline_of_bag
 from thadam_ros.config.sources import BagConfig
-from thadam_ros.conversion.generated import convert_to_scratch
-from thadam_ros.generate.proposals import GenerationOptions, dataset_stem
+from thadam_ros.generate.proposals import dataset_stem
 from thadam_ros.model.arrays import floats_of
 from thadam_ros.model.batch import RecordingId
 from thadam_ros.model.errors import Code, IncompleteError, Problem, UsageError, Warnings, suggest
@@ -42,6 +40,7 @@ from thadam_ros.source.folders import (
 from thadam_ros.source.needs import Needed, names_topic
 from thadam_ros.source.places import Contents, Places
 from thadam_ros.source.rows import TIMING_COLUMNS, RunRows, by_run, in_time_order
+from thadam_ros.source.scratch_tables import ScratchTables
 from thadam_ros.source.selection import Selection, Span, tagged_stretches
 from thadam_ros.source.timelines import timeline_of
 from thadam_ros.source.type_changes import describe_types, refuse_columns_of_one_type
@@ -95,6 +94,7 @@ class Source(Closing):
         self._left_out: dict[str, Problem] = {}
         self._files = RecordingFiles(())
         self._bag_timelines: dict[str, Timeline] = {}
+        self._unread: Mapping[str, Collection[str]] = {}
         self._bag_names: dict[bytes, str] = {}
         """For each recording that a data folder has too, the name of its bag."""
         self.origin = cache(self._find_origin)
@@ -231,10 +231,13 @@ class Source(Closing):
             return chosen
         only = {} if topics == self._topics else {"topics": topics}
         config = self.definitions.model_copy(update=only)
-        generation = GenerationOptions(needed.with_blobs)
-        samples = convert_to_scratch(bags, folder.root, generation, config, not is_judged)
-        self.problems += samples.problems
-        self._bag_timelines = {epoch: Timeline(own) for epoch, own in samples.surveys.items()}
+        # A table that a data folder has too may give a signal other columns to read.
+        tables = ScratchTables(bags, config, needed.in_full if stored else needed)
+        tables.convert(folder.root, self.selection, warns_of_flags=not is_judged)
+        samples = tables.samples
+        self.problems += tables.problems
+        self._bag_timelines = tables.timelines
+        self._unread = tables.unread
         for bag, info in zip(bags, self.unconverted, strict=True):
             left_out = samples.left_out.get(bag.files, {})
             info.problems += left_out.values()
@@ -348,6 +351,7 @@ class Source(Closing):
     def runs(self, table: StoredTable, names: Sequence[str]) -> Iterator[RunRows]:
         """These columns of all of a table's rows in the selected recordings, in order of time."""
         names = list(dict.fromkeys([*names, *TIMING_COLUMNS]))
+        assert set(names).isdisjoint(self._unread.get(table.dataset, ())), "not all were `Needed`"
         for recording, own in self.by_recording(table).items():
             span = self.spans[recording]
             facts = RecordingFacts(

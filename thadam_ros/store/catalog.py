@@ -67,7 +67,9 @@ class CatalogDamagedError(ThadamError):
 class Catalog(Closing):
     """Reads and writes the catalog's records. Only the folder's owner opens it `writable`."""
 
-    def __init__(self, root: Path, writable: bool, name: str = CATALOG) -> None:
+    def __init__(
+        self, root: Path, writable: bool, name: str = CATALOG, is_scratch: bool = False
+    ) -> None:
         self._root = root
         self._path = root / name
         if not writable and not self._path.is_file():
@@ -75,18 +77,18 @@ class Catalog(Closing):
         with self._errors():
             self._db = connect(self._path, "rwc") if writable else connect_to_read(self._path)
             try:
-                self._prepare(writable)
+                self._prepare(writable, is_scratch)
                 self.clock = self._saved_clock()
             except BaseException:
                 self.close()
                 raise
 
-    def _prepare(self, writable: bool) -> None:
+    def _prepare(self, writable: bool, is_scratch: bool) -> None:
         is_current = self._version() == CATALOG_FORMAT
         if writable:
             # A journal that stays allocated lets a commit through on a nearly full disk.
             self._db.execute("PRAGMA journal_mode = PERSIST")
-            self._db.execute("PRAGMA synchronous = FULL")
+            self._db.execute(f"PRAGMA synchronous = {'OFF' if is_scratch else 'FULL'}")
         elif not is_current:
             # A reader leaves an older catalog as it is, and migrates a copy.
             self.copy_to_memory()

@@ -149,10 +149,11 @@ def moves_of(changes: Changes) -> dict[str, str]:
 class DataFolder(Folder, Closing):
     """Holds a data folder's lock, and commits to it. Threads use its catalog only under `lock`."""
 
-    def __init__(self, root: Path, makes_room: bool = False) -> None:
+    def __init__(self, root: Path, makes_room: bool = False, is_scratch: bool = False) -> None:
         """With `makes_room`, commits succeed on a full disk, and `catalog.save` must follow."""
         disk.check_utf8(root)
         self.root = root.absolute()
+        self.is_scratch = is_scratch
         self.lock = threading.RLock()
         self.stuck: Mapping[str, str] = {}
         """Why each committed move could not be made yet, by its path. It is replaced whole."""
@@ -161,10 +162,15 @@ class DataFolder(Folder, Closing):
                 (self.root / STAGING).mkdir(parents=True, exist_ok=True)
                 lock_folder(self.root, cleanup)
                 check_catalog_exists(self.root)
-                catalog = DeferringCatalog(self.root) if makes_room else Catalog(self.root, True)
+                catalog = (
+                    DeferringCatalog(self.root)
+                    if makes_room
+                    else Catalog(self.root, True, is_scratch=is_scratch)
+                )
                 super().__init__(self.root, cleanup.enter_context(catalog))
                 self._moves = self.catalog.moves()
-                self._recover()
+                if not is_scratch:
+                    self._recover()
                 self._identity = _identity_of(self.root / CATALOG)
                 self._cleanup = cleanup.pop_all()
         except OSError as error:
@@ -307,7 +313,7 @@ class DataFolder(Folder, Closing):
 
     def _sync_folders(self, folders: set[Path]) -> None:
         """Sync the deepest first. Any of them may just have been moved away by a user."""
-        for folder in sorted(folders, reverse=True):
+        for folder in () if self.is_scratch else sorted(folders, reverse=True):
             with suppress(FileNotFoundError):
                 disk.sync(self.root / folder)
 

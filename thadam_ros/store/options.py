@@ -93,7 +93,7 @@ class ParquetOptions(Options):
         "once.",
     )
     rotation: Rotation = Field(
-        Rotation(), description="When a file is finished and the next one begun."
+        Rotation.model_construct(), description="When a file is finished and the next one begun."
     )
     max_disk: PositiveSize | None = Field(
         None,
@@ -170,4 +170,4 @@ class SinkOptions(Options):
         "`wal` are taken, and so is `incidents` in a pipeline that has triggers."
     )
     kind: Literal["parquet"] = "parquet"
-    config: ParquetOptions = ParquetOptions()
+    config: ParquetOptions = ParquetOptions.model_construct()

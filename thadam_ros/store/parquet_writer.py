@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import math
-import os
 import uuid
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -30,6 +29,8 @@ _ARRAY_OVERHEAD = 500
 """What one small Arrow array costs beyond its buffers."""
 _FEW_BATCHES = 8
 """Up to this many are written as they are. More are quicker to write once they are joined."""
+_PAGES = {"write_batch_size": 32_768, "data_page_size": 2**18}
+"""A page is copied several times as it is written, which is quicker while it is in the cache."""
 _SCRATCH_GROUP_BYTES = 2 * 2**20
 """A file that is read once gains less from large groups than it costs to get their memory."""
 
@@ -227,7 +228,7 @@ class OpenFile:
         is_scratch: bool = False,
     ) -> None:
         self.path = path
-        self._is_scratch = is_scratch
+        self._sync = None if is_scratch else disk.SyncAhead(path)
         self.day = day
         self.rows = 0
         self.times: list[int] = []
@@ -236,7 +237,7 @@ class OpenFile:
         self._sink = pa.OSFile(str(path), "wb")
         try:
             self._writer = pq.ParquetWriter(
-                self._sink, schema, store_schema=False, write_batch_size=16_384, **options
+                self._sink, schema, store_schema=False, **_PAGES, **options
             )
         except BaseException:
             self._sink.close()
@@ -251,9 +252,8 @@ class OpenFile:
     def write(self, group: pa.Table) -> None:
         """Add one row group."""
         self._writer.write_table(group, row_group_size=len(group))
-        if hasattr(os, "posix_fadvise") and not self._is_scratch:
-            # This starts the write-back now, so the sync at the end has little left to wait for.
-            os.posix_fadvise(self._sink.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        if self._sync:
+            self._sync.note_size(self._sink.tell())
         self.rows += len(group)
 
     def widen(self, times: Ints, positions: Ints) -> None:
@@ -268,11 +268,13 @@ class OpenFile:
         self._writer.add_key_value_metadata({**footer, "ARROW:schema": embedded})
         self._writer.close()
         self._sink.close()
-        if not self._is_scratch:
-            disk.sync(self.path)
+        if self._sync:
+            self._sync.finish()
 
     def abandon(self) -> None:
         """Delete it."""
+        if self._sync:
+            self._sync.abandon()
         disk.discard(self.path)
         with suppress(OSError, pa.ArrowException):
             self._writer.close()

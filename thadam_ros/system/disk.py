@@ -10,6 +10,7 @@ import shutil
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +18,7 @@ from typing import TypeVar
 
 from thadam_ros.model.errors import ThadamError, UsageError
 
+_SYNC_AHEAD_BYTES = 4 * 2**20
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
 
 
@@ -70,6 +72,39 @@ def sync(path: Path) -> None:
         os.fsync(fd)
     finally:
         os.close(fd)
+
+
+class SyncAhead:
+    """Syncs a growing file on a thread, so that the last sync has little left to wait for."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._synced_bytes = 0
+        self._thread = ThreadPoolExecutor(1, "thadam-sync")
+        self._latest: Future[None] | None = None
+
+    def note_size(self, size: int) -> None:
+        """Begin a sync if the file has grown enough, and none is under way."""
+        is_busy = self._latest and not self._latest.done()
+        if size - self._synced_bytes >= _SYNC_AHEAD_BYTES and not is_busy:
+            self._raise_failure()
+            self._synced_bytes = size
+            self._latest = self._thread.submit(sync, self._path)
+
+    def finish(self) -> None:
+        """Make all of the file survive a power cut."""
+        self.abandon()
+        self._raise_failure()
+        sync(self._path)
+
+    def abandon(self) -> None:
+        """End the thread."""
+        self._thread.shutdown()
+
+    def _raise_failure(self) -> None:
+        """Linux reports a failed write only once, so a later sync would pass."""
+        if self._latest:
+            self._latest.result()
 
 
 def write_all(fd: int, data: bytes) -> None:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from thadam_ros.config.pipeline import Pipeline
-from thadam_ros.config.sources import BagSource
+from thadam_ros.config.sources import BagSource, MqttSource
 from thadam_ros.config.tables import TablePlan
 from thadam_ros.config.topics import live_selection
 from thadam_ros.datasets.dataset import DatasetContext
@@ -27,11 +27,12 @@ from thadam_ros.tables.output import ParquetOutput
 from thadam_ros.tables.processor import stage_of
 from thadam_ros.tables.schemas import check_schemas, register_schemas, resume_schemas
 from thadam_ros.tables.table import Table, TableSetup
-from thadam_ros.tables.table_set import TableSet, by_origin
+from thadam_ros.tables.table_set import FromSource, TableSet
 from thadam_ros.upload.uploader import check_not_inside
 from thadam_ros.wal.log import Wal
 from thadam_ros.wal.logs import Logs
 from thadam_ros.wal.reader import LIVE_BATCH_BYTES, WalReader
+from thadam_ros.wal.received import is_event
 from thadam_ros.wal.scan import WalFile
 
 log = logging.getLogger(__name__)
@@ -282,3 +283,16 @@ class NewTopics:
                 sample.observe(batch.keep(batch.channel == index), self._definitions)
                 samples.append(sample)
         return samples
+
+
+def by_origin(pipeline: Pipeline) -> FromSource:
+    """Routing for the WAL, where MQTT channels name their source and ROS channels name none."""
+
+    def delivers(source_id: str, channel: Channel) -> bool:
+        source = pipeline.sources[source_id]
+        if isinstance(source, MqttSource):
+            is_foreign = bool(channel.origin) and channel.origin not in pipeline.sources
+            return (is_foreign and not is_event(channel)) or channel.origin == source_id
+        return not channel.origin and source.config.selects(channel.topic)
+
+    return delivers

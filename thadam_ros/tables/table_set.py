@@ -16,8 +16,6 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from thadam_ros.config.pipeline import Pipeline
-from thadam_ros.config.sources import MqttSource
 from thadam_ros.config.tables import TablePlan
 from thadam_ros.model.arrays import Array, offsets_of
 from thadam_ros.model.batch import Channel, MessageBatch
@@ -26,7 +24,6 @@ from thadam_ros.model.topics import has_wildcard
 from thadam_ros.store.records import Checkpoint
 from thadam_ros.system.disk import Closing
 from thadam_ros.tables.table import Table, TableState, TableWriter
-from thadam_ros.wal.received import is_event
 
 FromSource = Callable[[str, Channel], bool]
 """Whether the source with this id delivers this channel."""
@@ -39,19 +36,6 @@ _MESSAGE_BYTES = 200
 _MAX_WRITERS = 4
 Owner = TypeVar("Owner", bound=Hashable)
 T = TypeVar("T")
-
-
-def by_origin(pipeline: Pipeline) -> FromSource:
-    """Routing for the WAL, where MQTT channels name their source and ROS channels name none."""
-
-    def delivers(source_id: str, channel: Channel) -> bool:
-        source = pipeline.sources[source_id]
-        if isinstance(source, MqttSource):
-            is_foreign = bool(channel.origin) and channel.origin not in pipeline.sources
-            return (is_foreign and not is_event(channel)) or channel.origin == source_id
-        return not channel.origin and source.config.selects(channel.topic)
-
-    return delivers
 
 
 def any_source(source_id: str, channel: Channel) -> bool:

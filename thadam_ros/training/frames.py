@@ -95,7 +95,7 @@ def sampling(
             groups.setdefault((sample_key(column), column.matching), []).append(column)
         streams += [Stream.of(key, group, config.features.get(key)) for group in groups.values()]
     inputs = [own.input() for own in streams]
-    with joined(tables.source, inputs, JoinOptions(config.clock, config.fps), "lerobot") as join:
+    with joined(tables.source, inputs, JoinOptions(config.clock, config.fps)) as join:
         runs = (join.samples_in(own.info.name, own.run) for own in episodes)
         pairs = zip(runs, episodes, strict=True)
         periods = [(run, _period(run, own)) for run, own in pairs if run and not own.flaw]

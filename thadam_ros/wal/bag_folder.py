@@ -15,6 +15,7 @@ from mcap.writer import CompressionType, Writer
 
 from thadam_ros.bags import mcap_format as mcap
 from thadam_ros.bags.discovery import split_number
+from thadam_ros.bags.latched import is_latched
 from thadam_ros.bags.mcap_reader import McapSplit
 from thadam_ros.bags.split import BagContents
 from thadam_ros.messages.codecs import codec_for
@@ -22,7 +23,7 @@ from thadam_ros.model.batch import Channel, Message
 from thadam_ros.model.errors import ThadamError
 from thadam_ros.system import disk
 from thadam_ros.version import VERSION
-from thadam_ros.wal.latched import as_received, is_latched
+from thadam_ros.wal.latched import as_received
 from thadam_ros.wal.log import Wal
 from thadam_ros.wal.scan import WalFile, read_messages
 from thadam_ros.wal.wal_file import LATCHED_QOS, write_whole

@@ -14,11 +14,12 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from thadam_ros.bags.latched import is_latched
 from thadam_ros.model.batch import RECORD_BITS
 from thadam_ros.model.options import format_size
 from thadam_ros.system import disk
 from thadam_ros.system.disk import Room
-from thadam_ros.wal.latched import LatchedStore, is_latched
+from thadam_ros.wal.latched import LatchedStore
 from thadam_ros.wal.options import WalOptions
 from thadam_ros.wal.reader import list_files
 from thadam_ros.wal.received import Received

@@ -9,7 +9,6 @@ from __future__ import annotations
 import os
 import re
 import time
-import zlib
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -17,8 +16,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from zlib_ng.zlib_ng import crc32
 
 from thadam_ros.bags import mcap_format as mcap
+from thadam_ros.bags.discovery import wal_format
 from thadam_ros.bags.mcap_frames import BatchBuilder
 from thadam_ros.bags.split import BATCH_BYTES, Report
 from thadam_ros.model.batch import RECORD_BITS, START, Channel, MessageBatch
@@ -138,7 +139,7 @@ def _frame_at(fd: int, offset: int, limit: int) -> tuple[bytes, int] | None:
     if chunk is None or chunk.end > limit or not chunk.size:
         return None
     body = os.pread(fd, chunk.end - chunk.start, chunk.start)
-    return (body, chunk.end) if zlib.crc32(body) == chunk.crc else None
+    return (body, chunk.end) if crc32(body) == chunk.crc else None
 
 
 def _number_of(body: bytes) -> int:
@@ -166,13 +167,6 @@ def _next_frame(fd: int, damaged: int, limit: int) -> tuple[int, tuple[bytes, in
             if found := _frame_at(fd, block + match.start(), limit):
                 return block + match.start(), found
     return limit, None
-
-
-def wal_format(path: Path) -> int | None:
-    """The format that a file's header names, or None if it names none."""
-    with path.open("rb") as stream:
-        match = re.search(rb"thadam_ros \S+ wal/(\d{1,9})", stream.read(256))
-    return int(match[1]) if match else None
 
 
 def check_version(path: Path) -> None:

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import os
 import struct
-import zlib
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -20,6 +19,7 @@ from typing import Any
 
 from mcap import records
 from mcap.data_stream import RecordBuilder
+from zlib_ng.zlib_ng import crc32
 
 from thadam_ros.bags import mcap_format as mcap
 from thadam_ros.system import disk
@@ -83,7 +83,7 @@ class FileSummary:
         )
         footer = struct.pack("<BQQQ", mcap.FOOTER, _FOOTER_FIELDS_BYTES, offset + len(data_end), 0)
         summary = _definitions(self.channel_ids) + _encode(statistics) + footer
-        return data_end + summary + struct.pack("<I", zlib.crc32(summary)) + mcap.MAGIC
+        return data_end + summary + struct.pack("<I", crc32(summary)) + mcap.MAGIC
 
 
 class WalFileWriter:
@@ -161,7 +161,7 @@ def _message_records(messages: Received, ids: Mapping[Stream, int]) -> list[byte
 
 def _chunk_head(body: bytes, first: int, last: int) -> bytes:
     length = len(body) + _CHUNK_FIELDS_BYTES
-    head = mcap.CHUNK_HEAD.pack(mcap.CHUNK, length, first, last, len(body), zlib.crc32(body), 0)
+    head = mcap.CHUNK_HEAD.pack(mcap.CHUNK, length, first, last, len(body), crc32(body), 0)
     return head + struct.pack("<Q", len(body))
 
 

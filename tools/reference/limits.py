@@ -42,7 +42,7 @@ _SECTIONS: dict[str, dict[str, int | str]] = {
         "the text of a message definition": format_size(MAX_DEFINITION_BYTES),
         "levels in a message type": types.MAX_NESTING,
         "fields in a message type": types.MAX_MEMBERS,
-        "the sum of the greatest field numbers of a protobuf type and all within it": MAX_FIELD_NUMBERS,
+        "the sum of the greatest field numbers in a protobuf type's messages": MAX_FIELD_NUMBERS,
     },
     "Questions": {
         "characters in an expression": parser.MAX_LENGTH,
@@ -79,7 +79,7 @@ _SECTIONS: dict[str, dict[str, int | str]] = {
         "warns that a crash would lose them": format_size(spool.MAX_BYTES),
         "values of each label in the metrics, past which they are left out": metrics.MAX_LABELLED,
         "clients of the metrics at a time": metrics.MAX_CLIENTS,
-        "seconds for which such a client is silent, past which it is dropped": metrics.CLIENT_SECONDS,
+        "seconds of silence, after which such a client is dropped": metrics.CLIENT_SECONDS,
     },
 }
 
