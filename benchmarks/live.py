@@ -52,7 +52,7 @@ triggers:
     when: {{ topic: /imu, silent_for: 2s }}
     before: 1m
     after: 0s
-    cooldown: 1m
+    cooldown: 2m
     topics: [{CAMERA_TOPIC}]
 """
 """The images go into the ring. After the measurement they become an incident, to be counted."""

@@ -32,7 +32,7 @@ from support.teleop import (
     robot,
     unless,
 )
-from thadam_ros.conversion import generated
+from thadam_ros.source import scratch_tables
 
 
 def between(start, end, odd, usual):
@@ -213,7 +213,7 @@ def test_only_a_dataset_is_replaced_and_only_when_asked(export, thadam, tmp_path
 
 
 def test_a_full_disk_leaves_the_old_dataset_and_nothing_else(thadam, tmp_path, sweep, monkeypatch):
-    monkeypatch.setattr(generated, "DESK_MIN_FREE_DISK", 0)
+    monkeypatch.setattr(scratch_tables, "DESK_MIN_FREE_DISK", 0)
     bag = write_mcap(tmp_path / "a.mcap", robot())
     file = save(tmp_path / "dataset.yaml", CONFIG)
     with tmpfs(disk := tmp_path / "disk", "80m"):

@@ -1,7 +1,7 @@
 """Leaving out of a question's scratch tables the values that it does not read.
 
 Every message still gives its rows, with their times, text, integers and quality, since runs, clocks
-and series are judged from a whole recording. Only floats, bytes and event IDs are ever left out.
+and series are judged from a whole recording. Only floats, blobs and event IDs are ever left out.
 In a ROS message none of those can reject a row or flag it, unless a step checks them.
 """
 
@@ -17,10 +17,12 @@ from thadam_ros.generate.proposals import Proposal
 from thadam_ros.generate.sampling import TopicSample
 from thadam_ros.messages.codecs import codec_for
 from thadam_ros.model.batch import MessageBatch
-from thadam_ros.model.times import EARLIEST, LATEST
+from thadam_ros.model.columns import Column
 
 ReadColumns = Callable[[str, pa.Schema], Collection[str]]
 """Which columns a question reads of the table that has this topic and schema."""
+Window = tuple[int, int]
+"""A first and a last log time."""
 
 
 class Projection(NamedTuple):
@@ -29,8 +31,7 @@ class Projection(NamedTuple):
     unread: Mapping[str, frozenset[str]] = {}
     windowed: Mapping[str, frozenset[str]] = {}
     """These are left out of the batches that lie outside the `window`."""
-    window: tuple[int, int] = EARLIEST, LATEST
-    """Two log times."""
+    window: Window | None = None
 
     @classmethod
     def of(
@@ -46,7 +47,7 @@ class Projection(NamedTuple):
         windowed = {}
         for table, proposal in zip(tables, proposals, strict=True):
             if proposal.topic in plain:
-                bulky = (c.name for c in table.columns if c.type.is_float or c.type.base == "bytes")
+                bulky = (own.name for own in table.columns if _is_bulk(own))
                 spare = frozenset([*bulky, "_event_id"]).difference(proposal.checked)
                 unread[table.id] = spare.difference(read(proposal.topic, table.layout.schema))
                 windowed[table.id] = spare
@@ -54,9 +55,13 @@ class Projection(NamedTuple):
 
     def left_out(self, dataset: str, batch: MessageBatch) -> Collection[str]:
         """The columns of a dataset that need no values in the rows of these messages."""
-        first, last = self.window
-        is_outside = dataset in self.windowed and not len(batch.between(first, last))
+        is_outside = self.window and not len(batch.between(*self.window))
         return (self.windowed if is_outside else self.unread).get(dataset, ())
+
+
+def _is_bulk(column: Column) -> bool:
+    """Other bytes may be keys, as the IDs of an action's goals are."""
+    return column.type.is_float or (column.name, column.type.base) == ("data", "bytes")
 
 
 def _topics_of_one_ros_type(samples: Sequence[TopicSample]) -> set[str]:

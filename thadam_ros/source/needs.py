@@ -62,7 +62,7 @@ class Needed:
     """Which tables' rows it reads, if it needs just the totals of the others that it names."""
     columns: ReadColumns = _all_columns
     only_selected_values: bool = False
-    """Whether the floats and bytes of rows that are not selected can have no effect."""
+    """Whether the floats and blobs of rows that are not selected can have no effect."""
     with_runs: bool = True
     """Whether it needs each recording's timeline, even if all of that is selected."""
 

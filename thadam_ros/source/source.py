@@ -40,7 +40,7 @@ from thadam_ros.source.folders import (
 from thadam_ros.source.needs import Needed, names_topic
 from thadam_ros.source.places import Contents, Places
 from thadam_ros.source.rows import TIMING_COLUMNS, RunRows, by_run, in_time_order
-from thadam_ros.source.scratch_tables import ScratchTables
+from thadam_ros.source.scratch_tables import convert_to_scratch
 from thadam_ros.source.selection import Selection, Span, tagged_stretches
 from thadam_ros.source.timelines import timeline_of
 from thadam_ros.source.type_changes import describe_types, refuse_columns_of_one_type
@@ -232,8 +232,8 @@ class Source(Closing):
         only = {} if topics == self._topics else {"topics": topics}
         config = self.definitions.model_copy(update=only)
         # A table that a data folder has too may give a signal other columns to read.
-        tables = ScratchTables(bags, config, needed.in_full if stored else needed)
-        tables.convert(folder.root, self.selection, warns_of_flags=not is_judged)
+        asked = needed.in_full if stored else needed
+        tables = convert_to_scratch(bags, folder.root, config, asked, self.selection, not is_judged)
         samples = tables.samples
         self.problems += tables.problems
         self._bag_timelines = tables.timelines
