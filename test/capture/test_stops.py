@@ -8,6 +8,7 @@ from support import SECOND, T0
 from support.bags import message, pose
 from support.capture import capturing, health_of, live
 from support.incidents import Streams
+from support.pipelines import parse
 
 
 def number(time, topic="/n"):
@@ -80,3 +81,31 @@ def test_rules_follow_a_simulator_that_slows_after_ten_seconds(
             capture.monitor.tick(now, is_paused and second >= 12)
             seen |= {own.topic for own in capture.monitor.arrivals().findings}
     assert seen == broken
+
+
+def image(time):
+    fields = {"header": {"stamp": time - 1000}, "data": b"x" * 2**20}
+    return message("/image", "sensor_msgs/msg/CompressedImage", time, **fields)
+
+
+def test_a_slow_camera_that_stops_is_known_by_its_stamp(tmp_path, monkeypatch):
+    streams, began = Streams(), int(time.monotonic()) + 1
+    with capturing(live(), tmp_path) as capture, monkeypatch.context() as patch:
+        for second in range(40):
+            patch.setattr(time, "monotonic", lambda second=second: began + second)
+            now = T0 + second * SECOND
+            capture.monitor.put(streams([*[image(now)] * (second < 20), number(now)]))
+            capture.monitor.tick(now)
+        assert [own.topic for own in capture.monitor.arrivals().stopped] == ["/image"]
+
+
+def test_a_rule_that_a_reload_brings_finds_no_fault_in_the_images_before_it(tmp_path):
+    streams = Streams()
+    rule = {"never": "/image.format == 'png'"}
+    with capturing(live(), tmp_path) as capture:
+        capture.monitor.put(streams([image(T0)]))
+        capture.reload(parse(live(expect=[rule])))
+        for now in range(T0, T0 + 6 * SECOND, SECOND):
+            capture.monitor.put(streams([image(now + 1)]))
+            capture.monitor.tick(now + 1)
+            assert not capture.monitor.arrivals().findings

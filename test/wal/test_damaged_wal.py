@@ -6,6 +6,7 @@ import random
 import shutil
 
 import pytest
+from mcap.reader import NonSeekingReader
 
 from support import T0
 from support.capture import STREAM, capturing, live, put, received, wal_payloads
@@ -172,3 +173,17 @@ def test_many_frames_are_walked_as_the_mcap_library_reads_them(seed, tmp_path):
     (batch,) = WalReader(pytest.fail).batches(list_files(path.parent), START, 2**23)
     assert [own.payload for own in batch.messages()] == list(wal_payloads(tmp_path, None))
     assert batch.after_gap.tolist() == gaps
+
+
+def test_frames_of_large_messages_are_read_by_another_reader_with_their_checksums(tmp_path):
+    payloads = [random.Random(size).randbytes(size) for size in (2**20, 5, 2**18)]
+    wal = open_wal(tmp_path)
+    for _ in range(2):
+        wal.append(Received.of(STREAM, payloads, [T0] * 3))
+    size = wal.size
+    (path,) = tmp_path.iterdir()
+    assert path.stat().st_size == size
+    wal.roll()
+    with path.open("rb") as file:
+        found = NonSeekingReader(file, validate_crcs=True).iter_messages(log_time_order=False)
+        assert [message.data for _, _, message in found] == payloads * 2

@@ -195,12 +195,10 @@ class Capture:
     def put(self, messages: Received, is_own: bool = False) -> None:
         """Take messages, each to where its stream goes. `is_own` says that the node sent them."""
         self.look_for_leap()
-        routes = messages.by_route()
-        for route in Route:
-            if own := routes.get(route):
-                if route is not Route.NOWHERE:
-                    self._store(own, route)
-                self.monitor.put(own, is_sign_of_life=route is Route.WAL and not is_own)
+        for route, own in messages.by_route().items():
+            if route is not Route.NOWHERE:
+                self._store(own, route)
+            self.monitor.put(own, is_sign_of_life=route is Route.WAL and not is_own)
 
     def look_for_leap(self) -> None:
         """Record that the wall clock was set forward, ahead of all that bears its new time."""
@@ -221,7 +219,7 @@ class Capture:
             self.queue.put(messages)
         elif ring and self._ring_queue:
             self._note_losses(messages, ring)
-            ring.topics.update(stream.channel.topic for stream in set(messages.stream))
+            ring.topics.update(stream.channel.topic for stream in messages.counts)
             self._ring_queue.put(messages)
 
     def _note_losses(self, messages: Received, source: Wal) -> None:

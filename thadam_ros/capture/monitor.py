@@ -6,6 +6,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import chain, pairwise
 from typing import NamedTuple
 
@@ -30,11 +31,12 @@ from thadam_ros.timing.gaps import Cadence, Period
 from thadam_ros.timing.leaps import Leaps
 from thadam_ros.timing.runs import goes_back
 from thadam_ros.timing.simulated import SimulatedClock
-from thadam_ros.wal.received import Received
+from thadam_ros.wal.received import Received, Stream
 
 _RATE_TICKS = 5
 _UNHURRIED_TICKS = 5
 _UNHURRIED_BYTES = 4 * 2**20
+_HEAVY_BYTES = 2**20
 _MAX_WAITING = 2000
 """Over a minute of drains, which pile up only if the thread that ticks is stuck."""
 STOPPED_SECONDS = 10.0
@@ -81,6 +83,8 @@ class Monitor:
         self._last_heard: dict[str, float] = {}
         self._history = deque([(time.monotonic(), Counter[str]())], _RATE_TICKS + 1)
         self._waiting: deque[Received] = deque(maxlen=_MAX_WAITING)
+        self._last_payloads: dict[Stream, bytes] = {}
+        """Of the messages that wait without theirs."""
         self._now = 0
         self._ticks = 0
         self._idle_until = 0.0
@@ -103,15 +107,21 @@ class Monitor:
     def put(self, messages: Received, is_sign_of_life: bool = True) -> None:
         """Take note of messages that have arrived."""
         now = time.monotonic()
-        counts = Counter(messages.stream)
-        for stream, count in counts.items():
+        for stream, count in messages.counts.items():
             self._counts[stream.channel.topic] += count
             self._last_heard[stream.channel.topic] = now
-        if counts:
-            self._waiting.append(messages)
-        if counts and is_sign_of_life:
+        if messages:
+            self._waiting.append(self._lightened(messages))
+        if messages and is_sign_of_life:
             self.heard_at = now
             self._has_heard = True
+
+    def _lightened(self, messages: Received) -> Received:
+        """A camera's images are let go at once, so that the next ones reuse their memory."""
+        if messages.size < _HEAVY_BYTES or self._pipeline.options.expect:
+            return messages
+        self._last_payloads.update(zip(messages.stream, messages.payload, strict=True))
+        return replace(messages, payload=[b""] * len(messages))
 
     def seconds_since(self, topic: str) -> float:
         """How long ago a topic was last heard, or 0 if it never was."""
@@ -181,7 +191,9 @@ class Monitor:
         known = [stream.channel for stream in numbers]
 
         def batch_of(is_wanted: Callable[[Channel], bool]) -> MessageBatch:
-            rows = np.flatnonzero(np.array(list(map(is_wanted, known)))[owners])
+            # Those that were let go came before the reload that brought the rules.
+            is_kept = np.fromiter(map(bool, payloads), bool, len(payloads))
+            rows = np.flatnonzero(np.array(list(map(is_wanted, known)))[owners] & is_kept)
             chosen = list(map(payloads.__getitem__, rows.tolist()))
             return MessageBatch.of(known, owners[rows], chosen, times[rows], rows)
 
@@ -193,7 +205,9 @@ class Monitor:
             own = steady[order[start:end]]
             last = order[end - 1]
             channel = streams[last].channel
-            self._stops.add(own, channel, payloads[last])
+            self._stops.add(
+                own, channel, payloads[last] or self._last_payloads.get(streams[last], b"")
+            )
             rules.add_times(channel.topic, own)
         if any(map(rules.needs_payloads, known)):
             rules.add_messages(batch_of(rules.needs_payloads))

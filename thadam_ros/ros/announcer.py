@@ -94,7 +94,7 @@ class OwnMessages:
 
     def sift(self, messages: Received, keeps_diagnostics: bool) -> tuple[Received, bool]:
         """The messages that are to be captured, and whether all of those are the node's own."""
-        shared = set(filter(self._may_be_own, set(messages.stream)))
+        shared = set(filter(self._may_be_own, messages.counts))
         if not shared:
             return messages, False
         others = []

@@ -74,6 +74,12 @@ def sync(path: Path) -> None:
         os.close(fd)
 
 
+def uncache(path: Path) -> None:
+    """Free the memory in which the kernel keeps what has been synced of a file."""
+    with path.open("rb", buffering=0) as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 class SyncAhead:
     """Syncs a growing file on a thread, so that the last sync has little left to wait for."""
 

@@ -11,6 +11,7 @@ import numpy as np
 from thadam_ros.model.batch import START
 from thadam_ros.model.counts import TopicCounts
 from thadam_ros.model.times import LATEST
+from thadam_ros.system import disk
 from thadam_ros.system.disk import NoRoomError
 from thadam_ros.timing.runs import count_before_reset, goes_back
 from thadam_ros.wal.log import Holes, Wal
@@ -71,6 +72,11 @@ class Ring(Wal):
             self._earlier = _EarlierRun(self.next_frame, self.holes)
             self._begin_run(messages.log_time[count] - 1)
             self.append(messages.take(range(count, len(messages))))
+
+    def _sync_one(self, path: Path) -> None:
+        """Little of the ring is ever read, so its next frames may have the memory of these."""
+        super()._sync_one(path)
+        disk.uncache(path)
 
     def _begin_run(self, unknown_until: int) -> None:
         holes = Holes()

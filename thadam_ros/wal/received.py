@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import IntEnum, auto
 from functools import cached_property
 from itertools import accumulate, chain
 from operator import itemgetter
@@ -26,7 +26,7 @@ _ORIGIN = "(node)"
 _HEAD = struct.Struct("<4sI")
 
 
-class Route(Enum):
+class Route(IntEnum):
     """Where a live topic's messages are written."""
 
     WAL = auto()
@@ -126,15 +126,19 @@ class Received:
         channels = (stream.channel for stream in self.stream)
         return map(Message, self.log_time, channels, self.payload, self.publish_time, self.sequence)
 
+    @cached_property
+    def counts(self) -> Counter[Stream]:
+        """How many messages each stream has."""
+        return Counter(self.stream)
+
     def by_route(self) -> dict[Route, Received]:
-        """The messages of each route that has any."""
-        routes = {stream: stream.route for stream in set(self.stream)}
-        if len(distinct := set(routes.values())) == 1:
-            return {distinct.pop(): self}
+        """The messages of each route that has any, with the WAL's first."""
+        if len(routes := {stream.route for stream in self.counts}) == 1:
+            return {routes.pop(): self}
         rows: dict[Route, list[int]] = {}
         for row, stream in enumerate(self.stream):
-            rows.setdefault(routes[stream], []).append(row)
-        return {route: self.take(own) for route, own in rows.items()}
+            rows.setdefault(stream.route, []).append(row)
+        return {route: self.take(own) for route, own in sorted(rows.items())}
 
     @cached_property
     def size(self) -> int:

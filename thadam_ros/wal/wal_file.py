@@ -10,7 +10,7 @@ from __future__ import annotations
 import os
 import struct
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import compress, repeat
 from operator import add, and_
@@ -32,6 +32,8 @@ NUMBER_RECORD = struct.Struct("<BQI")
 _MESSAGE_FIELDS_BYTES = mcap.MESSAGE_HEAD.size - mcap.RECORD.size
 _CHUNK_FIELDS_BYTES = 40
 _FOOTER_FIELDS_BYTES = 20
+_BULKY_BYTES = 2**16
+"""Messages that are larger on average are written one by one, which saves copying them."""
 _FOREVER = "{sec: 9223372036, nsec: 854775807}"
 LATCHED_QOS = (
     "- {history: 1, depth: 1, reliability: 1, durability: 1, liveliness: 1, "
@@ -97,7 +99,7 @@ class WalFileWriter:
 
     def append(self, messages: Received) -> None:
         """Write the messages as one frame."""
-        counts = Counter(messages.stream)
+        counts = messages.counts
         known = self.summary.channel_ids
         unknown = [stream for stream in counts if stream not in known]
         added = {stream: id for id, stream in enumerate(unknown, len(known) + 1)}
@@ -109,12 +111,14 @@ class WalFileWriter:
         due = {stream: ids[stream] for stream in counts if self._frames_of[stream].bit_count() == 1}
         number_size = NUMBER_RECORD.size - mcap.RECORD.size
         number = NUMBER_RECORD.pack(mcap.FRAME_NUMBER, number_size, self.summary.frames)
-        body = b"".join([number, _definitions(due), *_message_records(messages, ids)])
-        header = b"" if self.size else _HEADER
-        data = b"".join((header, _chunk_head(body, first, last), body))
-        disk.write_all(self._fd, data)
+        body = [number, _definitions(due), *_message_records(messages, ids)]
+        is_bulky = messages.size > _BULKY_BYTES * len(messages)
+        body = body if is_bulky else [b"".join(body)]
+        parts = [b"" if self.size else _HEADER, _chunk_head(body, first, last), *body]
+        for part in parts if is_bulky else [b"".join(parts)]:
+            disk.write_all(self._fd, part)
 
-        self.size += len(data)
+        self.size += sum(map(len, parts))
         self.summary.frames += 1
         self.summary.channel_ids = ids
         self.summary.counts.update(counts)
@@ -159,10 +163,13 @@ def _message_records(messages: Received, ids: Mapping[Stream, int]) -> list[byte
     return parts
 
 
-def _chunk_head(body: bytes, first: int, last: int) -> bytes:
-    length = len(body) + _CHUNK_FIELDS_BYTES
-    head = mcap.CHUNK_HEAD.pack(mcap.CHUNK, length, first, last, len(body), crc32(body), 0)
-    return head + struct.pack("<Q", len(body))
+def _chunk_head(body: Sequence[bytes], first: int, last: int) -> bytes:
+    size = sum(map(len, body))
+    crc = 0
+    for part in body:
+        crc = crc32(part, crc)
+    head = mcap.CHUNK_HEAD.pack(mcap.CHUNK, size + _CHUNK_FIELDS_BYTES, first, last, size, crc, 0)
+    return head + struct.pack("<Q", size)
 
 
 def _definitions(channel_ids: Mapping[Stream, int]) -> bytes:
