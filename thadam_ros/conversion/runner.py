@@ -66,7 +66,8 @@ def run_recording(
     """
     running = [Table(plan, setup, start) for plan, start in starts]
     with TableSet(running, delivers, threaded=is_alone) as tables:
-        batch_bytes = min(_LEAST_BATCH_BYTES + MIB * (topics or len(starts)), BATCH_BYTES)
+        most = BATCH_BYTES if is_alone else BATCH_BYTES * 3 // 4
+        batch_bytes = min(_LEAST_BATCH_BYTES + MIB * (topics or len(starts)), most)
         cursor = tables.cursor()
         needs = partial(TableNeeds, tables, setup.context.definitions)
         carried = min(max(times.carried_until, cursor), until)
