@@ -14,10 +14,12 @@ from support.folders import flip, problems
 from support.pipelines import column, stored
 from thadam_ros import read_bag
 from thadam_ros.model.batch import RECORD_BITS, START, Channel, Message
+from thadam_ros.model.counts import TopicCounts
 from thadam_ros.system import disk
 from thadam_ros.system.disk import Room
 from thadam_ros.wal.bag_folder import write_bag
 from thadam_ros.wal.log import Wal
+from thadam_ros.wal.logs import Ring
 from thadam_ros.wal.options import WalOptions
 from thadam_ros.wal.reader import WalReader, list_files
 from thadam_ros.wal.received import Received, Stream
@@ -187,3 +189,13 @@ def test_frames_of_large_messages_are_read_by_another_reader_with_their_checksum
     with path.open("rb") as file:
         found = NonSeekingReader(file, validate_crcs=True).iter_messages(log_time_order=False)
         assert [message.data for _, _, message in found] == payloads * 2
+
+
+def test_a_ring_syncs_its_folders_and_its_files(tmp_path, monkeypatch):
+    (tmp_path / "state").mkdir()
+    ring = Ring(tmp_path, 2**24, open_wal(tmp_path / "wal"), TopicCounts({}))
+    ring.append(received([1]))
+    synced = set()
+    monkeypatch.setattr(disk, "sync", synced.add)
+    ring.sync()
+    assert synced == {ring.folder.parent, ring.folder, ring.files[0].path}

@@ -75,8 +75,8 @@ def sync(path: Path) -> None:
 
 
 def uncache(path: Path) -> None:
-    """Free the memory in which the kernel keeps what has been synced of a file."""
-    with path.open("rb", buffering=0) as file:
+    """Free the memory in which the kernel keeps what has been synced of a file, if it can."""
+    with suppress(OSError), path.open("rb", buffering=0) as file:
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
