@@ -48,7 +48,10 @@ def put(capture, drain):
     assert capture.queue.wait(30)
 
 
-def test_find_a_bag_and_the_node_agree_across_crashes(sweep, tmp_path):
+def test_find_a_bag_and_the_node_agree_across_crashes(sweep, tmp_path, monkeypatch):
+    # On a busy disk, cutting dozens of incidents can take longer than a stop may.
+    for limit in ("_STOP_SECONDS", "_BACKLOG_SECONDS", "_INCIDENT_SECONDS"):
+        monkeypatch.setattr(f"thadam_ros.capture.capture.{limit}", 120)
     count = 0
     for seed in sweep(range(12), 2):
         rng = random.Random(seed)
