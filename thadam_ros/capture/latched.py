@@ -41,7 +41,7 @@ class HeldMessages:
 
     def add(self, messages: Received, followed: Sequence[str]) -> None:
         """Take in messages that came during a pause."""
-        for stream in set(messages.stream):
+        for stream in messages.counts:
             is_latched = stream.latched and stream.channel.topic != LOG_TOPIC
             if is_latched or matches_any(followed, stream.channel.topic):
                 rows = [row for row, own in enumerate(messages.stream) if own is stream]
